@@ -1,0 +1,1 @@
+"""Weigh statistical evidence by likelihood."""

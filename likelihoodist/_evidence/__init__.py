@@ -1,0 +1,1 @@
+"""Support for hypotheses in the pure model."""

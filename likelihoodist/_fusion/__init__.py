@@ -1,0 +1,1 @@
+"""Model fusion (Bickel, 2015)."""

@@ -1,0 +1,1 @@
+"""Hypotheses as immutable trees: their parser and their exact geometry."""

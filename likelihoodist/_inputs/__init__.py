@@ -1,0 +1,1 @@
+"""Users' tables, formulas and options, turned into clean arrays."""

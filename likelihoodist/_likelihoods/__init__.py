@@ -1,0 +1,1 @@
+"""Log-likelihoods and their derivatives. They know no formula and no evidence."""

@@ -1,0 +1,1 @@
+"""Constrained maxima and interval ends. They know no model."""
