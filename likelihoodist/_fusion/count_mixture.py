@@ -1,0 +1,167 @@
+"""The distribution of effects that best explains each count, for many counts at once.
+
+Write B_j(P) = exp(z_j^2 / 2) f_j, where f_j = sum_d P(d) kernel(d, z_j) and P lives on a fine
+grid. log e_k(B) is concave in P. With pi_j the chance that feature j is among the k, and
+r_j = f_j(Q) / f_j(P), moving from P to Q changes it by about
+
+    k / 2 - sum_j pi_j^2 (r_j - 2)^2 / 2 - (sum_j v_j (r_j - 2))^2 / (2 sum_j v_j),
+
+where v_j = pi_j (1 - pi_j). The slope of this model is exact and its curvature is that of the
+saddlepoint approximation. A Newton step is thus a least-squares problem over probability
+vectors. As in Wang's constrained Newton method for mixtures, only the present atoms and the
+peaks of the gradient take part in it. Concavity bounds what is left to gain by the gradient's
+highest peak less k.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import nnls
+
+from likelihoodist._fusion.count_bernoulli import (
+    Floats,
+    Polynomial,
+    symmetric_polynomial,
+    top_counts,
+)
+
+_STARTING_SPACING = 0.5
+_MAX_NEWTON_STEPS = 200
+# Newton's method can only double a density that is too low, so it must not starve one.
+_LARGEST_FALL = 0.8
+# Keeps densities positive, and products of small numbers clear of the slow subnormal range.
+_LOWEST_LOG_KERNEL = -250.0
+
+
+class EffectMixture:
+    """Scores with their multiplicities, and a grid of the effects that could explain them.
+
+    Parameters
+    ----------
+    scores, counts : ndarray
+        Decreasing scores, and the whole number of features at each.
+    min_effect, spacing : float
+        The grid's first point and its step.
+    """
+
+    def __init__(self, scores: Floats, counts: Floats, min_effect: float, spacing: float) -> None:
+        self.scores = scores
+        self.counts = counts
+        self.effects = _effect_grid(scores, min_effect, spacing)
+        effects = self.effects[:, None]
+        # Dividing by the kernel's best value keeps a score far below min_effect from underflow.
+        shortfall = 0.5 * np.maximum(min_effect - scores, 0.0) ** 2
+        log_kernel = np.maximum(shortfall - 0.5 * (effects - scores) ** 2, _LOWEST_LOG_KERNEL)
+        mirror = np.exp(np.maximum(-2 * effects * scores, -40.0))
+        self.kernel = 0.5 * np.exp(log_kernel) * (1 + mirror)
+        self.gains = 0.5 * scores**2 - shortfall
+
+    def starting_weights(self, k: Floats) -> Floats:
+        """Return, for each k, a coarse histogram of the k largest scores."""
+        rounded = np.round(self.scores / _STARTING_SPACING) * _STARTING_SPACING
+        nearest = self.effects[:-1].searchsorted(rounded)
+        atoms, atom_of_score = np.unique(nearest, return_inverse=True)
+        weights = np.zeros((k.size, self.effects.size))
+        weights[:, atoms] = top_counts(self.counts, k) @ np.eye(atoms.size)[atom_of_score]
+        return weights / k[:, None]
+
+    def maximise(self, k: Floats, start: Floats, tolerance: float) -> tuple[Floats, Floats]:
+        """Return the largest log e_k for each k, and the weights on the grid that give it."""
+        best_values, best_weights = np.empty(k.size), np.empty_like(start)
+        rows, weights = np.arange(k.size), start
+        density = weights @ self.kernel
+        values, inclusion = self._evaluate(density, k)
+        for _ in range(_MAX_NEWTON_STEPS):
+            best_values[rows], best_weights[rows] = values, weights
+            gradient = (self.counts * inclusion / density) @ self.kernel.T - k[:, None]
+            open_rows = gradient.max(axis=1) > tolerance
+            if not open_rows.any():
+                break
+            rows, k, weights, density, values, inclusion, gradient = (
+                part[open_rows] for part in (rows, k, weights, density, values, inclusion, gradient)
+            )
+            target = self._newton_target((weights > 0) | _peaks(gradient), density, inclusion)
+            promising = np.vecdot(gradient, target - weights) > tolerance
+            if not promising.any():
+                break
+            rows, k, weights, density, values, inclusion, target = (
+                part[promising] for part in (rows, k, weights, density, values, inclusion, target)
+            )
+            weights, density, (values, inclusion) = self._step_towards(
+                target, weights, density, Polynomial(values, inclusion), k, tolerance
+            )
+        return best_values, best_weights
+
+    def _evaluate(self, density: Floats, k: Floats) -> Polynomial:
+        return symmetric_polynomial(self.gains + np.log(density), self.counts, k)
+
+    def _newton_target(
+        self, candidates: NDArray[np.bool_], density: Floats, inclusion: Floats
+    ) -> Floats:
+        """Maximise each row's quadratic model over the distributions on its candidate atoms."""
+        rows, atoms = np.nonzero(candidates)
+        variance = self.counts * inclusion * (1 - inclusion)
+        variance /= np.sqrt(variance.sum(axis=1, keepdims=True) + 1e-12)
+        residuals = self.kernel[atoms] / density[rows] - 2
+        columns = np.empty((rows.size, self.scores.size + 2))
+        columns[:, :-2] = residuals * (np.sqrt(self.counts) * inclusion)[rows]
+        columns[:, -2] = np.vecdot(residuals, variance[rows])
+        # Minimising |A q|^2 + c^2 (sum(q) - 1)^2 over q >= 0 gives a multiple of the minimiser
+        # of |A q|^2 over probability vectors, whatever c is. This c matches the scale of A q.
+        columns[:, -1] = np.sqrt(inclusion @ self.counts)[rows]
+        lengths = np.sqrt(np.vecdot(columns, columns))
+        columns /= lengths[:, None]
+        unit = np.zeros(columns.shape[1])
+        unit[-1] = 1.0
+
+        ends = np.cumsum(candidates.sum(axis=1)).tolist()
+        solutions = [
+            nnls(columns[first:end].T, unit, maxiter=50 * (end - first))[0]
+            for first, end in zip([0, *ends], ends, strict=False)
+        ]
+        target = np.zeros(candidates.shape)
+        target[rows, atoms] = np.concatenate(solutions) / lengths
+        return target / target.sum(axis=1, keepdims=True)
+
+    def _step_towards(
+        self,
+        target: Floats,
+        weights: Floats,
+        density: Floats,
+        current: Polynomial,
+        k: Floats,
+        tolerance: float,
+    ) -> tuple[Floats, Floats, Polynomial]:
+        """Move each row as far towards its target as does not lower its value."""
+        target_density = target @ self.kernel
+        fall = ((1 - target_density / density) * current.inclusion).max(axis=1)
+        step = (_LARGEST_FALL / np.maximum(fall, _LARGEST_FALL))[:, None]
+        moved = (1 - step) * density + step * target_density
+        values, inclusion = self._evaluate(moved, k)
+        while (worse := values < current.log_value - tolerance).any():
+            step[worse] /= 2
+            moved = (1 - step) * density + step * target_density
+            values[worse], inclusion[worse] = self._evaluate(moved[worse], k[worse])
+        return (1 - step) * weights + step * target, moved, Polynomial(values, inclusion)
+
+
+def _effect_grid(scores: Floats, min_effect: float, spacing: float) -> Floats:
+    """Return the grid points at which the best distribution can have an atom.
+
+    An atom is a peak of a positive sum of unit normal curves centred on the scores. Each curve
+    is convex beyond 1 from its centre, so a peak lies within 1 of a score or at the grid's start.
+    """
+    first, last = np.maximum((scores[[-1, 0]] - min_effect) / spacing + [-1 / spacing, 0], 0)
+    grid = min_effect + spacing * np.arange(np.floor(first), np.ceil(last) + 1)
+    rising = scores[::-1]
+    useful = rising.searchsorted(grid + 1 + spacing) > rising.searchsorted(grid - 1 - spacing)
+    useful[0] = True
+    return grid[useful]
+
+
+def _peaks(gradient: Floats) -> NDArray[np.bool_]:
+    """Mark the positive local maxima of each row."""
+    peaks = gradient > 0
+    rises = gradient[:, 1:] > gradient[:, :-1]
+    peaks[:, 1:] &= rises
+    peaks[:, :-1] &= ~rises
+    return peaks
