@@ -1,0 +1,127 @@
+"""Real data sets for examples.
+
+Each loader reads files that ship with the package, and returns fresh pandas objects. A study's
+source and licence notice lie beside its files.
+"""
+
+import csv
+import gzip
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+__all__ = ["Study", "load_eight_schools", "load_golub", "load_marioni"]
+
+_PACKAGE = Path(__file__).parent
+_DATA = _PACKAGE / "_data"
+if not _DATA.is_dir():  # a checkout or an editable install
+    _DATA = _PACKAGE.parent / "datasets"
+
+
+class Study(NamedTuple):
+    """Two tables with the same index, a row per sample, as `scan` takes them.
+
+    Attributes
+    ----------
+    samples : DataFrame
+        What is known about each sample, such as its group.
+    features : DataFrame
+        The measurements, a column per feature.
+
+    Examples
+    --------
+    >>> samples, features = load_golub()
+    >>> samples.index.equals(features.index)
+    True
+    """
+
+    samples: pd.DataFrame
+    features: pd.DataFrame
+
+
+def load_eight_schools() -> pd.DataFrame:
+    """Load the effects of coaching on SAT scores in eight schools (Rubin, 1981).
+
+    Returns
+    -------
+    DataFrame
+        Indexed by school, with each `estimate` and its standard error `se`, in SAT points.
+
+    Examples
+    --------
+    >>> load_eight_schools().loc["A"].to_dict()
+    {'estimate': 28.0, 'se': 15.0}
+    """
+    path = _DATA / "eight_schools" / "eight_schools.csv"
+    return pd.read_csv(path, index_col="school").astype(float)
+
+
+def load_golub() -> Study:
+    """Load the expression of 3,051 genes in 38 leukaemias (Golub et al., 1999).
+
+    The data come from the R package multtest, under the LGPL.
+
+    Returns
+    -------
+    Study
+        `samples` has the categorical column `leukemia`, with levels ALL and AML. `features` has
+        the preprocessed expression, a column per probe.
+
+    Examples
+    --------
+    >>> samples, expression = load_golub()
+    >>> samples["leukemia"].value_counts().to_dict()
+    {'ALL': 27, 'AML': 11}
+    >>> expression.shape
+    (38, 3051)
+    """
+    folder = _DATA / "golub"
+    return Study(
+        _read_samples(folder / "golub_samples.csv", leukemia=["ALL", "AML"]),
+        _read_features(folder / "golub_expression.csv.gz", np.float64),
+    )
+
+
+def load_marioni() -> Study:
+    """Load RNA-seq counts of 5,088 genes in kidney and liver (Marioni et al., 2008).
+
+    The five lanes of each tissue are technical replicates, so the counts are close to Poisson.
+    The data come from the R package NOISeq, under the Artistic License 2.0.
+
+    Returns
+    -------
+    Study
+        `samples` has the categorical columns `tissue` (Kidney, Liver) and `run` (R1, R2).
+        `features` has the integer counts, a column per Ensembl gene.
+
+    Examples
+    --------
+    >>> samples, counts = load_marioni()
+    >>> samples["tissue"].value_counts().to_dict()
+    {'Kidney': 5, 'Liver': 5}
+    >>> counts.shape
+    (10, 5088)
+    """
+    folder = _DATA / "marioni"
+    return Study(
+        _read_samples(folder / "marioni_samples.csv", tissue=["Kidney", "Liver"], run=["R1", "R2"]),
+        _read_features(folder / "marioni_counts.csv.gz", np.int64),
+    )
+
+
+def _read_samples(path: Path, **levels: list[str]) -> pd.DataFrame:
+    dtypes = {column: pd.CategoricalDtype(order) for column, order in levels.items()}
+    return pd.read_csv(path, index_col="sample", dtype=dtypes)
+
+
+def _read_features(path: Path, dtype: type[np.number]) -> pd.DataFrame:
+    # pandas parses and stores a wide file column by column, which is several times slower.
+    with gzip.open(path, "rt", encoding="utf-8", newline="") as file:
+        header, *rows = csv.reader(file)
+    return pd.DataFrame(
+        np.array([row[1:] for row in rows], dtype=dtype),
+        index=pd.Index([row[0] for row in rows], name=header[0]),
+        columns=header[1:],
+    )
