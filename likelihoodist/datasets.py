@@ -117,7 +117,7 @@ def _read_samples(path: Path, **levels: list[str]) -> pd.DataFrame:
 
 
 def _read_features(path: Path, dtype: type[np.number]) -> pd.DataFrame:
-    # pandas parses and stores a wide file column by column, which is several times slower.
+    # read_csv would keep thousands of separate columns. A scan wants them as one array.
     with gzip.open(path, "rt", encoding="utf-8", newline="") as file:
         header, *rows = csv.reader(file)
     return pd.DataFrame(

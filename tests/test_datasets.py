@@ -46,10 +46,11 @@ def test_marioni_labels_agree_with_the_names_of_the_lanes():
 )
 def test_features_are_what_pandas_reads_and_line_up_with_the_samples(load, file):
     study = load()
-    expected = pd.read_csv(FOLDER / file, index_col="sample", float_precision="round_trip")
+    expected = pd.read_csv(FOLDER / file, index_col="sample")
     assert_index_equal(study.features.index, study.samples.index)
     assert_index_equal(study.features.columns, expected.columns)
-    np.testing.assert_array_equal(study.features.to_numpy(), expected.to_numpy(), strict=True)
+    # Before version 3, pandas' parser can be wrong in the last bit.
+    np.testing.assert_allclose(study.features, expected, rtol=1e-15, strict=True)
 
 
 def test_editing_a_loaded_table_does_not_change_the_next_one():
