@@ -192,8 +192,8 @@ def _starting_knots(scores: Floats, first: int, end: int) -> Floats:
 def _bin_scores(scores: Floats) -> tuple[Floats, Floats]:
     """Replace each bin's scores by two points, with whole counts, of that mean and variance."""
     levels = np.arange(scores[0], scores[-1], -_BIN_WIDTH)
-    starts = np.unique(np.append(_count_above(scores, levels), 0))
-    counts = np.diff(starts, append=scores.size).astype(float)
+    edges = np.unique(np.concatenate([[0, scores.size], _count_above(scores, levels)]))
+    starts, counts = edges[:-1], np.diff(edges).astype(float)
     mean = np.add.reduceat(scores, starts) / counts
     spread = np.sqrt(np.maximum(np.add.reduceat(scores**2, starts) / counts - mean**2, 0.0))
     lower = np.floor(counts / 2)
