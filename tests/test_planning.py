@@ -1,0 +1,232 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+
+from likelihoodist._errors import InputError
+from likelihoodist._planning import evidence_probabilities, sample_size
+
+OUTCOMES = ["misleading", "weak", "strong"]
+
+
+def shares(log_ratio, k, mass=None):
+    """Classify log ratios in favour of the true hypothesis."""
+    size = np.log(k)
+    events = [log_ratio <= -size, np.abs(log_ratio) < size, log_ratio >= size]
+    return np.array([np.average(event, weights=mass) for event in events])
+
+
+def assert_matches_simulation(planned, log_ratio, k=8):
+    standard_errors = np.sqrt(planned * (1 - planned) / log_ratio.size)
+    assert np.all(np.abs(shares(log_ratio, k) - planned) < 4 * standard_errors)
+
+
+@pytest.mark.parametrize(("k", "published"), [(8, 0.0187), (32, 0.0042)])
+def test_blume_normal_mean(k, published):
+    result = evidence_probabilities(effect=0.5, n=25, k=k)
+    assert list(result.index) == OUTCOMES
+    assert round(result["misleading"], 4) == published
+    assert result.sum() == pytest.approx(1)
+
+
+def test_misleading_evidence_peaks_at_the_published_height():
+    misleading = evidence_probabilities(np.linspace(0.01, 2, 400), 25)["misleading"]
+    assert round(misleading.max(), 4) == 0.0207
+    assert misleading.idxmax() == pytest.approx(np.sqrt(2 * np.log(8) / 25), abs=0.005)
+
+
+@pytest.mark.parametrize("estimate_sd", [False, True])
+@pytest.mark.parametrize("truth", ["alternative", "null"])
+@pytest.mark.parametrize("design", ["mean", "two_means", "linear"])
+def test_normal_designs_against_simulated_regressions(design, truth, estimate_sd):
+    rng = np.random.default_rng(0)
+    n, effect, sd = 8, -1.8, 2.0
+    if design == "mean":
+        x, others, options = np.ones(n), np.empty((n, 0)), {}
+    elif design == "two_means":
+        x, others, options = np.repeat([0.0, 1.0], [n, 12]), np.ones((20, 1)), {"ratio": 1.5}
+    else:
+        x, others = rng.normal(size=n), np.column_stack([np.ones(n), rng.normal(size=(n, 2))])
+    residual_maker = np.eye(x.size) - others @ np.linalg.solve(others.T @ others, others.T)
+    if design == "linear":
+        options = {"covariates": 2, "predictor_sd": np.std(residual_maker @ x)}
+
+    true, false = (effect, 0) if truth == "alternative" else (0, effect)
+    y = true * x + sd * rng.normal(size=(100_000, x.size))
+    right, wrong = ((((y - b * x) @ residual_maker) ** 2).sum(axis=1) for b in (true, false))
+    log_ratio = x.size / 2 * np.log(wrong / right) if estimate_sd else (wrong - right) / (2 * sd**2)
+    planned = evidence_probabilities(
+        effect, n, design=design, truth=truth, sd=sd, estimate_sd=estimate_sd, **options
+    )
+    assert_matches_simulation(planned, log_ratio)
+
+
+@pytest.mark.parametrize(("effect", "n"), [(0.1, 2), (30, 2), (2, 3), (0.5, 25), (0.1, 700)])
+def test_estimated_sd_is_a_noncentral_chi_square_probability(effect, n):
+    c, distance = 8 ** (2 / n), effect * np.sqrt(n)
+    centres = np.array([c, 1]) * distance / (c - 1)
+    expected = stats.ncx2.cdf(c * centres[1] ** 2, n, centres**2)
+    planned = evidence_probabilities(effect, n, estimate_sd=True)
+    assert_allclose(planned[["misleading", "strong"]], expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("n", [10**6, 10**9])
+def test_estimating_the_sd_costs_nothing_in_a_huge_study(n):
+    known, estimated = (evidence_probabilities(2.5 / n**0.5, n, estimate_sd=e) for e in (0, 1))
+    assert_allclose(estimated, known, atol=10 / n)
+
+
+@pytest.mark.parametrize("truth", ["alternative", "null"])
+@pytest.mark.parametrize(
+    ("baseline", "effect", "n"),
+    [(0.5, 0.2, 1), (0.5, 0.2, 31), (0.3, -0.1, 150), (0.01, 0.02, 999)],
+)
+def test_one_proportion_by_listing_every_outcome(baseline, effect, n, truth):
+    true, false = (baseline + effect, baseline)[:: 1 if truth == "alternative" else -1]
+    x = np.arange(n + 1)
+    log_ratio = stats.binom.logpmf(x, n, true) - stats.binom.logpmf(x, n, false)
+    planned = evidence_probabilities(effect, n, design="proportion", baseline=baseline, truth=truth)
+    assert_allclose(planned, shares(log_ratio, 8, stats.binom.pmf(x, n, true)), atol=1e-12)
+
+
+def test_a_ratio_of_exactly_k_is_strong():
+    # Three events in three trials favour 2/3 over 1/3 by 8, and none favour 1/3 by 8.
+    planned = evidence_probabilities(1 / 3, 3, design="proportion", baseline=1 / 3)
+    assert_allclose(planned, [1 / 27, 18 / 27, 8 / 27])
+
+
+@pytest.mark.parametrize("truth", ["alternative", "null"])
+@pytest.mark.parametrize(("baseline", "effect"), [(0.2, 0.45), (0.6, -0.5)])
+def test_two_proportions_by_refitting_every_table(baseline, effect, truth):
+    sizes = np.array([10, 11])
+
+    def profile(events, slope):
+        def loss(intercept):
+            logits = intercept + np.array([0, slope])
+            return sizes @ np.logaddexp(0, logits) - events @ logits
+
+        return -optimize.minimize_scalar(loss, bounds=(-30, 30)).fun
+
+    slope = special.logit(baseline + effect) - special.logit(baseline)
+    tables = np.array(list(np.ndindex(*(sizes + 1))))
+    log_ratio = np.array([profile(events, slope) - profile(events, 0) for events in tables])
+    real = truth == "alternative"
+    mass = stats.binom.pmf(tables, sizes, [baseline, baseline + effect * real]).prod(axis=1)
+    planned = evidence_probabilities(
+        effect, 10, design="two_proportions", baseline=baseline, ratio=1.1, truth=truth
+    )
+    assert_allclose(planned, shares(log_ratio if real else -log_ratio, 8, mass), atol=1e-12)
+
+
+def test_logistic_approximation_nears_the_exact_sum_in_a_large_study():
+    exact = evidence_probabilities(0.01, 20_000, design="two_proportions", baseline=0.295)
+    slope = special.logit(0.305) - special.logit(0.295)
+    rough = evidence_probabilities(slope, 40_000, design="logistic", baseline=0.3, predictor_sd=0.5)
+    # One step of the lattice of outcomes holds about 0.004 of the probability.
+    assert_allclose(rough, exact, atol=0.004)
+
+
+def test_poisson_approximation_against_simulation():
+    n, slope, mean = 400, 0.08, 3.0
+    x = np.repeat([-1.0, 0.0, 1.0], [100, 200, 100])
+    relative = np.exp(slope * x)
+    y = np.random.default_rng(0).poisson(mean * relative / relative.mean(), (10_000, n))
+    log_ratio = slope * y @ x - y.sum(axis=1) * np.log(relative.mean())
+    planned = evidence_probabilities(
+        slope, n, design="poisson", baseline=mean, predictor_sd=x.std()
+    )
+    assert_matches_simulation(planned, log_ratio)
+
+
+def test_sequences_give_a_labelled_row_for_each_combination():
+    table = evidence_probabilities(0.5, range(10, 31, 10), k=[8, 32])
+    assert table.index.names == ["n", "k"]
+    assert list(table.columns) == OUTCOMES
+    assert_allclose(table.loc[(20, 32)], evidence_probabilities(0.5, 20, k=32))
+    assert evidence_probabilities([0.5], 20).index.name == "effect"
+
+
+@pytest.mark.parametrize(("effect", "k", "strong"), [(0.5, 8, 0.8), (-0.01, 32, 0.9), (9, 8, 0.5)])
+def test_sample_size_for_a_normal_mean_by_algebra(effect, k, strong):
+    z = stats.norm.ppf(strong)
+    distance = z + np.sqrt(z**2 + 2 * np.log(k))
+    n = sample_size(effect=effect, k=k, strong=strong)
+    assert type(n) is int
+    assert n == np.ceil((distance / effect) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("effect", "options"),
+    [
+        (0.8, {"estimate_sd": True}),
+        (0.8, {"design": "two_means", "estimate_sd": True, "ratio": 2}),
+        (0.7, {"design": "linear", "estimate_sd": True, "covariates": 5}),
+        (0.8, {"design": "logistic", "baseline": 0.3}),
+        (0.2, {"design": "proportion", "baseline": 0.5}),
+        (0.06, {"design": "proportion", "baseline": 0.02, "truth": "null"}),
+        (-0.35, {"design": "two_proportions", "baseline": 0.7, "ratio": 0.5}),
+    ],
+)
+def test_sample_size_follows_the_last_size_that_falls_short(effect, options):
+    n = sample_size(effect, **options)
+    strong = evidence_probabilities(effect, range(n - 1, 3 * n), **options)["strong"]
+    assert strong.iloc[0] < 0.8 <= strong.iloc[1:].min()
+
+
+def test_a_tiny_study_that_is_strong_only_by_exaggeration_is_passed_over():
+    options = {"design": "linear", "estimate_sd": True, "covariates": 5}
+    strong = evidence_probabilities(0.3, [8, 20], **options)["strong"]
+    assert strong[8] > 0.4 > strong[20]
+    assert sample_size(0.3, strong=0.4, **options) > 20
+
+
+def test_an_adjusted_regression_plans_like_a_mean_with_the_same_degrees_of_freedom():
+    regression = evidence_probabilities(
+        0.5, 16, design="linear", covariates=6, estimate_sd=True, adjust=True
+    )
+    assert_allclose(regression, evidence_probabilities(2 / 3, 9, estimate_sd=True))
+
+
+def test_a_smaller_size_on_the_tip_of_a_tooth_is_passed_over():
+    options = {"design": "proportion", "baseline": 0.5}
+    smaller = range(1, sample_size(0.2, **options))
+    assert evidence_probabilities(0.2, smaller, **options)["strong"].max() >= 0.8
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"effect": 0}, "effect is 0"),
+        ({"effect": np.nan}, "effect=nan"),
+        ({"effect": "big"}, "effect='big'"),
+        ({"n": 2.5}, "whole number"),
+        ({"n": [10, 0]}, "n=0"),
+        ({"n": 1, "estimate_sd": True}, "from 2"),
+        ({"k": 1 / 8}, "k=0.125.*above 1"),
+        ({"adjust": True}, "estimate_sd=True"),
+        ({"sd": -1}, "sd=-1.*above 0"),
+        ({"design": "two_mean"}, "Did you mean 'two_means'"),
+        ({"truth": "nul"}, "Did you mean 'null'"),
+        ({"baseline": 0.5}, "baseline does not apply.*'proportion'"),
+        ({"design": "poisson"}, "needs baseline.*mean count"),
+        ({"design": "logistic", "baseline": 30}, "above 0 and below 1"),
+        ({"design": "proportion", "baseline": 0.7}, r"baseline \+ effect is 1.2"),
+        ({"design": "linear", "covariates": 1.5}, "covariates=1.5"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises(InputError, match=message):
+        evidence_probabilities(**{"effect": 0.5, "n": 25} | options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"effect": 0.5, "strong": 80}, "strong=80.*below 1"),
+        ({"effect": 1e-6}, "more than 1,000,000,000"),
+        ({"effect": 0.002, "design": "two_proportions", "baseline": 0.5}, "answer is near"),
+    ],
+)
+def test_sample_size_refuses_what_it_cannot_answer(options, message):
+    with pytest.raises(InputError, match=message):
+        sample_size(**options)
