@@ -26,8 +26,9 @@ _ANGLES = 2 * np.pi * (np.arange(5) + 0.5)
 _SHORTEST_PERIOD = 2 * _ANGLES.size
 _PERIOD_IN_DEVIATIONS = 5.5
 
-# Chances beyond exp(-100) act as 0 or 1, and their products stay clear of subnormal numbers.
-_LOGIT_LIMIT = 100.0
+# The smallest chance is far below any density that `count_mixture` divides it by, and yet its
+# square is clear of the slow subnormal range.
+_LOGIT_LIMIT = 300.0
 # An expected number of swaps that counts as none. It makes the tilt finite when k = N.
 _NO_SWAPS = 1e-9
 _MAX_TILT_STEPS = 50

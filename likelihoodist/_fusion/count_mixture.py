@@ -24,6 +24,7 @@ from likelihoodist._fusion.count_bernoulli import (
     top_counts,
 )
 
+_NEAR_RANGE = 3.0
 _STARTING_SPACING = 0.5
 _MAX_NEWTON_STEPS = 200
 # Newton's method can only double a density that is too low, so it must not starve one.
@@ -39,23 +40,55 @@ class EffectMixture:
     ----------
     scores, counts : ndarray
         Decreasing scores, and the whole number of features at each.
-    min_effect, spacing : float
-        The grid's first point and its step.
+    effects : ndarray
+        The increasing grid on which P lives.
+    tolerance : float
+        How far below its maximum a value of log e_k may be.
     """
 
-    def __init__(self, scores: Floats, counts: Floats, min_effect: float, spacing: float) -> None:
+    def __init__(self, scores: Floats, counts: Floats, effects: Floats, tolerance: float) -> None:
         self.scores = scores
         self.counts = counts
-        self.effects = _effect_grid(scores, min_effect, spacing)
-        effects = self.effects[:, None]
-        # Dividing by the kernel's best value keeps a score far below min_effect from underflow.
-        shortfall = 0.5 * np.maximum(min_effect - scores, 0.0) ** 2
-        log_kernel = np.maximum(shortfall - 0.5 * (effects - scores) ** 2, _LOWEST_LOG_KERNEL)
-        mirror = np.exp(np.maximum(-2 * effects * scores, -40.0))
+        self.effects = effects
+        self.tolerance = tolerance
+        # Dividing by the kernel's best value keeps a score far below the grid from underflow.
+        shortfall = 0.5 * np.maximum(effects[0] - scores, 0.0) ** 2
+        distance = effects[:, None] - scores
+        log_kernel = np.maximum(shortfall - 0.5 * distance**2, _LOWEST_LOG_KERNEL)
+        mirror = np.exp(np.maximum(-2 * effects[:, None] * scores, -40.0))
         self.kernel = 0.5 * np.exp(log_kernel) * (1 + mirror)
         self.gains = 0.5 * scores**2 - shortfall
 
-    def starting_weights(self, k: Floats) -> Floats:
+    def maximise(self, k: Floats, start: Floats | None = None) -> tuple[Floats, Floats]:
+        """Return the largest log e_k for each k, and the weights on the grid that give it."""
+        weights = self._starting_weights(k) if start is None else start
+        best_values, best_weights = np.empty(k.size), np.empty_like(weights)
+        rows = np.arange(k.size)
+        density = weights @ self.kernel
+        values, inclusion = self._evaluate(density, k)
+        for _ in range(_MAX_NEWTON_STEPS):
+            best_values[rows], best_weights[rows] = values, weights
+            gradient = (self.counts * inclusion / density) @ self.kernel.T - k[:, None]
+            open_rows = gradient.max(axis=1) > self.tolerance
+            if not open_rows.any():
+                break
+            rows, k, weights, density, values, inclusion, gradient = (
+                part[open_rows] for part in (rows, k, weights, density, values, inclusion, gradient)
+            )
+            target = self._newton_target((weights > 0) | _peaks(gradient), density, inclusion)
+            # The bound is loose for large k, so a row also stops once its step promises nothing.
+            promising = np.vecdot(gradient, target - weights) > self.tolerance / 200
+            if not promising.any():
+                break
+            rows, k, weights, density, values, inclusion, target = (
+                part[promising] for part in (rows, k, weights, density, values, inclusion, target)
+            )
+            weights, density, (values, inclusion) = self._step_towards(
+                target, weights, density, Polynomial(values, inclusion), k
+            )
+        return best_values, best_weights
+
+    def _starting_weights(self, k: Floats) -> Floats:
         """Return, for each k, a coarse histogram of the k largest scores."""
         rounded = np.round(self.scores / _STARTING_SPACING) * _STARTING_SPACING
         nearest = self.effects[:-1].searchsorted(rounded)
@@ -63,33 +96,6 @@ class EffectMixture:
         weights = np.zeros((k.size, self.effects.size))
         weights[:, atoms] = top_counts(self.counts, k) @ np.eye(atoms.size)[atom_of_score]
         return weights / k[:, None]
-
-    def maximise(self, k: Floats, start: Floats, tolerance: float) -> tuple[Floats, Floats]:
-        """Return the largest log e_k for each k, and the weights on the grid that give it."""
-        best_values, best_weights = np.empty(k.size), np.empty_like(start)
-        rows, weights = np.arange(k.size), start
-        density = weights @ self.kernel
-        values, inclusion = self._evaluate(density, k)
-        for _ in range(_MAX_NEWTON_STEPS):
-            best_values[rows], best_weights[rows] = values, weights
-            gradient = (self.counts * inclusion / density) @ self.kernel.T - k[:, None]
-            open_rows = gradient.max(axis=1) > tolerance
-            if not open_rows.any():
-                break
-            rows, k, weights, density, values, inclusion, gradient = (
-                part[open_rows] for part in (rows, k, weights, density, values, inclusion, gradient)
-            )
-            target = self._newton_target((weights > 0) | _peaks(gradient), density, inclusion)
-            promising = np.vecdot(gradient, target - weights) > tolerance
-            if not promising.any():
-                break
-            rows, k, weights, density, values, inclusion, target = (
-                part[promising] for part in (rows, k, weights, density, values, inclusion, target)
-            )
-            weights, density, (values, inclusion) = self._step_towards(
-                target, weights, density, Polynomial(values, inclusion), k, tolerance
-            )
-        return best_values, best_weights
 
     def _evaluate(self, density: Floats, k: Floats) -> Polynomial:
         return symmetric_polynomial(self.gains + np.log(density), self.counts, k)
@@ -129,7 +135,6 @@ class EffectMixture:
         density: Floats,
         current: Polynomial,
         k: Floats,
-        tolerance: float,
     ) -> tuple[Floats, Floats, Polynomial]:
         """Move each row as far towards its target as does not lower its value."""
         target_density = target @ self.kernel
@@ -137,24 +142,27 @@ class EffectMixture:
         step = (_LARGEST_FALL / np.maximum(fall, _LARGEST_FALL))[:, None]
         moved = (1 - step) * density + step * target_density
         values, inclusion = self._evaluate(moved, k)
-        while (worse := values < current.log_value - tolerance).any():
+        while (worse := values < current.log_value - self.tolerance).any():
             step[worse] /= 2
             moved = (1 - step) * density + step * target_density
             values[worse], inclusion[worse] = self._evaluate(moved[worse], k[worse])
         return (1 - step) * weights + step * target, moved, Polynomial(values, inclusion)
 
 
-def _effect_grid(scores: Floats, min_effect: float, spacing: float) -> Floats:
-    """Return the grid points at which the best distribution can have an atom.
+def effect_grid(scores: Floats, min_effect: float, *, near: float, far: float) -> Floats:
+    """Return the effects at which the best distribution can have an atom.
 
-    An atom is a peak of a positive sum of unit normal curves centred on the scores. Each curve
-    is convex beyond 1 from its centre, so a peak lies within 1 of a score or at the grid's start.
+    The grid's step is `near` just above min_effect, where atoms trade off against the count,
+    and `far` beyond. An atom is a peak of a positive sum of unit normal curves centred on the
+    scores. Each curve is convex beyond 1 from its centre, so a peak lies within 1 of a score or
+    at min_effect.
     """
-    first, last = np.maximum((scores[[-1, 0]] - min_effect) / spacing + [-1 / spacing, 0], 0)
-    grid = min_effect + spacing * np.arange(np.floor(first), np.ceil(last) + 1)
+    top = max(scores[0] - min_effect, 0.0) + far
+    offsets = [np.arange(0, min(top, _NEAR_RANGE), near), np.arange(_NEAR_RANGE, top, far)]
+    grid = min_effect + np.concatenate(offsets)
     rising = scores[::-1]
-    useful = rising.searchsorted(grid + 1 + spacing) > rising.searchsorted(grid - 1 - spacing)
-    useful[0] = True
+    useful = rising.searchsorted(grid + 1 + far) > rising.searchsorted(grid - 1 - far)
+    useful[0] |= scores[-1] < min_effect
     return grid[useful]
 
 

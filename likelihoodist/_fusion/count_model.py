@@ -25,11 +25,11 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaln
+from scipy.special import gammaln, xlogy
 
 from likelihoodist._fusion.count_bernoulli import Floats
 from likelihoodist._fusion.count_curve import extra_knots, interpolated_steps
-from likelihoodist._fusion.count_mixture import EffectMixture
+from likelihoodist._fusion.count_mixture import EffectMixture, effect_grid
 
 # Up to this many features, every k is solved from the scores themselves.
 _FEW_FEATURES = 50
@@ -40,10 +40,6 @@ _BAND_WIDTH = 12.0
 _MARGIN_ABOVE = 6.0
 # The odds of displacing a score z fall as exp(-z * distance), and z is at least a band's width.
 _MARGIN_BELOW = 2.0
-
-# Above this score, features join the count nearly in rank order, so that the steps of log g are
-# as ragged as the scores. That part is taken out before interpolating.
-_RANK_ORDER_SCORE = 7.0
 
 
 def log_count_likelihood(scores: NDArray[np.float64], min_effect: float) -> NDArray[np.float64]:
@@ -95,103 +91,97 @@ def _count_above(scores: Floats, levels: Floats) -> NDArray[np.intp]:
     return scores.size - scores[::-1].searchsorted(levels, side="right")
 
 
-def _step_offset(k: Floats, size: int) -> Floats:
-    """Return the step at k of log e_k + k log k, less that of log g_k."""
-    return np.log(size + 1 - k) + _crowding(k)
-
-
-def _crowding(k: Floats) -> Floats:
-    """Return k log k - (k - 1) log(k - 1) - log k, which rises from 0 at k = 1 towards 1."""
-    return (k - 1) * np.log1p(1 / np.maximum(k - 1, 1))
+def _log_arrangements(k: Floats, size: int) -> Floats:
+    """Return log(k^k C(N, k)), which added to log g_k gives what is additive over bands."""
+    return xlogy(k, k) + gammaln(size + 1) - gammaln(k + 1) - gammaln(size - k + 1)
 
 
 def _enormous_steps(scores: Floats, size: int) -> Floats:
     """Approximate the first steps of log g, as if each score were tied with those just above."""
-    k = np.arange(1.0, scores.size + 1)
-    tied = k - _count_above(scores, scores + math.sqrt(math.log(size) + 1))
-    additive = 0.5 * scores**2 - math.log(2) + np.log(tied) + _crowding(tied)
-    return additive - _step_offset(k, size)
+    k = np.arange(scores.size + 1.0)
+    tied = k[1:] - _count_above(scores, scores + math.sqrt(math.log(size) + 1))
+    sharing = xlogy(tied, tied) - xlogy(tied - 1, tied - 1)
+    return 0.5 * scores**2 - math.log(2) + sharing - np.diff(_log_arrangements(k, size))
 
 
 def _band_steps(scores: Floats, first: int, end: int, min_effect: float) -> Floats:
     """Return the steps of log g at k = first + 1 to end, from the scores near those ranks."""
+    size = scores.size
     reach = [max(scores[first], min_effect) + _MARGIN_ABOVE, scores[end - 1] - _MARGIN_BELOW]
     above, stop = _count_above(scores, np.array(reach)).tolist()
     nearby = scores[above:stop]
-    steps = _solve_steps(nearby, first - above, end - above, min_effect, scores.size)
-    if nearby.size < scores.size:
-        k = np.arange(first + 1.0, end + 1)
-        steps += _step_offset(k - above, nearby.size) - _step_offset(k, scores.size)
-    return steps
-
-
-def _solve_steps(scores: Floats, first: int, end: int, min_effect: float, total: int) -> Floats:
-    """Return the steps of these scores' own log g at k = first + 1 to end.
-
-    `total`, the number of features in all bands, sets the accuracy.
-    """
-    size = scores.size
-    if total <= _FEW_FEATURES:
-        mixture = EffectMixture(scores, np.ones(size), min_effect, spacing=0.02)
-        knots, tolerance = np.arange(first, end + 1.0), 1e-4 * total
+    if size <= _FEW_FEATURES:
+        effects = effect_grid(nearby, min_effect, near=0.02, far=0.02)
+        mixture = EffectMixture(nearby, np.ones(nearby.size), effects, min(5e-4 * size, 0.01))
+        knots = np.arange(first, end + 1.0)
     else:
-        # An atom between two grid points costs about N * spacing^4 / 64.
-        spacing = min(0.1, 0.5 * size**-0.25)
-        mixture = EffectMixture(*_bin_scores(scores), min_effect, spacing)
-        knots, tolerance = _starting_knots(scores, first, end), 0.01
+        # Near the best count, an atom between two grid points costs about sqrt(N) * spacing^2.
+        effects = effect_grid(nearby, min_effect, near=min(0.25 * size**-0.25, 0.05), far=0.05)
+        # Odds change as exp(effect * z), so a high floor needs narrower bins.
+        points, counts = _bin_scores(nearby, min(_BIN_WIDTH, 0.6 / min_effect))
+        mixture = EffectMixture(points, counts, effects, tolerance=0.02)
+        knots = _starting_knots(scores, first, end, min_effect)
 
-    leading = scores[: _count_above(scores, np.array([_RANK_ORDER_SCORE]))[0]]
-    ragged_steps = 0.5 * (leading**2 - _RANK_ORDER_SCORE**2)
+    def solve(k: Floats, start: Floats | None = None) -> tuple[Floats, Floats]:
+        inside = k - above
+        log_e, weights = mixture.maximise(np.maximum(inside, 1), start)
+        additive = np.where(inside > 0, log_e, 0.0) + xlogy(inside, inside)
+        return additive - _log_arrangements(k, size), weights
+
+    ragged_steps = _ragged_steps(scores[first:end])
     ragged = np.concatenate([[0.0], np.cumsum(ragged_steps)])
-
-    def solve(k: Floats, start: Floats) -> tuple[Floats, Floats]:
-        log_e, weights = mixture.maximise(k, start, tolerance)
-        return log_e + gammaln(k + 1) + gammaln(size - k + 1) - gammaln(size + 1), weights
-
-    solvable = np.maximum(knots, 1)
-    log_g, weights = solve(solvable, mixture.starting_weights(solvable))
-    log_g[knots == 0] = 0.0
+    log_g, weights = solve(knots)
     while True:
-        smooth = log_g - ragged[np.minimum(knots, leading.size).astype(np.intp)]
+        smooth = log_g - ragged[np.minimum(knots - first, ragged_steps.size).astype(np.intp)]
         added = extra_knots(knots, smooth, _allowed_error(knots, log_g))
         if not added.size:
             break
         right = knots.searchsorted(added)
         share = ((added - knots[right - 1]) / (knots[right] - knots[right - 1]))[:, None]
-        added_log_g, added_weights = solve(
-            added, (1 - share) * weights[right - 1] + share * weights[right]
-        )
+        start = (1 - share) * weights[right - 1] + share * weights[right]
+        added_log_g, added_weights = solve(added, start)
         knots, log_g = np.insert(knots, right, added), np.insert(log_g, right, added_log_g)
         weights = np.insert(weights, right, added_weights, axis=0)
 
     steps = interpolated_steps(knots, smooth)
-    in_band = ragged_steps[first:end]
-    steps[: in_band.size] += in_band
+    steps[: ragged_steps.size] += ragged_steps
     return steps
+
+
+def _ragged_steps(scores: Floats) -> Floats:
+    """Return the part of the leading steps that is too ragged to interpolate.
+
+    Where gains z^2 / 2 lie more than about 1 apart, features join the count in rank order and the
+    steps drop with the gains. Closer features share places, which smooths the steps.
+    """
+    # Below 4, a gap that wide is rare and the starting knots mark it.
+    gains = 0.5 * scores[: _count_above(scores, np.array([4.0]))[0] + 1] ** 2
+    drops = np.maximum(gains[:-1] - gains[1:] - 1, 0.0)
+    return np.cumsum(drops[::-1])[::-1]
 
 
 def _allowed_error(knots: Floats, log_g: Floats) -> Floats:
     """Return the interpolation error allowed in each interval, for values and steps alike."""
     depth = log_g.max() - np.maximum(log_g[:-1], log_g[1:])
-    for_steps = 0.02 * np.diff(knots) + 0.002 * np.abs(np.diff(log_g))
-    return np.minimum(0.03 + 0.001 * depth, for_steps)
+    for_steps = 0.01 * np.diff(knots) + 0.0005 * np.abs(np.diff(log_g))
+    return np.minimum(0.015 + 0.0005 * depth, for_steps)
 
 
-def _starting_knots(scores: Floats, first: int, end: int) -> Floats:
+def _starting_knots(scores: Floats, first: int, end: int, min_effect: float) -> Floats:
     """Return knots that crowd towards both ends, and that mark every wide gap in the scores."""
     span = end - first
     if span <= 8:
         return np.arange(first, end + 1.0)
     doublings = 2.0 ** np.arange(math.ceil(math.log2(span / 4)))
-    levels = np.arange(math.ceil(scores[end - 1]), scores[first])
-    even = np.round(np.linspace(first, end, 7))
-    marks = np.minimum(np.maximum(_count_above(scores, levels[levels > 2]), first), end)
-    return np.unique(np.concatenate([first + doublings, even, end - doublings[1::2], marks]))
+    even = first + np.round(span / 6 * np.arange(7))
+    levels = np.arange(scores[first], scores[end - 1], -min(1.0, 3 / min_effect))
+    marks = np.maximum(_count_above(scores, levels), first)
+    return np.unique(np.concatenate([first + doublings, even, end - doublings, marks]))
 
 
-def _bin_scores(scores: Floats) -> tuple[Floats, Floats]:
+def _bin_scores(scores: Floats, width: float) -> tuple[Floats, Floats]:
     """Replace each bin's scores by two points, with whole counts, of that mean and variance."""
-    levels = np.arange(scores[0], scores[-1], -_BIN_WIDTH)
+    levels = np.arange(scores[0], scores[-1], -width)
     edges = np.unique(np.concatenate([[0, scores.size], _count_above(scores, levels)]))
     starts, counts = edges[:-1], np.diff(edges).astype(float)
     mean = np.add.reduceat(scores, starts) / counts
