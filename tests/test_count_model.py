@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import brentq, nnls
+from scipy.optimize import brentq, minimize_scalar, nnls
 from scipy.special import expit, gammaln, log_expit, logsumexp, xlogy
 
 from likelihoodist._fusion.count_bernoulli import symmetric_polynomial
@@ -230,6 +230,30 @@ def test_distant_clusters_share_the_effect_distribution_by_their_counts(size):
     assert actual.argmax() == k.size
     assert_accurate(np.diff(actual)[: k.size], steps, size)
     assert_accurate(actual[: k.size], -np.cumsum(steps[::-1])[::-1], size)
+
+
+def test_a_sharply_determined_effect_is_not_held_to_a_grid():
+    # With this many ties, an effect misplaced by 0.005 costs more than 2 in log g.
+    z, counts = np.array([2.95, 0.53]), np.array([190_000, 10_000])
+    scores = np.repeat(z, counts)
+
+    def log_g(k):
+        high = np.arange(k - counts[1], min(k, counts[0]) + 1)
+        taken = np.column_stack([high, k - high])
+        ways = log_choose(counts, taken).sum(axis=1)
+        fit = minimize_scalar(
+            lambda d: -logsumexp(ways + taken @ log_bayes_factor(z, d)), bounds=(2, 4)
+        )
+        # No other effect has a positive slope, so a single effect is the best distribution.
+        shares = np.exp(ways + taken @ log_bayes_factor(z, fit.x) + fit.fun) @ taken
+        others = log_bayes_factor(z, np.arange(1.5, 6, 1e-3)[:, None]) - log_bayes_factor(z, fit.x)
+        assert (np.exp(others) @ shares).max() < k + 0.01
+        return -fit.fun - log_choose(scores.size, k)
+
+    actual = log_count_likelihood(scores, 1.5)
+    ks = actual.argmax() + np.arange(-600, 601, 100)
+    expected = np.array([log_g(k) for k in ks])
+    assert_accurate(actual[ks], expected - expected.max(), scores.size)
 
 
 def test_enormous_scores_do_not_blur_the_counts_near_the_best():

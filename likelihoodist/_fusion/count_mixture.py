@@ -11,6 +11,9 @@ saddlepoint approximation. A Newton step is thus a least-squares problem over pr
 vectors. As in Wang's constrained Newton method for mixtures, only the present atoms and the
 peaks of the gradient take part in it. Concavity bounds what is left to gain by the gradient's
 highest peak less k.
+
+A grid of step h costs up to k h^2 / 8, which for a million features no affordable grid makes
+small. One last Newton step, in the atoms' positions, recovers it.
 """
 
 import numpy as np
@@ -24,6 +27,7 @@ from likelihoodist._fusion.count_bernoulli import (
     top_counts,
 )
 
+WIDEST_SPACING = 0.05
 _NEAR_RANGE = 3.0
 _STARTING_SPACING = 0.5
 _MAX_NEWTON_STEPS = 200
@@ -63,11 +67,12 @@ class EffectMixture:
         """Return the largest log e_k for each k, and the weights on the grid that give it."""
         weights = self._starting_weights(k) if start is None else start
         best_values, best_weights = np.empty(k.size), np.empty_like(weights)
+        best_inclusion = np.empty((k.size, self.scores.size))
         rows = np.arange(k.size)
         density = weights @ self.kernel
         values, inclusion = self._evaluate(density, k)
         for _ in range(_MAX_NEWTON_STEPS):
-            best_values[rows], best_weights[rows] = values, weights
+            best_values[rows], best_weights[rows], best_inclusion[rows] = values, weights, inclusion
             gradient = (self.counts * inclusion / density) @ self.kernel.T - k[:, None]
             open_rows = gradient.max(axis=1) > self.tolerance
             if not open_rows.any():
@@ -86,6 +91,8 @@ class EffectMixture:
             weights, density, (values, inclusion) = self._step_towards(
                 target, weights, density, Polynomial(values, inclusion), k
             )
+        if self.counts.sum() * WIDEST_SPACING**2 / 8 > 2 * self.tolerance:
+            best_values += self._gain_off_grid(best_weights, best_inclusion)
         return best_values, best_weights
 
     def _starting_weights(self, k: Floats) -> Floats:
@@ -100,17 +107,22 @@ class EffectMixture:
     def _evaluate(self, density: Floats, k: Floats) -> Polynomial:
         return symmetric_polynomial(self.gains + np.log(density), self.counts, k)
 
+    def _curvature(self, inclusion: Floats) -> tuple[Floats, Floats]:
+        """Return the factors of the quadratic model's two terms, feature by feature."""
+        variance = self.counts * inclusion * (1 - inclusion)
+        deviation = np.sqrt(variance.sum(axis=1, keepdims=True) + 1e-12)
+        return np.sqrt(self.counts) * inclusion, variance / deviation
+
     def _newton_target(
         self, candidates: NDArray[np.bool_], density: Floats, inclusion: Floats
     ) -> Floats:
         """Maximise each row's quadratic model over the distributions on its candidate atoms."""
         rows, atoms = np.nonzero(candidates)
-        variance = self.counts * inclusion * (1 - inclusion)
-        variance /= np.sqrt(variance.sum(axis=1, keepdims=True) + 1e-12)
+        own, shared = self._curvature(inclusion)
         residuals = self.kernel[atoms] / density[rows] - 2
         columns = np.empty((rows.size, self.scores.size + 2))
-        columns[:, :-2] = residuals * (np.sqrt(self.counts) * inclusion)[rows]
-        columns[:, -2] = np.vecdot(residuals, variance[rows])
+        columns[:, :-2] = residuals * own[rows]
+        columns[:, -2] = np.vecdot(residuals, shared[rows])
         # Minimising |A q|^2 + c^2 (sum(q) - 1)^2 over q >= 0 gives a multiple of the minimiser
         # of |A q|^2 over probability vectors, whatever c is. This c matches the scale of A q.
         columns[:, -1] = np.sqrt(inclusion @ self.counts)[rows]
@@ -147,6 +159,40 @@ class EffectMixture:
             moved = (1 - step) * density + step * target_density
             values[worse], inclusion[worse] = self._evaluate(moved[worse], k[worse])
         return (1 - step) * weights + step * target, moved, Polynomial(values, inclusion)
+
+    def _gain_off_grid(self, weights: Floats, inclusion: Floats) -> Floats:
+        """Return what each row gains, to second order, when its atoms may leave the grid."""
+        # Rows with fewer atoms are padded with atoms of no weight.
+        most = np.count_nonzero(weights, axis=1).max()
+        atoms = np.argsort(weights == 0, axis=1, kind="stable")[:, :most]
+        share = np.take_along_axis(weights, atoms, axis=1)[:, :, None] * self.kernel[atoms]
+        share /= share.sum(axis=1, keepdims=True)
+
+        # Derivatives of cosh(d z) exp(-d^2 / 2) in d.
+        effect = self.effects[atoms][:, :, None]
+        pull = self.scores * np.tanh(effect * self.scores)
+        first = share * (pull - effect)
+        second = share * (self.scores**2 - 2 * effect * pull + effect**2 - 1)
+        expected = (self.counts * inclusion)[:, None, :]
+        slope = np.vecdot(first, expected)
+        movable = (atoms > 0) | (slope > 0)
+        slope *= movable
+        # The lower limit keeps each move within the grid's step, where the expansion holds.
+        bend = np.maximum(-np.vecdot(second, expected), 2 * np.abs(slope) / WIDEST_SPACING)
+
+        # Neighbours on the grid stand for one atom between them, so they change weight as one.
+        cluster = np.cumsum(np.diff(atoms, axis=1, prepend=atoms[:, :1]) > 1, axis=1)
+        membership = cluster[:, None, :] == np.arange(cluster.max() + 1)[:, None]
+        moves = np.concatenate([first * movable[:, :, None], membership @ share], axis=1)
+        own, shared = self._curvature(inclusion)
+        alone, together = moves * own[:, None, :], moves @ shared[:, :, None]
+        hessian = alone @ alone.mT + together @ together.mT
+        diagonal = np.einsum("rii->ri", hessian)
+        diagonal[:, :most] += bend
+        diagonal += 1e-9 * (1 + diagonal)
+        gradient = np.zeros(diagonal.shape)
+        gradient[:, :most] = slope
+        return 0.5 * np.vecdot(gradient, np.linalg.solve(hessian, gradient[:, :, None])[:, :, 0])
 
 
 def effect_grid(scores: Floats, min_effect: float, *, near: float, far: float) -> Floats:

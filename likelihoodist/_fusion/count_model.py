@@ -29,7 +29,7 @@ from scipy.special import gammaln, xlogy
 
 from likelihoodist._fusion.count_bernoulli import Floats
 from likelihoodist._fusion.count_curve import extra_knots, interpolated_steps
-from likelihoodist._fusion.count_mixture import EffectMixture, effect_grid
+from likelihoodist._fusion.count_mixture import WIDEST_SPACING, EffectMixture, effect_grid
 
 # Up to this many features, every k is solved from the scores themselves.
 _FEW_FEATURES = 50
@@ -115,10 +115,12 @@ def _band_steps(scores: Floats, first: int, end: int, min_effect: float) -> Floa
         mixture = EffectMixture(nearby, np.ones(nearby.size), effects, min(5e-4 * size, 0.01))
         knots = np.arange(first, end + 1.0)
     else:
-        # Near the best count, an atom between two grid points costs about sqrt(N) * spacing^2.
-        effects = effect_grid(nearby, min_effect, near=min(0.25 * size**-0.25, 0.05), far=0.05)
-        # Odds change as exp(effect * z), so a high floor needs narrower bins.
-        points, counts = _bin_scores(nearby, min(_BIN_WIDTH, 0.6 / min_effect))
+        # The correction for leaving the grid errs by a multiple of N * spacing^3.
+        near = min(size ** (-1 / 3), WIDEST_SPACING)
+        effects = effect_grid(nearby, min_effect, near=near, far=WIDEST_SPACING)
+        # Odds change as exp(effect * z), so near the best count a high floor needs narrow bins.
+        width = min(_BIN_WIDTH, 0.6 / min_effect) if end == size else _BIN_WIDTH
+        points, counts = _bin_scores(nearby, width)
         mixture = EffectMixture(points, counts, effects, tolerance=0.02)
         knots = _starting_knots(scores, first, end, min_effect)
 
