@@ -1,1 +1,44 @@
-"""Weigh statistical evidence by likelihood."""
+"""Weigh statistical evidence by likelihood.
+
+Declare a model with `evidence` or `scan`, or bring published numbers to `from_estimates`. Each
+returns an `EvidenceResults`, with profile likelihoods, support intervals, weights and fusion.
+"""
+
+from importlib.metadata import version
+
+from likelihoodist import datasets
+from likelihoodist._errors import EvidenceWarning, FitError, InputError
+from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
+from likelihoodist._planning import evidence_probabilities, sample_size
+from likelihoodist._results.from_model import evidence
+from likelihoodist._results.from_summaries import from_estimates, from_pvalues
+from likelihoodist._results.prediction import Prediction
+from likelihoodist._results.profile import Profile
+from likelihoodist._results.results import EvidenceResults
+from likelihoodist._results.two_models import compare, fuse_models
+from likelihoodist._results.weight import Weight
+
+__version__ = version("likelihoodist")
+
+__all__ = [
+    "EvidenceResults",
+    "EvidenceWarning",
+    "FitError",
+    "Hypothesis",
+    "InputError",
+    "Prediction",
+    "Profile",
+    "Weight",
+    "all_of",
+    "any_of",
+    "at_least",
+    "compare",
+    "datasets",
+    "evidence",
+    "evidence_probabilities",
+    "from_estimates",
+    "from_pvalues",
+    "fuse_models",
+    "hypothesis",
+    "sample_size",
+]

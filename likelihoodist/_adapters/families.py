@@ -1,0 +1,64 @@
+"""statsmodels' families and links, as those of our own kernel."""
+
+from typing import Any
+
+from likelihoodist._errors import InputError
+from likelihoodist._likelihoods import families, links
+
+_LINKS: dict[str, links.Link] = {
+    "Logit": links.Logit(),
+    "Probit": links.Probit(),
+    "Cauchy": links.Cauchit(),
+    "CLogLog": links.CLogLog(),
+    "LogLog": links.Reflected("loglog", links.CLogLog(), -1),
+    "Log": links.Log(),
+    "LogC": links.Reflected("logc", links.Log(), 1),
+}
+_POWERS = {"Gaussian": 0, "Poisson": 1, "Gamma": 2, "InverseGaussian": 3}
+
+
+def _statsmodels_name(instance: Any, module: str) -> str | None:
+    """Name the statsmodels class of a link or family; None for a user's own."""
+    for cls in type(instance).__mro__:
+        if cls.__module__ != f"statsmodels.genmod.families.{module}":
+            return None
+        if not cls.__name__.islower():  # Skip deprecated aliases such as `logit`.
+            return cls.__name__
+    return None
+
+
+def kernel_link(link: Any) -> links.Link:
+    """Convert a link."""
+    name = _statsmodels_name(link, "links")
+    if name in _LINKS:
+        return _LINKS[name]
+    return links.Power(link.power) if name and hasattr(link, "power") else links.Foreign(link)
+
+
+def kernel_family(family: Any) -> families.Family:
+    """Convert a family. None is the Gaussian."""
+    if family is None:
+        return families.PowerVariance(links.Power(1), 0)
+    name = _statsmodels_name(family, "family")
+    if name is None or name == "Family":
+        shown = (
+            family.__name__
+            if isinstance(family, type)
+            else family
+            if isinstance(family, str)
+            else type(family).__name__
+        )
+        raise TypeError(
+            "`family` must be an instance of one of statsmodels' own, such as "
+            f"sm.families.Binomial(); got {shown!r}."
+        )
+    link = kernel_link(family.link)
+    if name == "Binomial":
+        return families.Binomial(link)
+    if name == "NegativeBinomial":
+        if not family.alpha > 0:
+            raise InputError(f"The family's alpha must be positive; got {family.alpha!r}.")
+        return families.NegativeBinomial(link, float(family.alpha))
+    return families.PowerVariance(
+        link, _POWERS[name] if name in _POWERS else float(family.var_power)
+    )

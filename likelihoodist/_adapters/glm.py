@@ -1,0 +1,264 @@
+"""GLM, and the discrete classes that are GLMs: Logit, Probit and Poisson."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from likelihoodist._adapters.base import Adapter, Built
+from likelihoodist._adapters.families import kernel_family
+from likelihoodist._adapters.linear import known_scale, weighted_least_squares, without_weightless
+from likelihoodist._errors import InputError, plural
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._likelihoods import links
+from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.families import Binomial, Family, PowerVariance
+from likelihoodist._likelihoods.glm import GLMLikelihood
+from likelihoodist._likelihoods.scales import GammaScale, NormalScale, Scale, TweedieScale
+from likelihoodist._types import Floats
+
+_RATIOS = {
+    ("Binomial", "logit"): "odds ratio",
+    ("Binomial", "log"): "risk ratio",
+    ("Binomial", "cloglog"): "hazard ratio",
+}
+
+
+class GLM(Adapter):
+    """Every family and link. `scale` is the option of statsmodels' ``fit``."""
+
+    row_options: tuple[str, ...] = ("offset", "exposure", "freq_weights", "var_weights")
+    other_options: tuple[str, ...] = ("family", "scale")
+    fit_options: tuple[str, ...] = ("scale",)
+    expected_information = True  # Whether statsmodels' standard errors use it, or the observed.
+
+    def family(self, options: dict[str, Any]) -> Family:
+        """Return the kernel's family."""
+        return kernel_family(options.get("family"))
+
+    def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
+        options = super().read_options(model, results) | {"scale": None}
+        for name in ("freq_weights", "var_weights"):
+            if options.get(name) is not None and np.all(options[name] == 1):
+                options[name] = None
+        if "family" in options:
+            options["family"] = copy.deepcopy(options["family"])
+            if results is not None:
+                options["scale"] = self._fitted_scale(self.family(options), model, results)
+        return {name: value for name, value in options.items() if value is not None}
+
+    def _fitted_scale(self, family: Family, model: Any, results: Any) -> float | str | None:
+        """Work out `scale` from the result itself: the model remembers only its latest fit."""
+        asked = getattr(model, "scaletype", None)
+        if _has_scale(family):
+            return asked if isinstance(asked, int | float) and asked == results.scale else None
+        if results.scale == 1:
+            return None
+        if np.isclose(results.scale, results.deviance / results.df_resid, rtol=1e-9):
+            return "dev"
+        return asked if isinstance(asked, int | float) and asked == results.scale else "X2"
+
+    def rows(self, declaration: Declaration) -> Declaration:
+        declaration = without_weightless(declaration, "freq_weights", "var_weights")
+        values = declaration.response.values
+        if np.ndim(values) == 2 and (empty := (values == 0).all(axis=1)).any():
+            return declaration.on_rows(
+                ~empty, f"Dropped {plural(empty.sum(), 'row')} with no trials."
+            )
+        return declaration
+
+    def build(self, declaration: Declaration) -> Built:
+        family, design = self.family(declaration.options), declaration.design
+        if "exposure" in declaration.per_row and not isinstance(family.link, links.Log):
+            raise InputError("`exposure` needs the log link. For another link, give an `offset`.")
+        y, trials, notes = _read_response(declaration, family)
+        repeats = declaration.numeric("freq_weights")
+        if family.name == "Gaussian" and family.link.name == "identity":
+            scale = known_scale(declaration.options)
+            likelihood: Likelihood = weighted_least_squares(
+                declaration, y, declaration.numeric("var_weights"), repeats, scale
+            )
+        else:
+            likelihood = self._likelihood(declaration, family, y, trials)
+        likelihood.df_model -= 1
+        if likelihood.scale is not None:
+            notes.append("The scale is maximised out.")
+        elif likelihood.calibration == "quasi":
+            notes.append(
+                "This is a quasi-likelihood: deviances are divided by the scale, and there is no "
+                "log-likelihood."
+            )
+        elif _has_scale(family):
+            notes.append(f"The scale is fixed at {likelihood.unit:g}.")
+
+        counts = family.name in ("Poisson", "NegativeBinomial")
+        kind = "probability" if counts or isinstance(family, Binomial) else "density"
+        extra = [
+            trials,
+            repeats,
+            declaration.numeric("var_weights") if kind == "probability" else None,
+        ]
+        observed = np.column_stack([y, *(column for column in extra if column is not None)])
+        if family.name.startswith("Tweedie") and (y == 0).any():
+            kind = "density with a mass at zero"
+        ratio = _RATIOS.get((family.name, family.link.name))
+        if ratio is None and isinstance(family.link, links.Log):
+            ratio = "rate ratio" if counts else "ratio of means"
+        facts = (
+            [("Family", f"{family.name}, {family.link.name} link")]
+            if "family" in self.other_options
+            else []
+        )
+        return Built(
+            likelihood,
+            design.terms,
+            design.features,
+            kind,
+            observed,
+            facts,
+            notes,
+            ratio,
+            family.link,
+        )
+
+    def _likelihood(
+        self, declaration: Declaration, family: Family, y: Floats, trials: Floats | None
+    ) -> Likelihood:
+        options, design = declaration.options, declaration.design
+        repeats, precision = (declaration.numeric(name) for name in ("freq_weights", "var_weights"))
+        given = [weights for weights in (repeats, precision, trials) if weights is not None]
+        weights = np.prod(given, axis=0) if given else None
+        repeats = np.ones(len(y)) if repeats is None else repeats
+        precision = np.ones(len(y)) if precision is None else precision
+        fixed, asked = known_scale(options), options.get("scale")
+
+        scale: Scale | None = None
+        constant, quasi = np.nan, None
+        if _has_scale(family):
+            scale = _scale(family, y, precision, repeats, options.get("family"))
+            if scale is None:
+                quasi = asked or "X2"
+            elif fixed is not None:
+                constant = float(scale.normaliser(fixed))
+                scale = None
+        elif (asked is not None and fixed != 1) or (
+            hasattr(options.get("family"), "var_power") and fixed != 1
+        ):
+            quasi = asked or "X2"
+        else:
+            if not given and "cov_type" not in options:
+                advice = (
+                    "a whole number (for a quasi-likelihood pass cov_type='HC0', or scale='X2' "
+                    "to a GLM)"
+                )
+                declaration.refuse_rows(np.abs(y - np.round(y)) > 1e-8, "The response", y, advice)
+            each = family.constant(y)
+            if trials is not None:
+                each = (
+                    trials * each
+                    - special.betaln(trials * y + 1, trials * (1 - y) + 1)
+                    - np.log1p(trials)
+                )
+            constant = float((repeats * precision) @ each)
+        likelihood = GLMLikelihood(
+            family,
+            y,
+            design.matrix,
+            design.columns,
+            offset=declaration.offset(),
+            weights=weights,
+            nobs=float(repeats.sum()),
+            scale=scale,
+            unit=fixed or 1.0,
+            constant=0.0 if scale is not None else constant,
+        )
+        likelihood.expected_information = self.expected_information
+        if scale is not None:
+            likelihood.calibration = "dispersion"
+        elif quasi is not None:
+            likelihood.calibration = "quasi"
+            likelihood.quasi_scale = quasi.lower() if isinstance(quasi, str) else None
+        elif family.name in ("Binomial", "Poisson"):
+            likelihood.calibration = "count"
+        return likelihood
+
+    def disagreement(self, declaration: Declaration, results: Any) -> str | None:
+        if (
+            isinstance(declaration.response.values, pd.Categorical)
+            and np.ndim(results.model.data.endog) == 2
+        ):
+            return (
+                "statsmodels took the response's first level as the event. Here it is the "
+                "second, as in R, so the signs differ."
+            )
+        return None
+
+    def constructor_options(self, declaration: Declaration) -> dict[str, Any]:
+        # A Binomial family stores its model's trial counts, so it cannot be shared.
+        return {k: copy.deepcopy(v) for k, v in declaration.options.items() if k == "family"}
+
+
+class Logit(GLM):
+    """The logistic model."""
+
+    row_options: tuple[str, ...] = ("offset",)
+    other_options = fit_options = ()
+    expected_information = False
+
+    def family(self, options: dict[str, Any]) -> Family:
+        return Binomial(links.Logit())
+
+
+class Probit(Logit):
+    """The probit model."""
+
+    def family(self, options: dict[str, Any]) -> Family:
+        return Binomial(links.Probit())
+
+
+class Poisson(Logit):
+    """The log-linear model."""
+
+    row_options = ("offset", "exposure")
+
+    def family(self, options: dict[str, Any]) -> Family:
+        return PowerVariance(links.Log(), 1)
+
+
+def _has_scale(family: Family) -> bool:
+    return isinstance(family, PowerVariance) and family.power != 1
+
+
+def _read_response(
+    declaration: Declaration, family: Family
+) -> tuple[Floats, Floats | None, list[str]]:
+    """Return the response, the numbers of trials if it has two columns, and notes."""
+    name, values = declaration.response.name, declaration.response.values
+    if isinstance(family, Binomial) and np.ndim(values) == 2 and values.shape[1] == 2:
+        declaration.refuse_rows(values < 0, "Successes and failures", values, "zero or more")
+        trials = values.sum(axis=1)
+        note = f"The response {name} is read as successes, then failures."
+        return values[:, 0] / trials, None if (trials == 1).all() else trials, [note]
+    y, notes = declaration.vector()
+    declaration.refuse_rows(
+        family.invalid(y), f"For the {family.name} family, {name!r}", y, family.requirement
+    )
+    return y, None, notes
+
+
+def _scale(
+    family: Any, y: Floats, precision: Floats, repeats: Floats, original: Any
+) -> Scale | None:
+    """Return the free scale, or None where statsmodels knows no density for the family."""
+    power = family.power
+    if getattr(original, "eql", False):
+        return None
+    if power in (0, 3):
+        log_y = 3 * np.log(y) if power == 3 else 0
+        return NormalScale(repeats.sum(), float(repeats @ (np.log(precision) - log_y)) / 2)
+    if power == 2:
+        weights, which = np.unique(precision, return_inverse=True)
+        return GammaScale(np.bincount(which, repeats), weights, -float(repeats @ np.log(y)))
+    return TweedieScale(y, power, precision, repeats) if 1 < power < 2 else None

@@ -1,0 +1,176 @@
+"""OLS, WLS and GLS: rows are whitened, and the rest is least squares."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from likelihoodist._adapters.base import Adapter, Built
+from likelihoodist._errors import InputError, plural
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.formula import ModelFrame
+from likelihoodist._inputs.tables import align, numbers
+from likelihoodist._likelihoods.linear import LinearLikelihood
+from likelihoodist._likelihoods.links import Power
+from likelihoodist._types import Floats
+
+
+def without_weightless(declaration: Declaration, *names: str) -> Declaration:
+    """Drop rows of weight zero, which carry no information and must not count towards n."""
+    weightless = np.zeros(len(declaration.index), dtype=bool)
+    for name in names:
+        if (weights := declaration.numeric(name)) is not None:
+            declaration.refuse_rows(weights < 0, f"`{name}`", weights, "zero or more")
+            weightless |= weights == 0
+    if weightless.all():
+        raise InputError("Every row has weight 0, so there is nothing to fit.")
+    note = f"Dropped {plural(weightless.sum(), 'row')} of weight 0."
+    return declaration.on_rows(~weightless, note) if weightless.any() else declaration
+
+
+def weighted_least_squares(
+    declaration: Declaration,
+    y: Floats,
+    precision: Floats | None,
+    repeats: Floats | None,
+    scale: float | None,
+) -> LinearLikelihood:
+    """Make the likelihood of a linear model with independent rows."""
+    design, offset = declaration.design, declaration.offset()
+    y, matrix, log_jacobian = y if offset is None else y - offset, design.matrix, 0.0
+    if precision is not None:
+        log_jacobian = float((np.log(precision) * (1 if repeats is None else repeats)).sum()) / 2
+    for weights in (precision, repeats):
+        if weights is not None:
+            y, matrix = y * np.sqrt(weights), matrix * np.sqrt(weights)[:, None]
+    return LinearLikelihood(
+        y, matrix, design.columns, log_jacobian=log_jacobian, repeats=repeats, known_scale=scale
+    )
+
+
+def known_scale(options: dict[str, Any]) -> float | None:
+    """Return a scale that the user has fixed."""
+    scale = options.get("scale")
+    if scale is None or (isinstance(scale, str) and scale.lower() in ("x2", "dev")):
+        return None
+    if isinstance(scale, str) or np.ndim(scale) or not 0 < scale < np.inf:
+        raise InputError(f"`scale` is a positive number, 'X2' or 'dev'; got {scale!r}.")
+    return float(scale)
+
+
+class OLS(Adapter):
+    """Ordinary least squares. Unlike statsmodels' fit, it honours an offset."""
+
+    row_options: tuple[str, ...] = ("offset",)
+    other_options = ("scale", "hasconst")
+    fit_options = ("scale",)
+    corrects_for_leverage = True
+
+    def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
+        options = {name: getattr(model, name, None) for name in self.row_options}
+        if results is not None and results.cov_type in ("fixed scale", "fixed_scale"):
+            options["scale"] = results.cov_kwds["scale"]
+        return options | {"hasconst": bool(model.k_constant)}
+
+    def rows(self, declaration: Declaration) -> Declaration:
+        return without_weightless(declaration, "weights")
+
+    def likelihood(self, declaration: Declaration, y: Floats) -> LinearLikelihood:
+        """Whiten the rows."""
+        return weighted_least_squares(
+            declaration, y, declaration.numeric("weights"), None, known_scale(declaration.options)
+        )
+
+    def build(self, declaration: Declaration) -> Built:
+        y, notes = declaration.vector()
+        likelihood, design = self.likelihood(declaration, y), declaration.design
+        constant = declaration.options.get("hasconst")
+        if constant is None:
+            constant = "Intercept" in design.terms or _spans_constant(design.matrix)
+        likelihood.df_model -= constant
+        free = likelihood.scale is not None
+        notes.append(
+            "The error variance is maximised out."
+            if free
+            else f"The error variance is fixed at {likelihood.unit:g}."
+        )
+        return Built(
+            likelihood,
+            design.terms,
+            design.features,
+            "density",
+            y,
+            notes=notes,
+            link=Power(1),
+            uses_t=free,
+        )
+
+    def constructor_options(self, declaration: Declaration) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in declaration.options.items()
+            if name in ("hasconst", "sigma")
+        }
+
+
+def _spans_constant(matrix: Floats) -> bool:
+    ones = np.ones(len(matrix))
+    return bool(np.allclose(matrix @ np.linalg.lstsq(matrix, ones)[0], ones, rtol=1e-9))
+
+
+class WLS(OLS):
+    """Weighted least squares."""
+
+    row_options = ("weights", "offset")
+
+
+class GLS(OLS):
+    """Generalised least squares, with a covariance that is known up to a factor."""
+
+    row_options = ("sigma", "offset")
+
+    def is_per_row(self, name: str, value: Any) -> bool:
+        return super().is_per_row(name, value) and not (name == "sigma" and np.ndim(value) == 2)
+
+    def declare(
+        self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
+    ) -> Declaration:
+        if "sigma" in options:
+            sigma, size = options["sigma"], len(frame.kept)
+            if isinstance(sigma, pd.DataFrame) and sigma.index.equals(sigma.columns):
+                sigma = align("sigma", align("sigma", sigma, frame.labels).T, frame.labels)
+            sigma = numbers("sigma", sigma)
+            if sigma.shape != (size, size):
+                raise InputError(
+                    f"`sigma` has shape {sigma.shape}, but the data have {size:,} rows."
+                )
+            options = options | {"sigma": sigma[np.ix_(frame.kept, frame.kept)]}
+        return super().declare(model_class, formula, frame, options)
+
+    def likelihood(self, declaration: Declaration, y: Floats) -> LinearLikelihood:
+        scale, sigma = known_scale(declaration.options), declaration.options.get("sigma")
+        if sigma is None:
+            if (variances := declaration.numeric("sigma")) is not None:
+                declaration.refuse_rows(variances <= 0, "`sigma`", variances, "positive")
+            return weighted_least_squares(
+                declaration, y, None if variances is None else 1 / variances, None, scale
+            )
+        try:
+            if not np.allclose(sigma, sigma.T, rtol=1e-8, atol=1e-12 * np.abs(sigma).max()):
+                raise ValueError
+            root = linalg.cholesky(sigma, lower=True)
+        except ValueError:
+            raise InputError("`sigma` must be finite, symmetric and positive definite.") from None
+        offset, design = declaration.offset(), declaration.design
+        y, matrix = (
+            linalg.solve_triangular(root, a, lower=True)
+            for a in (y if offset is None else y - offset, design.matrix)
+        )
+        return LinearLikelihood(
+            y,
+            matrix,
+            design.columns,
+            log_jacobian=-float(np.log(np.diag(root)).sum()),
+            known_scale=scale,
+        )

@@ -1,0 +1,53 @@
+"""Which adapter serves which statsmodels class. Matching by name keeps imports lazy."""
+
+from importlib import import_module
+
+from likelihoodist._adapters.base import Adapter
+from likelihoodist._errors import InputError
+
+# A statsmodels class name, and the module and class of its adapter.
+_ADAPTERS = {
+    "OLS": "linear.OLS",
+    "WLS": "linear.WLS",
+    "GLS": "linear.GLS",
+    "GLM": "glm.GLM",
+    "Logit": "glm.Logit",
+    "Probit": "glm.Probit",
+    "Poisson": "glm.Poisson",
+}
+# Several of these are subclasses of GLM or GLS, so they are looked for first.
+_WITHOUT_LIKELIHOOD = {
+    "GEE": "solves estimating equations",
+    "QIF": "solves estimating equations",
+    "RLM": "solves estimating equations",
+    "QuantReg": "minimises a check loss",
+    "PenalizedMixin": "is penalised",
+    "GLSAR": "treats its estimated autocorrelation as known",
+    "GLSHet": "treats its estimated weights as known",
+}
+USE_ESTIMATES = "Pass its estimates and standard errors to lk.from_estimates instead."
+
+
+def adapter_for(model_class: type) -> Adapter:
+    """Return the adapter of a class, or refuse a class that has no likelihood."""
+    if not isinstance(model_class, type):
+        raise TypeError(
+            f"`model` must be a statsmodels class, such as sm.Logit; got {model_class!r}."
+        )
+    name = model_class.__name__
+    theirs = [
+        cls.__name__ for cls in model_class.__mro__ if cls.__module__.startswith("statsmodels.")
+    ]
+    for base in theirs:
+        if base in _WITHOUT_LIKELIHOOD:
+            raise InputError(
+                f"{name} {_WITHOUT_LIKELIHOOD[base]}, so it has no likelihood to profile. "
+                f"{USE_ESTIMATES}"
+            )
+    found = next((_ADAPTERS[base] for base in theirs if base in _ADAPTERS), None)
+    if found is None:
+        raise TypeError(
+            f"{name} is not a statsmodels likelihood class that can be profiled. {USE_ESTIMATES}"
+        )
+    module, adapter = found.split(".")
+    return getattr(import_module(f"likelihoodist._adapters.{module}"), adapter)()

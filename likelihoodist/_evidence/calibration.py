@@ -1,0 +1,93 @@
+"""Scores: the normal deviate z >= 0 that has a test's two-sided p-value.
+
+Everything goes through log p, so that a score keeps growing long after p has underflowed.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from likelihoodist._likelihoods.base import Calibration
+from likelihoodist._types import Floats
+
+_TINY = 1e-280  # Below this a library tail probability is about to lose its digits.
+
+
+def pvalue(score: Any) -> Floats:
+    """Return the two-sided p-value of a score."""
+    return special.erfc(np.multiply(score, np.sqrt(0.5)))
+
+
+def t_pvalue(t: Any, df: Any) -> Floats:
+    """Return the two-sided p-value of a t statistic; of a normal one for infinite `df`."""
+    return np.where(np.isinf(df), pvalue(np.abs(t)), 2 * special.stdtr(df, -np.abs(t)))
+
+
+def score_of_log_p(log_p: Any) -> Floats:
+    """Return the score with this log p-value."""
+    return np.abs(special.ndtri_exp(np.minimum(log_p, 0) - np.log(2)))
+
+
+def chi2_score(statistic: Any, df: Any) -> Floats:
+    """Return the score of a chi-square statistic."""
+    if np.all(df == 1):
+        return np.sqrt(np.maximum(statistic, 0))
+    x, a = np.broadcast_arrays(np.maximum(statistic, 0) / 2, np.divide(df, 2))
+    p = special.gammaincc(a, x)
+    log_p = np.array(np.log(p))
+    if (far := (p < _TINY) & np.isfinite(x)).any():
+        x, a = x[far], a[far]
+        # Legendre's continued fraction, which converges at once this far out.
+        tail = np.zeros_like(x)
+        for k in range(40, 0, -1):
+            tail = k * (a - k) / (x - a + 2 * k + 1 + tail)
+        log_p[far] = a * np.log(x) - x - special.gammaln(a) - np.log(x - a + 1 + tail)
+    return score_of_log_p(log_p)
+
+
+def f_score(statistic: Any, df: Any, df_resid: Any) -> Floats:
+    """Return the score of an F statistic; of a t statistic, when given its square."""
+    statistic, df, df_resid = np.broadcast_arrays(np.maximum(statistic, 0), df, df_resid)
+    known = np.isinf(df_resid)
+    ratio, a, b = statistic * df / df_resid, df_resid / 2, df / 2
+    p = special.fdtrc(df, df_resid, statistic)
+    log_p = np.array(np.log(p))
+    if (far := (p < _TINY) & np.isfinite(ratio) & ~known).any():
+        ratio, a, b = ratio[far], a[far], b[far]
+        x, tail = 1 / (1 + ratio), np.zeros_like(ratio)
+        # The continued fraction of the incomplete beta function (DLMF 8.17.22).
+        for m in range(60, 0, -1):
+            even = m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m)) / (1 + tail)
+            tail = (
+                -(a + m - 1)
+                * (a + b + m - 1)
+                * x
+                / ((a + 2 * m - 2) * (a + 2 * m - 1))
+                / (1 + even)
+            )
+        leading = -a * np.log1p(ratio) - b * np.log1p(1 / ratio) - special.betaln(a, b)
+        log_p[far] = leading - np.log(a) - np.log1p(tail)
+    score = score_of_log_p(log_p)
+    return np.where(known, chi2_score(statistic * df, df), score) if known.any() else score
+
+
+def calibrated_score(
+    rule: Calibration, log_ratio: Any, df: Any, nobs: Any, df_resid: Any, rao: Any = np.inf
+) -> Floats:
+    """Return the score of an unadjusted log ratio, by the rule that suits the model.
+
+    A free scale makes chi-square far too liberal in small samples, so the ratio is read as the
+    F statistic that it would be in a linear model. For sparse counts the likelihood ratio and
+    Rao's statistic each run high in different places, so the smaller is taken.
+    """
+    if rule in ("linear", "dispersion"):
+        return f_score(df_resid / df * np.expm1(2 * log_ratio / nobs), df, df_resid)
+    if rule == "quasi":
+        return f_score(2 * log_ratio / df, df, df_resid)
+    return chi2_score(np.minimum(2 * log_ratio, rao), df)
+
+
+def adjustment(nobs: Any, n_coefficients: Any) -> Any:
+    """Return the factor by which ``adjust=True`` multiplies log ratios."""
+    return (nobs - n_coefficients + 1) / nobs

@@ -1,0 +1,184 @@
+"""Profiles and support sets of quantities in one regression."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from likelihoodist._evidence.features import t_quantile
+from likelihoodist._evidence.quantity import Quantity
+from likelihoodist._evidence.regression import Regression
+from likelihoodist._solvers.batch import reach_drops
+from likelihoodist._solvers.crossings import End, pieces_below
+from likelihoodist._types import Floats
+
+SupportSet = list[tuple[End, End]]
+
+
+def confidence_level(regression: Regression, alpha: float) -> float:
+    """Return the log ratio at which a profile interval has this error rate; exact where linear."""
+    likelihood = regression.likelihood
+    if likelihood.calibration != "linear" or regression.robust is not None:
+        return float(t_quantile(np.inf, alpha)) ** 2 / 2
+    squared = float(t_quantile(likelihood.df_resid, alpha)) ** 2
+    return regression.shrinkage * likelihood.nobs / 2 * np.log1p(squared / likelihood.df_resid)
+
+
+def robust_factor(regression: Regression, quantity: Quantity) -> float:
+    """Return the robust factor of one quantity, which is the same at all its values."""
+    if regression.robust is None:
+        return 1.0
+    return regression.robust_factor(
+        quantity.region(quantity.value(regression.fit.peak.u) + quantity.unit)
+    )
+
+
+def _cloud(regression: Regression, quantity: Quantity) -> Floats:
+    """Return points around the maximum, from which a function's other branches can be reached."""
+    fit = regression.fit
+    assert quantity.curve is not None
+    root = fit.root[:, np.linalg.norm(fit.root, axis=0) < 1e3]
+    axes = np.linalg.qr((quantity.curve.directions @ root).T)[0].T
+    # Fixed directions, so that the answer does not change from run to run.
+    mixes = np.random.default_rng(0).standard_normal((24, len(axes)))
+    rays = np.vstack([axes, mixes / np.linalg.norm(mixes, axis=1)[:, None] @ axes]) @ root.T
+    return fit.peak.u + np.vstack([radius * rays for radius in (-4, -2.5, -1.5, 1.5, 2.5, 4)])
+
+
+class Tracer:
+    """The drop of a quantity's profile, each point started from the nearest one found before."""
+
+    def __init__(self, regression: Regression, quantity: Quantity) -> None:
+        self.fit, self.quantity = regression.fit, quantity
+        self.found: dict[float, Floats] = {}
+        self.cloud: list[tuple[float, float, Floats]] = []  # The quantity, the drop, the point.
+        if quantity.may_have_poles:
+            for u in _cloud(regression, quantity):
+                value, drop = (
+                    quantity.value(u),
+                    self.fit.peak.value - regression.likelihood.value(u),
+                )
+                if np.isfinite(value + drop) and not self.fit.domain.violations(u).any():
+                    self.cloud.append((value, drop, u))
+
+    def __call__(self, x: float) -> float:
+        """Return the drop at x."""
+        low, high = self.quantity.bounds
+        if not low <= x <= high:
+            return np.inf
+        hints = (
+            [self.found[min(self.found, key=lambda known: abs(known - x))]] if self.found else []
+        )
+        # Across a pole the way from the maximum is blocked, so start on the right side of it.
+        centre, unit = self.quantity.value(self.fit.peak.u), self.quantity.unit
+        beyond = [
+            point for point in self.cloud if (point[0] - centre) * np.sign(x - centre) > 8 * unit
+        ]
+        if beyond:
+            hints.append(min(beyond, key=lambda point: point[1])[2])
+        peak = self.fit.within(self.quantity.region(x), hints)
+        if np.isfinite(peak.value) and x not in (low, high):
+            self.found[x] = peak.u
+        return max(self.fit.peak.value - peak.value, 0.0)
+
+
+def profile_function(regression: Regression, quantity: Quantity) -> Callable[[Floats], Floats]:
+    """Return the function from values of a quantity to log ratios."""
+
+    def log_ratios(values: Floats) -> Floats:
+        fit = regression.fit
+        drops = np.where(np.isnan(values), np.nan, np.inf)
+        drops[np.isinf(values) & (values == regression.estimate(quantity))] = 0
+        inside = np.flatnonzero(
+            np.isfinite(values) & (values >= quantity.bounds[0]) & (values <= quantity.bounds[1])
+        )
+        # Outwards from the maximum, so that each fit starts beside the last.
+        inside = inside[np.argsort(np.abs(values[inside] - quantity.value(fit.peak.u)))]
+        if quantity.curve is None and fit.summit is not None and regression.likelihood.unimodal:
+            for batch in np.array_split(inside, len(inside) // 256 + 1):
+                rows = np.tile(quantity.row, (len(batch), 1))
+                drops[batch] = fit.on_flats(
+                    rows, values[batch] - quantity.shift, np.eye(len(batch), dtype=bool)
+                )[0]
+        else:
+            drops[inside] = list(map(Tracer(regression, quantity), values[inside].tolist()))
+        return regression.log_ratio(drops, robust_factor(regression, quantity))
+
+    return log_ratios
+
+
+def support_sets(
+    regression: Regression, quantities: Sequence[Quantity], log_k: float
+) -> list[SupportSet]:
+    """Return where each quantity's profile has fallen by at most `log_k`; empty if unknown."""
+    factors = np.array([robust_factor(regression, quantity) for quantity in quantities])
+    drops = np.broadcast_to(
+        regression.drop_for(log_k, factors if regression.robust else 1.0), len(factors)
+    )
+    ends = np.full((2, len(quantities)), np.nan)
+    summit = regression.fit.summit
+    straight = [
+        i for i, q in enumerate(quantities) if q.curve is None and drops[i] > 0 and q.row.any()
+    ]
+    if summit is not None and straight:
+        directions = np.array([quantities[i].row for i in straight]) @ summit.root
+        errors = np.linalg.norm(directions, axis=1)
+        directions /= errors[:, None]
+        reach = reach_drops(
+            summit, np.vstack([-directions, directions]), np.tile(drops[straight], 2)
+        )
+        centres = np.array([quantities[i].value(summit.centre) for i in straight])
+        ends[:, straight] = centres + reach.reshape(2, -1) * errors * [[-1], [1]]
+    return [
+        _search(regression, quantity, drop, known)
+        if np.isnan(known).any()
+        else [(End(known[0], "crossed"), End(known[1], "crossed"))]
+        for quantity, drop, known in zip(quantities, drops.tolist(), ends.T.tolist(), strict=True)
+    ]
+
+
+def _search(
+    regression: Regression, quantity: Quantity, level: float, known: list[float]
+) -> SupportSet:
+    """Solve for the ends one at a time, whatever the shape of the profile."""
+    fit = regression.fit
+    if np.isnan(level):
+        return []
+    if quantity.unit == 0:
+        return [(End(quantity.shift, "crossed"), End(quantity.shift, "crossed"))]
+    estimate, gradient = regression.estimate(quantity), quantity.gradient(fit.peak.u)
+    error = float(np.sqrt(gradient @ fit.covariance @ gradient))
+    unit = error if np.isfinite(estimate) and 1e-3 < error / quantity.unit < 1e3 else quantity.unit
+    centre = estimate if np.isfinite(estimate) else quantity.value(fit.peak.u)
+    seeds = [centre]
+    seeds += [
+        quantity.value(mode.u) for mode in fit.modes[1:] if fit.peak.value - mode.value <= level
+    ]
+    trace = Tracer(regression, quantity)
+    inside = [value for value, drop, _ in trace.cloud if drop <= level]
+    seeds += [min(inside), max(inside)] if inside else []
+    far = 1e5 if quantity.may_have_poles else 1e7
+    open_sides = (not estimate > -np.inf, not estimate < np.inf)
+    unimodal = len(fit.modes) == 1 and not quantity.may_have_poles
+
+    def drop(x: float) -> float:
+        return 0.0 if x == centre else level if x in known else trace(x)
+
+    def search() -> SupportSet:
+        return pieces_below(
+            drop,
+            level,
+            seeds,
+            unit,
+            quantity.bounds,
+            open_sides=open_sides,
+            unimodal=unimodal,
+            far=far,
+        )
+
+    found = search()
+    lowest, highest = found[0][0].value, found[-1][1].value
+    if quantity.may_have_poles and np.isfinite(estimate) and np.isinf(lowest) != np.isinf(highest):
+        # A ratio that is supported out to infinity comes back from minus infinity.
+        seeds.append(centre + (far if np.isinf(lowest) else -far) * unit)
+        found = search()
+    return found

@@ -1,0 +1,185 @@
+"""The best pattern of null and non-null features that meets some limits on counts.
+
+Features fall into blocks: one in the pure model, and one for each group in a fusion. A block
+scores each of its patterns by f, plus a `bonus` that depends only on its count: zero in the pure
+model, and log g over f's best in the cell in a fusion. Blocks are independent, so only a limit
+that spans several of them ties them together, and dynamic programming shares that count out.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from likelihoodist._errors import InputError
+from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.tree import Count
+from likelihoodist._types import Bools, Floats, Ints
+
+# Array elements visited, counting each pass as at least 2,000: a few seconds' work.
+MOST_WORK = 400_000_000
+
+
+def refuse_past_budget(passes: float, size: int) -> None:
+    """Refuse a search that would take too many passes over the features."""
+    if passes * max(size, 2_000) > MOST_WORK:
+        raise InputError(
+            f"The counts in this hypothesis can be shared out in {passes:,.0f} ways, past the "
+            f"limit of {MOST_WORK // max(size, 2_000):,} for an exact answer. Use fewer "
+            "overlapping sets, or smaller counts."
+        )
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A best point: its score, the features that are not null there, and named values."""
+
+    log: float
+    non_null: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))
+    values: Mapping[int, float] = field(default_factory=dict)
+
+
+IMPOSSIBLE = Pattern(-np.inf)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A count's range, among the features of one block that a mask marks."""
+
+    mask: Bools
+    low: int
+    high: int
+
+
+class Block(ABC):
+    """Some features, with the log-likelihood of each pattern of them."""
+
+    members: Ints  # Positions among all the features, in the block's own order.
+
+    @abstractmethod
+    def searcher(self, piece: Piece, bonus: Floats) -> Callable[[Sequence[Limit]], Pattern]:
+        """Prepare to find best patterns under a piece's linear statements."""
+
+    @abstractmethod
+    def scores(self) -> Floats:
+        """Return the scores that g sees, largest first."""
+
+    @abstractmethod
+    def best_by_count(self) -> Floats:
+        """Return f's best for each count from 0 to N."""
+
+    @abstractmethod
+    def supports(self, bonus: Floats) -> tuple[Floats, Floats]:
+        """Return, for each member, the best score with it null, and with it not null."""
+
+    def forced_score(self, ranks: Ints, non_null: bool, bonus: Floats) -> float:
+        """Return the best score with the members at these ranks all null, or all not."""
+        mask = np.zeros(len(self.members), dtype=bool)
+        mask[ranks] = True
+        count = len(ranks) * non_null
+        return self.searcher(Piece(), bonus)([Limit(mask, count, count)]).log
+
+
+def best_pattern(
+    blocks: Sequence[Block],
+    bonuses: Sequence[Floats],
+    parts: Sequence[Piece],
+    counts: Sequence[Count],
+    size: int,
+) -> Pattern:
+    """Return the best pattern over all blocks, given each one's part of the linear statements."""
+    local: list[list[Limit]] = [[] for _ in blocks]
+    shared: list[tuple[Count, list[Bools]]] = []
+    for count in counts:
+        marked = np.zeros(size, dtype=bool)
+        marked[count.members] = True
+        masks = [marked[block.members] for block in blocks]
+        touched = [i for i, mask in enumerate(masks) if mask.any()]
+        if len(touched) <= 1 or count.high == 0 or count.low == len(count.members):
+            for i in touched:
+                held = int(masks[i].sum())
+                local[i].append(Limit(masks[i], min(count.low, held), min(count.high, held)))
+        elif count.low > 0 or count.high < len(count.members):
+            shared.append((count, masks))
+
+    searches = [
+        block.searcher(part, bonus)
+        for block, part, bonus in zip(blocks, parts, bonuses, strict=True)
+    ]
+    if not shared:
+        return _joined([search(limits) for search, limits in zip(searches, local, strict=True)])
+    return _share_out(searches, local, shared)
+
+
+def _joined(patterns: Sequence[Pattern]) -> Pattern:
+    return Pattern(
+        sum(pattern.log for pattern in patterns),
+        np.concatenate([pattern.non_null for pattern in patterns] or [IMPOSSIBLE.non_null]),
+        {j: value for pattern in patterns for j, value in pattern.values.items()},
+    )
+
+
+def _share_out(
+    searches: Sequence[Callable[[Sequence[Limit]], Pattern]],
+    local: Sequence[list[Limit]],
+    shared: Sequence[tuple[Count, list[Bools]]],
+) -> Pattern:
+    """Split each shared limit into one-sided quotas, which the blocks fill between them.
+
+    A quota asks for so many non-null features of a set, or so many null ones. Both sides of a
+    range can be met by separate splits, since each only bounds what a block really has.
+    """
+    quotas = [(masks, count.low, True) for count, masks in shared if count.low > 0]
+    quotas += [
+        (masks, len(c.members) - c.high, False) for c, masks in shared if c.high < len(c.members)
+    ]
+    held = np.array([[mask.sum() for mask in masks] for masks, _, _ in quotas])
+    needs = np.array([need for _, need, _ in quotas])
+    # A block can fall short of its own size by no more than the whole set can.
+    slack = held.sum(axis=1) - needs
+    by_shortfall = slack < needs
+    totals = np.where(by_shortfall, slack, needs)
+    options = [np.minimum(held[:, i], totals) + 1 for i in range(len(searches))]
+    passes = sum(prod(map(float, option)) for option in options)
+    refuse_past_budget(
+        passes, max(prod(map(int, totals + 1)), max(len(mask) for mask in quotas[0][0]))
+    )
+
+    def limits(i: int, shares: tuple[int, ...]) -> list[Limit]:
+        out = list(local[i])
+        for q, ((masks, _, non_null), share) in enumerate(zip(quotas, shares, strict=True)):
+            size = int(held[q, i])
+            amount = size - share if by_shortfall[q] else share
+            out.append(
+                Limit(masks[i], amount, size) if non_null else Limit(masks[i], 0, size - amount)
+            )
+        return out
+
+    table = np.full(tuple(totals + 1), -np.inf)
+    table[(0,) * len(totals)] = 0
+    trail = []
+    for i, search in enumerate(searches):
+        splits = list(product(*map(range, options[i])))
+        updated, chosen = np.full(table.shape, -np.inf), np.zeros(table.shape, dtype=int)
+        for number, shares in enumerate(splits):
+            source = tuple(
+                slice(0, total + 1 - share) for total, share in zip(totals, shares, strict=True)
+            )
+            target = tuple(slice(share, None) for share in shares)
+            candidate = table[source] + search(limits(i, shares)).log
+            np.copyto(chosen[target], number, where=candidate > updated[target])
+            np.maximum(updated[target], candidate, out=updated[target])
+        table = updated
+        trail.append((splits, chosen))
+    if table[tuple(totals)] == -np.inf:
+        return IMPOSSIBLE
+    state, patterns = totals, []
+    for i in reversed(range(len(searches))):
+        splits, chosen = trail[i]
+        shares = splits[chosen[tuple(state)]]
+        patterns.append(searches[i](limits(i, shares)))
+        state = state - shares
+    return _joined(patterns)

@@ -1,0 +1,134 @@
+"""Functions of a regression's parameters, expressed in its likelihood's coordinates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from likelihoodist._errors import InputError, listed
+from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._solvers.region import Curve, Region
+from likelihoodist._types import Bools, Floats
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """``shift + row @ u``, or a `curve`."""
+
+    row: Floats
+    shift: float = 0.0
+    curve: Curve | None = None
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    # Flats on which a curve is at its lower and upper bound, where its gradient vanishes.
+    edges: tuple[Floats | None, Floats | None] = (None, None)
+    may_have_poles: bool = False
+
+    def value(self, u: Floats) -> float:
+        """Return the quantity at a point."""
+        return float(self.shift + self.row @ u) if self.curve is None else self.curve.function(u)
+
+    def gradient(self, u: Floats) -> Floats:
+        """Return its gradient at a point."""
+        return self.row if self.curve is None else self.curve.gradient(u)
+
+    @property
+    def unit(self) -> float:
+        """An ordinary standard error for it."""
+        return float(np.linalg.norm(self.row)) if self.curve is None else self.curve.unit
+
+    def region(self, value: float, equal: bool = True) -> Region:
+        """Return the points where the quantity equals a value, or is at most that."""
+        nothing = np.zeros((0, len(self.row)))
+        if not equal and value >= self.bounds[1]:
+            return Region.flat(nothing, np.zeros(0))
+        for bound, edge in zip(self.bounds, self.edges, strict=True):
+            if edge is not None and value == bound:
+                return Region.flat(edge, np.zeros(len(edge)))
+        if self.curve is None:
+            return Region(self.row[None], np.array([value - self.shift]), np.array([equal]))
+        return Region(nothing, np.array([value]), np.array([equal]), (self.curve,))
+
+
+def estimable(likelihood: Likelihood, weights: Floats) -> Bools:
+    """Tell which rows of weights give the same value whichever aliased columns are dropped."""
+    aliases = likelihood.aliases
+    return (np.abs(weights @ aliases) <= 1e-7 * (np.abs(weights) @ np.abs(aliases))).all(axis=-1)
+
+
+def linear_quantity(likelihood: Likelihood, weights: Floats, constant: float = 0.0) -> Quantity:
+    """Express ``constant + weights @ parameters``. Aliased columns count as dropped, as in R."""
+    used = np.flatnonzero(weights)
+    if likelihood.aliased[used].any() and not estimable(likelihood, weights):
+        names = [likelihood.names[j] for j in used if likelihood.aliased[j]]
+        raise InputError(
+            f"{listed(names)} is not identifiable: its column is empty, or earlier columns "
+            "explain it. Leave it out, or use a contrast that the data can estimate."
+        )
+    ends = np.sort(
+        weights[used] * np.array([likelihood.lower[used], likelihood.upper[used]]), axis=0
+    )
+    bounds = (constant + float(ends[0].sum()), constant + float(ends[1].sum()))
+    row = weights[used] @ likelihood.matrix[used]
+    if not likelihood.curved[used].any():
+        return Quantity(row, constant + float(weights @ likelihood.origin), bounds=bounds)
+    edge = likelihood.at_lower_bound(int(used[0])) if len(used) == 1 else None
+    edges = (edge, None) if weights[used[0]] > 0 else (None, edge)
+    curve = _curve(likelihood, lambda u: constant + float(weights @ likelihood.parameters(u)))
+    return Quantity(row, curve=curve, bounds=bounds, edges=edges)
+
+
+def smooth_quantity(
+    likelihood: Likelihood,
+    function: Callable[[Floats], float],
+    peak: Floats,
+    bounds: tuple[float, float] | None = None,
+) -> Quantity:
+    """Express any smooth function of the parameters. One that comes with bounds has no poles."""
+    at_peak = likelihood.parameters(peak)
+    sizes = np.linalg.norm(likelihood.matrix, axis=1) + 1e-3 * np.abs(at_peak)
+    # Differences are taken only along the parameters that matter, found from two base points.
+    used = np.zeros(len(at_peak), dtype=bool)
+    for base in (at_peak, at_peak + 0.37 * sizes):
+        here = function(base)
+        used |= [function(base + step) != here for step in np.diag(0.61 * sizes)]
+    used &= ~likelihood.aliased
+    if not used.any():
+        raise InputError("The function does not depend on the parameters, so it has no profile.")
+    span = None
+    if not likelihood.curved[used].any():
+        rows = likelihood.matrix[used]
+        span = linalg.orth((rows / np.linalg.norm(rows, axis=1)[:, None]).T).T
+    curve = _curve(likelihood, lambda u: function(likelihood.parameters(u)), span, peak)
+    return Quantity(
+        np.zeros(len(peak)),
+        curve=curve,
+        bounds=bounds or (-np.inf, np.inf),
+        may_have_poles=bounds is None,
+    )
+
+
+def extra_quantity(likelihood: Likelihood, name: str) -> Quantity:
+    """Express a positive quantity that is not among the parameters."""
+    curve = _curve(likelihood, likelihood.extras[name])
+    return Quantity(np.zeros(len(likelihood.start)), curve=curve, bounds=(0.0, np.inf))
+
+
+def _curve(
+    likelihood: Likelihood,
+    function: Callable[[Floats], float],
+    span: Floats | None = None,
+    around: Floats | None = None,
+) -> Curve:
+    span = np.eye(len(likelihood.start)) if span is None else span
+    unit = np.nan
+    for centre in (likelihood.start if around is None else around, likelihood.start):
+        here = function(centre)
+        changes = np.abs(
+            [[function(centre + sign * step) - here for step in span] for sign in (1, -1)]
+        )
+        # The smaller side of each pair, since the other may be near a pole.
+        unit = float(np.linalg.norm(np.nan_to_num(np.fmin(*changes))))
+        if 1e-7 * max(abs(here), 1e-3) < unit < np.inf:
+            break
+    return Curve(function, span, unit if 0 < unit < np.inf else 1.0)

@@ -1,0 +1,124 @@
+"""Robust covariances, by statsmodels' estimators and conventions, at our own maximum."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import InputError, listed, suggestion
+from likelihoodist._evidence.fit import Fit
+from likelihoodist._likelihoods.linear import LinearLikelihood
+from likelihoodist._types import Floats
+
+_LAGS = {"maxlags", "kernel", "weights_func", "use_correction"}
+# The keywords of each type: those it needs, and those it takes besides.
+_TYPES: dict[str, tuple[set[str], set[str]]] = {
+    **{name: (set(), set()) for name in ("HC0", "HC1", "HC2", "HC3")},
+    "cluster": ({"groups"}, {"use_correction", "df_correction"}),
+    "HAC": ({"maxlags"}, _LAGS),
+    "hac-panel": ({"maxlags"}, _LAGS | {"groups", "time", "df_correction"}),
+    "hac-groupsum": ({"maxlags", "time"}, _LAGS | {"df_correction"}),
+}
+_ALIASES = {"nw-panel": "hac-panel", "nw-groupsum": "hac-groupsum", "hac_panel": "hac-panel"}
+PER_ROW_KEYWORDS = ("groups", "time")
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """A request for a robust covariance. Keywords with a value for each row are kept apart."""
+
+    kind: str
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def checked(cls, kind: str, keywords: Mapping[str, Any], *, strict: bool) -> "Sandwich":
+        """Check a request. A fitted result's keywords hold extras, which only `strict` refuses."""
+        name = _ALIASES.get(str(kind).lower(), str(kind)).lower()
+        found = next((known for known in _TYPES if known.lower() == name), None)
+        if found is None:
+            raise InputError(
+                f"The covariance type {kind!r} is not supported. {suggestion(kind, _TYPES)} "
+                "For any other, pass the estimates and standard errors to from_estimates."
+            )
+        needed, optional = _TYPES[found]
+        given = {key: value for key, value in keywords.items() if value is not None}
+        known = needed | optional | {"scaling_factor"}
+        if lacking := needed - set(given):
+            raise InputError(f"cov_type={found!r} needs {listed(lacking)} in `cov_kwds`.")
+        if strict and (unknown := set(given) - known):
+            raise InputError(f"cov_type={found!r} does not take {listed(unknown)} in `cov_kwds`.")
+        return cls(found, {key: value for key, value in given.items() if key in known})
+
+    def covariance(self, fit: Fit, per_row: Mapping[str, Any], repeats: Floats | None) -> Floats:
+        """Return the robust covariance of u."""
+        from statsmodels.stats import sandwich_covariance as estimators
+
+        likelihood, keywords = fit.likelihood, self.keywords
+        scores = likelihood.row_scores(fit.peak.u)
+        # Separated directions have no variance to correct; `Regression` gives them no weight.
+        keep = np.eye(len(fit.weak)) - fit.weak @ fit.weak.T
+        bread = (keep @ fit.root) @ (keep @ fit.root).T
+        if self.kind != "cluster" and repeats is not None:
+            scores = scores / np.sqrt(repeats)[:, None]
+        kernel = keywords.get("kernel", keywords.get("weights_func", "bartlett"))
+        lags = {"weights_func": kernel if callable(kernel) else estimators.kernel_dict[kernel]}
+        if "use_correction" in keywords or self.kind == "HAC":
+            lags["use_correction"] = keywords.get("use_correction", False)
+
+        if self.kind.startswith("HC"):
+            # statsmodels tells the four apart for linear models only.
+            if isinstance(likelihood, LinearLikelihood) and keywords.get("leverage"):
+                inflation = {
+                    "HC0": 1.0,
+                    "HC1": likelihood.nobs / likelihood.df_resid,
+                    "HC2": 1 / (1 - likelihood.leverage),
+                    "HC3": 1 / (1 - likelihood.leverage) ** 2,
+                }[self.kind]
+                scores = scores * np.sqrt(np.reshape(inflation, (-1, 1)))
+            covariance = bread @ (scores.T @ scores) @ bread
+        elif self.kind == "cluster":
+            groups = _codes(per_row["groups"])
+            if groups.shape[1] > 2 or groups.max(axis=0).min() < 1:
+                raise InputError(
+                    "Clustering needs one or two columns, each with 2 clusters or more."
+                )
+            correction = keywords.get("use_correction", True)
+            if groups.shape[1] == 1:
+                covariance = estimators.cov_cluster((scores, bread), groups[:, 0], correction)
+            else:
+                both = estimators.cov_cluster_2groups(
+                    (scores, bread), groups, use_correction=correction
+                )
+                covariance = both[0]
+        elif self.kind == "HAC":
+            covariance = estimators.cov_hac_simple((scores, bread), keywords["maxlags"], **lags)
+        elif self.kind == "hac-panel":
+            if not per_row:
+                raise InputError("cov_type='hac-panel' needs 'groups' or 'time' in `cov_kwds`.")
+            marks = np.asarray(per_row.get("groups", per_row.get("time")))
+            breaks = marks[1:] != marks[:-1] if "groups" in per_row else marks[1:] < marks[:-1]
+            edges = [0, *(np.flatnonzero(breaks) + 1), len(marks)]
+            spans = list(itertools.pairwise(edges))
+            covariance = estimators.cov_nw_panel(
+                (scores, bread), keywords["maxlags"], spans, **lags
+            )
+        else:
+            lags.setdefault("use_correction", "cluster")
+            time = np.asarray(per_row["time"])
+            covariance = estimators.cov_nw_groupsum(
+                (scores, bread), keywords["maxlags"], time, **lags
+            )
+        if not np.isfinite(covariance).all():
+            raise InputError(
+                f"The {self.kind} covariance is not finite: a row has a coefficient to itself. "
+                "Use HC0 or HC1, or drop that row."
+            )
+        return keywords.get("scaling_factor", 1.0) * covariance
+
+
+def _codes(groups: Any) -> np.ndarray:
+    table = pd.DataFrame(np.asarray(groups))
+    return np.column_stack([pd.factorize(table[name])[0] for name in table])

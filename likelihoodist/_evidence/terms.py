@@ -1,0 +1,121 @@
+"""The terms of one regression, as features."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._evidence.features import ALL, Features, Rows, Test
+from likelihoodist._evidence.fit import per_peak
+from likelihoodist._evidence.regression import Regression
+from likelihoodist._evidence.status import Status
+from likelihoodist._solvers.region import Region
+from likelihoodist._types import Bools, Floats, Ints
+
+
+class Terms:
+    """Which parameters each term has, and the test of each with the others left free."""
+
+    def __init__(
+        self, regression: Regression, terms: Mapping[str, Sequence[int]], features: Sequence[str]
+    ) -> None:
+        self.regression, self.fit = regression, regression.fit
+        aliased = regression.likelihood.aliased
+        # A term that is wholly aliased keeps its columns, so that naming it gives the right error.
+        self.all_terms = {
+            k: [j for j in own if not aliased[j]] or list(own) for k, own in terms.items()
+        }
+        self.names = pd.Index(list(features), dtype=object, name="feature")
+        self.columns = [[j for j in terms[name] if not aliased[j]] for name in features]
+        self.df = np.array([len(own) for own in self.columns], dtype=int)
+        self.identifiable = (self.df > 0) & ~self._absorbed(terms)
+
+    def _absorbed(self, terms: Mapping[str, Sequence[int]]) -> Bools:
+        """Find terms whose place a factor's aliased columns would take, as sites do a region's.
+
+        Dropping such a term compares levels that only the coding singles out. A term that is
+        wholly aliased is different: it counts as left out of the model.
+        """
+        likelihood = self.regression.likelihood
+        absorbed = np.zeros(len(self.names), dtype=bool)
+        for alias, column in zip(
+            likelihood.aliases.T, np.flatnonzero(likelihood.aliased), strict=True
+        ):
+            owner = next((own for own in terms.values() if column in own), (int(column),))
+            if not likelihood.aliased[list(owner)].all():
+                absorbed |= [
+                    bool(own) and own[0] not in owner and alias[own].any() for own in self.columns
+                ]
+        return absorbed
+
+    def equations(self, terms: Ints) -> tuple[Floats, Floats, Bools]:
+        """Return rows and values that set these terms to zero, and which rows each term has."""
+        likelihood = self.regression.likelihood
+        columns = [j for term in terms for j in self.columns[term]]
+        owners = np.repeat(np.arange(len(terms)), self.df[terms])
+        return (
+            likelihood.matrix[columns],
+            -likelihood.origin[columns],
+            owners == np.arange(len(terms))[:, None],
+        )
+
+    def without(self, terms: Ints, dropped: Bools, value: float = 0.0) -> tuple[Floats, Floats]:
+        """Refit with some of `terms` set to a value, for each row of `dropped`.
+
+        Returns the log ratios and the points.
+        """
+        regression = self.regression
+        rows, values, owned = self.equations(terms)
+        chosen = dropped @ owned
+        drops, points = self.fit.on_flats(rows, values + value, chosen)
+        factors = 1.0
+        if regression.robust is not None:
+            flats = (Region.flat(rows[own], values[own] + value) for own in chosen)
+            factors = np.array([regression.robust_factor(flat) for flat in flats])  # type: ignore[assignment]
+        return regression.log_ratio(drops, factors), points
+
+    def test(self, value: float, terms: Ints) -> Test:
+        """Test each of some terms at a value."""
+        log_ratios, points = self.without(terms, np.eye(len(terms), dtype=bool), value)
+        each = zip(log_ratios, self.df[terms], points, strict=True)
+        return Test(log_ratios, np.array([self.regression.score(*one) for one in each]))
+
+    @per_peak
+    def features(self) -> "TermFeatures":
+        """Return the terms with their estimates."""
+        return TermFeatures(self)
+
+
+class TermFeatures(Features):
+    """The terms of a regression, for the tables that it shares with scans."""
+
+    def __init__(self, terms: Terms) -> None:
+        self._terms, regression = terms, terms.regression
+        estimates = regression.estimates()
+        errors = np.sqrt(np.diag(regression.parameter_covariance()))
+        first = np.array([own[0] if own else 0 for own in terms.columns], dtype=int)
+        shown = (terms.df == 1) & terms.identifiable
+        at_bound = regression.at_bound()
+        status = np.select(
+            [
+                ~terms.identifiable,
+                np.array(
+                    [not np.isfinite(estimates[own]).all() for own in terms.columns], dtype=bool
+                ),
+                np.array([at_bound[own].any() for own in terms.columns], dtype=bool),
+            ],
+            [Status.NOT_IDENTIFIABLE, Status.SEPARATED, Status.AT_BOUND],
+            Status.OK,
+        )
+        estimate, se = (np.where(shown, values[first], np.nan) for values in (estimates, errors))
+        super().__init__(terms.names, estimate, se, terms.df * terms.identifiable, status)
+
+    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+        terms = np.arange(len(self.names))[rows]
+        values = np.broadcast_to(value, len(terms))
+        log_ratio, score = np.full((2, len(terms)), np.nan)
+        testable = self._terms.identifiable[terms] & ((values == 0) | (self.df[terms] == 1))
+        for one in np.unique(values[testable & np.isfinite(values)]):
+            which = testable & (values == one)
+            log_ratio[which], score[which] = self._terms.test(float(one), terms[which])
+        return Test(log_ratio, score)

@@ -1,0 +1,164 @@
+"""Patterns of the terms of one regression. They are correlated, so each is a real refit."""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from itertools import compress, product
+
+import numpy as np
+from scipy import linalg, special
+
+from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.patterns import IMPOSSIBLE, Block, Limit, Pattern
+from likelihoodist._evidence.terms import Terms
+from likelihoodist._fusion.subset_fits import refuse_too_many, subset_fits
+from likelihoodist._hypotheses.geometry import witness
+from likelihoodist._hypotheses.pieces import Piece, meet
+from likelihoodist._hypotheses.tree import Linear
+from likelihoodist._solvers.quadratic import solve_equalities
+from likelihoodist._types import Floats, Ints
+
+MOST_INEQUALITIES, MOST_NAMED_TERMS = 4, 6
+
+
+class TermBlock(Block):
+    """Some terms, with the maximised log-likelihood of each subset of them.
+
+    A term of q columns pays half the excess of its 5% chi-square point over one column's. Without
+    that, a many-level factor of pure noise would crowd real slopes out of the best subsets.
+    """
+
+    def __init__(self, terms: Terms, members: Ints) -> None:
+        refuse_too_many(terms, len(members))
+        # The widest terms are swept first, while there are few subsets to carry them.
+        self.terms, self.members = terms, members[np.argsort(-terms.df[members], kind="stable")]
+        self._subsets = np.arange(2 ** len(members), dtype=np.uint32)
+        self._counts = np.bitwise_count(self._subsets)
+        self._prices = np.zeros(1)
+        for df in terms.df[self.members]:
+            price = (special.chdtri(df, 0.05) - special.chdtri(1, 0.05)) / 2
+            self._prices = np.concatenate([self._prices, self._prices + price])
+        nothing = np.zeros((0, len(terms.fit.peak.u)))
+        self._fits = (
+            -subset_fits(terms, self.members, (nothing, np.zeros(0)), nothing)[0] - self._prices
+        )
+
+    def scores(self) -> Floats:
+        """Return g's scores, largest first, by dropping the weakest term and refitting in turn.
+
+        A term's score is the largest seen up to its own drop: two terms that matter only together
+        both score highly, and of two that stand in for each other, one does.
+        """
+        terms, members = self.terms, self.members
+        rows, _, owned = terms.equations(members)
+        dropped, lost, scores = np.zeros(len(members), dtype=bool), 0.0, []
+        while not dropped.all():
+            left = np.flatnonzero(~dropped)
+            log_ratios, points = terms.without(
+                members, dropped | np.eye(len(members), dtype=bool)[left]
+            )
+            each = zip(log_ratios - lost, terms.df[members[left]], points, strict=True)
+            tried = [terms.regression.score(*one, rows[dropped @ owned]) for one in each]
+            weakest = int(np.argmin(tried))
+            dropped[left[weakest]], lost = True, log_ratios[weakest]
+            scores.append(tried[weakest])
+        return np.maximum.accumulate(scores)[::-1]
+
+    def best_by_count(self) -> Floats:
+        best = np.full(len(self.members) + 1, -np.inf)
+        np.maximum.at(best, self._counts, self._fits)
+        return best
+
+    def supports(self, bonus: Floats) -> tuple[Floats, Floats]:
+        fused = self._fits + bonus[self._counts]
+        sides = []
+        for _ in self.members:  # Peel off the highest bit.
+            halves = fused.reshape(2, -1)
+            sides.append(halves.max(axis=1))
+            fused = halves.max(axis=0)
+        null, non_null = np.array(sides[::-1]).T
+        return null, non_null
+
+    def searcher(self, piece: Piece, bonus: Floats) -> Callable[[Sequence[Limit]], Pattern]:
+        scores = self._fits_within(piece) if piece.parameters else self._fits
+        fused = scores + bonus[self._counts]
+        bits = 1 << np.arange(len(self.members), dtype=np.uint32)
+
+        def search(limits: Sequence[Limit]) -> Pattern:
+            allowed = fused
+            for limit in limits:
+                count = np.bitwise_count(self._subsets & bits[limit.mask].sum(dtype=np.uint32))
+                allowed = np.where((count >= limit.low) & (count <= limit.high), allowed, -np.inf)
+            best = int(allowed.argmax())
+            if allowed[best] == -np.inf:
+                return IMPOSSIBLE
+            return Pattern(float(allowed[best]), self.members[best & bits > 0])
+
+        return search
+
+    def _fits_within(self, piece: Piece) -> Floats:
+        """Score each subset within a piece, for each pattern of the terms that it names."""
+        terms, size = self.terms, len(self.members)
+        regression = terms.regression
+        for statement in (*piece.constraints, *(e for flat in piece.excluded for e in flat)):
+            if regression.quantity(statement.weights).curve is not None:
+                names = listed(regression.likelihood.names[j] for j, _ in statement.weights)
+                raise InputError(f"A fusion of terms cannot weigh {names}. Use the pure result.")
+        piece = meet(piece, Piece(regression.bounds(piece.parameters)))
+        named = np.array(
+            [bool(set(terms.columns[term]) & set(piece.parameters)) for term in self.members]
+        )
+        if (
+            named.sum() > MOST_NAMED_TERMS
+            or sum(c.relation != "=" for c in piece.constraints) > MOST_INEQUALITIES
+        ):
+            raise InputError(
+                "On a fusion of terms, the limit for statements joined by 'and' is "
+                f"{MOST_NAMED_TERMS} terms and {MOST_INEQUALITIES} inequalities. For statements "
+                "about nulls use any_of, all_of or at_least."
+            )
+        nulls = [
+            tuple(Linear(((j, Fraction(1)),), "=", Fraction(0)) for j in terms.columns[t])
+            for t in self.members[named]
+        ]
+        log_ratios = np.full((2,) * size, np.inf)
+        for kept in product((False, True), repeat=len(nulls)):
+            case = meet(
+                piece,
+                *(
+                    Piece(excluded=(null,)) if keep else Piece(null)
+                    for null, keep in zip(nulls, kept, strict=True)
+                ),
+            )
+            if witness(case) is not None:
+                place = np.full(size, slice(None), dtype=object)
+                place[named] = list(map(int, kept))
+                found = self._best_face(case.constraints, self.members[~named])
+                log_ratios[tuple(place[::-1])] = found.reshape((2,) * (size - len(nulls)))
+        return -log_ratios.ravel() - self._prices
+
+    def _best_face(self, constraints: Sequence[Linear], others: Ints) -> Floats:
+        """Maximise over a polyhedron: its best point is the best of the plane of some face."""
+        quantities = [self.terms.regression.quantity(c.weights) for c in constraints]
+        rows = np.array([q.row / q.unit for q in quantities]).reshape(
+            -1, len(self.terms.fit.peak.u)
+        )
+        values = np.array(
+            [
+                (float(c.constant) - q.shift) / q.unit
+                for c, q in zip(constraints, quantities, strict=True)
+            ]
+        )
+        equal = np.array([c.relation == "=" for c in constraints], dtype=bool)
+        best = np.full(2 ** len(others), np.inf)
+        for active in product((False, True), repeat=int((~equal).sum())):
+            face = equal.copy()
+            face[list(compress(np.flatnonzero(~equal), active))] = True
+            if (solved := solve_equalities(rows[face], values[face])) is None:
+                continue
+            normals = linalg.orth(rows[face].T).T if face.any() else rows[:0]
+            log_ratios, seen = subset_fits(
+                self.terms, others, (normals, normals @ solved[0]), rows[~face]
+            )
+            inside = (seen <= values[~face, None] + 1e-9).all(axis=0)
+            best = np.minimum(best, np.where(inside, log_ratios, np.inf))
+        return best

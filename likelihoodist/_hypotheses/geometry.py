@@ -1,0 +1,106 @@
+"""Whether a piece holds any point, decided exactly by Fourier-Motzkin elimination.
+
+A supremum over an open set equals that over its closure, unless the set is empty. No tolerance
+can tell ``0 < x < 1e-12`` from ``0 < x < 0``, so this is done in fractions.
+"""
+
+from collections.abc import Iterable
+from fractions import Fraction
+
+from likelihoodist._errors import InputError
+from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.tree import Linear
+
+Point = dict[int, Fraction]
+_MOST_INEQUALITIES = 5_000
+
+
+def _weight(statement: Linear, index: int) -> Fraction:
+    return next((weight for j, weight in statement.weights if j == index), Fraction(0))
+
+
+def _cancel(first: Linear, second: Linear, index: int) -> Linear:
+    """Add to `first` the multiple of `second` that removes a parameter."""
+    factor = -_weight(first, index) / _weight(second, index)
+    weights = dict(first.weights)
+    for j, weight in second.weights:
+        weights[j] = weights.get(j, 0) + factor * weight
+    kept = sorted((j, weight) for j, weight in weights.items() if weight)
+    size = abs(kept[0][1]) if kept else 1  # Normalised, so that repeats can be recognised.
+    relation = "<" if second.relation == "<" else first.relation
+    constant = (first.constant + factor * second.constant) / size
+    return Linear(tuple((j, weight / size) for j, weight in kept), relation, constant)
+
+
+def eliminate(constraints: Iterable[Linear], index: int) -> tuple[list[Linear], list[Linear]]:
+    """Project a parameter away. Return the constraints that are left, and those that held it."""
+    left: list[Linear] = []
+    held: list[Linear] = []
+    for statement in constraints:
+        (held if any(j == index for j, _ in statement.weights) else left).append(statement)
+    if pivot := next(([s] for s in held if s.relation == "="), None):
+        return left + [_cancel(s, pivot[0], index) for s in held if s is not pivot[0]], pivot
+    above = [s for s in held if _weight(s, index) > 0]
+    below = [s for s in held if _weight(s, index) < 0]
+    if len(above) * len(below) > _MOST_INEQUALITIES:
+        raise InputError(
+            "The hypothesis ties too many parameters together by inequalities: checking it takes "
+            f"more than the limit of {_MOST_INEQUALITIES:,} derived ones. State fewer conditions."
+        )
+    return left + list(dict.fromkeys(_cancel(a, b, index) for a in above for b in below)), held
+
+
+def _satisfied(statement: Linear, point: Point) -> bool:
+    gap = statement.constant - sum(weight * point.get(j, 0) for j, weight in statement.weights)
+    return (
+        gap == 0
+        if statement.relation == "="
+        else gap > 0 or (gap == 0 and statement.relation == "<=")
+    )
+
+
+def _inner_point(constraints: Iterable[Linear]) -> Point | None:
+    """Return a point of a polyhedron that is on none of its faces that can be avoided."""
+    left = list(constraints)
+    steps = []
+    for index in sorted({j for statement in left for j, _ in statement.weights}):
+        left, held = eliminate(left, index)
+        steps.append((index, held))
+    point: Point = {}
+    if not all(_satisfied(statement, point) for statement in left):
+        return None
+    for index, held in reversed(steps):
+        lows, highs = [], []
+        for statement in held:
+            others = sum(w * point[j] for j, w in statement.weights if j != index)
+            weight = _weight(statement, index)
+            if weight > 0 or statement.relation == "=":
+                highs.append((statement.constant - others) / weight)
+            if weight < 0 or statement.relation == "=":
+                lows.append((statement.constant - others) / weight)
+        if lows and highs:
+            point[index] = (max(lows) + min(highs)) / 2
+        else:
+            point[index] = max(lows) + 1 if lows else min(highs) - 1 if highs else Fraction(0)
+    return point
+
+
+def witness(piece: Piece) -> Point | None:
+    """Return a point of the piece, or None if it is empty. Parameters left out are 0."""
+    constraints = piece.constraints
+    point = _inner_point(constraints)
+    pending = list(piece.excluded)
+    # A polyhedron that is not inside a flat keeps its dimension on one side of it.
+    while point is not None:
+        here = point
+        flat = next((f for f in pending if all(_satisfied(equation, here) for equation in f)), None)
+        if flat is None:
+            return point
+        pending.remove(flat)
+        sides = (s for e in flat for s in (Linear(e.weights, "<", e.constant), e.reversed("<")))
+        point = None
+        for side in sides:
+            if (point := _inner_point((*constraints, side))) is not None:
+                constraints += (side,)
+                break
+    return None

@@ -1,0 +1,108 @@
+"""A hypothesis as a union of pieces, in each of which all the statements hold at once."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, combinations, product
+from math import comb, prod
+
+from likelihoodist._errors import InputError
+from likelihoodist._hypotheses.tree import And, Count, Hypothesis, Linear, Not, Or
+
+MOST_PIECES = 10_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A polyhedron, less some flats, with limits on how many features are not null."""
+
+    constraints: tuple[Linear, ...] = ()
+    excluded: tuple[
+        tuple[Linear, ...], ...
+    ] = ()  # Each is a set of equations that do not all hold.
+    counts: tuple[Count, ...] = ()
+
+    @property
+    def parameters(self) -> list[int]:
+        """The parameters that it speaks of."""
+        statements = chain(self.constraints, *self.excluded)
+        return sorted({index for statement in statements for index, _ in statement.weights})
+
+
+def meet(*parts: Piece) -> Piece:
+    """Intersect pieces."""
+    return Piece(
+        tuple(chain.from_iterable(part.constraints for part in parts)),
+        tuple(chain.from_iterable(part.excluded for part in parts)),
+        tuple(chain.from_iterable(part.counts for part in parts)),
+    )
+
+
+def refuse_past_limit(n_pieces: int) -> None:
+    """Refuse a search through too many pieces."""
+    if n_pieces > MOST_PIECES:
+        raise InputError(
+            f"The hypothesis, or its negation, splits into more than {MOST_PIECES:,} cases, which "
+            "is the limit for an exact answer. State fewer conditions, or count fewer terms."
+        )
+
+
+def pieces(
+    node: Hypothesis, null_of: Callable[[int], Hypothesis] | None = None, holds: bool = True
+) -> list[Piece]:
+    """List the pieces of a hypothesis, or of its negation.
+
+    Given `null_of`, which states that a feature is null, counts are spelled out in parameters.
+    """
+    if isinstance(node, Not):
+        return pieces(node.part, null_of, not holds)
+    if isinstance(node, Linear):
+        if holds:
+            return [Piece((node,))]
+        if node.relation == "=":
+            return [Piece(excluded=((node,),))]
+        return [Piece((node.reversed("<" if node.relation == "<=" else "<="),))]
+    if isinstance(node, Count):
+        size = len(node.members)
+        spans = [(node.low, node.high)] if holds else [(0, node.low - 1), (node.high + 1, size)]
+        counts = [Count(node.members, max(a, 0), min(b, size)) for a, b in spans]
+        counts = [count for count in counts if count.low <= count.high]
+        if null_of is None:
+            return [Piece(counts=(count,)) for count in counts]
+        return [
+            piece for count in counts for piece in pieces(_spelled_out(count, null_of), null_of)
+        ]
+    assert isinstance(node, And | Or)
+    if isinstance(node, And) and not holds and node.parts:
+        equations = tuple(
+            part for part in node.parts if isinstance(part, Linear) and part.relation == "="
+        )
+        if len(equations) == len(node.parts):
+            return [Piece(excluded=(equations,))]
+    union = isinstance(node, Or) == holds
+    options: list[list[Piece]] = []
+    for part in node.parts:
+        options.append(pieces(part, null_of, holds))
+        if len(options[-1]) > 1:
+            refuse_past_limit((sum if union else prod)(map(len, options)))
+    if union:
+        return list(chain.from_iterable(options))
+    return [meet(*choice) for choice in product(*options)]
+
+
+def _spelled_out(count: Count, null_of: Callable[[int], Hypothesis]) -> Hypothesis:
+    nulls = [null_of(int(feature)) for feature in count.members]
+
+    def some(number: int, statements: list[Hypothesis]) -> Hypothesis:
+        refuse_past_limit(comb(len(statements), number))
+        return Or(tuple(And(chosen) for chosen in combinations(statements, number)))
+
+    return And(
+        (some(count.low, [Not(null) for null in nulls]), some(len(nulls) - count.high, nulls))
+    )
+
+
+def one_equation_each(piece: Piece) -> Iterator[Piece]:
+    """Split a piece so that each excluded flat is a single equation."""
+    refuse_past_limit(prod(map(len, piece.excluded)))
+    for chosen in product(*piece.excluded):
+        yield Piece(piece.constraints, tuple((equation,) for equation in chosen), piece.counts)

@@ -1,0 +1,139 @@
+"""Splitting a hypothesis into tokens.
+
+Parameter names such as ``C(g)[T.b]`` or ``Group Var`` follow no grammar, so at each position the
+longest name that the result knows wins. Only what reads as a number is never a name.
+"""
+
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Literal
+
+import pandas as pd
+
+from likelihoodist._errors import InputError, suggestion
+
+MOST_CHARACTERS = 10_000
+_LONGEST_BARE_NAME = 200
+
+_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_ARITHMETIC = re.compile(rf"[-+]?{_NUMBER.pattern}(\s*[-+*/]\s*{_NUMBER.pattern})*")
+_SYMBOL = re.compile(r"<=|>=|==|!=|[-+*/()<>=,&|~]|(and|or|not)\b|(abs|exp|log)(?=\s*\()")
+_NAME_ENDS = re.compile(r"\w+|\S")
+_UNKNOWN = re.compile(r"([^\s\-+*/<>=!,&|()\[]|\[[^\]]*\]|\([^)]*\))+|\S")
+
+
+class Vocabulary:
+    """The names of a result's parameters, and of its terms, which stand for several."""
+
+    def __init__(self, names: pd.Index, terms: Mapping[str, Sequence[int]] | None = None) -> None:
+        self.names, self.terms = names, terms or {}
+
+    @cached_property
+    def _texts(self) -> pd.Index:
+        names = self.names
+        return names if names.inferred_type == "string" else pd.Index([str(n) for n in names])
+
+    @cached_property
+    def _unspaced(self) -> dict[str, str]:
+        """Let ``I(x**2)`` find patsy's ``I(x ** 2)``."""
+        texts = [*self._texts, *self.terms] if self.terms else []
+        return {text.replace(" ", ""): text for text in texts if "(" in text}
+
+    def find(self, text: str) -> tuple[int, ...] | None:
+        """Return the positions of the parameters that a name stands for."""
+        if text not in self._texts and text not in self.terms:
+            text = self._unspaced.get(text.replace(" ", ""), text)
+        if text in self._texts:
+            position = self._texts.get_loc(text)
+            if not isinstance(position, int):
+                raise InputError(f"Several features are written {text!r}. Rename them.")
+            return (position,)
+        return tuple(self.terms[text]) if text in self.terms else None
+
+    def unknown(self, text: Hashable) -> str:
+        """Say that there is no such name."""
+        return (
+            f"No parameter or feature {text!r}. "
+            f"{suggestion(text, [*self.terms, *self.names[:50_000]])}"
+        )
+
+
+@dataclass(frozen=True)
+class Token:
+    """A piece of the source, and where it starts."""
+
+    kind: Literal["name", "number", "symbol", "end"]
+    text: str
+    start: int
+    columns: tuple[int, ...] = ()
+    number: Fraction = Fraction(0)
+
+
+def error_at(source: str, position: int, message: str) -> InputError:
+    """Make an error that points at a place in the source."""
+    first = max(position - 40, 0)
+    excerpt = re.sub(r"\s", " ", source[first : position + 40])
+    return InputError(f"{message}\n    {excerpt}\n    {' ' * (position - first)}^")
+
+
+def tokenize(source: str, vocabulary: Vocabulary) -> Iterator[Token]:
+    """Yield the tokens, and then an end."""
+    if len(source) > MOST_CHARACTERS:
+        raise InputError(
+            f"The hypothesis has {len(source):,} characters, and the limit is {MOST_CHARACTERS:,}. "
+            "For long lists of features use any_of, all_of or at_least."
+        )
+    position = 0
+    while position < len(source):
+        if source[position].isspace():
+            position += 1
+            continue
+        token = _next(source, position, vocabulary)
+        yield token
+        position += len(token.text)
+    yield Token("end", "", position)
+
+
+def _next(source: str, start: int, vocabulary: Vocabulary) -> Token:
+    if source[start] == "`":
+        end = source.find("`", start + 1)
+        if end < 0:
+            raise error_at(source, start, "This backtick is never closed.")
+        columns = vocabulary.find(source[start + 1 : end])
+        if columns is None:
+            raise error_at(source, start, vocabulary.unknown(source[start + 1 : end]))
+        return Token("name", source[start : end + 1], start, columns)
+
+    symbol = _SYMBOL.match(source, start)
+    if symbol is None or symbol[0].isalpha() or symbol[0] == "(":
+        ends = [m.end() for m in _NAME_ENDS.finditer(source, start, start + _LONGEST_BARE_NAME)]
+        for end in reversed(ends[: 40 if symbol is None or symbol[0] != "(" else 3]):
+            text = source[start:end]
+            columns = vocabulary.find(text)
+            if columns is None or _ARITHMETIC.fullmatch(text) or (symbol and symbol[0] == text):
+                continue
+            if re.match(r"[\[:.]", source[end : end + 1]):
+                break  # The start of a longer name, which is unknown.
+            parts = re.split(
+                r"\s*[-+]\s*", text.removeprefix("abs(").removeprefix("exp(").rstrip(")")
+            )
+            if parts != [text.rstrip(")")] and all(vocabulary.find(part) for part in parts):
+                message = (
+                    f"{text!r} is both a name and an expression in other names. Put backticks "
+                    "around each name."
+                )
+                raise error_at(source, start, message)
+            return Token("name", text, start, columns)
+    if symbol:
+        return Token("symbol", symbol[0], start)
+    number = _NUMBER.match(source, start)
+    if number and not re.match(r"[\w.:]", source[number.end() : number.end() + 1]):
+        if len(number[0]) > 400 or len(number[2] or "") > 5 or float(number[0]) == float("inf"):
+            raise error_at(source, start, "This number is out of range.")
+        return Token("number", number[0], start, number=Fraction(number[0]))
+    word = _UNKNOWN.match(source, start)
+    assert word is not None
+    raise error_at(source, start, vocabulary.unknown(word[0]))

@@ -1,0 +1,114 @@
+"""A model as the user declared it: clean arrays, whether they came from a formula or a fit."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import InputError, listed
+from likelihoodist._inputs.design import Design
+from likelihoodist._inputs.formula import Response
+from likelihoodist._inputs.tables import as_frame, numbers, per_row
+from likelihoodist._types import Bools, Floats
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """Everything that defines a likelihood. All that has rows has the same, complete, ones."""
+
+    model_class: type
+    response: Response
+    design: Design
+    index: pd.Index  # The rows' labels.
+    per_row: dict[str, np.ndarray] = field(default_factory=dict)  # Weights, groups and the like.
+    designs: dict[str, Design] = field(default_factory=dict)  # Of further formulas.
+    options: dict[str, Any] = field(default_factory=dict)
+    column_names: dict[str, str] = field(default_factory=dict)  # Per-row options given by name.
+    formula: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def on_rows(self, rows: Bools, note: str) -> "Declaration":
+        """Keep some rows, and say why."""
+        return replace(
+            self,
+            response=replace(self.response, values=self.response.values[rows]),
+            design=self.design.on_rows(rows),
+            index=self.index[rows],
+            per_row={name: values[rows] for name, values in self.per_row.items()},
+            designs={name: design.on_rows(rows) for name, design in self.designs.items()},
+            notes=[*self.notes, note],
+        )
+
+    def refuse_rows(self, bad: Any, name: str, values: Any, requirement: str) -> None:
+        """Name the first value that breaks a requirement."""
+        if np.any(bad):
+            row = int(np.nonzero(bad)[0][0])
+            raise InputError(
+                f"{name} must be {requirement}, but is {values[row]} on the row labelled "
+                f"{self.index[row]}."
+            )
+
+    def numeric(self, name: str) -> Floats | None:
+        """Return a per-row option as finite floats, if it was given."""
+        if name not in self.per_row:
+            return None
+        values = numbers(name, self.per_row[name])
+        if values.size != len(values):
+            raise InputError(
+                f"`{name}` must have one value for each row; got shape {values.shape}."
+            )
+        self.refuse_rows(~np.isfinite(values), f"`{name}`", values, "finite")
+        return values.ravel()
+
+    def offset(self) -> Floats | None:
+        """Return the offset plus the log of the exposure, if either was given."""
+        offset, exposure = self.numeric("offset"), self.numeric("exposure")
+        if exposure is None:
+            return offset
+        self.refuse_rows(exposure <= 0, "`exposure`", exposure, "positive")
+        return np.log(exposure) + (0 if offset is None else offset)
+
+    def new_offset(self, data: Any, index: pd.Index, given: dict[str, Any]) -> Floats:
+        """Return the offset of new rows: from the call, or else from the column that set it."""
+        if unknown := set(given) - {"offset", "exposure"}:
+            raise TypeError(f"Predictions from this model do not take {listed(unknown)}.")
+        rows = pd.DataFrame(index=index)
+        values: dict[str, Any]
+        if data is None:
+            values = {k: self.per_row[k] for k in ("offset", "exposure") if k in self.per_row}
+        else:
+            if hasattr(data, "columns") or (
+                isinstance(data, dict) and all(np.ndim(v) for v in data.values())
+            ):
+                rows = as_frame(data)
+            labels = data if isinstance(data, dict | pd.Series) else rows
+            values = {
+                k: labels[name]
+                for k, name in self.column_names.items()
+                if k in ("offset", "exposure") and name in labels
+            }
+        values |= {name: value for name, value in given.items() if value is not None}
+        arrays = {name: numbers(name, per_row(name, value, rows)) for name, value in values.items()}
+        return arrays.get("offset", np.zeros(len(index))) + np.log(arrays.get("exposure", 1.0))
+
+    def vector(self) -> tuple[Floats, list[str]]:
+        """Return a response of one column as floats, with a note if it has two levels."""
+        name, values = self.response.name, self.response.values
+        if not isinstance(values, pd.Categorical):
+            if values.ndim > 1:
+                raise InputError(
+                    f"The response {name!r} has {values.shape[1]} columns, and this model takes "
+                    "one. Successes and failures need sm.GLM with a Binomial family; write a sum "
+                    "as I(a + b)."
+                )
+            return values, []
+        if len(values.categories) > 2:
+            values = values.remove_unused_categories()
+        if len(values.categories) != 2:
+            raise InputError(
+                f"The response {name!r} has the levels {listed(values.categories)}, and this model "
+                "takes numbers or two levels. For more levels use MNLogit or OrderedModel."
+            )
+        other, event = values.categories
+        return values.codes.astype(float), [f"The event is {name} = {event}, against {other}."]

@@ -1,0 +1,157 @@
+"""Design matrices. patsy chooses the columns; building them here is several times faster."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from likelihoodist._errors import InputError
+from likelihoodist._inputs.factors import Factor, Levels, recode
+from likelihoodist._inputs.tables import as_frame, numbers
+from likelihoodist._types import Floats
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How factors become columns, in a form that can be pickled and used on new rows."""
+
+    factors: Mapping[str, Factor]
+    levels: Mapping[str, list[Any]]
+    # Each block is a product of factors; a categorical one comes with its contrast matrix.
+    blocks: Sequence[Sequence[tuple[str, Floats | None]]]
+    columns: Sequence[str]
+
+    @classmethod
+    def of(cls, info: patsy.DesignInfo, factors: Mapping[str, Factor]) -> "Coding":
+        """Read the coding that patsy chose."""
+        blocks = [
+            [
+                (factor.name(), getattr(subterm.contrast_matrices.get(factor), "matrix", None))
+                for factor in subterm.factors
+            ]
+            for subterms in info.term_codings.values()
+            for subterm in subterms
+        ]
+        infos = {factor.name(): about for factor, about in info.factor_infos.items()}
+        levels = {k: list(v.categories) for k, v in infos.items() if v.type == "categorical"}
+        return cls({code: factors[code] for code in infos}, levels, blocks, info.column_names)
+
+    def matrix(self, values: Mapping[str, Floats | Levels], n_rows: int) -> Floats:
+        """Build the matrix, with contiguous columns, from the value of each factor."""
+        transposed = np.empty((len(self.columns), n_rows))
+        start = 0
+        for block in self.blocks:
+            product: Any = None
+            for code, contrast in block:
+                value = values[code]
+                if isinstance(value, Levels):
+                    assert contrast is not None
+                    padded = np.vstack([contrast, np.full(contrast.shape[1], np.nan)])
+                    part = padded.T.take(value.values.codes, axis=1)  # Code -1 is missing.
+                else:
+                    part = value.T
+                # In patsy's order the columns of the leftmost factor vary fastest.
+                product = part if product is None else (part[:, None] * product).reshape(-1, n_rows)
+            width = 1 if product is None else len(product)
+            transposed[start : start + width] = 1.0 if product is None else product
+            start += width
+        return transposed.T
+
+    def __call__(self, data: Any) -> pd.DataFrame:
+        """Code new rows. One with a missing value has NaN."""
+        frame = as_frame(data)
+        values: dict[str, Floats | Levels] = {}
+        missing = np.zeros(len(frame), dtype=bool)
+        for code, factor in self.factors.items():
+            value = factor.evaluate(frame)
+            missing |= factor.missing_inputs(frame)
+            if code in self.levels:
+                labels = value.values if isinstance(value, Levels) else value[:, 0]
+                value = Levels(recode(code, labels, self.levels[code]))
+            elif isinstance(value, Levels):
+                value = numbers(code, value.values.astype(object))[:, None]
+            values[code] = value
+        matrix = self.matrix(values, len(frame))
+        matrix[missing] = np.nan
+        return pd.DataFrame(matrix, index=frame.index, columns=list(self.columns))
+
+
+@dataclass(frozen=True)
+class Design:
+    """A design matrix with its names."""
+
+    matrix: Floats
+    columns: list[str]
+    terms: dict[str, list[int]]  # The columns of each term, the intercept among them.
+    features: list[str]  # The terms that are neither the intercept nor inside an interaction.
+    coding: Callable[[Any], pd.DataFrame] | None = None
+
+    @classmethod
+    def with_terms(
+        cls,
+        matrix: Floats,
+        columns: Sequence[str],
+        terms: Mapping[str, tuple[frozenset[str], slice]],
+        coding: Callable[[Any], pd.DataFrame],
+    ) -> "Design":
+        """Make a design from each term's factors and columns."""
+        factors = {name: parts for name, (parts, _) in terms.items()}
+        wide = [parts for parts in factors.values() if len(parts) > 1]
+        features = [n for n, own in factors.items() if own and not any(own < o for o in wide)]
+        spans = {name: list(range(len(columns))[span]) for name, (_, span) in terms.items()}
+        return cls(matrix, list(columns), spans, features, coding)
+
+    @classmethod
+    def of_patsy(cls, matrix: Floats, info: patsy.DesignInfo, coding: Coding) -> "Design":
+        """Make a design with the terms that patsy found."""
+        terms = {
+            term.name(): (frozenset(factor.name() for factor in term.factors), span)
+            for term, span in info.term_slices.items()
+        }
+        return cls.with_terms(matrix, info.column_names, terms, coding)
+
+    @classmethod
+    def of_columns(cls, matrix: Floats, columns: Sequence[str]) -> "Design":
+        """Make a design without a formula: each column but the constant is a feature."""
+        columns = [str(name) for name in columns]
+        if len(set(columns)) < len(columns):
+            repeated = next(name for name in columns if columns.count(name) > 1)
+            raise InputError(f"Two columns of the design are named {repeated!r}. Rename one.")
+        constant = np.flatnonzero((matrix == matrix[:1]).all(axis=0) & matrix[:1].any(axis=0))
+        features = [name for j, name in enumerate(columns) if j not in constant[:1]]
+        return cls(matrix, columns, {name: [j] for j, name in enumerate(columns)}, features)
+
+    def keeping(self, columns: Sequence[str]) -> "Design":
+        """Return the design with only these columns."""
+        old = [self.columns.index(name) for name in columns]
+        terms = {k: [old.index(j) for j in own if j in old] for k, own in self.terms.items()}
+        terms = {name: own for name, own in terms.items() if own}
+        features = [name for name in self.features if name in terms]
+        return Design(self.matrix[:, old], list(columns), terms, features, self.coding)
+
+    def on_rows(self, rows: Any) -> "Design":
+        """Return the design on some of its rows."""
+        return replace(self, matrix=self.matrix[rows])
+
+    def new_rows(self, data: Any) -> pd.DataFrame:
+        """Return the design's columns for new data, or for a ready matrix."""
+        if self.coding is not None and not isinstance(data, np.ndarray | list):
+            if isinstance(data, pd.Series):
+                data = data.to_dict()
+            if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.values()):
+                data = {name: [value] for name, value in data.items()}
+            return self.coding(data)[self.columns]
+        if isinstance(data, pd.DataFrame) and set(self.columns) <= set(data.columns):
+            data = data[self.columns]
+        matrix = numbers("exog", data)
+        matrix = matrix.reshape(-1, 1) if len(self.columns) == 1 else np.atleast_2d(matrix)
+        if matrix.shape[1] != len(self.columns):
+            raise InputError(
+                f"The new rows have {matrix.shape[1]} columns, but the model has "
+                f"{len(self.columns)}."
+            )
+        index = data.index if isinstance(data, pd.DataFrame) else None
+        return pd.DataFrame(matrix, index=index, columns=self.columns)

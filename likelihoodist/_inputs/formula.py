@@ -1,0 +1,190 @@
+"""Formulas and data, turned into responses and designs on one shared set of rows."""
+
+import copy
+import inspect
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from likelihoodist._errors import InputError, listed, plural
+from likelihoodist._inputs.design import Coding, Design
+from likelihoodist._inputs.factors import Factor, Levels, mentions
+from likelihoodist._inputs.tables import as_frame, per_row
+from likelihoodist._types import Floats
+
+
+def caller_namespace() -> Mapping[str, Any]:
+    """Return the variables of the first frame outside the package, for formulas to use."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        module = frame.f_globals.get("__name__", "")
+        # A doctest runs with its module's name, but from no file.
+        if not module.startswith("likelihoodist.") or frame.f_code.co_filename.startswith("<"):
+            return ChainMap(dict(frame.f_locals), frame.f_globals)
+        frame = frame.f_back
+    return {}
+
+
+@lru_cache(maxsize=256)
+def parse(formula: str) -> patsy.ModelDesc:
+    """Parse a formula. The result is shared, so callers leave it unchanged."""
+    try:
+        return patsy.ModelDesc.from_formula(formula)
+    except patsy.PatsyError as error:
+        raise InputError(f"Cannot read the formula: {error}") from None
+
+
+def factor_codes(terms: Iterable[patsy.Term]) -> list[str]:
+    """List the code of each factor in the terms, once."""
+    return list(dict.fromkeys(factor.code for term in terms for factor in term.factors))
+
+
+@dataclass(frozen=True)
+class Response:
+    """The left side of a formula: a vector, a matrix, or a label for each row."""
+
+    name: str
+    values: Floats | pd.Categorical
+
+
+class ModelFrame:
+    """The variables of some formulas, and per-row options, on the rows where all are present.
+
+    Attributes
+    ----------
+    labels : Index
+        The labels of all the rows of the data.
+    kept : ndarray of bool
+        Which of them are complete.
+    index : Index
+        The labels of those.
+    options : dict
+        Each per-row option, as a Series or DataFrame on those rows.
+    values : dict
+        Each factor's value on those rows, by its code.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        formulas: Iterable[str],
+        namespace: Mapping[str, Any],
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        options = options or {}
+        parsed = [parse(formula) for formula in formulas]
+        codes = factor_codes(t for f in parsed for t in f.lhs_termlist + f.rhs_termlist)
+        wanted = {name for code in codes for name in mentions(code).values}
+        for value in options.values():
+            wanted.update(
+                v for v in (value if isinstance(value, list) else [value]) if isinstance(v, str)
+            )
+        frame = as_frame(data, wanted)
+        self.labels = frame.index
+        self.factors = {code: Factor(code, frame, namespace) for code in codes}
+        self.options = {name: per_row(name, value, frame) for name, value in options.items()}
+
+        # Lags and the like need all the rows, so only stateful factors wait for the drop.
+        values = {c: f.evaluate(frame) for c, f in self.factors.items() if not f.stateful}
+        gaps = {name: _missing(value) for name, value in {**values, **self.options}.items()}
+        for code, factor in self.factors.items():
+            gaps[code] = gaps.get(code, False) | factor.missing_inputs(frame)
+        self.kept = ~np.logical_or.reduce([np.zeros(len(frame), dtype=bool), *gaps.values()])
+        self.incomplete = [name for name, gap in gaps.items() if gap.any()]
+        if not self.kept.any():
+            cause = (
+                f"each lacks a value of {listed(self.incomplete)}"
+                if len(frame)
+                else "there are none"
+            )
+            raise InputError(f"No row of the data can be used: {cause}.")
+        if self.incomplete:
+            frame = frame.iloc[self.kept]
+            values = {code: _on_rows(value, self.kept) for code, value in values.items()}
+            self.options = {name: value.iloc[self.kept] for name, value in self.options.items()}
+        for code, factor in self.factors.items():
+            if factor.stateful:
+                factor.train(frame)
+                values[code] = factor.evaluate(frame)
+        self.index = frame.index
+        self.values = values
+        for code, value in values.items():
+            if not isinstance(value, Levels) and not np.isfinite(value).all():
+                row = int(np.flatnonzero(~np.isfinite(value).all(axis=1))[0])
+                raise InputError(
+                    f"{code!r} is not finite on the row labelled {self.index[row]}. "
+                    "Change the transformation, or drop such rows."
+                )
+
+    @property
+    def notes(self) -> list[str]:
+        """Say which rows were dropped."""
+        dropped = int((~self.kept).sum())
+        causes = listed(self.incomplete)
+        return [f"Dropped {plural(dropped, 'row')} with missing values in {causes}."] * (
+            dropped > 0
+        )
+
+    def response(self, formula: str) -> Response:
+        """Return the left side of one of the formulas."""
+        terms = parse(formula).lhs_termlist
+        if not terms or any(len(term.factors) != 1 for term in terms):
+            raise InputError(f"The formula {formula!r} needs a response, as in 'y ~ x'.")
+        codes = factor_codes(terms)
+        parts = [self.values[code] for code in codes]
+        if len(parts) == 1 and isinstance(parts[0], Levels):
+            return Response(codes[0], parts[0].values)
+        columns = [part for part in parts if not isinstance(part, Levels)]
+        if len(columns) < len(parts):
+            raise InputError(f"A response of several columns must be numeric: {listed(codes)}.")
+        matrix = np.hstack(columns)
+        return Response(" + ".join(codes), matrix[:, 0] if matrix.shape[1] == 1 else matrix)
+
+    def design(self, formula: str, *, absorbs_intercept: bool = False) -> Design:
+        """Return the right side of one of the formulas.
+
+        For a model that absorbs the intercept, as Cox's does, factors are coded as if there
+        were one, and its column is left out.
+        """
+        terms = list(parse(formula).rhs_termlist)
+        if absorbs_intercept and patsy.INTERCEPT not in terms:
+            terms.insert(0, patsy.INTERCEPT)
+        lookups = {code: patsy.LookupFactor(code) for code in factor_codes(terms)}
+        specimens = {code: _specimen(self.values[code]) for code in lookups}
+        termlist = [patsy.Term([lookups[factor.code] for factor in term.factors]) for term in terms]
+        try:
+            (info,) = patsy.design_matrix_builders(
+                [termlist], lambda: iter([specimens]), patsy.EvalEnvironment([])
+            )
+        except patsy.PatsyError as error:
+            raise InputError(f"Cannot code the formula {formula!r}: {error}") from None
+        coding = Coding.of(info, self.factors)
+        design = Design.of_patsy(coding.matrix(self.values, len(self.index)), info, coding)
+        return design.keeping(design.columns[1:]) if absorbs_intercept else design
+
+
+def _missing(value: Any) -> Any:
+    gaps = np.asarray(pd.isna(value.values if isinstance(value, Levels) else value))
+    return gaps if gaps.ndim == 1 else gaps[:, 0] if gaps.shape[1] == 1 else gaps.any(axis=1)
+
+
+def _on_rows(value: Floats | Levels, rows: Any) -> Floats | Levels:
+    if not isinstance(value, Levels):
+        return value[rows]
+    kept = value.values[rows]
+    return replace(value, values=kept if value.declared else kept.remove_unused_categories())
+
+
+def _specimen(value: Floats | Levels) -> Any:
+    """Show patsy a factor's shape, levels and contrast, which are all that its coding needs."""
+    if not isinstance(value, Levels):
+        return value[:1]
+    specimen = copy.copy(value.values[:1])
+    specimen.contrast = value.contrast
+    return specimen

@@ -1,0 +1,123 @@
+"""What every likelihood offers.
+
+A likelihood is a function of internal coordinates `u`, which it chooses so that the information
+is roughly the identity matrix: one unit is about one standard error, whatever the units of the
+data. The parameters that users see are ``origin + matrix @ u``, except for `curved` ones.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Literal, Self
+
+import numpy as np
+
+from likelihoodist._errors import InputError
+from likelihoodist._likelihoods.basis import Basis
+from likelihoodist._likelihoods.scales import Scale
+from likelihoodist._types import Floats
+
+# Which rule turns a log ratio into a p-value: see `_evidence/calibration.py`.
+Calibration = Literal["linear", "dispersion", "count", "quasi", "chi2"]
+
+UNBOUNDED = (
+    "The likelihood is unbounded: the model fits the response exactly, so the best variance is 0. "
+    "Check that the response varies, and that there are more rows than coefficients."
+)
+
+
+class Likelihood(ABC):
+    """A log-likelihood with its parameters, their bounds, and its derivatives."""
+
+    unimodal = False  # If true, a local maximum over a convex set is the only one.
+    quadratic = False  # If true, `value` is exactly -|u|**2 / 2.
+    calibration: Calibration = "chi2"
+    tolerance = 1e-11  # The gain in log-likelihood at which Newton's method stops.
+    noise = 0.0  # Rounding error in `value`, beyond that of a number of its size.
+
+    # ``value(u) + constant`` is the log-likelihood. With a free `scale`, it is instead minus
+    # half the deviance over `unit`, and `loglike` maximises the scale out.
+    constant = 0.0
+    scale: Scale | None = None
+    unit = 1.0
+
+    def __init__(self, names: Sequence[str], matrix: Floats, nobs: float) -> None:
+        self.names = list(names)
+        self.matrix = matrix
+        self.nobs = nobs
+        size, dimension = matrix.shape
+        self.start: Floats = np.zeros(dimension)
+        self.origin: Floats = np.zeros(size)
+        self.curved = np.zeros(size, dtype=bool)  # Parameters that are not linear in u.
+        self.lower, self.upper = np.full(size, -np.inf), np.full(size, np.inf)
+        self.aliased = np.zeros(size, dtype=bool)
+        self.aliases: Floats = np.zeros((size, 0))
+        # Further limits on u, as ``rows @ u <= values``. Bounds on linear parameters are implied.
+        self.walls: tuple[Floats, Floats] = (np.zeros((0, dimension)), np.zeros(0))
+        # Quantities that can be profiled although they are not in `params`.
+        self.extras: dict[str, Callable[[Floats], float]] = {}
+        self.n_coefficients = dimension  # The p of n - p: the rank of the mean.
+        self.df_model = float(dimension)
+        self.df_resid = nobs - dimension
+        self.n_penalised = dimension  # The parameters that statsmodels counts in AIC.
+
+    def note_aliases(self, basis: Basis, first: int = 0) -> None:
+        """Record the aliased columns of a design whose coefficients start at `first`."""
+        own = slice(first, first + len(basis.aliased))
+        self.aliased[own] = basis.aliased
+        aliases = np.zeros((len(self.names), basis.aliases.shape[1]))
+        aliases[own] = basis.aliases
+        self.aliases = np.hstack([self.aliases, aliases])
+
+    @abstractmethod
+    def value(self, u: Floats) -> float:
+        """Return the log-likelihood; minus infinity or NaN outside its domain."""
+
+    @abstractmethod
+    def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
+        """Return the value, the gradient, and the observed information."""
+
+    def slopes(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return the value and the gradient at each row of `points`. Override this for speed."""
+        found = [self.derivatives(u) for u in points]
+        return np.array([one[0] for one in found]), np.array([one[1] for one in found])
+
+    def parameters(self, u: Floats) -> Floats:
+        """Return the parameters. Override this if some are `curved`."""
+        return self.origin + self.matrix @ u
+
+    def at_lower_bound(self, index: int) -> Floats | None:
+        """Return rows that send u to zero just when a curved parameter is at its lower bound."""
+        return None
+
+    def standardised(self, u: Floats) -> Self:
+        """Return the likelihood in units that suit its maximum `u`, or itself if it is in them."""
+        return self
+
+    def other_starts(self, u: Floats) -> list[Floats]:
+        """Suggest where to look for other maxima, given one."""
+        return []
+
+    def loglike(self, value: float) -> float:
+        """Convert a `value` to the log-likelihood, with its constants and its best scale."""
+        if self.scale is None:
+            return value + self.constant
+        return float(self.scale.loglike(self.deviance(value)))
+
+    def deviance(self, value: float) -> float:
+        """Convert a `value` to the deviance, where there is a free scale."""
+        return -2 * self.unit * (value + self.constant)
+
+    def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
+        """Return the covariance of u that statsmodels reports, given the inverse information."""
+        return observed
+
+    def score_statistic(self, u: Floats, free: Floats) -> float:
+        """Return Rao's statistic at a null fit, in the model that frees these directions."""
+        raise NotImplementedError
+
+    def row_scores(self, u: Floats) -> Floats:
+        """Return each independent row's share of the gradient, for a sandwich covariance."""
+        raise InputError(
+            "This model class has no robust covariance, since its rows are not independent. "
+            "Leave out `cov_type`."
+        )

@@ -1,0 +1,214 @@
+"""The exponential-family kernel: each row's log-likelihood in its linear predictor.
+
+Everything is elementwise and broadcasts, so that the same code serves one regression, many
+points of one regression, and many features. Values are for unit weight and unit dispersion, and
+leave out terms that the predictor does not enter: subtracting `saturated` gives minus half the
+deviance, and adding `constant` as well gives the log density of a discrete family.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from likelihoodist._likelihoods.links import Link, Log, Logit, Power, SymmetricLink
+from likelihoodist._likelihoods.special import times
+from likelihoodist._types import Bools, Floats
+
+# The log-likelihood, its slope, and minus its second derivative; those past `order` may be None.
+Terms = tuple[Floats, Any, Any]
+
+
+class Family(ABC):
+    """A response distribution with its link."""
+
+    name: str
+    requirement: str  # What `invalid` asks of a response, in words.
+    mean_range: tuple[float, float] = (0.0, np.inf)
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+
+    @abstractmethod
+    def terms(self, y: Floats, eta: Floats, order: int = 2) -> Terms:
+        """Return each row's log-likelihood, with `order` derivatives."""
+
+    @abstractmethod
+    def saturated(self, y: Floats) -> Floats:
+        """Return each row's log-likelihood when its mean equals its response."""
+
+    @abstractmethod
+    def variance(self, mean: Floats) -> Floats:
+        """Return the variance function."""
+
+    @abstractmethod
+    def invalid(self, y: Floats) -> Bools:
+        """Mark responses that the family cannot have."""
+
+    def constant(self, y: Floats) -> Floats:
+        """Return the log probability of a discrete response whose mean equals it."""
+        raise NotImplementedError
+
+    def fisher(self, eta: Floats) -> Floats:
+        """Return each row's expected information about its predictor."""
+        mean, slope, _ = self.link.mean(eta)
+        return np.nan_to_num(slope**2 / self.variance(mean), posinf=1e300)
+
+    @property
+    def predictor_range(self) -> tuple[float, float]:
+        """Return the linear predictors that give a possible mean."""
+        low, high = self.mean_range
+        if low == -np.inf:
+            signed = not isinstance(self.link, Power) or abs(self.link.power) == 1
+            return (-np.inf if signed else 0.0), np.inf
+        ends = np.sort(self.link.predictor(np.array([low, high])))
+        # A link that clips its argument stands for an infinite end by a large one.
+        return (ends[0] if ends[0] > -5 else -np.inf), (ends[1] if ends[1] < 5 else np.inf)
+
+    def _chain(self, eta: Floats, in_mean: Any) -> Terms:
+        """Apply the chain rule to terms that are given as functions of the mean."""
+        mean, first, second = self.link.mean(eta)
+        value, slope, bend = in_mean(mean)
+        return value, slope * first, bend * first**2 - slope * second
+
+
+class Binomial(Family):
+    """Proportions; the number of trials is a weight."""
+
+    name = "Binomial"
+    requirement = "between 0 and 1"
+    mean_range = (0.0, 1.0)
+
+    def terms(self, y: Floats, eta: Floats, order: int = 2) -> Terms:
+        if isinstance(self.link, Logit):
+            return _logistic(y, eta, order)
+        if isinstance(self.link, SymmetricLink) and not (y * (1 - y)).any():
+            sign = 2 * y - 1
+            value, slope, bend = self.link.log_mean(sign * eta)
+            return value, sign * slope, -bend
+        pairs = zip(self.link.log_mean(eta), self.link.log_complement(eta), strict=True)
+        value, slope, bend = (times(y, event) + times(1 - y, other) for event, other in pairs)
+        return value, slope, -bend
+
+    def saturated(self, y: Floats) -> Floats:
+        if not (y * (1 - y)).any():
+            return np.zeros_like(y)
+        return special.xlogy(y, y) + special.xlogy(1 - y, 1 - y)
+
+    def constant(self, y: Floats) -> Floats:
+        return self.saturated(y)
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 - mean)
+
+    def fisher(self, eta: Floats) -> Floats:
+        product = -self.link.log_mean(eta)[1] * self.link.log_complement(eta)[1]
+        return np.nan_to_num(product, posinf=1e300)
+
+    def invalid(self, y: Floats) -> Bools:
+        return (y < 0) | (y > 1)
+
+
+def _logistic(y: Floats, eta: Floats, order: int) -> Terms:
+    """The hottest loop of the package, so it works in place."""
+    odds = np.minimum(eta, 700.0)
+    np.exp(odds, out=odds)
+    total = odds + 1
+    value = np.log(total)
+    np.maximum(value, eta, out=value)
+    value = y * eta - value
+    if order == 0:
+        return value, None, None
+    odds /= total
+    return value, y - odds, odds / total if order == 2 else None
+
+
+class PowerVariance(Family):
+    """Variance mean ** power: Gaussian 0, Poisson 1, Tweedie, Gamma 2, inverse Gaussian 3."""
+
+    def __init__(self, link: Link, power: float) -> None:
+        super().__init__(link)
+        self.power = power
+        names = {0: "Gaussian", 1: "Poisson", 2: "Gamma", 3: "InverseGaussian"}
+        self.name = names.get(power, f"Tweedie({power:g})")  # type: ignore[call-overload]
+        self.requirement = "positive" if power >= 2 else "zero or more"
+        if power == 0:
+            self.mean_range = (-np.inf, np.inf)
+
+    def terms(self, y: Floats, eta: Floats, order: int = 2) -> Terms:
+        if isinstance(self.link, Log) and self.power == 1:
+            mean = np.exp(eta)
+            return y * eta - mean, y - mean if order else None, mean
+        if isinstance(self.link, Log) and self.power == 2:
+            ratio = y * np.exp(-eta)
+            return -ratio - eta, ratio - 1 if order else None, ratio
+        return self._chain(eta, lambda mean: self._in_mean(y, mean))
+
+    def _in_mean(self, y: Floats, mean: Floats) -> Terms:
+        p = self.power
+        if p == 0:
+            return -0.5 * (y - mean) ** 2, y - mean, 1.0
+        if p == 1:
+            value = special.xlogy(y, mean) - mean
+        elif p == 2:
+            value = -y / mean - np.log(mean)
+        else:
+            value = times(y, mean ** (1 - p)) / (1 - p) - mean ** (2 - p) / (2 - p)
+        slope = times(y, mean**-p) - mean ** (1 - p)
+        return value, slope, p * times(y, mean ** (-p - 1)) + times(1 - p, mean**-p)
+
+    def saturated(self, y: Floats) -> Floats:
+        return self._in_mean(y, y)[0]
+
+    def constant(self, y: Floats) -> Floats:
+        return self.saturated(y) - special.gammaln(y + 1)
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean**self.power
+
+    def invalid(self, y: Floats) -> Bools:
+        return (y <= 0) if self.power >= 2 else (y < 0) & (self.power != 0)
+
+
+class NegativeBinomial(Family):
+    """Variance mean + alpha * mean ** 2 for a known alpha > 0, which may be an array."""
+
+    name = "NegativeBinomial"
+    requirement = "zero or more"
+
+    def __init__(self, link: Link, alpha: Any) -> None:
+        super().__init__(link)
+        self.alpha = alpha
+
+    def terms(self, y: Floats, eta: Floats, order: int = 2) -> Terms:
+        if not isinstance(self.link, Log):
+            return self._chain(eta, lambda mean: self._in_mean(y, mean))
+        mean = np.exp(eta)
+        excess = self.alpha * mean
+        value = y * eta - (y + 1 / self.alpha) * np.log1p(excess)
+        if order == 0:
+            return value, None, None
+        shrink = 1 / (1 + excess)
+        bend = mean * shrink * shrink * (1 + self.alpha * y) if order == 2 else None
+        return value, (y - mean) * shrink, bend
+
+    def _in_mean(self, y: Floats, mean: Floats) -> Terms:
+        size = y + 1 / self.alpha
+        share = self.alpha / (1 + self.alpha * mean)
+        value = special.xlogy(y, mean) - size * np.log1p(self.alpha * mean)
+        return value, times(y, 1 / mean) - size * share, times(y, mean**-2.0) - size * share**2
+
+    def saturated(self, y: Floats) -> Floats:
+        return self._in_mean(y, y)[0]
+
+    def constant(self, y: Floats) -> Floats:
+        size = 1 / self.alpha
+        ways = -special.betaln(size, y + 1) - np.log(y + size)
+        return self.saturated(y) + ways + y * np.log(self.alpha)
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 + self.alpha * mean)
+
+    def invalid(self, y: Floats) -> Bools:
+        return y < 0

@@ -1,0 +1,225 @@
+"""One generalised linear model, on the exponential-family kernel."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from likelihoodist._errors import FitError
+from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood
+from likelihoodist._likelihoods.basis import orthonormal_basis
+from likelihoodist._likelihoods.families import Binomial, Family, NegativeBinomial, Terms
+from likelihoodist._likelihoods.links import Cauchit, Foreign, Log, Power
+from likelihoodist._likelihoods.scales import Scale
+from likelihoodist._solvers.quadratic import nearest_point
+from likelihoodist._types import Floats
+
+# Elements in a block of rows: few enough that the kernel's temporaries stay in the cache.
+BLOCK = 16_000
+
+
+class GLMLikelihood(Likelihood):
+    """Minus half the deviance, over `unit`.
+
+    `weights` multiply each row's deviance. With a `scale` it is maximised out; without one the
+    deviance is divided by `unit`, and `constant` completes the log-likelihood.
+    """
+
+    quasi_scale: str | None = None  # "x2" or "dev" to estimate `unit`, as a quasi-likelihood does.
+    expected_information = True  # Whether Wald's covariance uses it, or the observed.
+
+    def __init__(
+        self,
+        family: Family,
+        y: Floats,
+        design: Floats,
+        names: list[str],
+        *,
+        offset: Floats | None = None,
+        weights: Floats | None = None,
+        nobs: float | None = None,
+        scale: Scale | None = None,
+        unit: float = 1.0,
+        constant: float = 0.0,
+    ) -> None:
+        self.family, self.y, self.offset, self.weights = family, y, offset, weights
+        self.scale, self.unit, self.constant = scale, unit, constant
+        prior = np.ones(len(y)) if weights is None else weights
+        saturated = family.saturated(y)
+        self._saturated = saturated if saturated.any() else None
+        self._range = family.predictor_range
+        self.unimodal = _is_concave(family)
+
+        level = _typical_predictor(family, y, prior)
+        if scale is not None:
+            spread = saturated - family.terms(y, np.full(len(y), level), 0)[0]
+            self.unit = max(float(2 * prior @ spread / len(y)), 1e-200)
+        self._magnitude = float(prior @ np.abs(saturated))
+        self.noise = 1e-15 * self._magnitude / self.unit
+        information = float(family.fisher(np.array([level]))[0]) / self.unit
+        basis = orthonormal_basis(design, weights)
+        self.columns = basis.columns / np.sqrt(information)
+        super().__init__(names, basis.to_coefficients / np.sqrt(information), nobs or len(y))
+        self.note_aliases(basis)
+
+        shift = np.zeros(len(y)) if offset is None else offset
+        self._slack = 1e-12 * (abs(level) + np.abs(shift).max())
+        self.walls = self._walls(shift, 0.0)
+        self.start = self.columns.T @ (prior * (level - shift)) * information
+        if len(self.walls[1]) and not np.isfinite(self.value(self.start)):
+            self.start = self._inside(shift, level)
+
+    def _walls(self, shift: Floats, margin: float) -> tuple[Floats, Floats]:
+        """Keep each row's predictor where the link gives a possible mean."""
+        rows, values = [self.columns[:0]], [shift[:0]]
+        for sign, end in zip((-1, 1), self._range, strict=True):
+            if np.isfinite(end):
+                rows.append(sign * self.columns)
+                values.append(sign * (end - shift) - margin)
+        return np.vstack(rows), np.concatenate(values)
+
+    def _inside(self, shift: Floats, level: float) -> Floats:
+        room = min(abs(level - end) for end in self._range)
+        for margin in room * np.array([0.5, 1e-2, 1e-4, 1e-8]):
+            found = nearest_point(self.start, *self._walls(shift, margin))
+            if found is not None:
+                return found[0]
+        raise FitError(
+            f"No coefficients give every row a possible mean under the {self.family.link.name} "
+            "link. Add an intercept, or choose another link."
+        )
+
+    def predictor(self, u: Floats) -> Floats:
+        """Return each row's linear predictor."""
+        eta = self.columns @ u
+        return eta if self.offset is None else eta + self.offset
+
+    def _terms(self, rows: slice, eta: Floats, order: int) -> Terms:
+        """Evaluate the kernel on a block of rows, which lie along the last axis."""
+        if self.offset is not None:
+            eta = eta + self.offset[rows]
+        low, high = self._range
+        walled = low > -np.inf or high < np.inf
+        if walled:
+            # A point on a wall is on it only to rounding.
+            for end in self._range:
+                eta = np.where(np.abs(eta - end) < self._slack, end, eta)
+        value, slope, bend = self.family.terms(self.y[rows], eta, order)
+        if walled:
+            value = np.where((eta < low) | (eta > high), -np.inf, value)
+        if self._saturated is not None:
+            value = value - self._saturated[rows]
+        if self.weights is None:
+            return value, slope, bend
+        weights = self.weights[rows]
+        return (
+            value * weights,
+            slope * weights if order else None,
+            bend * weights if order > 1 else None,
+        )
+
+    def _blocks(self, width: int) -> Iterator[slice]:
+        size = max(BLOCK // width, 128)
+        return (slice(first, first + size) for first in range(0, len(self.y), size))
+
+    def value(self, u: Floats) -> float:
+        parts = (self._terms(rows, self.columns[rows] @ u, 0)[0].sum() for rows in self._blocks(1))
+        return float(sum(parts)) / self.unit
+
+    def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
+        value, gradient, information = 0.0, np.zeros(len(u)), np.zeros((len(u), len(u)))
+        for rows in self._blocks(4):
+            columns = self.columns[rows]
+            values, slope, bend = self._terms(rows, columns @ u, 2)
+            value += values.sum()
+            gradient += slope @ columns
+            information += (columns.T * bend) @ columns
+        return value / self.unit, gradient / self.unit, information / self.unit
+
+    def slopes(self, points: Floats) -> tuple[Floats, Floats]:
+        values, gradients = np.zeros(len(points)), np.zeros(points.shape)
+        for first in range(0, len(points), 128):
+            some = slice(first, first + 128)
+            for rows in self._blocks(len(points[some])):
+                columns = self.columns[rows]
+                value, slope, _ = self._terms(rows, points[some] @ columns.T, 1)
+                values[some] += value.sum(axis=1)
+                gradients[some] += slope @ columns
+        return values / self.unit, gradients / self.unit
+
+    def standardised(self, u: Floats) -> Self:
+        if self.scale is None and self.quasi_scale is None:
+            return self
+        deviance = -2 * self.unit * self.value(u)
+        if (
+            deviance <= 1e-14 * self._magnitude + 1e-24 * self.unit * self.nobs
+            or self.df_resid <= 0
+        ):
+            raise FitError(UNBOUNDED)
+        if self.scale is not None:
+            best = float(self.scale.best(deviance))
+        else:
+            best = (self.pearson(u) if self.quasi_scale == "x2" else deviance) / self.df_resid
+        if abs(best / self.unit - 1) < 1e-8 + self.noise:
+            return self
+        other = copy.copy(self)
+        other.unit, other.noise = best, self.noise * self.unit / best
+        return other
+
+    def _weighted(self, values: Any) -> Floats:
+        return values if self.weights is None else values * self.weights
+
+    def _expected_information(self, u: Floats) -> Floats:
+        fisher = self._weighted(self.family.fisher(self.predictor(u)))
+        return (self.columns.T * fisher) @ self.columns / self.unit
+
+    def pearson(self, u: Floats) -> float:
+        """Return Pearson's chi-square."""
+        mean = self.family.link.mean(self.predictor(u))[0]
+        squares = np.nan_to_num((self.y - mean) ** 2 / self.family.variance(mean))
+        return float(self._weighted(squares).sum())
+
+    def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
+        if not self.expected_information:
+            return observed
+        dispersion = 1.0 if self.scale is None else self.pearson(u) / self.df_resid / self.unit
+        return dispersion * _inverse(self._expected_information(u))
+
+    def score_statistic(self, u: Floats, free: Floats) -> float:
+        gradient = self.slopes(u[None])[1][0] @ free
+        return float(gradient @ _inverse(free.T @ self._expected_information(u) @ free) @ gradient)
+
+    def row_scores(self, u: Floats) -> Floats:
+        slope = self._terms(slice(None), self.columns @ u, 1)[1]
+        return self.columns * (slope / self.unit)[:, None]
+
+
+def _inverse(information: Floats) -> Floats:
+    """Invert an information matrix that separation may have made singular."""
+    values, vectors = np.linalg.eigh(information)
+    return (vectors / np.maximum(values, 1e-15 * values.max(initial=1e-200))) @ vectors.T
+
+
+def _typical_predictor(family: Family, y: Floats, weights: Floats) -> float:
+    """Return the predictor of the mean response, kept off the edge of its range."""
+    mean = float(weights @ y / weights.sum())
+    nudge = 0.5 / (len(y) + 1)
+    low, high = family.mean_range
+    mean = mean + nudge if mean <= low else mean - nudge if mean >= high else mean
+    level = float(family.link.predictor(mean))
+    if not np.isfinite(level):  # A Gaussian mean that its link cannot give.
+        level = float(family.link.predictor(np.abs(y).mean() or 1.0))
+    return level
+
+
+def _is_concave(family: Family) -> bool:
+    link = family.link
+    if isinstance(family, Binomial):
+        return not isinstance(link, Cauchit | Foreign | Power) or link.name == "identity"
+    if isinstance(family, NegativeBinomial):
+        return isinstance(link, Log)
+    power = getattr(family, "power", np.nan)
+    if isinstance(link, Power):
+        return link.power == 1 - power or (power == 1 and 0 < link.power <= 1)
+    return isinstance(link, Log) and 1 <= power <= 2

@@ -1,0 +1,258 @@
+"""One regression as the source of a result."""
+
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._adapters.base import Adapter
+from likelihoodist._errors import InputError, listed, warn
+from likelihoodist._evidence.calibration import t_pvalue
+from likelihoodist._evidence.features import Rows
+from likelihoodist._evidence.fit import Fit
+from likelihoodist._evidence.intervals import (
+    SupportSet,
+    confidence_level,
+    profile_function,
+    support_sets,
+)
+from likelihoodist._evidence.nulls import Null
+from likelihoodist._evidence.quantity import Quantity, extra_quantity, smooth_quantity
+from likelihoodist._evidence.regression import Regression
+from likelihoodist._evidence.regression_weighing import RegressionWeighing
+from likelihoodist._evidence.sandwich import PER_ROW_KEYWORDS, Sandwich
+from likelihoodist._evidence.terms import Terms
+from likelihoodist._evidence.weighing import Description
+from likelihoodist._hypotheses.parser import parse_linear
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._results.profile import Profile
+from likelihoodist._results.scale_profile import scale_profile
+from likelihoodist._results.source import Source
+from likelihoodist._types import Floats
+
+
+class RegressionSource(Source):
+    """A declared model, fitted.
+
+    A robust covariance is the declaration's option ``cov_type``, a `Sandwich`, whose per-row
+    keywords are among the declaration's with the prefix ``cov_``.
+    """
+
+    def __init__(
+        self, adapter: Adapter, declaration: Declaration, *, adjust: bool = False, model: Any = None
+    ) -> None:
+        self.adapter, self.declaration = adapter, adapter.rows(declaration)
+        self.built = adapter.build(self.declaration)
+        self.sandwich: Sandwich | None = declaration.options.get("cov_type")
+        self.fit = Fit(self.built.likelihood)
+        self.regression = Regression(
+            self.fit, adjust=adjust, robust=self._robust if self.sandwich else None
+        )
+        self.terms = Terms(self.regression, self.built.terms, self.built.features)
+        self.names = pd.Index(self.fit.likelihood.names)
+        self.notes: list[str] = []
+        if adjust and not self.regression.adjusted:
+            self.notes.append("This model estimates no scale, so `adjust` changes nothing.")
+        if self.sandwich:
+            self.regression.robust_root()  # So that a bad request fails now.
+        if model is not None:
+            self.model = model
+
+    def _robust(self, fit: Fit) -> Floats:
+        assert self.sandwich is not None
+        rows = self.declaration.per_row
+        per_row = {name: rows[f"cov_{name}"] for name in PER_ROW_KEYWORDS if f"cov_{name}" in rows}
+        return self.sandwich.covariance(fit, per_row, self.declaration.numeric("freq_weights"))
+
+    @cached_property
+    def model(self) -> Any:
+        """The user's statsmodels model, or else one on the same rows."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return self.adapter.statsmodels(self.declaration)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Many statsmodels models do not survive pickling; an equal one is built when asked for.
+        return {key: value for key, value in vars(self).items() if key != "model"}
+
+    def compare_with(self, results: Any) -> None:
+        """Say so if a user's fit is not the maximum that we found."""
+        cause = self.adapter.disagreement(self.declaration, results)
+        if cause is None:
+            likelihood, ours = self.fit.likelihood, self.estimates()
+            theirs = self.adapter.fitted_parameters(results)
+            shares = theirs[likelihood.aliased] / np.diag(likelihood.aliases[likelihood.aliased])
+            gaps = np.abs(theirs - likelihood.aliases @ shares - ours) / self.errors()
+            if (np.nan_to_num(gaps, nan=0, posinf=0) > 0.01).any() or not np.isfinite(theirs).all():
+                cause = "The fit that was passed was not at the maximum, so the model was refitted."
+        if cause is not None:
+            self.notes.append(cause)
+            warn(cause)
+
+    def estimates(self) -> Floats:
+        return self.regression.estimates()
+
+    def errors(self) -> Floats:
+        return np.sqrt(np.diag(self.regression.parameter_covariance()))
+
+    def wald_pvalues(self) -> Floats:
+        df = self.fit.likelihood.df_resid if self.built.uses_t and not self.sandwich else np.inf
+        return t_pvalue(self.estimates() / self.errors(), df)
+
+    def hulls(
+        self, quantities: Sequence[Quantity], log_k: float, labels: Sequence[Any]
+    ) -> tuple[Floats, Floats]:
+        """Return the outermost ends of each support set, with a warning where it has gaps."""
+        sets = support_sets(self.regression, quantities, log_k)
+        if broken := [label for label, pieces in zip(labels, sets, strict=True) if len(pieces) > 1]:
+            warn(
+                f"The support set of {listed(broken)} has gaps, and these are its outermost ends. "
+                "See profile().support_set()."
+            )
+        ends = [
+            (pieces[0][0].value, pieces[-1][1].value) if pieces else (np.nan, np.nan)
+            for pieces in sets
+        ]
+        lower, upper = np.reshape(ends, (-1, 2)).T
+        return lower, upper
+
+    def support_ends(self, log_k: float, rows: Rows) -> tuple[Floats, Floats]:
+        wanted = np.arange(len(self.names))[rows]
+        known = ~self.fit.likelihood.aliased[wanted]
+        ends = np.full((2, len(wanted)), np.nan)
+        quantities = [self.regression.quantity([(j, 1)]) for j in wanted[known]]
+        ends[:, known] = self.hulls(quantities, log_k, self.names[wanted[known]])
+        return ends[0], ends[1]
+
+    def confidence_ends(self, alpha: float, rows: Rows) -> tuple[Floats, Floats]:
+        return self.support_ends(confidence_level(self.regression, alpha), rows)
+
+    def quantity(self, what: Any) -> Quantity:
+        """Read what to profile."""
+        likelihood = self.fit.likelihood
+        if callable(what):
+
+            def function(parameters: Floats) -> float:
+                values = pd.Series(np.where(likelihood.aliased, np.nan, parameters), self.names)
+                try:
+                    return float(what(values))
+                except (ArithmeticError, ValueError):  # Outside the function's domain.
+                    return np.nan
+
+            at_peak = likelihood.parameters(self.fit.peak.u)
+            first = what(pd.Series(np.where(likelihood.aliased, np.nan, at_peak), self.names))
+            if np.ndim(first) or not np.isfinite(first):
+                raise InputError(
+                    f"The function must give one finite number at the estimates; got {first!r}."
+                )
+            return smooth_quantity(likelihood, function, self.fit.peak.u)
+        if not isinstance(what, str):
+            raise TypeError(
+                "profile() takes a parameter's name, a linear expression, or a function of the "
+                "params Series."
+            )
+        if what in likelihood.extras and what not in self.names:
+            return extra_quantity(likelihood, what)
+        expression = parse_linear(what, self.weighing(Null()).vocabulary)
+        return self.regression.quantity(expression.weights.items(), float(expression.constant))
+
+    def profile(self, what: Hashable | Callable[[pd.Series], float]) -> Profile:
+        regression = self.regression
+        if what == "scale" and "scale" not in self.names and self.fit.likelihood.scale is not None:
+            return scale_profile(regression)
+        quantity = self.quantity(what)
+        name = (
+            what
+            if isinstance(what, str)
+            else getattr(what, "__name__", "function").strip("<>").replace("lambda", "function")
+        )
+
+        def pieces(log_k: float) -> SupportSet:
+            return support_sets(regression, [quantity], log_k)[0]
+
+        def confident(alpha: float) -> SupportSet:
+            return pieces(confidence_level(regression, alpha))
+
+        return Profile(
+            name,
+            lambda: regression.estimate(quantity),
+            profile_function(regression, quantity),
+            pieces,
+            confident,
+        )
+
+    def weighing(self, null: Null) -> RegressionWeighing:
+        return RegressionWeighing(self.terms, null)
+
+    def statistic(self, name: str) -> Any:
+        likelihood = self.fit.likelihood
+        if name == "model":
+            return self.model
+        if name == "cov_params":
+            return pd.DataFrame(
+                self.regression.parameter_covariance(), self.names, self.names, copy=True
+            )
+        if name in ("llf", "aic", "bic"):
+            llf = likelihood.loglike(self.fit.peak.value)
+            price = 2 if name == "aic" else float(np.log(likelihood.nobs))
+            return llf if name == "llf" else price * likelihood.n_penalised - 2 * llf
+        return float(getattr(likelihood, name))
+
+    def describe(self) -> Description:
+        declaration, built, likelihood = self.declaration, self.built, self.fit.likelihood
+        facts = [
+            ("Model", declaration.model_class.__name__),
+            *built.facts,
+            ("Response", declaration.response.name),
+        ]
+        facts += [
+            ("Observations", f"{likelihood.nobs:,.10g}"),
+            ("Df residuals", f"{likelihood.df_resid:,.10g}"),
+        ]
+        if likelihood.calibration == "quasi":
+            facts.append(("Scale", f"{likelihood.unit:.5g}"))
+        else:
+            facts += [
+                ("Log-likelihood", f"{self.statistic('llf'):.3f}"),
+                ("AIC", f"{self.statistic('aic'):.2f}"),
+            ]
+        notes = [*declaration.notes, *built.notes, *self.notes]
+        if self.sandwich:
+            facts.append(("Covariance", self.sandwich.kind))
+            notes.append(
+                f"This is the adjusted likelihood for a robust ({self.sandwich.kind}) covariance: "
+                "Royall and Tsou (2003) for one parameter, and Chandler and Bate (2007) for "
+                "several."
+            )
+        if self.regression.adjusted:
+            notes.append(
+                f"Log ratios are multiplied by (n - p + 1) / n = {self.regression.shrinkage:.4g}."
+            )
+        estimates = self.estimates()
+        if (aliased := likelihood.aliased).any():
+            notes.append(
+                "Not identifiable, since empty or explained by earlier columns, and left out: "
+                f"{listed(self.names[aliased])}."
+            )
+        if (separated := ~np.isfinite(estimates) & ~aliased).any():
+            notes.append(
+                "The data are separated, so there is no finite estimate of "
+                f"{listed(self.names[separated])}. Weights and finite interval ends are exact."
+            )
+        if (at_bound := self.regression.at_bound()).any():
+            notes.append(
+                f"Best at the edge of the parameter space: {listed(self.names[at_bound])}."
+            )
+        if len(self.fit.modes) > 1:
+            notes.append(
+                f"The likelihood has {len(self.fit.modes)} known local maxima. Estimates are at "
+                "the highest."
+            )
+        if self.fit.moves:
+            notes.append(
+                "Profiling found a higher maximum than the first fit, and the fit moved there."
+            )
+        return Description("Evidence from one regression", facts, notes, built.ratio_name)

@@ -1,0 +1,131 @@
+"""The weight of evidence for one hypothesis against another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from likelihoodist._display.numbers import pvalue_text, weight_text
+from likelihoodist._errors import InputError
+from likelihoodist._evidence.grades import grades
+from likelihoodist._evidence.weighing import Best, Weighing
+from likelihoodist._hypotheses.tree import TRUE, Hypothesis, hypothesis
+
+_MOST_VALUES = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Weight:
+    """How much better one hypothesis is supported than another. `EvidenceResults.weigh` makes it.
+
+    Attributes
+    ----------
+    log : float
+        The natural log of the weight. It is positive if the data favour `hypothesis`.
+    grade : str
+        ``"strong"`` from 32, ``"fairly strong"`` from 8, the same with ``" against"`` for their
+        reciprocals, and otherwise ``"weak"``. Against a point null the grade discounts what free
+        parameters gain by chance. "Any of" a set is ``"ungraded"``, unless the set was fused.
+    df, pvalue : int or float or None
+        Of the test against a point null, where there is one.
+    hypothesis, against, given : str
+        The statements. `given` is empty if there is no condition.
+    best_for, best_against : str
+        Where each side is best supported.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> lk.from_estimates({"a": 3.0}, 1.0).weigh("a > 0")
+    The evidence for "a > 0" against its negation is strong: W = 90.0 (log W = 4.50).
+    It is best supported at a = 3, and its negation at a = 0.
+    """
+
+    log: float
+    grade: str
+    df: int | None
+    pvalue: float | None
+    hypothesis: str
+    against: str
+    given: str
+    best_for: str
+    best_against: str
+
+    @property
+    def ratio(self) -> float:
+        """The weight itself. It is infinite past about 1e308, where `log` is still exact.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 3.0}, 1.0).weigh("a > 0").ratio
+        90.017
+        """
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log))
+
+    def __float__(self) -> float:
+        return self.ratio
+
+    def __repr__(self) -> str:
+        negation = self.against == f"not ({self.hypothesis})"
+        other = "its negation" if negation else f'"{self.against}"'
+        condition = f', given "{self.given}",' if self.given else ""
+        verdict = self.grade.replace(" against", ", and points the other way")
+        test = "" if self.df is None else f", {self.df} df"
+        test += (
+            "" if self.pvalue is None else f", p = {pvalue_text(self.pvalue)}".replace("= <", "< ")
+        )
+        return (
+            f'The evidence for "{self.hypothesis}" against {other}{condition} is {verdict}: '
+            f"W = {weight_text(self.log)} (log W = {self.log:.2f}{test}).\n"
+            f"It is {self.best_for}, and {other if negation else 'the other'} "
+            f"{self.best_against.removeprefix('best supported ')}."
+        )
+
+
+def _where(weighing: Weighing, best: Best) -> str:
+    if best.log == -np.inf:
+        return "impossible"
+    values = [f"{weighing.vocabulary.names[j]} = {value:.4g}" for j, value in best.values.items()]
+    if len(values) > _MOST_VALUES:
+        values[_MOST_VALUES:] = ["..."]
+    places = [f"at {', '.join(values)}"] * bool(values) + [best.remark] * bool(best.remark)
+    return f"best supported {', '.join(places) or 'at the estimates'}"
+
+
+def weigh(
+    weighing: Weighing,
+    h: str | Hypothesis,
+    against: str | Hypothesis | None,
+    given: str | Hypothesis | None,
+) -> Weight:
+    """Weigh one hypothesis against another, or against its negation."""
+    first = weighing.bind(h)
+    second = ~first if against is None else weighing.bind(against)
+    condition = TRUE if given is None else weighing.bind_given(given)
+    one, other = weighing.best(first, condition), weighing.best(second, condition)
+    if one.log == other.log == -np.inf:
+        raise InputError(
+            "Both hypotheses have likelihood 0, so neither outweighs the other. Check them for "
+            "contradictions."
+        )
+    sign = 1 if one.log >= other.log else -1
+    sides, bests = (first, second)[::sign], (one, other)[::sign]
+    verdict = weighing.verdict((sides[0], sides[1]), condition, (bests[0], bests[1]))
+    graded = (
+        sign * verdict.log
+        if weighing.is_gradable(first) and weighing.is_gradable(second)
+        else np.nan
+    )
+    stated = repr(hypothesis(h))
+    return Weight(
+        log=float(one.log - other.log),
+        grade=str(grades([graded])[0]),
+        df=verdict.df,
+        pvalue=verdict.pvalue,
+        hypothesis=stated,
+        against=f"not ({stated})" if against is None else repr(hypothesis(against)),
+        given="" if given is None else repr(hypothesis(given)),
+        best_for=_where(weighing, one),
+        best_against=_where(weighing, other),
+    )

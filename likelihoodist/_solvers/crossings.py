@@ -1,0 +1,86 @@
+"""Where a curve of one variable stays below a level: the pieces of a support set."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from scipy import optimize
+
+Status = Literal["crossed", "at_bound", "unbounded"]
+
+
+@dataclass(frozen=True)
+class End:
+    """One end of a piece, and why it is there."""
+
+    value: float
+    status: Status
+
+
+def pieces_below(
+    drop: Callable[[float], float],
+    level: float,
+    seeds: Iterable[float],
+    unit: float,
+    bounds: tuple[float, float] = (-np.inf, np.inf),
+    *,
+    open_sides: tuple[bool, bool] = (False, False),
+    unimodal: bool = False,
+    far: float = 1e7,
+) -> list[tuple[End, End]]:
+    """Find the pieces of ``drop(x) <= level`` that hold a seed, in order.
+
+    `unit` is about one standard error. The curve is known to stay low on `open_sides`, and is
+    taken to do so if it is still low `far` units away. It is infinite outside its domain.
+    """
+    table: dict[float, float] = {}
+
+    @cache
+    def excess(x: float) -> float:
+        # On the root scale a quadratic curve is straight, so the root finder needs few steps.
+        table[x] = min(np.sqrt(2 * max(drop(x), 0.0)), 1e6) - np.sqrt(2 * level)
+        return table[x]
+
+    def walk(x: float, side: int) -> None:
+        bound, origin = bounds[side > 0], x
+        stride = unit * np.sqrt(2 * level) * (1.05 if unimodal else 0.55)
+        while excess(x) <= 0 and x != bound and abs(x - origin) < far * unit:
+            x = side * min(side * x + stride, side * bound)
+            stride *= 2 if unimodal else 1.5
+
+    for seed in seeds:
+        below = [x for x in table if x <= seed]
+        above = [x for x in table if x >= seed]
+        if below and above and table[max(below)] <= 0 and table[min(above)] <= 0:
+            continue
+        excess(seed)
+        for side in (-1, 1):
+            if not open_sides[side > 0]:
+                walk(seed, side)
+
+    grid = sorted(table)
+    for left, middle, right in zip(grid, grid[1:], grid[2:], strict=False):
+        # A hump between two grid points can split a piece in two.
+        if not unimodal and max(table[left], table[right]) + 1e-6 < table[middle] <= 0:
+            options = {"xatol": 1e-4 * (right - left)}
+            optimize.minimize_scalar(lambda x: -excess(x), bounds=(left, right), options=options)
+
+    def outer(x: float, side: int) -> End:
+        if x == bounds[side > 0]:
+            return End(x, "at_bound")
+        return End(side * np.inf, "unbounded")
+
+    grid = sorted(table)
+    ends = [outer(grid[0], -1)] if table[grid[0]] <= 0 else []
+    for left, right in pairwise(grid):
+        if (table[left] <= 0) != (table[right] <= 0):
+            tolerance = 1e-10 * min(unit, right - left)
+            x = optimize.brentq(excess, left, right, xtol=tolerance, rtol=1e-13, maxiter=200)
+            # The curve can jump to infinity where its domain ends, without crossing the level.
+            ends.append(End(x, "crossed" if abs(excess(x)) < 1e-4 else "at_bound"))
+    if table[grid[-1]] <= 0:
+        ends.append(outer(grid[-1], 1))
+    return list(zip(ends[::2], ends[1::2], strict=True))
