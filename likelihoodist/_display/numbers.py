@@ -35,3 +35,25 @@ def pvalue_text(p: float) -> str:
         if p >= 0.01
         else f"{p:.4f}"
     )
+
+
+def number_text(value: float, precision: float = math.nan) -> str:
+    """Write an estimate, with enough digits to tell apart values `precision` away."""
+    if not math.isfinite(value):
+        return str(value)
+    size = abs(value)
+    if (size == 0 or 1e-3 <= size < 1e4) and not 0 < precision < 2e-3:
+        return f"{value + 0.0:.4f}"
+    needed = math.ceil(math.log10(size / precision)) + 2 if 0 < precision < size else 0
+    digits = min(max(needed, 4), 12)
+    if 1e4 <= size < 1e7:
+        return f"{value:.{max(digits - 1 - int(math.log10(size)), 0)}f}"
+    return f"{value:#.{digits}g}".rstrip(".")
+
+
+def decimal_weight(log_weight: float) -> str:
+    """Write a weight as a decimal number, even one that no float holds."""
+    if not abs(log_weight) > 700 or math.isinf(log_weight):
+        return repr(math.exp(log_weight))
+    exponent, rest = divmod(log_weight / math.log(10), 1)
+    return f"{10**rest:.6f}e{exponent:+.0f}"

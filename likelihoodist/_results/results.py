@@ -8,20 +8,20 @@ import pandas as pd
 from likelihoodist._calls import public
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.nulls import Null
-from likelihoodist._evidence.weighing import Description, Weighing
+from likelihoodist._evidence.weighing import Weighing
 from likelihoodist._fusion.cells import FusionOptions
 from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._fusion.fuse import fuse, fuse_sets
 from likelihoodist._fusion.models import ModelFusion
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis
+from likelihoodist._results.reporting import Reporting
 from likelihoodist._results.source import Source
-from likelihoodist._results.twins import Estimates
 from likelihoodist._results.weight import Weight, weigh
 
 Sets = Mapping[Hashable, Iterable[Hashable]]
 
 
-class EvidenceResults(Estimates):
+class EvidenceResults(Reporting):
     """The evidence that some data give about a model's parameters, or about many features.
 
     `evidence`, `scan`, `from_estimates`, `from_pvalues` and `fuse_models` return one. A *feature*
@@ -42,9 +42,6 @@ class EvidenceResults(Estimates):
     def __init__(self, source: Source, weighing: Weighing | None = None) -> None:
         self._source = source
         self._weighing = source.weighing(Null()) if weighing is None else weighing
-
-    def _describe(self) -> Description:
-        return self._weighing.describe(self._source.describe())
 
     @public
     def support(self, h: str | Hypothesis, given: str | Hypothesis | None = None) -> float:

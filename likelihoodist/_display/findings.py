@@ -1,0 +1,61 @@
+"""What a result hands over to be shown."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from likelihoodist._evidence.nulls import Null
+from likelihoodist._evidence.weighing import Description
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The tables of one result, ready to lay out.
+
+    Attributes
+    ----------
+    k : float
+        The level of the columns ``lower`` and ``upper``.
+    ratio : str or None
+        What the estimates and interval ends are called, if they have been exponentiated.
+    parameters : DataFrame or None
+        A regression's ``estimate``, ``se``, ``lower``, ``upper``, and whether each is ``in_term``.
+        One that is in no term is never exponentiated.
+    features : DataFrame
+        The rows of the feature table to list. Separate features have ``lower`` and ``upper``. If a
+        weight favours the null, ``lower_8`` and ``upper_8`` hold the 1/8 interval, unless those do.
+    ranked : bool
+        Whether these are the largest weights, in order, or all of them in input order.
+    grade_counts : Series
+        How many of all the features have each grade.
+    sets : DataFrame
+        The aggregate table's first row, and its groups with the largest weights. A fused count
+        adds the ``grade`` of "any".
+    n_sets : int
+        How many rows the whole aggregate table has.
+    cells : DataFrame or None
+        The cells of two fused models.
+    """
+
+    description: Description
+    null: Null
+    fused: bool
+    k: float
+    ratio: str | None
+    parameters: pd.DataFrame | None
+    features: pd.DataFrame
+    ranked: bool
+    grade_counts: pd.Series
+    sets: pd.DataFrame
+    n_sets: int
+    cells: pd.DataFrame | None
+
+    @property
+    def n_features(self) -> int:
+        """How many rows the whole feature table has."""
+        return int(self.grade_counts.sum())
+
+    @property
+    def noun(self) -> str:
+        """What a feature is called."""
+        return "feature" if self.parameters is None else "term"

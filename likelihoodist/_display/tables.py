@@ -1,0 +1,136 @@
+"""Which tables a summary has, and which columns each has."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._display.columns import Column, figures, weights, words
+from likelihoodist._display.findings import Findings
+from likelihoodist._display.notes import notes
+from likelihoodist._display.numbers import number_text, pvalue_text
+from likelihoodist._display.summary import Facts, Summary, Table
+
+MOST_LINES = 79
+_FEWEST_ROWS = 3
+
+
+def _estimates(rows: pd.DataFrame, name: str, heading: str, ends: str = "") -> Column:
+    # Enough digits to tell the ends of the row's interval apart.
+    widths = rows[f"upper{ends}"] - rows[f"lower{ends}"]
+    return figures(heading, rows[name], number_text, widths)
+
+
+def _interval(rows: pd.DataFrame, k: float, ends: str = "") -> list[Column]:
+    return [_estimates(rows, end + ends, f"1/{k:g} {end}", ends) for end in ("lower", "upper")]
+
+
+def _counts(heading: str, values: pd.Series) -> Column:
+    return figures(heading, values, "{:,.0f}".format)
+
+
+def _weights(heading: str, logs: pd.Series, *, show_log: bool = False) -> list[Column]:
+    column = figures(
+        f"log {heading}", logs, lambda log: f"{log:z.2f}" if abs(log) < 1e6 else f"{log:.2e}"
+    )
+    return [weights(heading, logs), replace(column, only_exported=not show_log)]
+
+
+def _parameter_table(title: str, rows: pd.DataFrame, k: float, ratio: str | None) -> Table:
+    columns = [words("parameter", rows.index), _estimates(rows, "estimate", ratio or "estimate")]
+    if ratio is None:
+        columns.append(figures("std err", rows["se"], number_text))
+    # A blank would look like an oversight, where a regression has a row for every parameter.
+    columns[1] = replace(columns[1], cells=[cell or "nan" for cell in columns[1].cells])
+    return Table(title, [*columns, *_interval(rows, k)])
+
+
+def _parameter_tables(found: Findings) -> list[Table]:
+    rows = found.parameters
+    if rows is None:
+        return []
+    parts = [("Coefficients", rows, None)]
+    if found.ratio:
+        parts = [
+            ("Coefficients, exponentiated", rows[rows["in_term"]], found.ratio),
+            ("Other parameters, on their own scale", rows[~rows["in_term"]], None),
+        ]
+    return [_parameter_table(title, own, found.k, ratio) for title, own, ratio in parts if len(own)]
+
+
+def _feature_table(found: Findings) -> Table:
+    rows = found.features
+    columns = [words(found.noun, rows.index)]
+    has_interval = "lower" in rows and rows[["estimate", "lower"]].notna().any(axis=None)
+    if has_interval:
+        columns.append(_estimates(rows, "estimate", found.ratio or "estimate"))
+        columns += _interval(rows, found.k)
+    if "lower_8" in rows and rows["lower_8"].notna().any():
+        columns += _interval(rows, 8, "_8")
+    columns.append(_counts("df", rows["df"]))
+    if found.fused:
+        columns += _weights("pure W", rows["log_w_pure"])
+        columns += _weights("fused W", rows["log_w"], show_log=len(columns) < 5)
+    else:
+        columns += _weights("W", rows["log_w"], show_log=True)
+    verdicts = np.where(rows["log_w"].isna(), "(" + rows["status"].astype(str) + ")", rows["grade"])
+    columns += [figures("p-value", rows["pvalue"], pvalue_text), words("grade", verdicts)]
+    title = f"Evidence that each {found.noun} is not null"
+    if found.ranked:
+        title += f": the {len(rows):,} largest weights of {found.n_features:,}"
+    return Table(title, columns)
+
+
+def _set_table(found: Findings) -> Table:
+    rows = found.sets
+    columns = [words("set", rows.index), _counts("size", rows["size"])]
+    columns += _weights("W any", rows["log_w_any"], show_log="count" not in rows)
+    if "grade" in rows:
+        columns.append(words("grade of any", rows["grade"]))
+    columns += _weights("W all", rows["log_w_all"], show_log="count" not in rows)
+    columns.append(figures("p-value", rows["pvalue"], pvalue_text))
+    if "count" in rows:
+        columns.append(_counts("count", rows["count"]))
+        columns += [_counts(f"1/8 {end}", rows[f"count_{end}"]) for end in ("lower", "upper")]
+    title = f"Evidence that any, and that all, of the {found.noun}s are not null"
+    if len(rows) < found.n_sets:
+        title += f": the top {len(rows) - 1:,} of {found.n_sets - 1:,} groups"
+    return Table(title, columns)
+
+
+def _cell_table(cells: pd.DataFrame) -> Table:
+    columns = [
+        words("cell", cells.index),
+        *_weights("L_g", cells["log_l_g"]),
+        *_weights("L_f", cells["log_l_f"]),
+        words('decides "not null" for', cells["decides_not_null"]),
+        words('decides "null" for', cells["decides_null"]),
+    ]
+    return Table("Cells of the partition", columns)
+
+
+def summarise(found: Findings) -> Summary:
+    """Lay out all the findings."""
+    tables = _parameter_tables(found)
+    if len(found.features):
+        tables.append(_feature_table(found))
+    if len(found.sets):
+        tables.append(_set_table(found))
+    if found.cells is not None:
+        tables.append(_cell_table(found.cells))
+    return Summary(Facts(found.description.title, found.description.facts), tables, notes(found))
+
+
+def summarise_on_one_page(found: Findings) -> Summary:
+    """Lay out the findings, less the groups and features that the page has no room for."""
+    while (summary := summarise(found)).as_text().count("\n") >= MOST_LINES:
+        features, sets = found.features, found.sets
+        if len(sets) > max(len(features) // 2, _FEWEST_ROWS):
+            weakest = 1 + np.argsort(-sets["log_w_any"].to_numpy()[1:], kind="stable")[-1]
+            found = replace(found, sets=sets[np.arange(len(sets)) != weakest])
+        elif len(features) > _FEWEST_ROWS:
+            ranked = features.sort_values("log_w", ascending=False, kind="stable")
+            found = replace(found, features=ranked.iloc[:-1], ranked=True)
+        else:
+            break
+    return summary

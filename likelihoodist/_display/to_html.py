@@ -1,0 +1,45 @@
+"""HTML, with every piece of text escaped."""
+
+from collections.abc import Sequence
+from html import escape
+
+from likelihoodist._display.columns import Column
+
+# The two classes keep a notebook's MathJax from reading a name with dollar signs as mathematics.
+_LITERAL = "tex2jax_ignore mathjax_ignore"
+
+
+def _cell(tag: str, text: str, numeric: bool = False, scope: str = "") -> str:
+    attributes = f' scope="{scope}"' if scope else ""
+    attributes += ' class="number"' if numeric else ""
+    side = "right" if numeric else "left"
+    return f'<{tag}{attributes} style="text-align: {side}">{escape(text)}</{tag}>'
+
+
+def _table(title: str, head: str, rows: Sequence[Sequence[str]]) -> str:
+    body = "".join(f"<tr>{''.join(row)}</tr>\n" for row in rows)
+    return (
+        f'<table class="simpletable {_LITERAL}">\n<caption>{escape(title)}</caption>\n'
+        f"{head}<tbody>\n{body}</tbody>\n</table>"
+    )
+
+
+def table(title: str, columns: Sequence[Column]) -> str:
+    """Write a table whose first column names the rows."""
+    head = "".join(_cell("th", column.heading, column.is_numeric, "col") for column in columns)
+    names = [_cell("th", name, scope="row") for name in columns[0].cells]
+    rest = [[_cell("td", text, c.is_numeric) for text in c.cells] for c in columns[1:]]
+    rows = list(zip(names, *rest, strict=True))
+    return _table(title, f"<thead>\n<tr>{head}</tr>\n</thead>\n", rows)
+
+
+def facts(title: str, entries: Sequence[tuple[str, str]]) -> str:
+    """Write the header block."""
+    rows = [[_cell("th", name, scope="row"), _cell("td", value)] for name, value in entries]
+    return _table(title, "", rows)
+
+
+def notes(texts: Sequence[str]) -> str:
+    """Write numbered notes."""
+    items = "".join(f"<li>{escape(text)}</li>\n" for text in texts)
+    return f'<ol class="{_LITERAL}">\n{items}</ol>'

@@ -1,0 +1,83 @@
+"""LaTeX that needs only the booktabs package, with every piece of text escaped."""
+
+import re
+from collections.abc import Sequence
+
+from likelihoodist._display.columns import Column
+
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho "
+    "varsigma sigma tau upsilon phi chi psi omega"
+)
+_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    # After a row break or \item, a bare [ or * would be read as an option.
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "'": r"\textquotesingle{}",
+        '"': r"\texttt{\char34}",
+    }
+    # pdfLaTeX stops at a Greek letter, and names such as IL-1 beta are common.
+    | {
+        chr(0x3B1 + i): "o" if name == "omicron" else f"\\ensuremath{{\\{name}}}"
+        for i, name in enumerate(_GREEK.split())
+    }
+    | {
+        chr(0x391 + i): f"\\ensuremath{{\\{name.title()}}}"
+        for i, name in enumerate(_GREEK.split())
+        if name in "gamma delta theta lambda xi pi sigma upsilon phi psi omega".split()  # noqa: SIM905
+    }
+)
+
+
+def _text(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", text.translate(_ESCAPES))  # Two hyphens would make a dash.
+
+
+def _number(text: str) -> str:
+    if not text:
+        return ""
+    text = re.sub(r"([\d.]+)e\+?(-?)0*(\d+)", r"\1{\\times}10^{\2\3}", text)
+    text = re.sub(r"e\^(.+)", r"e^{\1}", text)
+    text = re.sub(r"^1/([\d.]+\{.+)", r"1/(\1)", text)
+    return "$" + text.replace("inf", r"\infty").replace(",", "{,}") + "$"
+
+
+def _tabular(title: str, alignment: str, blocks: Sequence[Sequence[Sequence[str]]]) -> str:
+    body = "\\midrule\n".join(
+        "".join(" & ".join(row) + " \\\\\n" for row in block) for block in blocks
+    )
+    return (
+        "\\begin{center}\\footnotesize\\setlength{\\tabcolsep}{4pt}\n"
+        f"\\textbf{{{_text(title)}}}\\par\\nopagebreak\\smallskip\n"
+        f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{body}\\bottomrule\n\\end{{tabular}}\n"
+        "\\end{center}"
+    )
+
+
+def table(title: str, columns: Sequence[Column]) -> str:
+    """Write a table."""
+    cells = [list(map(_number if c.is_numeric else _text, c.cells)) for c in columns]
+    head = [_text(column.heading) for column in columns]
+    alignment = "".join("r" if column.is_numeric else "l" for column in columns)
+    return _tabular(title, alignment, [[head], list(zip(*cells, strict=True))])
+
+
+def facts(title: str, entries: Sequence[tuple[str, str]]) -> str:
+    """Write the header block."""
+    long = any(len(value) > 60 for _, value in entries)
+    rows = [[_text(name), _text(value)] for name, value in entries]
+    return _tabular(title, "lp{0.7\\linewidth}" if long else "ll", [rows])
+
+
+def notes(texts: Sequence[str]) -> str:
+    """Write numbered notes."""
+    items = "".join(f"\\item {_text(text)}\n" for text in texts)
+    return f"\\begin{{enumerate}}\\footnotesize\n{items}\\end{{enumerate}}"

@@ -1,0 +1,59 @@
+"""The methods of a result that write it up."""
+
+from likelihoodist._calls import public
+from likelihoodist._display.labels import one_line, shortened
+from likelihoodist._display.summary import Summary
+from likelihoodist._display.tables import summarise, summarise_on_one_page
+from likelihoodist._evidence.weighing import Description, Weighing
+from likelihoodist._results.gathering import gather
+from likelihoodist._results.twins import Estimates
+
+
+class Reporting(Estimates):
+    """The summary and the report."""
+
+    _weighing: Weighing
+
+    def _describe(self) -> Description:
+        return self._weighing.describe(self._source.describe())
+
+    def __repr__(self) -> str:
+        description = self._describe()
+        facts = "; ".join(f"{name}: {value}" for name, value in description.facts)
+        return f"<{description.title} ({shortened(one_line(facts), 300)}). See summary().>"
+
+    @public
+    def summary(
+        self, k: float = 8, *, exponentiate: bool = False, top: int | None = None
+    ) -> Summary:
+        """Return the header, tables and notes, to print, show in a notebook or export.
+
+        Parameters
+        ----------
+        k : float, default 8
+            The support intervals are at 1/k. A weight that favours the null always has the 1/8
+            interval beside it.
+        exponentiate : bool, default False
+            Show odds, rate or hazard ratios, or else ``exp(estimate)``. Parameters that belong to
+            no term, such as variances and thresholds, stay on their own scale.
+        top : int, optional
+            List at most this many features, and as many groups, by weight. By default a regression
+            lists all its terms, and separate features are kept under 80 lines.
+
+        Returns
+        -------
+        Summary
+            With ``as_text()``, ``as_html()``, ``as_latex()``, ``as_csv()`` and ``tables``, as in
+            statsmodels.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> res.summary().tables[1].data[2]
+        ['x', '1.4000', '0.6481', '0.1607', '2.6393']
+        """
+        found = gather(self._source, self._weighing, k, exponentiate, top)
+        if top is None and found.parameters is None:
+            return summarise_on_one_page(found)
+        return summarise(found)
