@@ -10,6 +10,8 @@ import pandas as pd
 
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.design import Design
+from likelihoodist._inputs.tables import numbers
 from likelihoodist._inputs.fitted import dropped_rows, read_design, read_index, read_response
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._likelihoods.base import Likelihood
@@ -25,7 +27,7 @@ class Built:
     terms: dict[str, list[int]]  # The parameters of each term.
     features: list[str]  # The terms that have a null hypothesis of their own.
     # Two models can be compared only if they have the same kind of likelihood ("density",
-    # "probability", ...) for the same `observed` array, which has a row for each row of data.
+    # "probability", ..., or "" if unknown) for the same `observed` array, which has a row for each row of data.
     kind: str
     observed: np.ndarray
     facts: list[tuple[str, str]] = field(default_factory=list)
@@ -66,6 +68,8 @@ class Adapter(ABC):
     fit_options: tuple[str, ...] = ()  # Those of the others that can also go with a ready model.
     corrects_for_leverage = False  # Whether statsmodels tells HC1, HC2 and HC3 from HC0.
     absorbs_intercept = False
+    # The option, if any, that gives a second design: as a formula, column names or a matrix.
+    second_design: str | None = None
 
     def check_options(self, model_class: type, options: Mapping[str, Any]) -> None:
         """Refuse an unknown option, which statsmodels would often ignore."""
@@ -78,23 +82,41 @@ class Adapter(ABC):
 
     def is_per_row(self, name: str, value: Any) -> bool:
         """Tell whether an option has a value for each row."""
-        return name in self.row_options
+        return name in self.row_options and not (
+            name == self.second_design and isinstance(value, str)
+        )
+
+    def per_row_names(self, options: Mapping[str, Any], data: Any) -> list[str]:
+        """List the options that have a value for each row of the data."""
+        return [name for name, value in options.items() if self.is_per_row(name, value)]
 
     def formulas(self, options: Mapping[str, Any]) -> dict[str, str]:
         """Return the further formulas among the options, by the names that their designs get."""
-        return {}
+        name = self.second_design
+        return {name: options[name]} if name and isinstance(options.get(name), str) else {}
 
     def declare(
         self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
     ) -> Declaration:
         """Declare a model from a formula. `options` holds those that are not per row."""
+        designs = {name: frame.design(text) for name, text in self.formulas(options).items()}
+        per_row = dict(frame.options)
+        if self.second_design in per_row:
+            table = pd.DataFrame(per_row.pop(self.second_design))
+            matrix = numbers(self.second_design, table.to_numpy())
+            constant = (matrix == matrix[0]).all(axis=0)
+            # Columns without names get those that statsmodels would give them.
+            unnamed = np.where(constant, "const", [f"x{j}" for j in np.cumsum(~constant)])
+            designs[self.second_design] = Design.of_columns(
+                matrix, unnamed if isinstance(table.columns, pd.RangeIndex) else table.columns
+            )
         return Declaration(
             model_class,
             frame.response(formula),
             frame.design(formula, absorbs_intercept=self.absorbs_intercept),
             frame.index,
-            per_row={name: values.to_numpy() for name, values in frame.options.items()},
-            designs={name: frame.design(text) for name, text in self.formulas(options).items()},
+            per_row={name: values.to_numpy() for name, values in per_row.items()},
+            designs=designs,
             options=options,
             formula=formula,
             notes=frame.notes,
@@ -109,10 +131,16 @@ class Adapter(ABC):
             options["exposure"] = np.exp(options["exposure"])  # statsmodels keeps its logarithm.
         return options
 
+    def read_second_design(self, model: Any) -> Design | None:
+        """Return the second design of a user's model."""
+        return None
+
     def read(self, model: Any, results: Any | None) -> Declaration:
         """Declare the model that a user has built, and perhaps fitted."""
         options = {k: v for k, v in self.read_options(model, results).items() if v is not None}
         response = read_response(model)
+        options.pop(self.second_design or "", None)
+        second = self.read_second_design(model)
         declaration = Declaration(
             type(model),
             response,
@@ -127,6 +155,7 @@ class Adapter(ABC):
             formula=formula
             if isinstance(formula := getattr(model, "formula", None), str)
             else None,
+            designs={self.second_design: second} if second and self.second_design else {},
             notes=dropped_rows(model),
         )
         advice = "present and finite (build the model with missing='drop')"
@@ -156,20 +185,27 @@ class Adapter(ABC):
         """Say why a user's fit differs from ours, if the reason is not that it stopped short."""
         return None
 
+    def endog(self, declaration: Declaration) -> pd.Series | pd.DataFrame:
+        """Return the response as statsmodels takes it."""
+        name, values = declaration.response.name, declaration.response.values
+        if np.ndim(values) == 1:
+            return pd.Series(declaration.vector()[0], declaration.index, name=name)
+        names = name.split(" + ")
+        return pd.DataFrame(
+            values, declaration.index, names if len(names) == values.shape[1] else None
+        )
+
     def statsmodels(self, declaration: Declaration) -> Any:
         """Make the statsmodels model of a declaration."""
-        values, design, index = declaration.response.values, declaration.design, declaration.index
-        if isinstance(values, pd.Categorical):
-            values = declaration.vector()[0]
-        endog = (
-            pd.Series(values, index, name=declaration.response.name)
-            if values.ndim == 1
-            else pd.DataFrame(values, index, _column_names(declaration))
-        )
-        options = {k: v for k, v in declaration.per_row.items() if k in self.row_options}
-        exog = pd.DataFrame(design.matrix, index, design.columns)
+        options: dict[str, Any] = {
+            k: v for k, v in declaration.per_row.items() if k in self.row_options
+        }
+        options |= {
+            name: declaration.rows_of(own, None) for name, own in declaration.designs.items()
+        }
+        exog = declaration.rows_of(declaration.design, None)
         return declaration.model_class(
-            endog, exog, **options, **self.constructor_options(declaration)
+            self.endog(declaration), exog, **options, **self.constructor_options(declaration)
         )
 
     def constructor_options(self, declaration: Declaration) -> dict[str, Any]:
@@ -182,15 +218,27 @@ class Adapter(ABC):
         """Describe the predicted means of new rows, or of the model's own if `data` is None."""
         if built.link is None:
             raise InputError(f"{declaration.model_class.__name__} has no predicted mean.")
-        design = declaration.design
-        index, matrix = declaration.index, design.matrix
-        if data is not None:
-            rows = design.new_rows(data)
-            index, matrix = rows.index, rows.to_numpy()
+        rows = declaration.rows_of(declaration.design, data)
+        index, matrix = rows.index, rows.to_numpy()
         weights = np.pad(matrix, ((0, 0), (0, len(built.likelihood.names) - matrix.shape[1])))
         return LinearMeans(index, weights, declaration.new_offset(data, index, options), built.link)
 
 
-def _column_names(declaration: Declaration) -> list[str] | None:
-    names = declaration.response.name.split(" + ")
-    return names if len(names) == np.shape(declaration.response.values)[1] else None
+def choice(options: Mapping[str, Any], name: str, choices: Mapping[Any, Any]) -> Any:
+    """Look an option up among its choices, of which the first is the default."""
+    value = options.get(name, next(iter(choices)))
+    if value not in choices:
+        raise InputError(f"`{name}` cannot be {value!r}. {suggestion(value, choices)}")
+    return choices[value]
+
+
+def prefixed_terms(
+    names: list[str], parts: Mapping[str, Design]
+) -> tuple[dict[str, list[int]], list[str]]:
+    """Return the terms and features of several designs, each known by its parameters' prefix."""
+    terms = {
+        prefix + term: [names.index(prefix + design.columns[j]) for j in own]
+        for prefix, design in parts.items()
+        for term, own in design.terms.items()
+    }
+    return terms, [prefix + term for prefix, design in parts.items() for term in design.features]

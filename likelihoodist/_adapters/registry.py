@@ -14,6 +14,21 @@ _ADAPTERS = {
     "Logit": "glm.Logit",
     "Probit": "glm.Probit",
     "Poisson": "glm.Poisson",
+    "NegativeBinomial": "counts.NegativeBinomial",
+    "NegativeBinomialP": "counts.Overdispersed",
+    "GeneralizedPoisson": "counts.Overdispersed",
+    "GenericZeroInflated": "counts.ZeroInflated",
+    "TruncatedLFGeneric": "counts.Truncated",
+    "HurdleCountModel": "counts.Hurdle",
+    "MNLogit": "categories.MNLogit",
+    "OrderedModel": "categories.OrderedModel",
+    "BetaModel": "beta.BetaModel",
+    "PHReg": "survival.PHReg",
+    "ConditionalLogit": "conditional.ConditionalLogit",
+    "ConditionalPoisson": "conditional.ConditionalPoisson",
+    "MixedLM": "mixed.MixedLM",
+    "MLEModel": "state_space.StateSpace",
+    "GenericLikelihoodModel": "generic.Generic",
 }
 # Several of these are subclasses of GLM or GLS, so they are looked for first.
 _WITHOUT_LIKELIHOOD = {
@@ -25,6 +40,7 @@ _WITHOUT_LIKELIHOOD = {
     "GLSAR": "treats its estimated autocorrelation as known",
     "GLSHet": "treats its estimated weights as known",
 }
+_LIKELIHOOD_METHODS = {"loglike", "loglikeobs", "nloglikeobs", "cdf"}
 USE_ESTIMATES = "Pass its estimates and standard errors to lk.from_estimates instead."
 
 
@@ -49,5 +65,8 @@ def adapter_for(model_class: type) -> Adapter:
         raise TypeError(
             f"{name} is not a statsmodels likelihood class that can be profiled. {USE_ESTIMATES}"
         )
+    own = [cls for cls in model_class.__mro__ if not cls.__module__.startswith("statsmodels.")]
+    if "MLEModel" not in theirs and any(_LIKELIHOOD_METHODS & vars(cls).keys() for cls in own):
+        found = _ADAPTERS["GenericLikelihoodModel"]  # Ours would not be the user's likelihood.
     module, adapter = found.split(".")
     return getattr(import_module(f"likelihoodist._adapters.{module}"), adapter)()

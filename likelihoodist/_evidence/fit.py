@@ -50,7 +50,7 @@ class Fit:
     """
 
     def __init__(self, likelihood: Likelihood) -> None:
-        self.domain = _domain(likelihood)
+        self.domain = likelihood.domain()
         self.moves = 0
         peak = maximise(likelihood, likelihood.start, self.domain)
         while (better := likelihood.standardised(peak.u)) is not likelihood:
@@ -80,10 +80,9 @@ class Fit:
         self.peak = self.modes[0]
         u, likelihood = self.peak.u, self.likelihood
         information = likelihood.derivatives(u)[2]
-        lengths = np.linalg.norm(self.domain.rows, axis=1)
-        self.walls = self.domain.rows[
-            self.domain.gaps(u) <= 1e-10 * lengths * (1 + np.linalg.norm(u))
-        ]
+        normals = self.domain.normals(u)
+        slack = 1e-10 * np.linalg.norm(normals, axis=1) * (1 + np.linalg.norm(u))
+        self.walls = normals[self.domain.gaps(u) <= slack]
         face = np.eye(len(u))
         if len(self.walls):
             face = linalg.null_space(self.walls.T @ self.walls, rcond=1e-14)
@@ -93,9 +92,17 @@ class Fit:
         root = vectors / np.sqrt(np.maximum(values, 1e-15 * top))
         self.root, self.covariance = root, root @ root.T
         self.summit: Summit | None = None
-        if not len(self.walls) and not self.weak.size and len(self.modes) == 1:
-            walls = (self.domain.rows, self.domain.values)
-            self.summit = Summit(likelihood, u, self.peak.value, root, walls)
+        if (
+            not len(self.walls)
+            and not self.weak.size
+            and not self.rivals(20)
+            and likelihood.is_ordinary(u)
+        ):
+            self.summit = Summit(likelihood, u, self.peak.value, root, self.domain)
+
+    def rivals(self, drop: float) -> list[Peak]:
+        """Return the other local maxima that are within a drop of the highest."""
+        return [mode for mode in self.modes[1:] if self.peak.value - mode.value <= drop]
 
     def _same(self, one: Peak, other: Peak) -> bool:
         """Tell whether two maxima are equally high, and joined or with equal parameters."""
@@ -120,18 +127,22 @@ class Fit:
             )
             raise MaximumMoved
 
-    def within(self, region: Region, hints: Iterable[Floats] = ()) -> Peak:
-        """Return the supremum over a region. `hints` are good places to start from."""
+    def within(self, region: Region, hints: Iterable[Floats] = (), *, nearby: bool = False) -> Peak:
+        """Return the supremum over a region.
+
+        `hints` are good places to start from. With `nearby`, the first maximum found will do.
+        """
         likelihood = self.likelihood
         if not region.curves and not region.violations(self.peak.u).any():
             return self.peak
+        enough = nearby or (likelihood.unimodal and not region.curves and len(self.modes) == 1)
         region = region & self.domain
         starts = [*hints, *(mode.u for mode in self.modes), likelihood.start]
         best = None
         for peak in self._climbs(starts, region):
             if best is None or peak.value > best.value:
                 best = peak
-            if likelihood.unimodal and np.isfinite(peak.value) and not region.curves:
+            if enough and np.isfinite(peak.value):
                 break
         if best is None:
             raise FitError(
@@ -169,13 +180,3 @@ class Fit:
         if len(drops):
             self._check(Peak(points[drops.argmin()], self.peak.value - drops.min()))
         return np.maximum(drops, 0), points
-
-
-def _domain(likelihood: Likelihood) -> Region:
-    rows, values = [likelihood.walls[0]], [likelihood.walls[1]]
-    for sign, bounds in ((-1, likelihood.lower), (1, likelihood.upper)):
-        bounded = np.isfinite(bounds) & ~likelihood.curved
-        rows.append(sign * likelihood.matrix[bounded])
-        values.append(sign * (bounds - likelihood.origin)[bounded])
-    limits = np.concatenate(values)
-    return Region(np.vstack(rows), limits, np.zeros(len(limits), dtype=bool))

@@ -47,8 +47,8 @@ def _cloud(regression: Regression, quantity: Quantity) -> Floats:
 class Tracer:
     """The drop of a quantity's profile, each point started from the nearest one found before."""
 
-    def __init__(self, regression: Regression, quantity: Quantity) -> None:
-        self.fit, self.quantity = regression.fit, quantity
+    def __init__(self, regression: Regression, quantity: Quantity, *, nearby: bool = False) -> None:
+        self.fit, self.quantity, self.nearby = regression.fit, quantity, nearby
         self.found: dict[float, Floats] = {}
         self.cloud: list[tuple[float, float, Floats]] = []  # The quantity, the drop, the point.
         if quantity.may_have_poles:
@@ -75,7 +75,7 @@ class Tracer:
         ]
         if beyond:
             hints.append(min(beyond, key=lambda point: point[1])[2])
-        peak = self.fit.within(self.quantity.region(x), hints)
+        peak = self.fit.within(self.quantity.region(x), hints, nearby=self.nearby)
         if np.isfinite(peak.value) and x not in (low, high):
             self.found[x] = peak.u
         return max(self.fit.peak.value - peak.value, 0.0)
@@ -149,16 +149,13 @@ def _search(
     error = float(np.sqrt(gradient @ fit.covariance @ gradient))
     unit = error if np.isfinite(estimate) and 1e-3 < error / quantity.unit < 1e3 else quantity.unit
     centre = estimate if np.isfinite(estimate) else quantity.value(fit.peak.u)
-    seeds = [centre]
-    seeds += [
-        quantity.value(mode.u) for mode in fit.modes[1:] if fit.peak.value - mode.value <= level
-    ]
-    trace = Tracer(regression, quantity)
+    seeds = [centre, *(quantity.value(mode.u) for mode in fit.rivals(level))]
+    unimodal = not fit.rivals(level + 20) and not quantity.may_have_poles
+    trace = Tracer(regression, quantity, nearby=unimodal)
     inside = [value for value, drop, _ in trace.cloud if drop <= level]
     seeds += [min(inside), max(inside)] if inside else []
     far = 1e5 if quantity.may_have_poles else 1e7
     open_sides = (not estimate > -np.inf, not estimate < np.inf)
-    unimodal = len(fit.modes) == 1 and not quantity.may_have_poles
 
     def drop(x: float) -> float:
         return 0.0 if x == centre else level if x in known else trace(x)
@@ -176,6 +173,13 @@ def _search(
         )
 
     found = search()
+    if trace.nearby and not (regression.likelihood.unimodal and len(fit.modes) == 1):
+        # The search followed one ridge, so see whether another is higher at its ends.
+        trace.nearby = False
+        crossed = [end.value for piece in found for end in piece if end.status == "crossed"]
+        if any(trace(x) < level - 1e-6 for x in crossed):
+            known.clear()
+            found = search()
     lowest, highest = found[0][0].value, found[-1][1].value
     if quantity.may_have_poles and np.isfinite(estimate) and np.isinf(lowest) != np.isinf(highest):
         # A ratio that is supported out to infinity comes back from minus infinity.

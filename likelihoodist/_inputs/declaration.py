@@ -10,7 +10,7 @@ from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.formula import Response
 from likelihoodist._inputs.tables import as_frame, numbers, per_row
-from likelihoodist._types import Bools, Floats
+from likelihoodist._types import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,24 @@ class Declaration:
             )
         self.refuse_rows(~np.isfinite(values), f"`{name}`", values, "finite")
         return values.ravel()
+
+    def labels(self, name: str) -> Ints:
+        """Return a per-row option that labels groups, as codes from 0."""
+        if name not in self.per_row:
+            raise TypeError(
+                f"{self.model_class.__name__} needs `{name}`: a column name, or a label for each "
+                "row."
+            )
+        table = pd.DataFrame(self.per_row[name])
+        return table.groupby(list(table.columns), sort=False, dropna=False).ngroup().to_numpy()
+
+    def rows_of(self, design: Design, data: Any) -> pd.DataFrame:
+        """Return a design's columns for new data, or for the model's own rows if that is None."""
+        return (
+            pd.DataFrame(design.matrix, self.index, design.columns)
+            if data is None
+            else design.new_rows(data)
+        )
 
     def offset(self) -> Floats | None:
         """Return the offset plus the log of the exposure, if either was given."""

@@ -22,8 +22,8 @@ def read_response(model: Any) -> Response:
     data = model.data
     if data.orig_endog is None or model.endog is None:
         raise InputError("The model's data were removed. Fit it again, without remove_data.")
-    names = [str(name) for name in np.atleast_1d(data.ynames)]
     original = data.orig_endog
+    names = [str(name) for name in np.atleast_1d(getattr(original, "columns", data.ynames))]
     if isinstance(original, pd.Series) and isinstance(original.dtype, pd.CategoricalDtype):
         return Response(names[0], original.array)
     values = np.asarray(original)

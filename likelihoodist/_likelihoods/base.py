@@ -14,6 +14,7 @@ import numpy as np
 from likelihoodist._errors import InputError
 from likelihoodist._likelihoods.basis import Basis
 from likelihoodist._likelihoods.scales import Scale
+from likelihoodist._solvers.region import Curve, Region
 from likelihoodist._types import Floats
 
 # Which rule turns a log ratio into a p-value: see `_evidence/calibration.py`.
@@ -53,12 +54,14 @@ class Likelihood(ABC):
         self.aliases: Floats = np.zeros((size, 0))
         # Further limits on u, as ``rows @ u <= values``. Bounds on linear parameters are implied.
         self.walls: tuple[Floats, Floats] = (np.zeros((0, dimension)), np.zeros(0))
+        self.limits: list[Callable[[Floats], float]] = []  # And functions that are at most 0.
         # Quantities that can be profiled although they are not in `params`.
         self.extras: dict[str, Callable[[Floats], float]] = {}
         self.n_coefficients = dimension  # The p of n - p: the rank of the mean.
         self.df_model = float(dimension)
         self.df_resid = nobs - dimension
         self.n_penalised = dimension  # The parameters that statsmodels counts in AIC.
+        self.bic_nobs = nobs
 
     def note_aliases(self, basis: Basis, first: int = 0) -> None:
         """Record the aliased columns of a design whose coefficients start at `first`."""
@@ -76,10 +79,29 @@ class Likelihood(ABC):
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
         """Return the value, the gradient, and the observed information."""
 
+    def slope(self, u: Floats) -> tuple[float, Floats]:
+        """Return the value and the gradient. Override this, or `slopes`, for speed."""
+        return self.derivatives(u)[:2]
+
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        """Return the value and the gradient at each row of `points`. Override this for speed."""
-        found = [self.derivatives(u) for u in points]
-        return np.array([one[0] for one in found]), np.array([one[1] for one in found])
+        """Return the value and the gradient at each row of `points`."""
+        values, gradients = zip(*map(self.slope, points), strict=True)
+        return np.array(values), np.array(gradients)
+
+    def domain(self) -> Region:
+        """Return the parameter space, in u."""
+        rows, values = [self.walls[0]], [self.walls[1]]
+        for sign, bounds in ((-1, self.lower), (1, self.upper)):
+            bounded = np.isfinite(bounds) & ~self.curved & ~self.aliased
+            rows.append(sign * self.matrix[bounded])
+            values.append(sign * (bounds - self.origin)[bounded])
+        curves = tuple(Curve(limit, np.eye(len(self.start)), 1e-2) for limit in self.limits)
+        limits = np.concatenate([*values, np.zeros(len(curves))])
+        return Region(np.vstack(rows), limits, np.zeros(len(limits), dtype=bool), curves)
+
+    def is_ordinary(self, u: Floats) -> bool:
+        """Tell whether profiles can be followed from an interior maximum by gradients alone."""
+        return True
 
     def parameters(self, u: Floats) -> Floats:
         """Return the parameters. Override this if some are `curved`."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._types import Bools, Floats
+from likelihoodist._types import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -62,3 +62,20 @@ def _skip_aliased(triangle: Floats, spread: Floats, n_rows: int) -> tuple[Floats
         else:
             directions[:, j], recipes[:, j] = residual / length, recipe / length
     return recipes[:, ~aliased], np.array(aliases).reshape(-1, size).T, aliased
+
+
+def centred_basis(design: Floats, groups: Ints | None = None, used: Bools | None = None) -> Basis:
+    """Orthonormalise a design for a model that absorbs a constant in each group.
+
+    Only the `used` rows count towards the rank.
+    """
+    groups = np.zeros(len(design), dtype=int) if groups is None else groups
+    weights = np.ones(len(design)) if used is None else used.astype(float)
+    sizes = np.maximum(np.bincount(groups, weights), 1)
+    centred = np.array(design, order="F")
+    for column in centred.T:
+        size = np.abs(column).max()
+        for _ in range(2):  # The second pass removes the rounding error of the first.
+            column -= (np.bincount(groups, column * weights) / sizes)[groups]
+        column *= np.abs(column * weights).max() > 1e-14 * size
+    return orthonormal_basis(centred, weights)

@@ -135,9 +135,7 @@ def declare(
     )
     missing = options.pop("missing", "drop")
     adapter.check_options(model_class, options)
-    rows |= {
-        name: options.pop(name) for name in list(options) if adapter.is_per_row(name, options[name])
-    }
+    rows |= {name: options.pop(name) for name in adapter.per_row_names(options, data)}
     frame = ModelFrame(data, [formula, *adapter.formulas(options).values()], namespace, rows)
     if missing != "drop" and not frame.kept.all():
         raise InputError(

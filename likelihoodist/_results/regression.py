@@ -55,7 +55,7 @@ class RegressionSource(Source):
         self.names = pd.Index(self.fit.likelihood.names)
         self.notes: list[str] = []
         if adjust and not self.regression.adjusted:
-            self.notes.append("This model estimates no scale, so `adjust` changes nothing.")
+            self.notes.append("`adjust` does not apply to this model, and changes nothing.")
         if self.sandwich:
             self.regression.robust_root()  # So that a bad request fails now.
         if model is not None:
@@ -197,7 +197,7 @@ class RegressionSource(Source):
             )
         if name in ("llf", "aic", "bic"):
             llf = likelihood.loglike(self.fit.peak.value)
-            price = 2 if name == "aic" else float(np.log(likelihood.nobs))
+            price = 2 if name == "aic" else float(np.log(likelihood.bic_nobs))
             return llf if name == "llf" else price * likelihood.n_penalised - 2 * llf
         return float(getattr(likelihood, name))
 

@@ -149,7 +149,7 @@ def _check_same_data(first: RegressionSource, other: RegressionSource, number: i
             f"Models 1 and {number} were fitted to different rows ({len(labels):,} and "
             f"{len(other_labels):,} of them). Drop the rows that either lacks, and fit both again."
         )
-    if first.built.kind != other.built.kind:
+    if first.built.kind and other.built.kind and first.built.kind != other.built.kind:
         raise InputError(
             f"Model 1 gives the response a {first.built.kind}, and model {number} a "
             f"{other.built.kind}, so their likelihoods are in different units. Compare models of "

@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from likelihoodist._solvers.newton import Objective
+from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
 
 
@@ -28,7 +29,7 @@ class Summit:
     centre: Floats
     value: float
     root: Floats
-    walls: tuple[Floats, Floats]
+    domain: Region
 
     def points(self, v: Floats) -> Floats:
         """Convert rows of v to rows of u."""
@@ -37,7 +38,7 @@ class Summit:
     def drops(self, v: Floats) -> tuple[Floats, Floats]:
         """Return the fall from the maximum, and the gradient, at each row. NaN if out of bounds."""
         points = self.points(v)
-        inside = (points @ self.walls[0].T <= self.walls[1]).all(axis=1)
+        inside = self.domain.holds(points)
         drops, gradients = np.full(len(v), np.nan), np.zeros(v.shape)
         if inside.any():
             values, slopes = self.objective.slopes(points[inside])

@@ -13,15 +13,17 @@ def gradient(function: Callable[[Floats], Any], x: Floats, steps: Floats) -> Flo
     return np.array([(function(x + step) - function(x - step)) / 2 for step in steps])
 
 
-def hessian(function: Callable[[Floats], float], x: Floats, steps: Floats) -> Floats:
-    """Return the second derivatives of a function along the rows of `steps`."""
+def quadratic(
+    function: Callable[[Floats], float], x: Floats, steps: Floats
+) -> tuple[float, Floats, Floats]:
+    """Return a function's value, and its first and second derivatives along the rows of `steps`."""
     centre = function(x)
-
-    def bend(step: Floats) -> float:
-        return function(x + step) + function(x - step) - 2 * centre
-
-    out = np.diag([bend(step) for step in steps]).reshape(len(steps), len(steps))
+    ahead, behind = (np.array([function(x + sign * step) for step in steps]) for sign in (1, -1))
+    second = np.diag(ahead + behind - 2 * centre)
     for i in range(len(steps)):
         for j in range(i):
-            out[i, j] = out[j, i] = (bend(steps[i] + steps[j]) - out[i, i] - out[j, j]) / 2
-    return out
+            both = (
+                function(x + steps[i] + steps[j]) + function(x - steps[i] - steps[j]) - 2 * centre
+            )
+            second[i, j] = second[j, i] = (both - second[i, i] - second[j, j]) / 2
+    return centre, (ahead - behind) / 2, second

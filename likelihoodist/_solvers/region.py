@@ -42,7 +42,7 @@ class Curve:
     def hessian(self, u: Floats) -> Floats:
         """Return the second derivatives."""
         step = 1e-3 * self._step(u)
-        reduced = differences.hessian(self.function, u, step * self.directions)
+        reduced = differences.quadratic(self.function, u, step * self.directions)[2]
         return self.directions.T @ reduced @ self.directions / step**2
 
 
@@ -76,6 +76,15 @@ class Region:
     def gaps(self, u: Floats) -> Floats:
         """Return each value minus what u gives: zero on an equality, and positive inside."""
         return self.values - np.append(self.rows @ u, [curve.function(u) for curve in self.curves])
+
+    def holds(self, points: Floats) -> Bools:
+        """Tell which rows of `points` are in a region that has no equations."""
+        curves = (
+            [[curve.function(u) for curve in self.curves] for u in points]
+            if self.curves
+            else points[:, :0]
+        )
+        return np.asarray((np.hstack([points @ self.rows.T, curves]) <= self.values).all(axis=1))
 
     def normals(self, u: Floats) -> Floats:
         """Return the gradient of each constraint."""

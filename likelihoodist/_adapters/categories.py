@@ -1,0 +1,189 @@
+"""MNLogit and OrderedModel."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMeans, choice
+from likelihoodist._errors import InputError, listed
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.formula import ModelFrame, parse
+from likelihoodist._likelihoods import links
+from likelihoodist._likelihoods.categories import (
+    OrdinalLikelihood,
+    ScipyLink,
+    level_probabilities,
+    multinomial_likelihood,
+)
+from likelihoodist._types import Floats
+
+MOST_LEVELS = 100
+
+
+class _LevelsAdapter(Adapter):
+    def outcome(self, declaration: Declaration) -> pd.Categorical:
+        """Return the response by the levels that occur."""
+        name, values = declaration.response.name, declaration.response.values
+        if not isinstance(values, pd.Categorical):
+            if values.ndim > 1:
+                raise InputError(f"The response {name!r} must be one column of labels.")
+            values = pd.Categorical(values.astype(int) if (values % 1 == 0).all() else values)
+        values = values.remove_unused_categories()
+        if not 2 <= len(values.categories) <= MOST_LEVELS:
+            raise InputError(
+                f"The response {name!r} has {len(values.categories):,} levels, and this model "
+                f"takes from 2 to the limit of {MOST_LEVELS}."
+            )
+        return values
+
+    def endog(self, declaration: Declaration) -> pd.Series:
+        return pd.Series(
+            self.outcome(declaration).as_ordered(),
+            declaration.index,
+            name=declaration.response.name,
+        )
+
+
+class MNLogit(_LevelsAdapter):
+    """The multinomial logit. A term's feature is its columns for all the levels together."""
+
+    def build(self, declaration: Declaration) -> Built:
+        outcome, design = self.outcome(declaration), declaration.design
+        reference, *levels = outcome.categories
+        names = [[f"{level}:{column}" for column in design.columns] for level in levels]
+        likelihood = multinomial_likelihood(outcome.codes.astype(int), design.matrix, names)
+        likelihood.df_model -= len(levels)
+        firsts = len(design.columns) * np.arange(len(levels))
+        terms = {
+            name: np.add.outer(firsts, own).ravel().tolist() for name, own in design.terms.items()
+        }
+        note = f"Each level of {declaration.response.name} is compared with {reference}."
+        return Built(
+            likelihood,
+            terms,
+            design.features,
+            "probability",
+            outcome.codes[:, None],
+            notes=[note],
+            ratio_name="odds ratio",
+        )
+
+    def means(
+        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+    ) -> LinearMeans | SmoothMeans:
+        if options:
+            raise TypeError(f"Predictions from MNLogit do not take {listed(options)}.")
+        rows = declaration.rows_of(declaration.design, data)
+        matrix = rows.to_numpy()
+
+        def probabilities(parameters: Floats, own: slice) -> Floats:
+            etas = matrix[own] @ parameters.reshape(-1, matrix.shape[1]).T
+            return special.softmax(np.pad(etas, ((0, 0), (1, 0))), axis=1)
+
+        return SmoothMeans(
+            rows.index, probabilities, self.outcome(declaration).categories, (0.0, 1.0)
+        )
+
+
+class OrderedModel(_LevelsAdapter):
+    """Cumulative link models. As in statsmodels, the default is the probit."""
+
+    row_options = ("offset",)
+    other_options = ("distr",)
+    absorbs_intercept = True
+
+    def _link(self, declaration: Declaration) -> links.Link:
+        distr = declaration.options.get("distr", "probit")
+        known = {"probit": links.Probit(), "logit": links.Logit()}
+        if isinstance(distr, str):
+            return choice(declaration.options, "distr", known)
+        by_class = {"norm_gen": known["probit"], "logistic_gen": known["logit"]}
+        return by_class.get(type(distr).__name__) or ScipyLink(distr)
+
+    def declare(
+        self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
+    ) -> Declaration:
+        declaration = super().declare(model_class, formula, frame, options)
+        code = parse(formula).lhs_termlist[0].factors[0].code
+        value = frame.values[code]
+        if (
+            not getattr(value, "declared", True)
+            and value.values.categories.inferred_type == "string"
+        ):
+            raise InputError(
+                f"The response {code!r} is text, so the order of "
+                f"{listed(value.values.categories)} is not known. Make it a pandas Categorical "
+                "with its levels in order."
+            )
+        return declaration
+
+    def read(self, model: Any, results: Any | None) -> Declaration:
+        # statsmodels has replaced the response by codes, and keeps the levels apart.
+        declaration = super().read(model, results)
+        labels = pd.Index(model.labels)
+        values = pd.Categorical.from_codes(np.asarray(model.endog, dtype=int), labels)
+        return replace(declaration, response=replace(declaration.response, values=values))
+
+    def build(self, declaration: Declaration) -> Built:
+        outcome, design, link = (
+            self.outcome(declaration),
+            declaration.design,
+            self._link(declaration),
+        )
+        levels = list(outcome.categories)
+        if declaration.formula and not isinstance(declaration.response.values, pd.Categorical):
+            levels = [
+                float(level) for level in levels
+            ]  # As statsmodels labels a formula's numbers.
+        names = [
+            *design.columns,
+            *(f"{low}/{high}" for low, high in zip(levels, levels[1:], strict=False)),
+        ]
+        likelihood = OrdinalLikelihood(
+            link, outcome.codes.astype(int), design.matrix, names, declaration.offset()
+        )
+        likelihood.unimodal = not isinstance(link, ScipyLink)
+        notes = [
+            f"Positive slopes favour later levels of {declaration.response.name}, in the order "
+            f"{listed(outcome.categories, 10)}.",
+            "As in statsmodels, each threshold after the first is shown as the log of its step "
+            "from the one before.",
+        ]
+        ratio = "odds ratio" if link.name == "logit" else None
+        return Built(
+            likelihood,
+            design.terms,
+            design.features,
+            "probability",
+            outcome.codes[:, None],
+            [("Link", link.name)],
+            notes,
+            ratio,
+        )
+
+    def fitted_parameters(self, results: Any) -> Floats:
+        return np.asarray(results.params, dtype=float)
+
+    def disagreement(self, declaration: Declaration, results: Any) -> str | None:
+        if len(results.model.labels) > len(self.outcome(declaration).categories):
+            return (
+                "Levels of the response that never occur were left out, and the model was refitted."
+            )
+        return None
+
+    def means(
+        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+    ) -> LinearMeans | SmoothMeans:
+        rows, link = declaration.rows_of(declaration.design, data), self._link(declaration)
+        matrix, offset = rows.to_numpy(), declaration.new_offset(data, rows.index, options)
+
+        def probabilities(parameters: Floats, own: slice) -> Floats:
+            slopes, steps = np.split(parameters, [matrix.shape[1]])
+            return level_probabilities(link, matrix[own] @ slopes + offset[own], steps)
+
+        return SmoothMeans(
+            rows.index, probabilities, self.outcome(declaration).categories, (0.0, 1.0)
+        )

@@ -1,0 +1,332 @@
+"""The count models beyond Poisson: overdispersed, zero-inflated, truncated and hurdle.
+
+statsmodels' own likelihoods for these lose their accuracy as alpha nears 0, clamp impossible
+values, or mishandle exposure, so they are written anew in `_likelihoods/counts.py`.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from likelihoodist._adapters.base import (
+    Adapter,
+    Built,
+    LinearMeans,
+    SmoothMeans,
+    choice,
+    prefixed_terms,
+)
+from likelihoodist._errors import InputError, listed, plural
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.design import Design
+from likelihoodist._likelihoods import links
+from likelihoodist._likelihoods.count_models import CountLikelihood, hurdle, inflated, truncated
+from likelihoodist._likelihoods.counts import Distribution
+from likelihoodist._types import Floats
+
+
+class _CountAdapter(Adapter):
+    row_options: tuple[str, ...] = ("offset", "exposure")
+
+    def distribution(self, declaration: Declaration) -> Distribution:
+        """Return the distribution of the counts, which the class's name gives."""
+        names = "".join(
+            cls.__name__
+            for cls in declaration.model_class.__mro__
+            if cls.__module__.startswith("statsmodels.")
+        )
+        options = declaration.options
+        if "GeneralizedPoisson" in names:
+            return Distribution(
+                "generalised", options.get("p", 1 if names.startswith("Gen") else 2)
+            )
+        return (
+            Distribution("negbin", options.get("p", 2))
+            if "NegativeBinomial" in names
+            else Distribution("poisson")
+        )
+
+    def check_options(self, model_class: type, options: Mapping[str, Any]) -> None:
+        super().check_options(model_class, options)
+        if "p" in options and "p" not in inspect.signature(model_class).parameters:
+            raise TypeError(f"{model_class.__name__} has no option 'p'.")
+
+    def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
+        options = super().read_options(model, results)
+        main = getattr(model, "model_main", model)
+        if "p" in options and hasattr(main, "parameterization"):
+            options["p"] = main.parameterization + ("GeneralizedPoisson" in type(main).__name__)
+        return options
+
+    def counts(self, declaration: Declaration) -> Floats:
+        """Return the response, which must be counts."""
+        y, name = declaration.vector()[0], f"The count {declaration.response.name!r}"
+        declaration.refuse_rows(
+            (y < 0) | (np.abs(y - np.round(y)) > 1e-8), name, y, "a whole number, zero or more"
+        )
+        if not y.any():
+            raise InputError(
+                f"{name} is zero on every row, so this model has nothing to fit. Try sm.Poisson."
+            )
+        return np.round(y)
+
+    def built(
+        self,
+        likelihood: CountLikelihood,
+        y: Floats,
+        parts: Mapping[str, Design],
+        notes: list[str],
+        **more: Any,
+    ) -> Built:
+        """Name the terms of each part of the model, by the prefix that its parameters have."""
+        terms, features = prefixed_terms(likelihood.names, parts)
+        if any(name.endswith("alpha") for name in likelihood.names):
+            notes = [
+                *notes,
+                "The dispersion alpha is maximised out of the other parameters' profiles.",
+            ]
+        return Built(
+            likelihood,
+            terms,
+            features,
+            more.pop("kind", "probability"),
+            y[:, None],
+            notes=notes,
+            **more,
+        )
+
+    def smooth_means(
+        self,
+        declaration: Declaration,
+        data: Any,
+        options: dict[str, Any],
+        mean: Callable[[Floats, Floats, Floats, slice], Floats],
+    ) -> SmoothMeans:
+        """Describe means that are ``mean(parameters, design, offset, rows)``."""
+        rows = declaration.rows_of(declaration.design, data)
+        matrix, offset = rows.to_numpy(), declaration.new_offset(data, rows.index, options)
+        return SmoothMeans(
+            rows.index, lambda parameters, own: mean(parameters, matrix[own], offset[own], own)
+        )
+
+
+class Overdispersed(_CountAdapter):
+    """NegativeBinomialP and GeneralizedPoisson."""
+
+    other_options: tuple[str, ...] = ("p",)
+
+    def build(self, declaration: Declaration) -> Built:
+        y, design = self.counts(declaration), declaration.design
+        likelihood = truncated(self.distribution(declaration), y, design, declaration.offset(), -1)
+        return self.built(
+            likelihood, y, {"": design}, [], ratio_name="rate ratio", link=links.Log()
+        )
+
+
+class NegativeBinomial(Overdispersed):
+    """The class that names its variance function."""
+
+    other_options = ("loglike_method",)
+
+    def distribution(self, declaration: Declaration) -> Distribution:
+        methods = {
+            "nb2": Distribution("negbin"),
+            "nb1": Distribution("negbin", 1),
+            "geometric": Distribution("geometric"),
+        }
+        return choice(declaration.options, "loglike_method", methods)
+
+
+class Truncated(_CountAdapter):
+    """Counts that are seen only above a limit."""
+
+    other_options = ("truncation", "p")
+
+    def read(self, model: Any, results: Any | None) -> Declaration:
+        # The model has dropped rows from its offsets, but not from its data.
+        declaration = super().read(model, results)
+        return replace(self.rows(replace(declaration, per_row={})), per_row=declaration.per_row)
+
+    def _limit(self, declaration: Declaration) -> int:
+        limit = declaration.options.get("truncation", 0)
+        if limit not in range(-1, 101):
+            raise InputError(
+                f"`truncation` must be a whole number from -1 to the limit of 100; got {limit!r}."
+            )
+        return int(limit)
+
+    def rows(self, declaration: Declaration) -> Declaration:
+        limit = self._limit(declaration)
+        seen = self.counts(declaration) > limit
+        if not seen.any():
+            raise InputError(
+                f"No count is above the truncation point of {limit}, so there is nothing to fit."
+            )
+        note = (
+            f"Dropped {plural((~seen).sum(), 'row')} with counts at or below the truncation point "
+            f"of {limit}."
+        )
+        return declaration if seen.all() else declaration.on_rows(seen, note)
+
+    def build(self, declaration: Declaration) -> Built:
+        y, design, limit = self.counts(declaration), declaration.design, self._limit(declaration)
+        likelihood = truncated(
+            self.distribution(declaration), y, design, declaration.offset(), limit
+        )
+        return self.built(likelihood, y, {"": design}, [], ratio_name="rate ratio")
+
+    def statsmodels(self, declaration: Declaration) -> Any:
+        # statsmodels mishandles an exposure here, but not the offset that it stands for.
+        offset = declaration.offset()
+        return super().statsmodels(
+            replace(declaration, per_row={} if offset is None else {"offset": offset})
+        )
+
+    def means(
+        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+    ) -> LinearMeans | SmoothMeans:
+        distribution, limit = self.distribution(declaration), self._limit(declaration)
+
+        def mean(parameters: Floats, design: Floats, offset: Floats, _: slice) -> Floats:
+            eta = design @ parameters[: design.shape[1]] + offset
+            return (
+                np.exp(eta)
+                if limit < 0
+                else distribution.mean_above(
+                    limit, eta, parameters[-1:] if distribution.has_alpha else None
+                )
+            )
+
+        return self.smooth_means(declaration, data, options, mean)
+
+
+class ZeroInflated(_CountAdapter):
+    """Counts with extra zeros. `exog_infl` may be a formula, column names or a matrix."""
+
+    row_options = ("offset", "exposure", "exog_infl")
+    other_options = ("inflation", "p")
+    second_design = "exog_infl"
+
+    def _link(self, declaration: Declaration) -> links.Link:
+        return choice(
+            declaration.options, "inflation", {"logit": links.Logit(), "probit": links.Probit()}
+        )
+
+    def read_second_design(self, model: Any) -> Design:
+        return Design.of_columns(
+            np.array(model.exog_infl, dtype=float), model.model_infl.data.param_names
+        )
+
+    def _inflation(self, declaration: Declaration) -> Design:
+        return declaration.designs.get("exog_infl") or Design.of_columns(
+            np.ones((len(declaration.index), 1)), ["const"]
+        )
+
+    def build(self, declaration: Declaration) -> Built:
+        y, design, extra = (
+            self.counts(declaration),
+            declaration.design,
+            self._inflation(declaration),
+        )
+        likelihood = inflated(
+            self.distribution(declaration),
+            self._link(declaration),
+            y,
+            design,
+            extra,
+            declaration.offset(),
+        )
+        note = "Parameters named inflate_ give the chance of an extra zero."
+        return self.built(
+            likelihood,
+            y,
+            {"inflate_": extra, "": design},
+            [note],
+            ratio_name="rate or odds ratio" if self._link(declaration).name == "logit" else None,
+        )
+
+    def means(
+        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+    ) -> LinearMeans | SmoothMeans:
+        options, link, extra = dict(options), self._link(declaration), self._inflation(declaration)
+        given = options.pop("exog_infl", None)
+        if not extra.features and len(extra.columns) == 1:
+            inflation = None
+        elif given is None and isinstance(data, np.ndarray):
+            raise InputError("Predictions for new rows need their `exog_infl` too.")
+        else:
+            inflation = declaration.rows_of(extra, data if given is None else given).to_numpy()
+        first = len(extra.columns)
+
+        def mean(parameters: Floats, design: Floats, offset: Floats, rows: slice) -> Floats:
+            zero = (extra.matrix[:1] if inflation is None else inflation[rows]) @ parameters[:first]
+            return np.exp(
+                link.log_complement(zero)[0]
+                + design @ parameters[first : first + design.shape[1]]
+                + offset
+            )
+
+        return self.smooth_means(declaration, data, options, mean)
+
+
+class Hurdle(_CountAdapter):
+    """One model for whether a count is zero, and another for its size if it is not."""
+
+    row_options = ()
+    other_options = ("dist", "zerodist", "p", "pzero")
+
+    def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
+        options = {}
+        for part, kind, power in ((model.model1, "zerodist", "pzero"), (model.model2, "dist", "p")):
+            options[power] = getattr(part.model_main, "parameterization", None)
+            options[kind] = "poisson" if options[power] is None else "negbin"
+        return options
+
+    def _parts(self, declaration: Declaration) -> list[Distribution]:
+        options = declaration.options
+        return [
+            choice(
+                options,
+                kind,
+                {
+                    "poisson": Distribution("poisson"),
+                    "negbin": Distribution("negbin", options.get(power, 2)),
+                },
+            )
+            for kind, power in (("zerodist", "pzero"), ("dist", "p"))
+        ]
+
+    def build(self, declaration: Declaration) -> Built:
+        y, design = self.counts(declaration), declaration.design
+        zero, positive = self._parts(declaration)
+        note = "Parameters named zm_ give the chance that a count is above zero."
+        return self.built(
+            hurdle(zero, positive, y, design),
+            y,
+            {"zm_": design, "": design},
+            [note],
+            ratio_name="rate ratio",
+        )
+
+    def means(
+        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+    ) -> LinearMeans | SmoothMeans:
+        parts = self._parts(declaration)
+
+        def mean(parameters: Floats, design: Floats, offset: Floats, _: slice) -> Floats:
+            width = design.shape[1]
+            blocks = np.split(parameters, [width + parts[0].has_alpha])
+            etas = [design @ own[:width] for own in blocks]
+            # Above zero, the mean is exp(eta) over the chance of being there.
+            means = [
+                part.mean_above(0, eta, own[width:] if part.has_alpha else None)
+                for part, eta, own in zip(parts, etas, blocks, strict=True)
+            ]
+            return np.exp(etas[0]) / means[0] * means[1]
+
+        if options:
+            raise TypeError(f"Predictions from a hurdle model do not take {listed(options)}.")
+        return self.smooth_means(declaration, data, options, mean)

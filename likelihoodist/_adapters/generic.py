@@ -1,0 +1,278 @@
+"""A user's own likelihood: any subclass of GenericLikelihoodModel, or one that redefines `loglike`."""
+
+import contextlib
+import copy
+import inspect
+import io
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMeans
+from likelihoodist._errors import InputError, suggestion
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.tables import as_frame
+from likelihoodist._likelihoods.basis import orthonormal_basis
+from likelihoodist._likelihoods.numeric import NumericLikelihood
+from likelihoodist._types import Floats
+
+_FORMULA_STATE = ("design_info", "model_spec", "frame", "formula")
+
+
+@contextlib.contextmanager
+def hushed() -> Iterator[None]:
+    """Keep statsmodels' warnings about trial values from reaching the user."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def guarded(function: Callable[[Floats], Any]) -> Callable[[Floats], float]:
+    """Make a log-likelihood NaN, where it would raise or warn outside its domain."""
+
+    def value(parameters: Floats) -> float:
+        with hushed():
+            try:
+                return float(np.sum(function(parameters.copy())))
+            except (ArithmeticError, ValueError):
+                return np.nan
+
+    return value
+
+
+def read_bounds(bounds: Any, names: list[str]) -> tuple[Floats, Floats]:
+    """Read a mapping from names to (low, high), or a pair for each parameter. None is no bound."""
+    lower, upper = np.full(len(names), -np.inf), np.full(len(names), np.inf)
+    if bounds is not None and not isinstance(bounds, Mapping):
+        if len(bounds) != len(names):
+            raise InputError(
+                f"`bounds` has {len(bounds)} pairs for {len(names)} parameters. Give one each, or "
+                "map names to pairs."
+            )
+        bounds = dict(zip(names, bounds, strict=True))
+    for name, pair in (bounds or {}).items():
+        if name not in names:
+            raise InputError(f"`bounds` names no parameter: {name!r}. {suggestion(name, names)}")
+        j = names.index(name)
+        low, high = (None, None) if pair is None else pair
+        lower[j], upper[j] = -np.inf if low is None else low, np.inf if high is None else high
+        if not lower[j] < upper[j]:
+            raise InputError(
+                f"The bounds of {name!r} must be (low, high) with low < high; got {pair!r}."
+            )
+    return lower, upper
+
+
+def _private_copy(model: Any) -> Any:
+    """Copy a model. `deepcopy` would evaluate its formula again, which can fail."""
+
+    def clone(original: Any) -> Any:
+        twin = object.__new__(type(original))
+        for name, value in vars(original).items():
+            if name not in _FORMULA_STATE:
+                vars(twin)[name] = (
+                    copy.copy(value) if isinstance(value, list | dict | np.ndarray) else value
+                )
+        return twin
+
+    twin = clone(model)
+    twin.data = clone(model.data)
+    twin.data._cache = {
+        name: copy.copy(value) for name, value in getattr(model.data, "_cache", {}).items()
+    }
+    for name in ("orig_endog", "orig_exog"):  # These can carry patsy's description too.
+        if isinstance(original := getattr(twin.data, name), pd.DataFrame):
+            setattr(twin.data, name, original.copy())
+    return twin
+
+
+class Generic(Adapter):
+    """Uses only the model's `loglike`. `bounds` and `start_params` may go with a ready model."""
+
+    fit_options = other_options = ("bounds", "start_params")
+
+    def check_options(self, model_class: type, options: Mapping[str, Any]) -> None:
+        # The base class turns any keyword into an attribute, so see what the subclass reads.
+        known = {*self.other_options, "extra_params_names", "hasconst"}
+        for cls in model_class.__mro__:
+            methods = [member for member in vars(cls).values() if inspect.isfunction(member)]
+            known.update(
+                name
+                for method in methods
+                if method.__name__ == "__init__"
+                for name in inspect.signature(method).parameters
+            )
+            if not cls.__module__.startswith("statsmodels."):
+                known.update(
+                    name
+                    for method in methods
+                    for name in (*method.__code__.co_names, *method.__code__.co_consts)
+                    if isinstance(name, str)
+                )
+        for name in set(options) - known:
+            raise TypeError(
+                f"{model_class.__name__} has no option {name!r}. {suggestion(name, sorted(known))}"
+            )
+
+    def per_row_names(self, options: Mapping[str, Any], data: Any) -> list[str]:
+        frame = as_frame(data, set())
+        return [
+            name
+            for name, value in options.items()
+            if name not in (*self.other_options, "extra_params_names")
+            and (
+                value in frame.columns
+                if isinstance(value, str)
+                else isinstance(value, pd.Series) or np.shape(value)[:1] == (len(frame),)
+            )
+        ]
+
+    def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
+        start = None if results is None else np.array(results.params, dtype=float).ravel()
+        return {"model": _private_copy(model), "fitted": start}
+
+    def statsmodels(self, declaration: Declaration) -> Any:
+        if "model" in declaration.options:
+            return _private_copy(declaration.options["model"])
+        options = {
+            k: v
+            for k, v in declaration.options.items()
+            if k not in (*self.other_options, "cov_type")
+        }
+        options |= {k: v for k, v in declaration.per_row.items() if not k.startswith("cov_")}
+        design = declaration.design
+        exog = (
+            pd.DataFrame(design.matrix, declaration.index, design.columns)
+            if design.columns
+            else None
+        )
+        return declaration.model_class(self.endog(declaration), exog, **options)
+
+    def _guess(self, model: Any, options: Mapping[str, Any]) -> tuple[list[Floats], list[str]]:
+        """Return starting values, and the names, which many subclasses settle only in `fit`."""
+        given = options.get("start_params")
+        guesses = [
+            np.array(start, dtype=float)
+            for start in (given, options.get("fitted"))
+            if start is not None
+        ]
+        named = model
+        if "fitted" not in options:
+            named = _private_copy(model)
+            with hushed(), contextlib.redirect_stdout(io.StringIO()):
+                try:
+                    fit = (
+                        named.fit() if given is None else named.fit(start_params=guesses[0].copy())
+                    )
+                    guesses.append(np.array(fit.params, dtype=float).ravel())
+                except Exception as error:
+                    if not guesses and not hasattr(model, "start_params"):
+                        raise InputError(
+                            "The model's own fit() failed, so pass `start_params`. It raised "
+                            f"{error!r}."
+                        ) from error
+        if getattr(model, "start_params", None) is not None:
+            guesses.append(np.array(model.start_params, dtype=float))
+        size = len(guesses[0])
+        names = [str(name) for name in named.exog_names or ()][:size]
+        names += [f"par{j}" for j in range(size - len(names))]
+        if len(set(names)) < size:
+            raise InputError(f"The model's parameters need different names; they are {names}.")
+        return [guess for guess in guesses if guess.shape == (size,)], names
+
+    def build(self, declaration: Declaration) -> Built:
+        options, design = declaration.options, declaration.design
+        with hushed():
+            model = self.statsmodels(declaration)
+        guesses, names = self._guess(model, options)
+        bounds = lower, upper = read_bounds(
+            options.get("bounds", getattr(model, "bounds", None)), names
+        )
+        loglike = guarded(model.loglike)
+        # A fit that ignored the bounds may have left them; failing all else, try plain numbers.
+        margin = np.minimum(upper - lower, 1) / 100
+        candidates = [
+            np.where(
+                (guess >= lower) & (guess <= upper),
+                guess,
+                np.clip(guess, lower + margin, upper - margin),
+            )
+            for guess in guesses
+        ]
+        guess = next(
+            (one for one in candidates if np.isfinite(loglike(one))),
+            np.clip(1.0, lower + margin, upper - margin),
+        )
+
+        width, axes = len(design.columns), np.eye(len(names))
+        has_terms = width > 0 and names[:width] == design.columns
+        basis = orthonormal_basis(design.matrix) if has_terms else None
+        if basis is not None and basis.aliased.any():
+            # If the columns enter as a linear predictor, the later ones are dropped, as elsewhere.
+            moved = guess.copy()
+            moved[:width] -= basis.aliases @ (
+                (guess[:width] + 1)[basis.aliased] / np.diag(basis.aliases[basis.aliased])
+            )
+            if np.isclose(loglike(moved), loglike(guess), rtol=1e-8):
+                guess[:width] -= basis.aliases @ (
+                    guess[:width][basis.aliased] / np.diag(basis.aliases[basis.aliased])
+                )
+                axes = np.delete(axes, np.flatnonzero(basis.aliased), axis=1)
+
+        def row_loglike(parameters: Floats) -> Floats:
+            try:
+                with hushed():
+                    return np.asarray(model.loglikeobs(parameters), dtype=float)
+            except (AttributeError, NotImplementedError):
+                raise InputError(
+                    "A robust covariance needs the model to define `loglikeobs` or `nloglikeobs`."
+                ) from None
+
+        likelihood = NumericLikelihood(
+            loglike,
+            guess,
+            names,
+            len(declaration.index),
+            bounds=bounds,
+            axes=axes,
+            row_loglike=row_loglike,
+        )
+        if basis is not None and axes.shape[1] < len(names):
+            likelihood.note_aliases(basis)
+        likelihood.df_model = (
+            (design.matrix.shape[1] - likelihood.aliased.sum()) - 1 if width else np.nan
+        )
+        values = declaration.response.values
+        observed = values.codes if isinstance(values, pd.Categorical) else values
+        note = (
+            "The likelihood is the model's own. It was searched for other maxima along each "
+            "parameter, which cannot rule them out."
+        )
+        return Built(
+            likelihood,
+            design.terms if has_terms else {},
+            design.features if has_terms else [],
+            "",
+            observed,
+            notes=[note],
+        )
+
+    def means(
+        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+    ) -> LinearMeans | SmoothMeans:
+        rows = declaration.rows_of(declaration.design, data)
+        with hushed():
+            model, matrix = self.statsmodels(declaration), rows.to_numpy()
+
+        def mean(parameters: Floats, own: slice) -> Floats:
+            try:
+                return np.asarray(model.predict(parameters, matrix, **options))[own]
+            except NotImplementedError:
+                raise InputError(
+                    f"{type(model).__name__} defines no predict(params, exog), so it has no means."
+                ) from None
+
+        return SmoothMeans(rows.index, mean, bounds=(-np.inf, np.inf))

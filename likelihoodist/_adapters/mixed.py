@@ -1,0 +1,167 @@
+"""MixedLM, by maximum likelihood."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._adapters.base import Adapter, Built
+from likelihoodist._errors import InputError
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.design import Design
+from likelihoodist._likelihoods.links import Power
+from likelihoodist._likelihoods.mixed import MixedLikelihood
+from likelihoodist._types import Floats, Ints
+
+_COMPONENT = "vc:"  # The prefix of a variance component among the declaration's designs.
+
+
+class MixedLM(Adapter):
+    """Random intercepts, slopes and variance components.
+
+    Variances are in the units of the data, as in statsmodels' summary. Its `params` divides them
+    by the residual variance.
+    """
+
+    row_options = ("groups", "exog_re")
+    other_options = ("re_formula", "vc_formula")
+    second_design = "exog_re"
+
+    def formulas(self, options: Mapping[str, Any]) -> dict[str, str]:
+        components = options.get("vc_formula", {})
+        if not isinstance(components, Mapping):
+            raise TypeError(
+                "`vc_formula` maps each component's name to a formula, as in {'class': '0 + C(class)'}."
+            )
+        formulas = super().formulas(options) | {
+            _COMPONENT + name: components[name] for name in sorted(components)
+        }
+        return formulas | ({"exog_re": options["re_formula"]} if "re_formula" in options else {})
+
+    def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
+        if any(getattr(model, name, None) is not None for name in ("cov_pen", "fe_pen")):
+            raise InputError(
+                "This fit is penalised, so it is not the maximum of a likelihood. Pass its "
+                "estimates and standard errors to lk.from_estimates instead."
+            )
+        if getattr(results, "freepat", None) is not None:
+            raise InputError(
+                "This fit is constrained by `free`, and its model is not. State independent "
+                "effects with `vc_formula`, or use lk.from_estimates."
+            )
+        return {"groups": model.groups}
+
+    def read_second_design(self, model: Any) -> Design | None:
+        if not model.k_re:
+            return None
+        names = [name.removesuffix(" Var") for name in model.data.exog_re_names]
+        return Design.of_columns(np.array(model.exog_re, dtype=float), names)
+
+    def read(self, model: Any, results: Any | None) -> Declaration:
+        declaration = super().read(model, results)
+        designs = dict(declaration.designs)
+        for name, blocks in zip(model.exog_vc.names, model.exog_vc.mats, strict=True):
+            matrix = np.zeros((len(declaration.index), max(block.shape[1] for block in blocks)))
+            for label, block in zip(model.group_labels, blocks, strict=True):
+                matrix[model.row_indices[label], : block.shape[1]] = (
+                    block.toarray() if hasattr(block, "toarray") else block
+                )
+            designs[_COMPONENT + name] = Design.of_columns(
+                matrix, [str(j) for j in range(matrix.shape[1])]
+            )
+        return replace(declaration, designs=designs)
+
+    def _random(self, declaration: Declaration) -> tuple[pd.DataFrame, dict[str, Floats]]:
+        """Return the correlated effects' columns, and each component's."""
+        groups, designs = declaration.labels("groups"), declaration.designs
+        components = {
+            name.removeprefix(_COMPONENT): _packed(own.matrix, groups)
+            for name, own in designs.items()
+            if name.startswith(_COMPONENT)
+        }
+        label = declaration.column_names.get("groups", "Group")
+        if "exog_re" in designs:
+            names = [name.replace("Intercept", label) for name in designs["exog_re"].columns]
+            return pd.DataFrame(designs["exog_re"].matrix, columns=names), components
+        return pd.DataFrame(1.0, range(len(groups)), [] if components else [label]), components
+
+    def build(self, declaration: Declaration) -> Built:
+        (y, notes), design, groups = (
+            declaration.vector(),
+            declaration.design,
+            declaration.labels("groups"),
+        )
+        effects, components = self._random(declaration)
+        own = list(effects.columns)
+        names = [
+            f"{own[i]} Var" if i == j else f"{own[j]} x {own[i]} Cov"
+            for i in range(len(own))
+            for j in range(i + 1)
+        ]
+        names = [*design.columns, *names, *(f"{name} Var" for name in components)]
+        likelihood = MixedLikelihood(
+            y,
+            design.matrix,
+            names,
+            groups,
+            effects.to_numpy(dtype=float),
+            list(components.values()),
+        )
+        notes.append(
+            "The fit is by maximum likelihood, not REML. The residual variance is maximised out, "
+            "and the other variances are in the units of the data."
+        )
+        return Built(
+            likelihood,
+            design.terms,
+            design.features,
+            "density",
+            y[:, None],
+            [("Groups", f"{groups.max() + 1:,}")],
+            notes,
+            link=Power(1),
+        )
+
+    def fitted_parameters(self, results: Any) -> Floats:
+        covariance = np.asarray(results.cov_re)
+        return np.concatenate(
+            [results.fe_params, covariance[np.tril_indices(len(covariance))], results.vcomp]
+        )
+
+    def disagreement(self, declaration: Declaration, results: Any) -> str | None:
+        return (
+            "The fit that was passed was by REML, so the model was refitted by maximum likelihood."
+            if results.method == "REML"
+            else None
+        )
+
+    def statsmodels(self, declaration: Declaration) -> Any:
+        from statsmodels.regression.mixed_linear_model import VCSpec
+
+        effects, components = self._random(declaration)
+        groups, design = declaration.per_row["groups"], declaration.design
+        blocks = [
+            [matrix[groups == label] for label in np.unique(groups)]
+            for matrix in components.values()
+        ]
+        columns = [[[str(j) for j in range(block.shape[1])] for block in own] for own in blocks]
+        return declaration.model_class(
+            self.endog(declaration),
+            pd.DataFrame(design.matrix, declaration.index, design.columns),
+            groups,
+            exog_re=effects.set_axis(declaration.index) if effects.shape[1] else None,
+            exog_vc=VCSpec(list(components), columns, blocks),
+        )
+
+
+def _packed(matrix: Floats, groups: Ints) -> Floats:
+    """Move each group's columns that are not empty to the left, so that few are needed."""
+    rows, columns = np.nonzero(matrix)
+    used = np.zeros((groups.max() + 1, matrix.shape[1]), dtype=bool)
+    used[groups[rows], columns] = True
+    places = np.cumsum(used, axis=1) - 1
+    packed = np.zeros((len(matrix), max(places.max(initial=0) + 1, 1)))
+    packed[rows, places[groups[rows], columns]] = matrix[rows, columns]
+    return packed

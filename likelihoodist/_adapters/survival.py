@@ -1,0 +1,105 @@
+"""PHReg: Cox's proportional hazards model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from likelihoodist._adapters.base import Adapter, Built, choice
+from likelihoodist._errors import InputError
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._likelihoods.cox import CoxLikelihood
+from likelihoodist._likelihoods.links import Power
+
+_LATE_ENTRY = (
+    "As in R, a row is not at risk at its own entry time, so split episodes do not overlap. In "
+    "statsmodels it is."
+)
+
+
+class PHReg(Adapter):
+    """The partial likelihood. Predictions are log hazard ratios, as statsmodels' are by default."""
+
+    row_options = ("status", "entry", "strata", "offset")
+    other_options = ("ties",)
+    absorbs_intercept = True
+
+    def read_covariance(self, results: Any) -> tuple[str | None, Mapping[str, Any] | None]:
+        groups = results.model.groups
+        return (
+            (None, None)
+            if groups is None
+            else ("cluster", {"groups": groups, "use_correction": False})
+        )
+
+    def _entry_ties(self, declaration: Declaration) -> bool:
+        entry, status, time = (
+            declaration.numeric("entry"),
+            declaration.numeric("status"),
+            declaration.vector()[0],
+        )
+        return entry is not None and bool(
+            np.isin(entry[entry < time], time if status is None else time[status == 1]).any()
+        )
+
+    def build(self, declaration: Declaration) -> Built:
+        time, design = declaration.vector()[0], declaration.design
+        status, entry = declaration.numeric("status"), declaration.numeric("entry")
+        status = np.ones(len(time)) if status is None else status
+        if not np.isin(status, (0, 1)).all():
+            coding = "/".join(f"{value:g}" for value in np.unique(status)[:6])
+            raise InputError(
+                f"`status` is coded {coding}, but must be 1 for an event and 0 for censoring. "
+                "With R's 1/2 coding, pass `status == 2`."
+            )
+        if not status.any():
+            raise InputError("`status` marks no event, so the partial likelihood is flat.")
+        declaration.refuse_rows(
+            time < 0, f"The time {declaration.response.name!r}", time, "zero or more"
+        )
+        if entry is not None:
+            declaration.refuse_rows(entry > time, "`entry`", entry, "no later than the row's time")
+        strata = (
+            declaration.labels("strata")
+            if "strata" in declaration.per_row
+            else np.zeros(len(time), dtype=int)
+        )
+        efron = choice(declaration.options, "ties", {"breslow": False, "efron": True})
+        likelihood = CoxLikelihood(
+            time,
+            status == 1,
+            design.matrix,
+            design.columns,
+            strata=strata,
+            entry=entry,
+            offset=declaration.offset(),
+            efron=efron,
+        )
+        ties = "Efron" if efron else "Breslow"
+        notes = [
+            "This is Cox's partial likelihood, which leaves the baseline hazard free.",
+            *[_LATE_ENTRY] * self._entry_ties(declaration),
+        ]
+        observed = np.column_stack(
+            [
+                time,
+                status,
+                np.bincount(strata)[strata],
+                np.zeros(len(time)) if entry is None else entry,
+            ]
+        )
+        facts = [("Ties", ties), ("Events", f"{int(status.sum()):,}")]
+        return Built(
+            likelihood,
+            design.terms,
+            design.features,
+            f"partial likelihood ({ties})",
+            observed,
+            facts,
+            notes,
+            "hazard ratio",
+            Power(1),
+        )
+
+    def disagreement(self, declaration: Declaration, results: Any) -> str | None:
+        return _LATE_ENTRY if self._entry_ties(declaration) else None

@@ -1,0 +1,49 @@
+"""Beta regression: shapes mean * precision and (1 - mean) * precision."""
+
+import numpy as np
+from scipy import special
+
+from likelihoodist._errors import FitError
+from likelihoodist._likelihoods.base import UNBOUNDED
+from likelihoodist._likelihoods.jets import Jet
+from likelihoodist._likelihoods.links import Link
+from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
+from likelihoodist._types import Floats
+
+Part = tuple[Link, Floats, list[str]]  # A link, a design, and its coefficients' names.
+
+
+def _log_gamma(x: Jet) -> Jet:
+    value = np.where(x.value > 0, special.gammaln(x.value), np.nan)
+    slope = special.digamma(x.value) if x.first else value
+    return x.through((value, slope, value if x.second is None else special.zeta(2, x.value)))
+
+
+def beta_likelihood(y: Floats, mean: Part, precision: Part) -> RowLikelihood:
+    """Make the likelihood."""
+    (link, design, names), (precision_link, precision_design, precision_names) = mean, precision
+    log_y, log_rest = np.log(y), np.log1p(-y)
+
+    def row_loglike(eta: Jet, zeta: Jet) -> Jet:
+        size = zeta.through(precision_link.mean(zeta.value))
+        a = size * eta.through(link.log_mean(eta.value)).exp()
+        b = size * eta.through(link.log_complement(eta.value)).exp()
+        return (
+            _log_gamma(size) - _log_gamma(a) - _log_gamma(b) + (a - 1) * log_y + (b - 1) * log_rest
+        )
+
+    location = Predictor.of(names, design, link.predictor(y))
+    columns = location.basis.columns
+    fitted = link.mean(columns @ (location.guess @ columns))[0]
+    size = float(np.mean(fitted * (1 - fitted)) / np.mean((y - fitted) ** 2))
+    if size > 1e20:
+        raise FitError(UNBOUNDED)
+    guess = precision_link.predictor(max(size - 1, 0.5))
+    likelihood = RowLikelihood(
+        [location, Predictor.of(precision_names, precision_design, guess)], row_loglike, len(y)
+    )
+    likelihood.noise = 1e-15 * np.sqrt(len(y)) * size * np.log1p(size)
+    likelihood.unimodal, likelihood.calibration = True, "dispersion"
+    likelihood.n_coefficients = columns.shape[1]
+    likelihood.df_model -= 2
+    return likelihood

@@ -1,0 +1,180 @@
+"""Regressions for counts, assembled from their distributions."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from likelihoodist._likelihoods.counts import Counts, Distribution
+from likelihoodist._likelihoods.families import PowerVariance
+from likelihoodist._likelihoods.glm import GLMLikelihood
+from likelihoodist._likelihoods.jets import Jet
+from likelihoodist._likelihoods.links import Link, Log
+from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
+from likelihoodist._solvers.newton import maximise
+from likelihoodist._types import Floats
+
+
+class NamedMatrix(Protocol):
+    """A design matrix with the names of its columns."""
+
+    @property
+    def matrix(self) -> Floats: ...
+    @property
+    def columns(self) -> list[str]: ...
+
+
+class CountLikelihood(RowLikelihood):
+    """A likelihood whose last predictors are a log mean and, if it has one, a dispersion.
+
+    Above a truncation point, a negative binomial can be best as alpha grows without end and the
+    mean falls in step. That path is straight in log(1 + alpha), so `stretched` uses it for u.
+    """
+
+    def __init__(
+        self,
+        predictors: list[Predictor],
+        row_loglike: Callable[..., Jet],
+        y: Floats,
+        distribution: Distribution,
+        *,
+        stretched: bool = False,
+    ) -> None:
+        self._stretched = stretched = stretched and distribution.kind == "negbin"
+
+        def with_alpha(*jets: Jet) -> Jet:
+            return row_loglike(*jets[:-1], jets[-1].exp() - 1)
+
+        if stretched:
+            predictors = [
+                *predictors[:-1],
+                Predictor.scalar("alpha", np.log1p(predictors[-1].guess)),
+            ]
+        super().__init__(predictors, with_alpha if stretched else row_loglike, len(y))
+        self.noise = 1e-15 * float(y @ np.log1p(y))
+        mean = predictors[-1 - distribution.has_alpha].basis
+        self.n_coefficients = mean.columns.shape[1]
+        self.df_model, self.df_resid = self.n_coefficients - 1, len(y) - self.n_coefficients
+        self.alternatives: list[dict[int, float]] = []  # Other starts: a value for some predictors.
+        if distribution.has_alpha:
+            self.calibration = "dispersion"
+        if distribution.kind == "negbin":
+            self.lower[-1] = 0
+        if stretched:
+            self.curved[-1] = True
+            self.walls = -self.matrix[-1:], np.zeros(1)
+
+    def parameters(self, u: Floats) -> Floats:
+        values = super().parameters(u)
+        return np.append(values[:-1], np.expm1(values[-1])) if self._stretched else values
+
+    def other_starts(self, u: Floats) -> list[Floats]:
+        starts = []
+        for values in self.alternatives:
+            starts.append(self.start)
+            for k, value in values.items():
+                starts[-1] = self.with_predictor(starts[-1], k, value)
+        return starts
+
+
+def _mean_predictors(
+    distribution: Distribution, y: Floats, design: Floats, names: list[str], offset: Floats | None
+) -> list[Predictor]:
+    """Start from the Poisson fit, unless separation sends that to infinity."""
+    poisson = GLMLikelihood(PowerVariance(Log(), 1), y, design, names, offset=offset)
+    plain, fitted = (
+        poisson.predictor(u)
+        for u in (poisson.start, maximise(poisson, poisson.start, poisson.domain()).u)
+    )
+    guess = plain if (fitted - plain).min() < -15 else fitted
+    predictors = [Predictor.of(names, design, guess, offset)]
+    if distribution.has_alpha:
+        predictors.append(Predictor.scalar("alpha", distribution.guess_alpha(y, np.exp(guess))))
+    return predictors
+
+
+def truncated(
+    distribution: Distribution, y: Floats, design: NamedMatrix, offset: Floats | None, limit: int
+) -> CountLikelihood:
+    """Make the likelihood of counts that are seen only above `limit`; -1 sees them all."""
+    counts = Counts(y)
+
+    def row_loglike(*mean: Jet) -> Jet:
+        whole = distribution.log_probability(counts, *mean)
+        return whole if limit < 0 else whole - distribution.log_above(limit, *mean)
+
+    predictors = _mean_predictors(distribution, y, design.matrix, design.columns, offset)
+    likelihood = CountLikelihood(predictors, row_loglike, y, distribution, stretched=limit >= 0)
+    likelihood.unimodal = True
+    if distribution.kind == "negbin":
+        # The Poisson limit can be a second maximum, beside one with a real dispersion.
+        likelihood.alternatives = [{1: 0.0}, {1: 10 * predictors[1].guess if limit < 0 else 2.0}]
+    return likelihood
+
+
+def inflated(
+    distribution: Distribution,
+    link: Link,
+    y: Floats,
+    design: NamedMatrix,
+    extra: NamedMatrix,
+    offset: Floats | None,
+) -> CountLikelihood:
+    """Make the likelihood of counts that are replaced by zero with a modelled chance."""
+    counts = Counts(y)
+
+    def row_loglike(zero: Jet, *mean: Jet) -> Jet:
+        counted = zero.through(link.log_complement(zero.value)) + distribution.log_probability(
+            counts, *mean
+        )
+        return counted.log_add_exp(zero.through(link.log_mean(zero.value))).where(y == 0, counted)
+
+    zeros = float(np.clip(np.mean(y == 0), 0.02, 0.98))
+    inflation = Predictor.of(
+        [f"inflate_{name}" for name in extra.columns], extra.matrix, link.predictor(zeros / 2)
+    )
+    predictors = [
+        inflation,
+        *_mean_predictors(distribution, y, design.matrix, design.columns, offset),
+    ]
+    likelihood = CountLikelihood(predictors, row_loglike, y, distribution)
+    # Zeros can be put down to inflation or to dispersion, and each account may be a maximum.
+    mostly_inflation = {0: float(link.predictor(zeros))} | (
+        {2: 0.1 * predictors[2].guess} if distribution.has_alpha else {}
+    )
+    likelihood.alternatives = [mostly_inflation, {0: float(link.predictor(zeros / 20))}]
+    return likelihood
+
+
+def hurdle(
+    zero: Distribution, positive: Distribution, y: Floats, design: NamedMatrix
+) -> CountLikelihood:
+    """Make the likelihood of whether a count is zero, times that of the counts that are not."""
+    above, counts, split = y > 0, Counts(y), 1 + zero.has_alpha
+
+    def row_loglike(*jets: Jet) -> Jet:
+        none = zero.log_probability(Counts(0), *jets[:split])
+        size = positive.log_probability(counts, *jets[split:]) - positive.log_above(
+            0, *jets[split:]
+        )
+        return (none.log1m_exp() + size).where(above, none)
+
+    guess = np.log(-np.log1p(-min(above.mean(), 0.98)))
+    predictors = [Predictor.of([f"zm_{name}" for name in design.columns], design.matrix, guess)]
+    predictors += [Predictor.scalar("zm_alpha", 0.5)] * zero.has_alpha
+    # Rows with a zero say nothing of the sizes, so they do not count towards that part's rank.
+    predictors.append(
+        Predictor.of(design.columns, design.matrix * above[:, None], np.log(y[above].mean()))
+    )
+    if positive.has_alpha:
+        predictors.append(
+            Predictor.scalar(
+                "alpha", positive.guess_alpha(y[above], np.full(above.sum(), y[above].mean()))
+            )
+        )
+    likelihood = CountLikelihood(predictors, row_loglike, y, positive, stretched=True)
+    likelihood.unimodal = not zero.has_alpha
+    if zero.has_alpha:
+        likelihood.lower[len(design.columns)] = 0
+        likelihood.alternatives = [{1: 0.0}, {1: 4.0}]
+    return likelihood

@@ -1,0 +1,104 @@
+"""Distributions of counts, and their truncated forms, as functions of jets."""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+from scipy import special
+
+from likelihoodist._likelihoods.dispersion import log1p_over, log_rising
+from likelihoodist._likelihoods.jets import Jet
+from likelihoodist._types import Floats
+
+_TAIL_TERMS = 25
+
+
+class Counts:
+    """Observed counts, with what every evaluation needs of them."""
+
+    def __init__(self, y: Any) -> None:
+        self.y = np.atleast_1d(np.asarray(y, dtype=float))
+        self.distinct, self.which = np.unique(self.y, return_inverse=True)
+        self.log_factorial = special.gammaln(self.y + 1)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A count with mean exp(eta).
+
+    The negative binomial has variance mean + alpha * mean**power, and the generalised Poisson
+    has mean * (1 + alpha * mean**(power - 1))**2.
+    """
+
+    kind: Literal["poisson", "negbin", "geometric", "generalised"]
+    power: float = 2
+
+    @property
+    def has_alpha(self) -> bool:
+        """Whether it has a free dispersion."""
+        return self.kind in ("negbin", "generalised")
+
+    def log_probability(self, counts: Counts, eta: Jet, alpha: Jet | None = None) -> Jet:
+        """Return the log probability of each count."""
+        y, mean = counts.y, eta.exp()
+        common = eta * y - counts.log_factorial
+        if self.kind == "poisson":
+            return common - mean
+        if alpha is None:
+            return eta * y - mean.log1p() * (y + 1)
+        # The dispersion that would give the same variance with power 2.
+        own = alpha if self.power == 2 else alpha * (eta * (self.power - 2)).exp()
+        excess = own * mean
+        if self.kind == "generalised":
+            log_spread = excess.log1p()
+            return (
+                common
+                + (own * y).log1p() * (y - 1)
+                - log_spread * y
+                - (mean + excess * y) * (-log_spread).exp()
+            )
+        common = common - mean * excess.through(log1p_over(excess.value, 1.0))
+        if not y.any():
+            return common
+        if self.power == 2:  # All rows share it, so only the distinct counts need working out.
+            value, first, second = (
+                part[..., counts.which] for part in log_rising(counts.distinct, own.value)
+            )
+        else:
+            value, first, second = log_rising(y, own.value)
+        return common + own.through((value, first, second)) - excess.log1p() * y
+
+    def log_above(self, limit: int, eta: Jet, alpha: Jet | None = None) -> Jet:
+        """Return the log probability of a count above `limit`."""
+
+        def terms(values: range) -> list[Jet]:
+            return [self.log_probability(Counts(value), eta, alpha) for value in values]
+
+        above = reduce(Jet.log_add_exp, terms(range(limit + 1))).log1m_exp()
+        faint = ~(above.value > -7)
+        if limit == 0 or not faint.any():
+            return above
+        # One minus a sum near one has few digits, but then the tail is usually short.
+        tail = terms(range(limit + 1, limit + 1 + _TAIL_TERMS))
+        tail = [term.where(np.isfinite(term.value), eta * 0.0 - 1e4) for term in tail]
+        return reduce(Jet.log_add_exp, tail).where(
+            faint & (tail[-1].value < tail[0].value - 32), above
+        )
+
+    def mean_above(self, limit: int, eta: Floats, alpha: Floats | None) -> Floats:
+        """Return the mean of the counts above `limit`."""
+        jets = [
+            Jet.variable(np.atleast_1d(value), 0, 0) for value in (eta, alpha) if value is not None
+        ]
+        below = sum(
+            k * np.exp(self.log_probability(Counts(k), *jets).value) for k in range(1, limit + 1)
+        )
+        mean = (np.exp(eta) - below) * np.exp(-self.log_above(limit, *jets).value)
+        return np.maximum(mean, limit + 1)
+
+    def guess_alpha(self, y: Floats, mean: Floats) -> float:
+        """Return a moment estimate of the dispersion, kept a little above zero."""
+        ratio = max(float(((y - mean) ** 2).sum() / mean.sum()) - 1, 0.1)
+        excess = np.sqrt(1 + ratio) - 1 if self.kind == "generalised" else ratio
+        return float(excess * mean.sum() / (mean**self.power).sum())

@@ -1,0 +1,185 @@
+"""A likelihood that is known only by its values, such as a user's own.
+
+Differences are accurate only along directions in which the likelihood is evenly curved, so the
+coordinates are found by experiment: measure, turn to the principal axes, and measure again.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from likelihoodist._errors import FitError, InputError
+from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._solvers import differences
+from likelihoodist._solvers.newton import maximise
+from likelihoodist._solvers.quadratic import nearest_point
+from likelihoodist._types import Floats
+
+
+class NumericLikelihood(Likelihood):
+    """`loglike` of the parameters, within bounds and ``rows @ parameters <= values``.
+
+    `axes` are the directions in which the parameters may move, by default all. `limits` are
+    functions of the parameters that must not be positive, past which `loglike` is still smooth.
+    """
+
+    def __init__(
+        self,
+        loglike: Callable[[Floats], float],
+        guess: Floats,
+        names: Sequence[str],
+        nobs: float,
+        *,
+        bounds: tuple[Floats, Floats],
+        axes: Floats | None = None,
+        walls: tuple[Floats, Floats] | None = None,
+        limits: Sequence[Callable[[Floats], float]] = (),
+        row_loglike: Callable[[Floats], Floats] | None = None,
+    ) -> None:
+        super().__init__(names, np.eye(len(guess)) if axes is None else axes, nobs)
+        self._loglike, self._row_loglike = loglike, row_loglike
+        self._parameter_walls = walls or (np.zeros((0, len(guess))), np.zeros(0))
+        self.lower, self.upper = bounds
+        self.limits = [lambda u, limit=limit: limit(self.parameters(u)) for limit in limits]  # type: ignore[misc]
+        self.guesses: Callable[[Floats], list[Floats]] = self._scan
+        self._step = 1e-3
+        self._move(guess, self.matrix * 1e-2 / np.abs(self.matrix).max(axis=0))
+        if not np.isfinite(self.value(self.start)):
+            raise InputError(
+                "The log-likelihood is not finite at the starting values. Pass `start_params` at "
+                "which it is, and `bounds` if it has any."
+            )
+        self._even_out()
+        for tolerance in (1e-1, 1e-4):
+            self.tolerance = tolerance
+            with suppress(FitError):  # Better coordinates may yet help, and the real fit will tell.
+                self._move(
+                    self.parameters(maximise(self, self.start, self.domain()).u), self.matrix
+                )
+            if self._even_out():
+                break
+        self._measure_noise()
+
+    def _move(self, origin: Floats, matrix: Floats) -> None:
+        self.origin, self.matrix = origin, matrix
+        rows, values = self._parameter_walls
+        self.walls = rows @ matrix, values - rows @ origin
+        self._domain = self.domain()
+
+    def _length(self, direction: Floats, length: float) -> float:
+        """Return about one standard error along a direction, from the side that falls sooner."""
+        centre, short, long = self.value(self.start), 0.0, np.inf
+        for _ in range(40):
+            ends = [sign * length * direction for sign in (1, -1)]
+            falls = [
+                centre - self.value(end) for end in ends if not self._domain.violations(end).any()
+            ]
+            bend = abs(sum(falls)) if len(falls) == 2 else abs(falls[0]) if falls else np.inf
+            if 0.3 < bend < 3 or long < 1.5 * short:
+                return length
+            short, long = (length, long) if bend <= 0.3 else (short, length)
+            length *= float(
+                np.clip(1 / np.sqrt(np.nan_to_num(bend, nan=np.inf) + 1e-300), 0.03, 30)
+            )
+            length = length if short < length < long else float(np.sqrt(short * long))
+            if length > 1e12:
+                break
+        return 1.0
+
+    def _even_out(self) -> bool:
+        """Make the information about the identity at the origin. Tell whether it already was."""
+        axes, lengths = np.eye(len(self.start)), np.ones(len(self.start))
+        for turn in range(6):
+            found = np.array([self._length(*pair) for pair in zip(axes.T, lengths, strict=True)])
+            self._move(self.origin, self.matrix @ (axes * found))
+            information = self.derivatives(self.start)[2]
+            if not np.isfinite(information).all():
+                break
+            values, axes = np.linalg.eigh(information)
+            lengths = 1 / np.sqrt(np.maximum(np.abs(values), 1e-6))
+            if (np.abs(np.log(lengths)) < 1).all() or (turn and (np.abs(np.log(found)) < 1).all()):
+                return turn == 0 and bool((np.abs(np.log(found)) < 1).all())
+        return False
+
+    def _measure_noise(self) -> None:
+        line = np.linspace(-1e-6, 1e-6, 7)[:, None] * np.ones(len(self.start))
+        centre = self._inside(self.start)
+        wobble = np.abs(np.diff([self.value(centre + u) for u in line], 3))
+        self.noise = float(np.nan_to_num(np.median(wobble), posinf=0))
+        self._step = float(np.clip(self.noise**0.25, 1e-3, 3e-2))
+        self.tolerance = max(1e-11, 10 * len(self.start) * (self.noise / self._step) ** 2)
+
+    def value(self, u: Floats) -> float:
+        # A point on a bound is on it only to rounding.
+        parameters = self.parameters(u)
+        clipped = np.clip(parameters, self.lower, self.upper)
+        if (
+            np.abs(clipped - parameters)
+            > 1e-8 * np.abs(self.matrix).sum(axis=1) * (1 + np.abs(u).max(initial=0))
+        ).any():
+            return -np.inf
+        value = self._loglike(clipped)
+        return value if np.isfinite(value) else -np.inf
+
+    def _inside(self, u: Floats) -> Floats:
+        """Return the nearest point around which differences stay within the bounds."""
+        rows, values = self._domain.rows, self._domain.values[: len(self._domain.rows)]
+        found = nearest_point(
+            u, rows, values - 2.01 * self._step * np.abs(rows).max(axis=1, initial=0)
+        )
+        return u if found is None else found[0]
+
+    def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
+        centre, step = self._inside(u), self._step
+        for _ in range(4):  # An edge of the domain that no bound declares may be near.
+            value, first, second = differences.quadratic(self.value, centre, step * np.eye(len(u)))
+            if np.isfinite(second).all() or not np.isfinite(value):
+                break
+            step /= 10
+        information = -second / step**2
+        return (
+            value if centre is u else self.value(u),
+            first / step - information @ (u - centre),
+            information,
+        )
+
+    def slope(self, u: Floats) -> tuple[float, Floats]:
+        # One side will do: the curvature is about 1, and an interval's end forgives a small error.
+        value, step = self.value(u), max(1e-5, np.sqrt(self.noise))
+        ahead = np.array([self.value(u + step * axis) for axis in np.eye(len(u))])
+        return value, (ahead - value) / step + step / 2
+
+    def row_scores(self, u: Floats) -> Floats:
+        if (row_loglike := self._row_loglike) is None:
+            return super().row_scores(u)
+        steps = self._step * np.eye(len(u))
+        return (
+            differences.gradient(
+                lambda v: row_loglike(self.parameters(v)), self._inside(u), steps
+            ).T
+            / self._step
+        )
+
+    def other_starts(self, u: Floats) -> list[Floats]:
+        lengths = np.linalg.norm(self.matrix, axis=1, keepdims=True).clip(1e-300)
+        starts = (
+            np.linalg.lstsq(self.matrix / lengths, (guess - self.origin) / lengths[:, 0])[0]
+            for guess in self.guesses(self.parameters(u))
+        )
+        return [start for start in starts if not self._domain.violations(start).any()]
+
+    def _scan(self, best: Floats) -> list[Floats]:
+        """Look far out along each parameter, for places where the likelihood rises again."""
+        found = []
+        distances = 1.3 ** np.arange(48)
+        for j, error in enumerate(np.linalg.norm(self.matrix, axis=1)):
+            for side in (-error, error) if error else ():
+                points = best + distances[:, None] * side * np.eye(1, len(best), j)
+                points = points[(points[:, j] > self.lower[j]) & (points[:, j] < self.upper[j])]
+                values = np.nan_to_num(
+                    [self._loglike(point) for point in points], nan=-np.inf, posinf=-np.inf
+                )
+                tops = (values[1:-1] > values[:-2] + 1e-6) & (values[1:-1] > values[2:])
+                found += list(zip(values[1:-1][tops], points[1:-1][tops], strict=True))
+        return [point for _, point in sorted(found, key=lambda top: -top[0])[:10]]
