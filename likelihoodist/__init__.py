@@ -11,12 +11,14 @@ from likelihoodist._errors import EvidenceWarning, FitError, InputError
 from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
 from likelihoodist._planning import evidence_probabilities, sample_size
 from likelihoodist._results.from_model import evidence
+from likelihoodist._results.from_scan import scan
 from likelihoodist._results.from_summaries import from_estimates, from_pvalues
 from likelihoodist._results.prediction import Prediction
 from likelihoodist._results.profile import Profile
 from likelihoodist._results.results import EvidenceResults
 from likelihoodist._results.two_models import compare, fuse_models
 from likelihoodist._results.weight import Weight
+from likelihoodist._scan.size_factors import size_factors
 
 __version__ = version("likelihoodist")
 
@@ -41,4 +43,6 @@ __all__ = [
     "fuse_models",
     "hypothesis",
     "sample_size",
+    "scan",
+    "size_factors",
 ]

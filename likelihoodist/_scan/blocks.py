@@ -1,0 +1,219 @@
+"""Running one function over blocks of features: on threads, on processes, or through Dask.
+
+A *job* takes a block and that block's share of some per-feature arguments. It returns a `Record`:
+arrays with the features along the last axis, or, under the key ``total``, one that is summed.
+"""
+
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from numbers import Integral
+from typing import Any, Protocol
+
+import numpy as np
+
+from likelihoodist._errors import InputError
+from likelihoodist._progress import progress_bar
+from likelihoodist._types import Ints
+
+Record = dict[str, Any]
+Job = Callable[[Any, Record], Record]
+Part = tuple[Any, Record]  # Where a block's features are among those asked for, and its record.
+
+# Seconds of remaining work that repay starting threads, and processes that must import statsmodels.
+_WORTH_THREADS, _WORTH_PROCESSES = 0.01, 6.0
+
+
+class Blocks(Protocol):
+    """Features that can be read a block at a time."""
+
+    @property
+    def is_dask(self) -> bool: ...
+
+    def take(self, columns: Any) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Runner:
+    """How the user wants work to be run."""
+
+    n_jobs: int | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
+            raise InputError(
+                f"`n_jobs` is a number of cores, or -1 or None for all; got {self.n_jobs!r}."
+            )
+
+    def run(
+        self,
+        job: Job,
+        source: Blocks,
+        features: Ints,
+        arguments: Record,
+        plan: list[Any],
+        *,
+        holds_gil: bool = False,
+    ) -> Record:
+        """Run a job on some features. Each entry of `plan` picks a block from among them."""
+        if source.is_dask:
+            parts = _on_dask(job, source, features, arguments, len(features[plan[0]]))
+        else:
+            parts = self._locally(job, source, features, arguments, plan, holds_gil)
+        # Threads that each set warning filters would otherwise leave some of them behind.
+        with warnings.catch_warnings(), closing(parts):  # type: ignore[type-var]
+            return _gathered(self._with_bar(parts, features), len(features))
+
+    def _with_bar(self, parts: Iterable[Part], features: Ints) -> Iterator[Part]:
+        # The bar is made only once it would show, since importing tqdm takes as long as a scan.
+        bar, done, started = None, 0, time.monotonic()
+        try:
+            for part in parts:
+                done += len(features[part[0]])
+                if bar is None and (self.progress or time.monotonic() - started > 0.5):
+                    bar = progress_bar(len(features), "features", self.progress)
+                if bar is not None:
+                    bar.update(done)
+                    done = 0
+                yield part
+        finally:
+            if bar is not None:
+                bar.close()
+
+    def _locally(
+        self,
+        job: Job,
+        source: Blocks,
+        features: Ints,
+        arguments: Record,
+        plan: list[Any],
+        holds_gil: bool,
+    ) -> Iterator[Part]:
+        def task(where: Any) -> tuple[Job, Any, Record]:
+            return job, source.take(_as_slice(features[where])), share(arguments, where)
+
+        with _blas().limit(limits=1 if len(plan) > 1 else None, user_api="blas"):
+            for done, where in enumerate(plan, 1):
+                started = time.perf_counter()
+                yield where, _quietly(*task(where))
+                remaining = (time.perf_counter() - started) * (len(plan) - done)
+                worth = _WORTH_PROCESSES if holds_gil else _WORTH_THREADS
+                if self.n_jobs != 1 and remaining > worth and len(plan) - done > 1:
+                    spread = _on_processes if holds_gil else _on_threads
+                    rest = plan[done:]
+                    yield from zip(rest, spread(task, rest, self.n_jobs or -1), strict=True)
+                    return
+
+
+def _on_threads(task: Callable[[Any], Any], plan: list[Any], n_jobs: int) -> Iterator[Record]:
+    # joblib's own threads poll for results every 10 ms, which is most of a small scan.
+    from concurrent.futures import ThreadPoolExecutor
+
+    from joblib import cpu_count
+
+    with ThreadPoolExecutor(n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)) as pool:
+        # Closing this iterator, as Ctrl-C does, cancels the blocks that have not started.
+        with closing(pool.map(lambda where: _quietly(*task(where)), plan)) as records:  # type: ignore[type-var]
+            yield from records
+
+
+def _on_processes(task: Callable[[Any], Any], plan: list[Any], n_jobs: int) -> Iterator[Record]:
+    from joblib import Parallel, delayed
+
+    calls = (delayed(_quietly)(*task(where)) for where in plan)
+    return Parallel(n_jobs, return_as="generator", max_nbytes=None)(calls)
+
+
+def _on_dask(
+    job: Job, source: Any, features: Ints, arguments: Record, width: int
+) -> Iterator[Part]:
+    """Run the job where each chunk lives, by the user's own scheduler."""
+    import dask
+
+    array = source.values
+    if len(array.chunks[0]) > 1:  # A fit needs all its samples.
+        array = array.rechunk({0: -1, 1: "auto"})
+    edges = np.cumsum([0, *array.chunks[1]])
+    order = np.argsort(features, kind="stable")
+    shares = np.split(order, np.searchsorted(features[order], edges[1:-1]))
+    shipped = dask.delayed(job, traverse=False)
+    tasks = [
+        (
+            where,
+            dask.delayed(_on_chunk)(
+                shipped, chunk, features[where] - first, share(arguments, where), width
+            ),
+        )
+        for where, chunk, first in zip(shares, array.to_delayed()[0], edges, strict=False)
+        if len(where)
+    ]
+    wheres, calls = zip(*tasks, strict=True)
+    try:
+        from distributed import as_completed, get_client
+
+        client = get_client()
+    except (ImportError, ValueError):
+        with _blas().limit(limits=1, user_api="blas"):
+            yield from zip(wheres, dask.compute(*calls), strict=True)
+        return
+    futures = client.compute(list(calls))
+    places = {future.key: where for future, where in zip(futures, wheres, strict=True)}
+    try:
+        for future in as_completed(futures):
+            yield places[future.key], future.result()
+    finally:
+        client.cancel(futures)
+
+
+def _on_chunk(job: Job, chunk: Any, columns: Ints, arguments: Record, width: int) -> Record:
+    chunk = chunk.tocsc() if hasattr(chunk, "tocsc") else chunk
+    parts = (
+        (where, _quietly(job, chunk[:, _as_slice(columns[where])], share(arguments, where)))
+        for where in spans(len(columns), width)
+    )
+    return _gathered(parts, len(columns))
+
+
+def _quietly(job: Job, block: Any, arguments: Record) -> Record:
+    with np.errstate(all="ignore"):  # Each thread has its own error state.
+        return job(block, arguments)
+
+
+def _gathered(parts: Iterable[Part], size: int) -> Record:
+    whole: Record = {}
+    for where, record in parts:
+        for name, values in record.items():
+            if name == "total":
+                whole[name] = whole.get(name, 0) + values
+                continue
+            if name not in whole:
+                whole[name] = np.zeros((*values.shape[:-1], size), values.dtype)
+            whole[name][..., where] = values
+    return whole
+
+
+def share(record: Record, where: Any) -> Record:
+    """Return some features' part of a record."""
+    return {name: values[..., where] for name, values in record.items()}
+
+
+def spans(size: int, width: int) -> list[slice]:
+    """Cut a range into equal blocks of at most a width."""
+    width = -(-size // -(-size // width))
+    return [slice(first, first + width) for first in range(0, size, width)]
+
+
+def _as_slice(columns: Ints) -> Any:
+    """Read neighbouring columns as a view."""
+    return slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -1,0 +1,166 @@
+"""The features of a scan, as the rest of the package sees them."""
+
+from typing import Any
+
+import numpy as np
+
+from likelihoodist._errors import listed, warn
+from likelihoodist._evidence.calibration import adjustment, f_score
+from likelihoodist._evidence.features import ALL, IndependentFeatures, Rows, Test, TFeatures
+from likelihoodist._evidence.status import Status
+from likelihoodist._likelihoods.scales import NormalScale
+from likelihoodist._scan.blocks import Record
+from likelihoodist._scan.correlation import Correlation
+from likelihoodist._scan.moderation import VariancePrior
+from likelihoodist._scan.study import Question, Study
+from likelihoodist._types import Floats, Ints
+
+
+def _blanked(record: Record, status: Ints, *names: str) -> list[Floats]:
+    """Return some answers, with NaN for the features that have none."""
+    return [np.where(status > Status.PERFECT_FIT, np.nan, record[name]) for name in names]
+
+
+def _term_df(record: Record, status: Ints) -> Ints:
+    return np.where(status > Status.PERFECT_FIT, 0, np.nan_to_num(record["df"])).astype(int)
+
+
+class LinearFeatures(TFeatures):
+    """The features of a linear scan, whose profiles have closed forms."""
+
+    def __init__(
+        self,
+        study: Study,
+        record: Record,
+        prior: VariancePrior | None,
+        scale: float | None,
+        uses_t: bool,
+    ) -> None:
+        status, nobs, df = record["status"], record["nobs"], record["df_resid"]
+        rss = residual_squares(record)
+        if scale is not None:
+            variance, df, power = np.full(len(rss), scale), np.inf, np.inf
+            self.llf = record["llf"] + NormalScale(nobs).loglike(rss, scale)
+        else:
+            self.llf = np.where(rss == 0, np.inf, record["llf"] + NormalScale(nobs).loglike(rss))
+            if prior is not None:
+                variance, df = prior.moderated(rss, df)
+                power = df + 1
+            else:
+                variance = rss / df
+                power = (
+                    nobs * adjustment(nobs, nobs - df) if study.solver.shape.model.adjust else nobs
+                )
+                fine = status == Status.OK
+                status[fine & (rss == 0)] = Status.PERFECT_FIT
+                status[fine & (df <= 0)] = Status.TOO_FEW_SAMPLES
+        estimate, unit_se, extra = _blanked(record, status, "estimate", "se", "log_ratio")
+        super().__init__(study.names, estimate, unit_se * np.sqrt(variance), status, df, power)
+        self.df = _term_df(record, status)
+        self._uses_t = uses_t or prior is not None
+        self._correlation = Correlation(study, np.where(rss == 0, Status.PERFECT_FIT, status))
+        # If the null fits perfectly as well, there is nothing to compare.
+        moot = (status == Status.PERFECT_FIT) & (2 * extra <= record["rounding"])
+        self._at_zero = self.test(np.where(moot, np.nan, 2 * extra / variance), self.df)
+        self._rounding = unit_se * np.sqrt(record["rounding"])
+
+    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+        if np.ndim(value) == 0 and value == 0:
+            return Test(*(values[rows] for values in self._at_zero))
+        exact = (self.se[rows] == 0) & (np.abs(self.estimate[rows] - value) <= self._rounding[rows])
+        both = zip(self._at_zero, super().against(value, rows), strict=True)
+        return Test(
+            *(
+                np.where(value == 0, zero[rows], np.where(exact, np.nan, other))
+                for zero, other in both
+            )
+        )
+
+    def test(self, squares: Floats, df: Ints) -> Test:
+        """Test all features, given q times each F statistic."""
+        known = np.isinf(self.df_resid)
+        log_ratio = np.where(known, squares, self.power * np.log1p(squares / self.df_resid)) / 2
+        df = np.maximum(df, 1)
+        return Test(log_ratio, f_score(squares / df, df, self.df_resid))
+
+    def wald_df(self) -> Floats:
+        return self.df_resid if self._uses_t else np.array(np.inf)
+
+    def design_effect(self, rows: Ints) -> float:
+        return self._correlation.design_effect(rows)
+
+
+def residual_squares(record: Record) -> Floats:
+    """Return the residual sums of squares, with 0 for those that are only rounding error."""
+    return np.where(
+        (record["rss"] <= record["rounding"]) | (record["df_resid"] <= 0), 0, record["rss"]
+    )
+
+
+class RefittedFeatures(IndependentFeatures):
+    """Features whose profiles are found by fitting them again."""
+
+    def __init__(self, study: Study, record: Record, wald_df: Any) -> None:
+        status = record["status"]
+        estimate, se, *at_zero = _blanked(record, status, "estimate", "se", "log_ratio", "score")
+        super().__init__(study.names, estimate, se, _term_df(record, status), status)
+        self.llf, self._study, self._wald_df = record["llf"], study, wald_df
+        self._at_zero = np.array(at_zero)
+        self._correlation = Correlation(study, status)
+        self._remembered: dict[Any, Floats] = {}
+
+    def _ask(self, question: Question, features: Ints, **arguments: Floats) -> Floats:
+        """Return the two answers of features that have a profile, and NaN for the others."""
+        answers = np.full((2, len(features)), np.nan)
+        able = (self.status[features] <= Status.AT_BOUND) & (self.df[features] == 1)
+        if able.any():
+            own = {name: values[able] for name, values in arguments.items()}
+            record = self._study.ask(question, features[able], **own)
+            failed = record["status"] == Status.FAILED
+            answers[:, able] = [np.where(failed, np.nan, record[name]) for name in question.fields]
+            if failed.any():
+                names = self.names[np.unique(features[able][failed])]
+                warn(f"Refitting failed for {listed(names)}, which get NaN. {self._study.failure}")
+        return answers
+
+    def _remember(self, key: Any, question: Question, rows: Rows, **arguments: Floats) -> Floats:
+        """Ask, keeping the last few answers that cover all the features."""
+        if key in self._remembered:
+            return self._remembered[key][:, rows].copy()
+        features = np.arange(len(self.names))[rows]
+        own = {name: np.broadcast_to(value, len(features)) for name, value in arguments.items()}
+        answers = self._ask(question, features, **own)
+        if key is not None and isinstance(rows, slice) and rows == ALL:
+            self._remembered = dict(list(self._remembered.items())[-3:]) | {key: answers.copy()}
+        return answers
+
+    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+        if np.all(value == 0):
+            return Test(*self._at_zero[:, rows])
+        key = None if np.ndim(value) else float(value)
+        answers = self._remember(
+            key, Question("against"), rows, value=np.asarray(value, dtype=float)
+        )
+        perfect = self.status[rows] == Status.PERFECT_FIT
+        missed = np.abs(self.estimate[rows] - value) > 1e-9 * np.abs(value)
+        answers[:, perfect & missed] = np.inf
+        return Test(*np.where(value == 0, self._at_zero[:, rows], answers))
+
+    def _ends(self, question: Question, rows: Rows) -> tuple[Floats, Floats]:
+        perfect = self.status[rows] == Status.PERFECT_FIT
+        lower, upper = np.where(
+            perfect, self.estimate[rows], self._remember(question, question, rows)
+        )
+        return lower, upper
+
+    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        return self._ends(Question("ends", log_k), rows)
+
+    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        return self._ends(Question("ends", alpha=alpha), rows)
+
+    def wald_df(self) -> float | Floats:
+        return self._wald_df
+
+    def design_effect(self, rows: Ints) -> float:
+        return self._correlation.design_effect(rows)

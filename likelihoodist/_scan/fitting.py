@@ -1,0 +1,135 @@
+"""Choosing a scan's solver, running it, and sharing variances where that is asked for."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from likelihoodist._adapters.base import Built
+from likelihoodist._adapters.linear import known_scale
+from likelihoodist._errors import InputError, plural
+from likelihoodist._evidence.status import Status
+from likelihoodist._likelihoods.linear import LinearLikelihood
+from likelihoodist._scan.blocks import Record, Runner
+from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares
+from likelihoodist._scan.groups import Long
+from likelihoodist._scan.linear import LinearSolver
+from likelihoodist._scan.moderation import VariancePrior
+from likelihoodist._scan.shapes import Shape, Wide
+from likelihoodist._scan.study import Question, Solver, Study
+from likelihoodist._types import Floats
+
+# "auto" moderates at least this many features, with at most these median degrees of freedom.
+_ENOUGH_FEATURES, _FEW_DF = 100, 10
+
+
+@dataclass
+class Fitted:
+    """A scan's features, and what its summary should say."""
+
+    features: LinearFeatures | RefittedFeatures
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    statistics: dict[str, Any] = field(default_factory=dict)
+    failure: str = ""
+
+
+def fit_study(source: Any, shape: Shape, built: Built, runner: Runner, moderate: Any) -> Fitted:
+    """Fit every feature."""
+    study = Study(source, source.names, _solver(shape, built), runner)
+    linear = isinstance(study.solver, LinearSolver)
+    scale = known_scale(shape.template.options) if linear else None
+    responses = not (isinstance(shape, Wide) and shape.varies.any())
+    if not (responses and linear and scale is None):
+        if moderate and moderate != "auto":
+            raise InputError("Cannot moderate.")
+        moderate = False
+    record = study.ask(Question("summary"), np.arange(len(study.names)))
+    if linear:
+        fitted = _linear(study, record, moderate, scale, built.uses_t)
+    else:
+        df = (
+            record["df_resid"]
+            if built.uses_t and "cov_type" not in shape.template.options
+            else np.inf
+        )
+        fitted = Fitted(RefittedFeatures(study, record, df))
+    _describe(fitted, study, record, built)
+    return fitted
+
+
+def _solver(shape: Shape, built: Built) -> Solver:
+    adapter, options = type(shape.model.adapter).__name__, shape.template.options
+    if "cov_type" in options or (isinstance(shape, Long) and not shape.shares_design):
+        return Solver(shape)
+    if isinstance(built.likelihood, LinearLikelihood) and adapter in ("OLS", "WLS", "GLM"):
+        return LinearSolver(shape)
+    return Solver(shape)
+
+
+def _wanted(moderate: Any, df_resid: Floats) -> bool:
+    if moderate != "auto":
+        return bool(moderate)
+    return len(df_resid) >= _ENOUGH_FEATURES and bool(np.median(df_resid) <= _FEW_DF)
+
+
+def _linear(
+    study: Study, record: Record, moderate: Any, scale: float | None, uses_t: bool
+) -> Fitted:
+    status, df = record["status"], record["df_resid"]
+    # A feature that lacks a group has no effect to weigh, but it has a variance.
+    has_variance = ((status == Status.OK) | (status == Status.NOT_IDENTIFIABLE)) & (df > 0)
+    variances = residual_squares(record)[has_variance] / df[has_variance]
+    if not _wanted(moderate, df[has_variance]) or (moderate == "auto" and not variances.any()):
+        return Fitted(LinearFeatures(study, record, None, scale, uses_t))
+    prior = VariancePrior.fit(variances, df[has_variance])
+    note = (
+        f"Variances are moderated (Smyth, 2004), with a prior variance of {prior.variance:.4g} on "
+        f"{prior.df:.4g} degrees of freedom."
+    )
+    features = LinearFeatures(study, record, prior, None, uses_t)
+    return Fitted(features, [("Moderation", f"prior df {prior.df:.3g}")], [note])
+
+
+def _describe(fitted: Fitted, study: Study, record: Record, built: Built) -> None:
+    """Add what every scan reports."""
+    shape, likelihood, status = study.solver.shape, built.likelihood, fitted.features.status
+    fitted.failure, moderated = study.failure, bool(fitted.facts)
+    unfitted = (status > Status.NOT_IDENTIFIABLE) | np.isnan(record["df_resid"])
+    nobs, llf = record["nobs"], np.where(unfitted, np.nan, fitted.features.llf)
+    df_resid = np.where(unfitted, np.nan, record["df_resid"])
+    # Each column that a feature's own rows alias is a parameter fewer.
+    lost = likelihood.nobs - likelihood.df_resid - (nobs - df_resid)
+    count = record["n_penalised"] if "n_penalised" in record else likelihood.n_penalised - lost
+    fitted.statistics = {
+        "nobs": np.where(unfitted, np.nan, nobs),
+        "df_resid": df_resid,
+        "df_model": record["df_model"] if "df_model" in record else likelihood.df_model - lost,
+        "llf": llf,
+        "aic": partial(_criterion, llf, count, None),
+        "bic": partial(_criterion, llf, count, nobs),
+    }
+    fitted.notes[:0] = [note for note in built.notes if not (moderated and "maximised out" in note)]
+    if isinstance(shape, Wide) and (short := int((nobs[~unfitted] < likelihood.nobs).sum())):
+        fitted.notes.append(
+            f"Missing values were dropped separately for {plural(short, 'feature')}."
+        )
+    if (sandwich := shape.template.options.get("cov_type")) is not None:
+        fitted.facts.append(("Covariance", sandwich.kind))
+        fitted.notes.append(
+            f"Each feature has the adjusted likelihood for a robust ({sandwich.kind}) covariance "
+            "(Royall and Tsou, 2003)."
+        )
+    if shape.model.adjust:
+        fitted.notes.append(
+            "Log ratios are multiplied by (n - p + 1) / n."
+            if likelihood.calibration in ("linear", "dispersion") and not moderated
+            else "No scale is estimated from a feature alone, so `adjust` changes nothing."
+        )
+    if study.failure:
+        fitted.notes.append(f"The first feature to fail did so thus: {study.failure}")
+
+
+def _criterion(llf: Floats, count: Floats, nobs: Floats | None) -> Floats:
+    return (2 if nobs is None else np.log(nobs)) * count - 2 * llf

@@ -1,0 +1,90 @@
+"""Least squares for a block of features.
+
+With X' W X = L L' and the target last, the last entries of L^-1 X' W y are the target's effects:
+their squares sum to the rise in the residual sum of squares when it is dropped. Everything is
+worked out at unit variance, so that the variance can afterwards be each feature's own, or shared.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from likelihoodist._adapters.base import Adapter
+from likelihoodist._evidence.status import Status
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._likelihoods.linear import PERFECT_FIT
+from likelihoodist._scan.batch import PENDING, Batch, Cholesky, dot, product, total
+from likelihoodist._scan.blocks import Record
+from likelihoodist._scan.single import with_unit_scale
+from likelihoodist._scan.study import Question, Solver
+from likelihoodist._types import Floats
+
+
+class LinearSolver(Solver):
+    """Gives the summary at unit variance. Its `llf` is only the weights' share of that."""
+
+    batched = True
+    extra_fields = ("rss", "rounding")
+
+    def declared(self, declaration: Declaration, arguments: Record) -> tuple[Adapter, Declaration]:
+        return self.shape.model.adapter, with_unit_scale(declaration)
+
+    def solve(self, block: Any, question: Question, arguments: Record) -> Record:
+        batch = self.shape.batch(block)
+        factor, aliased, doubtful = batch.rank()
+        effects, residuals = _least_squares(batch, factor)
+        rss = dot(product(residuals, batch.weights), residuals)
+        tested, nobs = effects[-batch.n_tested :], batch.nobs
+        unit_se = 1 / (factor.lower[-1, -1] * batch.columns.length)
+        if batch.n_tested > 1:
+            unit_se = unit_se * np.nan
+        estimate = tested[-1] * unit_se + self.shape.target.constant
+        extra = dot(tested, tested) if batch.n_tested > 1 else (estimate / unit_se) ** 2
+        jacobian = 0 if batch.precision is None else total(np.log(batch.precision), batch.repeats)
+
+        status = batch.status
+        unclear = doubtful | aliased[-batch.n_tested :].any(axis=0)
+        status[
+            (unclear & (status == Status.OK)) | (doubtful & (status == Status.NOT_IDENTIFIABLE))
+        ] = PENDING
+        record = {
+            "estimate": estimate,
+            "se": unit_se,
+            "log_ratio": extra / 2,
+            "score": np.sqrt(extra),
+            "df": float(batch.n_tested),
+            "nobs": nobs,
+            "df_resid": nobs - len(aliased) + aliased.sum(axis=0),
+            "llf": jacobian / 2,
+            "rss": rss,
+            "rounding": (2 * PERFECT_FIT) ** 2 * (dot(effects, effects) + rss),
+        }
+        return {k: np.broadcast_to(v, len(status)) for k, v in record.items()} | {"status": status}
+
+    def _single(self, model: Any, question: Question, arguments: Record) -> Record:
+        record = super()._single(model, question, arguments)
+        response = model.declare().vector()[0]
+        record["rounding"] = (2 * PERFECT_FIT) ** 2 * (response @ response)
+        record["llf"] += (record["nobs"] * np.log(2 * np.pi) + record["rss"]) / 2
+        return record
+
+    def residuals(self, batch: Batch, arguments: Record) -> Floats:
+        weights = batch.weights
+        residuals = _least_squares(batch, batch.rank()[0])[1]
+        return residuals if weights is None else residuals * np.sqrt(weights)
+
+
+def _least_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats]:
+    """Return the effects and the residuals."""
+    columns, weights = batch.columns, batch.weights
+    residuals = batch.y if batch.offset is None else batch.y - batch.offset
+    effects: Any = 0
+    while True:
+        step = factor.forward(columns.project(product(residuals, weights)))
+        fitted = columns.predict(factor.backward(step))
+        residuals = np.subtract(residuals, fitted, out=fitted)
+        first, effects = np.ndim(effects) == 0, effects + step
+        # Where the fit is nearly all of the response, a second pass removes its rounding error.
+        left = dot(product(residuals, weights), residuals)
+        if not first or not (dot(step, step) * 1e-6 > left * factor.pivots.min(axis=0)).any():
+            return effects, residuals

@@ -1,0 +1,164 @@
+"""The model that every feature gets, and the part of it that is weighed."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._adapters.base import Built
+from likelihoodist._adapters.registry import adapter_for
+from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.sandwich import PER_ROW_KEYWORDS
+from likelihoodist._hypotheses.parser import parse_linear
+from likelihoodist._hypotheses.tokens import Vocabulary
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.factors import mentions
+from likelihoodist._inputs.formula import factor_codes, parse
+from likelihoodist._inputs.tables import as_frame, per_row
+from likelihoodist._results.from_model import declare
+from likelihoodist._types import Floats, Ints
+
+FEATURE = "feature"
+
+
+def mentions_feature(code: str) -> bool:
+    """Tell whether a factor is a function of the feature."""
+    return FEATURE in mentions(code).values
+
+
+class Model:
+    """A call of `evidence` that lacks only its feature. It holds copies of all that it uses."""
+
+    def __init__(
+        self,
+        model_class: type,
+        formula: str,
+        data: Any,
+        namespace: Mapping[str, Any],
+        options: Mapping[str, Any],
+        adjust: bool,
+    ) -> None:
+        self.model_class, self.formula, self.adjust = model_class, formula, adjust
+        self.adapter = adapter = adapter_for(model_class)
+        options = {name: value for name, value in options.items() if value is not None}
+        self.formulas = [formula, *adapter.formulas(options).values()]
+        self.codes = factor_codes(
+            term
+            for text in self.formulas
+            for term in parse(text).lhs_termlist + parse(text).rhs_termlist
+        )
+        used = {name for code in self.codes for name in mentions(code).values}
+        called = {name for code in self.codes for name in mentions(code).called}
+        frame = as_frame(data)
+        self.labels, self.known_columns = frame.index, frame.columns
+        # Rows are traced by label, so labels that repeat give way to positions.
+        index = frame.index if frame.index.is_unique else pd.RangeIndex(len(frame))
+
+        def own(name: str, value: Any) -> Any:
+            return per_row(name, value, frame).set_axis(index).copy()
+
+        self.data = frame.loc[:, frame.columns.isin(used)].set_axis(index).copy()
+        self.namespace = {
+            name: namespace[name]
+            for name in ((used - set(frame.columns)) | called) - {FEATURE}
+            if name in namespace
+        }
+        for name, value in self.namespace.items():
+            if isinstance(value, np.ndarray | pd.Series):
+                self.namespace[name] = value.copy()
+                if value.ndim == 1 and len(value) == len(frame):
+                    self.data[name] = own(name, value)
+        self.per_row = {k: own(k, v) for k, v in options.items() if adapter.is_per_row(k, v)}
+        self.options = {k: copy.deepcopy(v) for k, v in options.items() if k not in self.per_row}
+        keywords = self.options["cov_kwds"] = dict(self.options.get("cov_kwds", {}))
+        self.cov_rows = {k: own(k, keywords.pop(k)) for k in PER_ROW_KEYWORDS if k in keywords}
+
+    def on_rows(self, rows: Ints) -> Self:
+        """Return the model of some rows."""
+        other = copy.copy(self)
+        other.data = self.data.iloc[rows]
+        other.per_row = {name: values.iloc[rows] for name, values in self.per_row.items()}
+        other.cov_rows = {name: values.iloc[rows] for name, values in self.cov_rows.items()}
+        return other
+
+    def with_feature(self, values: Floats) -> Self:
+        """Return the model of one feature."""
+        other = copy.copy(self)
+        other.data = self.data.assign(**{FEATURE: values})
+        return other
+
+    def declare(self) -> Declaration:
+        """Declare the model as `evidence` would."""
+        options = (
+            self.options | self.per_row | {"cov_kwds": self.options["cov_kwds"] | self.cov_rows}
+        )
+        declaration = declare(
+            self.adapter, self.model_class, self.formula, self.data, self.namespace, options
+        )
+        return self.adapter.rows(declaration)
+
+    def terms_with_feature(self) -> list[str]:
+        """Name the terms on the right of the formula that the feature enters."""
+        return [
+            term.name()
+            for term in parse(self.formula).rhs_termlist
+            if any(mentions_feature(factor.code) for factor in term.factors)
+        ]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is weighed: a whole term, or else ``constant + sum of weights * coefficients``."""
+
+    label: str
+    weights: dict[str, float] | None = None
+    constant: float = 0.0
+
+    @classmethod
+    def read(cls, term: str | None, built: Built, preferred: list[str]) -> "Target":
+        """Read `term`. If it is left out, only one term (of the `preferred`, if any) may exist."""
+        names = built.likelihood.names
+        if term is None:
+            choices = preferred or [name for name in built.terms if name != "Intercept"]
+            if len(built.features) == 1 and not preferred and ":" not in built.features[0]:
+                choices = built.features
+            if len(choices := choices or list(built.terms)) != 1:
+                raise InputError(
+                    f"Say what to weigh: `term` is one of {listed(choices, 12)}, a coefficient, or "
+                    "a linear contrast of coefficients."
+                )
+            term = choices[0]
+        if not isinstance(term, str):
+            raise TypeError(
+                f"`term` is a term, a coefficient or a contrast, as text; got {term!r}."
+            )
+        vocabulary = Vocabulary(pd.Index(names), built.terms)
+        found = vocabulary.find(term)
+        whole = next((name for name in built.terms if tuple(built.terms[name]) == found), None)
+        if whole in built.features:
+            return cls(str(whole))
+        if found is not None and term.replace(" ", "") not in [n.replace(" ", "") for n in names]:
+            raise InputError(
+                f"The term {term!r} lies inside an interaction, so its meaning depends on the "
+                "other variable's zero. Name the interaction, a contrast, or a coefficient: "
+                f"{listed(names[j] for j in found)}."
+            )
+        expression = parse_linear(term, vocabulary)
+        weights = {names[j]: float(weight) for j, weight in expression.weights.items() if weight}
+        return cls(term, weights, float(expression.constant))
+
+    def row(self, names: list[str]) -> Floats:
+        """Return a contrast's weight on each of some coefficients."""
+        assert self.weights is not None
+        return np.array([self.weights.get(name, 0.0) for name in names])
+
+    def recoded(self, declaration: Declaration, template: Declaration, data: Any) -> Declaration:
+        """Keep a coefficient's meaning for a feature that lacks some of a factor's levels."""
+        design = template.design
+        if self.weights is None or declaration.design.columns == design.columns:
+            return declaration
+        matrix = design.new_rows(data.loc[declaration.index]).to_numpy()
+        return replace(declaration, design=replace(design, matrix=matrix))

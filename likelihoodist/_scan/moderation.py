@@ -1,0 +1,65 @@
+"""Sharing variances among the features of a linear scan (Smyth, 2004).
+
+The prior is 1 / sigma^2 ~ chi^2(d0) / (d0 s0^2). Given it, s^2 / s0^2 is F(d, d0), so
+
+    e = log s^2 - digamma(d / 2) + log(d / 2)
+
+has mean log s0^2 - digamma(d0 / 2) + log(d0 / 2) and variance trigamma(d / 2) + trigamma(d0 / 2).
+Matching these gives d0 and s0^2. The moderated variance is (d0 s0^2 + d s^2) / (d0 + d).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from likelihoodist._errors import InputError
+from likelihoodist._types import Floats
+
+
+@dataclass(frozen=True)
+class VariancePrior:
+    """The prior's variance and degrees of freedom, and those of all the residuals together."""
+
+    variance: float
+    df: float
+    pooled_df: float
+
+    @classmethod
+    def fit(cls, variances: Floats, df: Floats) -> "VariancePrior":
+        """Estimate the prior from features with positive degrees of freedom."""
+        if len(variances) < 2 or not variances.any():
+            raise InputError(
+                "Moderation needs at least two features with residual variation. Pass "
+                "moderate=False."
+            )
+        # A variance of 0 has no logarithm. limma's floor is used, so that the results agree.
+        if variances.min() < 1e-5 * variances.max():
+            typical = np.median(variances) or np.median(variances[variances > 0])
+            variances = np.maximum(variances, 1e-5 * typical)
+        halves, counts = np.unique(df / 2, return_counts=True)
+        shares, logs = counts / len(df), np.log(variances)
+        logs += (np.log(halves) - special.digamma(halves))[np.searchsorted(halves, df / 2)]
+        excess = logs.var(ddof=1) - shares @ special.zeta(2, halves)
+        if excess <= 0:
+            return cls(float(variances.mean()), np.inf, float(df.sum()))
+        half = _inverse_trigamma(excess)
+        variance = np.exp(logs.mean() + special.digamma(half) - np.log(half))
+        return cls(float(variance), 2 * half, float(df.sum()))
+
+    def moderated(self, rss: Floats, df: Floats) -> tuple[Floats, Floats]:
+        """Return each feature's variance and its degrees of freedom."""
+        variances = self.variance + (rss - df * self.variance) / (self.df + df)
+        return variances, np.minimum(df + self.df, self.pooled_df)
+
+
+def _inverse_trigamma(value: float) -> float:
+    """Run Newton's method on 1 / trigamma, which is convex and nearly straight."""
+    x = 0.5 + 1 / value
+    for _ in range(100):
+        trigamma = special.zeta(2, x)
+        step = trigamma * (trigamma / value - 1) / (2 * special.zeta(3, x))
+        x += step
+        if abs(step) < 1e-12 * x:
+            break
+    return float(x)
