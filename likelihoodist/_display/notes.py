@@ -49,7 +49,11 @@ def notes(found: Findings) -> list[str]:
         texts.append(
             f"The 1/{found.k:g} support interval holds the values whose likelihood is at least "
             f"1/{found.k:g} of the best"
-            + (", with all other parameters maximised out." if found.parameters is not None else ".")
+            + (
+                ", with all other parameters maximised out."
+                if found.parameters is not None
+                else "."
+            )
         )
     if len(found.features):
         texts += _weight_notes(found)

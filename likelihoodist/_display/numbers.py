@@ -44,8 +44,7 @@ def number_text(value: float, precision: float = math.nan) -> str:
     size = abs(value)
     if (size == 0 or 1e-3 <= size < 1e4) and not 0 < precision < 2e-3:
         return f"{value + 0.0:.4f}"
-    needed = math.ceil(math.log10(size / precision)) + 2 if 0 < precision < size else 0
-    digits = min(max(needed, 4), 12)
+    digits = max(4, _digits_needed(size, precision))
     if 1e4 <= size < 1e7:
         return f"{value:.{max(digits - 1 - int(math.log10(size)), 0)}f}"
     return f"{value:#.{digits}g}".rstrip(".")
@@ -57,3 +56,16 @@ def decimal_weight(log_weight: float) -> str:
         return repr(math.exp(log_weight))
     exponent, rest = divmod(log_weight / math.log(10), 1)
     return f"{10**rest:.6f}e{exponent:+.0f}"
+
+
+def brief_text(value: float, precision: float = math.nan) -> str:
+    """Write a number for a plot or a sentence: three digits, or more if `precision` needs them."""
+    if math.isinf(value):
+        return "\N{INFINITY}" if value > 0 else "-\N{INFINITY}"
+    size = abs(value)
+    whole = len(f"{size:.0f}") if size < 1e6 else 0
+    return f"{value:z.{max(3, whole, _digits_needed(size, precision))}g}"
+
+
+def _digits_needed(size: float, precision: float) -> int:
+    return min(math.ceil(math.log10(size / precision)) + 2, 12) if 0 < precision < size else 0

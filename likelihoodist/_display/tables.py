@@ -49,7 +49,7 @@ def _parameter_tables(found: Findings) -> list[Table]:
     rows = found.parameters
     if rows is None:
         return []
-    parts = [("Coefficients", rows, None)]
+    parts = [("Coefficients", rows, found.ratio)]
     if found.ratio:
         parts = [
             ("Coefficients, exponentiated", rows[rows["in_term"]], found.ratio),

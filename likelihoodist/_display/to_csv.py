@@ -25,8 +25,12 @@ def rows(cells: Iterable[Iterable[str]]) -> str:
     for row in cells:
         row = [_inert(cell) for cell in row]
         # Where the separator is a semicolon, the text after a bare one would start a cell.
-        quoting = csv.QUOTE_ALL if any(";" in cell for cell in row) else csv.QUOTE_MINIMAL
-        csv.writer(stream := io.StringIO(), quoting=quoting, lineterminator="\n").writerow(row)
+        quote_all = any(";" in cell for cell in row)
+        csv.writer(
+            stream := io.StringIO(),
+            lineterminator="\n",
+            quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL,
+        ).writerow(row)
         lines.append(stream.getvalue())
     return "".join(lines)
 

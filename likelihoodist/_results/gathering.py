@@ -33,6 +33,11 @@ def largest(values: Floats, count: int) -> Ints:
     return candidates[np.argsort(keys[candidates], kind="stable")[:count]]
 
 
+def shown_positions(weighing: Weighing) -> Ints:
+    """Return the position, among all the features, of each row of the feature table."""
+    return np.arange(len(weighing.tests().log_w))[weighing.shown()]
+
+
 def rows_to_list(log_w: Floats, top: int | None) -> Ints:
     """Choose all of a few features in input order, or else the largest weights."""
     if top is not None and (not isinstance(top, Integral) or top < 1):
@@ -73,7 +78,9 @@ def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     """Put estimates and interval ends on the scale of ratios."""
     names = table.columns.intersection(_ON_THE_ESTIMATES_SCALE)
     kept = ~table.get("in_term", pd.Series(True, table.index)).to_numpy()
-    return table.assign(**{name: np.where(kept, table[name], np.exp(table[name])) for name in names})
+    return table.assign(
+        **{name: np.where(kept, table[name], np.exp(table[name])) for name in names}
+    )
 
 
 def _eighth_intervals(source: Source, weighing: Weighing, features: Ints) -> Floats:
@@ -107,7 +114,9 @@ def _sets(weighing: Weighing, top: int | None) -> tuple[pd.DataFrame, int, list[
         return pd.DataFrame(), 0, [f"There is no aggregate table. {refusal}"]
     sets = whole
     if len(whole) - 1 > (top or _FEW_GROUPS):
-        sets = whole.iloc[[0, *(1 + largest(whole["log_w_any"].to_numpy()[1:], top or _TOP_GROUPS))]]
+        sets = whole.iloc[
+            [0, *(1 + largest(whole["log_w_any"].to_numpy()[1:], top or _TOP_GROUPS))]
+        ]
     if isinstance(weighing, CountFusion):
         sets = sets.assign(grade=_grade_of_any(weighing, sets))
     return sets, len(whole), []
@@ -121,7 +130,7 @@ def gather(
     table = weighing.feature_table()
     most = max(len(table), 1) if is_regression and top is None else top
     rows = rows_to_list(table["log_w"].to_numpy(), most)
-    positions = np.arange(len(weighing.tests().log_w))[weighing.shown()][rows]
+    positions = shown_positions(weighing)[rows]
     features, parameters = table.iloc[rows], None
     (lower, upper), notes = interval_ends(
         source, k, np.arange(len(source.names)) if is_regression else positions

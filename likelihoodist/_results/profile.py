@@ -1,20 +1,39 @@
 """The profile likelihood of one quantity."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from likelihoodist._calls import public
-from likelihoodist._errors import warn
+from likelihoodist._display import canvas
+from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._display.profile_plot import draw_profile
+from likelihoodist._errors import InputError, warn
+from likelihoodist._hypotheses.tree import Hypothesis
 from likelihoodist._inputs.tables import numbers
 from likelihoodist._results.levels import error_rate, log_level
 from likelihoodist._results.portable import Portable
+from likelihoodist._results.shading import shaded_spans
 from likelihoodist._solvers.crossings import End
 from likelihoodist._types import Floats
 
 _Pieces = Callable[[float], list[tuple[End, End]]]
+_DEPTH = 100  # A curve is traced down to 1/100 of its maximum, unless an interval lies lower.
+
+
+def plotted_levels(k: Any) -> list[float]:
+    """Check one or several values of k, and sort them."""
+    levels = np.ravel(k).tolist()
+    if not levels:
+        raise InputError("`k` is empty. Give one or more levels, such as (8, 32).")
+    return sorted(set(levels), key=log_level)
+
+
+def plotted_depth(levels: Sequence[float]) -> float:
+    """Return the k down to which a plot with these intervals reaches."""
+    return max(_DEPTH, 3 * max(levels))
 
 
 class Profile(Portable):
@@ -165,12 +184,14 @@ class Profile(Portable):
         logs = self(values)
         return pd.DataFrame({"value": values, "log_support": logs, "support": np.exp(logs)})
 
-    def _grid(self) -> Floats:
+    def _frame(self, k: float) -> tuple[float, float]:
+        """Return the ends of the 1/k support set; on an open side, a point well along the flat."""
+
         def finite_ends(k: float) -> list[float]:
             return [end for piece in self.support_set(k) for end in piece if np.isfinite(end)]
 
-        mle = [self.mle] if np.isfinite(self.mle) else []
-        pieces, marks = self.support_set(100), finite_ends(100) + mle
+        pieces = self.support_set(k)
+        marks = [end for end in (*np.ravel(pieces), self.mle) if np.isfinite(end)]
         open_low, open_high = (
             not pieces or pieces[0][0] == -np.inf,
             not pieces or pieces[-1][1] == np.inf,
@@ -179,10 +200,71 @@ class Profile(Portable):
             marks += finite_ends(8) + finite_ends(1.2)
         low, high = (min(marks), max(marks)) if marks else (0.0, 0.0)
         width = (high - low) or max(abs(low), 1.0)
-        grid = np.linspace(low - open_low * width, high + open_high * width, 101)
+        return low - open_low * width, high + open_high * width
+
+    def _grid(self, k: float = _DEPTH, also: Sequence[float] = ()) -> Floats:
+        """Cover the 1/k support set, and those of `also` that are near enough to show beside it."""
+        low, high = self._frame(k)
+        width, pieces = high - low, self.support_set(k)
+        near = [x for x in also if low - 1.5 * width < x < high + 1.5 * width]
+        first = min([low, *(x - width / 20 for x in near if x < low)])
+        last = max([high, *(x + width / 20 for x in near if x > high)])
+        grid = np.linspace(first, last, int(100 * (last - first) / width) + 1 if width else 1)
         # Narrow pieces far apart would fall between the points of one grid.
         own = [np.linspace(a, b, 41) for a, b in pieces if len(pieces) > 1 and np.isfinite(b - a)]
-        return np.unique(np.concatenate([grid, mle, *own]))
+        return np.unique(
+            np.concatenate([grid, near, [self.mle] * int(np.isfinite(self.mle)), *own])
+        )
+
+    @public
+    def plot(
+        self,
+        k: float | Sequence[float] = (8, 32),
+        *,
+        shade: str | Hypothesis | float | tuple[float, float] | None = None,
+        log: bool = False,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Draw the curve with its support intervals, and return the matplotlib figure.
+
+        Parameters
+        ----------
+        k : float or sequence of float, default (8, 32)
+            Each piece of the 1/k support set is a bar at that height. An infinite end is an arrow.
+        shade : str, Hypothesis, float or (float, float), optional
+            A hypothesis about this quantity alone, such as ``"exp(smoke) > 1.5"``; or a point,
+            or a pair of ends.
+        log : bool, default False
+            Draw the log of the relative likelihood.
+        ax : Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> figure = lk.from_estimates({"a": 3.0}, 1.0).profile("a").plot(8, shade="a > 1")
+        >>> figure.axes[0].get_legend_handles_labels()[1]
+        ['best supported: 3', '1/8 support: 0.961 to 5.04', 'hypothesis: a > 1']
+        >>> plt.close(figure)
+        """
+        levels = plotted_levels(k)
+        shaded = None if shade is None else shaded_spans(shade, self.name)
+        sets = {level: self.support_set(level) for level in levels}
+        spans = [*sets.values(), shaded[1] if shaded else []]
+        ends = [end for pieces in spans for piece in pieces for end in piece]
+        depth = plotted_depth(levels)
+        curve, mle = self.to_frame(self._grid(depth, ends)), self.mle
+        draw_profile(
+            ax := canvas.axes(ax),
+            self.name,
+            curve,
+            mle,
+            sets,
+            shaded,
+            -np.log(depth) if log else None,
+        )
+        return canvas.figure_of(ax)
 
     def __repr__(self) -> str:
         return f"<Profile of {self.name}, best supported at {self.mle:.4g}>"

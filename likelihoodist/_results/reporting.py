@@ -4,15 +4,13 @@ from likelihoodist._calls import public
 from likelihoodist._display.labels import one_line, shortened
 from likelihoodist._display.summary import Summary
 from likelihoodist._display.tables import summarise, summarise_on_one_page
-from likelihoodist._evidence.weighing import Description, Weighing
+from likelihoodist._evidence.weighing import Description
 from likelihoodist._results.gathering import gather
-from likelihoodist._results.twins import Estimates
+from likelihoodist._results.plotting import Plotting
 
 
-class Reporting(Estimates):
+class Reporting(Plotting):
     """The summary and the report."""
-
-    _weighing: Weighing
 
     def _describe(self) -> Description:
         return self._weighing.describe(self._source.describe())

@@ -10,7 +10,6 @@ from likelihoodist._errors import InputError
 from likelihoodist._evidence.nulls import Null
 from likelihoodist._evidence.weighing import Weighing
 from likelihoodist._fusion.cells import FusionOptions
-from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._fusion.fuse import fuse, fuse_sets
 from likelihoodist._fusion.models import ModelFusion
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis
@@ -240,11 +239,7 @@ class EvidenceResults(Reporting):
         >>> lk.from_estimates([3.0], 1.0).fuse().count_profile().round(1).tolist()
         [-3.8, 0.0]
         """
-        if not isinstance(self._weighing, CountFusion):
-            raise InputError(
-                "Only the result of fuse() has a likelihood for the count. Call fuse() first."
-            )
-        return self._weighing.count_profile(group)
+        return self._count_fusion().count_profile(group)
 
     @public
     def cell_table(self) -> pd.DataFrame:

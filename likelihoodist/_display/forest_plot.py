@@ -1,0 +1,106 @@
+"""Support intervals, one above another."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._display import canvas
+from likelihoodist._display.canvas import Axes
+from likelihoodist._display.numbers import weight_text
+from likelihoodist._evidence.nulls import Null
+from likelihoodist._types import Floats
+
+_LARGEST_EXPONENT = 230  # Past about 1e100, a logarithmic axis overflows as it looks for ticks.
+
+
+def forest_height(n_rows: int) -> float:
+    """Return the height in inches that suits some rows."""
+    return 1.25 + 0.27 * max(n_rows, 2)
+
+
+def _weight_labels(rows: pd.DataFrame) -> list[str]:
+    logs = rows[[name for name in ("log_w_pure", "log_w") if name in rows]].to_numpy()
+    return [
+        ""
+        if np.isnan(own).any()
+        else " \N{RIGHTWARDS ARROW} ".join(map(weight_text, own)) + f" ({df:.0f} df)" * (df > 1)
+        for own, df in zip(logs, rows["df"].tolist(), strict=True)
+    ]
+
+
+def _ratio_axis(ax: Axes, frame: canvas.Span) -> None:
+    ticker = canvas.matplotlib("ticker")
+    ax.set_xscale("log")
+    decades = np.log10(frame[1] / frame[0])
+    if decades < 1:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(6))
+    else:
+        ax.xaxis.set_major_locator(
+            ticker.LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,), numticks=7)
+        )
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+
+
+def draw_forest(
+    ax: Axes,
+    rows: pd.DataFrame,
+    intervals: Mapping[float, Floats],
+    null: Null,
+    ratio: str | None,
+    remark: str,
+) -> None:
+    """Draw rows that have the feature table's columns. `intervals` holds both ends at each k.
+
+    With `ratio`, the name of an exponentiated estimate, the axis shows ratios.
+    """
+    estimates = rows["estimate"].to_numpy()
+    # An intercept or a variance has no null to compare it with.
+    has_null = rows["log_w"].notna().any() or len(rows) > 1
+    nulls = [end for end in (null.low, null.high) if np.isfinite(end) and has_null]
+    frame = canvas.limits(np.concatenate([estimates, nulls, *map(np.ravel, intervals.values())]))
+    scaled = np.exp if ratio else np.asarray
+    if ratio:
+        low, high = np.exp(np.clip(frame, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+        frame = (min(low, high / 1.001), high)
+        _ratio_axis(ax, frame)
+    if has_null:
+        low, high = np.clip(scaled([null.low, null.high]), *frame)
+        if null.is_point:
+            ax.axvline(low, color=canvas.GREY, linewidth=1)
+        else:
+            ax.axvspan(low, high, color=canvas.PALE_GREY, alpha=0.5, linewidth=0, label="null")
+    y, points = np.arange(len(rows)), scaled(estimates)
+    inside = (frame[0] <= points) & (points <= frame[1])
+    dot = {"color": canvas.INK, "markerfacecolor": "white", "markersize": 5, "zorder": 4}
+    ax.plot(points[inside], y[inside], "o", label="best supported", **dot)  # type: ignore[arg-type]
+    for rank, (k, ends) in enumerate(intervals.items()):
+        style = canvas.level_style(rank)
+        ax.plot([], [], label=f"1/{k:g} support", **style)
+        for height, (low, high) in enumerate(scaled(ends).T):
+            canvas.bar(ax, (low, high), height, frame, **style)
+    for height in np.flatnonzero(np.isnan(next(iter(intervals.values()))).any(axis=0)).tolist():
+        place = ax.get_yaxis_transform()
+        ax.text(0.02, height, "no interval", transform=place, va="center", color=canvas.GREY)
+    ax.set_yticks(y, [canvas.literal(name, 28) for name in rows.index])
+    ax.set(xlim=frame, ylim=(len(rows) - 0.4, -0.6), xlabel=ratio or "estimate")
+    ax.tick_params(axis="y", length=0)
+    if any(labels := _weight_labels(rows)):
+        beside = ax.secondary_yaxis("right")
+        beside.set_ticks(y, labels, fontsize="small")
+        beside.tick_params(length=0, pad=8)
+        beside.spines["right"].set_visible(False)
+        heading = "W: pure \N{RIGHTWARDS ARROW} fused" if "log_w_pure" in rows else "W"
+        ax.annotate(
+            heading,
+            (1, 1),
+            (8, 5),
+            "axes fraction",
+            "offset points",
+            fontsize="small",
+            weight="bold",
+        )
+    if remark:
+        canvas.remark(ax, remark)
+    canvas.legend(ax, columns=2 if len(intervals) > 2 or not null.is_point else 3)

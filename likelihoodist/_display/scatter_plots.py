@@ -1,0 +1,175 @@
+"""Plots with a point for each row of the feature table."""
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._display import canvas
+from likelihoodist._display.canvas import Axes
+from likelihoodist._display.labels import width
+from likelihoodist._display.scales import Scale, plain_axis, weight_axis
+from likelihoodist._errors import plural
+from likelihoodist._evidence.nulls import Null
+from likelihoodist._types import Bools, Floats, Ints
+
+_COLOURS = {
+    "strong": canvas.BLUE,
+    "fairly strong": canvas.PALE_BLUE,
+    "weak": canvas.GREY,
+    "fairly strong against": canvas.PALE_ORANGE,
+    "strong against": canvas.ORANGE,
+}
+_MOST_POINTS = 10_000  # Of one grade, before those that others hide are left out.
+_CELLS = (640, 420)  # Each is a good deal smaller than a marker.
+_FEW = 30
+
+
+def _unhidden(across: Floats, up: Floats) -> Ints:
+    """Pick one point in each cell of a fine grid: the picture is the same, and far quicker."""
+    if len(across) <= _MOST_POINTS:
+        return np.arange(len(across))
+    owner = np.full(np.add(_CELLS, 1), -1)
+    owner[(across * _CELLS[0]).astype(int), (up * _CELLS[1]).astype(int)] = np.arange(len(across))
+    return owner[owner >= 0]
+
+
+def _name_points(ax: Axes, names: pd.Index, places: Floats, fractions: Floats) -> None:
+    """Write names beside points, and skip one that would run into an earlier one."""
+    taken: list[tuple[float, float, float]] = []
+    for name, (x, y), (across, up) in zip(names, places, fractions, strict=True):
+        text = canvas.literal(name, 20)
+        length, side = 0.015 * width(text) + 0.01, -1 if across > 0.7 else 1
+        left, right = sorted((across, across + side * length))
+        if not any(left < b and a < right and abs(up - c) < 0.04 for a, b, c in taken):
+            taken.append((left, right, up))
+            ax.annotate(
+                text,
+                (x, y),
+                (5 * side, 0),
+                textcoords="offset points",
+                ha="left" if side > 0 else "right",
+                va="center",
+                fontsize="x-small",
+                annotation_clip=False,
+            )
+
+
+def _scatter(
+    ax: Axes,
+    table: pd.DataFrame,
+    x: Floats,
+    scales: tuple[Scale, Scale],
+    named: Ints,
+    paler: Bools | None = None,
+) -> None:
+    """Draw the weights against x, coloured by grade. An infinite value is an arrow at the edge."""
+    y = table["log_w"].to_numpy()
+    known = ~(np.isnan(x) | np.isnan(y))
+    places = np.column_stack([np.clip(x, *scales[0].frame), np.clip(y, *scales[1].frame)])
+    across, up = scales[0].fraction(x), scales[1].fraction(y)
+    arrows = {"^": y == np.inf, "v": y == -np.inf}
+    arrows |= {">": (x == np.inf) & np.isfinite(y), "<": (x == -np.inf) & np.isfinite(y)}
+    markers = {"o": np.isfinite(x) & np.isfinite(y), **arrows}
+    size = 26 if len(x) <= 100 else 10 if len(x) <= _MOST_POINTS else 5
+    handles = []
+    for grade, colour in _COLOURS.items():
+        own = known & (table["grade"] == grade).to_numpy()
+        if not own.any():
+            continue
+        label = f"{grade} ({own.sum():,})"
+        handles += ax.plot([], [], "o", color=colour, markersize=5, label=label)
+        parts = [(own, colour)]
+        if grade == "weak" and paler is not None:
+            parts = [(own & ~paler, colour), (own & paler, canvas.PALE_GREY)]
+        for part, shade in parts:
+            for marker, has in markers.items():
+                if len(rows := np.flatnonzero(part & has)):
+                    rows = rows[_unhidden(across[rows], up[rows])]
+                    ax.plot(
+                        *places[rows].T,
+                        marker,
+                        color=shade,
+                        markersize=np.sqrt(size) if marker == "o" else 7,
+                        markeredgewidth=0,
+                        clip_on=marker == "o",
+                        rasterized=len(x) > 1_000,
+                    )
+    named = named[known[named]]
+    _name_points(ax, table.index[named], places[named], np.column_stack([across[named], up[named]]))
+    if not known.all():
+        canvas.remark(
+            ax, f"Not shown, for want of a value: {plural(int((~known).sum()), 'feature')}"
+        )
+    if handles:
+        canvas.legend(ax, handles)
+
+
+def _weights_up(ax: Axes, table: pd.DataFrame) -> Scale:
+    label = "fused weight of evidence" if "log_w_pure" in table else "weight of evidence"
+    return weight_axis(ax, "y", table["log_w"].to_numpy(), label)
+
+
+def draw_volcano(ax: Axes, table: pd.DataFrame, null: Null, named: Ints) -> None:
+    """Draw each weight against its estimate."""
+    x = table["estimate"].to_numpy()
+    ends = np.array([null.low, null.high])
+    across = plain_axis(ax, np.append(x, ends[np.isfinite(ends)]))
+    low, high = np.clip(ends, *across.frame)
+    ax.axvspan(low, high, color=canvas.PALE_GREY, alpha=0.4, zorder=0)
+    ax.set_xlabel("estimate")
+    _scatter(ax, table, x, (across, _weights_up(ax, table)), named)
+
+
+def draw_fusion(ax: Axes, table: pd.DataFrame, named: Ints) -> None:
+    """Draw each fused weight against the pure one."""
+    x = table["log_w_pure"].to_numpy()
+    scales = weight_axis(ax, "x", x, "pure weight of evidence"), _weights_up(ax, table)
+    lows, highs = zip(*(scale.frame for scale in scales), strict=True)
+    # One axis may be compressed and the other not, which bends the line of equality.
+    same = np.sinh(np.linspace(np.arcsinh(max(lows)), np.arcsinh(min(highs)), 100))
+    ax.plot(same, same, color=canvas.INK, linewidth=0.8, linestyle=":")
+    ax.set_xlabel(f"{ax.get_xlabel()}; on the dotted line, fusion changes nothing")
+    _scatter(ax, table, x, scales, named)
+
+
+def _side_by_side(position: Floats, groups: pd.Categorical) -> tuple[Floats, pd.Series]:
+    """Shift each group to start after the last ends. Return the places, and the groups' middles."""
+    known = np.where(np.isfinite(position), position, np.nan)
+    spans = pd.Series(known).groupby(groups, observed=False).agg(["min", "max"])
+    lengths = (spans["max"] - spans["min"]).fillna(0)
+    gap = max(lengths.sum() / len(spans) / 8, lengths.sum() / len(position)) or 1.0
+    starts = (lengths + gap).cumsum() - (lengths + gap)
+    shifts = np.append(starts - spans["min"], np.nan)  # The code of no group is -1.
+    return known + shifts[groups.codes], (starts + lengths / 2)[spans["min"].notna()]
+
+
+def _label_places(ax: Axes, places: pd.Series, scale: Scale) -> None:
+    """Name places on the horizontal axis, as many as have room."""
+    ticks, labels, reached = [], [], -np.inf
+    for name, place, fraction in zip(
+        places.index, places, scale.fraction(places.to_numpy()), strict=True
+    ):
+        label = canvas.literal(name, 12)
+        if fraction - (half := 0.0075 * width(label) + 0.003) > reached:
+            ticks.append(place)
+            labels.append(label)
+            reached = fraction + half
+    ax.set_xticks(ticks, labels, fontsize="small")
+
+
+def draw_along(
+    ax: Axes, table: pd.DataFrame, position: pd.Series, groups: pd.Series | None, named: Ints
+) -> None:
+    """Draw each weight at its position. `groups` is categorical, and each Series names the axis."""
+    x, paler = position.to_numpy(), None
+    if groups is not None:
+        x, middles = _side_by_side(x, groups.array)
+        paler = groups.cat.codes.to_numpy() % 2 == 1
+    across = plain_axis(ax, x)
+    if groups is not None:
+        _label_places(ax, middles, across)
+    elif len(x) <= _FEW:
+        ax.xaxis.set_major_locator(canvas.matplotlib("ticker").MaxNLocator(integer=True))
+    ax.set_xlabel(
+        canvas.literal(position.name if groups is None else f"{position.name}, by {groups.name}")
+    )
+    _scatter(ax, table, x, (across, _weights_up(ax, table)), named, paler)

@@ -1,0 +1,80 @@
+"""The joint profile likelihood of two quantities in one regression."""
+
+import numpy as np
+
+from likelihoodist._errors import FitError
+from likelihoodist._evidence.intervals import support_sets
+from likelihoodist._evidence.quantity import Quantity
+from likelihoodist._evidence.regression import Regression
+from likelihoodist._solvers.region import Region
+from likelihoodist._types import Floats
+
+
+def is_batched(regression: Regression, first: Quantity, second: Quantity) -> bool:
+    """Tell whether many points can be fitted at once."""
+    is_linear = first.curve is None and second.curve is None
+    return is_linear and regression.fit.summit is not None and regression.likelihood.unimodal
+
+
+def ridge(
+    regression: Regression, first: Quantity, second: Quantity, log_k: float
+) -> tuple[float, float, float] | None:
+    """Return a slope, and the ends of the support interval of ``second - slope * first``.
+
+    The region of two correlated estimates is a sliver, which an upright grid would miss. It lies
+    between these two parallel lines. There are none for a curved, bounded or open region.
+    """
+    summit = regression.fit.summit
+    if summit is None or first.curve or second.curve or np.isfinite(second.bounds).any():
+        return None
+    one, other = first.row @ summit.root, second.row @ summit.root
+    slope = float(one @ other / (one @ one))
+    across = Quantity(second.row - slope * first.row, second.shift - slope * first.shift)
+    (pieces,) = support_sets(regression, [across], log_k)
+    if not pieces or not np.isfinite(pieces[0][0].value + pieces[-1][1].value):
+        return None
+    return slope, pieces[0][0].value, pieces[-1][1].value
+
+
+def _together(
+    regression: Regression, first: Quantity, second: Quantity, x: Floats, y: Floats
+) -> Floats:
+    rows, values = np.array([first.row, second.row]), np.array([x - first.shift, y - second.shift])
+    chosen = np.tile(np.eye(len(x), dtype=bool), 2)
+    drops, _ = regression.fit.on_flats(rows.repeat(len(x), axis=0), values.ravel(), chosen)
+    factors = np.array([regression.robust_factor(Region.flat(rows, pair)) for pair in values.T])
+    return regression.log_ratio(drops, factors)
+
+
+def _in_turn(
+    regression: Regression, first: Quantity, second: Quantity, x: Floats, y: Floats
+) -> Floats:
+    log_ratios = np.full(len(x), np.nan)
+    hints: list[Floats] = []
+    for i, (one, other) in enumerate(zip(x.tolist(), y.tolist(), strict=True)):
+        try:
+            best = regression.within(first.region(one) & second.region(other), hints)
+        except FitError:
+            continue
+        log_ratios[i] = best.log_ratio
+        hints = [best.u] if np.isfinite(best.log_ratio) else []
+    return log_ratios
+
+
+def joint_log_ratios(
+    regression: Regression, first: Quantity, second: Quantity, x: Floats, y: Floats
+) -> Floats:
+    """Return the log ratio at each point of a grid, with every other parameter maximised out.
+
+    It is NaN where the refit does not converge.
+    """
+
+    def line(x: Floats, y: Floats) -> Floats:
+        if is_batched(regression, first, second):
+            try:
+                return _together(regression, first, second, x, y)
+            except FitError:
+                pass
+        return _in_turn(regression, first, second, x, y)
+
+    return np.array([line(*pair) for pair in zip(x, y, strict=True)])
