@@ -56,6 +56,11 @@ class Family(ABC):
         return np.nan_to_num(slope**2 / self.variance(mean), posinf=1e300)
 
     @property
+    def is_canonical(self) -> bool:
+        """Whether the observed information is sure to equal the expected."""
+        return (self.name, self.link.name) in (("Binomial", "logit"), ("Poisson", "log"))
+
+    @property
     def predictor_range(self) -> tuple[float, float]:
         """Return the linear predictors that give a possible mean."""
         low, high = self.mean_range

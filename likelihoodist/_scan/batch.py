@@ -146,9 +146,16 @@ class Cholesky:
             column[0] = np.where(column[0] <= floor, stand_in or floor, column[0])
             lower[j:, j] = column / np.sqrt(column[0])
 
+    @classmethod
+    def of(cls, lower: Floats) -> "Cholesky":
+        """Wrap factors that are already known."""
+        factor = cls.__new__(cls)
+        factor.lower = lower
+        return factor
+
     def forward(self, values: Floats) -> Floats:
         """Solve L x = v."""
-        out, lower = np.empty(np.broadcast_shapes(values.shape, self.pivots.shape)), self.lower
+        out, lower = np.empty(np.broadcast_shapes(values.shape, self.lower.shape[1:])), self.lower
         for j in range(len(out)):
             out[j] = (values[j] - dot(lower[j, :j], out[:j])) / lower[j, j]
         return out

@@ -107,6 +107,7 @@ class RefittedFeatures(IndependentFeatures):
         self.llf, self._study, self._wald_df = record["llf"], study, wald_df
         self._at_zero = np.array(at_zero)
         self._correlation = Correlation(study, status)
+        study.arguments["estimate"] = estimate
         self._remembered: dict[Any, Floats] = {}
 
     def _ask(self, question: Question, features: Ints, **arguments: Floats) -> Floats:

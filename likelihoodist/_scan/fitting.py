@@ -8,11 +8,14 @@ import numpy as np
 
 from likelihoodist._adapters.base import Built
 from likelihoodist._adapters.linear import known_scale
-from likelihoodist._errors import InputError, plural
+from likelihoodist._errors import InputError, plural, warn
 from likelihoodist._evidence.status import Status
 from likelihoodist._likelihoods.linear import LinearLikelihood
 from likelihoodist._scan.blocks import Record, Runner
+from likelihoodist._scan.counts import ModeratedSolver, census, uneven_libraries
+from likelihoodist._scan.dispersion_prior import DispersionPrior
 from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares
+from likelihoodist._scan.glm import GLMSolver, batched_rules
 from likelihoodist._scan.groups import Long
 from likelihoodist._scan.linear import LinearSolver
 from likelihoodist._scan.moderation import VariancePrior
@@ -38,24 +41,36 @@ class Fitted:
 def fit_study(source: Any, shape: Shape, built: Built, runner: Runner, moderate: Any) -> Fitted:
     """Fit every feature."""
     study = Study(source, source.names, _solver(shape, built), runner)
-    linear = isinstance(study.solver, LinearSolver)
-    scale = known_scale(shape.template.options) if linear else None
+    solver, options = study.solver, shape.template.options
+    linear = isinstance(solver, LinearSolver)
+    scale = known_scale(options) if linear else None
+    has_alpha = isinstance(solver, GLMSolver) and solver.rules.free_alpha
     responses = not (isinstance(shape, Wide) and shape.varies.any())
-    if not (responses and linear and scale is None):
+    if not (responses and (has_alpha or (linear and scale is None))):
         if moderate and moderate != "auto":
-            raise InputError("Cannot moderate.")
+            raise InputError(
+                "Only responses with an estimated variance can be moderated: those of OLS, WLS or "
+                "NegativeBinomial, without a robust covariance or a fixed scale, and with `by` "
+                "only if the formula works row by row. Leave out `moderate`."
+            )
         moderate = False
+    facts, notes = _share_dispersions(study, moderate) if has_alpha and moderate else ([], [])
     record = study.ask(Question("summary"), np.arange(len(study.names)))
     if linear:
         fitted = _linear(study, record, moderate, scale, built.uses_t)
     else:
-        df = (
-            record["df_resid"]
-            if built.uses_t and "cov_type" not in shape.template.options
-            else np.inf
-        )
-        fitted = Fitted(RefittedFeatures(study, record, df))
+        df = record["df_resid"] if built.uses_t and "cov_type" not in options else np.inf
+        features = RefittedFeatures(study, record, study.arguments.get("df_total", df))
+        fitted = Fitted(features, facts, notes)
     _describe(fitted, study, record, built)
+    counts = built.ratio_name == "rate ratio" and isinstance(shape, Wide) and shape.is_response
+    if counts and shape.template.offset() is None and (ratio := uneven_libraries(study)):
+        fitted.notes.append(
+            f"The samples' total counts differ by a factor of up to {ratio:.3g}, and the model "
+            "does not allow for that. Pass exposure=lk.size_factors(counts), or exposure=1 if the "
+            "totals are part of the effect."
+        )
+        warn(fitted.notes[-1])
     return fitted
 
 
@@ -65,7 +80,35 @@ def _solver(shape: Shape, built: Built) -> Solver:
         return Solver(shape)
     if isinstance(built.likelihood, LinearLikelihood) and adapter in ("OLS", "WLS", "GLM"):
         return LinearSolver(shape)
-    return Solver(shape)
+    rules = batched_rules(shape, built)
+    return Solver(shape) if rules is None else GLMSolver(shape, rules)
+
+
+def _share_dispersions(study: Study, moderate: Any) -> tuple[list[tuple[str, str]], list[str]]:
+    """Give the study each feature's moderated dispersion, if that is wanted, and describe it."""
+    solver, everyone = study.solver, np.arange(len(study.names))
+    assert isinstance(solver, GLMSolver)
+    if moderate == "auto":
+        found = study.run(partial(census, solver, False), everyone)
+        if not _wanted(moderate, found["df_resid"][found["usable"] & (found["df_resid"] > 0)]):
+            return [], []
+    found = study.run(partial(census, solver, True), everyone)
+    profiles, levels, df = found["profile"], found["level"], found["df_resid"]
+    known = np.isfinite(profiles).all(axis=0)
+    if (known & (df > 0)).sum() < 2:
+        study.ask(Question("summary"), everyone)  # Names an impossible count, the likely cause.
+    prior = DispersionPrior.fit(profiles[:, known & (df > 0)], levels[known & (df > 0)])
+    alpha = np.full(len(df), np.nan)
+    alpha[known] = prior.moderated(profiles[:, known], levels[known], df[known].max())
+    study.solver = ModeratedSolver(solver)
+    study.arguments |= {"alpha": alpha, "df_total": df + prior.df}
+    trend, means = np.exp(prior.heights), np.exp(prior.knots)
+    note = (
+        f"Dispersions are moderated, with {prior.df:.3g} prior degrees of freedom, around a trend "
+        f"from {trend[0]:.3g} at a mean count of {means[0]:.3g} to {trend[-1]:.3g} at "
+        f"{means[-1]:,.0f}."
+    )
+    return [("Moderation", f"prior df {prior.df:.3g}")], [note]
 
 
 def _wanted(moderate: Any, df_resid: Floats) -> bool:

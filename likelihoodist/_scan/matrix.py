@@ -78,10 +78,8 @@ class FeatureMatrix:
             self.samples[~self.samples.isin(labels)],
         )
         if len(lacking) and (
-            (labels.isin(self._names).all()
-            and n_columns == len(labels))
-            or (len(lacking) == len(labels)
-            and labels.isin(self._names).all())
+            (labels.isin(self._names).all() and n_columns == len(labels))
+            or (len(lacking) == len(labels) and labels.isin(self._names).all())
         ):
             raise InputError(turn)
         if len(lacking) or len(extra):
