@@ -1,5 +1,6 @@
 """The pure model of independent features."""
 
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,13 +9,15 @@ from scipy import special
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.calibration import chi2_score, pvalue
 from likelihoodist._evidence.features import IndependentFeatures
+from likelihoodist._evidence.grades import Held, denied
 from likelihoodist._evidence.named_features import NamedFeatures
 from likelihoodist._evidence.nulls import Null, NullTests
-from likelihoodist._evidence.patterns import IMPOSSIBLE, best_pattern
+from likelihoodist._evidence.patterns import best_of_pieces
 from likelihoodist._evidence.sorted_block import SortedBlock
 from likelihoodist._evidence.status import LABELS
 from likelihoodist._evidence.weighing import NOWHERE, Best, PureWeighing, Verdict
-from likelihoodist._hypotheses.pieces import Piece, pieces
+from likelihoodist._hypotheses.geometry import with_equations
+from likelihoodist._hypotheses.pieces import pieces
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis, Linear, leaves
 from likelihoodist._types import Ints
@@ -39,32 +42,32 @@ class FeatureWeighing(PureWeighing):
     def null_of(self, feature: int) -> Hypothesis:
         return self.null.holds_for(feature)
 
-    def block(self, members: Ints, *, by_score: bool) -> SortedBlock:
-        """Sort some features by their gains."""
+    def block(self, members: Ints) -> SortedBlock:
+        """Sort some features as a fusion sees them: through their scores."""
         tests = self.tests()
-        gains = tests.gain if by_score else tests.log_w
-        return SortedBlock(members, gains[members], NamedFeatures(tests, by_score=by_score))
+        return SortedBlock(members, tests.gain[members], NamedFeatures(tests, by_score=True))
 
     @cached_property
     def _block(self) -> SortedBlock:
-        return self.block(self.counted(), by_score=self.by_score)
+        tests, members = self.tests(), self.counted()
+        if self.by_score:
+            return self.block(members)
+        return SortedBlock(members, tests.log_w[members], NamedFeatures(tests, by_score=False))
 
     def check_named(self, h: Hypothesis) -> None:
         """Refuse statements about values that the features do not have."""
         features, tests = self.features, self.tests()
         for leaf in leaves(h):
-            for j, _ in leaf.weights if isinstance(leaf, Linear) else ():
+            if not isinstance(leaf, Linear):
+                continue
+            is_null = len(leaf.weights) == 1 and leaf.relation == "=" and not leaf.constant
+            for j, _ in leaf.weights:
                 name = features.names[j]
                 if not np.isfinite(tests.log_w[j]):
                     raise InputError(
                         f"The feature {name!r} has no likelihood to weigh its values by "
                         f"({LABELS[tests.status[j]]}). Leave it out."
                     )
-                is_null = isinstance(leaf, Linear) and (
-                    len(leaf.weights),
-                    leaf.relation,
-                    leaf.constant,
-                ) == (1, "=", 0)
                 if not is_null and (not features.has_values or features.df[j] > 1):
                     cause = "a term of several columns" if features.has_values else "a bare p-value"
                     raise InputError(
@@ -74,27 +77,23 @@ class FeatureWeighing(PureWeighing):
     def supremum(self, h: Hypothesis) -> Best:
         self.check_named(h)
         block, size = self._block, len(self.features.names)
-        bonus = np.zeros(len(block.members) + 1)
-        pattern, best_piece = IMPOSSIBLE, Piece()
-        for piece in pieces(h):
-            found = best_pattern([block], [bonus], [piece], piece.counts, size)
-            if found.log > pattern.log:
-                pattern, best_piece = found, piece
+        cases = [(piece, [piece]) for piece in map(with_equations, pieces(h))]
+        pattern, piece = best_of_pieces([block], [None], cases, size)
         if pattern.log == -np.inf:
             return NOWHERE
-        # The dimensions that the best point has lost: equations, and nulls that a count imposes.
-        equations = {c.weights for c in best_piece.constraints if c.relation == "="}
-        held = np.zeros(size, dtype=bool)
-        if self.null.is_point and best_piece.counts:
-            held[block.members[block.gains > 0]] = True
-            held[pattern.non_null] = False
-            held[[j for weights in equations for j, _ in weights]] = False
-        remark = (
-            f"with {len(pattern.non_null):,} of {len(block.members):,} features not null"
-            if best_piece.counts
-            else ""
-        )
-        return Best(pattern.log + 0.0, pattern.values, remark, len(equations) + int(held.sum()))
+        held, remark = Held.at(piece, pattern.values), ""
+        pinned = np.zeros(size, dtype=bool)
+        if piece.counts:
+            pinned[block.members[block.gains > 0]] = True
+            pinned[pattern.non_null] = False
+            pinned[list(held.parameters)] = False  # Those are counted already.
+            nulls = int(pinned.sum())
+            held = Held(held.by_equations + nulls * self.null.is_point, held.in_all + nulls)
+            remark = f"with {len(pattern.non_null):,} of {len(block.members):,} features not null"
+        pinned[list(held.parameters)] = True
+        # A score has one degree of freedom, whatever the columns of the term behind it.
+        extra_columns = int((self.features.df[pinned] - 1).sum())
+        return Best(pattern.log + 0.0, pattern.values, remark, (held, extra_columns))
 
     @cached_property
     def _scored(self) -> "FeatureWeighing":
@@ -107,25 +106,32 @@ class FeatureWeighing(PureWeighing):
     ) -> Verdict:
         winner, loser = bests
         log = winner.log - loser.log
-        if loser.detail is None or (df := loser.detail - winner.detail) <= 0:
+        if loser.detail is None:
+            return Verdict(log)
+        (winner_held, winner_extra), (loser_held, loser_extra) = winner.detail, loser.detail
+        df, is_point = denied(winner_held, loser_held, sides)
+        if not df:
             return Verdict(log)
         scored = [self._scored.best(side, given).log for side in sides]
         score = float(chi2_score(2 * (scored[0] - scored[1]), df))
+        graded = min(log, score**2 / 2)
+        if not is_point:
+            return Verdict(graded)
         # With several features the p-value depends on their correlation: see the aggregate table.
-        plain = df == 1 and given is TRUE and winner.log == 0 and winner.detail == 0
-        one_column = (self.features.df == 1).all()
+        plain = df == 1 and given is TRUE and winner.log == 0 and not winner_held.by_equations
         return Verdict(
-            min(log, score**2 / 2),
-            df if one_column else None,
-            float(pvalue(score)) if plain else None,
+            graded, df + loser_extra - winner_extra, float(pvalue(score)) if plain else None
         )
 
-    def set_weights(self, members: Ints) -> tuple[float, float]:
+    def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
         # Bickel's Theorem 4, with the negative weights that an interval null allows.
-        log_w = self.tests().log_w[members]
-        most, least = float(log_w.max()), float(log_w.min())
-        any_of = float(np.maximum(log_w, 0).sum()) if most > 0 else most
-        return any_of, float(np.minimum(log_w, 0).sum()) if least < 0 else least
+        for members in sets:
+            log_w = self.tests().log_w[members]
+            most, least = float(log_w.max()), float(log_w.min())
+            yield (
+                float(np.maximum(log_w, 0).sum()) if most > 0 else most,
+                float(np.minimum(log_w, 0).sum()) if least < 0 else least,
+            )
 
     def set_pvalue(self, members: Ints, design_effect: float | None = None) -> float:
         score = self.tests().score[members]

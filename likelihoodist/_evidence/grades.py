@@ -1,9 +1,21 @@
-"""Royall's benchmarks, in words."""
+"""Royall's benchmarks in words, and the discount that keeps a grade from overstating.
 
+A maximised ratio grows by chance with the dimensions that the losing side is denied. Where there
+are any, a weight is graded by the smaller of its log and z**2 / 2, for the score z on that many
+degrees of freedom.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from likelihoodist._hypotheses.geometry import rank
+from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, leaves
 
 FAIRLY_STRONG, STRONG = np.log(8), np.log(32)
 GRADES = ["strong against", "fairly strong against", "weak", "fairly strong", "strong", "ungraded"]
@@ -19,3 +31,37 @@ def grades(log_weights: Any) -> pd.Categorical:
         codes -= logs <= 1e-12 - benchmark
     codes[np.isnan(logs)] = 5
     return pd.Categorical.from_codes(codes, GRADES, validate=False)
+
+
+@dataclass(frozen=True)
+class Held:
+    """The dimensions in which a best point is held: by equations, and by any limit it meets."""
+
+    by_equations: int
+    in_all: int
+    parameters: tuple[int, ...] = ()  # Those of the limits that it meets.
+
+    @classmethod
+    def at(cls, piece: Piece, values: Mapping[int, float]) -> "Held":
+        """Count them for the best point of a piece."""
+
+        def binds(limit: Linear) -> bool:
+            parts = [weight * values.get(j, math.nan) for j, weight in limit.weights]
+            gap = abs(sum(parts) - limit.constant)
+            return math.isfinite(gap) and gap <= 1e-8 * sum(map(abs, parts))
+
+        binding = Piece(tuple(c for c in piece.constraints if c.relation == "=" or binds(c)))
+        equations = (c for c in piece.constraints if c.relation == "=")
+        return cls(rank(equations), rank(binding.constraints), tuple(binding.parameters))
+
+
+def denied(winner: Held, loser: Held, sides: tuple[Hypothesis, ...]) -> tuple[int, bool]:
+    """Return the degrees of freedom of the discount, and whether they are those of a point null.
+
+    One inequality, as in ``x > 0``, gets no discount, unless it is the end of an interval null.
+    """
+    equations, in_all = loser.by_equations - winner.by_equations, loser.in_all - winner.in_all
+    if equations > 0:
+        return max(equations, in_all), equations >= in_all
+    about_nulls = any(isinstance(leaf, Count) for side in sides for leaf in leaves(side))
+    return (in_all if in_all >= 2 - about_nulls else 0), False

@@ -7,6 +7,7 @@ import numpy as np
 
 from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.nulls import NullTests
+from likelihoodist._evidence.tied_features import TiedFeatures
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import (
     Piece,
@@ -15,15 +16,14 @@ from likelihoodist._hypotheses.pieces import (
     pieces,
     refuse_past_limit,
 )
-from likelihoodist._solvers.newton import maximise
-from likelihoodist._solvers.region import Region
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 # For each named feature, its (loss, best value) if it is null, and if it is not.
 State = tuple[float, float]
 Choice = dict[int, tuple[State, State]]
 _RULED_OUT: State = (np.inf, np.nan)
-MOST_TIED = 6
+# Where counts matter, each pattern of null and non-null tied features is a fit of its own.
+MOST_TIED, MOST_TIED_FITS = 50, 256
 
 
 class NamedFeatures:
@@ -32,17 +32,20 @@ class NamedFeatures:
     def __init__(self, tests: NullTests, *, by_score: bool) -> None:
         self.tests, self.features, self.by_score = tests, tests.features, by_score
 
-    def losses(self, values: Floats, rows: np.ndarray) -> Floats:
+    def losses(self, values: Floats, rows: Ints) -> Floats:
         """Return how far each feature's log-likelihood has fallen at a value."""
         test = self.features.against(values, rows)
         return test.score**2 / 2 if self.by_score else test.log_ratio
 
-    def choices(self, piece: Piece) -> list[Choice]:
-        """List the ways to meet a piece. Within each, the features are independent again."""
+    def choices(self, piece: Piece, *, counted: bool) -> list[Choice]:
+        """List the ways to meet a piece. Within each, the features are independent again.
+
+        Unless features are `counted`, it does not matter which of them are null.
+        """
         out: list[Choice] = []
         for simple in one_equation_each(piece):
             options = [
-                self._alone(part) if len(part.parameters) == 1 else self._tied(part)
+                self._alone(part) if len(part.parameters) == 1 else self._tied(part, counted)
                 for part in _components(simple)
             ]
             refuse_past_limit(len(out) + prod(map(len, options)))
@@ -57,121 +60,76 @@ class NamedFeatures:
 
     def _alone(self, part: Piece) -> list[Choice]:
         (feature,) = part.parameters
-        estimate = float(self.features.estimate[feature])
 
         def best(non_null: bool) -> State:
-            found = [_RULED_OUT]
-            for state in self._states(feature, non_null):
-                if (point := witness(both := meet(part, state))) is not None:
-                    value = _clipped(
-                        float(point.get(feature, 0)) if np.isnan(estimate) else estimate, both
-                    )
-                    loss = (
-                        0.0
-                        if value == estimate
-                        else self.losses(np.array([value]), np.array([feature]))[0]
-                    )
-                    found.append((float(loss), value))
-            return min(found, key=lambda state: state[0])
+            cases = (meet(part, state) for state in self._states(feature, non_null))
+            found = [self._nearest(feature, case) for case in cases if witness(case) is not None]
+            return min(found, key=lambda state: state[0], default=_RULED_OUT)
 
         states = best(False), best(True)
         return [{feature: states}] if min(states[0][0], states[1][0]) < np.inf else []
 
-    def _tied(self, part: Piece) -> list[Choice]:
+    def _nearest(self, feature: int, piece: Piece) -> State:
+        """Return the best point in the closure of a piece that speaks of one feature."""
+        estimate = float(self.features.estimate[feature])
+        if not piece.constraints:  # This also serves a feature that has no single estimate.
+            return 0.0, estimate
+        value = 0.0 if np.isnan(estimate) else estimate
+        for constraint in piece.constraints:
+            weight = constraint.weights[0][1]
+            end = float(constraint.constant / weight)
+            value = end if constraint.relation == "=" else (min if weight > 0 else max)(value, end)
+        if value == estimate:
+            return 0.0, value
+        loss = float(self.losses(np.array([value]), np.array([feature]))[0])
+        if np.isnan(loss):
+            raise FitError(
+                f"The fit of {self.features.names[feature]!r} at {value:g} did not converge. Try a "
+                "value nearer its estimate."
+            )
+        return loss, value
+
+    def _tied(self, part: Piece, counted: bool) -> list[Choice]:
         rows = part.parameters
         names = listed(self.features.names[rows], 8)
         if not np.isfinite(self.features.se[rows]).all():
             raise InputError(f"One of {names} has no finite estimate, so they cannot be compared.")
-        if len(rows) > MOST_TIED:
+        ways = 1 + len(self._states(0, True))
+        limit = int(np.log(MOST_TIED_FITS + 0.5) / np.log(ways)) if counted else MOST_TIED
+        if len(rows) > limit:
             raise InputError(
-                f"The hypothesis ties together {names}, and the limit is {MOST_TIED} features. "
+                f"The hypothesis ties together {names}, and the limit here is {limit} features. "
                 "To compare more, put them in one regression."
             )
-        joint = _Joint(self, np.array(rows))
+        tied = TiedFeatures(self.features, np.array(rows), self.losses)
+        each = [
+            [(flag, state) for flag in (False, True) for state in self._states(j, flag)]
+            if counted
+            else [(True, Piece())]
+            for j in rows
+        ]
         out = []
-        for flags in product((False, True), repeat=len(rows)):
-            for states in product(*map(self._states, rows, flags)):
-                if witness(both := meet(part, *states)) is not None:
-                    values = joint.best(both)
-                    found = zip(
-                        self.losses(values, joint.rows).tolist(), values.tolist(), strict=True
-                    )
-                    each = zip(rows, flags, found, strict=True)
-                    out.append(
-                        {j: (_RULED_OUT, s) if flag else (s, _RULED_OUT) for j, flag, s in each}
-                    )
+        for chosen in product(*each):
+            flags, states = zip(*chosen, strict=True)
+            if witness(case := meet(part, *states)) is not None:
+                values = tied.best(case)
+                found = zip(self.losses(values, tied.rows).tolist(), values.tolist(), strict=True)
+                out.append(
+                    {
+                        j: (_RULED_OUT, state) if flag else (state, _RULED_OUT)
+                        for j, flag, state in zip(rows, flags, found, strict=True)
+                    }
+                )
         return out
-
-
-def _clipped(value: float, piece: Piece) -> float:
-    """Move a value into the closure of a piece that speaks of one feature."""
-    for constraint in piece.constraints:
-        weight = constraint.weights[0][1]
-        end = float(constraint.constant / weight)
-        value = (
-            end
-            if constraint.relation == "="
-            else min(value, end)
-            if weight > 0
-            else max(value, end)
-        )
-    return value
 
 
 def _components(piece: Piece) -> list[Piece]:
     """Split a piece into parts that share no feature."""
-    parts: list[Piece] = []
-    for single in [Piece((c,)) for c in piece.constraints] + [
-        Piece(excluded=(e,)) for e in piece.excluded
-    ]:
+    parts: list[tuple[set[int], Piece]] = []
+    for single in piece.statements():
         own = set(single.parameters)
-        touching = [part for part in parts if own.intersection(part.parameters)]
-        parts = [part for part in parts if part not in touching] + [meet(single, *touching)]
-    return parts
-
-
-class _Joint:
-    """The sum of a few features' log-likelihoods, in standard errors from their estimates."""
-
-    nobs, tolerance, noise, quadratic = 100.0, 1e-10, 1e-11, False
-    _STEP = 1e-3
-
-    def __init__(self, named: NamedFeatures, rows: np.ndarray) -> None:
-        self.named, self.rows = named, rows
-        self.centre, self.se = named.features.estimate[rows], named.features.se[rows]
-
-    def value(self, u: Floats) -> float:
-        return -float(self.named.losses(self.centre + self.se * u, self.rows).sum())
-
-    def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
-        points = self.centre + self.se * (u + self._STEP * np.array([[-1], [0], [1]]))
-        left, here, right = self.named.losses(points.ravel(), np.tile(self.rows, 3)).reshape(3, -1)
-        bend = (left + right - 2 * here) / self._STEP**2
-        return -float(here.sum()), (left - right) / (2 * self._STEP), np.diag(bend)
-
-    def best(self, piece: Piece) -> Floats:
-        """Return the best values in the closure of a piece."""
-        size = len(self.rows)
-        weights = np.array(
-            [[dict(c.weights).get(j, 0) for j in self.rows] for c in piece.constraints], dtype=float
-        )
-        weights = weights.reshape(-1, size)
-        values = np.array([float(c.constant) for c in piece.constraints]) - weights @ self.centre
-        region = Region(
-            weights * self.se,
-            values,
-            np.array([c.relation == "=" for c in piece.constraints], dtype=bool),
-        )
-        # With heavy tails it can be best for one feature to move all the way, so try each.
-        broken = np.flatnonzero(region.violations(np.zeros(size)))
-        starts = [np.zeros(size)] + [
-            np.eye(size)[j] * values[i] / region.rows[i, j]
-            for i in broken
-            for j in np.flatnonzero(weights[i])
-            if np.count_nonzero(weights[i]) > 1
-        ]
-        peak = max((maximise(self, start, region) for start in starts), key=lambda peak: peak.value)
-        if not np.isfinite(peak.value):
-            raise FitError("The fit under this hypothesis did not converge.")
-        values = self.centre + self.se * peak.u
-        return np.where(np.abs(values) < 1e-11 * (np.abs(self.centre) + self.se), 0, values)
+        touching = [(features, part) for features, part in parts if features & own]
+        parts = [(features, part) for features, part in parts if not features & own]
+        own = own.union(*(features for features, _ in touching))
+        parts.append((own, meet(single, *(part for _, part in touching))))
+    return [part for _, part in parts]

@@ -1,7 +1,7 @@
 """The best pattern of null and non-null features that meets some limits on counts.
 
 Features fall into blocks: one in the pure model, and one for each group in a fusion. A block
-scores each of its patterns by f, plus a `bonus` that depends only on its count: zero in the pure
+scores each of its patterns by f, plus a `bonus` that depends only on its count: None in the pure
 model, and log g over f's best in the cell in a fusion. Blocks are independent, so only a limit
 that spans several of them ties them together, and dynamic programming shares that count out.
 """
@@ -20,15 +20,15 @@ from likelihoodist._hypotheses.tree import Count
 from likelihoodist._types import Bools, Floats, Ints
 
 # Array elements visited, counting each pass as at least 2,000: a few seconds' work.
-MOST_WORK = 400_000_000
+MOST_WORK = 200_000_000
 
 
 def refuse_past_budget(passes: float, size: int) -> None:
     """Refuse a search that would take too many passes over the features."""
-    if passes * max(size, 2_000) > MOST_WORK:
+    if passes > (limit := max(MOST_WORK // max(size, 2_000), 20)):
         raise InputError(
-            f"The counts in this hypothesis can be shared out in {passes:,.0f} ways, past the "
-            f"limit of {MOST_WORK // max(size, 2_000):,} for an exact answer. Use fewer "
+            f"The hypothesis, or its negation, can be met in {passes:,.6g} ways, past the limit of "
+            f"{limit:,} for an exact answer on this many features. Use fewer conditions or "
             "overlapping sets, or smaller counts."
         )
 
@@ -54,13 +54,16 @@ class Limit:
     high: int
 
 
+Search = Callable[[Sequence[Limit]], Pattern]
+
+
 class Block(ABC):
     """Some features, with the log-likelihood of each pattern of them."""
 
     members: Ints  # Positions among all the features, in the block's own order.
 
     @abstractmethod
-    def searcher(self, piece: Piece, bonus: Floats) -> Callable[[Sequence[Limit]], Pattern]:
+    def searcher(self, piece: Piece, bonus: Floats | None) -> Search:
         """Prepare to find best patterns under a piece's linear statements."""
 
     @abstractmethod
@@ -75,22 +78,41 @@ class Block(ABC):
     def supports(self, bonus: Floats) -> tuple[Floats, Floats]:
         """Return, for each member, the best score with it null, and with it not null."""
 
-    def forced_score(self, ranks: Ints, non_null: bool, bonus: Floats) -> float:
-        """Return the best score with the members at these ranks all null, or all not."""
-        mask = np.zeros(len(self.members), dtype=bool)
-        mask[ranks] = True
-        count = len(ranks) * non_null
-        return self.searcher(Piece(), bonus)([Limit(mask, count, count)]).log
+    def forced_scores(self, ranks: Ints, sizes: Ints, non_null: bool, bonus: Floats) -> Floats:
+        """Return, for each of some sets, the best score with its members all null, or all not.
+
+        `ranks` lists the members of one set after another, each set's in increasing order.
+        """
+        search, scores = self.searcher(Piece(), bonus), []
+        for own in np.split(ranks, np.cumsum(sizes)[:-1]):
+            mask = np.zeros(len(self.members), dtype=bool)
+            mask[own] = True
+            scores.append(search([Limit(mask, len(own) * non_null, len(own) * non_null)]).log)
+        return np.array(scores)
 
 
-def best_pattern(
+def best_of_pieces(
     blocks: Sequence[Block],
-    bonuses: Sequence[Floats],
+    bonuses: Sequence[Floats | None],
+    cases: Sequence[tuple[Piece, Sequence[Piece]]],
+    size: int,
+) -> tuple[Pattern, Piece]:
+    """Return the best pattern in a union of pieces, each with every block's part of it."""
+    refuse_past_budget(len(cases), max(size, 2_000 * len(blocks)))
+    best = IMPOSSIBLE, Piece()
+    for piece, parts in cases:
+        found = _best_pattern(blocks, bonuses, parts, piece.counts, size)
+        best = (found, piece) if found.log > best[0].log else best
+    return best
+
+
+def _best_pattern(
+    blocks: Sequence[Block],
+    bonuses: Sequence[Floats | None],
     parts: Sequence[Piece],
     counts: Sequence[Count],
     size: int,
 ) -> Pattern:
-    """Return the best pattern over all blocks, given each one's part of the linear statements."""
     local: list[list[Limit]] = [[] for _ in blocks]
     shared: list[tuple[Count, list[Bools]]] = []
     for count in counts:
@@ -123,7 +145,7 @@ def _joined(patterns: Sequence[Pattern]) -> Pattern:
 
 
 def _share_out(
-    searches: Sequence[Callable[[Sequence[Limit]], Pattern]],
+    searches: Sequence[Search],
     local: Sequence[list[Limit]],
     shared: Sequence[tuple[Count, list[Bools]]],
 ) -> Pattern:

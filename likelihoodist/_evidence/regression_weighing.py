@@ -1,20 +1,28 @@
 """The pure model of one regression: each piece of a hypothesis is a constrained refit."""
 
-from collections.abc import Iterable
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from likelihoodist._errors import InputError, warn
 from likelihoodist._evidence.calibration import pvalue
 from likelihoodist._evidence.fit import per_peak
+from likelihoodist._evidence.grades import Held, denied
 from likelihoodist._evidence.nulls import Null, NullTests
 from likelihoodist._evidence.regression import Restricted
 from likelihoodist._evidence.terms import Terms
 from likelihoodist._evidence.weighing import NOWHERE, Best, PureWeighing, Verdict
-from likelihoodist._hypotheses.pieces import pieces
+from likelihoodist._hypotheses.geometry import with_equations
+from likelihoodist._hypotheses.pieces import Piece, factors, meet
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, leaves
 from likelihoodist._types import Ints
+
+MOST_BRANCHES = 2_000
 
 
 class RegressionWeighing(PureWeighing):
@@ -33,21 +41,50 @@ class RegressionWeighing(PureWeighing):
         nulls = tuple(self.null.holds_for(j) for j in self.terms.columns[feature])
         return nulls[0] if len(nulls) == 1 else And(nulls)
 
+    def moves(self) -> int:
+        return self.fit.moves
+
     def bounds(self, parameters: Iterable[int]) -> tuple[Linear, ...]:
         return self.regression.bounds(parameters)
 
     def supremum(self, h: Hypothesis) -> Best:
-        best: Restricted | None = None
-        # Pieces with fewer constraints first: one of them often holds the maximum.
-        for piece in sorted(pieces(h, self.null_of), key=lambda piece: len(piece.constraints)):
-            found = self.regression.best(piece)
-            if found is not None and (best is None or found.log_ratio < best.log_ratio):
-                best = found
-            if best is not None and best.log_ratio == 0:
-                break
-        if best is None or best.log_ratio == np.inf:
+        found = self._best_piece(factors(h, self.null_of))
+        if found is None:
             return NOWHERE
-        return Best(0.0 - best.log_ratio, self.values_at(h, best), detail=best)
+        piece, best = found
+        values = self.values_at(h, best)
+        return Best(0.0 - best.log_ratio, values, detail=(best, Held.at(piece, values)))
+
+    def _best_piece(self, unions: list[list[Piece]]) -> tuple[Piece, Restricted] | None:
+        """Pick a piece from each union, by best-first search: more constraints never fit better."""
+        forced = meet(*(union[0] for union in unions if len(union) == 1))
+        choices = sorted((union for union in unions if len(union) != 1), key=len)
+        budget, order = MOST_BRANCHES + 1 + sum(map(len, choices)), count()
+        # An entry waits under its parent's log ratio until it is fitted. Deeper ones go first.
+        queue: list[tuple[float, int, bool, int, int, Piece, Any]] = []
+
+        def push(bound: float, left: int, piece: Piece, best: Restricted | None = None) -> None:
+            size = len(piece.constraints)
+            heapq.heappush(queue, (bound, left, best is None, size, next(order), piece, best))
+
+        push(0.0, len(choices), forced)
+        while queue:
+            bound, left, _, _, _, piece, best = heapq.heappop(queue)
+            if best is None:
+                if (budget := budget - 1) < 0:
+                    raise InputError(
+                        f"The hypothesis takes more refits than the limit of {MOST_BRANCHES:,}. "
+                        "State fewer conditions, or count fewer terms."
+                    )
+                best = self.regression.best(piece := with_equations(piece))
+                if best is not None and best.log_ratio < np.inf:
+                    push(best.log_ratio, left, piece, best)
+            elif left:
+                for option in choices[-left]:
+                    push(bound, left - 1, meet(piece, option))
+            else:
+                return piece, best
+        return None
 
     def values_at(self, h: Hypothesis, best: Restricted) -> dict[int, float]:
         """Return the best values of the parameters that a hypothesis names."""
@@ -69,29 +106,45 @@ class RegressionWeighing(PureWeighing):
         self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]
     ) -> Verdict:
         log = bests[0].log - bests[1].log
-        winner, loser = bests[0].detail, bests[1].detail
-        if loser is None or (df := len(loser.pinned) - len(winner.pinned)) <= 0:
+        if bests[1].detail is None:
+            return Verdict(log)
+        (winner, winner_held), (loser, loser_held) = bests[0].detail, bests[1].detail
+        df, is_point = denied(winner_held, loser_held, sides)
+        if not df:
             return Verdict(log)
         score = self.regression.score(log, df, loser.u, winner.pinned)
+        graded = min(log, score**2 / 2)
+        if not is_point:
+            return Verdict(graded)
         # A p-value belongs only to a test against the unrestricted model.
-        p = (
-            float(pvalue(score))
-            if given is TRUE and winner.log_ratio == 0 and not len(winner.pinned)
-            else None
-        )
-        return Verdict(min(log, score**2 / 2), df, p)
+        plain = given is TRUE and winner.log_ratio == 0 and not winner_held.by_equations
+        return Verdict(graded, df, float(pvalue(score)) if plain else None)
 
-    def set_weights(self, members: Ints) -> tuple[float, float]:
-        any_of = self.log_weight(Count(members, 1, len(members)))
-        log_w = self.tests().log_w[members]
-        if log_w.min() >= 0:  # The maximum has them all, and the best way out drops one.
-            return any_of, float(log_w.min())
-        return any_of, self.log_weight(Count(members, len(members), len(members)))
+    def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
+        for members in sets:
+            any_of, all_of = (Count(members, low, len(members)) for low in (1, len(members)))
+            # If the maximum has them all, then the best way out drops the weakest.
+            least = float(self.tests().log_w[members].min())
+            yield (
+                _or_nan(self.log_weight, any_of, "log_w_any"),
+                least if least >= 0 else _or_nan(self.log_weight, all_of, "log_w_all"),
+            )
 
     def set_pvalue(self, members: Ints, design_effect: float | None = None) -> float:
-        # The joint refit allows for correlation by itself.
-        none = self.supremum(Count(members, 0, 0))
-        if none.detail is None:
-            return 0.0
-        df = int(self.terms.df[members].sum())
-        return float(pvalue(self.regression.score(-none.log, df, none.detail.u)))
+        def joint_test(none: Hypothesis) -> float:  # It allows for correlation by itself.
+            best = self.supremum(none)
+            if best.detail is None:
+                return 0.0
+            df = int(self.terms.df[members].sum())
+            return float(pvalue(self.regression.score(-best.log, df, best.detail[0].u)))
+
+        return _or_nan(joint_test, Count(members, 0, 0), "pvalue")
+
+
+def _or_nan(function: Callable[[Hypothesis], float], h: Hypothesis, column: str) -> float:
+    """Keep one entry that has no answer from costing the user the whole table."""
+    try:
+        return function(h)
+    except InputError as error:
+        warn(f"An entry of `{column}` is NaN. {error}")
+        return np.nan

@@ -1,6 +1,6 @@
 """Patterns of independent features. For any count the largest gains win, so one sort serves."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -8,17 +8,30 @@ from math import prod
 import numpy as np
 
 from likelihoodist._evidence.named_features import Choice, NamedFeatures
-from likelihoodist._evidence.patterns import IMPOSSIBLE, Block, Limit, Pattern, refuse_past_budget
+from likelihoodist._evidence.patterns import (
+    IMPOSSIBLE,
+    Block,
+    Limit,
+    Pattern,
+    Search,
+    refuse_past_budget,
+)
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._types import Bools, Floats, Ints
 
 
 def _head_sums(values: Floats) -> Floats:
-    return np.concatenate([[0.0], np.cumsum(values)])
+    sums = np.zeros(len(values) + 1)
+    np.cumsum(values, out=sums[1:])
+    return sums
 
 
 def _tail_sums(values: Floats) -> Floats:
     return _head_sums(values[::-1])[::-1]
+
+
+def _running_max(values: Floats) -> Floats:
+    return np.fmax.accumulate(values)  # Quicker than `maximum`, and there is no NaN to pass on.
 
 
 class SortedBlock(Block):
@@ -38,34 +51,71 @@ class SortedBlock(Block):
 
     def scores(self) -> Floats:
         # A gain is half its score's square, or negative inside an interval, where the score is 0.
-        return np.sqrt(2 * self._losses[0])
+        scores = 2 * np.maximum(self.gains, 0)
+        return np.sqrt(scores, out=scores)
 
-    def best_by_count(self) -> Floats:
+    @cached_property
+    def _by_count(self) -> Floats:
+        if self.gains[-1] >= 0:
+            return -_tail_sums(self.gains)
         if_null, if_not = self._losses
         return -_tail_sums(if_null) - _head_sums(if_not)
 
+    def best_by_count(self) -> Floats:
+        return self._by_count
+
     def supports(self, bonus: Floats) -> tuple[Floats, Floats]:
-        # Where a feature is on the wrong side of the k largest, it swaps with the k-th or the next.
-        best = self.best_by_count() + bonus
-        gains, running = self.gains, np.maximum.accumulate
-        below, above = running(best[:-1]), running(best[:0:-1])[::-1]
-        swapped_in = np.concatenate([[-np.inf], running(best[1:-1] - gains[:-1])]) + gains
-        swapped_out = (
-            np.concatenate([running((best[1:-1] + gains[1:])[::-1])[::-1], [-np.inf]]) - gains
-        )
-        return np.maximum(below, swapped_out), np.maximum(above, swapped_in)
+        # A feature is null at the counts up to its rank, and not null above. At any other count k
+        # it changes sides by swapping with the k-th largest, or with the next.
+        best, gains = self._by_count + bonus, self.gains
+        null, non_null = _running_max(best[:-1]), _running_max(best[:0:-1])[::-1]
+        swapped = _running_max((best[1:-1] + gains[1:])[::-1])[::-1]
+        np.maximum(null[:-1], np.subtract(swapped, gains[:-1], out=swapped), out=null[:-1])
+        swapped = _running_max(best[1:-1] - gains[:-1])
+        np.maximum(non_null[1:], np.add(swapped, gains[1:], out=swapped), out=non_null[1:])
+        return null, non_null
 
-    def forced_score(self, ranks: Ints, non_null: bool, bonus: Floats) -> float:
-        free = np.ones(len(self.gains), dtype=bool)
-        free[ranks] = False
-        fixed = float(self._losses[non_null][ranks].sum())
-        return _fill(*self._losses, free, len(ranks) * non_null, fixed, bonus)[0]
+    def forced_scores(self, ranks: Ints, sizes: Ints, non_null: bool, bonus: Floats) -> Floats:
+        """Take the top t features, then add the set's members to them or remove its members.
 
-    def searcher(self, piece: Piece, bonus: Floats) -> Callable[[Sequence[Limit]], Pattern]:
-        choices = self.named.choices(piece)
+        While t runs between two members' ranks, the same members move, so the score is one range
+        of ``by_count[t] + bonus[t + moved]``. All the sets' ranges are searched together.
+        """
+        if sizes.max() > 10 * len(sizes):  # There are more shifts than sets to share them.
+            return super().forced_scores(ranks, sizes, non_null, bonus)
+        ends = np.cumsum(sizes)
+        starts = np.insert(ranks + 1, ends - sizes, 0)
+        stops = np.insert(ranks, ends, len(self.gains) + 1)
+        moved, change = np.zeros(len(starts), dtype=int), np.zeros(len(starts))
+        first = ends - sizes + np.arange(len(sizes))
+        for size in np.unique(sizes):
+            ranges = first[sizes == size, None] + np.arange(size + 1)
+            gains = self.gains[stops[ranges[:, :-1]]]
+            if non_null:
+                moved[ranges] = size - np.arange(size + 1)
+                change[ranges[:, :-1]] = np.cumsum(gains[:, ::-1], axis=1)[:, ::-1]
+            else:
+                moved[ranges] = -np.arange(size + 1)
+                change[ranges[:, 1:]] = -np.cumsum(gains, axis=1)
+
+        scores = np.full(len(starts), -np.inf)
+        # With starts in decreasing order, `reduceat` wastes no work between two ranges.
+        order = np.flatnonzero(starts < stops)
+        order = order[np.argsort(moved[order] * len(bonus) - starts[order])]
+        for own in np.split(order, np.flatnonzero(np.diff(moved[order])) + 1):
+            low, high, shift = starts[own[-1]], stops[own].max(), moved[own[0]]
+            values = np.append(self._by_count[low:high] + bonus[low + shift : high + shift], 0)
+            edges = np.column_stack([starts[own], stops[own]]).ravel() - low
+            scores[own] = np.maximum.reduceat(values, edges)[::2]
+        return np.maximum.reduceat(scores + change, first)
+
+    def searcher(self, piece: Piece, bonus: Floats | None) -> Search:
+        choices = self.named.choices(piece, counted=bonus is not None or bool(piece.counts))
+        refuse_past_budget(len(choices), len(self.gains))
+        by_count = np.zeros(len(self.gains) + 1) if bonus is None else bonus
 
         def search(limits: Sequence[Limit]) -> Pattern:
-            found = (self._search(choice, limits, bonus, len(choices)) for choice in choices)
+            found = (self._search(choice, limits, by_count, len(choices)) for choice in choices)
             return max(found, key=lambda pattern: pattern.log, default=IMPOSSIBLE)
 
         return search
@@ -101,9 +151,8 @@ class SortedBlock(Block):
             return IMPOSSIBLE
         taken, free, extra = winner
         non_null = np.concatenate([members[taken], members[free][:extra]])
-        return Pattern(
-            best, non_null, {j: states[j in non_null][1] for j, states in choice.items()}
-        )
+        named = set(non_null[np.isin(non_null, list(choice))].tolist()) if choice else set()
+        return Pattern(best, non_null, {j: states[j in named][1] for j, states in choice.items()})
 
 
 def _fill(

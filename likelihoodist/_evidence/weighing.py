@@ -1,6 +1,6 @@
 """The one question that every kind of result answers: log L(H | R).
 
-Weights and tables are written once, here, on top of it. Subclasses add closed forms.
+Weights and tables are written once on top of it. Subclasses add closed forms.
 """
 
 from abc import ABC, abstractmethod
@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, listed, plural, suggestion, warn
+from likelihoodist._errors import InputError, listed, suggestion
 from likelihoodist._evidence.calibration import pvalue
 from likelihoodist._evidence.grades import grades
 from likelihoodist._evidence.nulls import Null, NullTests
+from likelihoodist._evidence.sets import Row, Sets, locate, read_sets, set_rows, set_table
 from likelihoodist._evidence.status import LABELS, labelled
 from likelihoodist._hypotheses.parser import parse_hypothesis
 from likelihoodist._hypotheses.tokens import Vocabulary
@@ -26,12 +27,11 @@ from likelihoodist._hypotheses.tree import (
     Hypothesis,
     Linear,
     Text,
-    as_names,
     hypothesis,
     leaves,
     rewrite,
 )
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,10 @@ class Weighing(ABC):
     def set_pvalue(self, members: Ints) -> float:
         """Return the p-value for no effect among some features."""
 
+    def moves(self) -> int:
+        """Return how often a maximum has moved, which makes stale what was worked out before."""
+        return 0
+
     def bounds(self, parameters: Iterable[int]) -> tuple[Linear, ...]:
         """State the limits of the parameter space."""
         return ()
@@ -115,9 +119,9 @@ class Weighing(ABC):
         """Return the features that a hypothesis about all of them counts."""
         return self.tests().usable
 
-    def whole_sets(self) -> list[Ints]:
-        """Return the sets for which "any of" allows for multiplicity."""
-        return []
+    def is_whole(self, members: Ints) -> bool:
+        """Tell whether "any of" a set allows for multiplicity: it was fused, and nothing else."""
+        return False
 
     def bind(self, statement: str | Hypothesis) -> Hypothesis:
         """Resolve the names in a hypothesis."""
@@ -145,12 +149,12 @@ class Weighing(ABC):
     def positions(self, names: Sequence[Hashable]) -> Ints:
         """Find features by name, and name any that is unknown."""
         known = self.tests().features.names
-        found = known.get_indexer(
-            pd.Index(list(names), tupleize_cols=isinstance(known, pd.MultiIndex))
-        )
+        found = locate(known, names)
         if (found < 0).any():
             name = names[int(np.argmax(found < 0))]
             hint = suggestion(name, known)
+            if hint == f"Did you mean {str(name)!r}?":
+                hint = f"The features are named by {known.inferred_type} values: give it as one."
             if self.vocabulary.terms and self.vocabulary.find(str(name)):
                 hint = f"The features are whole terms outside any interaction: {listed(known, 12)}."
             raise InputError(f"No feature {name!r}. {hint}")
@@ -159,7 +163,8 @@ class Weighing(ABC):
     def members(self, names: Sequence[Hashable]) -> Ints:
         """Find features that have a weight, in order."""
         found, tests = np.sort(self.positions(names)), self.tests()
-        for feature in found[~self._weighable()[found]][:1]:
+        if len(lacking := found[~self.weighable()[found]]):
+            feature = lacking[0]
             cause = "is not in the fused subset"
             if np.isnan(tests.log_w[feature]):
                 cause = f"has no weight ({LABELS[tests.status[feature]]})"
@@ -168,7 +173,8 @@ class Weighing(ABC):
             )
         return found
 
-    def _weighable(self) -> np.ndarray:
+    def weighable(self) -> Bools:
+        """Mark the features that have a weight, finite or not."""
         weighable = np.zeros(len(self.tests().log_w), dtype=bool)
         weighable[self.shown()] = True
         return weighable & ~np.isnan(self.tests().log_w)
@@ -176,10 +182,21 @@ class Weighing(ABC):
     def is_gradable(self, h: Hypothesis) -> bool:
         """Tell whether a weight can have a grade: "any of" a set grows with the set by chance."""
         return all(
-            any(np.array_equal(leaf.members, whole) for whole in self.whole_sets())
+            self.is_whole(leaf.members)
             for leaf in leaves(h)
             if isinstance(leaf, Count) and 0 < leaf.low < len(leaf.members)
         )
+
+    def graded(
+        self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]
+    ) -> Verdict:
+        """Grade the weight of the first side against the second, whichever is better supported."""
+        if bests[0].log >= bests[1].log:
+            verdict = self.verdict(sides, given, bests)
+        else:
+            verdict = self.verdict(sides[::-1], given, bests[::-1])
+            verdict = replace(verdict, log=-verdict.log)
+        return verdict if all(map(self.is_gradable, sides)) else replace(verdict, log=np.nan)
 
     def log_weight(self, h: Hypothesis) -> float:
         """Return log W(h)."""
@@ -207,66 +224,30 @@ class Weighing(ABC):
             columns["log_w_pure"] = tests.log_w[rows].copy()
         return pd.DataFrame(columns, index=features.names[rows], copy=False)
 
-    def set_weights(self, members: Ints) -> tuple[float, float]:
-        """Return the log weights of "any of" and "all of" some features with finite weights."""
-        size = len(members)
-        return self.log_weight(Count(members, 1, size)), self.log_weight(Count(members, size, size))
+    def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
+        """Return the log weights of "any of" and "all of" each set, whose own are all finite."""
+        for members in sets:
+            size = len(members)
+            yield (
+                self.log_weight(Count(members, 1, size)),
+                self.log_weight(Count(members, size, size)),
+            )
 
-    def set_row(self, members: Ints) -> dict[str, Any]:
-        """Return one row of the aggregate table."""
-        log_w = self.tests().log_w[members]
-        uncertain = members[np.isfinite(log_w)]
-        any_of, all_of, p = np.nan, np.nan, np.nan
-        if len(uncertain):
-            (any_of, all_of), p = self.set_weights(uncertain), self.set_pvalue(uncertain)
-        elif len(members):
-            any_of, all_of = -np.inf, np.inf
-        if len(uncertain) < len(members):
-            any_of, p = (np.inf, 0.0) if (log_w == np.inf).any() else (any_of, p)
-            all_of = -np.inf if (log_w == -np.inf).any() else all_of
-        return {"size": len(members), "log_w_any": any_of, "log_w_all": all_of, "pvalue": p}
+    def set_rows(self, sets: Sequence[Ints]) -> list[Row]:
+        """Return each set's row of the aggregate table."""
+        return set_rows(sets, self.tests().log_w, self.set_weights, self.set_pvalue)
 
-    def standing_rows(self) -> dict[Hashable, dict[str, Any]]:
+    def standing_rows(self) -> dict[Hashable, Row]:
         """Return the rows of the aggregate table when no sets are given."""
-        return {"all": self.set_row(self.counted())}
+        return {"all": self.set_rows([self.counted()])[0]}
 
-    def read_sets(
-        self, sets: Mapping[Hashable, Iterable[Hashable]]
-    ) -> tuple[dict[Hashable, Ints], dict[Hashable, list[Hashable]]]:
-        """Find each set's features, and report the members that have no weight."""
-        if not hasattr(sets, "items"):
-            raise TypeError(
-                "`sets` maps each set's name to its features, as in {'set': ['a', 'b']}."
-            )
-        names = {label: as_names(members) for label, members in sets.items()}
-        everything = [name for members in names.values() for name in members]
-        known = self.tests().features.names
-        found = known.get_indexer(
-            pd.Index(everything, tupleize_cols=isinstance(known, pd.MultiIndex))
-        )
-        present = (found >= 0) & np.append(self._weighable(), False)[found]
-        members, missing, start = {}, {}, 0
-        for label, own in names.items():
-            span = slice(start, start := start + len(own))
-            members[label] = np.sort(found[span][present[span]])
-            if len(members[label]) < len(own):
-                missing[label] = [
-                    name for name, ok in zip(own, present[span], strict=True) if not ok
-                ]
-        if missing:
-            absent = dict.fromkeys(name for own in missing.values() for name in own)
-            warn(
-                f"Left out of {plural(len(missing), 'set')}, as not in the data or without a "
-                f"weight: {listed(absent)}. The table's attrs['missing'] lists them for each set."
-            )
-        return members, missing
-
-    def aggregate_table(self, sets: Mapping[Hashable, Iterable[Hashable]] | None) -> pd.DataFrame:
+    def aggregate_table(self, sets: Sets | None) -> pd.DataFrame:
         """Return a row for each set of features."""
         if sets is None:
             return set_table(self.standing_rows())
-        members, missing = self.read_sets(sets)
-        return set_table({label: self.set_row(own) for label, own in members.items()}, missing)
+        members, missing = read_sets(sets, self.tests().features.names, self.weighable())
+        rows = self.set_rows(list(members.values()))
+        return set_table(dict(zip(members, rows, strict=True)), missing)
 
 
 class PureWeighing(Weighing):
@@ -296,15 +277,3 @@ def relative_to(best: Best, log_given: float) -> Best:
     if log_given == -np.inf:
         raise ImpossibleCondition
     return replace(best, log=min(best.log - log_given, 0.0))
-
-
-def set_table(
-    rows: Mapping[Hashable, Mapping[str, Any]], missing: Mapping[Hashable, Any] | None = None
-) -> pd.DataFrame:
-    """Assemble an aggregate table."""
-    index = pd.Index(list(rows), name="set", tupleize_cols=False)
-    columns = None if rows else ["size", "log_w_any", "log_w_all", "pvalue"]
-    table = pd.DataFrame(list(rows.values()), index=index, columns=columns)
-    if missing is not None:
-        table.attrs["missing"] = missing
-    return table

@@ -5,20 +5,21 @@
 With groups there is one count for each, and both f and g are products over the groups.
 """
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, listed, plural, suggestion
+from likelihoodist._errors import FitError, InputError, listed, plural, suggestion
 from likelihoodist._evidence.feature_weighing import FeatureWeighing
 from likelihoodist._evidence.grades import FAIRLY_STRONG
 from likelihoodist._evidence.nulls import NullTests
-from likelihoodist._evidence.patterns import IMPOSSIBLE, best_pattern
+from likelihoodist._evidence.patterns import best_of_pieces
 from likelihoodist._evidence.regression_weighing import RegressionWeighing
+from likelihoodist._evidence.sets import Row
 from likelihoodist._evidence.weighing import (
     NOWHERE,
     Best,
@@ -29,9 +30,11 @@ from likelihoodist._evidence.weighing import (
     relative_to,
 )
 from likelihoodist._fusion.cells import FusedBlock, FusionOptions, best_totals, count_columns
-from likelihoodist._hypotheses.pieces import Piece, one_equation_each, pieces
-from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, Not, Or, leaves
-from likelihoodist._types import Bools, Floats, Ints
+from likelihoodist._fusion.conditions import allowed_counts, check_about_counts
+from likelihoodist._hypotheses.geometry import satisfied
+from likelihoodist._hypotheses.pieces import Piece, meet, one_equation_each, pieces
+from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, leaves
+from likelihoodist._types import Floats, Ints
 
 _MOST_FOR_TOTAL_PROFILE = 100_000
 
@@ -51,9 +54,20 @@ class CountFusion(Weighing):
         self.pure, self.groups, self.options, self._shown = pure, groups, options, shown
         self.blocks = list(groups.values())
         self.vocabulary, self.null = pure.vocabulary, pure.null
-        self._size = len(self.tests().log_w)
+        self._size, self._moves = len(pure.tests().log_w), pure.moves()
+
+    def moves(self) -> int:
+        return self.pure.moves()
+
+    def _check_fresh(self) -> None:
+        if self.moves() != self._moves:
+            raise FitError(
+                "Since this fusion was made, profiling has found a higher maximum and the fit has "
+                "moved there. Call fuse() again."
+            )
 
     def tests(self) -> NullTests:
+        self._check_fresh()
         return self.pure.tests()
 
     def null_of(self, feature: int) -> Hypothesis:
@@ -74,99 +88,96 @@ class CountFusion(Weighing):
             rank[fused.block.members] = np.arange(len(fused.block.members))
         return owner, rank
 
+    @cached_property
+    def _feature_of(self) -> Ints:
+        """Each parameter's feature, or -1."""
+        if isinstance(self.pure, FeatureWeighing):
+            return np.arange(self._size)
+        features = np.full(len(self.vocabulary.names), -1)
+        for term, columns in enumerate(self.pure.terms.columns):
+            features[columns] = term
+        return features
+
     def counted(self) -> Ints:
         return np.flatnonzero(self._places[0] >= 0)
 
-    def whole_sets(self) -> list[Ints]:
-        return [self.counted(), *(np.sort(fused.block.members) for fused in self.blocks)]
+    def is_whole(self, members: Ints) -> bool:
+        owners = self._places[0][members]
+        sizes = [len(fused.block.members) for fused in self.blocks]
+        is_group = owners.min() == owners.max() and len(members) == sizes[owners[0]]
+        return bool(owners.min() >= 0 and (is_group or len(members) == sum(sizes)))
 
     # Hypotheses
 
     def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
+        self._check_fresh()
         bonuses = [fused.bonus for fused in self.blocks]
         if given is TRUE:
             return self._supremum(h, bonuses)
-        self._check_given(given)
+        owner, sizes = self._places[0], [len(fused.block.members) for fused in self.blocks]
+        check_about_counts(given, owner, sizes)
         if self.options.partition is None:  # A cell is one count, so f's side does not change.
             return relative_to(
                 self._supremum(And((h, given)), bonuses), self._supremum(given, bonuses).log
             )
-        allowed = self._allowed_counts(given)
-        if any(
-            fused.log_g[mask].max(initial=-np.inf) == -np.inf
-            for fused, mask in zip(self.blocks, allowed, strict=True)
-        ):
+        allowed = list(zip(self.blocks, allowed_counts(given, owner, sizes), strict=True))
+        if any(fused.log_g[mask].max(initial=-np.inf) == -np.inf for fused, mask in allowed):
             raise ImpossibleCondition
-        return self._supremum(
-            h, [fused.bonus_given(mask) for fused, mask in zip(self.blocks, allowed, strict=True)]
-        )
+        return self._supremum(h, [fused.bonus_given(mask) for fused, mask in allowed])
 
     def _supremum(self, h: Hypothesis, bonuses: list[Floats]) -> Best:
         if isinstance(self.pure, FeatureWeighing):
             self.pure.check_named(h)
-        blocks, best = [fused.block for fused in self.blocks], IMPOSSIBLE
-        for whole in pieces(h):
-            for piece in one_equation_each(whole) if len(blocks) > 1 else [whole]:
-                found = best_pattern(blocks, bonuses, self._parts(piece), piece.counts, self._size)
-                best = found if found.log > best.log else best
+        blocks = [fused.block for fused in self.blocks]
+        cases = [
+            (piece, self._parts(piece))
+            for whole in pieces(h)
+            for piece in (one_equation_each(whole) if len(blocks) > 1 else [whole])
+        ]
+        best, piece = best_of_pieces(blocks, bonuses, cases, self._size)
         if best.log == -np.inf:
             return NOWHERE
+        values = dict(best.values)
+        if isinstance(self.pure, RegressionWeighing):
+            for block, part in zip(blocks, self._parts(piece), strict=True):
+                if part.parameters:
+                    dropped = Count(np.setdiff1d(block.members, best.non_null), 0, 0)
+                    named = replace(part, counts=()).as_hypothesis()
+                    refit = self.pure.supremum(And((named, dropped))).values
+                    values |= {j: refit[j] for j in part.parameters if j in refit}
         total = sum(len(block.members) for block in blocks)
         remark = f"with {len(best.non_null):,} of {total:,} features not null"
-        return Best(min(best.log, 0.0), best.values, remark, best.non_null)
+        return Best(min(best.log, 0.0), values, remark, best.non_null)
 
     def _parts(self, piece: Piece) -> list[Piece]:
         """Give each block the linear statements about its features."""
-        owner = self._places[0]
-        if isinstance(self.pure, RegressionWeighing):
-            if len(self.blocks) == 1:  # Any parameter can be named, since each subset is refitted.
-                return [piece]
-            by_term, owner = owner, np.full(len(self.vocabulary.names), -1)
-            for term, columns in enumerate(self.pure.terms.columns):
-                owner[columns] = by_term[term]
-        statements: list[tuple[list[Linear], list[tuple[Linear, ...]]]] = [
-            ([], []) for _ in self.blocks
-        ]
-        for single in [Piece((c,)) for c in piece.constraints] + [
-            Piece(excluded=(e,)) for e in piece.excluded
-        ]:
-            owners = set(owner[single.parameters].tolist())
+        if isinstance(self.pure, RegressionWeighing) and len(self.blocks) == 1:
+            return [piece]  # Any parameter can be named, since each subset is refitted.
+        parts = [Piece()] * len(self.blocks)
+        for single in piece.statements():
+            features = self._feature_of[single.parameters]
+            owners = set(np.where(features < 0, -1, self._places[0][features]).tolist())
             if len(owners) > 1 or -1 in owners:
                 raise InputError(
                     f"The statement about {listed(self.vocabulary.names[single.parameters])} does "
                     "not lie within one fused group. Fuse them together, or use the pure result."
                 )
-            constraints, excluded = statements[owners.pop()]
-            constraints += single.constraints
-            excluded += single.excluded
-        return [Piece(tuple(constraints), tuple(excluded)) for constraints, excluded in statements]
+            (owner,) = owners
+            parts[owner] = meet(parts[owner], single)
+        return parts
 
-    def _check_given(self, given: Hypothesis) -> None:
-        for leaf in leaves(given):
-            if isinstance(leaf, Count):
-                touched = np.unique(self._places[0][leaf.members])
-                if len(leaf.members) == sum(len(self.blocks[i].block.members) for i in touched):
-                    continue
-            raise InputError(
-                "On a fused result, `given` is a statement about the count of all the fused "
-                "features, or of whole groups, such as ~lk.at_least(51). Put other conditions "
-                "in both the hypothesis and `against`."
-            )
-
-    def _allowed_counts(self, given: Hypothesis) -> list[Bools]:
-        """Read a condition as a set of counts for each group."""
-        allowed = [np.ones(len(fused.log_g), dtype=bool) for fused in self.blocks]
-        for part in given.parts if isinstance(given, And) else (given,):
-            counted = [leaf.members for leaf in leaves(part) if isinstance(leaf, Count)]
-            touched = {int(i) for members in counted for i in self._places[0][members]} or {0}
-            if len(touched) > 1:
-                raise InputError(
-                    "With both `groups` and a `partition`, each part of `given` must be about one "
-                    "group's count. Join such parts with &, or fuse without the partition."
-                )
-            mask = allowed[touched.pop()]
-            mask &= _holds(part, np.arange(len(mask)))
-        return allowed
+    def is_gradable(self, h: Hypothesis) -> bool:
+        # "A = 0 and B <= 0" is "none of" in other words: it keeps several features at their nulls.
+        null = Fraction(repr(min(max(0.0, self.null.low), self.null.high)))
+        for piece in pieces(h):
+            point = dict.fromkeys(piece.parameters, null)
+            named = [c.weights[0][0] for c in piece.constraints if satisfied(c, point)]
+            counted = [count.members for count in piece.counts if not count.high]
+            confined = np.unique(np.concatenate([self._feature_of[named], *counted]))
+            confined = confined[confined >= 0]
+            if len(confined) > 1 and not self.is_whole(confined):
+                return False
+        return super().is_gradable(h)
 
     def verdict(
         self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]
@@ -197,7 +208,8 @@ class CountFusion(Weighing):
 
     def feature_weights(self) -> tuple[Floats, Floats]:
         pure = self.tests().log_w
-        log_w = np.where(np.isinf(pure), pure, np.nan)
+        log_w = np.full(self._size, np.nan)
+        np.copyto(log_w, pure, where=np.isinf(pure))
         for fused in self.blocks:
             null, non_null = fused.supports
             log_w[fused.block.members] = non_null - null
@@ -206,21 +218,30 @@ class CountFusion(Weighing):
         # A feature is graded as inside an interval only when its own 1/8 interval is.
         return log_w, np.where((log_w < 0) & (pure > -FAIRLY_STRONG), 0, log_w)
 
-    def set_weights(self, members: Ints) -> tuple[float, float]:
-        null, non_null = self._supports
+    def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
+        if not sets:
+            return []
+        members, sizes = np.concatenate(sets), np.array([len(own) for own in sets])
         owner, rank = (place[members] for place in self._places)
-        none = every = 0.0
-        for number in np.unique(owner):
-            fused, ranks = self.blocks[number], rank[owner == number]
-            none += fused.block.forced_score(ranks, False, fused.bonus)
-            every += fused.block.forced_score(ranks, True, fused.bonus)
-        # "Any of" and "not all of" are unions, so each has the support of its best member.
-        return float(non_null[members].max() - none), float(every - null[members].max())
+        number = np.repeat(np.arange(len(sets)), sizes)
+        order = np.argsort((owner * len(sets) + number) * self._size + rank)
+        none, every = np.zeros((2, len(sets)))
+        for own in np.split(order, np.flatnonzero(np.diff(owner[order])) + 1):
+            fused = self.blocks[owner[own[0]]]
+            touched, held = np.unique(number[own], return_counts=True)
+            none[touched] += fused.block.forced_scores(rank[own], held, False, fused.bonus)
+            every[touched] += fused.block.forced_scores(rank[own], held, True, fused.bonus)
+        # "Not all of" and "any of" are unions, so each has the support of its best member.
+        not_all, any_of = (
+            np.maximum.reduceat(side[members], np.cumsum(sizes) - sizes) for side in self._supports
+        )
+        return zip((any_of - none).tolist(), (every - not_all).tolist(), strict=True)
 
     def set_pvalue(self, members: Ints) -> float:
         return self.pure.set_pvalue(members, self.options.design_effect)
 
-    def standing_rows(self) -> dict[Hashable, dict[str, Any]]:
+    def standing_rows(self) -> dict[Hashable, Row]:
+        self._check_fresh()
         rows = {label: whole_row(self.pure, fused) for label, fused in self.groups.items()}
         if None in rows:
             return {"all": rows[None]}
@@ -228,10 +249,11 @@ class CountFusion(Weighing):
         spans = [(row["count_lower"], row["count_upper"]) for row in rows.values()]
         cores = (f.log_g[low : high + 1] for f, (low, high) in zip(self.blocks, spans, strict=True))
         total = count_columns(reduce(best_totals, cores), first=sum(low for low, _ in spans))
-        return {"all": self.set_row(self.counted()) | total, **rows}
+        return {"all": self.set_rows([self.counted()])[0] | total, **rows}
 
     def count_profile(self, group: Hashable | None) -> pd.Series:
         """Return log L_g for each count of a group, or for the total."""
+        self._check_fresh()
         if group is None:
             if len(self.blocks) > 1 and len(self.counted()) > _MOST_FOR_TOTAL_PROFILE:
                 raise InputError(
@@ -252,13 +274,8 @@ class CountFusion(Weighing):
         pure, options = self.pure.describe(fit), self.options
         effects = [fused.design_effect for fused in self.blocks]
         low, high = f"{min(effects):.3g}", f"{max(effects):.3g}"
-        facts = [
-            (
-                "Fused",
-                plural(len(self.counted()), "feature")
-                + (f" in {plural(len(self.blocks), 'group')}" if None not in self.groups else ""),
-            )
-        ]
+        groups = "" if None in self.groups else f" in {plural(len(self.blocks), 'group')}"
+        facts = [("Fused", plural(len(self.counted()), "feature") + groups)]
         if options.count_loglike is None:
             facts.append(("Min. effect", f"{options.min_effect:g} standard errors"))
             facts.append(("Design effect", low if low == high else f"{low} to {high}"))
@@ -285,7 +302,7 @@ class CountFusion(Weighing):
         )
 
 
-def whole_row(pure: FeatureWeighing | RegressionWeighing, fused: FusedBlock) -> dict[str, Any]:
+def whole_row(pure: FeatureWeighing | RegressionWeighing, fused: FusedBlock) -> Row:
     """Return the aggregate row of all of one group. It speaks of the count alone."""
     members = np.sort(fused.block.members)
     best = fused.block.best_by_count() + fused.bonus
@@ -295,15 +312,3 @@ def whole_row(pure: FeatureWeighing | RegressionWeighing, fused: FusedBlock) -> 
         "log_w_all": float(best[-1] - best[:-1].max()),
         "pvalue": pure.set_pvalue(members, fused.design_effect),
     } | count_columns(fused.log_g)
-
-
-def _holds(statement: Hypothesis, counts: Ints) -> Bools:
-    """Evaluate a statement about one count."""
-    if isinstance(statement, Count):
-        counts = counts * (len(statement.members) > 0)
-        return (statement.low <= counts) & (counts <= statement.high)
-    if isinstance(statement, Not):
-        return ~_holds(statement.part, counts)
-    assert isinstance(statement, And | Or)
-    parts = np.reshape([_holds(part, counts) for part in statement.parts], (-1, len(counts)))
-    return np.asarray(parts.all(axis=0) if isinstance(statement, And) else parts.any(axis=0))

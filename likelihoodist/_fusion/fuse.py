@@ -1,6 +1,6 @@
 """From a pure weighing and the user's options to a fusion over counts."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from likelihoodist._evidence.feature_weighing import FeatureWeighing
 from likelihoodist._evidence.nulls import Null
 from likelihoodist._evidence.patterns import Block
 from likelihoodist._evidence.regression_weighing import RegressionWeighing
-from likelihoodist._evidence.weighing import Weighing, set_table
+from likelihoodist._evidence.sets import COLUMNS, Row, Sets, read_sets, set_table
+from likelihoodist._evidence.weighing import Weighing
 from likelihoodist._fusion.cells import FusedBlock, FusionOptions, tempered
 from likelihoodist._fusion.count_model import log_count_likelihood
 from likelihoodist._fusion.counts import CountFusion, whole_row
@@ -21,7 +22,7 @@ from likelihoodist._hypotheses.tree import as_names
 from likelihoodist._progress import progress_bar
 from likelihoodist._types import Ints
 
-_COUNT_COLUMNS = ["size", "log_w_any", "log_w_all", "pvalue", "count", "count_lower", "count_upper"]
+_COUNT_COLUMNS = [*COLUMNS, "count", "count_lower", "count_upper"]
 
 
 def _fusable(pure: Weighing) -> FeatureWeighing | RegressionWeighing:
@@ -41,7 +42,7 @@ def _fused_block(
         block = TermBlock(pure.terms, members)
         effect = effect or 1.0
     else:
-        block = pure.block(members, by_score=True)
+        block = pure.block(members)
         effect = effect or pure.features.design_effect(members)
     if options.count_loglike is not None:
         return FusedBlock(block, options.own_log_g(size), options.cell_starts(size), effect)
@@ -103,18 +104,18 @@ def _grouped(names: pd.Index, members: Ints, groups: Any) -> dict[Hashable, Ints
     )
 
 
-def fuse_sets(
-    weighing: Weighing, sets: Mapping[Hashable, Iterable[Hashable]], options: FusionOptions
-) -> pd.DataFrame:
+def fuse_sets(weighing: Weighing, sets: Sets, options: FusionOptions) -> pd.DataFrame:
     """Fuse each set by itself, and keep its aggregate row."""
     pure = _fusable(weighing)
-    found, missing = pure.read_sets(sets)
+    found, missing = read_sets(sets, pure.tests().features.names, pure.weighable())
     finite = np.isfinite(pure.tests().log_w)
-    rows: dict[Hashable, dict[str, Any]] = {}
+    if isinstance(pure, RegressionWeighing):
+        refuse_too_many(pure.terms, max(map(len, found.values()), default=0))
+    rows: dict[Hashable, Row] = {}
     with progress_bar(len(found), "sets") as bar:
         for label, named in found.items():
             rows[label] = {"size": 0}
             if len(members := named[finite[named]]):
                 rows[label] = whole_row(pure, _fused_block(pure, members, options))
             bar.update()
-    return set_table(rows, missing).reindex(columns=_COUNT_COLUMNS)
+    return set_table(rows, missing, _COUNT_COLUMNS)

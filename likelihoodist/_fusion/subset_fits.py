@@ -69,9 +69,8 @@ def subset_fits(
             "These terms have no joint robust covariance: there are too few clusters for them. "
             "Fuse fewer terms with `subset`."
         )
-    return regression.log_ratio(
-        drops, swept(regression.robust_root())[0] / swept(fit.root)[0]
-    ), seen
+    robust, model = swept(regression.robust_root())[0], swept(fit.root)[0]
+    return regression.log_ratio(drops, np.where(model > 0, robust / model, 1.0)), seen
 
 
 def _well_conditioned(rows: Floats) -> bool:

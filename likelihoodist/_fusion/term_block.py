@@ -1,21 +1,21 @@
 """Patterns of the terms of one regression. They are correlated, so each is a real refit."""
 
-from collections.abc import Callable, Sequence
-from fractions import Fraction
-from itertools import compress, product
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from scipy import linalg, special
 
-from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.patterns import IMPOSSIBLE, Block, Limit, Pattern
+from likelihoodist._errors import FitError, InputError, listed
+from likelihoodist._evidence.patterns import IMPOSSIBLE, Block, Limit, Pattern, Search
 from likelihoodist._evidence.terms import Terms
 from likelihoodist._fusion.subset_fits import refuse_too_many, subset_fits
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece, meet
-from likelihoodist._hypotheses.tree import Linear
+from likelihoodist._hypotheses.tree import Linear, compare
 from likelihoodist._solvers.quadratic import solve_equalities
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 MOST_INEQUALITIES, MOST_NAMED_TERMS = 4, 6
 
@@ -61,6 +61,11 @@ class TermBlock(Block):
             weakest = int(np.argmin(tried))
             dropped[left[weakest]], lost = True, log_ratios[weakest]
             scores.append(tried[weakest])
+        if not np.isfinite(scores).all():
+            raise FitError(
+                "Without some of these terms the model gives the data no likelihood at all. Leave "
+                "those terms out of `subset`."
+            )
         return np.maximum.accumulate(scores)[::-1]
 
     def best_by_count(self) -> Floats:
@@ -78,9 +83,9 @@ class TermBlock(Block):
         null, non_null = np.array(sides[::-1]).T
         return null, non_null
 
-    def searcher(self, piece: Piece, bonus: Floats) -> Callable[[Sequence[Limit]], Pattern]:
+    def searcher(self, piece: Piece, bonus: Floats | None) -> Search:
         scores = self._fits_within(piece) if piece.parameters else self._fits
-        fused = scores + bonus[self._counts]
+        fused = scores if bonus is None else scores + bonus[self._counts]
         bits = 1 << np.arange(len(self.members), dtype=np.uint32)
 
         def search(limits: Sequence[Limit]) -> Pattern:
@@ -95,70 +100,75 @@ class TermBlock(Block):
 
         return search
 
-    def _fits_within(self, piece: Piece) -> Floats:
-        """Score each subset within a piece, for each pattern of the terms that it names."""
-        terms, size = self.terms, len(self.members)
-        regression = terms.regression
+    def _named_terms(self, piece: Piece) -> Bools:
+        """Mark the members that a piece names, or refuse it."""
+        regression = self.terms.regression
         for statement in (*piece.constraints, *(e for flat in piece.excluded for e in flat)):
             if regression.quantity(statement.weights).curve is not None:
                 names = listed(regression.likelihood.names[j] for j, _ in statement.weights)
                 raise InputError(f"A fusion of terms cannot weigh {names}. Use the pure result.")
-        piece = meet(piece, Piece(regression.bounds(piece.parameters)))
-        named = np.array(
-            [bool(set(terms.columns[term]) & set(piece.parameters)) for term in self.members]
-        )
-        if (
-            named.sum() > MOST_NAMED_TERMS
-            or sum(c.relation != "=" for c in piece.constraints) > MOST_INEQUALITIES
-        ):
+        parameters = set(piece.parameters)
+        named = np.array([not parameters.isdisjoint(self.terms.columns[t]) for t in self.members])
+        inequalities = sum(c.relation != "=" for c in piece.constraints)
+        if named.sum() > MOST_NAMED_TERMS or inequalities > MOST_INEQUALITIES:
             raise InputError(
                 "On a fusion of terms, the limit for statements joined by 'and' is "
                 f"{MOST_NAMED_TERMS} terms and {MOST_INEQUALITIES} inequalities. For statements "
                 "about nulls use any_of, all_of or at_least."
             )
-        nulls = [
-            tuple(Linear(((j, Fraction(1)),), "=", Fraction(0)) for j in terms.columns[t])
-            for t in self.members[named]
-        ]
-        log_ratios = np.full((2,) * size, np.inf)
-        for kept in product((False, True), repeat=len(nulls)):
-            case = meet(
-                piece,
-                *(
-                    Piece(excluded=(null,)) if keep else Piece(null)
-                    for null, keep in zip(nulls, kept, strict=True)
-                ),
-            )
-            if witness(case) is not None:
-                place = np.full(size, slice(None), dtype=object)
-                place[named] = list(map(int, kept))
-                found = self._best_face(case.constraints, self.members[~named])
-                log_ratios[tuple(place[::-1])] = found.reshape((2,) * (size - len(nulls)))
-        return -log_ratios.ravel() - self._prices
+        return named
 
-    def _best_face(self, constraints: Sequence[Linear], others: Ints) -> Floats:
+    def _fits_within(self, piece: Piece) -> Floats:
+        """Score each subset within a piece, for each pattern of the terms that it names."""
+        named, size = self._named_terms(piece), len(self.members)
+        bounds = Piece(self.terms.regression.bounds(piece.parameters))
+        nulls = [
+            tuple(compare(j, "=", 0) for j in self.terms.columns[t]) for t in self.members[named]
+        ]
+        # One axis for each term, the last member's first.
+        free, prices = (values.reshape((2,) * size) for values in (self._fits, self._prices))
+        fits = np.full(free.shape, -np.inf)
+        for kept in product((0, 1), repeat=len(nulls)):
+            pattern = meet(
+                *(
+                    Piece(excluded=(n,)) if keep else Piece(n)
+                    for n, keep in zip(nulls, kept, strict=True)
+                )
+            )
+            if witness(meet(case := meet(piece, pattern), bounds)) is None:
+                continue
+            place = np.full(size, slice(None), dtype=object)
+            place[named] = kept
+            subsets = tuple(place[::-1])
+            if set(piece.constraints) <= set(pattern.constraints):  # These are fitted already.
+                fits[subsets] = free[subsets]
+            else:
+                found = self._best_face(case.constraints, bounds, self.members[~named])
+                fits[subsets] = -found.reshape(np.shape(prices[subsets])) - prices[subsets]
+        return fits.ravel()
+
+    def _best_face(self, constraints: Sequence[Linear], bounds: Piece, others: Ints) -> Floats:
         """Maximise over a polyhedron: its best point is the best of the plane of some face."""
         quantities = [self.terms.regression.quantity(c.weights) for c in constraints]
-        rows = np.array([q.row / q.unit for q in quantities]).reshape(
-            -1, len(self.terms.fit.peak.u)
-        )
-        values = np.array(
-            [
-                (float(c.constant) - q.shift) / q.unit
-                for c, q in zip(constraints, quantities, strict=True)
-            ]
-        )
-        equal = np.array([c.relation == "=" for c in constraints], dtype=bool)
+        rows = np.array([q.row / q.unit for q in quantities])
+        each = zip(constraints, quantities, strict=True)
+        values = np.array([(float(c.constant) - q.shift) / q.unit for c, q in each])
         best = np.full(2 ** len(others), np.inf)
-        for active in product((False, True), repeat=int((~equal).sum())):
-            face = equal.copy()
-            face[list(compress(np.flatnonzero(~equal), active))] = True
+        for tight in product(
+            *([True] if c.relation == "=" else [False, True] for c in constraints)
+        ):
+            sides = zip(constraints, tight, strict=True)
+            exact = tuple(replace(c, relation="=" if on else "<=") for c, on in sides)
+            if witness(meet(Piece(exact), bounds)) is None:
+                continue
+            face = np.array(tight)
             if (solved := solve_equalities(rows[face], values[face])) is None:
                 continue
             normals = linalg.orth(rows[face].T).T if face.any() else rows[:0]
             log_ratios, seen = subset_fits(
                 self.terms, others, (normals, normals @ solved[0]), rows[~face]
             )
-            inside = (seen <= values[~face, None] + 1e-9).all(axis=0)
+            limits = values[~face, None]
+            inside = (seen <= limits + 1e-9 * (1 + np.abs(limits))).all(axis=0)
             best = np.minimum(best, np.where(inside, log_ratios, np.inf))
         return best

@@ -5,6 +5,7 @@ can tell ``0 < x < 1e-12`` from ``0 < x < 0``, so this is done in fractions.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from fractions import Fraction
 
 from likelihoodist._errors import InputError
@@ -50,7 +51,8 @@ def eliminate(constraints: Iterable[Linear], index: int) -> tuple[list[Linear], 
     return left + list(dict.fromkeys(_cancel(a, b, index) for a in above for b in below)), held
 
 
-def _satisfied(statement: Linear, point: Point) -> bool:
+def satisfied(statement: Linear, point: Point) -> bool:
+    """Tell whether a statement holds at a point."""
     gap = statement.constant - sum(weight * point.get(j, 0) for j, weight in statement.weights)
     return (
         gap == 0
@@ -63,16 +65,19 @@ def _inner_point(constraints: Iterable[Linear]) -> Point | None:
     """Return a point of a polyhedron that is on none of its faces that can be avoided."""
     left = list(constraints)
     steps = []
-    for index in sorted({j for statement in left for j, _ in statement.weights}):
+    while present := {j for statement in left for j, _ in statement.weights}:
+        # Equations go first, since they add no constraints.
+        solvable = (s.weights[0][0] for s in left if s.relation == "=" and s.weights)
+        index = next(solvable, min(present))
         left, held = eliminate(left, index)
         steps.append((index, held))
     point: Point = {}
-    if not all(_satisfied(statement, point) for statement in left):
+    if not all(satisfied(statement, point) for statement in left):
         return None
     for index, held in reversed(steps):
         lows, highs = [], []
         for statement in held:
-            others = sum(w * point[j] for j, w in statement.weights if j != index)
+            others = sum(w * point.get(j, 0) for j, w in statement.weights if j != index)
             weight = _weight(statement, index)
             if weight > 0 or statement.relation == "=":
                 highs.append((statement.constant - others) / weight)
@@ -85,6 +90,26 @@ def _inner_point(constraints: Iterable[Linear]) -> Point | None:
     return point
 
 
+def with_equations(piece: Piece) -> Piece:
+    """Turn into equations the inequalities that leave no room, as in ``abs(x) <= 0``."""
+    constraints = piece.constraints
+    if sum(c.relation == "<=" for c in constraints) < 2:
+        return piece
+    if (point := _inner_point(constraints)) is None:
+        return piece
+    equations = (replace(c, relation="=") for c in constraints)
+    pairs = zip(equations, constraints, strict=True)
+    return replace(piece, constraints=tuple(e if satisfied(e, point) else c for e, c in pairs))
+
+
+def rank(statements: Iterable[Linear]) -> int:
+    """Return how many of the statements' left sides are linearly independent."""
+    left, found = [Linear(s.weights, "=", Fraction(0)) for s in statements], 0
+    while left := [statement for statement in left if statement.weights]:
+        left, found = eliminate(left, left[0].weights[0][0])[0], found + 1
+    return found
+
+
 def witness(piece: Piece) -> Point | None:
     """Return a point of the piece, or None if it is empty. Parameters left out are 0."""
     constraints = piece.constraints
@@ -93,7 +118,7 @@ def witness(piece: Piece) -> Point | None:
     # A polyhedron that is not inside a flat keeps its dimension on one side of it.
     while point is not None:
         here = point
-        flat = next((f for f in pending if all(_satisfied(equation, here) for equation in f)), None)
+        flat = next((f for f in pending if all(satisfied(equation, here) for equation in f)), None)
         if flat is None:
             return point
         pending.remove(flat)

@@ -18,7 +18,14 @@ from fractions import Fraction
 from typing import Literal, TypeAlias
 
 from likelihoodist._errors import InputError
-from likelihoodist._hypotheses.tokens import Token, Vocabulary, error_at, tokenize
+from likelihoodist._hypotheses.tokens import (
+    OUT_OF_RANGE,
+    Token,
+    Vocabulary,
+    error_at,
+    in_range,
+    tokenize,
+)
 from likelihoodist._hypotheses.tree import (
     FALSE,
     MOST_NESTING,
@@ -150,6 +157,12 @@ class _Parser:
             raise self.fail("A comparison cannot be used as a number.", token)
         return node
 
+    def checked(self, node: Expression, token: Token) -> Expression:
+        weights = (*node.weights.values(), *(weight for weight, _ in node.absolutes))
+        if not all(map(in_range, (node.constant, *weights))):
+            raise self.fail(OUT_OF_RANGE, token)
+        return node
+
     def joined(self, kind: type[And | Or], rule: Callable[[], _Node], *symbols: str) -> _Node:
         parts = [rule()]
         while self.take(*symbols):
@@ -244,11 +257,8 @@ class _Parser:
                 )
             if operator.text == "/" and not right.constant:
                 raise self.fail("This divides by zero.", operator)
-            node = left * (right.constant if operator.text == "*" else 1 / right.constant)
-            if any(
-                n and not 1e-300 < abs(n) < 1e300 for n in (node.constant, *node.weights.values())
-            ):
-                raise self.fail("This number is out of range.", operator)
+            factor = right.constant if operator.text == "*" else 1 / right.constant
+            node = self.checked(left * factor, operator)
         return node
 
     def signed(self) -> _Node:
@@ -278,9 +288,12 @@ class _Parser:
             if function.text == "abs":
                 return Expression(abs(argument.constant))
             try:
-                return Expression(Fraction(getattr(math, function.text)(argument.constant)))
+                value = getattr(math, function.text)(argument.constant)
             except (ValueError, OverflowError):
-                raise self.fail("This number is out of range.", function) from None
+                raise self.fail(f"This {function.text}() has no finite value.", function) from None
+            if function.text == "exp" and not value:
+                raise self.fail(OUT_OF_RANGE, function)
+            return self.checked(Expression(Fraction(value)), function)
         if function.text == "log":
             raise self.fail(
                 "log() takes a number. For a parameter, use exp() on the other side.", function

@@ -16,9 +16,8 @@ class Piece:
     """A polyhedron, less some flats, with limits on how many features are not null."""
 
     constraints: tuple[Linear, ...] = ()
-    excluded: tuple[
-        tuple[Linear, ...], ...
-    ] = ()  # Each is a set of equations that do not all hold.
+    # Each is a set of equations that do not all hold.
+    excluded: tuple[tuple[Linear, ...], ...] = ()
     counts: tuple[Count, ...] = ()
 
     @property
@@ -26,6 +25,16 @@ class Piece:
         """The parameters that it speaks of."""
         statements = chain(self.constraints, *self.excluded)
         return sorted({index for statement in statements for index, _ in statement.weights})
+
+    def as_hypothesis(self) -> Hypothesis:
+        """State the piece."""
+        return And((*self.constraints, *(Not(And(flat)) for flat in self.excluded), *self.counts))
+
+    def statements(self) -> list["Piece"]:
+        """Return a piece for each of its constraints and excluded flats."""
+        return [Piece((one,)) for one in self.constraints] + [
+            Piece(excluded=(flat,)) for flat in self.excluded
+        ]
 
 
 def meet(*parts: Piece) -> Piece:
@@ -87,6 +96,19 @@ def pieces(
     if union:
         return list(chain.from_iterable(options))
     return [meet(*choice) for choice in product(*options)]
+
+
+def factors(
+    node: Hypothesis, null_of: Callable[[int], Hypothesis], holds: bool = True
+) -> list[list[Piece]]:
+    """Write a hypothesis as an intersection of unions of pieces, without multiplying them out."""
+    if isinstance(node, Not):
+        return factors(node.part, null_of, not holds)
+    if isinstance(node, And | Or) and isinstance(node, And) == holds:
+        return [union for part in node.parts for union in factors(part, null_of, holds)]
+    if isinstance(node, Count) and holds and node.low == node.high == len(node.members):
+        return [pieces(null_of(int(feature)), holds=False) for feature in node.members]
+    return [pieces(node, null_of, holds)]
 
 
 def _spelled_out(count: Count, null_of: Callable[[int], Hypothesis]) -> Hypothesis:

@@ -16,12 +16,16 @@ import pandas as pd
 from likelihoodist._errors import InputError, suggestion
 
 MOST_CHARACTERS = 10_000
-_LONGEST_BARE_NAME = 200
+# Within these sizes, neither a ratio of two numbers nor its square leaves the range of a float.
+SMALLEST, LARGEST = 1e-70, 1e70
+OUT_OF_RANGE = f"This number is out of range: the limits are {SMALLEST:g} and {LARGEST:g} in size."
 
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _ARITHMETIC = re.compile(rf"[-+]?{_NUMBER.pattern}(\s*[-+*/]\s*{_NUMBER.pattern})*")
 _SYMBOL = re.compile(r"<=|>=|==|!=|[-+*/()<>=,&|~]|(and|or|not)\b|(abs|exp|log)(?=\s*\()")
 _NAME_ENDS = re.compile(r"\w+|\S")
+_OPERATORS = re.compile(r"\b(?:abs|exp)\(|^\(|\)$|[-+*/<>=!,&|~]+|\b(?:and|or|not)\b")
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _UNKNOWN = re.compile(r"([^\s\-+*/<>=!,&|()\[]|\[[^\]]*\]|\([^)]*\))+|\S")
 
 
@@ -37,6 +41,15 @@ class Vocabulary:
         return names if names.inferred_type == "string" else pd.Index([str(n) for n in names])
 
     @cached_property
+    def longest(self) -> int:
+        """The most characters that a name can take up, with spaces added."""
+        if self.names.dtype.kind in "iu":
+            return 0  # Whole numbers are names only in backticks.
+        return 2 * max(
+            [int(self._texts.str.len().to_numpy().max(initial=0)), *map(len, self.terms)]
+        )
+
+    @cached_property
     def _unspaced(self) -> dict[str, str]:
         """Let ``I(x**2)`` find patsy's ``I(x ** 2)``."""
         texts = [*self._texts, *self.terms] if self.terms else []
@@ -44,6 +57,9 @@ class Vocabulary:
 
     def find(self, text: str) -> tuple[int, ...] | None:
         """Return the positions of the parameters that a name stands for."""
+        if self.names.dtype.kind in "iu":  # A million numbers need not be turned into text.
+            known = _WHOLE_NUMBER.fullmatch(text) and int(text) in self.names
+            return (int(self.names.get_loc(int(text))),) if known else None
         if text not in self._texts and text not in self.terms:
             text = self._unspaced.get(text.replace(" ", ""), text)
         if text in self._texts:
@@ -108,32 +124,46 @@ def _next(source: str, start: int, vocabulary: Vocabulary) -> Token:
         return Token("name", source[start : end + 1], start, columns)
 
     symbol = _SYMBOL.match(source, start)
-    if symbol is None or symbol[0].isalpha() or symbol[0] == "(":
-        ends = [m.end() for m in _NAME_ENDS.finditer(source, start, start + _LONGEST_BARE_NAME)]
-        for end in reversed(ends[: 40 if symbol is None or symbol[0] != "(" else 3]):
-            text = source[start:end]
-            columns = vocabulary.find(text)
-            if columns is None or _ARITHMETIC.fullmatch(text) or (symbol and symbol[0] == text):
-                continue
-            if re.match(r"[\[:.]", source[end : end + 1]):
-                break  # The start of a longer name, which is unknown.
-            parts = re.split(
-                r"\s*[-+]\s*", text.removeprefix("abs(").removeprefix("exp(").rstrip(")")
-            )
-            if parts != [text.rstrip(")")] and all(vocabulary.find(part) for part in parts):
-                message = (
-                    f"{text!r} is both a name and an expression in other names. Put backticks "
-                    "around each name."
-                )
-                raise error_at(source, start, message)
-            return Token("name", text, start, columns)
+    may_be_name = symbol is None or symbol[0].isalpha() or symbol[0] == "("
+    if may_be_name and (name := _bare_name(source, start, vocabulary)):
+        return name
     if symbol:
         return Token("symbol", symbol[0], start)
     number = _NUMBER.match(source, start)
     if number and not re.match(r"[\w.:]", source[number.end() : number.end() + 1]):
-        if len(number[0]) > 400 or len(number[2] or "") > 5 or float(number[0]) == float("inf"):
-            raise error_at(source, start, "This number is out of range.")
+        # The lengths come first, since a fraction with a huge exponent takes long to make.
+        if len(number[0]) > 400 or len(number[2] or "") > 5 or not in_range(Fraction(number[0])):
+            raise error_at(source, start, OUT_OF_RANGE)
         return Token("number", number[0], start, number=Fraction(number[0]))
     word = _UNKNOWN.match(source, start)
     assert word is not None
     raise error_at(source, start, vocabulary.unknown(word[0]))
+
+
+def in_range(number: Fraction) -> bool:
+    """Tell whether a number can be part of a hypothesis."""
+    return not number or SMALLEST * 0.999 < abs(number) < LARGEST * 1.001
+
+
+def _bare_name(source: str, start: int, vocabulary: Vocabulary) -> Token | None:
+    """Return the longest known name that starts here, if it can be read in no other way."""
+    window = source[start : start + vocabulary.longest + 1]
+    for end in reversed([word.end() for word in _NAME_ENDS.finditer(window)]):
+        text = window[:end]
+        columns = vocabulary.find(text)
+        if columns is None or _ARITHMETIC.fullmatch(text) or _SYMBOL.fullmatch(text):
+            continue
+        after = source[start + end : start + end + 1]
+        if after in ("[", ":", "."):
+            return None  # The start of a longer name, which is unknown.
+        if after == "(" and text in ("abs", "exp", "log"):
+            return None
+        parts = [part.strip() for part in _OPERATORS.split(text) if part.strip()]
+        if parts != [text] and all(vocabulary.find(p) or _NUMBER.fullmatch(p) for p in parts):
+            message = (
+                f"{text!r} is both a name and an expression in other names. Put backticks "
+                "around each name."
+            )
+            raise error_at(source, start, message)
+        return Token("name", text, start, columns)
+    return None

@@ -86,7 +86,8 @@ class Weight:
 def _where(weighing: Weighing, best: Best) -> str:
     if best.log == -np.inf:
         return "impossible"
-    values = [f"{weighing.vocabulary.names[j]} = {value:.4g}" for j, value in best.values.items()]
+    names, found = weighing.vocabulary.names, sorted(best.values.items())
+    values = [f"{names[j]} = {value + 0.0:.4g}" for j, value in found if not np.isnan(value)]
     if len(values) > _MOST_VALUES:
         values[_MOST_VALUES:] = ["..."]
     places = [f"at {', '.join(values)}"] * bool(values) + [best.remark] * bool(best.remark)
@@ -109,18 +110,11 @@ def weigh(
             "Both hypotheses have likelihood 0, so neither outweighs the other. Check them for "
             "contradictions."
         )
-    sign = 1 if one.log >= other.log else -1
-    sides, bests = (first, second)[::sign], (one, other)[::sign]
-    verdict = weighing.verdict((sides[0], sides[1]), condition, (bests[0], bests[1]))
-    graded = (
-        sign * verdict.log
-        if weighing.is_gradable(first) and weighing.is_gradable(second)
-        else np.nan
-    )
+    verdict = weighing.graded((first, second), condition, (one, other))
     stated = repr(hypothesis(h))
     return Weight(
         log=float(one.log - other.log),
-        grade=str(grades([graded])[0]),
+        grade=str(grades([verdict.log])[0]),
         df=verdict.df,
         pvalue=verdict.pvalue,
         hypothesis=stated,

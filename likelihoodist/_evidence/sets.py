@@ -1,0 +1,91 @@
+"""Sets of features: reading the user's, and laying out the aggregate table."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import listed, plural, warn
+from likelihoodist._hypotheses.tree import as_names
+from likelihoodist._types import Bools, Floats, Ints
+
+Sets = Mapping[Hashable, Iterable[Hashable]]
+Row = dict[str, Any]
+COLUMNS = ["size", "log_w_any", "log_w_all", "pvalue"]
+
+
+def locate(known: pd.Index, names: Sequence[Hashable]) -> Ints:
+    """Return the position of each name, or -1."""
+    # A list that mixes tuples with other names must not be read as a MultiIndex.
+    nested = isinstance(known, pd.MultiIndex) and all(
+        isinstance(name, tuple) and len(name) == known.nlevels for name in names
+    )
+    flat = known if nested else known.to_flat_index()
+    return flat.get_indexer(pd.Index(list(names), tupleize_cols=nested))
+
+
+def read_sets(
+    sets: Sets, known: pd.Index, weighable: Bools
+) -> tuple[dict[Hashable, Ints], dict[Hashable, list[Hashable]]]:
+    """Find each set's features, in order, and report the members that have no weight."""
+    if not hasattr(sets, "items"):
+        raise TypeError("`sets` maps each set's name to its features, as in {'set': ['a', 'b']}.")
+    names = {label: as_names(members) for label, members in sets.items()}
+    found = locate(known, [name for members in names.values() for name in members])
+    present = (found >= 0) & np.append(weighable, False)[found]
+    members, missing, start = {}, {}, 0
+    for label, own in names.items():
+        span = slice(start, start := start + len(own))
+        members[label] = np.sort(found[span][present[span]])
+        if len(members[label]) < len(own):
+            missing[label] = [name for name, ok in zip(own, present[span], strict=True) if not ok]
+    if missing:
+        absent = dict.fromkeys(name for own in missing.values() for name in own)
+        warn(
+            f"Left out of {plural(len(missing), 'set')}, as not in the data or without a "
+            f"weight: {listed(absent)}. The table's attrs['missing'] lists them for each set."
+        )
+    return members, missing
+
+
+def set_rows(
+    sets: Sequence[Ints],
+    log_w: Floats,
+    weights_of: Callable[[Sequence[Ints]], Iterable[tuple[float, float]]],
+    pvalue_of: Callable[[Ints], float],
+) -> list[Row]:
+    """Make each set's row. The two functions are asked only about members with a finite weight.
+
+    A perfect fit is certainly not null, or certainly inside an interval null. The first settles
+    "any of", and the second settles "all of".
+    """
+    uncertain = [members[np.isfinite(log_w[members])] for members in sets]
+    weights = iter(weights_of([own for own in uncertain if len(own)]))
+    rows = []
+    for members, own in zip(sets, uncertain, strict=True):
+        any_of, all_of, p = np.nan, np.nan, np.nan
+        if len(own):
+            (any_of, all_of), p = next(weights), pvalue_of(own)
+        elif len(members):
+            any_of, all_of, p = -np.inf, np.inf, 1.0
+        if len(own) < len(members):
+            if log_w[members].max() == np.inf:
+                any_of, p = np.inf, 0.0
+            if log_w[members].min() == -np.inf:
+                all_of = -np.inf
+        rows.append(dict(zip(COLUMNS, (len(members), any_of, all_of, p), strict=True)))
+    return rows
+
+
+def set_table(
+    rows: Mapping[Hashable, Row],
+    missing: Mapping[Hashable, Any] | None = None,
+    columns: list[str] | None = None,
+) -> pd.DataFrame:
+    """Assemble an aggregate table."""
+    index = pd.Index(list(rows), name="set", tupleize_cols=False)
+    table = pd.DataFrame(list(rows.values()), index, columns or (None if rows else COLUMNS))
+    if missing is not None:
+        table.attrs["missing"] = missing
+    return table
