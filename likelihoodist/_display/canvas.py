@@ -105,7 +105,7 @@ def bar(ax: Axes, span: Span, height: float, frame: Span, **style: Any) -> None:
     ax.plot(ends, [height, height], solid_capstyle="butt", **style)
     for end, edge, marker in zip(span, ends, "<>", strict=True):
         if end != edge and not np.isnan(end):
-            ax.plot(edge, height, marker, color=style["color"], markersize=7, clip_on=False)
+            ax.plot(edge, height, marker, markersize=8, clip_on=False, **style)
 
 
 def level_style(rank: int) -> dict[str, Any]:

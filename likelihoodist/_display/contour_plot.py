@@ -1,25 +1,32 @@
 """The support regions of two parameters."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from likelihoodist._display import canvas
-from likelihoodist._display.canvas import Axes
+from likelihoodist._display.canvas import Axes, Span
 from likelihoodist._types import Floats
 
 
+@dataclass(frozen=True)
+class Side:
+    """One of the two parameters."""
+
+    name: str
+    best: float
+    frame: Span
+    open_ends: tuple[bool, bool]  # Whether the widest region goes on for ever below, and above.
+    grid: Floats  # Its value at each point.
+
+
 def draw_contours(
-    ax: Axes,
-    names: Sequence[str],
-    grid: tuple[Floats, Floats],
-    log_support: Floats,
-    best: Sequence[float],
-    levels: Sequence[float],
-    open_ends: Sequence[Sequence[bool]],
+    ax: Axes, sides: Sequence[Side], log_support: Floats, levels: Sequence[float]
 ) -> None:
-    """Draw the 1/k regions. `open_ends` marks each parameter's infinite lower and upper end."""
-    x, y = grid
+    """Draw the 1/k regions. An arrow marks an edge beyond which they go on for ever."""
+    x, y = grid = [side.grid for side in sides]
+    frames, best = [side.frame for side in sides], [side.best for side in sides]
     # The root of the fall is close to a cone, so interpolating it along the grid bends little.
     roots = np.sqrt(2 * np.log(levels))
     height = np.minimum(np.sqrt(-2 * log_support), 10 * roots[-1])
@@ -29,13 +36,12 @@ def draw_contours(
     ax.contour(
         x, y, height, roots, colors=canvas.BLUE, linewidths=np.linspace(1.5, 0.7, len(levels))
     )
-    frames = [(values.min(), values.max()) for values in grid]
     if np.isfinite(best).all():
         ax.plot(*best, "o", color=canvas.INK, markersize=5, label="best supported", clip_on=False)
     for k, colour in zip(levels, colours, strict=True):
         ax.fill([], [], facecolor=colour, edgecolor=canvas.BLUE, label=f"1/{k:g} support")
     for axis, markers in enumerate(("<>", "v^")):
-        for edge, is_open, marker in zip((0, -1), open_ends[axis], markers, strict=True):
+        for edge, is_open, marker in zip((0, -1), sides[axis].open_ends, markers, strict=True):
             if is_open:
                 at = np.nan_to_num(log_support.take(edge, axis), nan=-np.inf).argmax()
                 place = (values.take(edge, axis)[at] for values in grid)
@@ -44,7 +50,7 @@ def draw_contours(
         if low < 0 < high:
             zero_line(0, color=canvas.GREY, linewidth=0.8)
     ax.set(xlim=frames[0], ylim=frames[1])
-    ax.set(xlabel=canvas.literal(names[0]), ylabel=canvas.literal(names[1], 40))
+    ax.set(xlabel=canvas.literal(sides[0].name), ylabel=canvas.literal(sides[1].name, 40))
     if np.isnan(log_support).any():
         canvas.remark(ax, "Blank where a refit did not converge")
     canvas.legend(ax)

@@ -22,8 +22,8 @@ class Findings:
         A regression's ``estimate``, ``se``, ``lower``, ``upper``, and whether each is ``in_term``.
         One that is in no term is never exponentiated.
     features : DataFrame
-        The rows of the feature table to list. Separate features have ``lower`` and ``upper``. If a
-        weight favours the null, ``lower_8`` and ``upper_8`` hold the 1/8 interval, unless those do.
+        The rows of the feature table to list, with ``lower`` and ``upper``. If a weight favours the
+        null, ``lower_8`` and ``upper_8`` hold the 1/8 interval, unless it is beside it already.
     ranked : bool
         Whether these are the largest weights, in order, or all of them in input order.
     grade_counts : Series

@@ -14,7 +14,9 @@ def null_words(found: Findings) -> str:
 
 def has_intervals(found: Findings) -> bool:
     """Tell whether any estimate is shown with an interval."""
-    return found.parameters is not None or bool(found.features["lower"].notna().any())
+    return found.parameters is not None or bool(
+        found.features[["estimate", "lower"]].notna().any(axis=None)
+    )
 
 
 def _weight_notes(found: Findings) -> list[str]:

@@ -49,11 +49,11 @@ def draw_profile(
         statement, spans = shaded
         seen = [span for span in spans if span[0] <= frame[1] and span[1] >= frame[0]]
         label = f"hypothesis: {canvas.literal(statement, 36)}" + " (out of view)" * (not seen)
-        ax.fill([], [], color=canvas.PALE_ORANGE, alpha=0.4, linewidth=0, label=label)
+        ax.fill([], [], color=canvas.PALE_ORANGE, alpha=0.3, linewidth=0, label=label)
         for span in seen:
             low, high = np.clip(span, *frame)
             if low < high:
-                ax.axvspan(low, high, color=canvas.PALE_ORANGE, alpha=0.4, linewidth=0)
+                ax.axvspan(low, high, color=canvas.PALE_ORANGE, alpha=0.3, linewidth=0)
             else:
                 ax.axvline(low, color=canvas.PALE_ORANGE)
     ax.set(xlim=frame, ylim=(bottom, top + 0.04 * (top - bottom)), xlabel=canvas.literal(name))

@@ -9,7 +9,7 @@ from likelihoodist._display.labels import width
 from likelihoodist._display.scales import Scale, plain_axis, weight_axis
 from likelihoodist._errors import plural
 from likelihoodist._evidence.nulls import Null
-from likelihoodist._types import Bools, Floats, Ints
+from likelihoodist._types import Floats, Ints
 
 _COLOURS = {
     "strong": canvas.BLUE,
@@ -59,7 +59,7 @@ def _scatter(
     x: Floats,
     scales: tuple[Scale, Scale],
     named: Ints,
-    paler: Bools | None = None,
+    remark: str = "",
 ) -> None:
     """Draw the weights against x, coloured by grade. An infinite value is an arrow at the edge."""
     y = table["log_w"].to_numpy()
@@ -69,7 +69,7 @@ def _scatter(
     arrows = {"^": y == np.inf, "v": y == -np.inf}
     arrows |= {">": (x == np.inf) & np.isfinite(y), "<": (x == -np.inf) & np.isfinite(y)}
     markers = {"o": np.isfinite(x) & np.isfinite(y), **arrows}
-    size = 26 if len(x) <= 100 else 10 if len(x) <= _MOST_POINTS else 5
+    size = 6 if len(x) <= 100 else 3.2 if len(x) <= _MOST_POINTS else 2.4
     handles = []
     for grade, colour in _COLOURS.items():
         own = known & (table["grade"] == grade).to_numpy()
@@ -77,28 +77,24 @@ def _scatter(
             continue
         label = f"{grade} ({own.sum():,})"
         handles += ax.plot([], [], "o", color=colour, markersize=5, label=label)
-        parts = [(own, colour)]
-        if grade == "weak" and paler is not None:
-            parts = [(own & ~paler, colour), (own & paler, canvas.PALE_GREY)]
-        for part, shade in parts:
-            for marker, has in markers.items():
-                if len(rows := np.flatnonzero(part & has)):
-                    rows = rows[_unhidden(across[rows], up[rows])]
-                    ax.plot(
-                        *places[rows].T,
-                        marker,
-                        color=shade,
-                        markersize=np.sqrt(size) if marker == "o" else 7,
-                        markeredgewidth=0,
-                        clip_on=marker == "o",
-                        rasterized=len(x) > 1_000,
-                    )
+        for marker, has in markers.items():
+            if len(rows := np.flatnonzero(own & has)):
+                rows = rows[_unhidden(across[rows], up[rows])]
+                ax.plot(
+                    *places[rows].T,
+                    marker,
+                    color=colour,
+                    markersize=size if marker == "o" else 7,
+                    markeredgewidth=0,
+                    clip_on=marker == "o",
+                    rasterized=len(x) > 1_000,
+                )
     named = named[known[named]]
     _name_points(ax, table.index[named], places[named], np.column_stack([across[named], up[named]]))
     if not known.all():
-        canvas.remark(
-            ax, f"Not shown, for want of a value: {plural(int((~known).sum()), 'feature')}"
-        )
+        remark += f"Not shown, for want of a value: {plural(int((~known).sum()), 'feature')}."
+    if remark:
+        canvas.remark(ax, remark.strip())
     if handles:
         canvas.legend(ax, handles)
 
@@ -127,19 +123,19 @@ def draw_fusion(ax: Axes, table: pd.DataFrame, named: Ints) -> None:
     # One axis may be compressed and the other not, which bends the line of equality.
     same = np.sinh(np.linspace(np.arcsinh(max(lows)), np.arcsinh(min(highs)), 100))
     ax.plot(same, same, color=canvas.INK, linewidth=0.8, linestyle=":")
-    ax.set_xlabel(f"{ax.get_xlabel()}; on the dotted line, fusion changes nothing")
-    _scatter(ax, table, x, scales, named)
+    _scatter(ax, table, x, scales, named, remark="On the dotted line, fusion changes nothing. ")
 
 
-def _side_by_side(position: Floats, groups: pd.Categorical) -> tuple[Floats, pd.Series]:
-    """Shift each group to start after the last ends. Return the places, and the groups' middles."""
+def _side_by_side(position: Floats, groups: pd.Categorical) -> tuple[Floats, pd.DataFrame]:
+    """Shift each group to start after the last ends. Return the places, and each group's band."""
     known = np.where(np.isfinite(position), position, np.nan)
     spans = pd.Series(known).groupby(groups, observed=False).agg(["min", "max"])
     lengths = (spans["max"] - spans["min"]).fillna(0)
     gap = max(lengths.sum() / len(spans) / 8, lengths.sum() / len(position)) or 1.0
     starts = (lengths + gap).cumsum() - (lengths + gap)
     shifts = np.append(starts - spans["min"], np.nan)  # The code of no group is -1.
-    return known + shifts[groups.codes], (starts + lengths / 2)[spans["min"].notna()]
+    bands = pd.DataFrame({"start": starts - gap / 2, "end": starts + lengths + gap / 2})
+    return known + shifts[groups.codes], bands[spans["min"].notna()]
 
 
 def _label_places(ax: Axes, places: pd.Series, scale: Scale) -> None:
@@ -160,16 +156,21 @@ def draw_along(
     ax: Axes, table: pd.DataFrame, position: pd.Series, groups: pd.Series | None, named: Ints
 ) -> None:
     """Draw each weight at its position. `groups` is categorical, and each Series names the axis."""
-    x, paler = position.to_numpy(), None
-    if groups is not None:
-        x, middles = _side_by_side(x, groups.array)
-        paler = groups.cat.codes.to_numpy() % 2 == 1
+    x, bands = (
+        (position.to_numpy(), None)
+        if groups is None
+        else _side_by_side(position.to_numpy(), groups.array)
+    )
     across = plain_axis(ax, x)
-    if groups is not None:
-        _label_places(ax, middles, across)
+    if bands is not None:
+        _label_places(ax, bands.mean(axis=1), across)
+        stripes = [(start, end - start) for start, end in bands.to_numpy()[1::2]]
+        ax.broken_barh(
+            stripes, (0, 1), transform=ax.get_xaxis_transform(), color="#eef0f2", zorder=0
+        )
     elif len(x) <= _FEW:
         ax.xaxis.set_major_locator(canvas.matplotlib("ticker").MaxNLocator(integer=True))
     ax.set_xlabel(
         canvas.literal(position.name if groups is None else f"{position.name}, by {groups.name}")
     )
-    _scatter(ax, table, x, (across, _weights_up(ax, table)), named, paler)
+    _scatter(ax, table, x, (across, _weights_up(ax, table)), named)

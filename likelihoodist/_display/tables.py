@@ -7,7 +7,7 @@ import pandas as pd
 
 from likelihoodist._display.columns import Column, figures, weights, words
 from likelihoodist._display.findings import Findings
-from likelihoodist._display.notes import notes
+from likelihoodist._display.notes import has_intervals, notes
 from likelihoodist._display.numbers import number_text, pvalue_text
 from likelihoodist._display.summary import Facts, Summary, Table
 
@@ -61,8 +61,7 @@ def _parameter_tables(found: Findings) -> list[Table]:
 def _feature_table(found: Findings) -> Table:
     rows = found.features
     columns = [words(found.noun, rows.index)]
-    has_interval = "lower" in rows and rows[["estimate", "lower"]].notna().any(axis=None)
-    if has_interval:
+    if found.parameters is None and has_intervals(found):
         columns.append(_estimates(rows, "estimate", found.ratio or "estimate"))
         columns += _interval(rows, found.k)
     if "lower_8" in rows and rows["lower_8"].notna().any():

@@ -1,5 +1,6 @@
 """Gathering a result's tables for display. An interval is solved for only if it will be shown."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
@@ -10,7 +11,7 @@ import pandas as pd
 from likelihoodist._display.findings import Findings
 from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.grades import FAIRLY_STRONG, grades
-from likelihoodist._evidence.weighing import Weighing
+from likelihoodist._evidence.weighing import Description, Weighing
 from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._fusion.models import ModelFusion
 from likelihoodist._hypotheses.tree import any_of
@@ -69,6 +70,27 @@ def in_term(source: Source) -> np.ndarray:
     return np.isin(np.arange(len(source.names)), coefficients)
 
 
+def is_intercept(term: str) -> bool:
+    """Recognise an intercept, also that of one part of a model, as in ``inflate_const``."""
+    return bool(re.fullmatch(r"(.*[_:-])?(Intercept|const)", term))
+
+
+def _term_notes(source: Source, exponentiate: bool) -> list[str]:
+    """Say why some terms have no weight, and that an intercept is no ratio."""
+    if not isinstance(source, RegressionSource):
+        return []
+    terms, features = source.built.terms, source.built.features
+    notes = []
+    if inner := [term for term in terms if term not in features and not is_intercept(term)]:
+        notes.append(
+            f"No weight is listed for {listed(inner)}: that of a term inside an interaction would "
+            "depend on where the other variable's zero is."
+        )
+    if exponentiate and any(map(is_intercept, terms)):
+        notes.append("An exponentiated intercept is a baseline, not a ratio.")
+    return notes
+
+
 def ratio_name(source: Source) -> str:
     """Say what an exponentiated estimate is."""
     return source.describe().ratio_name or "exp(estimate)"
@@ -83,15 +105,21 @@ def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _eighth_intervals(source: Source, weighing: Weighing, features: Ints) -> Floats:
-    """Return the 1/8 interval of each feature; NaN for a term of several columns."""
+def first_parameters(source: Source) -> Ints:
+    """Return the position of each feature's parameter, or of a term's first."""
     if not isinstance(source, RegressionSource):
-        return interval_ends(source, 8, features)[0]
-    single = weighing.tests().features.df[features] == 1
-    columns = np.array([source.terms.columns[term][0] for term in features[single]], dtype=int)
-    ends = np.full((2, len(features)), np.nan)
-    ends[:, single] = interval_ends(source, 8, columns)[0]
-    return ends
+        return np.arange(len(source.names))
+    return np.array([source.terms.all_terms[name][0] for name in source.terms.names], dtype=int)
+
+
+def describe(source: Source, weighing: Weighing) -> Description:
+    """Return the title, the header's facts and the notes."""
+    description = weighing.describe(source.describe())
+    formula = source.declaration.formula if isinstance(source, RegressionSource) else None
+    if formula is None or "Formula" in dict(description.facts):
+        return description
+    first, *rest = description.facts
+    return replace(description, facts=[first, ("Formula", " ".join(formula.split())), *rest])
 
 
 def _grade_of_any(weighing: CountFusion, sets: pd.DataFrame) -> list[str]:
@@ -130,25 +158,25 @@ def gather(
     table = weighing.feature_table()
     most = max(len(table), 1) if is_regression and top is None else top
     rows = rows_to_list(table["log_w"].to_numpy(), most)
-    positions = shown_positions(weighing)[rows]
-    features, parameters = table.iloc[rows], None
-    (lower, upper), notes = interval_ends(
-        source, k, np.arange(len(source.names)) if is_regression else positions
-    )
+    features, own = table.iloc[rows], first_parameters(source)[shown_positions(weighing)[rows]]
+    ends, notes = interval_ends(source, k, np.arange(len(source.names)) if is_regression else own)
+    parameters = None
     if is_regression:
         columns = {"estimate": source.estimates(), "se": source.errors()}
-        columns |= {"lower": lower, "upper": upper, "in_term": in_term(source)}
-        parameters = pd.DataFrame(columns, source.names)
-    else:
-        features = features.assign(lower=lower, upper=upper)
+        columns |= {"lower": ends[0], "upper": ends[1], "in_term": in_term(source)}
+        parameters, ends = pd.DataFrame(columns, source.names), ends[:, own]
+    # The interval of one coefficient is not that of a term of several.
+    single = np.where(features["df"] == 1, 1, np.nan)
+    features = features.assign(lower=ends[0] * single, upper=ends[1] * single)
     if (is_regression or k != 8) and (features.filter(like="log_w") < 0).any(axis=None):
-        lower, upper = _eighth_intervals(source, weighing, positions)
-        features = features.assign(lower_8=lower, upper_8=upper)
+        ends = ends if k == 8 else interval_ends(source, 8, own)[0]
+        features = features.assign(lower_8=ends[0] * single, upper_8=ends[1] * single)
     if exponentiate:
         features = exponentiated(features)
         parameters = None if parameters is None else exponentiated(parameters)
     sets, n_sets, refusals = _sets(weighing, top)
-    description = weighing.describe(source.describe())
+    description = describe(source, weighing)
+    notes += _term_notes(source, exponentiate)
     return Findings(
         description=replace(description, notes=description.notes + notes + refusals),
         null=weighing.null,

@@ -14,7 +14,9 @@ from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._inputs.tables import align, numbers
 from likelihoodist._results.gathering import (
     FEW_FEATURES,
+    first_parameters,
     in_term,
+    is_intercept,
     largest,
     rows_to_list,
     shown_positions,
@@ -24,18 +26,17 @@ from likelihoodist._results.source import Source
 from likelihoodist._types import Floats, Ints
 
 _NAMED_POINTS = 5
-_FINE_GRID, _COARSE_GRID = 41, 21
+_FINE_GRID, _COARSE_GRID = 41, 17
 
 
-def weights_by_parameter(source: Source, weighing: Weighing) -> pd.DataFrame:
-    """Return each parameter's estimate and weights. A term's stand by its first coefficient."""
-    table, positions = weighing.feature_table(), shown_positions(weighing)
-    table = table[[name for name in ("df", "log_w", "log_w_pure") if name in table]]
-    if isinstance(source, RegressionSource):
-        terms = source.terms
-        positions = np.array([terms.all_terms[name][0] for name in terms.names[positions]], int)
-    table = table.set_axis(positions).reindex(pd.RangeIndex(len(source.names)))
-    return table.assign(estimate=source.estimates()).set_axis(source.names)
+def weights_by_parameter(source: Source, weighing: Weighing, rows: Ints) -> pd.DataFrame:
+    """Return some parameters' estimates and weights. A term's stand by its first coefficient."""
+    tests = weighing.tests()
+    columns = {"df": tests.features.df, "log_w": weighing.feature_weights()[0]}
+    if weighing.fused:
+        columns["log_w_pure"] = tests.log_w
+    table = pd.DataFrame(columns, first_parameters(source), copy=False).reindex(rows)
+    return table.assign(estimate=source.estimates()[rows]).set_axis(source.names[rows])
 
 
 def forest_rows(source: Source, weighing: Weighing, top: int | None) -> tuple[Ints, str]:
@@ -55,11 +56,6 @@ def forest_rows(source: Source, weighing: Weighing, top: int | None) -> tuple[In
             [terms.all_terms[name] for name in terms.names[positions[rows]]]
         ), remark
     return positions[rows], remark
-
-
-def is_intercept(term: str) -> bool:
-    """Recognise an intercept, also that of one part of a model, as in ``inflate_const``."""
-    return bool(re.fullmatch(r"(.*[_:-])?(Intercept|const)", term))
 
 
 def points_to_name(table: pd.DataFrame, count: int | None) -> Ints:

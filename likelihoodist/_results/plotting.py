@@ -9,7 +9,7 @@ import pandas as pd
 from likelihoodist._calls import public
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
-from likelihoodist._display.contour_plot import draw_contours
+from likelihoodist._display.contour_plot import Side, draw_contours
 from likelihoodist._display.count_plot import draw_count
 from likelihoodist._display.forest_plot import draw_forest, forest_height
 from likelihoodist._display.scatter_plots import draw_along, draw_fusion, draw_volcano
@@ -19,7 +19,7 @@ from likelihoodist._fusion.cells import count_columns
 from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._results import plot_data
 from likelihoodist._results.gathering import FEW_FEATURES, in_term, interval_ends, ratio_name
-from likelihoodist._results.profile import plotted_depth, plotted_levels
+from likelihoodist._results.profile_grid import Extent, plotted_levels
 from likelihoodist._results.regression import RegressionSource
 from likelihoodist._results.twins import Estimates
 
@@ -128,7 +128,7 @@ class Plotting(Estimates):
             intervals[level], failures = interval_ends(source, level, rows)
             for failure in failures:
                 warn(failure)
-        table = plot_data.weights_by_parameter(source, weighing).iloc[rows]
+        table = plot_data.weights_by_parameter(source, weighing, rows)
         ratio = ratio_name(source) if exponentiate else None
         ax = canvas.axes(ax, forest_height(len(rows)))
         draw_forest(ax, table, intervals, weighing.null, ratio, remark)
@@ -171,13 +171,14 @@ class Plotting(Estimates):
         if x == y:
             raise InputError(f"`x` and `y` are both {x!r}. Use profile() for one parameter.")
         levels, profiles = plotted_levels(k), [self.profile(x), self.profile(y)]
-        depth = plotted_depth(levels)
-        frames = [profile._frame(depth) for profile in profiles]
-        across, up, logs = plot_data.surface(self._source, (x, y), frames, np.log(depth))
-        open_ends = [[end == "unbounded" for end in p.end_status(levels[-1])] for p in profiles]
-        names, best = [p.name for p in profiles], [p.mle for p in profiles]
-        ax = canvas.axes(ax)
-        draw_contours(ax, names, (across, up), logs, best, levels, open_ends)
+        extents = [Extent(profile.support_set, profile.mle, levels) for profile in profiles]
+        frames = [extent.frame for extent in extents]
+        *grid, logs = plot_data.surface(self._source, (x, y), frames, np.log(extents[0].depth))
+        sides = [
+            Side(profile.name, extent.mle, extent.frame, extent.open_ends(levels[-1]), values)
+            for profile, extent, values in zip(profiles, extents, grid, strict=True)
+        ]
+        draw_contours(ax := canvas.axes(ax), sides, logs, levels)
         return canvas.figure_of(ax)
 
     @public

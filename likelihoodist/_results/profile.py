@@ -10,30 +10,17 @@ from likelihoodist._calls import public
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.profile_plot import draw_profile
-from likelihoodist._errors import InputError, warn
+from likelihoodist._errors import warn
 from likelihoodist._hypotheses.tree import Hypothesis
 from likelihoodist._inputs.tables import numbers
 from likelihoodist._results.levels import error_rate, log_level
 from likelihoodist._results.portable import Portable
+from likelihoodist._results.profile_grid import Extent, plotted_levels
 from likelihoodist._results.shading import shaded_spans
 from likelihoodist._solvers.crossings import End
 from likelihoodist._types import Floats
 
 _Pieces = Callable[[float], list[tuple[End, End]]]
-_DEPTH = 100  # A curve is traced down to 1/100 of its maximum, unless an interval lies lower.
-
-
-def plotted_levels(k: Any) -> list[float]:
-    """Check one or several values of k, and sort them."""
-    levels = np.ravel(k).tolist()
-    if not levels:
-        raise InputError("`k` is empty. Give one or more levels, such as (8, 32).")
-    return sorted(set(levels), key=log_level)
-
-
-def plotted_depth(levels: Sequence[float]) -> float:
-    """Return the k down to which a plot with these intervals reaches."""
-    return max(_DEPTH, 3 * max(levels))
 
 
 class Profile(Portable):
@@ -180,41 +167,11 @@ class Profile(Portable):
         0    2.0         -0.5  0.606531
         1    3.0          0.0  1.000000
         """
-        values = self._grid() if values is None else numbers("values", values).ravel()
+        if values is None:
+            values = Extent(self.support_set, self.mle).grid()
+        values = numbers("values", values).ravel()
         logs = self(values)
         return pd.DataFrame({"value": values, "log_support": logs, "support": np.exp(logs)})
-
-    def _frame(self, k: float) -> tuple[float, float]:
-        """Return the ends of the 1/k support set; on an open side, a point well along the flat."""
-
-        def finite_ends(k: float) -> list[float]:
-            return [end for piece in self.support_set(k) for end in piece if np.isfinite(end)]
-
-        pieces = self.support_set(k)
-        marks = [end for end in (*np.ravel(pieces), self.mle) if np.isfinite(end)]
-        open_low, open_high = (
-            not pieces or pieces[0][0] == -np.inf,
-            not pieces or pieces[-1][1] == np.inf,
-        )
-        if open_low or open_high:
-            marks += finite_ends(8) + finite_ends(1.2)
-        low, high = (min(marks), max(marks)) if marks else (0.0, 0.0)
-        width = (high - low) or max(abs(low), 1.0)
-        return low - open_low * width, high + open_high * width
-
-    def _grid(self, k: float = _DEPTH, also: Sequence[float] = ()) -> Floats:
-        """Cover the 1/k support set, and those of `also` that are near enough to show beside it."""
-        low, high = self._frame(k)
-        width, pieces = high - low, self.support_set(k)
-        near = [x for x in also if low - 1.5 * width < x < high + 1.5 * width]
-        first = min([low, *(x - width / 20 for x in near if x < low)])
-        last = max([high, *(x + width / 20 for x in near if x > high)])
-        grid = np.linspace(first, last, int(100 * (last - first) / width) + 1 if width else 1)
-        # Narrow pieces far apart would fall between the points of one grid.
-        own = [np.linspace(a, b, 41) for a, b in pieces if len(pieces) > 1 and np.isfinite(b - a)]
-        return np.unique(
-            np.concatenate([grid, near, [self.mle] * int(np.isfinite(self.mle)), *own])
-        )
 
     @public
     def plot(
@@ -250,20 +207,13 @@ class Profile(Portable):
         """
         levels = plotted_levels(k)
         shaded = None if shade is None else shaded_spans(shade, self.name)
-        sets = {level: self.support_set(level) for level in levels}
-        spans = [*sets.values(), shaded[1] if shaded else []]
-        ends = [end for pieces in spans for piece in pieces for end in piece]
-        depth = plotted_depth(levels)
-        curve, mle = self.to_frame(self._grid(depth, ends)), self.mle
-        draw_profile(
-            ax := canvas.axes(ax),
-            self.name,
-            curve,
-            mle,
-            sets,
-            shaded,
-            -np.log(depth) if log else None,
+        extent = Extent(self.support_set, self.mle, levels)
+        sets = {level: extent.support_set(level) for level in levels}
+        marks = extent.ends(levels) + (
+            [end for span in shaded[1] for end in span] if shaded else []
         )
+        curve, floor = self.to_frame(extent.grid(marks)), -np.log(extent.depth) if log else None
+        draw_profile(ax := canvas.axes(ax), self.name, curve, extent.mle, sets, shaded, floor)
         return canvas.figure_of(ax)
 
     def __repr__(self) -> str:

@@ -1,11 +1,18 @@
 """The methods of a result that write it up."""
 
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+
 from likelihoodist._calls import public
 from likelihoodist._display.labels import one_line, shortened
+from likelihoodist._display.prose import paragraph
+from likelihoodist._display.report import page
 from likelihoodist._display.summary import Summary
 from likelihoodist._display.tables import summarise, summarise_on_one_page
 from likelihoodist._evidence.weighing import Description
-from likelihoodist._results.gathering import gather
+from likelihoodist._results.gathering import describe, gather
+from likelihoodist._results.pictures import figures
 from likelihoodist._results.plotting import Plotting
 
 
@@ -13,7 +20,7 @@ class Reporting(Plotting):
     """The summary and the report."""
 
     def _describe(self) -> Description:
-        return self._weighing.describe(self._source.describe())
+        return describe(self._source, self._weighing)
 
     def __repr__(self) -> str:
         description = self._describe()
@@ -55,3 +62,50 @@ class Reporting(Plotting):
         if top is None and found.parameters is None:
             return summarise_on_one_page(found)
         return summarise(found)
+
+    @public
+    def report(
+        self,
+        path: str | PathLike[str],
+        *,
+        title: str | None = None,
+        k: float = 8,
+        exponentiate: bool = False,
+        top: int | None = None,
+    ) -> Path:
+        """Write one HTML page with the model, the tables, plots and a paragraph in plain words.
+
+        The page needs no network and runs no script. It is built before the file is opened, so a
+        failure leaves an earlier file as it was. Without matplotlib it has no plots, and there is
+        a warning.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write or replace.
+        title : str, optional
+            The page's heading; by default, the summary's.
+        k, exponentiate, top
+            As in `summary`.
+
+        Returns
+        -------
+        Path
+            The file.
+
+        Examples
+        --------
+        >>> from tempfile import TemporaryDirectory
+        >>> import likelihoodist as lk
+        >>> res = lk.from_estimates({"a": 4.0, "b": 0.5}, 1.0)
+        >>> with TemporaryDirectory() as folder:
+        ...     res.report(f"{folder}/evidence.html").read_bytes()[:15]
+        b'<!DOCTYPE html>'
+        """
+        path = Path(path).expanduser()
+        found = gather(self._source, self._weighing, k, exponentiate, top)
+        heading = one_line(found.description.title if title is None else title)
+        plots = figures(self, found, top)
+        text = page(heading, paragraph(found), summarise(found), plots, version("likelihoodist"))
+        path.write_bytes(text.encode())
+        return path

@@ -1,0 +1,96 @@
+"""One HTML page that holds everything it shows, and runs no script."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from html import escape
+
+from likelihoodist._display import canvas, to_html
+from likelihoodist._display.summary import Summary
+
+_STYLE = """
+body { max-width: 58rem; margin: 0 auto; padding: 1.5rem 1rem 3rem; color: #22262a;
+  background: #fff; font: 1rem/1.5 system-ui, sans-serif; overflow-wrap: break-word; }
+h1 { font-size: 1.7rem; line-height: 1.2; }
+h2 { margin-top: 2.2rem; font-size: 1.2rem; border-bottom: 1px solid #c3c7cc; }
+h3 { margin: 1.5rem 0 0.3rem; font-size: 1rem; }
+p, ol { max-width: 46rem; }
+.scroll { overflow-x: auto; }
+table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
+caption { display: none; }
+th, td { padding: 0.2rem 0.9rem 0.2rem 0; vertical-align: top; }
+thead th { border-bottom: 1px solid #22262a; white-space: nowrap; }
+tbody tr { border-bottom: 1px solid #e6e8ea; }
+tbody th { max-width: 20rem; font-weight: 500; }
+.number { white-space: nowrap; }
+thead + tbody td:not(.number) { min-width: 6rem; max-width: 20rem; }
+.figures { display: grid; gap: 1.5rem 2rem;
+  grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); }
+figure { margin: 0; break-inside: avoid; }
+img { width: 100%; max-width: 40rem; }
+figcaption, ol, footer { font-size: 0.9rem; color: #4a5056; }
+ol { padding-left: 1.4rem; }
+footer { margin-top: 2rem; }
+@media print { .scroll { overflow: visible; } table { font-size: 0.75rem; } }
+"""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A plot that is yet to be drawn. `draw` takes ``ax=``."""
+
+    caption: str
+    draw: Callable[..., object]
+    height: float = canvas.HEIGHT
+
+
+def figure_html(picture: Picture) -> str:
+    """Draw a picture, without pyplot, so that the user's own figures are not disturbed."""
+    settings = {
+        "svg.fonttype": "none",
+        "svg.hashsalt": "likelihoodist",
+        "svg.image_inline": True,
+        "font.size": 11,
+    }
+    with canvas.matplotlib("style").context(["default", settings]), warnings.catch_warnings():
+        # The browser sets the text, in fonts of its own.
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing from|Matplotlib currently does not support"
+        )
+        figure = canvas.matplotlib("figure").Figure()
+        picture.draw(ax=canvas.plain_axes(figure, picture.height))
+        figure.savefig(stream := io.BytesIO(), format="svg", dpi=200, metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(stream.getvalue()).decode()}"
+    caption = escape(picture.caption)
+    return (
+        f'<figure><img src="{source}" alt="{caption}">\n<figcaption>{caption}</figcaption></figure>'
+    )
+
+
+def omission_html(reason: str) -> str:
+    """Stand in for a picture that could not be drawn."""
+    return f"<p>{escape(reason)}</p>"
+
+
+def page(title: str, paragraph: str, summary: Summary, figures: Sequence[str], version: str) -> str:
+    """Assemble the page."""
+    # The tables scroll on a narrow screen, so their titles stand outside them.
+    facts, *tables = (f'<div class="scroll">{table.as_html()}</div>' for table in summary.tables)
+    titles = (f"<h3>{escape(table.title)}</h3>" for table in summary.tables[1:])
+    lines = [
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        '<meta http-equiv="Content-Security-Policy" '
+        "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">",
+        f"<title>{escape(title)}</title>\n<style>{_STYLE}</style>\n</head>\n<body>",
+        f"<h1>{escape(title)}</h1>\n<p>{escape(paragraph)}</p>",
+        f"<h2>Model</h2>\n{facts}\n<h2>Tables</h2>",
+        *(line for pair in zip(titles, tables, strict=True) for line in pair),
+        f"<h3>Notes</h3>\n{to_html.notes(summary.notes)}",
+        '<h2>Plots</h2>\n<div class="figures">',
+        *figures,
+        f"</div>\n<footer>Made with likelihoodist {escape(version)}.</footer>\n</body>\n</html>\n",
+    ]
+    return "\n".join(lines)
