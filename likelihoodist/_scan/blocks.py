@@ -24,7 +24,7 @@ Job = Callable[[Any, Record], Record]
 Part = tuple[Any, Record]  # Where a block's features are among those asked for, and its record.
 
 # Seconds of remaining work that repay starting threads, and processes that must import statsmodels.
-_WORTH_THREADS, _WORTH_PROCESSES = 0.01, 6.0
+_WORTH_THREADS, _WORTH_PROCESSES = 0.02, 6.0
 
 
 class Blocks(Protocol):
@@ -96,13 +96,15 @@ class Runner:
         def task(where: Any) -> tuple[Job, Any, Record]:
             return job, source.take(_as_slice(features[where])), share(arguments, where)
 
-        with _blas().limit(limits=1 if len(plan) > 1 else None, user_api="blas"):
+        with one_blas_thread():
+            started = time.perf_counter()
             for done, where in enumerate(plan, 1):
-                started = time.perf_counter()
                 yield where, _quietly(*task(where))
-                remaining = (time.perf_counter() - started) * (len(plan) - done)
+                remaining = (time.perf_counter() - started) / done * (len(plan) - done)
                 worth = _WORTH_PROCESSES if holds_gil else _WORTH_THREADS
-                if self.n_jobs != 1 and remaining > worth and len(plan) - done > 1:
+                # The first fit of a class also pays for imports, so it is a poor guide.
+                known = not holds_gil or done > 1 or remaining > 10 * worth
+                if self.n_jobs != 1 and known and remaining > worth and len(plan) - done > 1:
                     spread = _on_processes if holds_gil else _on_threads
                     rest = plan[done:]
                     yield from zip(rest, spread(task, rest, self.n_jobs or -1), strict=True)
@@ -115,10 +117,11 @@ def _on_threads(task: Callable[[Any], Any], plan: list[Any], n_jobs: int) -> Ite
 
     from joblib import cpu_count
 
-    with ThreadPoolExecutor(n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)) as pool:
-        # Closing this iterator, as Ctrl-C does, cancels the blocks that have not started.
-        with closing(pool.map(lambda where: _quietly(*task(where)), plan)) as records:  # type: ignore[type-var]
-            yield from records
+    pool = ThreadPoolExecutor(n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
+    try:
+        yield from pool.map(lambda where: _quietly(*task(where)), plan)
+    finally:
+        pool.shutdown(cancel_futures=True)  # After Ctrl-C, only the running blocks are awaited.
 
 
 def _on_processes(task: Callable[[Any], Any], plan: list[Any], n_jobs: int) -> Iterator[Record]:
@@ -144,7 +147,7 @@ def _on_dask(
     tasks = [
         (
             where,
-            dask.delayed(_on_chunk)(
+            dask.delayed(in_blocks)(
                 shipped, chunk, features[where] - first, share(arguments, where), width
             ),
         )
@@ -157,7 +160,7 @@ def _on_dask(
 
         client = get_client()
     except (ImportError, ValueError):
-        with _blas().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             yield from zip(wheres, dask.compute(*calls), strict=True)
         return
     futures = client.compute(list(calls))
@@ -169,7 +172,8 @@ def _on_dask(
         client.cancel(futures)
 
 
-def _on_chunk(job: Job, chunk: Any, columns: Ints, arguments: Record, width: int) -> Record:
+def in_blocks(job: Job, chunk: Any, columns: Ints, arguments: Record, width: int) -> Record:
+    """Run a job on some columns of a large block, a small block at a time."""
     chunk = chunk.tocsc() if hasattr(chunk, "tocsc") else chunk
     parts = (
         (where, _quietly(job, chunk[:, _as_slice(columns[where])], share(arguments, where)))
@@ -210,6 +214,11 @@ def spans(size: int, width: int) -> list[slice]:
 def _as_slice(columns: Ints) -> Any:
     """Read neighbouring columns as a view."""
     return slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
+
+
+def one_blas_thread() -> Any:
+    """Return a context in which BLAS leaves the cores to us. Our products are small."""
+    return _blas().limit(limits=1, user_api="blas")
 
 
 @cache

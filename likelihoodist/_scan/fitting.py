@@ -11,7 +11,7 @@ from likelihoodist._adapters.linear import known_scale
 from likelihoodist._errors import InputError, plural, warn
 from likelihoodist._evidence.status import Status
 from likelihoodist._likelihoods.linear import LinearLikelihood
-from likelihoodist._scan.blocks import Record, Runner
+from likelihoodist._scan.blocks import Record, Runner, one_blas_thread
 from likelihoodist._scan.counts import ModeratedSolver, census, uneven_libraries
 from likelihoodist._scan.dispersion_prior import DispersionPrior
 from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares
@@ -19,6 +19,7 @@ from likelihoodist._scan.glm import GLMSolver, batched_rules
 from likelihoodist._scan.groups import Long
 from likelihoodist._scan.linear import LinearSolver
 from likelihoodist._scan.moderation import VariancePrior
+from likelihoodist._scan.predictors import PredictorSolver, suits_expansion
 from likelihoodist._scan.shapes import Shape, Wide
 from likelihoodist._scan.study import Question, Solver, Study
 from likelihoodist._types import Floats
@@ -81,7 +82,9 @@ def _solver(shape: Shape, built: Built) -> Solver:
     if isinstance(built.likelihood, LinearLikelihood) and adapter in ("OLS", "WLS", "GLM"):
         return LinearSolver(shape)
     rules = batched_rules(shape, built)
-    return Solver(shape) if rules is None else GLMSolver(shape, rules)
+    if rules is None:
+        return Solver(shape)
+    return (PredictorSolver if suits_expansion(shape, rules) else GLMSolver)(shape, rules)
 
 
 def _share_dispersions(study: Study, moderate: Any) -> tuple[list[tuple[str, str]], list[str]]:
@@ -97,9 +100,10 @@ def _share_dispersions(study: Study, moderate: Any) -> tuple[list[tuple[str, str
     known = np.isfinite(profiles).all(axis=0)
     if (known & (df > 0)).sum() < 2:
         study.ask(Question("summary"), everyone)  # Names an impossible count, the likely cause.
-    prior = DispersionPrior.fit(profiles[:, known & (df > 0)], levels[known & (df > 0)])
     alpha = np.full(len(df), np.nan)
-    alpha[known] = prior.moderated(profiles[:, known], levels[known], df[known].max())
+    with one_blas_thread():
+        prior = DispersionPrior.fit(profiles[:, known & (df > 0)], levels[known & (df > 0)])
+        alpha[known] = prior.moderated(profiles[:, known], levels[known], df[known].max())
     study.solver = ModeratedSolver(solver)
     study.arguments |= {"alpha": alpha, "df_total": df + prior.df}
     trend, means = np.exp(prior.heights), np.exp(prior.knots)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.tables import as_frame, feature_names, numbers
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 Columns = Ints | slice
 
@@ -77,10 +77,7 @@ class FeatureMatrix:
             labels[~labels.isin(self.samples)],
             self.samples[~self.samples.isin(labels)],
         )
-        if len(lacking) and (
-            (labels.isin(self._names).all() and n_columns == len(labels))
-            or (len(lacking) == len(labels) and labels.isin(self._names).all())
-        ):
+        if len(lacking) == len(labels) and labels.isin(self._names).any():
             raise InputError(turn)
         if len(lacking) or len(extra):
             sides = (("only the data have", lacking), ("only `features` has", extra))
@@ -122,21 +119,38 @@ def _probe(n_rows: int) -> Floats:
     return np.random.default_rng(0).uniform(1, 2, n_rows) / n_rows
 
 
+def has_gaps(block: Any) -> bool:
+    """Tell whether a block, as it was read, has a missing value."""
+    values = block.data if hasattr(block, "toarray") else block
+    return np.ma.is_masked(values) or (values.dtype.kind == "f" and bool(np.isnan(values).any()))
+
+
+def zero_filled(block: Floats) -> tuple[Floats, Bools | None]:
+    """Return a block with 0 for its missing values, and where those are, if it has any."""
+    gaps = np.isnan(block)
+    if not gaps.any():
+        return block, None
+    block = block.copy()
+    block.ravel()[np.flatnonzero(gaps)] = 0
+    return block, gaps
+
+
 def checksums(block: Floats) -> Floats:
     """Return a number for each column that changes if its values, or their order, do."""
-    sums = _probe(len(block)) @ block
-    if (gaps := ~np.isfinite(sums)).any():
-        finite = np.isfinite(part := block[:, gaps])
-        sums[gaps] = _probe(len(block)) @ np.where(finite, part, -np.pi)
+    probe = _probe(len(block))
+    sums = probe @ block
+    if np.isnan(sums).any():
+        block, gaps = zero_filled(block)
+        return sums if gaps is None else probe @ block + np.pi * (probe @ gaps.astype(float))
     return sums
 
 
 def refuse_changed(block: Floats, expected: Floats) -> None:
     """Stop if a block is not what the scan read."""
-    if (
-        np.abs(checksums(block) - expected)
-        > 1e-13 * np.abs(checksums(np.abs(block))) + 1e-15 * np.isnan(block).any(axis=0)
-    ).any():
+    found = checksums(block)
+    # BLAS may add in another order, so the sums agree only to rounding.
+    same = (found == expected) | (np.isnan(found) & np.isnan(expected))
+    if not (same.all() or (same | (abs(found - expected) < 1e-13 * checksums(abs(block)))).all()):
         raise InputError(
             "The values in `features` have changed since the scan, and this result needs to read "
             "them again. Scan again, or give the scan a copy."
@@ -175,9 +189,9 @@ def has_labels(table: Any) -> bool:
 
 
 def _frame_values(frame: pd.DataFrame) -> Any:
-    if frame.shape[1] and isinstance(frame.iloc[:, 0].dtype, pd.SparseDtype):
-        if all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in set(frame.dtypes)):
-            return frame.sparse.to_coo().tocsc()
+    sparse = frame.shape[1] and isinstance(frame.iloc[:, 0].dtype, pd.SparseDtype)
+    if sparse and all(getattr(dtype, "fill_value", None) == 0 for dtype in set(frame.dtypes)):
+        return frame.sparse.to_coo().tocsc()
     if (values := frame.to_numpy()).dtype.kind in "fiub":
         return values
     values = np.empty(frame.shape, order="F")

@@ -37,6 +37,13 @@ class Rules:
         return self.calibration == "dispersion" and not self.free_alpha
 
 
+def log_constants(batch: Batch, family: Family) -> Floats:
+    """Return what the kernel leaves out of each row's log probability."""
+    if (trials := batch.trials) is None:
+        return family.constant(batch.y) - family.saturated(batch.y)
+    return -special.betaln(trials * batch.y + 1, trials * (1 - batch.y) + 1) - np.log1p(trials)
+
+
 class Regressions:
     """The full fits of a batch. Where a number is NaN, the feature is left to `Single`."""
 
@@ -196,18 +203,14 @@ class Regressions:
         return test | {"estimate": estimate * single, "se": se * single, "llf": self._llf()}
 
     def _llf(self) -> Floats:
-        batch, family = self.batch, self.fitted.kernel
+        batch = self.batch
         if self.rules.free_scale:
             return self._scale.loglike(self.deviance)
         if self.rules.calibration == "quasi":
             return self.peaks.value * np.nan
         if self.rules.free_alpha:
             return self.peaks.value - total(special.gammaln(batch.y + 1), batch.weights)
-        rows = family.constant(batch.y) - family.saturated(batch.y)
-        if (trials := batch.trials) is not None:
-            rows = -special.betaln(trials * batch.y + 1, trials * (1 - batch.y) + 1) - np.log1p(
-                trials
-            )
+        rows = log_constants(batch, self.fitted.kernel)
         return self.peaks.value + total(rows, product(batch.repeats, batch.precision))
 
     def ends(self, log_ratio: Any, estimate: Floats) -> Record:

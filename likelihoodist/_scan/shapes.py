@@ -163,7 +163,8 @@ class Wide(Shape):
         return Columns(shared, columns.own[:0], columns.length), doubtful
 
     @cached_property
-    def _depends_on_rows(self) -> bool:
+    def depends_on_rows(self) -> bool:
+        """Whether a feature with missing values has a design of its own."""
         return depends_on_rows(self.model, self.target.label)
 
     def batch(self, block: Floats) -> Batch:
@@ -191,7 +192,7 @@ class Wide(Shape):
             present = None
         else:
             mask = present.astype(float)
-            pending |= self._depends_on_rows & ~present.all(axis=0)
+            pending |= self.depends_on_rows & ~present.all(axis=0)
             y, varying = filled(y, present, mask), [filled(v, present, mask) for v in varying]
             repeats = product(repeats, mask)
             trials = None if trials is None else np.where(present, trials, 1.0)

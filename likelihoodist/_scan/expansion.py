@@ -1,0 +1,186 @@
+"""Logistic and Poisson scans of predictors, by a Taylor series around the fit without them.
+
+Let the covariates z be orthonormal in the null fit's weights w, and let x be a feature's residual
+on them, scaled to unit length. With f_k the k-th derivative of a row's log-likelihood at the null
+fit, moving its predictor by b x + z'g gives
+
+    l(b, g) - l(0, 0) = sum over a and m of  b^a / (a! m!) * sum over rows of f_(a+m) x^a (z'g)^m
+
+The sums over rows are matrix products of the powers of x with tables that all features share, so
+the data are read once and no exponential is taken. In a large sample b x is small and z'g is of
+the order of its square, so few terms are needed. The omitted ones are gauged for each feature,
+and one for which they are not negligible, such as a strong or rare one, gets Newton's method.
+
+The linear and quadratic terms are in double precision. The rest are small corrections, for which
+single precision costs under 1e-7 in a log ratio.
+"""
+
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from math import factorial
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from likelihoodist._scan.batch import Cholesky, dot, product
+from likelihoodist._scan.newton import TOLERANCE, Problem
+from likelihoodist._types import Bools, Floats, Ints
+
+# The highest power of b that goes with each power of g. The next power of g has b^0 only, and so
+# is shared. Missing rows move the null fit itself, which takes one power more.
+DEGREES, DEGREES_WITH_GAPS = (8, 5, 3), (8, 5, 3, 2)
+ACCURACY = (
+    1e-5  # The most that omitted terms may come to. Actual errors are about ten times smaller.
+)
+
+
+@lru_cache(maxsize=16)
+def _monomials(size: int, degree: int) -> tuple[Ints, Ints]:
+    """List the distinct products of some variables, and where each lies in a symmetric tensor."""
+    distinct = list(combinations_with_replacement(range(size), degree))
+    places = {factors: j for j, factors in enumerate(distinct)}
+    tensor = [places[tuple(sorted(index))] for index in np.ndindex((size,) * degree)]
+    return np.array(distinct, dtype=int), np.reshape(tensor, (size,) * degree)
+
+
+class Tables:
+    """What all features share: the null fit's derivatives, times products of the covariates."""
+
+    def __init__(self, null: Problem, u: Floats, degrees: tuple[int, ...]) -> None:
+        mean = null.family.link.mean(null.predictor(u))[0]
+        f = [product(each, null.weights)[:, 0] for each in _derivatives(null, mean)]
+        self.degrees, self.w, shared = degrees, -f[2], null.columns.shared
+        z = shared @ np.linalg.inv(np.linalg.cholesky((shared.T * self.w) @ shared)).T
+        self.z, self.p = z.astype(np.float32), z.shape[1]
+        products = [z.T[_monomials(self.p, m)[0]].prod(axis=1) for m in range(len(degrees))]
+        self.places = [_monomials(self.p, m)[1] for m in range(len(degrees))]
+        edges = np.cumsum([0, *map(len, products)])
+        self.parts = [slice(*edges[m : m + 2]) for m in range(len(degrees))]
+        self.exact = np.vstack([f[1], z.T * self.w])
+
+        def table(a: int) -> Floats:
+            own = [
+                f[a + m] * products[m] / factorial(a) for m, top in enumerate(degrees) if a <= top
+            ]
+            return np.vstack([*own, self.w], dtype=np.float32)  # The last row is for `_omitted`.
+
+        # For each power of x, the tables of all the powers of g that go with it.
+        self.by_power = [table(a) for a in range(degrees[0] + 1)]
+        self.complete = np.concatenate([own @ f[m] for m, own in enumerate(products)])
+        self.last = ((products[-1] * f[len(degrees)]) @ z)[self.places[-1]]
+        self.kurtosis = (products[2] * self.w) @ products[2].T
+
+
+def _derivatives(null: Problem, mean: Floats) -> list[Floats]:
+    """Return f_0 (unused) to f_8. Past the first, they are minus the cumulants."""
+    if null.family.name == "Poisson":
+        return [0 * mean, null.y - mean, *[-mean] * 7]
+    # As polynomials in p, each is p (1 - p) times the derivative of the last.
+    cumulant, found = np.array([0.0, 1.0]), [0 * mean, null.y - mean]
+    for _ in range(7):
+        cumulant = polynomial.polymul(polynomial.polyder(cumulant), [0, 1, -1])
+        found.append(-polynomial.polyval(mean, cumulant))
+    return found
+
+
+class Series:
+    """The series of each feature in a block. `sums[a]` has the coefficients that go with b^a."""
+
+    def __init__(self, tables: Tables, width: int) -> None:
+        self.tables = tables
+        self.sums = np.zeros((len(tables.by_power), len(tables.by_power[0]), width))
+        self.sums[0, :-1] = tables.complete[:, None]
+        self.length, self.score = np.empty((2, width))
+        self.missing = np.zeros(width)  # The leverage of the rows that a feature lacks.
+
+    def add(self, where: slice, values: Floats, gaps: Bools | None) -> None:
+        """Take the sums over rows for some features, whose values are 0 in the `gaps`."""
+        tables, sums, linear = self.tables, self.sums[..., where], self.tables.parts[1]
+        exact = tables.exact @ values
+        slopes = exact[1:]
+        if gaps is not None:
+            absent = gaps.astype(np.float32)
+            sums[0] -= tables.by_power[0] @ absent
+            information = -sums[0, tables.parts[2]][tables.places[2]]
+            slopes = Cholesky(information, 1e-12).solve(slopes)
+            self.missing[where] = tables.p - np.trace(information)
+        squares = tables.w @ (values * values)
+        explained = dot(slopes, exact[1:])
+        # A feature that is nearly constant, or nearly a covariate, has too few digits left.
+        most = 0.999 if gaps is None else 0.99
+        length = np.sqrt(np.where(explained < most * squares, squares - explained, np.nan))
+        self.length[where] = length
+        self.score[where] = (exact[0] - dot(slopes, sums[0, linear])) / length
+
+        x = values.astype(np.float32)
+        x -= tables.z @ slopes.astype(np.float32)
+        x *= (1 / length).astype(np.float32)
+        if gaps is not None:
+            x *= np.subtract(1, absent, out=absent)
+        power = x
+        for a, table in enumerate(tables.by_power[1:], 1):
+            if a > 1:
+                power = np.multiply(power, x, out=None if a == 2 else power)
+            found = table @ power
+            sums[a, : len(found) - 1], sums[a, -1] = found[:-1], found[-1]
+        sums[1, 0], sums[1, linear], sums[2, 0] = self.score[where], 0, -0.5
+
+    def at(self, point: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the value, the gradient and the information's lower triangle at (g, b)."""
+        tables, g, b = self.tables, point[:-1], point[-1]
+        # The powers of b, and their first and second derivatives.
+        exponents = np.arange(len(self.sums))[:, None]
+        powers = np.ones((3, len(exponents), len(b)))
+        np.cumprod(np.broadcast_to(b, powers[0, 1:].shape), axis=0, out=powers[0, 1:])
+        for order in (1, 2):
+            powers[order, 0], powers[order, 1:] = 0, exponents[1:] * powers[order - 1, :-1]
+        # Each of those three, with its derivatives in g of order 0, 1 and 2.
+        found = [np.zeros((3, *(tables.p,) * order, len(b))) for order in range(3)]
+
+        def contract(tensors: Floats, m: int, order: int) -> None:
+            for left in range(order, -1, -1):
+                if left < 3:
+                    found[left][: len(tensors)] += tensors / factorial(m - left)
+                if left:
+                    tensors = np.einsum("...ib,ib->...b", tensors, g)
+
+        for m, top in enumerate(tables.degrees):
+            own = self.sums[: top + 1, tables.parts[m]]
+            packed = np.einsum("oab,ajb->ojb", powers[:, : top + 1], own)
+            contract(packed[:, tables.places[m]], m, m)
+        contract(
+            np.tensordot(tables.last, g, 1)[None], len(tables.degrees), len(tables.degrees) - 1
+        )
+        values, slopes, bends = found
+        information = np.zeros((len(point), len(point), len(b)))
+        information[:-1, :-1], information[-1] = -bends[0], -np.vstack([slopes[1], values[2]])
+        return values[0], np.vstack([slopes[0], values[1]]), information
+
+    def climb(self, point: Floats, free: int) -> tuple[Floats, Cholesky]:
+        """Maximise over the first coordinates, in place. The value is NaN if it is in doubt."""
+        for _ in range(6):
+            value, gradient, information = self.at(point)
+            factor = Cholesky(information[:free, :free], 1e-12)
+            scaled = factor.forward(gradient[:free])
+            point[:free] += factor.backward(scaled)
+            gain, sound = dot(scaled, scaled) / 2, self._omitted(point) < ACCURACY
+            if not (sound & (gain > TOLERANCE)).any():
+                break
+        # A feature that lacks a whole level of a covariate has lost a pivot.
+        sound &= (gain <= TOLERANCE) & (factor.pivots.min(axis=0) > 0.3)
+        return np.where(sound, value + gain, np.nan), factor
+
+    def _omitted(self, point: Floats) -> Floats:
+        """Gauge the first omitted term of each power of g, by Hoelder's inequality."""
+        tables, g, b = self.tables, point[:-1], np.abs(point[-1])
+        left, right = _monomials(tables.p, 2)[0].T
+        pairs = g[left] * g[right] * np.where(left == right, 1, 2)[:, None]
+        # Norms in the weights w: t is the L4 norm of z'g, and s the L8 norm of b x.
+        t = np.abs(dot(tables.kurtosis @ pairs, pairs)) ** 0.25
+        unit = self.sums[8, -1] ** 0.125
+        s = b * unit
+        # The last term in b alone stands for those beyond it, in the curvature as well.
+        size = (s * s + 12 * unit**2) * s**6 / factorial(8) + s**6 * t / 720 + s**4 * t**2 / 48
+        if tables.degrees == DEGREES:
+            return size + b * self.sums[4, -1] ** 0.25 * t**3 / 6 + t**4 / 24
+        return size + s**3 * t**3 / 36 + (s + t + self.missing / tables.p) * t**4 / 24

@@ -1,0 +1,252 @@
+"""Seeded simulations behind the figures in vignettes/scans.md.
+
+    python tests/benchmarks/scan_studies.py [null] [false] [golub] [edger] [limma] [memory]
+
+With no argument all of them run. `edger` and `limma` need Rscript with those packages, and
+`memory` writes a file of 1 GB to the temporary directory. The exit status is 1 if a goal is missed.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+from scipy import special
+
+import likelihoodist as lk
+
+GENES, STUDIES = 10_000, 21
+NEGBIN = {"model": sm.NegativeBinomial, "exposure": "depth"}
+
+
+def hits(res):
+    return (res.fuse().feature_table()["log_w"] >= np.log(8)).to_numpy()
+
+
+def two_groups(rng, each):
+    depth = np.exp(rng.normal(0, 0.2, 2 * each))
+    return pd.DataFrame({"treated": np.repeat([0, 1], each), "depth": depth})
+
+
+def effects(rng, share):
+    """Return the sign of each gene's effect, or 0."""
+    return rng.choice([-1, 1], GENES) * (np.arange(GENES) < share * GENES)
+
+
+def expression(rng, samples, signs):
+    """Variances differ among genes, and an effect is 4 standard errors."""
+    sd = np.sqrt(4 / rng.chisquare(4, GENES))
+    shift = 4 * np.sqrt(4 / len(samples)) * np.outer(samples["treated"], signs)
+    return sd * (shift + rng.normal(size=shift.shape))
+
+
+def dispersions(rng, mean, kind):
+    trend = 0.05 + 1 / mean
+    if kind == "inverse chi-square":
+        return trend * 10 / rng.chisquare(10, GENES)
+    return trend * np.exp(rng.normal(0, 0.7, GENES)) if kind == "log-normal" else trend
+
+
+def counts(rng, samples, signs, kind="log-normal", log_fold=None):
+    """By default an effect is 4 standard errors."""
+    mean = np.exp(rng.normal(4, 1.6, GENES))
+    alpha = dispersions(rng, mean, kind)
+    if log_fold is None:
+        log_fold = 4 * np.sqrt(4 / len(samples) * (alpha + 1 / mean))
+    shift = np.outer(samples["treated"] - 0.5, signs * log_fold)
+    mean = samples[["depth"]].to_numpy() * mean * np.exp(shift)
+    return rng.poisson(mean * rng.gamma(1 / alpha, alpha, mean.shape))
+
+
+def small_study(rng, draw, share, each=3, **options):
+    samples, signs = two_groups(rng, each), effects(rng, share)
+    res = lk.scan("feature ~ treated", samples, features=draw(rng, samples, signs), **options)
+    return res, signs != 0
+
+
+def rare_variants(rng, n=1000, variants=3000):
+    people = pd.DataFrame({"case": rng.binomial(1, 0.3, n), "age": rng.normal(size=n)})
+    genotypes = np.zeros((n, variants), dtype=np.int8)
+    for j, carriers in enumerate(rng.integers(2, 6, variants)):
+        genotypes[rng.choice(n, carriers, replace=False), j] = 1
+    return lk.scan(
+        "case ~ feature + age", people, features=genotypes, term="feature", model=sm.Logit
+    )
+
+
+def null():
+    """With no effects, the median study has no fused W >= 8."""
+
+    def sparse(rng, samples, signs):
+        return rng.poisson(0.4, (len(samples), GENES))
+
+    studies = {
+        "linear, moderated": lambda rng: small_study(rng, expression, 0)[0],
+        "linear": lambda rng: small_study(rng, expression, 0, moderate=False)[0],
+        "negative binomial, moderated": lambda rng: small_study(rng, counts, 0, **NEGBIN)[0],
+        "negative binomial": lambda rng: small_study(rng, counts, 0, moderate=False, **NEGBIN)[0],
+        "Poisson, mean 0.4": lambda rng: small_study(rng, sparse, 0, model=sm.Poisson)[0],
+        "logistic, 2 to 5 carriers": rare_variants,
+    }
+    met = True
+    for name, study in studies.items():
+        results = [study(np.random.default_rng([1, seed])) for seed in range(STUDIES)]
+        found = np.array([hits(res).sum() for res in results])
+        p = pd.concat([res.feature_table()["pvalue"].dropna() for res in results])
+        print(
+            f"{name:30} median hits {np.median(found):.0f}, studies with any {(found > 0).sum()} "
+            f"of {STUDIES}, most {found.max()}; p < 0.05: {(p < 0.05).mean():.4f}, p < 0.001: "
+            f"{(p < 0.001).mean():.5f}"
+        )
+        met &= np.median(found) == 0
+    return met
+
+
+def false():
+    """With 10% real effects at 4 standard errors, at most 1 hit in 8 is false."""
+    met = True
+    for name, draw, options in (("linear", expression, {}), ("negative binomial", counts, NEGBIN)):
+        for each in (3, 10):
+            totals = np.zeros(2)
+            for seed in range(STUDIES):
+                res, real = small_study(
+                    np.random.default_rng([2, seed]), draw, 0.1, each, **options
+                )
+                found = hits(res)
+                totals += found.sum(), (found & ~real).sum()
+            share = totals[1] / totals[0]
+            print(
+                f"{name:18} {each:2} against {each:2}: {totals[0] / STUDIES:.0f} hits, "
+                f"{share:.1%} false"
+            )
+            met &= share <= 1 / 8
+    return met
+
+
+def golub(shuffles=400):
+    """With Golub's labels shuffled, at most 1 study in 8 has a hit."""
+    (samples, values), rng = lk.datasets.load_golub(), np.random.default_rng(3)
+    labels = (
+        samples.assign(leukemia=rng.permutation(samples["leukemia"])) for _ in range(shuffles)
+    )
+    share = np.mean(
+        [hits(lk.scan("feature ~ leukemia", own, features=values)).any() for own in labels]
+    )
+    print(f"{share:.1%} of {shuffles} shuffles have a hit")
+    return share <= 1 / 8
+
+
+def in_r(script, matrices):
+    """Run R on each matrix `y`, with genes in rows, and read back each `out`."""
+    with tempfile.TemporaryDirectory() as folder:
+        for j, matrix in enumerate(matrices):
+            np.savetxt(Path(folder, f"{j}.in"), matrix.T, fmt="%.17g")
+        loop = (
+            f"for (j in 0:{len(matrices) - 1}) {{ y <- as.matrix(read.table(paste0(j, '.in'), "
+            f"na.strings='nan')); {script}; "
+            "write.table(out, paste0(j, '.out'), row.names=FALSE, col.names=FALSE, na='nan') }"
+        )
+        subprocess.run(["Rscript", "-e", loop], cwd=folder, check=True)
+        return [np.loadtxt(Path(folder, f"{j}.out")) for j in range(len(matrices))]
+
+
+def edger(studies=8):
+    """At 4 against 4, the top genes hold as many true ones as edgeR's, within simulation error."""
+    script = (
+        "X <- cbind(1, rep(0:1, each=4)); d <- edgeR::DGEList(y[-1, ], lib.size=1e6 * y[1, ]); "
+        "fit <- edgeR::glmQLFit(edgeR::estimateDisp(d, X), X); "
+        "out <- edgeR::glmQLFTest(fit)$table$PValue"
+    )
+    met, tops = True, (100, 300, 1000)
+    for kind in ("log-normal", "inverse chi-square", "on the trend"):
+        matrices, ours = [], []
+        for seed in range(studies):
+            rng = np.random.default_rng([4, seed])
+            samples = two_groups(rng, 4)
+            y = counts(rng, samples, effects(rng, 0.1), kind, rng.uniform(0.3, 1.2, GENES))
+            matrices.append(np.column_stack([samples["depth"], y]))
+            res = lk.scan("feature ~ treated", samples, features=y, **NEGBIN)
+            ours.append(res.feature_table()["pvalue"].to_numpy())
+        found = np.array(
+            [
+                [[(np.argsort(p)[:top] < GENES / 10).sum() for top in tops] for p in pair]
+                for pair in zip(ours, in_r(script, matrices), strict=True)
+            ]
+        )
+        gaps = found[:, 0] - found[:, 1]
+        errors = gaps.std(axis=0, ddof=1) / np.sqrt(studies)
+        for top, (mine, theirs), error in zip(tops, found.mean(axis=0).T, errors, strict=True):
+            print(
+                f"{kind:18} top {top:4}: {mine:.1f} true, edgeR {theirs:.1f} (se of gap "
+                f"{error:.1f})"
+            )
+        met &= (gaps.mean(axis=0) >= -2 * errors).all()
+    return met
+
+
+def limma():
+    """Moderated t agrees with limma's, with missing values, perfect fits and equal variances."""
+    rng = np.random.default_rng(5)
+    samples = two_groups(rng, 3)
+    gappy = expression(rng, samples, effects(rng, 0.1))
+    gappy[rng.random(gappy.shape) < 0.2] = np.nan
+    gappy[:, :50] = np.outer(samples["treated"], np.arange(1.0, 51))
+    gappy = gappy[:, (~np.isnan(gappy)).sum(axis=0) > 1]
+    alike = rng.normal(size=(6, 500))
+    alike /= np.sqrt(alike[:3].var(axis=0) + alike[3:].var(axis=0)) * rng.uniform(1, 1.5, 500)
+    script = (
+        "fit <- suppressWarnings(limma::eBayes(limma::lmFit(y, cbind(1, rep(0:1, each=3))))); "
+        "out <- cbind(fit$t[, 2], fit$p.value[, 2])"
+    )
+    worst = 0.0
+    for values, theirs in zip((gappy, alike), in_r(script, [gappy, alike]), strict=True):
+        res = lk.scan("feature ~ treated", samples, features=values)
+        ours = np.column_stack([res.tvalues, res.feature_table()["pvalue"]])
+        assert (np.isnan(ours) == np.isnan(theirs)).all()
+        worst = max(worst, np.nanmax(np.abs(ours / theirs - 1)))
+    print(f"largest relative difference {worst:.1e}")
+    return worst < 1e-6
+
+
+def memory(n=2000, variants=500_000):
+    """A memory map of int8 predictors needs under 1 GiB, and ten times as many at most 12x the time."""
+    rng = np.random.default_rng(6)
+    people = pd.DataFrame(rng.normal(size=(n, 3)), columns=["a", "b", "c"])
+    people["case"] = rng.binomial(1, special.expit(people["a"] / 2))
+    with tempfile.TemporaryDirectory() as folder:
+        genotypes = np.memmap(Path(folder, "genotypes"), np.int8, "w+", shape=(n, variants))
+        frequency = (256 * rng.uniform(0.05, 0.5, variants)).astype(np.uint8)
+        for row in genotypes:
+            row[:] = (rng.integers(0, 256, (2, variants), np.uint8) < frequency).sum(axis=0)
+
+        def run(count):
+            started = time.process_time()
+            features = genotypes[:, :count]
+            res = lk.scan("case ~ feature + a + b + c", people, features=features, model=sm.Logit)
+            res.feature_table()
+            return res, time.process_time() - started
+
+        small, large = min(run(variants // 10)[1] for _ in range(2)), run(variants)[1]
+        tracemalloc.start()
+        run(variants)[0].fuse().feature_table()
+        peak = tracemalloc.get_traced_memory()[1] / 2**20
+        tracemalloc.stop()
+        del genotypes, row
+    print(
+        f"peak {peak:.0f} MiB with fusion; {large:.1f} s of CPU, {large / small:.1f} times a tenth"
+    )
+    return peak < 1024 and large < 12 * small
+
+
+if __name__ == "__main__":
+    known = {study.__name__: study for study in (null, false, golub, edger, limma, memory)}
+    missed = []
+    for name in sys.argv[1:] or known:
+        print(f"\n{known[name].__doc__}")
+        missed += [] if known[name]() else [name]
+    sys.exit(f"\nMissed: {', '.join(missed)}" if missed else 0)
