@@ -60,12 +60,14 @@ def literal(label: object, most: int = 60) -> str:
     return shortened(one_line(label), most).replace("$", r"\$")
 
 
-def legend(ax: Axes, handles: Sequence[Any] | None = None, columns: int = 3) -> None:
+def legend(
+    ax: Axes, handles: Sequence[Any] | None = None, columns: int = 3, right: bool = False
+) -> None:
     """Put the legend above the axes, where it hides no data."""
     ax.legend(
         handles=ax.get_legend_handles_labels()[0] if handles is None else handles,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
+        loc="lower right" if right else "lower left",
+        bbox_to_anchor=(int(right), 1),
         ncols=columns,
         frameon=False,
         fontsize="small",

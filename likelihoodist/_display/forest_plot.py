@@ -103,4 +103,5 @@ def draw_forest(
         )
     if remark:
         canvas.remark(ax, remark)
-    canvas.legend(ax, columns=2 if len(intervals) > 2 or not null.is_point else 3)
+    # On the right, so that it spreads over the names and not over the heading of the weights.
+    canvas.legend(ax, columns=2 if len(intervals) > 2 or not null.is_point else 3, right=True)

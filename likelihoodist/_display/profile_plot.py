@@ -58,4 +58,4 @@ def draw_profile(
                 ax.axvline(low, color=canvas.PALE_ORANGE)
     ax.set(xlim=frame, ylim=(bottom, top + 0.04 * (top - bottom)), xlabel=canvas.literal(name))
     ax.set_ylabel("log relative likelihood" if log else "likelihood, relative to the best")
-    canvas.legend(ax, columns=1 if any(len(own) > 1 for own in support_sets.values()) else 2)
+    canvas.legend(ax, columns=1 if max(map(len, ax.get_legend_handles_labels()[1])) > 38 else 2)

@@ -17,13 +17,16 @@ h1 { font-size: 1.7rem; line-height: 1.2; }
 h2 { margin-top: 2.2rem; font-size: 1.2rem; border-bottom: 1px solid #c3c7cc; }
 h3 { margin: 1.5rem 0 0.3rem; font-size: 1rem; }
 p, ol { max-width: 46rem; }
-.scroll { overflow-x: auto; }
+/* The shadow shows only while there is more of the table to the right. */
+.scroll { overflow-x: auto;
+  background: linear-gradient(to left, #fff 60%, #fff0) right / 2rem 100% no-repeat local,
+    linear-gradient(to left, #0004, #0000) right / 0.7rem 100% no-repeat scroll; }
 table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
 caption { display: none; }
 th, td { padding: 0.2rem 0.9rem 0.2rem 0; vertical-align: top; }
 thead th { border-bottom: 1px solid #22262a; white-space: nowrap; }
 tbody tr { border-bottom: 1px solid #e6e8ea; }
-tbody th { max-width: 20rem; font-weight: 500; }
+tbody th { max-width: min(20rem, 45vw); font-weight: 500; }
 .number { white-space: nowrap; }
 thead + tbody td:not(.number) { min-width: 6rem; max-width: 20rem; }
 .figures { display: grid; gap: 1.5rem 2rem;
@@ -33,6 +36,7 @@ img { width: 100%; max-width: 40rem; }
 figcaption, ol, footer { font-size: 0.9rem; color: #4a5056; }
 ol { padding-left: 1.4rem; }
 footer { margin-top: 2rem; }
+@media (max-width: 36rem) { table { font-size: 0.8rem; } th, td { padding-right: 0.6rem; } }
 @media print { .scroll { overflow: visible; } table { font-size: 0.75rem; } }
 """
 

@@ -111,6 +111,9 @@ class Summary(Printable):
     >>> summary = lk.from_estimates({"a": 4.0, "b": 0.5}, 1.0).summary()
     >>> summary.tables[1].data[1]
     ['a', '4.0000', '1.9607', '6.0393', '1', '2981', '8.00', '6.3e-05', 'strong']
+    >>> print(summary.tables[0].as_csv())
+    Likelihood,normal
+    Features,2
     """
 
     def __init__(self, facts: Facts, tables: Sequence[Table], notes: Sequence[str]) -> None:

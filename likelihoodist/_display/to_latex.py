@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from likelihoodist._display.columns import Column
 
+_CHARACTERS_IN_A_LINE = 100
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho "
     "varsigma sigma tau upsilon phi chi psi omega"
@@ -57,24 +58,31 @@ def _tabular(title: str, alignment: str, blocks: Sequence[Sequence[Sequence[str]
     return (
         "\\begin{center}\\footnotesize\\setlength{\\tabcolsep}{4pt}\n"
         f"\\textbf{{{_text(title)}}}\\par\\nopagebreak\\smallskip\n"
-        f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{body}\\bottomrule\n\\end{{tabular}}\n"
+        # The box centres a wide table over both margins.
+        f"\\makebox[\\linewidth]{{\\begin{{tabular}}{{{alignment}}}\n"
+        f"\\toprule\n{body}\\bottomrule\n\\end{{tabular}}}}\n"
         "\\end{center}"
     )
+
+
+def _left(cells: Sequence[str], share: float) -> str:
+    """Specify a column of words, which wraps if it would take more than a share of the line."""
+    is_long = any(len(cell) > share * _CHARACTERS_IN_A_LINE for cell in cells)
+    return f"p{{{share}\\linewidth}}" if is_long else "l"
 
 
 def table(title: str, columns: Sequence[Column]) -> str:
     """Write a table."""
     cells = [list(map(_number if c.is_numeric else _text, c.cells)) for c in columns]
     head = [_text(column.heading) for column in columns]
-    alignment = "".join("r" if column.is_numeric else "l" for column in columns)
+    alignment = "".join("r" if c.is_numeric else _left(c.cells, 0.3) for c in columns)
     return _tabular(title, alignment, [[head], list(zip(*cells, strict=True))])
 
 
 def facts(title: str, entries: Sequence[tuple[str, str]]) -> str:
     """Write the header block."""
-    long = any(len(value) > 60 for _, value in entries)
     rows = [[_text(name), _text(value)] for name, value in entries]
-    return _tabular(title, "lp{0.7\\linewidth}" if long else "ll", [rows])
+    return _tabular(title, "l" + _left([value for _, value in entries], 0.7), [rows])
 
 
 def notes(texts: Sequence[str]) -> str:

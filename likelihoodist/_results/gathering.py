@@ -70,23 +70,30 @@ def in_term(source: Source) -> np.ndarray:
     return np.isin(np.arange(len(source.names)), coefficients)
 
 
-def is_intercept(term: str) -> bool:
-    """Recognise an intercept, also that of one part of a model, as in ``inflate_const``."""
-    return bool(re.fullmatch(r"(.*[_:-])?(Intercept|const)", term))
+def intercepts(source: RegressionSource) -> list[str]:
+    """Find the constant terms: those that are no feature, and lie inside no interaction."""
+    terms = source.built.terms
+    has_interaction = any(":" in term for term in terms)
+    return [
+        term
+        for term in terms
+        if term not in source.built.features
+        and (not has_interaction or re.fullmatch(r"(.*[_-])?([Ii]ntercept|const)", term))
+    ]
 
 
 def _term_notes(source: Source, exponentiate: bool) -> list[str]:
     """Say why some terms have no weight, and that an intercept is no ratio."""
     if not isinstance(source, RegressionSource):
         return []
-    terms, features = source.built.terms, source.built.features
+    constants, features = intercepts(source), source.built.features
     notes = []
-    if inner := [term for term in terms if term not in features and not is_intercept(term)]:
+    if inner := [term for term in source.built.terms if term not in (*features, *constants)]:
         notes.append(
             f"No weight is listed for {listed(inner)}: that of a term inside an interaction would "
             "depend on where the other variable's zero is."
         )
-    if exponentiate and any(map(is_intercept, terms)):
+    if exponentiate and constants:
         notes.append("An exponentiated intercept is a baseline, not a ratio.")
     return notes
 

@@ -16,7 +16,7 @@ from likelihoodist._results.gathering import (
     FEW_FEATURES,
     first_parameters,
     in_term,
-    is_intercept,
+    intercepts,
     largest,
     rows_to_list,
     shown_positions,
@@ -43,9 +43,7 @@ def forest_rows(source: Source, weighing: Weighing, top: int | None) -> tuple[In
     """Choose the parameters of a forest plot, and say so if others are left out."""
     log_w, positions = weighing.feature_weights()[0][weighing.shown()], shown_positions(weighing)
     if isinstance(source, RegressionSource) and (top is None or not len(log_w)):
-        constants = [
-            j for name, own in source.built.terms.items() if is_intercept(name) for j in own
-        ]
+        constants = [j for term in intercepts(source) for j in source.built.terms[term]]
         slopes = np.setdiff1d(np.flatnonzero(in_term(source)), constants)
         return slopes if len(slopes) else np.arange(len(source.names)), ""
     rows = rows_to_list(log_w, top)

@@ -1,0 +1,142 @@
+"""The report is one page that stands alone, and says no more than the evidence does."""
+
+import base64
+import sys
+from collections import defaultdict
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+import likelihoodist as lk
+from likelihoodist._results import reporting
+
+SPECTOR = sm.datasets.spector.load_pandas().data
+
+
+class Page(HTMLParser):
+    """The attributes and the text of each kind of element."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.attributes, self.text, self.tag = defaultdict(list), defaultdict(list), None
+        self.feed(path.read_text(encoding="utf-8"))
+        self.paragraph = self.text["p"][0]
+
+    def handle_starttag(self, tag, attrs):
+        self.attributes[tag].append(dict(attrs))
+        self.tag = tag
+
+    def handle_data(self, data):
+        if data.strip():
+            self.text[self.tag].append(data)
+
+    def words_in_pictures(self):
+        sources = [
+            image["src"].removeprefix("data:image/svg+xml;base64,")
+            for image in self.attributes["img"]
+        ]
+        pictures = [ElementTree.fromstring(base64.b64decode(source)) for source in sources]
+        return [[text.text for text in picture.findall(".//{*}text")] for picture in pictures]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "evidence.html"
+
+
+def test_a_regression(path):
+    res = lk.evidence("GRADE ~ GPA + TUCE + PSI", SPECTOR, model=sm.Logit)
+    page = Page(res.report(str(path), exponentiate=True))
+    assert "fairly strong for \u201cGPA\u201d and \u201cPSI\u201d" in page.paragraph
+    assert "weak for \u201cTUCE\u201d, which leaves the question open" in page.paragraph
+    assert "odds ratio is 16.9 (1/8 support interval 1.75 to 365)" in page.paragraph
+    assert "No allowance is made for how many terms" in page.paragraph
+    assert {"GRADE ~ GPA + TUCE + PSI", "16.8797", "29.7"} <= set(page.text["td"])
+    assert page.text["li"] == res.summary(exponentiate=True).notes
+    forest, *profiles = page.words_in_pictures()
+    assert "odds ratio" in forest
+    assert ["GPA" in words for words in profiles] == [True, False, False]
+    assert not plt.get_fignums()
+
+
+def test_many_fused_features(path):
+    z = np.random.default_rng(0).normal(size=2_000)
+    z[:20] += 8
+    fused = lk.from_estimates(z, 1.0).fuse()
+    page = Page(fused.report(path))
+    count, lower, upper = fused.aggregate_table().filter(like="count").loc["all"]
+    assert f"is {count} (1/8 support interval {lower} to {upper})" in page.paragraph
+    assert "not ruled out" in page.paragraph
+    assert f"1/8 support: {lower} to {upper}" in page.words_in_pictures()[-1]
+    assert len(page.attributes["img"]) == 5
+
+
+def test_names_stay_text_and_nothing_is_fetched(path):
+    name, title = '<script src="//x">$\\', "</title><b>&"
+    res = lk.from_estimates({name: 4.0, "\u57fa\u56e0\x00": 0.0}, 1.0)
+    page = Page(res.report(path, title=title))
+    assert page.text["h1"] == page.text["title"] == [title]
+    assert name in page.text["th"]
+    assert name in page.paragraph
+    assert name in page.words_in_pictures()[0]
+    assert not {"script", "b", "link", "a", "iframe"} & set(page.attributes)
+    assert "url(" not in page.text["style"][0]
+
+
+def test_the_paragraph_follows_the_grade_and_not_the_size_of_a_weight(path):
+    rng = np.random.default_rng(1)
+    res = lk.evidence("y ~ C(g)", {"y": rng.normal(size=100), "g": np.arange(100) % 20})
+    assert res.feature_table()["log_w"].item() > np.log(32)
+    paragraph = Page(res.report(path)).paragraph
+    assert "strong" not in paragraph
+    assert "on 19 degrees of freedom" in paragraph
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: lk.evidence("GPA ~ 1", SPECTOR), "no term with a null hypothesis"),
+        (lambda: lk.from_pvalues([0.0, np.nan]), "No weight could be given for \u201c1\u201d"),
+        (lambda: lk.from_estimates([np.nan], 1.0), "No weight could be given"),
+        (
+            lambda: lk.from_estimates([0.0], 0.1).with_null((-1, 1)),
+            "in favour of the null is strong",
+        ),
+        (
+            lambda: lk.fuse_models(
+                lk.from_estimates({"b": 1.0}, 1.0),
+                lk.from_estimates({"c": 3.0}, 1.0),
+                phi={"c": "b"},
+                partition=[0],
+            ),
+            "combine two models",
+        ),
+    ],
+)
+def test_other_kinds_of_result(path, make, words):
+    page = Page(make().report(path))
+    assert words in page.paragraph
+    assert page.words_in_pictures()
+
+
+def test_a_failure_leaves_the_earlier_file(path, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    path.write_text("earlier")
+    monkeypatch.setattr(reporting, "page", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        lk.from_pvalues([0.5]).report(path)
+    assert path.read_text() == "earlier"
+
+
+def test_without_matplotlib_the_tables_are_still_written(path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.style", None)
+    with pytest.warns(lk.EvidenceWarning, match="no plots"):
+        page = Page(lk.from_estimates({"a": 4.0}, 1.0).report(path))
+    assert "2981" in page.text["td"]
+    assert "img" not in page.attributes
