@@ -307,7 +307,7 @@ def test_searches_past_their_limits_are_refused():
     z = mixed_scores(100_002)
     res = lk.from_estimates(z, 1)
     grouped = res.fuse(groups=np.arange(len(z)) % 2)
-    with pytest.raises(lk.InputError, match="limit of [0-9,]+ for an exact"):
+    with pytest.raises(lk.InputError, match=r"limit of [0-9,]+ for an exact"):
         grouped.weigh(lk.at_least(30_000))
     with pytest.raises(lk.InputError, match="limited to 100,000"):
         grouped.count_profile()

@@ -212,7 +212,9 @@ def test_hypothesis_objects_check_their_arguments():
     for count in (-1, 1.5, True, ["a"]):
         with pytest.raises(lk.InputError, match="whole number"):
             lk.at_least(count)
-    with pytest.raises(lk.InputError, match="No feature 'Intercept'. The features are whole terms"):
+    with pytest.raises(
+        lk.InputError, match=r"No feature 'Intercept'. The features are whole terms"
+    ):
         LINEAR.weigh(lk.any_of(["Intercept"]))
     assert THREE.support(lk.at_least(0)) == THREE.support(lk.all_of([])) == 0
     assert THREE.support(lk.at_least(4)) == THREE.support(lk.any_of([])) == -np.inf

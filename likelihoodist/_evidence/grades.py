@@ -46,8 +46,8 @@ class Held:
         """Count them for the best point of a piece."""
 
         def binds(limit: Linear) -> bool:
-            parts = [weight * values.get(j, math.nan) for j, weight in limit.weights]
-            gap = abs(sum(parts) - limit.constant)
+            parts = [float(weight) * values.get(j, math.nan) for j, weight in limit.weights]
+            gap = abs(sum(parts) - float(limit.constant))
             return math.isfinite(gap) and gap <= 1e-8 * sum(map(abs, parts))
 
         binding = Piece(tuple(c for c in piece.constraints if c.relation == "=" or binds(c)))

@@ -1,0 +1,191 @@
+"""How often fused weights mislead, beside pure weights and Benjamini and Hochberg's procedure.
+
+    python tests/benchmarks/error_rates.py [--fraction 0.1]
+
+It prints the tables of vignettes/error-rates.md. Effects are in standard errors. A hit is a weight
+of 8 or more, or a rejection at a false discovery rate of 5%. Every study has its own seed.
+"""
+
+import argparse
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import likelihoodist as lk
+
+HIT = np.log(8)
+# From a generator to a pure result, and the mask of its features that are not null.
+Draw = Callable[[np.random.Generator], tuple[lk.EvidenceResults, np.ndarray]]
+
+
+def estimates(size: int, *effects: tuple[int, Any]) -> Draw:
+    """Independent estimates. Each effect is a count, and a size or a SciPy distribution."""
+
+    def draw(rng):
+        sizes = [d.rvs(k, random_state=rng) if hasattr(d, "rvs") else [d] * k for k, d in effects]
+        truth = np.concatenate([*sizes, np.zeros(size - sum(k for k, _ in effects))])
+        return lk.from_estimates(truth + rng.normal(size=size), 1), truth != 0
+
+    return draw
+
+
+def responses(
+    size: int, samples: int, block: int, r: float, real: int = 0, effect: float = 0
+) -> Draw:
+    """Two equal arms, and responses that have the correlation r within blocks."""
+
+    def draw(rng):
+        shared = np.repeat(rng.normal(size=(samples, size // block)), block, axis=1)
+        values = np.sqrt(r) * shared + np.sqrt(1 - r) * rng.normal(size=(samples, size))
+        arm, is_real = np.arange(samples) % 2, rng.permutation(size) < real
+        values += np.outer(arm, is_real * effect * np.sqrt(4 / samples))
+        return lk.scan("feature ~ arm", {"arm": arm}, features=values), is_real
+
+    return draw
+
+
+def terms(size: int, rows: int, real: int = 0, effect: float = 0) -> Draw:
+    """A linear model whose predictors all have the correlation 0.5."""
+
+    def draw(rng):
+        x = rng.normal(size=(rows, size)) + rng.normal(size=(rows, 1))
+        centred, is_real = x - x.mean(axis=0), np.arange(size) < real
+        slopes = is_real * effect * np.sqrt(np.diag(np.linalg.inv(centred.T @ centred)))
+        data = pd.DataFrame(x).add_prefix("x")
+        formula = "y ~ " + " + ".join(data)
+        return lk.evidence(formula, data.assign(y=x @ slopes + rng.normal(size=rows))), is_real
+
+    return draw
+
+
+golub = cache(lk.datasets.load_golub)
+
+
+def shuffled_golub(rng):
+    samples, expression = golub()
+    shuffled = samples.assign(leukemia=rng.permutation(samples["leukemia"]))
+    res = lk.scan("feature ~ leukemia", shuffled, features=expression)
+    return res, np.zeros(expression.shape[1], dtype=bool)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    draw: Draw
+    studies: int
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+NULL, TENTH = estimates(5000), estimates(5000, (500, 3))
+DOUBLING, COARSE = {"partition": "doubling"}, {"partition": [1]}
+SCENARIOS = {
+    "none of 20": Scenario(estimates(20), 2000),
+    "none of 5,000": Scenario(NULL, 400),
+    "none of 5,000, doubling cells": Scenario(NULL, 400, DOUBLING),
+    "none of 5,000, cells {0} and {1, ...}": Scenario(NULL, 400, COARSE),
+    "none of 200 responses, r = 0.5, 20 samples": Scenario(responses(200, 20, 200, 0.5), 1000),
+    "none of 2,000 in blocks, 20 samples": Scenario(responses(2000, 20, 100, 0.5), 400),
+    "none of 2,000 in blocks, 3 against 3": Scenario(responses(2000, 6, 100, 0.5), 400),
+    "Golub's 3,051 genes, labels shuffled": Scenario(shuffled_golub, 400),
+    "none of 7 terms, 200 rows": Scenario(terms(7, 200), 1000),
+    "none of 7 terms, 15 rows": Scenario(terms(7, 15), 1000),
+    "500 of 5,000 at 3": Scenario(TENTH, 200),
+    "500 of 5,000 at 3, doubling cells": Scenario(TENTH, 200, DOUBLING),
+    "500 of 5,000 at 3, cells {0} and {1, ...}": Scenario(TENTH, 200, COARSE),
+    "3 at 40 and 100 at 4, of 5,000": Scenario(estimates(5000, (3, 40), (100, 4)), 200),
+    "100 of 2,000 at 10": Scenario(estimates(2000, (100, 10)), 200),
+    "4 of 20 at 5": Scenario(estimates(20, (4, 5)), 1000),
+    "500 of 5,000 from 2 t(2)": Scenario(estimates(5000, (500, stats.t(2, scale=2))), 200),
+    "500 of 5,000 at 1": Scenario(estimates(5000, (500, 1)), 200),
+    "2,500 of 5,000 at 3": Scenario(estimates(5000, (2500, 3)), 200),
+    "200 of 2,000 at 4, in blocks, 20 samples": Scenario(
+        responses(2000, 20, 100, 0.5, 200, 4), 200
+    ),
+    "200 of 2,000 at 4, in blocks, 3 against 3": Scenario(
+        responses(2000, 6, 100, 0.5, 200, 4), 200
+    ),
+    "2 of 7 terms at 4, 200 rows": Scenario(terms(7, 200, 2, 4), 500),
+    "2 of 7 terms at 4, 15 rows": Scenario(terms(7, 15, 2, 4), 500),
+}
+
+
+def tally(res: lk.EvidenceResults, is_real: np.ndarray, options: Mapping[str, Any]) -> dict:
+    """Count what happened in one study."""
+    fused = res.fuse(**options)
+    table, count = fused.feature_table(), fused.count_profile().to_numpy()
+    log_w, supported = table["log_w"].to_numpy(), np.flatnonzero(count >= -HIT)
+    counts = {
+        "real": is_real.sum(),
+        "null": (~is_real).sum(),
+        "real against": (log_w[is_real] <= -HIT).sum(),
+        "null below 1": (log_w[~is_real] < 0).sum(),
+        "covered": supported[0] <= is_real.sum() <= supported[-1],
+        "count": count.argmax(),
+    }
+    methods = {
+        "fused": log_w >= HIT,
+        "pure": table["log_w_pure"].to_numpy() >= HIT,
+        "BH": stats.false_discovery_control(table["pvalue"]) <= 0.05,
+    }
+    for method, hits in methods.items():
+        false = (hits & ~is_real).sum()
+        counts |= {f"{method} any": false > 0, f"{method} false": false}
+        counts[f"{method} true"] = (hits & is_real).sum()
+    return counts
+
+
+def rates(name: str, studies: int) -> dict[str, float]:
+    """Simulate a scenario. Shares of features are pooled over its studies."""
+    scenario = SCENARIOS[name]
+    # Scenarios that differ only in their cells see the same data.
+    seed = zlib.crc32(name.split(", doubling")[0].split(", cells")[0].encode())
+    draws = (scenario.draw(np.random.default_rng([seed, i])) for i in range(studies))
+    mean = pd.DataFrame([tally(*one, scenario.options) for one in draws]).mean()
+    out = {"studies": studies, "real": mean["real"], "count": mean["count"]}
+    out |= {"covered": mean["covered"], "null below 1": mean["null below 1"] / mean["null"]}
+    for method in ("fused", "pure", "BH"):
+        false, true = mean[f"{method} false"], mean[f"{method} true"]
+        out[f"{method} any"] = mean[f"{method} any"]
+        out[f"{method} false"] = false / (false + true) if false + true else np.nan
+        out[f"{method} power"] = true / mean["real"] if mean["real"] else np.nan
+    out["real against"] = mean["real against"] / mean["real"] if mean["real"] else np.nan
+    return out
+
+
+def markdown(rows: pd.DataFrame, columns: Mapping[str, list[str]]) -> str:
+    """Lay out some rates, as percentages, several to a column."""
+
+    def cell(row, key):
+        plain = {"studies": ",.0f", "count": ",.1f"}
+        return format(row[key], plain[key]) if key in plain else f"{100 * row[key]:.1f}"
+
+    lines = [["Effects", *columns], ["---", *["--:"] * len(columns)]]
+    for name, row in rows.iterrows():
+        lines.append([name, *(" / ".join(cell(row, k) for k in own) for own in columns.values())])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--fraction", type=float, default=1, help="of the usual number of studies")
+    fraction = parser.parse_args().fraction
+    sizes = {name: max(round(s.studies * fraction), 1) for name, s in SCENARIOS.items()}
+    table = pd.DataFrame({name: rates(name, studies) for name, studies in sizes.items()}).T
+
+    def methods(rate):
+        return [f"{method} {rate}" for method in ("fused", "pure", "BH")]
+
+    without = {"Studies": ["studies"], "Any hit": methods("any"), "W < 1": ["null below 1"]}
+    print(markdown(table[table["real"] == 0], without | {"Covered": ["covered"]}), end="\n\n")
+    columns = {"Studies": ["studies"], "False hits": methods("false"), "Power": methods("power")}
+    columns |= {"Real, W <= 1/8": ["real against"], "Count": ["count"], "Covered": ["covered"]}
+    print(markdown(table[table["real"] > 0], columns))
+
+
+if __name__ == "__main__":
+    main()
