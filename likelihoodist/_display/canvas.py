@@ -1,5 +1,6 @@
 """What every plot shares. This is the only place that imports matplotlib, and only when asked."""
 
+import textwrap
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
@@ -80,7 +81,7 @@ def legend(
 def remark(ax: Axes, text: str) -> None:
     """Say something small, below the axes' label."""
     ax.annotate(
-        text,
+        textwrap.fill(text, 90),
         (0.5, 0),
         (0, -3),
         xycoords=ax.xaxis.label,
@@ -105,9 +106,9 @@ def bar(ax: Axes, span: Span, height: float, frame: Span, **style: Any) -> None:
     """Draw an interval. An end beyond the frame is an arrow at its edge."""
     ends = np.clip(span, *frame)
     ax.plot(ends, [height, height], solid_capstyle="butt", **style)
-    for end, edge, marker in zip(span, ends, "<>", strict=True):
+    for end, edge in zip(span, ends, strict=True):
         if end != edge and not np.isnan(end):
-            ax.plot(edge, height, marker, markersize=8, clip_on=False, **style)
+            ax.plot(edge, height, "<" if end < edge else ">", markersize=8, clip_on=False, **style)
 
 
 def level_style(rank: int) -> dict[str, Any]:

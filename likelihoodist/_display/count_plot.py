@@ -32,7 +32,9 @@ def draw_count(ax: Axes, profile: pd.Series, estimate: Mapping[str, int], label:
     # A little past each end, so that an interval of one count can be seen.
     ends, text = [low - 0.15, high + 0.15], f"1/8 support: {low:,} to {high:,}"
     ax.plot(ends, [1 / 8] * 2, solid_capstyle="butt", label=text, **canvas.level_style(0))
-    ax.xaxis.set_major_locator(canvas.matplotlib("ticker").MaxNLocator(9, integer=True))
+    ax.xaxis.set_major_locator(
+        canvas.matplotlib("ticker").MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10])
+    )
     ax.xaxis.set_major_formatter("{x:z,.0f}")
     ax.set(
         xlim=(first - 0.5, last + 0.5), ylim=(0, 1.04), ylabel="likelihood, relative to the best"

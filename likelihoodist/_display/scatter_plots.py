@@ -8,6 +8,7 @@ from likelihoodist._display.canvas import Axes
 from likelihoodist._display.labels import width
 from likelihoodist._display.scales import Scale, plain_axis, weight_axis
 from likelihoodist._errors import plural
+from likelihoodist._evidence.grades import STRONG
 from likelihoodist._evidence.nulls import Null
 from likelihoodist._types import Floats, Ints
 
@@ -91,6 +92,8 @@ def _scatter(
                 )
     named = named[known[named]]
     _name_points(ax, table.index[named], places[named], np.column_stack([across[named], up[named]]))
+    if ((y >= STRONG) & (table["grade"] != "strong")).any():
+        remark += "Grades discount what free parameters gain by chance. "
     if not known.all():
         remark += f"Not shown, for want of a value: {plural(int((~known).sum()), 'feature')}."
     if remark:
