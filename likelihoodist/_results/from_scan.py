@@ -20,7 +20,6 @@ from likelihoodist._scan.groups import Groups, Long
 from likelihoodist._scan.matrix import FeatureMatrix, has_labels
 from likelihoodist._scan.model import FEATURE, Model, Target, mentions_feature
 from likelihoodist._scan.shapes import Shape, Wide
-from likelihoodist._scan.single import refuse_unidentifiable
 from likelihoodist._scan.specimen import specimen
 
 
@@ -123,14 +122,12 @@ def scan(
             )
         source = FeatureMatrix(features)
         order = source.order_for(declared.labels, labelled=has_labels(data))
-        declared, template, built = specimen(declared, source, order)
-        target = Target.read(term, built, declared.terms_with_feature())
+        declared, template, built, target = specimen(declared, source, order, term)
         shape = Wide(declared, template, built, target, order)
     else:
         source, template = Groups(by, data), declared.declare()
         built = declared.adapter.build(template)
         shape = Long(declared, template, built, Target.read(term, built, []), source)
-    refuse_unidentifiable(shape.target, built)
 
     fitted = fit_study(source, shape, built, runner, moderate)
     if (fitted.features.status == Status.FAILED).all():
@@ -145,11 +142,15 @@ def scan(
 
 
 def _facts(shape: Shape, built: Built, fitted: Fitted) -> list[tuple[str, str]]:
+    label = shape.target.label
+    columns = built.terms.get(label, [])
+    # A coefficient's name says which level is compared with the reference.
+    shown = built.likelihood.names[columns[0]] if len(columns) == 1 else label
     return [
         ("Model", shape.model.model_class.__name__),
         *built.facts,
         ("Formula", shape.model.formula),
-        ("Term", shape.target.label),
+        ("Term", shown),
         ("Samples" if isinstance(shape, Wide) else "Observations", f"{len(shape.rows):,}"),
         *fitted.facts,
     ]

@@ -63,8 +63,8 @@ class LinearSolver(Solver):
 
     def _single(self, model: Any, question: Question, arguments: Record) -> Record:
         record = super()._single(model, question, arguments)
-        response = model.declare().vector()[0]
-        record["rounding"] = (2 * PERFECT_FIT) ** 2 * (response @ response)
+        response = arguments["latest"][int(arguments["position"])].source.built.observed
+        record["rounding"] = (2 * PERFECT_FIT) ** 2 * np.vdot(response, response)
         record["llf"] += (record["nobs"] * np.log(2 * np.pi) + record["rss"]) / 2
         return record
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,9 @@ import pandas as pd
 from likelihoodist._adapters.base import Built
 from likelihoodist._adapters.registry import adapter_for
 from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.quantity import estimable
 from likelihoodist._evidence.sandwich import PER_ROW_KEYWORDS
+from likelihoodist._evidence.terms import Terms
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._inputs.declaration import Declaration
@@ -120,6 +123,17 @@ class Target:
     @classmethod
     def read(cls, term: str | None, built: Built, preferred: list[str]) -> "Target":
         """Read `term`. If it is left out, only one term (of the `preferred`, if any) may exist."""
+        target = cls._parse(term, built, preferred)
+        if not target.identifiable(built):
+            raise InputError(
+                f"{target.label!r} is not identifiable: its column is empty, or other terms "
+                "explain it. Drop the term that it is confounded with, or weigh a contrast that "
+                "the data can estimate."
+            )
+        return target
+
+    @classmethod
+    def _parse(cls, term: str | None, built: Built, preferred: list[str]) -> "Target":
         names = built.likelihood.names
         if term is None:
             choices = preferred or [name for name in built.terms if name != "Intercept"]
@@ -149,6 +163,24 @@ class Target:
         expression = parse_linear(term, vocabulary)
         weights = {names[j]: float(weight) for j, weight in expression.weights.items() if weight}
         return cls(term, weights, float(expression.constant))
+
+    def identifiable(self, built: Built) -> bool:
+        """Tell whether the target still means what it says once aliased columns are left out."""
+        likelihood = built.likelihood
+        if self.weights is None:
+            # Terms reads no more of a regression than this until it is asked for a test.
+            unfitted: Any = SimpleNamespace(likelihood=likelihood, fit=None)
+            return bool(Terms(unfitted, built.terms, [self.label]).identifiable[0])
+        if not set(self.weights) <= set(likelihood.names):
+            return False
+        row, aliased = self.row(likelihood.names), likelihood.aliased
+        if estimable(likelihood, row):
+            return True
+        # A term that is wholly aliased counts as left out. Part of one moves the reference level.
+        partial = [j for own in built.terms.values() if not aliased[own].all() for j in own]
+        shifting = likelihood.aliases[:, np.isin(np.flatnonzero(aliased), partial)]
+        moved = np.abs(row @ shifting) > 1e-7 * (np.abs(row) @ np.abs(shifting))
+        return not (row[aliased].any() or moved.any())
 
     def row(self, names: list[str]) -> Floats:
         """Return a contrast's weight on each of some coefficients."""

@@ -8,16 +8,14 @@ import contextvars
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import Adapter, Built
+from likelihoodist._adapters.base import Adapter
 from likelihoodist._calls import public
 from likelihoodist._errors import FitError, InputError
 from likelihoodist._evidence.intervals import confidence_level
-from likelihoodist._evidence.quantity import estimable
 from likelihoodist._evidence.status import Status
 from likelihoodist._evidence.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
@@ -25,37 +23,6 @@ from likelihoodist._likelihoods.base import UNBOUNDED
 from likelihoodist._results.regression import RegressionSource
 from likelihoodist._scan.blocks import Record
 from likelihoodist._scan.model import Target
-
-
-def identifiable(target: Target, built: Built) -> bool:
-    """Tell whether a contrast still means what it says, once aliased columns are left out."""
-    likelihood = built.likelihood
-    if target.weights is None or not set(target.weights) <= set(likelihood.names):
-        return target.weights is None
-    row, aliased = target.row(likelihood.names), likelihood.aliased
-    if estimable(likelihood, row):
-        return True
-    # A term that is wholly aliased counts as left out. Part of one moves the reference level.
-    partial = [j for own in built.terms.values() if not aliased[own].all() for j in own]
-    shifting = likelihood.aliases[:, np.isin(np.flatnonzero(aliased), partial)]
-    moved = np.abs(row @ shifting) > 1e-7 * (np.abs(row) @ np.abs(shifting))
-    return not (row[aliased].any() or moved.any())
-
-
-def refuse_unidentifiable(target: Target, built: Built) -> None:
-    """Stop a scan whose target no feature could estimate."""
-    if target.weights is None:
-        # Terms reads no more of a regression than this until it is asked for a test.
-        unfitted: Any = SimpleNamespace(likelihood=built.likelihood, fit=None)
-        known = Terms(unfitted, built.terms, [target.label]).identifiable[0]
-    else:
-        known = identifiable(target, built)
-    if not known:
-        raise InputError(
-            f"{target.label!r} is not identifiable: its column is empty, or other terms explain "
-            "it. Drop the term that it is confounded with, or weigh a contrast that the data can "
-            "estimate."
-        )
 
 
 class Single:
@@ -72,7 +39,7 @@ class Single:
             self.df = int(self.terms.df[0] * self.terms.identifiable[0])
             weights = [(j, 1.0) for j in self.terms.columns[0]]
         else:
-            self.df = int(identifiable(target, built))
+            self.df = int(target.identifiable(built))
             weights = [(j, w) for j, w in enumerate(target.row(built.likelihood.names)) if w]
         if self.df == 1:
             self.quantity = self.regression.quantity(weights, target.constant)

@@ -10,7 +10,7 @@ from likelihoodist._errors import FitError, InputError
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.factors import Factor, Levels
 from likelihoodist._scan.matrix import FeatureMatrix, as_floats
-from likelihoodist._scan.model import FEATURE, Model, mentions_feature
+from likelihoodist._scan.model import FEATURE, Model, Target, mentions_feature
 from likelihoodist._types import Floats, Ints
 
 # Classes whose parameters do not depend on the values of the response.
@@ -18,9 +18,9 @@ _ANY_RESPONSE = {"OLS", "WLS", "GLS", "GLM", "Logit", "Probit", "Poisson", "Nega
 
 
 def specimen(
-    model: Model, matrix: FeatureMatrix, order: Ints | None
-) -> tuple[Model, Declaration, Built]:
-    """Declare the model for a feature that costs it no rows."""
+    model: Model, matrix: FeatureMatrix, order: Ints | None, term: str | None
+) -> tuple[Model, Declaration, Built, Target]:
+    """Declare the model for a feature that costs it no rows, and can estimate the target."""
     codes = [code for code in model.codes if mentions_feature(code)]
     is_predictor = bool(model.terms_with_feature())
     made_up, real = _made_up(len(model.data), is_predictor), _real(matrix, order)
@@ -31,7 +31,9 @@ def specimen(
         try:
             if all(_is_complete(code, candidate) for code in codes if code != FEATURE):
                 template = candidate.declare()
-                return candidate, template, model.adapter.build(template)
+                built = model.adapter.build(template)
+                target = Target.read(term, built, model.terms_with_feature())
+                return candidate, template, built, target
         except (InputError, FitError) as error:
             errors.append(error)
     if errors:
@@ -49,6 +51,7 @@ def _made_up(size: int, is_predictor: bool) -> Iterator[Floats]:
         yield np.resize([0.0, 1.0, 1.0], size)
     yield rng.uniform(0.1, 0.9, size)
     yield rng.uniform(10, 1000, size)
+    yield rng.normal(size=size) * 10 ** rng.uniform(-1, 3, size)
 
 
 def _real(matrix: FeatureMatrix, order: Ints | None) -> Iterator[Floats]:

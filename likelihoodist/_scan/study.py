@@ -77,12 +77,11 @@ class Solver:
     def single_job(self, question: Question, block: Any, arguments: Record) -> Record:
         """The job of the feature-by-feature stage."""
         block, memo = self.shape.read(block, arguments)
-        rows = [
-            {"status": status}
-            if status != Status.OK
-            else guarded(partial(self._single, model, question, share(arguments, j)))
-            for j, (model, status) in enumerate(self.shape.models(block))
-        ]
+        rows: list[Record] = []
+        latest: dict[Any, Single] = {}  # A profile asks one feature at many values.
+        for j, (model, status) in enumerate(self.shape.models(block)):
+            ask = partial(self._single, model, question, share(arguments, j) | {"latest": latest})
+            rows.append(guarded(ask) if status == Status.OK else {"status": status})
         defaults = dict.fromkeys(self.fields(question), np.nan)
         record = {
             k: np.array([row.get(k, v) for row in rows], dtype=float) for k, v in defaults.items()
@@ -97,15 +96,18 @@ class Solver:
         return record | memo
 
     def _single(self, model: Any, question: Question, arguments: Record) -> Record:
-        target = self.shape.target
-        declaration = target.recoded(model.declare(), self.shape.template, model.data)
-        adapter, declaration = self.declared(declaration, arguments)
-        try:
-            single = Single(adapter, declaration, target, model.adjust)
-        except FitError as error:
-            if not is_unbounded(error):
-                raise
-            return perfect_fit(adapter, declaration, target)
+        target, latest, feature = self.shape.target, arguments["latest"], int(arguments["position"])
+        if feature not in latest:
+            latest.clear()
+            declaration = target.recoded(model.declare(), self.shape.template, model.data)
+            adapter, declaration = self.declared(declaration, arguments)
+            try:
+                latest[feature] = Single(adapter, declaration, target, model.adjust)
+            except FitError as error:
+                if not is_unbounded(error):
+                    raise
+                return perfect_fit(adapter, declaration, target)
+        single = latest[feature]
         if question.kind == "against":
             return restarting(partial(single.against, float(arguments["value"])))
         if question.kind == "ends":
@@ -140,14 +142,15 @@ class Study:
             record, pending = {}, np.arange(len(features))
         if len(pending):
             own = features[pending]
-            names = np.empty(len(own), dtype=object)
-            names[:] = self.names[own].tolist()
+            labels = {"name": self.names[own].to_numpy(dtype=object), "position": own}
+            # Small blocks spread over the cores evenly, but one feature is fitted only once.
+            width = len(own) if (own == own[0]).all() else int(np.clip(len(own) // 32, 1, 32))
             singly = self.runner.run(
                 partial(solver.single_job, question),
                 self.source,
                 own,
-                share(self.arguments, own) | share(arguments, pending) | {"name": names},
-                spans(len(own), int(np.clip(len(own) // 32, 1, 32))),
+                share(self.arguments, own) | share(arguments, pending) | labels,
+                spans(len(own), width),
                 holds_gil=True,
             )
             self.failure = next(filter(None, singly.pop("reason")), "")

@@ -214,7 +214,7 @@ def limma():
 
 
 def memory(n=2000, variants=500_000):
-    """A memory map of int8 predictors needs under 1 GiB, and ten times as many at most 12x the time."""
+    """Mapped int8 predictors need under 1 GiB, and ten times as many at most 12x the time."""
     rng = np.random.default_rng(6)
     people = pd.DataFrame(rng.normal(size=(n, 3)), columns=["a", "b", "c"])
     people["case"] = rng.binomial(1, special.expit(people["a"] / 2))
@@ -236,7 +236,6 @@ def memory(n=2000, variants=500_000):
         run(variants)[0].fuse().feature_table()
         peak = tracemalloc.get_traced_memory()[1] / 2**20
         tracemalloc.stop()
-        del genotypes, row
     print(
         f"peak {peak:.0f} MiB with fusion; {large:.1f} s of CPU, {large / small:.1f} times a tenth"
     )
