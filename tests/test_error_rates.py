@@ -23,7 +23,7 @@ def test_without_effects_at_most_one_study_in_eight_has_a_hit(scenario, studies)
 
 
 def test_many_nulls_get_evidence_for_the_null():
-    found = rates("none of 5,000", 40)
+    found = rates("none of 5,000", 200)
     assert found["fused any"] <= 1 / 8
     assert found["null below 1"] >= 0.98
 

@@ -229,11 +229,68 @@ def test_a_subset_shows_only_its_features_and_empty_ones_are_left_out_of_n():
     assert_allclose(table["log_w_pure"], [8, np.nan, 0.5])
 
 
+def test_a_scan_tempers_each_group_and_set_by_its_own_members():
+    rng, arm = np.random.default_rng(0), np.arange(20) % 2
+    values = rng.normal(size=(20, 60)) + np.outer(arm, np.arange(60) % 6 == 0) * 2
+    values[:, :30] += 2 * rng.normal(size=(20, 1))
+    res = lk.scan("feature ~ arm", {"arm": arm}, features=values)
+    halves = {0: range(30), 1: range(30, 60)}
+    grouped, sets = res.fuse(groups=np.arange(60) // 30), res.fuse_sets(halves)
+    residuals = values - np.array([values[arm == a].mean(axis=0) for a in (0, 1)])[arm]
+    for label, own in halves.items():
+        squares = np.corrcoef(residuals[:, own].T)[np.triu_indices(30, 1)] ** 2
+        effect = max(1, 1 + 29 * np.mean((squares - 1 / 18) / (1 - 1 / 18)))
+        bare = lk.from_pvalues(res.feature_table()["pvalue"][own]).fuse(design_effect=effect)
+        assert_allclose(grouped.count_profile(label), bare.count_profile(), atol=1e-6)
+        for table in (sets, grouped.aggregate_table()):
+            assert_allclose(table.loc[label], bare.aggregate_table().iloc[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("null", [0, (-0.5, 0.5)])
+def test_perfect_fits_are_certain_and_are_left_out_of_n(null):
+    rng, arm = np.random.default_rng(0), np.arange(12) % 2
+    noisy = pd.DataFrame(rng.normal(size=(12, 3)), columns=[*"abc"])
+    res, plain = (
+        lk.scan("feature ~ arm", {"arm": arm}, features=features).with_null(null)
+        for features in (noisy.assign(large=2.0 * arm, small=0.1 * arm), noisy)
+    )
+    sets = dict(enumerate([["a", "large"], ["large"], ["b", "small"], ["small", "large"]]))
+    for one, other in ((res, plain), (res.fuse(), plain.fuse())):
+        expected = [*other.feature_table()["log_w"], np.inf, -np.inf if null else np.inf]
+        assert_allclose(one.feature_table()["log_w"], expected)
+        weights = [[one.weigh(h(own)).log for h in (lk.any_of, lk.all_of)] for own in sets.values()]
+        assert_allclose(one.aggregate_table(sets)[["log_w_any", "log_w_all"]], weights)
+    with pytest.warns(lk.EvidenceWarning, match="'large'"):
+        assert res.fuse_sets({"s": ["a", "large"]})["size"].item() == 1
+
+
+def test_features_of_several_columns_are_fused_by_their_scores():
+    rng, level = np.random.default_rng(0), np.repeat([*"uvw"], 4)
+    values = pd.DataFrame(rng.normal(size=(12, 3)), columns=[*"abc"])
+    res = lk.scan(
+        "feature ~ level",
+        {"level": level},
+        features=values.assign(a=values["a"] + 4 * (level == "u")),
+    )
+    table = res.feature_table()
+    weight, fused = res.weigh("a != 0"), res.fuse()
+    assert [weight.log, weight.df, weight.pvalue] == pytest.approx(
+        table.loc["a", ["log_w", "df", "pvalue"]].tolist()
+    )
+    expected = lk.from_pvalues(table["pvalue"]).fuse().feature_table()["log_w"]
+    assert_allclose(res.fuse(design_effect=1).feature_table()["log_w"], expected, atol=1e-8)
+    assert fused.weigh("a != 0").log == pytest.approx(fused.feature_table().loc["a", "log_w"])
+    with pytest.raises(lk.InputError, match="several columns"):
+        fused.weigh("a > 0")
+
+
 def test_any_of_is_graded_only_where_the_set_was_fused():
     res = lk.from_estimates({"a": 6.0, "b": 0.0, "c": 1.0, "d": 0.5}, 1)
     fused, grouped = res.fuse(), res.fuse(groups={"a": 1, "b": 1, "c": 2, "d": 2})
     assert fused.weigh(lk.any_of()).grade == "strong"
-    assert grouped.weigh(lk.any_of()).grade == "strong"
+    assert grouped.weigh(lk.any_of()).grade == "ungraded"
+    assert res.fuse(partition=[1]).weigh(lk.any_of()).grade == "strong"
+    assert res.fuse(partition=[2]).weigh(lk.any_of()).grade == "ungraded"
     assert fused.weigh(lk.any_of(["a"])).grade == "strong"
     assert fused.weigh(lk.all_of(["a", "b"])).grade != "ungraded"
     for h in (lk.any_of(["a", "b"]), "a != 0 or b != 0", "a > 0 or b > 0", "a = b = 0"):

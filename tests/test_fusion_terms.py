@@ -1,6 +1,7 @@
 """Fusing the terms of one regression, against statsmodels' refits of every subset."""
 
 import itertools
+from functools import partial
 
 import brute_force as bf
 import numpy as np
@@ -18,6 +19,7 @@ from statsmodels.othermod.betareg import BetaModel
 from statsmodels.tsa.arima.model import ARIMA
 
 import likelihoodist as lk
+from likelihoodist._progress import progress_bar
 
 TERMS = ["f", "a", "b", "c"]  # In patsy's order.
 
@@ -301,6 +303,56 @@ def test_separated_and_aliased_terms():
     expected = log_weights(points, log_g, cells, claims)
     assert_allclose(table["log_w"], [expected[0], np.nan, expected[1]], atol=1e-6)
     assert fused.weigh("rare > 0").log == pytest.approx(expected[1], abs=1e-6)
+
+
+def test_twenty_linear_terms_against_algebra():
+    # With orthogonal columns a subset's sum of squares is a sum, so a sort finds the best ones.
+    rng = np.random.default_rng(0)
+    basis = np.linalg.qr(np.column_stack([np.ones(100), rng.normal(size=(100, 21))]))[0]
+    slopes, data = rng.normal(0, 0.3, 20), pd.DataFrame(basis[:, 1:21]).add_prefix("x")
+    res = lk.evidence("y ~ " + " + ".join(data), data.assign(y=data @ slopes + basis[:, 21]))
+    fused = res.fuse()
+
+    def log_f(squares, lost=0.0):  # For each number of these terms kept.
+        return -50 * np.log1p(lost + np.append(0, np.cumsum(np.sort(squares)))[::-1])
+
+    bonus = fused.count_profile().to_numpy() - log_f(slopes**2)
+    for j, log_w in enumerate(fused.feature_table()["log_w"]):
+        others = np.delete(slopes**2, j)
+        kept, dropped = log_f(others) + bonus[1:], log_f(others, slopes[j] ** 2) + bonus[:-1]
+        assert log_w == pytest.approx(kept.max() - dropped.max(), abs=1e-9)
+
+
+def test_refits_report_their_progress(monkeypatch, capsys):
+    shown = partial(progress_bar, show=True)  # By itself it waits a second, and for a terminal.
+    monkeypatch.setattr("likelihoodist._fusion.subset_fits.progress_bar", shown)
+    lk.evidence("case ~ a + b + c", correlated(0), model=sm.Logit).fuse()
+    assert "/8 " in capsys.readouterr().err
+
+
+def test_a_fusion_is_not_used_after_its_maximum_has_moved():
+    class Hidden(GenericLikelihoodModel):
+        def loglike(self, params):  # The higher peak is off both axes.
+            return np.logaddexp(-(params**2).sum() / 2, 3 - ((params - 9) ** 2).sum() / 2)
+
+    res = lk.evidence("y ~ 0 + a + b", correlated(0), model=Hidden, start_params=[0, 0])
+    fused, with_other = res.fuse(), lk.fuse_models(res, res, phi={"a": "a"}, partition=[])
+    with pytest.warns(lk.EvidenceWarning, match="higher maximum"):
+        res.support("a = 9 and b = 9")
+    assert with_other.support("a = 0") == pytest.approx(res.support("a = 0"))
+    for call in (fused.feature_table, fused.aggregate_table, fused.count_profile):
+        with pytest.raises(lk.FitError, match=r"Call fuse\(\) again"):
+            call()
+
+
+def test_too_few_clusters_for_a_joint_test():
+    data = correlated(0).assign(g=lambda d: d.index % 3)
+    res = lk.evidence("y ~ a + b + c", data, cov_type="cluster", cov_kwds={"groups": "g"})
+    with pytest.raises(lk.InputError, match="too few clusters"):
+        res.fuse()
+    with pytest.warns(lk.EvidenceWarning, match="no robust variance"):
+        row = res.aggregate_table().iloc[0]
+    assert row.isna().tolist() == [False, True, False, True]
 
 
 def test_refusals_name_their_limits():

@@ -27,7 +27,7 @@ def refuse_past_budget(passes: float, size: int) -> None:
     """Refuse a search that would take too many passes over the features."""
     if passes > (limit := max(MOST_WORK // max(size, 2_000), 20)):
         raise InputError(
-            f"The hypothesis, or its negation, can be met in {passes:,.6g} ways, past the limit of "
+            f"The hypothesis, or its negation, can be met in {passes:,.0f} ways, past the limit of "
             f"{limit:,} for an exact answer on this many features. Use fewer conditions or "
             "overlapping sets, or smaller counts."
         )

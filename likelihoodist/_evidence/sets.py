@@ -43,7 +43,7 @@ def read_sets(
     if missing:
         absent = dict.fromkeys(name for own in missing.values() for name in own)
         warn(
-            f"Left out of {plural(len(missing), 'set')}, as not in the data or without a "
+            f"Left out of {plural(len(missing), 'set')}, as not in the data or without a usable "
             f"weight: {listed(absent)}. The table's attrs['missing'] lists them for each set."
         )
     return members, missing

@@ -119,8 +119,8 @@ class Weighing(ABC):
         """Return the features that a hypothesis about all of them counts."""
         return self.tests().usable
 
-    def is_whole(self, members: Ints) -> bool:
-        """Tell whether "any of" a set allows for multiplicity: it was fused, and nothing else."""
+    def allows_for_chance(self, members: Ints, count: int) -> bool:
+        """Tell whether the weight of so many effects in a set allows for the size of the set."""
         return False
 
     def bind(self, statement: str | Hypothesis) -> Hypothesis:
@@ -182,7 +182,7 @@ class Weighing(ABC):
     def is_gradable(self, h: Hypothesis) -> bool:
         """Tell whether a weight can have a grade: "any of" a set grows with the set by chance."""
         return all(
-            self.is_whole(leaf.members)
+            self.allows_for_chance(leaf.members, leaf.low)
             for leaf in leaves(h)
             if isinstance(leaf, Count) and 0 < leaf.low < len(leaf.members)
         )

@@ -101,11 +101,13 @@ class CountFusion(Weighing):
     def counted(self) -> Ints:
         return np.flatnonzero(self._places[0] >= 0)
 
-    def is_whole(self, members: Ints) -> bool:
+    def allows_for_chance(self, members: Ints, count: int) -> bool:
+        # It takes g to weigh the two sides, so they must be cells of one group's count. Over
+        # several groups, what each gains by chance adds up.
         owners = self._places[0][members]
-        sizes = [len(fused.block.members) for fused in self.blocks]
-        is_group = owners.min() == owners.max() and len(members) == sizes[owners[0]]
-        return bool(owners.min() >= 0 and (is_group or len(members) == sum(sizes)))
+        fused = self.blocks[owners[0]]
+        is_group = owners.min() == owners.max() >= 0 and len(members) == len(fused.block.members)
+        return bool(is_group and (fused.starts is None or count in fused.starts))
 
     # Hypotheses
 
@@ -171,11 +173,13 @@ class CountFusion(Weighing):
         null = Fraction(repr(min(max(0.0, self.null.low), self.null.high)))
         for piece in pieces(h):
             point = dict.fromkeys(piece.parameters, null)
-            named = [c.weights[0][0] for c in piece.constraints if satisfied(c, point)]
-            counted = [count.members for count in piece.counts if not count.high]
-            confined = np.unique(np.concatenate([self._feature_of[named], *counted]))
-            confined = confined[confined >= 0]
-            if len(confined) > 1 and not self.is_whole(confined):
+            named = self._feature_of[
+                [c.weights[0][0] for c in piece.constraints if satisfied(c, point)]
+            ]
+            confined = np.zeros(self._size, dtype=bool)
+            for members in [named[named >= 0], *(c.members for c in piece.counts if not c.high)]:
+                confined[members] = True
+            if confined.sum() > 1 and not self.allows_for_chance(np.flatnonzero(confined), 1):
                 return False
         return super().is_gradable(h)
 
@@ -184,16 +188,13 @@ class CountFusion(Weighing):
     ) -> Verdict:
         winner, loser = bests
         if not self.null.is_point and loser.detail is not None:
-            named = [
-                leaf.members if isinstance(leaf, Count) else [j for j, _ in leaf.weights]
-                for side in sides
-                for leaf in leaves(side)
-                if isinstance(leaf, Count | Linear)
-            ]
-            declared_null = np.intersect1d(
-                np.setdiff1d(loser.detail, winner.detail), np.concatenate([[], *named]).astype(int)
-            )
-            if (self.tests().log_w[declared_null] > -FAIRLY_STRONG).any():
+            # The named features that the winner holds to be null, and the loser does not.
+            inside = np.zeros(self._size, dtype=bool)
+            for leaf in (leaf for side in sides for leaf in leaves(side)):
+                assert isinstance(leaf, Count | Linear)
+                inside[leaf.members if isinstance(leaf, Count) else list(dict(leaf.weights))] = True
+            inside[winner.detail] = False
+            if (self.tests().log_w[loser.detail[inside[loser.detail]]] > -FAIRLY_STRONG).any():
                 return Verdict(0.0)
         return Verdict(winner.log - loser.log)
 

@@ -58,7 +58,7 @@ def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -
     members = pure.counted()
     if subset is not None:
         shown = np.sort(pure.positions(as_names(subset)))
-        members = np.intersect1d(shown, members)
+        members = shown[np.isfinite(pure.tests().log_w[shown])]
     if not len(members):
         raise InputError("There is no feature with a finite weight to fuse.")
     if groups is not None and options.count_loglike is not None:
@@ -107,15 +107,16 @@ def _grouped(names: pd.Index, members: Ints, groups: Any) -> dict[Hashable, Ints
 def fuse_sets(weighing: Weighing, sets: Sets, options: FusionOptions) -> pd.DataFrame:
     """Fuse each set by itself, and keep its aggregate row."""
     pure = _fusable(weighing)
-    found, missing = read_sets(sets, pure.tests().features.names, pure.weighable())
-    finite = np.isfinite(pure.tests().log_w)
+    found, missing = read_sets(sets, pure.tests().features.names, np.isfinite(pure.tests().log_w))
     if isinstance(pure, RegressionWeighing):
         refuse_too_many(pure.terms, max(map(len, found.values()), default=0))
     rows: dict[Hashable, Row] = {}
     with progress_bar(len(found), "sets") as bar:
-        for label, named in found.items():
-            rows[label] = {"size": 0}
-            if len(members := named[finite[named]]):
-                rows[label] = whole_row(pure, _fused_block(pure, members, options))
+        for label, members in found.items():
+            rows[label] = (
+                whole_row(pure, _fused_block(pure, members, options))
+                if len(members)
+                else {"size": 0}
+            )
             bar.update()
     return set_table(rows, missing, _COUNT_COLUMNS)

@@ -1,8 +1,12 @@
 """Refits of a regression to every subset of some of its terms.
 
 Subset s keeps term j if bit j of s is set. A linear model needs no refits: dropping a term
-conditions the normal distribution of the other estimates, which is a sweep of their covariance.
+conditions the normal distribution of the other estimates on its being zero, and keeping it
+marginalises it. Both are done on a triangular root of the covariance, which unlike the covariance
+itself keeps its digits when terms are nearly collinear.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,15 +40,19 @@ def subset_fits(
     regression, fit = terms.regression, terms.fit
     term_rows, term_values, owned = terms.equations(members)
     rows, values = np.vstack([held[0], term_rows]), np.concatenate([held[1], term_values])
+    if np.isnan(regression.robust_factor(Region.flat(rows, values))):
+        raise InputError(
+            "These terms have no joint robust covariance: there are too few clusters for them. "
+            "Fuse fewer terms with `subset`."
+        )
     n_held, widths, centre = len(held[1]), terms.df[members], fit.peak.u
     everything = np.vstack([rows, watched])
     means = everything @ centre - np.append(values, np.zeros(len(watched)))
 
     def swept(root: Floats) -> tuple[Floats, Floats]:
-        spread = everything @ root
-        return _sweep(means, spread @ spread.T, n_held, widths)
+        return _sweep(means, everything @ root, n_held, widths)
 
-    if regression.likelihood.quadratic and _well_conditioned(rows):
+    if regression.likelihood.quadratic:
         distances, seen = swept(fit.root)
         drops = distances / 2
     else:
@@ -64,42 +72,46 @@ def subset_fits(
                 bar.update(len(subsets))
     if regression.robust is None:
         return regression.log_ratio(drops), seen
-    if np.isnan(regression.robust_factor(Region.flat(rows, values))):
-        raise InputError(
-            "These terms have no joint robust covariance: there are too few clusters for them. "
-            "Fuse fewer terms with `subset`."
-        )
     robust, model = swept(regression.robust_root())[0], swept(fit.root)[0]
     return regression.log_ratio(drops, np.where(model > 0, robust / model, 1.0)), seen
 
 
-def _well_conditioned(rows: Floats) -> bool:
-    """Tell whether sweeps, which square the condition number, keep enough digits."""
-    unit = rows / np.linalg.norm(rows, axis=1)[:, None]
-    return bool(np.linalg.eigvalsh(unit @ unit.T).min(initial=1) > 1e-7)
+class _Normal(NamedTuple):
+    """The variables that are still to be dealt with. The last axis runs over subsets."""
+
+    distance: Floats  # The squared Wald distance of those set to zero so far.
+    mean: Floats
+    root: Floats  # Lower triangular.
+
+    def first_zeroed(self) -> "_Normal":
+        step = self.mean[0] / self.root[0, 0]
+        mean = self.mean[1:] - self.root[1:, 0] * step
+        return _Normal(self.distance + step**2, mean, self.root[1:, 1:])
+
+    def first_free(self) -> "_Normal":
+        # Givens rotations fold the first column into the others.
+        extra, root = self.root[1:, 0].copy(), self.root[1:, 1:].copy()
+        for i in range(len(root)):
+            column, rest = root[i:, i], extra[i:]
+            length = np.hypot(column[0], rest[0])
+            cos = np.where(length > 0, column[0] / length, 1)
+            sin = np.where(length > 0, rest[0] / length, 0)
+            column[:], rest[:] = cos * column + sin * rest, cos * rest - sin * column
+        return _Normal(self.distance, self.mean[1:], root)
 
 
-def _sweep(means: Floats, covariance: Floats, n_held: int, widths: Ints) -> tuple[Floats, Floats]:
+def _sweep(means: Floats, spread: Floats, n_held: int, widths: Ints) -> tuple[Floats, Floats]:
     """Return each subset's squared Wald distance, and the means of the variables left over."""
-    # The last axis runs over subsets, and doubles with each term.
-    state = (np.zeros(1), means[:, None], covariance[:, :, None])
-
-    def zeroed(state: tuple[Floats, Floats, Floats], count: int) -> tuple[Floats, Floats, Floats]:
-        distance, mean, spread = state
-        for _ in range(count):
-            slope = spread[1:, 0] / spread[0, 0]
-            distance = distance + mean[0] ** 2 / spread[0, 0]
-            mean, spread = (
-                mean[1:] - slope * mean[0],
-                spread[1:, 1:] - slope[:, None] * spread[0, 1:],
-            )
-        return distance, mean, spread
-
-    state = zeroed(state, n_held)
+    root = np.zeros((len(means), len(means), 1))
+    root[:, : min(spread.shape), 0] = np.linalg.qr(spread.T, mode="r").T
+    state = _Normal(np.zeros(1), means[:, None], root)
+    for _ in range(n_held):
+        state = state.first_zeroed()
     for width in widths:
-        kept = (state[0], state[1][width:], state[2][width:, width:])
-        distance, mean, spread = (
-            np.concatenate(pair, axis=-1) for pair in zip(zeroed(state, width), kept, strict=True)
+        dropped = kept = state
+        for _ in range(width):
+            dropped, kept = dropped.first_zeroed(), kept.first_free()
+        state = _Normal(
+            *(np.concatenate(pair, axis=-1) for pair in zip(dropped, kept, strict=True))
         )
-        state = (distance, mean, spread)
-    return state[0], state[1]
+    return state.distance, state.mean

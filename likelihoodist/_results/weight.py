@@ -24,7 +24,8 @@ class Weight:
     grade : str
         ``"strong"`` from 32, ``"fairly strong"`` from 8, the same with ``" against"`` for their
         reciprocals, and otherwise ``"weak"``. Against a point null the grade discounts what free
-        parameters gain by chance. "Any of" a set is ``"ungraded"``, unless the set was fused.
+        parameters gain by chance. "Any of" a set is ``"ungraded"``, unless the set is
+        exactly what was fused, or one group, and 0 is a cell by itself.
     df, pvalue : int or float or None
         Of the test against a point null, where there is one.
     hypothesis, against, given : str

@@ -85,18 +85,19 @@ NULL, TENTH = estimates(5000), estimates(5000, (500, 3))
 DOUBLING, COARSE = {"partition": "doubling"}, {"partition": [1]}
 SCENARIOS = {
     "none of 20": Scenario(estimates(20), 2000),
-    "none of 5,000": Scenario(NULL, 400),
-    "none of 5,000, doubling cells": Scenario(NULL, 400, DOUBLING),
-    "none of 5,000, cells {0} and {1, ...}": Scenario(NULL, 400, COARSE),
+    "none of 5,000": Scenario(NULL, 2000),
+    "none of 5,000; doubling cells": Scenario(NULL, 2000, DOUBLING),
+    "none of 5,000; cells {0} and {1, ...}": Scenario(NULL, 2000, COARSE),
+    "none of 5,000; 10 groups": Scenario(NULL, 400, {"groups": np.arange(5000) % 10}),
     "none of 200 responses, r = 0.5, 20 samples": Scenario(responses(200, 20, 200, 0.5), 1000),
-    "none of 2,000 in blocks, 20 samples": Scenario(responses(2000, 20, 100, 0.5), 400),
-    "none of 2,000 in blocks, 3 against 3": Scenario(responses(2000, 6, 100, 0.5), 400),
-    "Golub's 3,051 genes, labels shuffled": Scenario(shuffled_golub, 400),
+    "none of 2,000 in blocks, 20 samples": Scenario(responses(2000, 20, 100, 0.5), 1000),
+    "none of 2,000 in blocks, 3 against 3": Scenario(responses(2000, 6, 100, 0.5), 1000),
+    "Golub's 3,051 genes, labels shuffled": Scenario(shuffled_golub, 1000),
     "none of 7 terms, 200 rows": Scenario(terms(7, 200), 1000),
     "none of 7 terms, 15 rows": Scenario(terms(7, 15), 1000),
     "500 of 5,000 at 3": Scenario(TENTH, 200),
-    "500 of 5,000 at 3, doubling cells": Scenario(TENTH, 200, DOUBLING),
-    "500 of 5,000 at 3, cells {0} and {1, ...}": Scenario(TENTH, 200, COARSE),
+    "500 of 5,000 at 3; doubling cells": Scenario(TENTH, 200, DOUBLING),
+    "500 of 5,000 at 3; cells {0} and {1, ...}": Scenario(TENTH, 200, COARSE),
     "3 at 40 and 100 at 4, of 5,000": Scenario(estimates(5000, (3, 40), (100, 4)), 200),
     "100 of 2,000 at 10": Scenario(estimates(2000, (100, 10)), 200),
     "4 of 20 at 5": Scenario(estimates(20, (4, 5)), 1000),
@@ -142,8 +143,8 @@ def tally(res: lk.EvidenceResults, is_real: np.ndarray, options: Mapping[str, An
 def rates(name: str, studies: int) -> dict[str, float]:
     """Simulate a scenario. Shares of features are pooled over its studies."""
     scenario = SCENARIOS[name]
-    # Scenarios that differ only in their cells see the same data.
-    seed = zlib.crc32(name.split(", doubling")[0].split(", cells")[0].encode())
+    # Scenarios that differ only in their options see the same data.
+    seed = zlib.crc32(name.split(";")[0].encode())
     draws = (scenario.draw(np.random.default_rng([seed, i])) for i in range(studies))
     mean = pd.DataFrame([tally(*one, scenario.options) for one in draws]).mean()
     out = {"studies": studies, "real": mean["real"], "count": mean["count"]}
