@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
+from statsmodels.base.model import GenericLikelihoodModel
 
 import likelihoodist as lk
 
@@ -86,6 +87,22 @@ def test_all_of_many_terms_outside_an_interval():
     res = lk.evidence(formula, data.assign(y=data @ slopes + basis[:, 17])).with_null((-0.5, 0.5))
     expected = -30 * np.log1p(0.4**2 + 0.2**2 + 0.3**2)
     assert res.aggregate_table()["log_w_all"].item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("null", "sign"), [((-15, 0), 1), ((0, 15), -1)])
+def test_an_interval_null_with_a_second_maximum(null, sign):
+    class Cauchy(GenericLikelihoodModel):
+        def loglikeobs(self, params):
+            return stats.cauchy.logpdf(self.endog - self.exog @ params)
+
+    y = np.array([-10.2, -10, -9.8, 9.8, 9.9, 10.1, 10.2])
+    res = lk.evidence("y ~ 0 + x", {"y": y, "x": np.ones(7)}, model=Cauchy).with_null(null)
+    low, high = (
+        optimize.minimize_scalar(lambda m: -stats.cauchy.logpdf(y - m).sum(), bounds=span).fun
+        for span in ((-11, -9), (9, 11))
+    )
+    assert res.feature_table()["log_w"].item() == pytest.approx(sign * (low - high))
+    assert res.weigh(lk.any_of()).log == pytest.approx(sign * (low - high))
 
 
 def test_sums_and_differences_of_normal_estimates():

@@ -152,6 +152,10 @@ def test_a_name_with_two_readings_is_refused(name):
     assert res.weigh(f"`{name}` > 0").log == 4.5
 
 
+def test_a_missing_name_does_not_get_in_the_way():
+    assert lk.from_estimates(pd.Series([2.0, 1.0], ["a", None]), 1).weigh("a > 0").log == 2
+
+
 def test_names_that_patsy_makes():
     rng = np.random.default_rng(0)
     data = pd.DataFrame(product("abc", "uv", range(8)), columns=["g", "h", "x"])

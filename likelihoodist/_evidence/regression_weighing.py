@@ -35,7 +35,17 @@ class RegressionWeighing(PureWeighing):
 
     @per_peak
     def tests(self) -> NullTests:
-        return NullTests(self.terms.features(), self.null)
+        tests = NullTests(self.terms.features(), self.null)
+        if not self.null.is_point and len(self.fit.modes) > 1:
+            # Another maximum can stand higher than the nearer end of the interval.
+            for term in tests.usable:
+                not_null = Count(np.array([term]), 1, 1)
+                outside, inside = self.supremum(not_null), self.supremum(~not_null)
+                tests.log_w[term] = outside.log - inside.log
+                if inside.detail is not None:
+                    tests.score[term] = self.regression.score(-inside.log, 1, inside.detail[0].u)
+            tests.gain = np.where(tests.log_w > 0, tests.score**2 / 2, tests.log_w)
+        return tests
 
     def null_of(self, feature: int) -> Hypothesis:
         nulls = tuple(self.null.holds_for(j) for j in self.terms.columns[feature])

@@ -103,7 +103,7 @@ class _Normal(NamedTuple):
 def _sweep(means: Floats, spread: Floats, n_held: int, widths: Ints) -> tuple[Floats, Floats]:
     """Return each subset's squared Wald distance, and the means of the variables left over."""
     root = np.zeros((len(means), len(means), 1))
-    root[:, : min(spread.shape), 0] = np.linalg.qr(spread.T, mode="r").T
+    root[:, : min(spread.shape), 0] = np.linalg.qr(spread.T).R.T
     state = _Normal(np.zeros(1), means[:, None], root)
     for _ in range(n_held):
         state = state.first_zeroed()

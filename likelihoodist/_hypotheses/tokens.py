@@ -45,9 +45,7 @@ class Vocabulary:
         """The most characters that a name can take up, with spaces added."""
         if self.names.dtype.kind in "iu":
             return 0  # Whole numbers are names only in backticks.
-        return 2 * max(
-            [int(self._texts.str.len().to_numpy().max(initial=0)), *map(len, self.terms)]
-        )
+        return 2 * max([int(self._texts.str.len().max()), *map(len, self.terms)])
 
     @cached_property
     def _unspaced(self) -> dict[str, str]:

@@ -90,7 +90,7 @@ def _where(weighing: Weighing, best: Best) -> str:
     names, found = weighing.vocabulary.names, sorted(best.values.items())
     values = [f"{names[j]} = {value + 0.0:.4g}" for j, value in found if not np.isnan(value)]
     if len(values) > _MOST_VALUES:
-        values[_MOST_VALUES:] = ["..."]
+        values[_MOST_VALUES:] = [f"and {len(values) - _MOST_VALUES:,} more"]
     places = [f"at {', '.join(values)}"] * bool(values) + [best.remark] * bool(best.remark)
     return f"best supported {', '.join(places) or 'at the estimates'}"
 
