@@ -50,6 +50,13 @@ def test_chi2_scores_past_underflow(statistic, df):
     assert_allclose(log_p(chi2_score(statistic, df)), log_tail(stats.chi2(df), statistic, 2), 1e-9)
 
 
+@pytest.mark.parametrize("df", [0.01, 0.5, 1, 4, 9.3, 98, 1e5, 1e12])
+def test_many_t_scores_equal_a_few(df):
+    squares = np.r_[0, np.inf, np.nan, np.geomspace(1e-12, 1e6, 2997)]
+    few = np.concatenate([f_score(part, 1, df) for part in np.split(squares, 3)])
+    assert_allclose(f_score(squares, 1, df), few, 1e-12, 1e-12)
+
+
 def test_limits():
     assert_allclose(
         f_score([0, np.inf, np.nan, 9], 1, [5, 5, 5, np.inf]), [0, np.inf, np.nan, 3], atol=1e-15

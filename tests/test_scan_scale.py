@@ -59,6 +59,7 @@ def test_the_series_agrees_with_evidence(options, missing, monkeypatch):
     )
     res = logistic(people, values, **options)
     assert 4 <= sum(by_newton) <= 8
+    ends, shifted = res.conf_int(), res.with_null(0.05).feature_table()
     for j, row in res.feature_table().iterrows():
         one = lk.evidence(
             "case ~ feature + age + sex", people.assign(feature=values[:, j]), **options
@@ -72,6 +73,9 @@ def test_the_series_agrees_with_evidence(options, missing, monkeypatch):
         if row["status"] == "ok":
             assert abs(row["estimate"] - expected["estimate"]) < 1e-5 * expected["se"]
             assert_allclose(row["se"], expected["se"], 2e-5)
+            assert_allclose(ends.loc[j], one.conf_int().loc["feature"], 0, 1e-5 * row["se"])
+            other = one.with_null(0.05).feature_table().loc["feature", numbers]
+            assert_allclose(shifted.loc[j, numbers].astype(float), other.astype(float), 2e-6, 2e-6)
 
 
 def test_sparse_and_masked_predictors():

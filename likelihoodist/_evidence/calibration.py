@@ -6,6 +6,7 @@ Everything goes through log p, so that a score keeps growing long after p has un
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev
 from scipy import special
 
 from likelihoodist._likelihoods.base import Calibration
@@ -48,6 +49,29 @@ def chi2_score(statistic: Any, df: Any) -> Floats:
 
 def f_score(statistic: Any, df: Any, df_resid: Any) -> Floats:
     """Return the score of an F statistic; of a t statistic, when given its square."""
+    if np.ndim(statistic) == 1 and len(statistic) > 2000 and np.all(df == 1):
+        shared = float(np.ravel(df_resid)[0])
+        if np.isfinite(shared) and np.all(df_resid == shared):
+            return _many_t_scores(np.maximum(statistic, 0), shared)
+    return _f_score(statistic, df, df_resid)
+
+
+def _many_t_scores(squares: Floats, df: float) -> Floats:
+    """Interpolate, which is several times faster than the tail probability and as accurate.
+
+    The score is nearly u = sqrt(df * log(1 + t**2 / df)), and their ratio is smooth in u.
+    """
+    u = np.sqrt(df * np.log1p(squares / df))
+    ratio = Chebyshev.interpolate(
+        lambda u: _f_score(df * np.expm1(u * u / df), 1, df) / u, 20, domain=[0, 5]
+    )
+    rest = ~(u <= 5) | ~(np.abs(ratio.coef[-3:]).max() < 1e-13)
+    scores = u * ratio(np.where(rest, 0, u))
+    scores[rest] = _f_score(squares[rest], 1, df)
+    return scores
+
+
+def _f_score(statistic: Any, df: Any, df_resid: Any) -> Floats:
     statistic, df, df_resid = np.broadcast_arrays(np.maximum(statistic, 0), df, df_resid)
     known = np.isinf(df_resid)
     ratio, a, b = statistic * df / df_resid, df_resid / 2, df / 2

@@ -209,7 +209,7 @@ class Batch:
         weights = self.weights
         factor = Cholesky(self.columns.gram(weights), 1e-12, stand_in=1.0)
         aliased = factor.pivots <= 1e-12
-        doubtful = (~aliased & ~(factor.pivots > 1e-6)).any(axis=0)
+        doubtful: Any = (~aliased & ~(factor.pivots > 1e-6)).any(axis=0)
         if aliased.any():
             # Cross-products cannot tell an exact alias from a near one, but the rows can.
             mix = aliased * np.sqrt(np.arange(2, len(aliased) + 2))[:, None]

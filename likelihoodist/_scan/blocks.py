@@ -6,12 +6,12 @@ arrays with the features along the last axis, or, under the key ``total``, one t
 
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from numbers import Integral
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from likelihoodist._types import Ints
 Record = dict[str, Any]
 Job = Callable[[Any, Record], Record]
 Part = tuple[Any, Record]  # Where a block's features are among those asked for, and its record.
+# A "heavy" block always repays a thread. A "python" one holds the GIL, so it needs a process.
+Load = Literal["light", "heavy", "python"]
 
 # Seconds of remaining work that repay starting threads, and processes that must import statsmodels.
 _WORTH_THREADS, _WORTH_PROCESSES = 0.02, 6.0
@@ -56,14 +58,13 @@ class Runner:
         features: Ints,
         arguments: Record,
         plan: list[Any],
-        *,
-        holds_gil: bool = False,
+        load: Load = "light",
     ) -> Record:
         """Run a job on some features. Each entry of `plan` picks a block from among them."""
         if source.is_dask:
             parts = _on_dask(job, source, features, arguments, len(features[plan[0]]))
         else:
-            parts = self._locally(job, source, features, arguments, plan, holds_gil)
+            parts = self._locally(job, source, features, arguments, plan, load)
         # Threads that each set warning filters would otherwise leave some of them behind.
         with warnings.catch_warnings(), closing(parts):  # type: ignore[type-var]
             return _gathered(self._with_bar(parts, features), len(features))
@@ -91,27 +92,33 @@ class Runner:
         features: Ints,
         arguments: Record,
         plan: list[Any],
-        holds_gil: bool,
+        load: Load,
     ) -> Iterator[Part]:
         def task(where: Any) -> tuple[Job, Any, Record]:
             return job, source.take(_as_slice(features[where])), share(arguments, where)
 
+        def worth_spreading(done: int, seconds: float) -> bool:
+            if self.n_jobs == 1 or len(plan) - done < 2:
+                return False
+            remaining = seconds / max(done, 1) * (len(plan) - done)
+            if load == "python":  # The first fit also pays for imports, so it is a poor guide.
+                return done > 0 and remaining > _WORTH_PROCESSES * (10 if done == 1 else 1)
+            return load == "heavy" or (done > 0 and remaining > _WORTH_THREADS)
+
         with one_blas_thread():
             started = time.perf_counter()
-            for done, where in enumerate(plan, 1):
-                yield where, _quietly(*task(where))
-                remaining = (time.perf_counter() - started) / done * (len(plan) - done)
-                worth = _WORTH_PROCESSES if holds_gil else _WORTH_THREADS
-                # The first fit of a class also pays for imports, so it is a poor guide.
-                known = not holds_gil or done > 1 or remaining > 10 * worth
-                if self.n_jobs != 1 and known and remaining > worth and len(plan) - done > 1:
-                    spread = _on_processes if holds_gil else _on_threads
-                    rest = plan[done:]
-                    yield from zip(rest, spread(task, rest, self.n_jobs or -1), strict=True)
+            for done, where in enumerate(plan):
+                if worth_spreading(done, time.perf_counter() - started):
+                    spread, rest = _on_processes if load == "python" else _on_threads, plan[done:]
+                    with closing(spread(task, rest, self.n_jobs or -1)) as records:
+                        yield from zip(rest, records, strict=True)
                     return
+                yield where, _quietly(*task(where))
 
 
-def _on_threads(task: Callable[[Any], Any], plan: list[Any], n_jobs: int) -> Iterator[Record]:
+def _on_threads(
+    task: Callable[[Any], Any], plan: list[Any], n_jobs: int
+) -> Generator[Record, None, None]:
     # joblib's own threads poll for results every 10 ms, which is most of a small scan.
     from concurrent.futures import ThreadPoolExecutor
 
@@ -124,11 +131,20 @@ def _on_threads(task: Callable[[Any], Any], plan: list[Any], n_jobs: int) -> Ite
         pool.shutdown(cancel_futures=True)  # After Ctrl-C, only the running blocks are awaited.
 
 
-def _on_processes(task: Callable[[Any], Any], plan: list[Any], n_jobs: int) -> Iterator[Record]:
+def _on_processes(
+    task: Callable[[Any], Any], plan: list[Any], n_jobs: int
+) -> Generator[Record, None, None]:
     from joblib import Parallel, delayed
 
     calls = (delayed(_quietly)(*task(where)) for where in plan)
-    return Parallel(n_jobs, return_as="generator", max_nbytes=None)(calls)
+    records = Parallel(n_jobs, return_as="generator", max_nbytes=None)(calls)
+    try:
+        for record in records:  # noqa: UP028 (`yield from` would close it, with a warning)
+            yield record
+    finally:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # joblib remarks on the work that Ctrl-C cancels.
+            records.close()
 
 
 def _on_dask(

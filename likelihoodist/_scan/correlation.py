@@ -5,6 +5,7 @@ r is the correlation of two features' residuals. With d residual degrees of free
 residuals as columns, the sum of all r^2 is the squared norm of U'U, and so of the smaller UU'.
 """
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,14 @@ import numpy as np
 
 from likelihoodist._evidence.status import Status
 from likelihoodist._scan.batch import dot
-from likelihoodist._scan.blocks import Record
+from likelihoodist._scan.blocks import Record, one_blas_thread
 from likelihoodist._scan.shapes import Wide
 from likelihoodist._scan.study import Solver, Study
 from likelihoodist._types import Floats, Ints
 
 _MOST_KEPT = 2**24  # Residuals that are kept for later sets of features.
 _SUBSAMPLE = 2000
+_MANY = 2000  # Residuals are kept in single precision, and longer sums than this need double.
 
 
 class Correlation:
@@ -45,31 +47,34 @@ class Correlation:
         if df < 2 or len(members) < 2:
             return 1.0
         if self._latest is None or not np.array_equal(self._latest[0], members):
-            gram = self._gram(members, len(shape.rows))
-            count = float(np.trace(gram))  # A residual of zero does not count.
-            pairs = count * (count - 1)
-            mean = (np.vdot(gram, gram) - count) / pairs if count > 1.5 else 0.0
+            gram = self._gram(members, len(shape.rows)).astype(float, copy=False)
+            count = float(gram.trace())  # A residual of zero does not count.
+            squares = np.einsum("ij,ij", gram, gram)
+            mean = (squares - count) / (count * (count - 1)) if count > 1.5 else 0.0
             self._latest = members, float(mean)
         return max(1.0, 1 + (len(features) - 1) * (self._latest[1] - 1 / df) / (1 - 1 / df))
 
     def _gram(self, members: Ints, n_samples: int) -> Floats:
         study = self.study
         job = partial(_unit_residuals, study.solver)
+        # A subsample's noise is multiplied by N / d, so with few samples all features are used.
+        if len(members) > (most := max(_SUBSAMPLE, int(4e9 // n_samples**2))):
+            members = np.sort(np.random.default_rng(0).choice(np.sort(members), most, False))
         if n_samples * len(study.names) <= _MOST_KEPT and not study.source.is_dask:
             if self._kept is None:
                 usable = np.flatnonzero(self.has_residuals)
-                self._kept = np.zeros((len(study.names), n_samples))
+                self._kept = np.zeros((len(study.names), n_samples), dtype=np.float32)
                 self._kept[usable] = study.run(job, usable)["residuals"].T
-            unit = self._kept[members] if len(members) < len(self._kept) else self._kept
+            unit = self._kept.take(members, axis=0)
+        elif n_samples <= min(len(members), 500):
+            return study.run(partial(_samples_gram, study.solver), members)["total"]
         else:
-            # A subsample's noise is multiplied by N / d, so with few samples all features are used.
-            most = max(_SUBSAMPLE, int(4e9 // n_samples**2))
-            if len(members) > most:
-                members = np.sort(np.random.default_rng(0).choice(np.sort(members), most, False))
-            if n_samples <= min(len(members), 500):
-                return study.run(partial(_samples_gram, study.solver), members)["total"]
             unit = study.run(job, members)["residuals"].T
-        return unit @ unit.T if len(unit) < n_samples else unit.T @ unit
+        if len(unit) > _MANY:
+            unit = unit.astype(float)
+        unit = unit if len(unit) < n_samples else unit.T
+        with one_blas_thread() if unit.size < 10**6 else nullcontext():
+            return unit @ unit.T
 
 
 def _uses_fit(solver: Solver) -> bool:
@@ -91,9 +96,9 @@ def _unit_residuals(solver: Solver, block: Any, arguments: Record) -> Record:
     usable = (lengths > 0) & np.isfinite(lengths)
     residuals /= lengths
     residuals[:, ~usable] = 0
-    return {"residuals": residuals}
+    return {"residuals": residuals.astype(np.float32)}
 
 
 def _samples_gram(solver: Solver, block: Any, arguments: Record) -> Record:
-    unit = _unit_residuals(solver, block, arguments)["residuals"]
+    unit = _unit_residuals(solver, block, arguments)["residuals"].astype(float)
     return {"total": unit @ unit.T}

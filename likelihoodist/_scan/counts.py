@@ -9,7 +9,6 @@ import numpy as np
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._adapters.glm import GLM
 from likelihoodist._evidence.calibration import calibrated_score
-from likelihoodist._evidence.features import t_quantile
 from likelihoodist._evidence.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.dispersion import log_rising
@@ -82,9 +81,8 @@ class ModeratedSolver(GLMSolver):
         if np.isnan(arguments["alpha"]):
             model.adapter.build(model.declare())  # Names an impossible count.
             return {"status": Status.FAILED, "reason": "Its dispersion could not be estimated."}
-        if question.kind == "ends" and question.log_k is None:
-            level = float(t_quantile(arguments["df_total"], question.alpha)) ** 2 / 2
-            question = replace(question, log_k=level)
+        if question.kind == "ends":
+            question = replace(question, log_k=float(self.level(question, arguments)))
         return _calibrated(super()._single(model, question, arguments), arguments)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from likelihoodist._likelihoods.dispersion import log1p_over, log_rising
 from likelihoodist._scan.batch import dot, product, total
 from likelihoodist._scan.newton import TOLERANCE, Peaks, Problem, maximise
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 
 def maximise_with_dispersion(problem: Problem, start: Floats | None = None) -> Peaks:
@@ -29,8 +29,9 @@ def maximise_with_dispersion(problem: Problem, start: Floats | None = None) -> P
     # Moments can put alpha near a minor maximum, so the search comes down from above.
     spread = total(((y - mean) ** 2 - y) / (mean + 1) ** 2, weights) / len(y)
     alpha = np.maximum(np.where(rises, excess / squares, shift), np.clip(spread, 0, 10))
-    low, high, u = np.zeros(width), np.full(width, np.inf), peaks.u.copy()
-    live = np.arange(width)
+    low: Floats = np.zeros(width)
+    high, u = low + np.inf, peaks.u.copy()
+    live: Ints = np.arange(width)
     for _ in range(60):
         inner = maximise(replace(problem, alpha=alpha), u)
         value, slope, bend, cross = _profile_terms(problem, inner, alpha)
@@ -55,9 +56,8 @@ def maximise_with_dispersion(problem: Problem, start: Floats | None = None) -> P
         if not len(going):
             return peaks
         problem, u = problem.take(going), u[:, going]
-        live, alpha, low, high, shift, rises = (
-            values[going] for values in (live, following, low, high, shift, rises)
-        )
+        live, alpha, rises = live[going], following[going], rises[going]
+        low, high, shift = low[going], high[going], shift[going]
     peaks.value[live] = np.nan
     return peaks
 

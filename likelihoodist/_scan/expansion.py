@@ -51,7 +51,8 @@ class Tables:
         f = [product(each, null.weights)[:, 0] for each in _derivatives(null, mean)]
         self.degrees, self.w, shared = degrees, -f[2], null.columns.shared
         z = shared @ np.linalg.inv(np.linalg.cholesky((shared.T * self.w) @ shared)).T
-        self.z, self.p = z.astype(np.float32), z.shape[1]
+        self.p = z.shape[1]
+        self.z, self.w_single = z.astype(np.float32), self.w.astype(np.float32)
         products = [z.T[_monomials(self.p, m)[0]].prod(axis=1) for m in range(len(degrees))]
         self.places = [_monomials(self.p, m)[1] for m in range(len(degrees))]
         edges = np.cumsum([0, *map(len, products)])
@@ -62,7 +63,9 @@ class Tables:
             own = [
                 f[a + m] * products[m] / factorial(a) for m, top in enumerate(degrees) if a <= top
             ]
-            return np.vstack([*own, self.w], dtype=np.float32)  # The last row is for `_omitted`.
+            rows = np.vstack(own, dtype=np.float32)
+            # BLAS is faster on whole tiles.
+            return np.pad(rows, ((0, -len(rows) % 4 * (len(rows) > 8)), (0, 0)))
 
         # For each power of x, the tables of all the powers of g that go with it.
         self.by_power = [table(a) for a in range(degrees[0] + 1)]
@@ -89,7 +92,8 @@ class Series:
     def __init__(self, tables: Tables, width: int) -> None:
         self.tables = tables
         self.sums = np.zeros((len(tables.by_power), len(tables.by_power[0]), width))
-        self.sums[0, :-1] = tables.complete[:, None]
+        self.sums[0, : len(tables.complete)] = tables.complete[:, None]
+        self.norms = {4: np.empty(width), 8: np.empty(width)}  # Of x, in the weights w.
         self.length, self.score = np.empty((2, width))
         self.missing = np.zeros(width)  # The leverage of the rows that a feature lacks.
 
@@ -99,7 +103,7 @@ class Series:
         exact = tables.exact @ values
         slopes = exact[1:]
         if gaps is not None:
-            absent = gaps.astype(np.float32)
+            absent = gaps.astype(np.float32, order="C")
             sums[0] -= tables.by_power[0] @ absent
             information = -sums[0, tables.parts[2]][tables.places[2]]
             slopes = Cholesky(information, 1e-12).solve(slopes)
@@ -112,7 +116,7 @@ class Series:
         self.length[where] = length
         self.score[where] = (exact[0] - dot(slopes, sums[0, linear])) / length
 
-        x = values.astype(np.float32)
+        x = values.astype(np.float32, order="C")
         x -= tables.z @ slopes.astype(np.float32)
         x *= (1 / length).astype(np.float32)
         if gaps is not None:
@@ -121,8 +125,9 @@ class Series:
         for a, table in enumerate(tables.by_power[1:], 1):
             if a > 1:
                 power = np.multiply(power, x, out=None if a == 2 else power)
-            found = table @ power
-            sums[a, : len(found) - 1], sums[a, -1] = found[:-1], found[-1]
+            sums[a, : len(table)] = table @ power
+            if a in self.norms:
+                self.norms[a][where] = (tables.w_single @ power) ** (1 / a)
         sums[1, 0], sums[1, linear], sums[2, 0] = self.score[where], 0, -0.5
 
     def at(self, point: Floats) -> tuple[Floats, Floats, Floats]:
@@ -177,10 +182,10 @@ class Series:
         pairs = g[left] * g[right] * np.where(left == right, 1, 2)[:, None]
         # Norms in the weights w: t is the L4 norm of z'g, and s the L8 norm of b x.
         t = np.abs(dot(tables.kurtosis @ pairs, pairs)) ** 0.25
-        unit = self.sums[8, -1] ** 0.125
+        unit = self.norms[8]
         s = b * unit
         # The last term in b alone stands for those beyond it, in the curvature as well.
         size = (s * s + 12 * unit**2) * s**6 / factorial(8) + s**6 * t / 720 + s**4 * t**2 / 48
         if tables.degrees == DEGREES:
-            return size + b * self.sums[4, -1] ** 0.25 * t**3 / 6 + t**4 / 24
+            return size + b * self.norms[4] * t**3 / 6 + t**4 / 24
         return size + s**3 * t**3 / 36 + (s + t + self.missing / tables.p) * t**4 / 24

@@ -37,7 +37,7 @@ def is_elementwise(factor: Factor) -> bool:
             plain = isinstance(called, np.ufunc) and called.signature is None
             plain = plain or called is np.where or called is np.clip
             return plain and all(map(check, [*node.args, *node.keywords]))
-        if isinstance(node, ast.Name) and np.ndim(factor.namespace.get(node.id)):
+        if isinstance(node, ast.Name) and np.ndim(factor.namespace.get(node.id, 0)):
             return False
         allowed = isinstance(node, _ROW_BY_ROW) and not isinstance(node, ast.MatMult)
         return allowed and all(map(check, ast.iter_child_nodes(node)))

@@ -38,6 +38,7 @@ class LinearFeatures(TFeatures):
     ) -> None:
         status, nobs, df = record["status"], record["nobs"], record["df_resid"]
         rss = residual_squares(record)
+        power: Any
         if scale is not None:
             variance, df, power = np.full(len(rss), scale), np.inf, np.inf
             self.llf = record["llf"] + NormalScale(nobs).loglike(rss, scale)
@@ -81,7 +82,10 @@ class LinearFeatures(TFeatures):
         known = np.isinf(self.df_resid)
         log_ratio = np.where(known, squares, self.power * np.log1p(squares / self.df_resid)) / 2
         df = np.maximum(df, 1)
-        return Test(log_ratio, f_score(squares / df, df, self.df_resid))
+        # Without the untested features, the rest often share their degrees of freedom.
+        score, tested = np.full(len(df), np.nan), ~np.isnan(squares)
+        score[tested] = f_score((squares / df)[tested], df[tested], self.df_resid[tested])
+        return Test(log_ratio, score)
 
     def wald_df(self) -> Floats:
         return self.df_resid if self._uses_t else np.array(np.inf)

@@ -12,7 +12,7 @@ from likelihoodist._likelihoods.families import NegativeBinomial
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.links import Log
 from likelihoodist._scan.batch import PENDING, Batch, pick, product
-from likelihoodist._scan.blocks import Record, share
+from likelihoodist._scan.blocks import Load, Record, share
 from likelihoodist._scan.newton import Problem
 from likelihoodist._scan.regressions import Regressions, Rules
 from likelihoodist._scan.shapes import Shape
@@ -56,6 +56,7 @@ class GLMSolver(Solver):
     batched = True
     extra_fields = ()
     block_size = 48_000
+    load: Load = "heavy"
 
     def __init__(self, shape: Shape, rules: Rules) -> None:
         super().__init__(shape)
@@ -64,7 +65,7 @@ class GLMSolver(Solver):
     def impossible(self, batch: Batch) -> Bools:
         """Mark features with a value that the family cannot have. `Single` names it."""
         rules, y = self.rules, batch.y
-        bad = rules.family.invalid(y)
+        bad: Any = rules.family.invalid(y)
         weighted = any(self.shape.per_row[name] is not None for name in ("repeats", "precision"))
         if not (rules.free_scale or rules.quasi_scale or weighted):
             counts = product(y, batch.trials)
@@ -75,9 +76,8 @@ class GLMSolver(Solver):
         """State a batch's likelihoods."""
         # Aliases that all features share leave their null fits shared too.
         aliased = aliased[:, :1] if (aliased == aliased[:, :1]).all() else aliased
-        problem = Problem(
-            self.rules.family, batch.y, batch.columns, aliased, batch.weights, batch.offset
-        )
+        y = np.ascontiguousarray(batch.y)
+        problem = Problem(self.rules.family, y, batch.columns, aliased, batch.weights, batch.offset)
         return replace(problem, alpha=arguments.get("alpha"))
 
     def _fit(self, batch: Batch, arguments: Record) -> tuple[Ints, Regressions | None]:
@@ -116,11 +116,13 @@ class GLMSolver(Solver):
             return fits.summary() | sizes
         if question.kind == "against":
             return fits.against(arguments["value"])
+        return fits.ends(self.level(question, arguments) / fits.shrinkage, arguments["estimate"])
+
+    def level(self, question: Question, arguments: Record) -> Any:
+        """Return the log ratio at the ends that are asked for."""
         if question.log_k is not None:
-            return fits.ends(question.log_k / fits.shrinkage, arguments["estimate"])
-        level = t_quantile(arguments.get("df_total", np.inf), question.alpha) ** 2 / 2
-        # As in `evidence`, `adjust` widens a profile interval.
-        return fits.ends(level / fits.shrinkage, arguments["estimate"])
+            return question.log_k
+        return t_quantile(arguments.get("df_total", np.inf), question.alpha) ** 2 / 2
 
     def residuals(self, batch: Batch, arguments: Record) -> Floats:
         residuals = np.zeros((len(batch.y), len(batch.status)))

@@ -13,7 +13,7 @@ from likelihoodist._adapters.base import Adapter
 from likelihoodist._evidence.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.linear import PERFECT_FIT
-from likelihoodist._scan.batch import PENDING, Batch, Cholesky, dot, product, total
+from likelihoodist._scan.batch import PENDING, Batch, Cholesky, dot, pick, product, total
 from likelihoodist._scan.blocks import Record
 from likelihoodist._scan.single import with_unit_scale
 from likelihoodist._scan.study import Question, Solver
@@ -25,6 +25,7 @@ class LinearSolver(Solver):
 
     batched = True
     extra_fields = ("rss", "rounding")
+    block_size = 250_000
 
     def declared(self, declaration: Declaration, arguments: Record) -> tuple[Adapter, Declaration]:
         return self.shape.model.adapter, with_unit_scale(declaration)
@@ -32,8 +33,18 @@ class LinearSolver(Solver):
     def solve(self, block: Any, question: Question, arguments: Record) -> Record:
         batch = self.shape.batch(block)
         factor, aliased, doubtful = batch.rank()
-        effects, residuals = _least_squares(batch, factor)
-        rss = dot(product(residuals, batch.weights), residuals)
+        y = batch.y if batch.offset is None else batch.y - batch.offset
+        weighted = product(y, batch.weights)
+        effects, squares = factor.forward(batch.columns.project(weighted)), dot(weighted, y)
+        rss = squares - dot(effects, effects)
+        # Subtraction loses the digits that the fit explains, so a close fit needs its residuals.
+        close = (rss * factor.pivots.min(axis=0) < 1e-4 * squares) & (batch.status == Status.OK)
+        if len(close := np.flatnonzero(close | (batch.status == Status.NOT_IDENTIFIABLE))):
+            part = batch.take(close)
+            effects[:, close], residuals = _least_squares(
+                part, Cholesky.of(pick(factor.lower, close))
+            )
+            rss[close] = dot(product(residuals, part.weights), residuals)
         tested, nobs = effects[-batch.n_tested :], batch.nobs
         unit_se = 1 / (factor.lower[-1, -1] * batch.columns.length)
         if batch.n_tested > 1:
@@ -57,7 +68,7 @@ class LinearSolver(Solver):
             "df_resid": nobs - len(aliased) + aliased.sum(axis=0),
             "llf": jacobian / 2,
             "rss": rss,
-            "rounding": (2 * PERFECT_FIT) ** 2 * (dot(effects, effects) + rss),
+            "rounding": (2 * PERFECT_FIT) ** 2 * squares,
         }
         return {k: np.broadcast_to(v, len(status)) for k, v in record.items()} | {"status": status}
 
@@ -79,12 +90,7 @@ def _least_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats]:
     columns, weights = batch.columns, batch.weights
     residuals = batch.y if batch.offset is None else batch.y - batch.offset
     effects: Any = 0
-    while True:
+    for _ in range(2):  # The second pass removes the first's rounding error.
         step = factor.forward(columns.project(product(residuals, weights)))
-        fitted = columns.predict(factor.backward(step))
-        residuals = np.subtract(residuals, fitted, out=fitted)
-        first, effects = np.ndim(effects) == 0, effects + step
-        # Where the fit is nearly all of the response, a second pass removes its rounding error.
-        left = dot(product(residuals, weights), residuals)
-        if not first or not (dot(step, step) * 1e-6 > left * factor.pivots.min(axis=0)).any():
-            return effects, residuals
+        effects, residuals = effects + step, residuals - columns.predict(factor.backward(step))
+    return effects, residuals

@@ -106,12 +106,14 @@ class FeatureMatrix:
 
 
 def as_floats(block: Any) -> Floats:
-    """Return a block as doubles in C order, with NaN where missing. It may be the user's own."""
+    """Return a block as doubles, with NaN where missing. It may be the user's own."""
     if hasattr(block, "toarray"):
         block = block.toarray()
     if isinstance(block, np.ma.MaskedArray):
-        block = block.astype(float).filled(np.nan)
-    return np.asarray(block, dtype=float, order="C")
+        block = np.ma.filled(block.astype(float), np.nan)
+    block = np.asarray(block)
+    fit_for_blas = block.dtype == float and block.itemsize in block.strides
+    return block if fit_for_blas else block.astype(float, order="C")
 
 
 @lru_cache(maxsize=4)

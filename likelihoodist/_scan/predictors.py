@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._evidence.calibration import chi2_score
+from likelihoodist._evidence.calibration import calibrated_score
 from likelihoodist._scan.batch import Cholesky, dot, product
-from likelihoodist._scan.blocks import Record, in_blocks, spans
+from likelihoodist._scan.blocks import Record, in_blocks, share
 from likelihoodist._scan.expansion import DEGREES, DEGREES_WITH_GAPS, Series, Tables
 from likelihoodist._scan.glm import GLMSolver
 from likelihoodist._scan.matrix import has_gaps, zero_filled
@@ -30,15 +30,15 @@ def suits_expansion(shape: Shape, rules: Rules) -> bool:
 
 
 class PredictorSolver(GLMSolver):
-    """Takes each feature's summary from its series, or else from Newton's method."""
+    """Takes each feature's answers from its series, or else from Newton's method."""
 
     shape: Wide
 
     def __init__(self, shape: Shape, rules: Rules) -> None:
         super().__init__(shape, rules)
         self._newton_width = max(GLMSolver.block_size // len(shape.rows), 1)
-        self._series_width = max(96_000 // len(shape.rows), 8)
-        self.block_size = max(1_300_000, 8 * len(shape.model.data))
+        self._series_width = 16 * max(4000 // len(shape.rows), 1)
+        self.block_size = max(2_600_000, 16 * len(shape.model.data))
         self._tables: dict[tuple[int, ...], Tables] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -66,51 +66,82 @@ class PredictorSolver(GLMSolver):
         # A table has a row for each product of covariates, and the last term is a full tensor.
         size, n_rows = self.shape.rank, len(self.shape.rows)
         fits = max(size ** (len(degrees) - 1) * n_rows, 500 * size ** len(degrees)) < 5e7
-        if question.kind != "summary" or not fits or self._null is None:
+        if not fits or self._null is None:
             return in_blocks(newton, block, everyone, arguments, self._newton_width)
         null, u, per_row = self._null
         if degrees not in self._tables:
             self._tables[degrees] = Tables(null, u, degrees)
-        series = partial(self._from_series, self._tables[degrees], per_row)
-        record = in_blocks(series, block, everyone, {}, 10**6 // size ** (len(degrees) - 1))
-        if len(rest := np.flatnonzero(np.isnan(record["log_ratio"]))):
-            for name, values in in_blocks(newton, block, rest, {}, self._newton_width).items():
+        series = partial(self._from_series, question, self._tables[degrees], per_row)
+        record = in_blocks(series, block, everyone, arguments, 10**6 // size ** (len(degrees) - 1))
+        unsettled = np.isnan([record[name] for name in question.fields]).any(axis=0)
+        if len(rest := np.flatnonzero(unsettled)):
+            found = in_blocks(newton, block, rest, share(arguments, rest), self._newton_width)
+            for name, values in found.items():
                 record[name][rest] = values
         return record
 
-    def _from_series(self, tables: Tables, per_row: Floats, block: Any, _: Record) -> Record:
+    def _from_series(
+        self, question: Question, tables: Tables, per_row: Floats, block: Any, arguments: Record
+    ) -> Record:
         shape, width = self.shape, block.shape[1]
-        series, checksums = Series(tables, width), np.empty(width)
-        nobs, null_llf = totals = np.repeat(per_row.sum(axis=1)[:, None], width, axis=1)
-        for where in spans(width, self._series_width):
-            values, memo = shape.read(block[:, where], {})
-            checksums[where], gaps = memo["checksum"], None
-            values = values if len(shape.rows) == len(values) else values[shape.rows]
+        series, record = Series(tables, width), {"status": np.zeros(width, dtype=np.int8)}
+        totals = np.repeat(per_row.sum(axis=1)[:, None], width, axis=1)
+        for first in range(0, width, self._series_width):
+            where = slice(first, first + self._series_width)
+            values, memo = shape.read(block[:, where], share(arguments, where))
+            for name, own in memo.items():
+                record.setdefault(name, np.empty(width))[where] = own
+            values, gaps = values if len(shape.rows) == len(values) else values[shape.rows], None
             if tables.degrees == DEGREES_WITH_GAPS:
                 values, gaps = zero_filled(values)
             if gaps is not None:
                 totals[:, where] -= per_row @ gaps.astype(float)
             series.add(where, values, gaps)
 
-        point = np.zeros((tables.p + 1, width))
-        at_null, rao = 0.0, series.score**2
-        if series.missing.any():
-            at_null = series.climb(point, tables.p)[0]
-            _, gradient, information = series.at(point)
-            scaled = Cholesky(information, 1e-12).forward(gradient)
-            rao = dot(scaled, scaled)
-        point[-1] = series.score
-        value, factor = series.climb(point, tables.p + 1)
-        log_ratio = np.maximum(value - at_null, 0)
-        return {
-            "estimate": point[-1] / series.length,
-            "se": 1 / (factor.lower[-1, -1] * series.length),
-            "log_ratio": log_ratio,
-            "score": chi2_score(np.minimum(2 * log_ratio, rao), 1),
+        peak = np.vstack([np.zeros((tables.p, width)), series.score])
+        top, factor = series.climb(peak, tables.p + 1)
+        spread = 1 / factor.lower[-1, -1]
+        if question.kind == "ends":
+            goal = np.sqrt(2 * self.level(question, arguments))
+            for name, side in (("lower", -1), ("upper", 1)):
+                record[name] = (
+                    _end(series, top, peak[-1] + side * goal * spread, goal) / series.length
+                )
+            return record
+
+        drop, gradient, information = _restricted(
+            series, top, arguments.get("value", 0) * series.length
+        )
+        scaled = Cholesky(information, 1e-12).forward(gradient)
+        record |= {
+            "log_ratio": drop,
+            "score": calibrated_score("count", drop, 1, None, None, dot(scaled, scaled)),
+        }
+        if question.kind == "against":
+            return record
+        nobs, null_llf = totals
+        return record | {
+            "estimate": peak[-1] / series.length,
+            "se": spread / series.length,
             "df": np.ones(width),
             "nobs": nobs,
             "df_resid": nobs - tables.p - 1,
-            "llf": null_llf + value,
-            "status": np.zeros(width, dtype=np.int8),
-            "checksum": checksums,
+            "llf": null_llf + top,
         }
+
+
+def _restricted(series: Series, top: Floats, b: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the drop with b fixed, and the gradient and information there."""
+    point = np.vstack([np.zeros((series.tables.p, len(b))), b])
+    at_origin = not (b.any() or series.missing.any())  # Which is the null fit itself.
+    value = 0 if at_origin else series.climb(point, series.tables.p)[0]
+    return np.maximum(top - value, 0), *series.at(point)[1:]
+
+
+def _end(series: Series, top: Floats, b: Floats, goal: Any) -> Floats:
+    """Move Wald's end to where the root of twice the drop meets a goal."""
+    for _ in range(3):
+        drop, gradient = _restricted(series, top, b)[:2]
+        root = np.sqrt(2 * drop)
+        b = b + (root - goal) * root / gradient[-1]
+    return np.where(np.abs(root - goal) < 1e-5, b, np.nan)

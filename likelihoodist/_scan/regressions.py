@@ -165,7 +165,8 @@ class Regressions:
     def against(self, value: Floats) -> Record:
         """Test each feature at a value."""
         drop, problem, point = self.restricted(value, self.everyone)
-        rules, rao = self.rules, np.inf
+        rules = self.rules
+        rao: Any = np.inf
         if rules.free_scale:
             log_ratio = self._scale.log_ratio(self.deviance, 2 * drop)
         else:

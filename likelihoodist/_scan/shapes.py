@@ -179,7 +179,9 @@ class Wide(Shape):
             else [fixed[:, None] for fixed in self._response]
         )
         y, trials = proportions(response)
-        varying = self.factors.design_columns(found, self.varies.sum()) if self.varies.any() else []
+        varying: Any = (
+            self.factors.design_columns(found, self.varies.sum()) if self.varies.any() else []
+        )
         used = block if len(self.rows) == len(block) else block[self.rows]
 
         present, repeats = None, self.per_row["repeats"]

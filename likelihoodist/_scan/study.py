@@ -12,7 +12,7 @@ from likelihoodist._errors import FitError, InputError
 from likelihoodist._evidence.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._scan.batch import PENDING, Batch
-from likelihoodist._scan.blocks import Blocks, Record, Runner, share, spans
+from likelihoodist._scan.blocks import Blocks, Load, Record, Runner, share, spans
 from likelihoodist._scan.shapes import BLOCK, Shape
 from likelihoodist._scan.single import Single, guarded, is_unbounded, perfect_fit, restarting
 from likelihoodist._types import Floats, Ints
@@ -49,6 +49,7 @@ class Solver:
     batched = False
     extra_fields: tuple[str, ...] = ("df_model", "n_penalised")  # Of a summary.
     block_size = BLOCK
+    load: Load = "light"
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
@@ -130,11 +131,12 @@ class Study:
         """Run a batched job on some features."""
         arguments = share(self.arguments, features) | (arguments or {})
         plan = self.solver.shape.plan(features, self.solver.block_size)
-        return self.runner.run(job, self.source, features, arguments, plan)
+        return self.runner.run(job, self.source, features, arguments, plan, self.solver.load)
 
     def ask(self, question: Question, features: Ints, **arguments: Floats) -> Record:
         """Ask some features, in batches and then singly."""
         solver = self.solver
+        record: Record
         if solver.batched:
             record = self.run(partial(solver.batch_job, question), features, arguments)
             pending = np.flatnonzero(record["status"] == PENDING)
@@ -151,11 +153,12 @@ class Study:
                 own,
                 share(self.arguments, own) | share(arguments, pending) | labels,
                 spans(len(own), width),
-                holds_gil=True,
+                load="python",
             )
             self.failure = next(filter(None, singly.pop("reason")), "")
             for name, values in singly.items():
-                record.setdefault(name, values)[pending] = values
+                record[name] = record.get(name, values)
+                record[name][pending] = values
         if "checksum" in record:
             self.arguments["checksum"] = record.pop("checksum")
         return record
