@@ -71,11 +71,8 @@ def assert_rows_equal(res, alone, term, *, value=0.3):
                 err_msg=f"{name} {statistic}",
             )
         if row["df"] == 1:
-            column = (
-                next(c for c in one.params.dropna().index[::-1] if _term_of(c) == term)
-                if np.isfinite(row["estimate"])
-                else next(c for c in one.params.index if _term_of(c) == term)
-            )
+            own = one.params[[_term_of(column) == term for column in one.params.index]]
+            column = own.first_valid_index() or own.index[0]
             assert_allclose(support.loc[name], one.profile(column).support_int(8), 1e-5, 1e-6)
             assert_allclose(confidence.loc[name], one.conf_int(0.1).loc[column], 1e-5, 1e-6)
             assert_allclose(res.pvalues[name], one.pvalues[column], 1e-4, 1e-8)
@@ -182,6 +179,7 @@ def test_unequal_groups(case, singly):
         ("y ~ standardize(feature) + x", "standardize(feature)"),
         ("y ~ I(feature / feature.max())", "I(feature / feature.max())"),
         ("y ~ g + feature", "g"),
+        ("y ~ I(feature * (g == 'a'))", "I(feature * (g == 'a'))"),
         ("y ~ 0 + feature", "feature"),
         ("y ~ feature + bs(x, df=3)", "feature"),
         ("y ~ feature + center(x)", "feature"),
@@ -206,6 +204,14 @@ def test_transformed_and_two_column_responses(singly):
     )
     check_wide("I(feature > 3) ~ g + x", data, values, "g", model=sm.Logit)
     assert not singly
+
+
+def test_a_row_without_trials_is_lost_by_that_feature_alone():
+    rng = np.random.default_rng(16)
+    data = people(rng).assign(failures=np.arange(N) % 3)
+    values = rng.poisson([3, 1, 0.5], (N, 3)).astype(float)
+    values[:, 0] *= data["failures"] > 0
+    check_wide("feature + failures ~ g + x", data, values, "g", **glm(families.Binomial()))
 
 
 @pytest.mark.parametrize("model", [sm.Logit, sm.Probit, sm.Poisson, sm.NegativeBinomial])
@@ -273,6 +279,17 @@ def test_other_models_run_feature_by_feature(kind, options):
     check_wide("feature ~ g + x", data, values, "g", **options)
     data["y"] = values[:, 1]
     check_wide("y ~ feature + g", data, rng.normal(size=(N, 1)), "feature", **options)
+
+
+@pytest.mark.parametrize("model", [sm.OLS, sm.Logit])
+def test_large_groups_go_singly_and_small_ones_batched(model, singly):
+    rng = np.random.default_rng(15)
+    data = people(rng, 2400).assign(y=rng.binomial(1, 0.5, 2400), k=np.arange(2400) // 2 % 24)
+    data["site"] = np.where(np.arange(2400) < 400, "small", "large")
+    res = lk.scan("y ~ g + C(k)", data, by="site", term="g", model=model)
+    alone = {s: lk.evidence("y ~ g + C(k)", own, model=model) for s, own in data.groupby("site")}
+    assert_rows_equal(res, alone, "g")
+    assert set(singly) == {"large"}
 
 
 def test_groups_evaluate_their_own_transforms():

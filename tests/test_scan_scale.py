@@ -1,6 +1,7 @@
 """Large scans: the series for predictors, blocks, memory, interruption and Dask."""
 
 import pickle
+import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from scipy import sparse, special
 from threadpoolctl import threadpool_info
 
 import likelihoodist as lk
-from likelihoodist._scan import blocks
+from likelihoodist._scan import blocks, linear
 from likelihoodist._scan.glm import GLMSolver
 from likelihoodist._scan.linear import LinearSolver
 
@@ -108,12 +109,15 @@ def test_a_memory_map_is_never_copied(tmp_path):
 
 def test_threads_give_the_same_table_with_one_blas_thread_each(monkeypatch):
     monkeypatch.setattr(blocks, "_WORTH_THREADS", 0)
-    monkeypatch.setattr(LinearSolver, "block_size", 300)
+    monkeypatch.setattr(linear, "BLOCK", 75)
     values, data = np.random.default_rng(3).normal(size=(30, 45)), {"x": np.arange(30)}
     expected = lk.scan("feature ~ x", data, features=values, n_jobs=1).feature_table()
     before, during, solve = threadpool_info(), [], LinearSolver.solve
 
+    threads = set()
+
     def watched(*arguments):
+        threads.add(threading.get_ident())
         during.extend(p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas")
         return solve(*arguments)
 
@@ -121,6 +125,7 @@ def test_threads_give_the_same_table_with_one_blas_thread_each(monkeypatch):
     assert_frame_equal(
         lk.scan("feature ~ x", data, features=values, n_jobs=2).feature_table(), expected
     )
+    assert len(threads) > 1
     assert set(during) <= {1}
     assert threadpool_info() == before
 
@@ -133,7 +138,7 @@ def test_processes_give_the_same_table(monkeypatch):
 
 
 def test_an_interrupt_leaves_the_other_blocks_unfitted(monkeypatch):
-    monkeypatch.setattr(LinearSolver, "block_size", 10)
+    monkeypatch.setattr(linear, "BLOCK", 3)
     started, solve = [], LinearSolver.solve
 
     def slow(*arguments):

@@ -14,7 +14,7 @@ from likelihoodist._inputs.formula import caller_namespace
 from likelihoodist._results.from_model import default_model
 from likelihoodist._results.results import EvidenceResults
 from likelihoodist._results.source import FeatureSource
-from likelihoodist._scan.blocks import Runner
+from likelihoodist._scan.blocks import Runner, one_blas_thread
 from likelihoodist._scan.fitting import Fitted, fit_study
 from likelihoodist._scan.groups import Groups, Long
 from likelihoodist._scan.matrix import FeatureMatrix, has_labels
@@ -107,13 +107,26 @@ def scan(
     model_class = default_model() if model is None else model
     declared = Model(model_class, formula, data, caller_namespace(), options, adjust)
 
+    with one_blas_thread():
+        return _scanned(declared, data, features, by, term, moderate, runner)
+
+
+def _scanned(
+    declared: Model,
+    data: Any,
+    features: Any,
+    by: Any,
+    term: str | None,
+    moderate: Any,
+    runner: Runner,
+) -> EvidenceResults:
     source: Any
     shape: Shape
     if by is None:
         if not any(map(mentions_feature, declared.codes)):
             raise InputError(
-                f"The formula {formula!r} must use the word `feature`, which stands for each "
-                "column of `features`, as in 'feature ~ group'."
+                f"The formula {declared.formula!r} must use the word `feature`, which stands for "
+                "each column of `features`, as in 'feature ~ group'."
             )
         if FEATURE in declared.known_columns:
             raise InputError(
@@ -125,8 +138,7 @@ def scan(
         declared, template, built, target = specimen(declared, source, order, term)
         shape = Wide(declared, template, built, target, order)
     else:
-        source, template = Groups(by, data), declared.declare()
-        built = declared.adapter.build(template)
+        source, (template, built) = Groups(by, data), declared.template()
         shape = Long(declared, template, built, Target.read(term, built, []), source)
 
     fitted = fit_study(source, shape, built, runner, moderate)

@@ -7,7 +7,7 @@ arrays with the features along the last axis, or, under the key ``total``, one t
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from numbers import Integral
@@ -232,9 +232,11 @@ def _as_slice(columns: Ints) -> Any:
     return slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
 
 
-def one_blas_thread() -> Any:
-    """Return a context in which BLAS leaves the cores to us. Our products are small."""
-    return _blas().limit(limits=1, user_api="blas")
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS to one thread. Our products are small, and its threads stall on a busy machine."""
+    with _blas().limit(limits=1, user_api="blas"):
+        yield
 
 
 @cache

@@ -5,7 +5,6 @@ r is the correlation of two features' residuals. With d residual degrees of free
 residuals as columns, the sum of all r^2 is the squared norm of U'U, and so of the smaller UU'.
 """
 
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -73,7 +72,7 @@ class Correlation:
         if len(unit) > _MANY:
             unit = unit.astype(float)
         unit = unit if len(unit) < n_samples else unit.T
-        with one_blas_thread() if unit.size < 10**6 else nullcontext():
+        with one_blas_thread():
             return unit @ unit.T
 
 

@@ -100,15 +100,16 @@ class Series:
     def add(self, where: slice, values: Floats, gaps: Bools | None) -> None:
         """Take the sums over rows for some features, whose values are 0 in the `gaps`."""
         tables, sums, linear = self.tables, self.sums[..., where], self.tables.parts[1]
-        exact = tables.exact @ values
+        # np.dot lets other threads run, where @ does so only if its result is large.
+        exact = np.dot(tables.exact, values)
         slopes = exact[1:]
         if gaps is not None:
             absent = gaps.astype(np.float32, order="C")
-            sums[0] -= tables.by_power[0] @ absent
+            sums[0] -= np.dot(tables.by_power[0], absent)
             information = -sums[0, tables.parts[2]][tables.places[2]]
             slopes = Cholesky(information, 1e-12).solve(slopes)
             self.missing[where] = tables.p - np.trace(information)
-        squares = tables.w @ (values * values)
+        squares = np.dot(tables.w, values * values)
         explained = dot(slopes, exact[1:])
         # A feature that is nearly constant, or nearly a covariate, has too few digits left.
         most = 0.999 if gaps is None else 0.99
@@ -125,9 +126,9 @@ class Series:
         for a, table in enumerate(tables.by_power[1:], 1):
             if a > 1:
                 power = np.multiply(power, x, out=None if a == 2 else power)
-            sums[a, : len(table)] = table @ power
+            sums[a, : len(table)] = np.dot(table, power)
             if a in self.norms:
-                self.norms[a][where] = (tables.w_single @ power) ** (1 / a)
+                self.norms[a][where] = np.dot(tables.w_single, power) ** (1 / a)
         sums[1, 0], sums[1, linear], sums[2, 0] = self.score[where], 0, -0.5
 
     def at(self, point: Floats) -> tuple[Floats, Floats, Floats]:

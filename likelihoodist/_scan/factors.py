@@ -79,6 +79,7 @@ class FeatureFactors:
         }
         self.namespace = specimen.namespace
         self.elementwise = {code: is_elementwise(f) for code, f in self.factors.items()}
+        self.stateful = any(factor.stateful for factor in self.factors.values())
         # Coding's blocks with a feature in them, and the other factors' values that they need.
         partners = {c for b in coding.blocks if any(c in self.factors for c, _ in b) for c, _ in b}
         self.values: Mapping[str, Any] = {}
@@ -115,12 +116,8 @@ class FeatureFactors:
         n_rows, width = block.shape
         data = self.data[factor.columns]
         if self.elementwise[factor.code]:
-            long = (
-                data.iloc[np.repeat(np.arange(n_rows), width)]
-                if data.shape[1] > 1
-                else pd.DataFrame()
-            )
-            value = factor.evaluate(long.reset_index(drop=True).assign(**{FEATURE: block.ravel()}))
+            long = {name: data[name].array.repeat(width) for name in data if name != FEATURE}
+            value = factor.evaluate(pd.DataFrame(long | {FEATURE: block.ravel()}))
             return np.array(self._numbers(factor.code, value)).reshape(n_rows, width, -1)
         out = np.full((n_rows, width, self.widths.get(factor.code, 1)), np.inf)
         for j, values in enumerate(block.T):
@@ -144,9 +141,8 @@ class FeatureFactors:
             return value
         known = pd.Index(self.coding.levels.get(code, [False, True]), dtype=object)
         positions = known.get_indexer(value.values.categories.astype(object))
-        return np.append(np.where(positions < 0, np.inf, positions), np.nan)[
-            value.values.codes, None
-        ]
+        positions = np.append(np.where(positions < 0, np.inf, positions), np.nan)
+        return positions[value.values.codes, None]
 
     def design_columns(self, found: dict[str, Floats], count: int) -> Floats:
         """Return the `count` columns of the design that vary, as columns by samples by features."""

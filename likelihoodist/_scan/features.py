@@ -49,9 +49,8 @@ class LinearFeatures(TFeatures):
                 power = df + 1
             else:
                 variance = rss / df
-                power = (
-                    nobs * adjustment(nobs, nobs - df) if study.solver.shape.model.adjust else nobs
-                )
+                adjust = study.solver.shape.model.adjust
+                power = nobs * (adjustment(nobs, nobs - df) if adjust else 1)
                 fine = status == Status.OK
                 status[fine & (rss == 0)] = Status.PERFECT_FIT
                 status[fine & (df <= 0)] = Status.TOO_FEW_SAMPLES
@@ -69,13 +68,8 @@ class LinearFeatures(TFeatures):
         if np.ndim(value) == 0 and value == 0:
             return Test(*(values[rows] for values in self._at_zero))
         exact = (self.se[rows] == 0) & (np.abs(self.estimate[rows] - value) <= self._rounding[rows])
-        both = zip(self._at_zero, super().against(value, rows), strict=True)
-        return Test(
-            *(
-                np.where(value == 0, zero[rows], np.where(exact, np.nan, other))
-                for zero, other in both
-            )
-        )
+        elsewhere = np.where(exact, np.nan, super().against(value, rows))
+        return Test(*np.where(value == 0, [own[rows] for own in self._at_zero], elsewhere))
 
     def test(self, squares: Floats, df: Ints) -> Test:
         """Test all features, given q times each F statistic."""
@@ -96,9 +90,8 @@ class LinearFeatures(TFeatures):
 
 def residual_squares(record: Record) -> Floats:
     """Return the residual sums of squares, with 0 for those that are only rounding error."""
-    return np.where(
-        (record["rss"] <= record["rounding"]) | (record["df_resid"] <= 0), 0, record["rss"]
-    )
+    exact = (record["rss"] <= record["rounding"]) | (record["df_resid"] <= 0)
+    return np.where(exact, 0, record["rss"])
 
 
 class RefittedFeatures(IndependentFeatures):

@@ -11,13 +11,13 @@ from likelihoodist._adapters.linear import known_scale
 from likelihoodist._errors import InputError, plural, warn
 from likelihoodist._evidence.status import Status
 from likelihoodist._likelihoods.linear import LinearLikelihood
-from likelihoodist._scan.blocks import Record, Runner, one_blas_thread
+from likelihoodist._scan.blocks import Record, Runner
 from likelihoodist._scan.counts import ModeratedSolver, census, uneven_libraries
 from likelihoodist._scan.dispersion_prior import DispersionPrior
 from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares
 from likelihoodist._scan.glm import GLMSolver, batched_rules
 from likelihoodist._scan.groups import Long
-from likelihoodist._scan.linear import LinearSolver
+from likelihoodist._scan.linear import LinearSolver, has_variance
 from likelihoodist._scan.moderation import VariancePrior
 from likelihoodist._scan.predictors import PredictorSolver, suits_expansion
 from likelihoodist._scan.shapes import Shape, Wide
@@ -101,9 +101,8 @@ def _share_dispersions(study: Study, moderate: Any) -> tuple[list[tuple[str, str
     if (known & (df > 0)).sum() < 2:
         study.ask(Question("summary"), everyone)  # Names an impossible count, the likely cause.
     alpha = np.full(len(df), np.nan)
-    with one_blas_thread():
-        prior = DispersionPrior.fit(profiles[:, known & (df > 0)], levels[known & (df > 0)])
-        alpha[known] = prior.moderated(profiles[:, known], levels[known], df[known].max())
+    prior = DispersionPrior.fit(profiles[:, known & (df > 0)], levels[known & (df > 0)])
+    alpha[known] = prior.moderated(profiles[:, known], levels[known], df[known].max())
     study.solver = ModeratedSolver(solver)
     study.arguments |= {"alpha": alpha, "df_total": df + prior.df}
     trend, means = np.exp(prior.heights), np.exp(prior.knots)
@@ -125,12 +124,11 @@ def _linear(
     study: Study, record: Record, moderate: Any, scale: float | None, uses_t: bool
 ) -> Fitted:
     status, df = record["status"], record["df_resid"]
-    # A feature that lacks a group has no effect to weigh, but it has a variance.
-    has_variance = ((status == Status.OK) | (status == Status.NOT_IDENTIFIABLE)) & (df > 0)
-    variances = residual_squares(record)[has_variance] / df[has_variance]
-    if not _wanted(moderate, df[has_variance]) or (moderate == "auto" and not variances.any()):
+    usable = has_variance(status) & (df > 0)
+    variances = residual_squares(record)[usable] / df[usable]
+    if not _wanted(moderate, df[usable]) or (moderate == "auto" and not variances.any()):
         return Fitted(LinearFeatures(study, record, None, scale, uses_t))
-    prior = VariancePrior.fit(variances, df[has_variance])
+    prior = VariancePrior.fit(variances, df[usable])
     note = (
         f"Variances are moderated (Smyth, 2004), with a prior variance of {prior.variance:.4g} on "
         f"{prior.df:.4g} degrees of freedom."
@@ -158,9 +156,11 @@ def _describe(fitted: Fitted, study: Study, record: Record, built: Built) -> Non
         "bic": partial(_criterion, llf, count, nobs),
     }
     fitted.notes[:0] = [note for note in built.notes if not (moderated and "maximised out" in note)]
-    if isinstance(shape, Wide) and (short := int((nobs[~unfitted] < likelihood.nobs).sum())):
+    repeats = shape.per_row["repeats"]
+    most = len(shape.rows) if repeats is None else repeats.sum()
+    if isinstance(shape, Wide) and (short := int((nobs[~unfitted] < most * (1 - 1e-12)).sum())):
         fitted.notes.append(
-            f"Missing values were dropped separately for {plural(short, 'feature')}."
+            f"For {plural(short, 'feature')}, further rows were missing or of no use: see `nobs`."
         )
     if (sandwich := shape.template.options.get("cov_type")) is not None:
         fitted.facts.append(("Covariance", sandwich.kind))

@@ -18,7 +18,7 @@ from likelihoodist._scan.blocks import Record
 from likelihoodist._scan.factors import is_elementwise
 from likelihoodist._scan.layout import Layout
 from likelihoodist._scan.model import Model, Target
-from likelihoodist._scan.shapes import Shape, proportions, variation, without_contrast
+from likelihoodist._scan.shapes import Shape, mark_without_contrast, proportions, variation
 from likelihoodist._types import Floats, Ints
 
 
@@ -74,6 +74,7 @@ class Long(Shape):
         )
 
     def plan(self, features: Ints, size: int) -> list[Any]:
+        size //= max(self.rank // 2, 1)  # Each group has a design of its own.
         order = np.argsort(-self.members.sizes[features], kind="stable")
         sizes, plan, first = self.members.sizes[features[order]], [], 0
         while first < len(order):
@@ -82,6 +83,9 @@ class Long(Shape):
             plan.append(order[first:last])
             first = last
         return plan
+
+    def is_faster_singly(self, block: Any) -> bool:
+        return bool(self.members.sizes[block].min() * self.rank**2 > 1e6)
 
     def read(self, block: Ints, arguments: Record) -> tuple[Ints, Record]:
         return block, {}
@@ -120,8 +124,6 @@ class Long(Shape):
         columns, doubtful = orthonormalised(np.zeros((len(rows), 0)), None, own, weights)
         assert y is not None
         status = variation(y, present)
-        status[(status == Status.OK) & without_contrast(self.layout, design, present)] = (
-            Status.NOT_IDENTIFIABLE
-        )
+        mark_without_contrast(status, self.layout, design, present)
         status[doubtful & (status == Status.OK)] = PENDING
         return Batch(y, columns, len(self.layout.tested), status, trials=trials, **arrays)

@@ -15,9 +15,10 @@ from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.linear import PERFECT_FIT
 from likelihoodist._scan.batch import PENDING, Batch, Cholesky, dot, pick, product, total
 from likelihoodist._scan.blocks import Record
+from likelihoodist._scan.shapes import BLOCK, Shape
 from likelihoodist._scan.single import with_unit_scale
 from likelihoodist._scan.study import Question, Solver
-from likelihoodist._types import Floats
+from likelihoodist._types import Bools, Floats, Ints
 
 
 class LinearSolver(Solver):
@@ -25,7 +26,11 @@ class LinearSolver(Solver):
 
     batched = True
     extra_fields = ("rss", "rounding")
-    block_size = 250_000
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        # Few arrays are made, so blocks can be large, unless each feature needs a large matrix.
+        self.block_size = int(np.clip(4e6 / shape.rank, BLOCK, 4 * BLOCK))
 
     def declared(self, declaration: Declaration, arguments: Record) -> tuple[Adapter, Declaration]:
         return self.shape.model.adapter, with_unit_scale(declaration)
@@ -33,18 +38,7 @@ class LinearSolver(Solver):
     def solve(self, block: Any, question: Question, arguments: Record) -> Record:
         batch = self.shape.batch(block)
         factor, aliased, doubtful = batch.rank()
-        y = batch.y if batch.offset is None else batch.y - batch.offset
-        weighted = product(y, batch.weights)
-        effects, squares = factor.forward(batch.columns.project(weighted)), dot(weighted, y)
-        rss = squares - dot(effects, effects)
-        # Subtraction loses the digits that the fit explains, so a close fit needs its residuals.
-        close = (rss * factor.pivots.min(axis=0) < 1e-4 * squares) & (batch.status == Status.OK)
-        if len(close := np.flatnonzero(close | (batch.status == Status.NOT_IDENTIFIABLE))):
-            part = batch.take(close)
-            effects[:, close], residuals = _least_squares(
-                part, Cholesky.of(pick(factor.lower, close))
-            )
-            rss[close] = dot(product(residuals, part.weights), residuals)
+        effects, rss, squares = _sums_of_squares(batch, factor)
         tested, nobs = effects[-batch.n_tested :], batch.nobs
         unit_se = 1 / (factor.lower[-1, -1] * batch.columns.length)
         if batch.n_tested > 1:
@@ -54,10 +48,8 @@ class LinearSolver(Solver):
         jacobian = 0 if batch.precision is None else total(np.log(batch.precision), batch.repeats)
 
         status = batch.status
-        unclear = doubtful | aliased[-batch.n_tested :].any(axis=0)
-        status[
-            (unclear & (status == Status.OK)) | (doubtful & (status == Status.NOT_IDENTIFIABLE))
-        ] = PENDING
+        status[(status == Status.OK) & aliased[-batch.n_tested :].any(axis=0)] = PENDING
+        status[has_variance(status) & doubtful] = PENDING
         record = {
             "estimate": estimate,
             "se": unit_se,
@@ -83,6 +75,26 @@ class LinearSolver(Solver):
         weights = batch.weights
         residuals = _least_squares(batch, batch.rank()[0])[1]
         return residuals if weights is None else residuals * np.sqrt(weights)
+
+
+def has_variance(status: Ints) -> Bools:
+    """Mark the fitted features. One that lacks a group has no effect, but it has a variance."""
+    return (status == Status.OK) | (status == Status.NOT_IDENTIFIABLE)
+
+
+def _sums_of_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats, Floats]:
+    """Return the effects, and the residual and total sums of squares."""
+    y = batch.y if batch.offset is None else batch.y - batch.offset
+    weighted = product(y, batch.weights)
+    effects, squares = factor.forward(batch.columns.project(weighted)), dot(weighted, y)
+    rss = squares - dot(effects, effects)
+    # Subtraction loses the digits that the fit explains, so a close fit needs its residuals.
+    lossy = rss * factor.pivots.min(axis=0) < 1e-4 * squares
+    if len(close := np.flatnonzero(lossy & has_variance(batch.status))):
+        part, lower = batch.take(close), pick(factor.lower, close)
+        effects[:, close], residuals = _least_squares(part, Cholesky.of(lower))
+        rss[close] = dot(product(residuals, part.weights), residuals)
+    return effects, rss, squares
 
 
 def _least_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import Built
+from likelihoodist._adapters.linear import without_weightless
 from likelihoodist._adapters.registry import adapter_for
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.quantity import estimable
@@ -98,10 +99,22 @@ class Model:
         options = (
             self.options | self.per_row | {"cov_kwds": self.options["cov_kwds"] | self.cov_rows}
         )
-        declaration = declare(
+        return declare(
             self.adapter, self.model_class, self.formula, self.data, self.namespace, options
         )
-        return self.adapter.rows(declaration)
+
+    def template(self) -> tuple[Declaration, Built]:
+        """Declare the model on the rows that any feature might use, and build it."""
+        declaration = self.declare()
+        used = self.adapter.rows(declaration)
+        if self.is_response:  # Rows with no trials, say, are lost by this feature alone.
+            declaration = without_weightless(declaration, "weights", "freq_weights", "var_weights")
+        return declaration if self.is_response else used, self.adapter.build(used)
+
+    @property
+    def is_response(self) -> bool:
+        """Whether the feature enters the left of the formula."""
+        return any(map(mentions_feature, factor_codes(parse(self.formula).lhs_termlist)))
 
     def terms_with_feature(self) -> list[str]:
         """Name the terms on the right of the formula that the feature enters."""

@@ -37,7 +37,7 @@ class PredictorSolver(GLMSolver):
     def __init__(self, shape: Shape, rules: Rules) -> None:
         super().__init__(shape, rules)
         self._newton_width = max(GLMSolver.block_size // len(shape.rows), 1)
-        self._series_width = 16 * max(4000 // len(shape.rows), 1)
+        self._series_width = 16 * max(8000 // len(shape.rows), 1)
         self.block_size = max(2_600_000, 16 * len(shape.model.data))
         self._tables: dict[tuple[int, ...], Tables] = {}
 

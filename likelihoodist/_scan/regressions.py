@@ -231,14 +231,9 @@ class Regressions:
         # Positions are distances from the estimate, or from the point that stands in for it.
         centre, finite = self.stand_in[live], np.isfinite(estimate[live])
         guess = goal[live] / (self.peaks.factor.lower[-1, -1, live] * length)
-        x = np.where(
-            finite,
-            np.fmin(
-                guess,
-                np.where(self.rules.free_scale, np.inf, 10 * np.sqrt(self.nobs[live]) / length),
-            ),
-            np.abs(centre),
-        )
+        if not self.rules.free_scale:  # Near separation, Wald's interval is absurdly wide.
+            guess = np.fmin(guess, 10 * np.sqrt(self.nobs[live]) / length)
+        x = np.where(finite, guess, np.abs(centre))
         inner, outer = np.zeros(len(live)), np.full(len(live), np.inf)
         for _ in range(60):
             if not len(live):

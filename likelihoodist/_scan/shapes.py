@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from likelihoodist._scan.blocks import Record, spans
 from likelihoodist._scan.factors import FeatureFactors, depends_on_rows
 from likelihoodist._scan.layout import Layout
 from likelihoodist._scan.matrix import as_floats, checksums, refuse_changed
-from likelihoodist._scan.model import FEATURE, Model, Target, mentions_feature
+from likelihoodist._scan.model import FEATURE, Model, Target
 from likelihoodist._types import Bools, Floats, Ints
 
 # Numbers in a block: enough to hide Python's overhead, and few enough to stay near the cache.
@@ -47,6 +47,10 @@ class Shape(ABC):
     @abstractmethod
     def models(self, block: Any) -> Iterator[tuple[Model, Status]]:
         """Yield each feature's model, with what can be said of it without a fit."""
+
+    def is_faster_singly(self, block: Any) -> bool:
+        """Tell whether each feature's design is so large that BLAS on it beats a batch."""
+        return False
 
     @cached_property
     def per_row(self) -> dict[str, Any]:
@@ -107,7 +111,7 @@ class Wide(Shape):
         super().__init__(model, template, built, target)
         self.order = order
         self.left = factor_codes(parse(model.formula).lhs_termlist)
-        self.is_response = any(map(mentions_feature, self.left))
+        self.is_response = model.is_response
         self.varies = np.zeros(len(template.design.columns), dtype=bool)
         for name in model.terms_with_feature():
             self.varies[template.design.terms[name]] = True
@@ -167,34 +171,32 @@ class Wide(Shape):
         """Whether a feature with missing values has a design of its own."""
         return depends_on_rows(self.model, self.target.label)
 
+    def _variables(self, found: dict[str, Floats]) -> tuple[Floats, Floats | None, Any]:
+        """Return the response, its trials, and the design's columns that vary."""
+        parts = [fixed[:, None] for fixed in self._response]
+        for j, code in enumerate(self.left):
+            if code in found:
+                parts[j] = found[code][:, :, 0]
+        count = int(self.varies.sum())
+        return *proportions(parts), self.factors.design_columns(found, count) if count else []
+
     def batch(self, block: Floats) -> Batch:
         complete = np.isfinite(total(block)).all()
         found, pending = self.factors.evaluate(block, None if complete else np.isnan(block))
-        response = (
-            [
-                found[code][:, :, 0] if code in found else fixed[:, None]
-                for code, fixed in zip(self.left, self._response, strict=False)
-            ]
-            if self.is_response
-            else [fixed[:, None] for fixed in self._response]
-        )
-        y, trials = proportions(response)
-        varying: Any = (
-            self.factors.design_columns(found, self.varies.sum()) if self.varies.any() else []
-        )
+        y, trials, varying = self._variables(found)
         used = block if len(self.rows) == len(block) else block[self.rows]
 
         present, repeats = None, self.per_row["repeats"]
         if not complete or list(found) != [FEATURE] or trials is not None:
             pending |= np.isinf(used).any(axis=0)
-            present = np.logical_and.reduce(
-                np.broadcast_arrays(*(np.isfinite(a) for a in (y, *varying)))
-            )
+            present = reduce(np.logical_and, map(np.isfinite, (y, *varying)))
         if present is None or present.all():
             present = None
         else:
             mask = present.astype(float)
             pending |= self.depends_on_rows & ~present.all(axis=0)
+            if self.factors.stateful:  # It has learnt from rows that another factor drops.
+                pending |= (~present & ~np.isnan(used)).any(axis=0)
             y, varying = filled(y, present, mask), [filled(v, present, mask) for v in varying]
             repeats = product(repeats, mask)
             trials = None if trials is None else np.where(present, trials, 1.0)
@@ -209,9 +211,7 @@ class Wide(Shape):
             columns, doubtful = self._shared_design
         status = variation(used, present)
         if present is not None:
-            status[(status == Status.OK) & without_contrast(self.layout, design, present)] = (
-                Status.NOT_IDENTIFIABLE
-            )
+            mark_without_contrast(status, self.layout, design, present)
         status[pending | (doubtful & (status == Status.OK))] = PENDING
         rows = self.per_row | {"repeats": repeats, "trials": trials}
         return Batch(y, columns, len(self.layout.tested), status, **rows)
@@ -240,9 +240,12 @@ class Wide(Shape):
         return orthonormal_basis(np.column_stack([np.ones(len(fixed)), fixed])).columns
 
 
-def without_contrast(layout: Layout, design: dict[int, Floats], present: Bools) -> Bools:
+def mark_without_contrast(
+    status: Ints, layout: Layout, design: dict[int, Floats], present: Bools
+) -> None:
     """Mark features in whose rows the target's columns are constant, as when a group is missing."""
-    if not layout.has_free_intercept:
-        return np.zeros(present.shape[1], dtype=bool)
-    columns = (np.broadcast_to(design[j], present.shape) for j in layout.tested)
-    return np.logical_and.reduce([variation(c, present) != Status.OK for c in columns])
+    if layout.has_free_intercept:
+        flat = status == Status.OK
+        for j in layout.tested:
+            flat &= variation(np.broadcast_to(design[j], present.shape), present) != Status.OK
+        status[flat] = Status.NOT_IDENTIFIABLE

@@ -30,8 +30,7 @@ def specimen(
         candidate = model.with_feature(values)
         try:
             if all(_is_complete(code, candidate) for code in codes if code != FEATURE):
-                template = candidate.declare()
-                built = model.adapter.build(template)
+                template, built = candidate.template()
                 target = Target.read(term, built, model.terms_with_feature())
                 return candidate, template, built, target
         except (InputError, FitError) as error:

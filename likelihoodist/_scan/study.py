@@ -73,6 +73,9 @@ class Solver:
     def batch_job(self, question: Question, block: Any, arguments: Record) -> Record:
         """The job of the batched stage."""
         block, memo = self.shape.read(block, arguments)
+        if self.shape.is_faster_singly(block):
+            record = dict.fromkeys(self.fields(question), np.full(len(block), np.nan))
+            return record | {"status": np.full(len(block), PENDING, dtype=np.int8)}
         return self.solve(block, question, arguments) | memo
 
     def single_job(self, question: Question, block: Any, arguments: Record) -> Record:
