@@ -10,7 +10,6 @@ import pandas as pd
 
 from likelihoodist._display.findings import Findings
 from likelihoodist._errors import FitError, InputError, listed
-from likelihoodist._evidence.grades import FAIRLY_STRONG, grades
 from likelihoodist._evidence.weighing import Description, Weighing
 from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._fusion.models import ModelFusion
@@ -130,13 +129,9 @@ def describe(source: Source, weighing: Weighing) -> Description:
 
 
 def _grade_of_any(weighing: CountFusion, sets: pd.DataFrame) -> list[str]:
-    verdicts = [str(grade) for grade in grades(sets["log_w_any"])]
-    if not weighing.null.is_point:  # Evidence for an interval has to meet a further condition.
-        names = weighing.tests().features.names
-        for row in np.flatnonzero(sets["log_w_any"] <= -FAIRLY_STRONG):
-            members = names[weighing.groups[sets.index[row]].block.members] if row else None
-            verdicts[row] = weigh(weighing, any_of(members), None, None).grade
-    return verdicts
+    names = weighing.tests().features.names
+    groups = [None, *(names[weighing.groups[label].block.members] for label in sets.index[1:])]
+    return [weigh(weighing, any_of(members), None, None).grade for members in groups]
 
 
 def _sets(weighing: Weighing, top: int | None) -> tuple[pd.DataFrame, int, list[str]]:
