@@ -100,8 +100,8 @@ def test_a_memory_map_is_never_copied(tmp_path):
         tracemalloc.stop()
         return res, most
 
-    (_, small), (res, large) = peak(4000), peak(20_000)
-    assert (large - small) / 16_000 < 250  # Bytes for a feature's results; its data take 1,000.
+    (_, small), (res, large) = peak(10_000), peak(20_000)  # Both have full-sized blocks.
+    assert (large - small) / 10_000 < 250  # Bytes for a feature's results; its data take 1,000.
     pickled = pickle.dumps(res)
     assert len(pickled) < mapped.nbytes / 4
     assert pickle.loads(pickled).profile(77).support_int(8) == res.profile(77).support_int(8)

@@ -8,7 +8,7 @@ import numpy as np
 
 from likelihoodist._evidence.calibration import calibrated_score
 from likelihoodist._scan.batch import Cholesky, dot, product
-from likelihoodist._scan.blocks import Record, in_blocks, share
+from likelihoodist._scan.blocks import Record, in_blocks, share, spans
 from likelihoodist._scan.expansion import DEGREES, DEGREES_WITH_GAPS, Series, Tables
 from likelihoodist._scan.glm import GLMSolver
 from likelihoodist._scan.matrix import has_gaps, zero_filled
@@ -17,7 +17,7 @@ from likelihoodist._scan.newton import Problem, maximise
 from likelihoodist._scan.regressions import Rules, log_constants
 from likelihoodist._scan.shapes import Shape, Wide
 from likelihoodist._scan.study import Question
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 
 def suits_expansion(shape: Shape, rules: Rules) -> bool:
@@ -38,8 +38,13 @@ class PredictorSolver(GLMSolver):
         super().__init__(shape, rules)
         self._newton_width = max(GLMSolver.block_size // len(shape.rows), 1)
         self._series_width = 16 * max(8000 // len(shape.rows), 1)
-        self.block_size = max(2_600_000, 16 * len(shape.model.data))
         self._tables: dict[tuple[int, ...], Tables] = {}
+
+    def plan(self, features: Ints) -> list[Any]:
+        # Solving a block's series holds the GIL for a fixed time, so few large blocks are best.
+        n_rows = len(self.shape.model.data)
+        width = np.clip(-(-len(features) // 2), 10**6 // n_rows, 5_200_000 // n_rows)
+        return spans(len(features), max(int(width), 16))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tables": {}}

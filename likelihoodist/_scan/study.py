@@ -54,6 +54,10 @@ class Solver:
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
 
+    def plan(self, features: Ints) -> list[Any]:
+        """Cut features into the blocks of a batched job."""
+        return self.shape.plan(features, self.block_size)
+
     def fields(self, question: Question) -> tuple[str, ...]:
         """Name the answers to a question."""
         return question.fields + self.extra_fields * (question.kind == "summary")
@@ -133,7 +137,7 @@ class Study:
     def run(self, job: Any, features: Ints, arguments: Record | None = None) -> Record:
         """Run a batched job on some features."""
         arguments = share(self.arguments, features) | (arguments or {})
-        plan = self.solver.shape.plan(features, self.solver.block_size)
+        plan = self.solver.plan(features)
         return self.runner.run(job, self.source, features, arguments, plan, self.solver.load)
 
     def ask(self, question: Question, features: Ints, **arguments: Floats) -> Record:
