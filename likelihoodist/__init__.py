@@ -7,6 +7,7 @@ returns an `EvidenceResults`, with profile likelihoods, support intervals, weigh
 from importlib.metadata import version
 
 from likelihoodist import datasets
+from likelihoodist._display.summary import Summary
 from likelihoodist._errors import EvidenceWarning, FitError, InputError
 from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
 from likelihoodist._planning import evidence_probabilities, sample_size
@@ -30,6 +31,7 @@ __all__ = [
     "InputError",
     "Prediction",
     "Profile",
+    "Summary",
     "Weight",
     "all_of",
     "any_of",

@@ -11,9 +11,9 @@ import pandas as pd
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
-from likelihoodist._inputs.tables import numbers
 from likelihoodist._inputs.fitted import dropped_rows, read_design, read_index, read_response
 from likelihoodist._inputs.formula import ModelFrame
+from likelihoodist._inputs.tables import numbers
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.links import Link
 from likelihoodist._types import Floats
@@ -27,7 +27,7 @@ class Built:
     terms: dict[str, list[int]]  # The parameters of each term.
     features: list[str]  # The terms that have a null hypothesis of their own.
     # Two models can be compared only if they have the same kind of likelihood ("density",
-    # "probability", ..., or "" if unknown) for the same `observed` array, which has a row for each row of data.
+    # "probability", ..., or "" if unknown) for the same `observed` values on each row.
     kind: str
     observed: np.ndarray
     facts: list[tuple[str, str]] = field(default_factory=list)

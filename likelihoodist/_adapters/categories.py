@@ -1,5 +1,6 @@
 """MNLogit and OrderedModel."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from scipy import special
 from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMeans, choice
 from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.factors import Levels
 from likelihoodist._inputs.formula import ModelFrame, parse
 from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.categories import (
@@ -110,7 +112,8 @@ class OrderedModel(_LevelsAdapter):
         code = parse(formula).lhs_termlist[0].factors[0].code
         value = frame.values[code]
         if (
-            not getattr(value, "declared", True)
+            isinstance(value, Levels)
+            and not value.declared
             and value.values.categories.inferred_type == "string"
         ):
             raise InputError(
@@ -140,7 +143,7 @@ class OrderedModel(_LevelsAdapter):
             ]  # As statsmodels labels a formula's numbers.
         names = [
             *design.columns,
-            *(f"{low}/{high}" for low, high in zip(levels, levels[1:], strict=False)),
+            *(f"{low}/{high}" for low, high in itertools.pairwise(levels)),
         ]
         likelihood = OrdinalLikelihood(
             link, outcome.codes.astype(int), design.matrix, names, declaration.offset()

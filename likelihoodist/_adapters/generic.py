@@ -1,4 +1,4 @@
-"""A user's own likelihood: any subclass of GenericLikelihoodModel, or one that redefines `loglike`."""
+"""A user's own likelihood: a GenericLikelihoodModel, or any class that redefines `loglike`."""
 
 import contextlib
 import copy

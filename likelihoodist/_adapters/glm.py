@@ -197,7 +197,10 @@ class GLM(Adapter):
 
     def constructor_options(self, declaration: Declaration) -> dict[str, Any]:
         # A Binomial family stores its model's trial counts, so it cannot be shared.
-        return {k: copy.deepcopy(v) for k, v in declaration.options.items() if k == "family"}
+        if (family := copy.deepcopy(declaration.options.get("family"))) is None:
+            return {}
+        family.n = 1
+        return {"family": family}
 
 
 class Logit(GLM):

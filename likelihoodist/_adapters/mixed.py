@@ -32,9 +32,7 @@ class MixedLM(Adapter):
     def formulas(self, options: Mapping[str, Any]) -> dict[str, str]:
         components = options.get("vc_formula", {})
         if not isinstance(components, Mapping):
-            raise TypeError(
-                "`vc_formula` maps each component's name to a formula, as in {'class': '0 + C(class)'}."
-            )
+            raise TypeError("`vc_formula` maps names to formulas, as in {'room': '0 + C(room)'}.")
         formulas = super().formulas(options) | {
             _COMPONENT + name: components[name] for name in sorted(components)
         }

@@ -7,7 +7,7 @@ space is worked out here and never left.
 import copy
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMeans
+from likelihoodist._adapters.arima import Arima
+from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMeans, prefixed_terms
 from likelihoodist._adapters.generic import guarded, hushed
 from likelihoodist._errors import FitError, InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
@@ -25,55 +26,7 @@ from likelihoodist._likelihoods.base import UNBOUNDED
 from likelihoodist._likelihoods.numeric import NumericLikelihood
 from likelihoodist._types import Floats
 
-_LAG = re.compile(r"(ar|ma)\.(S\.)?L(\d+)")
-_NO_NULL = re.compile(r"const|intercept|Intercept|frequency|damping")
-
-
-class _Polynomial:
-    """1 + sign * (c1 z + c2 z**2 + ...), whose roots must not be inside the unit circle."""
-
-    def __init__(self, positions: list[int], lags: list[int], sign: int) -> None:
-        self.positions, self.sign = positions, sign
-        self.lags = np.array(lags) // np.gcd.reduce(lags)
-        self.order = int(self.lags.max())
-
-    def excess(self, parameters: Floats) -> float:
-        """Return the largest inverse root's modulus, less 1."""
-        coefficients = np.eye(1, self.order + 1)[0]
-        coefficients[self.lags] = self.sign * parameters[self.positions]
-        if not np.isfinite(coefficients).all():
-            return np.nan
-        return (
-            float(
-                abs(coefficients[1])
-                if self.order == 1
-                else np.abs(np.roots(coefficients)).max(initial=0)
-            )
-            - 1
-        )
-
-    def walls(self, size: int) -> Floats:
-        """Return rows with ``rows @ parameters <= 1``: no root passes through 1 or -1."""
-        rows = np.zeros((2, size))
-        rows[:, self.positions] = -self.sign * np.array([[1], [-1]]) ** self.lags
-        return rows
-
-
-def _polynomials(model: Any, names: list[str]) -> dict[str, list[_Polynomial]]:
-    """Find the autoregressive and moving-average polynomials that an ARIMA model constrains."""
-    lags: dict[tuple[str, str], dict[int, int]] = {}
-    for position, name in enumerate(names):
-        if match := _LAG.fullmatch(name):
-            lags.setdefault((match[1], match[2]), {})[position] = int(match[3])
-    enforced = {"ar": model.enforce_stationarity, "ma": model.enforce_invertibility}
-    return {
-        kind: [
-            _Polynomial(list(own), list(own.values()), sign)
-            for (which, _), own in lags.items()
-            if which == kind and enforced[kind]
-        ]
-        for kind, sign in (("ar", -1), ("ma", 1))
-    }
+_NO_NULL = re.compile(r"^(const|intercept|frequency|damping)|\bvar\b")
 
 
 def _probed_bounds(model: Any, guess: Floats) -> tuple[Floats, Floats]:
@@ -101,6 +54,23 @@ def _exactly_diffuse(initialization: Any) -> None:
         initialization.initialization_type = "diffuse"
     for block in initialization.blocks.values():
         _exactly_diffuse(block)
+
+
+class _Filter:
+    """A private copy of a model, which stays sound when it is copied or pickled.
+
+    A model's compiled filter keeps views of its matrices. A copy of it has arrays of its own
+    instead, and gives one likelihood whatever the parameters, so the filter is made anew.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.__setstate__({"model": copy.deepcopy(model)})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.model = state["model"]
+        for name, cache in vars(self.model.ssm).items():
+            if name in ("_representations", "_statespaces", "_kalman_filters", "_kalman_smoothers"):
+                cache.clear()
 
 
 class StateSpace(Adapter):
@@ -163,7 +133,7 @@ class StateSpace(Adapter):
             if labels is None
             else pd.Index(labels[len(labels) - len(values) :])
         )
-        options = {"model": copy.deepcopy(model)} | (
+        options = {"model": _Filter(model)} | (
             {} if results is None else {"fitted": np.array(results.params)}
         )
         name = " + ".join(map(str, np.atleast_1d(model.endog_names)))
@@ -180,7 +150,7 @@ class StateSpace(Adapter):
 
     def statsmodels(self, declaration: Declaration) -> Any:
         if "model" in declaration.options:
-            return copy.deepcopy(declaration.options["model"])
+            return _Filter(declaration.options["model"].model).model
         design, options = (
             declaration.design,
             {k: v for k, v in declaration.options.items() if k != "cov_type"},
@@ -191,100 +161,26 @@ class StateSpace(Adapter):
 
     def build(self, declaration: Declaration) -> Built:
         with hushed():
-            return self._build(declaration, self.statsmodels(declaration))
-
-    def _build(self, declaration: Declaration, model: Any) -> Built:
-        names = [str(name) for name in model.param_names]
-        spread = float(np.nanvar(np.diff(model.endog, axis=0), axis=0).min())
-        if not np.nanvar(model.endog, axis=0).min() > 0:
-            raise FitError(UNBOUNDED)
-        if 0 < spread < 1e-8:
-            raise InputError(
-                "The series changes by less than 1e-4 a step, and the Kalman filter takes so "
-                "small a variance for 0. Give it in smaller units."
-            )
-        model.ssm.tolerance *= (
-            min(spread, 1) ** 2
-        )  # It decides, in the data's units, that the filter has settled.
-        if model.ssm.initialization is not None:
-            _exactly_diffuse(model.ssm.initialization)
-        guesses = [
-            np.array(guess, dtype=float)
-            for guess in (declaration.options.get("fitted"), model.start_params)
-            if guess is not None
-        ]
-        lower, upper = bounds = _probed_bounds(model, guesses[-1])
-
-        walls, limits = [np.zeros((0, len(names)))], []
-        inside: Callable[[Floats], bool]
-        if is_arima := any(cls.__name__ == "SARIMAX" for cls in type(model).__mro__):
-            found = _polynomials(model, names)
-            for polynomial in found["ar"] + found["ma"]:
-                last = polynomial.positions[int(polynomial.lags.argmax())]
-                lower[last], upper[last] = -1, 1
-            # A moving average is often best on the edge of its space, so that edge is declared.
-            walls += [
-                polynomial.walls(len(names)) for polynomial in found["ma"] if polynomial.order > 1
-            ]
-            limits = [polynomial.excess for polynomial in found["ma"] if polynomial.order > 2]
-
-            def inside(parameters: Floats) -> bool:
-                return all(polynomial.excess(parameters) < -1e-10 for polynomial in found["ar"])
-        else:
-
-            def inside(parameters: Floats) -> bool:
-                again = model.transform_params(model.untransform_params(parameters))
-                free = np.isinf(lower) & np.isinf(upper)
-                return bool(np.allclose(again[free], parameters[free], rtol=1e-6, atol=1e-9))
-
-        def value(parameters: Floats) -> float:
-            # The filter skips a step with no variance, and returns exactly 0 if it skips them all.
-            return (model.loglike(parameters) or np.nan) if inside(parameters) else np.nan
-
-        loglike = guarded(value)
-        guess = next((one for one in guesses if np.isfinite(loglike(one))), guesses[-1])
-        rows = np.vstack(walls)
-        likelihood = NumericLikelihood(
-            loglike,
-            guess,
-            names,
-            model.nobs,
-            bounds=bounds,
-            walls=(rows, np.ones(len(rows))),
-            limits=limits,
-            row_loglike=model.loglikeobs,
+            own = _Filter(self.statsmodels(declaration))
+            likelihood = _likelihood(own, declaration.options.get("fitted"))
+        model, names, design = own.model, likelihood.names, declaration.design
+        burn = model.loglikelihood_burn
+        likelihood.df_model = likelihood.n_penalised = (
+            likelihood.n_penalised + model.ssm.filter_concentrated
         )
-        likelihood.guesses = lambda best: _other_guesses(best, guesses[-1], names, is_arima, lower)
-        likelihood.n_penalised += model.ssm.filter_concentrated
-        likelihood.df_model = likelihood.n_penalised
-        likelihood.df_resid = model.nobs - model.loglikelihood_burn - likelihood.df_model
-        likelihood.bic_nobs = model.nobs - model.loglikelihood_burn
+        likelihood.bic_nobs = model.nobs - burn
+        likelihood.df_resid = likelihood.bic_nobs - likelihood.df_model
 
-        design = declaration.design
-        terms = {
-            name: [names.index(design.columns[j]) for j in own]
-            for name, own in design.terms.items()
-            if {design.columns[j] for j in own} <= set(names)
-        }
-        features = [name for name in design.features if name in terms]
-        owned = {j for own in terms.values() for j in own}
+        known = set(design.columns) <= set(names)
+        terms, features = prefixed_terms(names, {"": design} if known else {})
         for j, name in enumerate(names):
-            if (
-                j not in owned
-                and lower[j] < 0 < upper[j]
-                and not _NO_NULL.match(name)
-                and "var" not in name
-            ):
+            has_null = likelihood.lower[j] < 0 < likelihood.upper[j] and not _NO_NULL.search(name)
+            if has_null and name not in design.columns:
                 terms[name] = [j]
                 features.append(name)
-        kind = (
-            "density"
-            if not model.loglikelihood_burn
-            else f"density given its first {model.loglikelihood_burn} values"
-        )
+        kind = f"density given its first {burn} values" if burn else "density"
         notes = [
-            "The likelihood comes from statsmodels' Kalman filter, with any diffuse start made "
-            "exact."
+            "This is the exact Gaussian likelihood, with any diffuse start taken to its limit."
         ]
         return Built(likelihood, terms, features, kind, np.asarray(model.endog), notes=notes)
 
@@ -297,29 +193,85 @@ class StateSpace(Adapter):
                 "forecast, use res.model.filter(res.params)."
             )
         with hushed():
-            model = self.statsmodels(declaration)
+            own = _Filter(self.statsmodels(declaration))
+        model = own.model
 
-        def mean(parameters: Floats, own: slice) -> Floats:
+        def mean(parameters: Floats, rows: slice) -> Floats:
             with hushed():
-                return model.filter(parameters, return_ssm=True).forecasts[0][own]
+                return own.model.filter(parameters, return_ssm=True).forecasts[0][rows]
 
         return SmoothMeans(
             declaration.index[len(declaration.index) - model.nobs :], mean, bounds=(-np.inf, np.inf)
         )
 
 
-def _other_guesses(
-    best: Floats, default: Floats, names: list[str], is_arima: bool, lower: Floats
-) -> list[Floats]:
-    """Suggest other starts. An ARMA model's further maxima lie where two roots nearly cancel."""
-    if not is_arima:
-        variances = np.flatnonzero(lower == 0)
-        even = np.where(lower == 0, best[variances].mean() if len(variances) else 0, best)
-        return [default, even]
-    lags = np.array([bool(_LAG.fullmatch(name)) for name in names])
-    if not {"ar.L1", "ma.L1"} <= set(names):
-        return []
-    starts = [np.where(lags, 0, best) for _ in range(2)]
-    for start, sign in zip(starts, (1, -1), strict=True):
-        start[[names.index("ar.L1"), names.index("ma.L1")]] = 0.9 * sign, -0.85 * sign
-    return starts
+def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
+    model = own.model
+    spread = float(np.nanvar(np.diff(model.endog, axis=0), axis=0).min())
+    if not np.nanvar(model.endog, axis=0).min() > 0:
+        raise FitError(UNBOUNDED)
+    model.ssm.tolerance *= min(spread, 1) ** 2  # It says, in the data's units, when to settle.
+    if model.ssm.initialization is not None:
+        _exactly_diffuse(model.ssm.initialization)
+    guesses = [
+        np.array(guess, dtype=float) for guess in (fitted, model.start_params) if guess is not None
+    ]
+    lower, upper = bounds = _probed_bounds(model, guesses[-1])
+    arima = Arima(model) if any(cls.__name__ == "SARIMAX" for cls in type(model).__mro__) else None
+    direct = arima.direct_loglike(model) if arima else None
+    if direct is None and 0 < spread < 1e-8:
+        raise InputError(
+            "The series changes by less than 1e-4 a step, and the Kalman filter takes so small a "
+            "variance for 0. Give it in smaller units."
+        )
+
+    def inside(parameters: Floats) -> bool:
+        if arima:
+            return arima.is_stationary(parameters)
+        again = own.model.transform_params(own.model.untransform_params(parameters))
+        free = np.isinf(lower) & np.isinf(upper)
+        return bool(np.allclose(again[free], parameters[free], rtol=1e-6, atol=1e-9))
+
+    # The filter skips a step with no variance, and returns exactly 0 if it skips them all.
+    filtered = guarded(
+        lambda parameters: (
+            (own.model.loglike(parameters) or np.nan) if inside(parameters) else np.nan
+        )
+    )
+
+    def loglike(parameters: Floats) -> float:
+        return (
+            filtered(parameters)
+            if direct is None
+            else direct(parameters)
+            if inside(parameters)
+            else np.nan
+        )
+
+    stationary, invertible = (arima.stationary, arima.invertible) if arima else ([], [])
+    # A moving average is often best on the edge of its space, and is smooth beyond it.
+    hard, soft = ([polynomial.last for polynomial in part] for part in (stationary, invertible))
+    lower[hard], upper[hard], lower[soft], upper[soft] = -1, 1, -np.inf, np.inf
+    walls = [(1 + 1e-8 * (p in stationary)) * p.walls(len(lower)) for p in stationary + invertible]
+    rows = np.reshape(walls, (-1, len(lower)))
+    likelihood = NumericLikelihood(
+        loglike,
+        next((one for one in guesses if np.isfinite(loglike(one))), guesses[-1]),
+        [str(name) for name in model.param_names],
+        model.nobs,
+        bounds=bounds,
+        walls=(rows, np.ones(len(rows))),
+        limits=[polynomial.excess for polynomial in invertible if polynomial.order > 2],
+        row_loglike=lambda parameters: own.model.loglikeobs(parameters),
+    )
+    likelihood.lower, likelihood.upper = lower.copy(), upper.copy()
+    likelihood.lower[soft], likelihood.upper[soft] = -1, 1
+
+    def even_variances(best: Floats) -> list[Floats]:
+        return [
+            guesses[-1],
+            np.where(lower == 0, best @ (lower == 0) / max((lower == 0).sum(), 1), best),
+        ]
+
+    likelihood.guesses = arima.other_guesses if arima else even_variances
+    return likelihood

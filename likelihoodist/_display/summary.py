@@ -13,19 +13,47 @@ class Printable(ABC):
 
     @abstractmethod
     def as_text(self) -> str:
-        """Return plain text, at most 100 columns wide. Long names lose their middle."""
+        """Return plain text, at most 100 columns wide. Long names lose their middle.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 4.0}, 1.0).summary().as_text().splitlines()[0].strip()
+        'Evidence from estimates'
+        """
 
     @abstractmethod
     def as_html(self) -> str:
-        """Return a fragment of HTML."""
+        """Return a fragment of HTML.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> "</table>" in lk.from_estimates({"a": 4.0}, 1.0).summary().as_html()
+        True
+        """
 
     @abstractmethod
     def as_latex(self) -> str:
-        """Return a fragment of LaTeX, which needs the booktabs package."""
+        """Return a fragment of LaTeX, which needs the booktabs package.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> "toprule" in lk.from_estimates({"a": 4.0}, 1.0).summary().as_latex()
+        True
+        """
 
     @abstractmethod
     def as_csv(self) -> str:
-        """Return CSV, with numbers unrounded and weights as decimals beside their logs."""
+        """Return CSV, with numbers unrounded and weights as decimals beside their logs.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 4.0}, 1.0).summary().as_csv().splitlines()[1]
+        'Likelihood,normal'
+        """
 
     def __repr__(self) -> str:
         return self.as_text()

@@ -1,7 +1,8 @@
 """A likelihood at its maximum, and its maxima under constraints."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from likelihoodist._calls import MaximumMoved
 from likelihoodist._errors import FitError, warn
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._solvers.batch import Summit, climb_flats
-from likelihoodist._solvers.newton import Peak, maximise
+from likelihoodist._solvers.newton import Peak, Unconverged, maximise
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats
 
@@ -57,17 +58,48 @@ class Fit:
             likelihood, peak = better, maximise(better, peak.u, self.domain)
         if not np.isfinite(peak.value):
             raise FitError("The likelihood is zero at the starting values, so it cannot be fitted.")
-        self.likelihood = likelihood
+        self.likelihood, peak = likelihood, self._onto_walls(likelihood, peak)
         self.modes: list[Peak] = []
-        self._settle([peak, *self._climbs(likelihood.other_starts(peak.u), self.domain)])
+        others, failed = self._climbs(likelihood.other_starts(peak.u), self.domain)
+        self._settle([peak, *(self._onto_walls(likelihood, other) for other in others)])
+        if failed is not None and failed.value > self.peak.value + 1e-6 + likelihood.noise:
+            raise Unconverged(failed)
 
-    def _climbs(self, starts: Iterable[Floats], region: Region) -> Iterable[Peak]:
+    def _onto_walls(self, likelihood: Likelihood, peak: Peak) -> Peak:
+        """Close the last gap to a wall on which the slope is zero, as symmetry can make it."""
+        rows = self.domain.rows
+        values, lengths = self.domain.values[: len(rows)], np.linalg.norm(rows, axis=1)
+        gaps = values - rows @ peak.u
+        if likelihood.unimodal or not (near := (gaps > 0) & (gaps < 1e-4 * lengths)).any():
+            return peak
+        with suppress(FitError):
+            held = maximise(likelihood, peak.u, Region.flat(rows[near], values[near]) & self.domain)
+            return held if held.value >= peak.value - 1e-10 - likelihood.noise else peak
+        return peak
+
+    def _climbs(
+        self,
+        starts: Iterable[Floats],
+        region: Region,
+        *,
+        first_only: bool = False,
+        content: float = np.inf,
+    ) -> tuple[list[Peak], Peak | None]:
+        """Return the maxima reached from some starts, and the best point of any failed search."""
+        found, failed = [], None
         for start in starts:
             if np.isfinite(self.likelihood.value(start)):
                 try:
-                    yield maximise(self.likelihood, start, region)
-                except FitError:
-                    continue
+                    found.append(maximise(self.likelihood, start, region))
+                except Unconverged as error:
+                    failed = (
+                        error.peak if failed is None or error.peak.value > failed.value else failed
+                    )
+                if first_only and any(np.isfinite(peak.value) for peak in found):
+                    break
+                if failed is not None and failed.value > content:
+                    break
+        return found, failed
 
     def _settle(self, found: list[Peak]) -> None:
         # The first of equal maxima stays, so that rounding does not choose between mirror images.
@@ -127,40 +159,48 @@ class Fit:
             )
             raise MaximumMoved
 
-    def within(self, region: Region, hints: Iterable[Floats] = (), *, nearby: bool = False) -> Peak:
+    def within(
+        self,
+        region: Region,
+        hints: Iterable[Floats] = (),
+        *,
+        nearby: bool = False,
+        content: float = -np.inf,
+    ) -> Peak:
         """Return the supremum over a region.
 
         `hints` are good places to start from. With `nearby`, the first maximum found will do.
+        A search that fails within `content` of the maximum is not tried again from elsewhere.
         """
         likelihood = self.likelihood
         if not region.curves and not region.violations(self.peak.u).any():
             return self.peak
         enough = nearby or (likelihood.unimodal and not region.curves and len(self.modes) == 1)
         region = region & self.domain
-        starts = [*hints, *(mode.u for mode in self.modes), likelihood.start]
-        best = None
-        for peak in self._climbs(starts, region):
-            if best is None or peak.value > best.value:
-                best = peak
-            if enough and np.isfinite(peak.value):
-                break
-        if best is None:
-            raise FitError(
-                "The fit under a hypothesis did not converge, so its likelihood is not known. "
-                "Try a hypothesis nearer the estimates, or a simpler model."
-            )
+        starts = [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]
+        found, failed = self._climbs(
+            starts, region, first_only=enough, content=self.peak.value - content
+        )
+        best = max(found, key=lambda peak: peak.value, default=None)
+        if failed is not None and (
+            best is None or failed.value > best.value + 1e-6 + likelihood.noise
+        ):
+            raise Unconverged(failed)
+        assert best is not None
         self._check(best)
         return best
 
-    def on_flats(self, rows: Floats, values: Floats, chosen: Bools) -> tuple[Floats, Floats]:
+    def on_flats(
+        self, rows: Floats, values: Floats, chosen: Bools, *, continuous: bool = False
+    ) -> tuple[Floats, Floats]:
         """Maximise on many flats: each row of `chosen` picks equations of ``rows @ u == values``.
 
-        Returns each fall from the maximum, and each point.
+        Returns each fall from the maximum, and each point. `continuous` is as in `over`.
         """
         drops, points = np.full(len(chosen), np.nan), np.tile(self.peak.u, (len(chosen), 1))
         sizes = chosen.sum(axis=1)
         drops[sizes == 0] = 0
-        if (summit := self.summit) is not None and self.likelihood.unimodal:
+        if (summit := self.summit) is not None and (self.likelihood.unimodal or continuous):
             normals, gaps = rows @ summit.root, values - rows @ summit.centre
             lengths = np.linalg.norm(normals, axis=1)
             normals, gaps = normals / lengths[:, None], gaps / lengths
@@ -174,9 +214,45 @@ class Fit:
                 else:
                     drops[batch], found = climb_flats(summit, starts, axes.mT)
                 points[batch] = summit.points(found)
-        for i in np.flatnonzero(np.isnan(drops)):
-            peak = self.within(Region.flat(rows[chosen[i]], values[chosen[i]]))
+        if np.isnan(drops).any() or not self.likelihood.unimodal:
+            regions = [Region.flat(rows[own], values[own]) for own in chosen]
+            return self.over(regions, (drops, points), continuous=continuous)
+        return self._checked(drops, points)
+
+    def over(
+        self,
+        regions: Sequence[Region],
+        known: tuple[Floats, Floats] | None = None,
+        *,
+        continuous: bool = False,
+    ) -> tuple[Floats, Floats]:
+        """Return the fall and the best point for each region, where `known` has NaN.
+
+        The regions of a curve or a surface are `continuous`. Each fit then follows on from its
+        neighbour's, and only the outermost are tried from every start, to see if that is enough.
+        """
+        drops, points = known or (
+            np.full(len(regions), np.nan),
+            np.tile(self.peak.u, (len(regions), 1)),
+        )
+        follow = continuous and not self.rivals(20)
+        for i in np.flatnonzero(np.isnan(drops)).tolist():
+            solved = points[np.isfinite(drops)][-50:] if continuous else points[:0]
+            nearest = np.argsort([np.abs(regions[i].gaps(u)).sum() for u in solved])[:1]
+            peak = self.within(regions[i], solved[nearest], nearby=follow)
             drops[i], points[i] = self.peak.value - peak.value, peak.u
+        if follow and len(drops) and not self.likelihood.unimodal:
+            widest = points[:, np.argsort(points.std(axis=0))[-2:]]
+            outermost = {*widest.argmin(axis=0).tolist(), *widest.argmax(axis=0).tolist()}
+            if any(
+                self.within(regions[i]).value > self.peak.value - drops[i] + 1e-6 for i in outermost
+            ):
+                for i, region in enumerate(regions):
+                    peak = self.within(region, [points[i]])
+                    drops[i], points[i] = self.peak.value - peak.value, peak.u
+        return self._checked(drops, points)
+
+    def _checked(self, drops: Floats, points: Floats) -> tuple[Floats, Floats]:
         if len(drops):
             self._check(Peak(points[drops.argmin()], self.peak.value - drops.min()))
         return np.maximum(drops, 0), points

@@ -7,9 +7,10 @@ import numpy as np
 from likelihoodist._evidence.features import t_quantile
 from likelihoodist._evidence.quantity import Quantity
 from likelihoodist._evidence.regression import Regression
-from likelihoodist._solvers.batch import reach_drops
+from likelihoodist._solvers.batch import Summit, reach_drops
 from likelihoodist._solvers.crossings import End, pieces_below
-from likelihoodist._types import Floats
+from likelihoodist._solvers.newton import Unconverged
+from likelihoodist._types import Floats, Ints
 
 SupportSet = list[tuple[End, End]]
 
@@ -41,7 +42,7 @@ def _cloud(regression: Regression, quantity: Quantity) -> Floats:
     # Fixed directions, so that the answer does not change from run to run.
     mixes = np.random.default_rng(0).standard_normal((24, len(axes)))
     rays = np.vstack([axes, mixes / np.linalg.norm(mixes, axis=1)[:, None] @ axes]) @ root.T
-    return fit.peak.u + np.vstack([radius * rays for radius in (-4, -2.5, -1.5, 1.5, 2.5, 4)])
+    return fit.peak.u + np.vstack([radius * rays for radius in (-2.5, -1.8, -1, 1, 1.8, 2.5)])
 
 
 class Tracer:
@@ -51,7 +52,7 @@ class Tracer:
         self.fit, self.quantity, self.nearby = regression.fit, quantity, nearby
         self.found: dict[float, Floats] = {}
         self.cloud: list[tuple[float, float, Floats]] = []  # The quantity, the drop, the point.
-        if quantity.may_have_poles:
+        if quantity.centre is not None:
             for u in _cloud(regression, quantity):
                 value, drop = (
                     quantity.value(u),
@@ -60,22 +61,24 @@ class Tracer:
                 if np.isfinite(value + drop) and not self.fit.domain.violations(u).any():
                     self.cloud.append((value, drop, u))
 
-    def __call__(self, x: float) -> float:
-        """Return the drop at x."""
+    def __call__(self, x: float, level: float = -np.inf) -> float:
+        """Return the drop at x. If the search fails, any drop below `level` will do."""
         low, high = self.quantity.bounds
         if not low <= x <= high:
             return np.inf
         hints = (
             [self.found[min(self.found, key=lambda known: abs(known - x))]] if self.found else []
         )
-        # Across a pole the way from the maximum is blocked, so start on the right side of it.
-        centre, unit = self.quantity.value(self.fit.peak.u), self.quantity.unit
-        beyond = [
-            point for point in self.cloud if (point[0] - centre) * np.sign(x - centre) > 8 * unit
-        ]
-        if beyond:
-            hints.append(min(beyond, key=lambda point: point[1])[2])
-        peak = self.fit.within(self.quantity.region(x), hints, nearby=self.nearby)
+        # A level set can have several branches, so start from the nearest point of the cloud too.
+        if self.cloud:
+            hints.append(min(self.cloud, key=lambda point: abs(point[0] - x))[2])
+        try:
+            peak = self.fit.within(
+                self.quantity.region(x), hints, nearby=self.nearby, content=level
+            )
+        except Unconverged as error:
+            if not self.fit.peak.value - (peak := error.peak).value < level:
+                raise
         if np.isfinite(peak.value) and x not in (low, high):
             self.found[x] = peak.u
         return max(self.fit.peak.value - peak.value, 0.0)
@@ -93,14 +96,18 @@ def profile_function(regression: Regression, quantity: Quantity) -> Callable[[Fl
         )
         # Outwards from the maximum, so that each fit starts beside the last.
         inside = inside[np.argsort(np.abs(values[inside] - quantity.value(fit.peak.u)))]
-        if quantity.curve is None and fit.summit is not None and regression.likelihood.unimodal:
-            for batch in np.array_split(inside, len(inside) // 256 + 1):
-                rows = np.tile(quantity.row, (len(batch), 1))
-                drops[batch] = fit.on_flats(
-                    rows, values[batch] - quantity.shift, np.eye(len(batch), dtype=bool)
-                )[0]
-        else:
+        if quantity.centre is not None:
             drops[inside] = list(map(Tracer(regression, quantity), values[inside].tolist()))
+        elif quantity.curve is not None:
+            drops[inside] = fit.over([quantity.region(x) for x in values[inside]], continuous=True)[
+                0
+            ]
+        else:
+            for batch in np.array_split(inside, len(inside) // 256 + 1):
+                rows, each = np.tile(quantity.row, (len(batch), 1)), np.eye(len(batch), dtype=bool)
+                drops[batch] = fit.on_flats(
+                    rows, values[batch] - quantity.shift, each, continuous=True
+                )[0]
         return regression.log_ratio(drops, robust_factor(regression, quantity))
 
     return log_ratios
@@ -115,25 +122,38 @@ def support_sets(
         regression.drop_for(log_k, factors if regression.robust else 1.0), len(factors)
     )
     ends = np.full((2, len(quantities)), np.nan)
-    summit = regression.fit.summit
-    straight = [
-        i for i, q in enumerate(quantities) if q.curve is None and drops[i] > 0 and q.row.any()
-    ]
-    if summit is not None and straight:
-        directions = np.array([quantities[i].row for i in straight]) @ summit.root
-        errors = np.linalg.norm(directions, axis=1)
-        directions /= errors[:, None]
-        reach = reach_drops(
-            summit, np.vstack([-directions, directions]), np.tile(drops[straight], 2)
-        )
-        centres = np.array([quantities[i].value(summit.centre) for i in straight])
-        ends[:, straight] = centres + reach.reshape(2, -1) * errors * [[-1], [1]]
+    if (summit := regression.fit.summit) is not None:
+        # A function that may have poles can have other branches, which only a search finds.
+        simple = (drops > 0) & [q.centre is None and q.unit > 0 for q in quantities]
+        curved = np.array([q.curve is not None for q in quantities], dtype=bool)
+        for batch in map(np.flatnonzero, (simple & ~curved, simple & curved)):
+            if len(batch):
+                ends[:, batch] = _ends_together(
+                    summit, [quantities[i] for i in batch.tolist()], drops[batch]
+                )
     return [
         _search(regression, quantity, drop, known)
         if np.isnan(known).any()
         else [(End(known[0], "crossed"), End(known[1], "crossed"))]
         for quantity, drop, known in zip(quantities, drops.tolist(), ends.T.tolist(), strict=True)
     ]
+
+
+def _ends_together(summit: Summit, quantities: list[Quantity], drops: Floats) -> Floats:
+    """Return the lower and the upper ends of quantities that are all linear, or all curved."""
+    signs, both = np.repeat([-1, 1], len(quantities)), quantities * 2
+
+    def directions(problems: Ints, v: Floats) -> Floats:
+        rows = (
+            np.array([both[i].gradient(u) for i, u in zip(problems, summit.points(v), strict=True)])
+            @ summit.root
+        )
+        return rows * (signs[problems] / np.linalg.norm(rows, axis=1))[:, None]
+
+    first = directions(np.arange(len(both)), np.zeros((len(both), len(summit.centre))))
+    found = reach_drops(summit, first, np.tile(drops, 2), directions if both[0].curve else None)
+    each = zip(both, summit.points(found), strict=True)
+    return np.reshape([q.value(u) if np.isfinite(u).all() else np.nan for q, u in each], (2, -1))
 
 
 def _search(
@@ -147,18 +167,28 @@ def _search(
         return [(End(quantity.shift, "crossed"), End(quantity.shift, "crossed"))]
     estimate, gradient = regression.estimate(quantity), quantity.gradient(fit.peak.u)
     error = float(np.sqrt(gradient @ fit.covariance @ gradient))
-    unit = error if np.isfinite(estimate) and 1e-3 < error / quantity.unit < 1e3 else quantity.unit
+    ordinary = np.isfinite(estimate) and error > 1e-3 * quantity.unit
+    unit = (
+        error
+        if ordinary and quantity.centre is None
+        else min(error, quantity.unit)
+        if ordinary
+        else quantity.unit
+    )
     centre = estimate if np.isfinite(estimate) else quantity.value(fit.peak.u)
     seeds = [centre, *(quantity.value(mode.u) for mode in fit.rivals(level))]
-    unimodal = not fit.rivals(level + 20) and not quantity.may_have_poles
-    trace = Tracer(regression, quantity, nearby=unimodal)
+    unimodal = len(seeds) == 1 and quantity.centre is None
+    trace = Tracer(regression, quantity, nearby=quantity.centre is None)
+    trace.found.update(
+        zip(seeds[::-1], (mode.u for mode in [fit.peak, *fit.rivals(level)][::-1]), strict=True)
+    )
     inside = [value for value, drop, _ in trace.cloud if drop <= level]
     seeds += [min(inside), max(inside)] if inside else []
-    far = 1e5 if quantity.may_have_poles else 1e7
+    far = 1e7 * max(1, quantity.unit / unit, abs(centre) / unit)
     open_sides = (not estimate > -np.inf, not estimate < np.inf)
 
     def drop(x: float) -> float:
-        return 0.0 if x == centre else level if x in known else trace(x)
+        return 0.0 if x == centre else level if x in known else trace(x, level)
 
     def search() -> SupportSet:
         return pieces_below(
@@ -173,15 +203,22 @@ def _search(
         )
 
     found = search()
-    if trace.nearby and not (regression.likelihood.unimodal and len(fit.modes) == 1):
-        # The search followed one ridge, so see whether another is higher at its ends.
+    while trace.nearby and not (regression.likelihood.unimodal and len(fit.modes) == 1):
+        # The search followed ridges, so see whether another is higher at its ends.
         trace.nearby = False
         crossed = [end.value for piece in found for end in piece if end.status == "crossed"]
-        if any(trace(x) < level - 1e-6 for x in crossed):
+        if missed := [x for x in crossed if trace(x, level - 1e-6) < level - 1e-6]:
+            seeds += missed
             known.clear()
+            trace.found = {x: u for x, u in trace.found.items() if x in seeds}
+            trace.nearby = len(seeds) < 12
             found = search()
     lowest, highest = found[0][0].value, found[-1][1].value
-    if quantity.may_have_poles and np.isfinite(estimate) and np.isinf(lowest) != np.isinf(highest):
+    if (
+        quantity.centre is not None
+        and np.isfinite(estimate)
+        and np.isinf(lowest) != np.isinf(highest)
+    ):
         # A ratio that is supported out to infinity comes back from minus infinity.
         seeds.append(centre + (far if np.isinf(lowest) else -far) * unit)
         found = search()

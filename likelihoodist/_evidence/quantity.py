@@ -20,9 +20,9 @@ class Quantity:
     shift: float = 0.0
     curve: Curve | None = None
     bounds: tuple[float, float] = (-np.inf, np.inf)
-    # Flats on which a curve is at its lower and upper bound, where its gradient vanishes.
-    edges: tuple[Floats | None, Floats | None] = (None, None)
-    may_have_poles: bool = False
+    # The points where a curve has a value, for those values at which they make a flat.
+    level_set: Callable[[float], Region | None] | None = None
+    centre: float | None = None  # Its value at the maximum, if it is a curve that may have poles.
 
     def value(self, u: Floats) -> float:
         """Return the quantity at a point."""
@@ -42,12 +42,31 @@ class Quantity:
         nothing = np.zeros((0, len(self.row)))
         if not equal and value >= self.bounds[1]:
             return Region.flat(nothing, np.zeros(0))
-        for bound, edge in zip(self.bounds, self.edges, strict=True):
-            if edge is not None and value == bound:
-                return Region.flat(edge, np.zeros(len(edge)))
+        if (
+            self.level_set
+            and (equal or value == self.bounds[0])
+            and (flat := self.level_set(value))
+        ):
+            return flat
         if self.curve is None:
             return Region(self.row[None], np.array([value - self.shift]), np.array([equal]))
-        return Region(nothing, np.array([value]), np.array([equal]), (self.curve,))
+        if self.centre is None:
+            return Region(nothing, np.array([value]), np.array([equal]), (self.curve,))
+        # Values are read as points on a circle, through infinity. The angle from one to another
+        # is smooth across the pole of a ratio, so a search can pass from one branch to the other.
+        function, centre, radius = self.curve.function, self.centre, 10 * self.unit
+
+        def angle(u: Floats) -> float:
+            here = np.float64(function(u))
+            return float(
+                np.arctan(
+                    (here - value) * radius / (radius**2 + (here - centre) * (value - centre))
+                )
+            )
+
+        return Region(
+            nothing, np.zeros(1), np.array([equal]), (Curve(angle, self.curve.directions, 0.1),)
+        )
 
 
 def estimable(likelihood: Likelihood, weights: Floats) -> Bools:
@@ -72,10 +91,14 @@ def linear_quantity(likelihood: Likelihood, weights: Floats, constant: float = 0
     row = weights[used] @ likelihood.matrix[used]
     if not likelihood.curved[used].any():
         return Quantity(row, constant + float(weights @ likelihood.origin), bounds=bounds)
-    edge = likelihood.at_lower_bound(int(used[0])) if len(used) == 1 else None
-    edges = (edge, None) if weights[used[0]] > 0 else (None, edge)
     curve = _curve(likelihood, lambda u: constant + float(weights @ likelihood.parameters(u)))
-    return Quantity(row, curve=curve, bounds=bounds, edges=edges)
+
+    def level_set(value: float) -> Region | None:
+        return likelihood.level_set(int(used[0]), (value - constant) / weights[used[0]])
+
+    return Quantity(
+        row, curve=curve, bounds=bounds, level_set=level_set if len(used) == 1 else None
+    )
 
 
 def smooth_quantity(
@@ -104,7 +127,7 @@ def smooth_quantity(
         np.zeros(len(peak)),
         curve=curve,
         bounds=bounds or (-np.inf, np.inf),
-        may_have_poles=bounds is None,
+        centre=function(at_peak) if bounds is None else None,
     )
 
 

@@ -21,8 +21,8 @@ from likelihoodist._evidence.status import beyond, settle_estimate
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tree import Linear, compare
-from likelihoodist._solvers.newton import squared_distance
 from likelihoodist._solvers.region import Region
+from likelihoodist._solvers.steps import squared_distance
 from likelihoodist._types import Bools, Floats
 
 
@@ -186,7 +186,11 @@ class Regression:
             if not quantity.bounds[0] <= value <= quantity.bounds[1]:
                 return np.inf
             try:
-                return fit.peak.value - fit.within(quantity.region(value)).value
+                return (
+                    fit.peak.value
+                    - fit.within(quantity.region(value)).value
+                    - self.likelihood.noise
+                )
             except FitError:  # Along a direction of escape the fit is easy.
                 return np.inf
 

@@ -41,7 +41,9 @@ def _together(
 ) -> Floats:
     rows, values = np.array([first.row, second.row]), np.array([x - first.shift, y - second.shift])
     chosen = np.tile(np.eye(len(x), dtype=bool), 2)
-    drops, _ = regression.fit.on_flats(rows.repeat(len(x), axis=0), values.ravel(), chosen)
+    drops, _ = regression.fit.on_flats(
+        rows.repeat(len(x), axis=0), values.ravel(), chosen, continuous=True
+    )
     factors = np.array([regression.robust_factor(Region.flat(rows, pair)) for pair in values.T])
     return regression.log_ratio(drops, factors)
 

@@ -1,6 +1,6 @@
 """Design matrices. patsy chooses the columns; building them here is several times faster."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -114,9 +114,9 @@ class Design:
         return cls.with_terms(matrix, info.column_names, terms, coding)
 
     @classmethod
-    def of_columns(cls, matrix: Floats, columns: Sequence[str]) -> "Design":
+    def of_columns(cls, matrix: Floats, labels: Iterable[Any]) -> "Design":
         """Make a design without a formula: each column but the constant is a feature."""
-        columns = [str(name) for name in columns]
+        columns = [str(name) for name in labels]
         if len(set(columns)) < len(columns):
             repeated = next(name for name in columns if columns.count(name) > 1)
             raise InputError(f"Two columns of the design are named {repeated!r}. Rename one.")

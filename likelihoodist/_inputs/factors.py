@@ -152,11 +152,17 @@ class Factor:
         except InputError:
             raise
         except Exception as error:
-            for name in self.columns:  # Text that was meant as numbers is the usual cause.
-                Factor(f"Q({name!r})", frame, {})._settle(column(frame, name), frame, name)
+            self._refuse_text(frame)
             cause = error.__cause__ or error
             raise InputError(f"Cannot evaluate {self.code!r} in the formula: {cause}") from cause
+        if isinstance(value, pd.Series) and value.dtype.kind == "O" and {"*", "+"} & set(self.code):
+            self._refuse_text(frame)  # Text can be added and multiplied without complaint.
         return self._settle(value, frame)
+
+    def _refuse_text(self, frame: pd.DataFrame) -> None:
+        """Name a column of text that was meant as numbers, the usual cause of a failure."""
+        for name in self.columns:
+            self._settle(column(frame, name), frame, name)
 
     def _settle(self, value: Any, frame: pd.DataFrame, name: str | None = None) -> Floats | Levels:
         name = name or self.code

@@ -107,8 +107,8 @@ class Likelihood(ABC):
         """Return the parameters. Override this if some are `curved`."""
         return self.origin + self.matrix @ u
 
-    def at_lower_bound(self, index: int) -> Floats | None:
-        """Return rows that send u to zero just when a curved parameter is at its lower bound."""
+    def level_set(self, index: int, value: float) -> Region | None:
+        """Return the points where a curved parameter has a value, if they make a flat."""
         return None
 
     def standardised(self, u: Floats) -> Self:
@@ -118,6 +118,10 @@ class Likelihood(ABC):
     def other_starts(self, u: Floats) -> list[Floats]:
         """Suggest where to look for other maxima, given one."""
         return []
+
+    def fresh_starts(self) -> list[Floats]:
+        """Suggest where a constrained fit can start, besides the maxima."""
+        return [self.start]
 
     def loglike(self, value: float) -> float:
         """Convert a `value` to the log-likelihood, with its constants and its best scale."""

@@ -12,6 +12,7 @@ from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Link, Log
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._solvers.newton import maximise
+from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
 
@@ -60,6 +61,14 @@ class CountLikelihood(RowLikelihood):
             self.calibration = "dispersion"
         if distribution.kind == "negbin":
             self.lower[-1] = 0
+        if distribution.kind == "generalised" and (y == 1).any():
+            # A negative alpha must leave each count possible. Only a 1 keeps a finite likelihood
+            # up to the edge, which is therefore declared.
+            def impossible(u: Floats) -> float:
+                eta, alpha = self.predictor(-2, u)[y == 1], self.predictor(-1, u)[0]
+                return float(-alpha - np.exp((2 - distribution.power) * eta).min())
+
+            self.limits = [impossible]
         if stretched:
             self.curved[-1] = True
             self.walls = -self.matrix[-1:], np.zeros(1)
@@ -67,6 +76,12 @@ class CountLikelihood(RowLikelihood):
     def parameters(self, u: Floats) -> Floats:
         values = super().parameters(u)
         return np.append(values[:-1], np.expm1(values[-1])) if self._stretched else values
+
+    def level_set(self, index: int, value: float) -> Region | None:
+        return Region.flat(self.matrix[-1:], np.log1p([value]))
+
+    def fresh_starts(self) -> list[Floats]:
+        return [self.start, *self.other_starts(self.start)]
 
     def other_starts(self, u: Floats) -> list[Floats]:
         starts = []
@@ -106,6 +121,7 @@ def truncated(
     predictors = _mean_predictors(distribution, y, design.matrix, design.columns, offset)
     likelihood = CountLikelihood(predictors, row_loglike, y, distribution, stretched=limit >= 0)
     likelihood.unimodal = True
+    likelihood.df_resid -= distribution.has_alpha and limit >= 0  # As statsmodels counts.
     if distribution.kind == "negbin":
         # The Poisson limit can be a second maximum, beside one with a real dispersion.
         likelihood.alternatives = [{1: 0.0}, {1: 10 * predictors[1].guess if limit < 0 else 2.0}]

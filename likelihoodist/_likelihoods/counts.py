@@ -54,11 +54,17 @@ class Distribution:
             log_spread = excess.log1p()
             return (
                 common
-                + (own * y).log1p() * (y - 1)
+                + (own * (y * (y > 1))).log1p() * (y - 1)
                 - log_spread * y
                 - (mean + excess * y) * (-log_spread).exp()
             )
-        common = common - mean * excess.through(log1p_over(excess.value, 1.0))
+        log_zero = mean * excess.through(log1p_over(excess.value, 1.0))
+        if (large := excess.value > 1e3).any():  # That product's derivatives would cancel.
+            inverse = 1 / own.value
+            log_zero = (
+                excess.log1p() * own.through((inverse, -(inverse**2), 2 * inverse**3))
+            ).where(large, log_zero)
+        common = common - log_zero
         if not y.any():
             return common
         if self.power == 2:  # All rows share it, so only the distinct counts need working out.
@@ -99,6 +105,7 @@ class Distribution:
 
     def guess_alpha(self, y: Floats, mean: Floats) -> float:
         """Return a moment estimate of the dispersion, kept a little above zero."""
-        ratio = max(float(((y - mean) ** 2).sum() / mean.sum()) - 1, 0.1)
+        ratio = max(float(((y - mean) ** 2 / (mean + 0.5)).mean()) - 1, 0.1)
         excess = np.sqrt(1 + ratio) - 1 if self.kind == "generalised" else ratio
-        return float(excess * mean.sum() / (mean**self.power).sum())
+        # A typical mean, since a few huge counts that Poisson fits by force would hide the rest.
+        return float(excess / np.exp(np.log(mean + 0.5).mean()) ** (self.power - 1))

@@ -105,9 +105,10 @@ class GLMLikelihood(Likelihood):
             # A point on a wall is on it only to rounding.
             for end in self._range:
                 eta = np.where(np.abs(eta - end) < self._slack, end, eta)
-        value, slope, bend = self.family.terms(self.y[rows], eta, order)
+        value, slope, bend = self.family.terms(self.y[rows], eta, max(order, walled))
         if walled:
-            value = np.where((eta < low) | (eta > high), -np.inf, value)
+            # A wall with an infinite slope, as at an infinite mean, never has the best point.
+            value = np.where((eta < low) | (eta > high) | ~np.isfinite(slope), -np.inf, value)
         if self._saturated is not None:
             value = value - self._saturated[rows]
         if self.weights is None:

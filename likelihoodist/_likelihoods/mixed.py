@@ -17,6 +17,7 @@ from scipy import linalg
 from likelihoodist._errors import FitError, InputError
 from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood
 from likelihoodist._likelihoods.basis import orthonormal_basis
+from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
 
 
@@ -105,7 +106,7 @@ class MixedLikelihood(Likelihood):
             )
             rest[rows] -= axes @ along
             spare += rows.size - real.sum()
-        self._rest = np.linalg.qr(rest, mode="r")
+        self._rest = np.asarray(np.linalg.qr(rest, mode="r"))
         within = (
             linalg.lstsq(self._rest[:, :-1], self._rest[:, -1], cond=1e-10)[0]
             if data.shape[1] > 1
@@ -142,17 +143,16 @@ class MixedLikelihood(Likelihood):
         values[self.curved] = relative * self._scale(u)
         return values
 
-    def at_lower_bound(self, index: int) -> Floats | None:
+    def level_set(self, index: int, value: float) -> Region | None:
         which = index - int(np.argmax(self.curved))
-        if not self._is_variance[which]:
+        if value != 0 or not self._is_variance[which]:
             return None
-        if which >= len(self._rows):
-            return np.eye(1, len(self.start), self._rank + which)
-        rows = np.zeros((len(self._to_effects), len(self.start)))
-        rows[self._cols, self._rank + np.arange(len(self._rows))] = self._to_effects[
-            self._rows[which], self._rows
-        ]
-        return rows
+        rows = np.eye(1, len(self.start), self._rank + which)
+        if which < len(self._rows):
+            rows = np.zeros((len(self._to_effects), len(self.start)))
+            own = self._to_effects[self._rows[which], self._rows]
+            rows[self._cols, self._rank + np.arange(len(self._rows))] = own
+        return Region.flat(rows, np.zeros(len(rows)))
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         size = max(1, 200_000 // self._triangles.size)
@@ -216,6 +216,9 @@ class MixedLikelihood(Likelihood):
     def is_ordinary(self, u: Floats) -> bool:
         # A zero in L is stationary by symmetry, and stays so when it stops being a maximum.
         return bool(np.abs(u[self._random][self._is_variance]).min() > 1e-3)
+
+    def fresh_starts(self) -> list[Floats]:
+        return [self.start, self._with_effects(self.start, 5.0)]
 
     def other_starts(self, u: Floats) -> list[Floats]:
         return [self._with_effects(u, size) for size in (0.1, 5.0)]

@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from likelihoodist._errors import FitError, InputError
-from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood
 from likelihoodist._solvers import differences
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.quadratic import nearest_point
@@ -21,7 +21,8 @@ class NumericLikelihood(Likelihood):
     """`loglike` of the parameters, within bounds and ``rows @ parameters <= values``.
 
     `axes` are the directions in which the parameters may move, by default all. `limits` are
-    functions of the parameters that must not be positive, past which `loglike` is still smooth.
+    functions of the parameters that must not be positive. Differences may reach past those and
+    the walls, but never past the bounds.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class NumericLikelihood(Likelihood):
         super().__init__(names, np.eye(len(guess)) if axes is None else axes, nobs)
         self._loglike, self._row_loglike = loglike, row_loglike
         self._parameter_walls = walls or (np.zeros((0, len(guess))), np.zeros(0))
-        self.lower, self.upper = bounds
+        self.lower, self.upper = self._bounds = bounds
         self.limits = [lambda u, limit=limit: limit(self.parameters(u)) for limit in limits]  # type: ignore[misc]
         self.guesses: Callable[[Floats], list[Floats]] = self._scan
         self._step = 1e-3
@@ -50,16 +51,25 @@ class NumericLikelihood(Likelihood):
                 "The log-likelihood is not finite at the starting values. Pass `start_params` at "
                 "which it is, and `bounds` if it has any."
             )
-        self._even_out()
-        for tolerance in (1e-1, 1e-4):
-            self.tolerance = tolerance
-            with suppress(FitError):  # Better coordinates may yet help, and the real fit will tell.
-                self._move(
-                    self.parameters(maximise(self, self.start, self.domain()).u), self.matrix
-                )
-            if self._even_out():
-                break
+        self._guess = guess
+        self._approach_maximum()
         self._measure_noise()
+
+    def _approach_maximum(self) -> None:
+        """Climb and even out in turn, since the right coordinates change on the way."""
+        self._even_out()
+        self.tolerance = 1e-2
+        for _ in range(8):
+            before = self.value(self.start)
+            with suppress(FitError):  # Better coordinates may yet help, and the real fit will tell.
+                self._move(self.parameters(maximise(self, self.start, self._domain).u), self.matrix)
+            settled = self._even_out() or self.value(self.start) < before + 1e-2
+            errors = np.linalg.norm(self.matrix, axis=1)
+            if ((errors > 0) & (errors < 1e-13 * np.abs(self.origin))).any():
+                break  # The peak is narrower than the spacing of floats.
+            if settled:
+                return
+        raise FitError(UNBOUNDED)
 
     def _move(self, origin: Floats, matrix: Floats) -> None:
         self.origin, self.matrix = origin, matrix
@@ -104,43 +114,51 @@ class NumericLikelihood(Likelihood):
 
     def _measure_noise(self) -> None:
         line = np.linspace(-1e-6, 1e-6, 7)[:, None] * np.ones(len(self.start))
-        centre = self._inside(self.start)
+        centre = self._inside(self.start, self._step * np.eye(len(self.start)))
         wobble = np.abs(np.diff([self.value(centre + u) for u in line], 3))
         self.noise = float(np.nan_to_num(np.median(wobble), posinf=0))
         self._step = float(np.clip(self.noise**0.25, 1e-3, 3e-2))
         self.tolerance = max(1e-11, 10 * len(self.start) * (self.noise / self._step) ** 2)
 
     def value(self, u: Floats) -> float:
-        # A point on a bound is on it only to rounding.
         parameters = self.parameters(u)
-        clipped = np.clip(parameters, self.lower, self.upper)
-        if (
-            np.abs(clipped - parameters)
-            > 1e-8 * np.abs(self.matrix).sum(axis=1) * (1 + np.abs(u).max(initial=0))
-        ).any():
-            return -np.inf
+        clipped = np.minimum(np.maximum(parameters, self._bounds[0]), self._bounds[1])
+        if (gaps := clipped - parameters).any():  # A point on a bound is on it only to rounding.
+            slack = 1e-8 * np.abs(self.matrix).sum(axis=1) * (1 + np.abs(u).max(initial=0))
+            if not (np.abs(gaps) <= slack).all():
+                return -np.inf
         value = self._loglike(clipped)
         return value if np.isfinite(value) else -np.inf
 
-    def _inside(self, u: Floats) -> Floats:
+    def _inside(self, u: Floats, steps: Floats) -> Floats:
         """Return the nearest point around which differences stay within the bounds."""
-        rows, values = self._domain.rows, self._domain.values[: len(self._domain.rows)]
+        bounds = slice(len(self.walls[1]), len(self._domain.rows))
+        rows, values = self._domain.rows[bounds], self._domain.values[bounds]
         found = nearest_point(
-            u, rows, values - 2.01 * self._step * np.abs(rows).max(axis=1, initial=0)
+            u, rows, values - 2.01 * np.abs(rows @ steps.T).max(axis=1, initial=0)
         )
         return u if found is None else found[0]
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
-        centre, step = self._inside(u), self._step
-        for _ in range(4):  # An edge of the domain that no bound declares may be near.
-            value, first, second = differences.quadratic(self.value, centre, step * np.eye(len(u)))
-            if np.isfinite(second).all() or not np.isfinite(value):
+        steps = self._step * np.eye(len(u))
+        for turn in range(6):
+            centre = self._inside(u, steps)
+            value, first, second = differences.quadratic(self.value, centre, steps)
+            if turn == 5 or (centre is u and not np.isfinite(value)):
                 break
-            step /= 10
-        information = -second / step**2
+            if not np.isfinite(second).all():  # An edge of the domain that no bound declares.
+                steps = steps / 20
+                continue
+            # Near an edge the likelihood can bend far more sharply, and the steps must follow.
+            bends, axes = np.linalg.eigh(second / self._step**2)
+            if np.abs(bends).max(initial=0) < 100:
+                break
+            steps = (axes / np.sqrt(np.abs(bends).clip(1))).T @ steps
+        back = np.linalg.inv(steps)
+        information = -back @ second @ back.T
         return (
             value if centre is u else self.value(u),
-            first / step - information @ (u - centre),
+            back @ first - information @ (u - centre),
             information,
         )
 
@@ -156,18 +174,24 @@ class NumericLikelihood(Likelihood):
         steps = self._step * np.eye(len(u))
         return (
             differences.gradient(
-                lambda v: row_loglike(self.parameters(v)), self._inside(u), steps
+                lambda v: row_loglike(self.parameters(v)), self._inside(u, steps), steps
             ).T
             / self._step
         )
 
-    def other_starts(self, u: Floats) -> list[Floats]:
-        lengths = np.linalg.norm(self.matrix, axis=1, keepdims=True).clip(1e-300)
-        starts = (
-            np.linalg.lstsq(self.matrix / lengths, (guess - self.origin) / lengths[:, 0])[0]
-            for guess in self.guesses(self.parameters(u))
+    def _in_u(self, guesses: list[Floats]) -> list[Floats]:
+        lengths = np.linalg.norm(self.matrix, axis=1).clip(1e-300)
+        points = (
+            np.linalg.lstsq(self.matrix / lengths[:, None], (guess - self.origin) / lengths)[0]
+            for guess in guesses
         )
-        return [start for start in starts if not self._domain.violations(start).any()]
+        return [u for u in points if not self._domain.violations(u).any()]
+
+    def other_starts(self, u: Floats) -> list[Floats]:
+        return self._in_u(self.guesses(self.parameters(u)))
+
+    def fresh_starts(self) -> list[Floats]:
+        return [u for u in self._in_u([self._guess]) if np.linalg.norm(u) > 1]
 
     def _scan(self, best: Floats) -> list[Floats]:
         """Look far out along each parameter, for places where the likelihood rises again."""

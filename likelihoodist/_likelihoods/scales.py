@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev
 from scipy import optimize, special
 
 from likelihoodist._likelihoods.special import stirling_error
@@ -100,11 +101,31 @@ class TweedieScale(Scale):
     def __init__(self, y: Floats, power: float, weights: Floats, repeats: Floats) -> None:
         self.nobs, self.power = repeats.sum(), power
         self.y, self.weights, self.repeats = y[y > 0], weights[y > 0], repeats[y > 0]
+        self._pieces: dict[int, Chebyshev] = {}
 
     def normaliser(self, scale: Any) -> Floats:
+        return np.vectorize(self._at, otypes=[float])(np.log(scale))
+
+    def _at(self, log_scale: float) -> float:
+        # The series for the density is slow, but so smooth in log s that on a unit interval a
+        # polynomial usually equals it to rounding error.
+        if not np.isfinite(log_scale):
+            return np.nan
+        if (centre := round(log_scale)) not in self._pieces:
+            self._pieces[centre] = Chebyshev.interpolate(
+                self._summed, 13, (centre - 0.5, centre + 0.5)
+            )
+        piece = self._pieces[centre]
+        if (
+            np.abs(piece.coef[-2:]).max() > 1e-9 + 1e-12 * np.abs(piece.coef).max()
+        ):  # It ripples near power 1.
+            return float(self._summed(np.array([log_scale]))[0])
+        return float(piece(log_scale))
+
+    def _summed(self, log_scales: Floats) -> Floats:
         p, y = self.power, self.y
         shape = (2 - p) / (p - 1)
-        own = np.asarray(scale)[..., None] / self.weights
+        own = np.exp(log_scales)[:, None] / self.weights
         argument = (y / ((p - 1) * own)) ** shape / ((2 - p) * own)
         saturated = y ** (2 - p) / ((1 - p) * (2 - p) * own)
         return (
@@ -116,7 +137,7 @@ class TweedieScale(Scale):
             guess = np.log(one / self.nobs)
             found = optimize.minimize_scalar(
                 lambda log_scale: -self.loglike(one, np.exp(log_scale)),
-                bracket=(guess, guess + 0.2),
+                bracket=(guess, guess - 0.1),
                 options={"xtol": 1e-7},
             )
             return float(np.exp(found.x))

@@ -98,6 +98,13 @@ class Prediction(Portable):
         ends = np.full((len(known), 2), np.nan)
         ends[known] = np.column_stack(source.hulls(quantities, log_k, index[known]))
         if isinstance(means, LinearMeans):
+            if (
+                getattr(means.link, "power", 1) < 0
+            ):  # A mean goes to infinity as its inverse nears 0.
+                positive = (
+                    means.weights @ likelihood.parameters(source.fit.peak.u) + means.shift > 0
+                )[:, None]
+                ends = np.where(positive, np.maximum(ends, 0.0), np.where(ends >= 0, -0.0, ends))
             ends = np.sort(self._inverse(means, ends), axis=1)
         return ends, index
 

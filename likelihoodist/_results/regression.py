@@ -136,7 +136,9 @@ class RegressionSource(Source):
         if callable(what):
 
             def function(parameters: Floats) -> float:
-                values = pd.Series(np.where(likelihood.aliased, np.nan, parameters), self.names)
+                values = pd.Series(
+                    np.where(likelihood.aliased, np.nan, parameters), self.names, copy=False
+                )
                 try:
                     return float(what(values))
                 except (ArithmeticError, ValueError):  # Outside the function's domain.

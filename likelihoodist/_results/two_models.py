@@ -36,7 +36,7 @@ def fuse_models(
     Parameters
     ----------
     f, g : EvidenceResults
-        The detailed model, which is not itself fused, and the coarser one.
+        The detailed model, and the coarser one.
     phi : mapping
         From parameters of `g` to linear expressions in the parameters of `f`.
     partition : list

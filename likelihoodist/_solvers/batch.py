@@ -5,6 +5,7 @@ the maximum is the identity. An iteration is then one call of `slopes` for all t
 are fast paths: a problem that they do not settle is marked, and goes to `newton.maximise`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -51,21 +52,29 @@ def _dot(a: Floats, b: Floats) -> Floats:
     return np.einsum("ij,ij->i", a, b)
 
 
-def reach_drops(summit: Summit, directions: Floats, drops: Floats) -> Floats:
-    """Return how far along each unit direction the profile falls by its drop, or NaN.
+def reach_drops(
+    summit: Summit,
+    directions: Floats,
+    drops: Floats,
+    turn: Callable[[Ints, Floats], Floats] | None = None,
+) -> Floats:
+    """Return the point in v, for each unit direction, at which its profile has fallen by its drop.
 
     The end and the nuisance parameters are solved for together (Venzon and Moolgavkar, 1988).
     The end is found on the root of twice the drop, which is straight for a quadratic likelihood.
+    For quantities that are not linear, `turn` gives the directions of some problems at their
+    current points. A problem that is not settled gets NaN.
     """
     goal = np.sqrt(2 * drops)
-    if summit.objective.quadratic:
-        return goal
-    out = np.full(len(goal), np.nan)
-    live = np.arange(len(goal))
-    along, across = goal.copy(), np.zeros(directions.shape)
+    if summit.objective.quadratic and turn is None:
+        return goal[:, None] * directions
+    out = np.full(directions.shape, np.nan)
+    live: Ints = np.arange(len(goal))
+    v = goal[:, None] * directions
     previous = np.full(len(goal), np.nan)
     for _ in range(40):
-        fall, gradient = summit.drops(along[:, None] * directions + across)
+        fall, gradient = summit.drops(v)
+        directions = directions if turn is None else turn(live, v)
         slope = _dot(gradient, directions)
         sideways = gradient - slope[:, None] * directions
         gain = _dot(sideways, sideways) / 2
@@ -74,18 +83,16 @@ def reach_drops(summit: Summit, directions: Floats, drops: Floats) -> Floats:
         size = np.sqrt(2 * gain + change**2)
         # The end's error is the square of this step, times the rate at which steps shrink.
         done = size**2 * np.fmin(4 * size / previous, 1) < 2e-10 * np.minimum(goal[live], 1)
-        out[live[done]] = (along + change)[done]
+        along = _dot(v, directions)
+        v = v + sideways + change[:, None] * directions
+        out[live[done]] = v[done]
         going = ~done & (slope < 0) & (size < np.fmin(2 * previous, 10)) & (along + change > 0)
         if not going.any():
             break
-        # The ridge leaves its tangent as the square of the distance.
-        across = ((across + sideways) * ((1 + change / along) ** 2).clip(0.5, 2)[:, None])[going]
-        live, directions, along, previous = (
-            live[going],
-            directions[going],
-            (along + change)[going],
-            size[going],
-        )
+        if turn is None:  # The ridge leaves its tangent as the square of the distance.
+            across = v - (along + change)[:, None] * directions
+            v += across * (((1 + change / along) ** 2).clip(0.5, 2) - 1)[:, None]
+        live, directions, v, previous = live[going], directions[going], v[going], size[going]
     return out
 
 

@@ -33,8 +33,8 @@ def pieces_below(
 ) -> list[tuple[End, End]]:
     """Find the pieces of ``drop(x) <= level`` that hold a seed, in order.
 
-    `unit` is about one standard error. The curve is known to stay low on `open_sides`, and is
-    taken to do so if it is still low `far` units away. It is infinite outside its domain.
+    `unit` is about one standard error. The curve is infinite outside its domain. It is known to
+    stay low on `open_sides`, and is taken to if it levels off or is still low `far` units away.
     """
     table: dict[float, float] = {}
 
@@ -45,11 +45,22 @@ def pieces_below(
         return table[x]
 
     def walk(x: float, side: int) -> None:
-        bound, origin = bounds[side > 0], x
+        bound, origin, stages = bounds[side > 0], x, iter([0.3, 0.1, 0.01])
         stride = unit * np.sqrt(2 * level) * (1.05 if unimodal else 0.55)
-        while excess(x) <= 0 and x != bound and abs(x - origin) < far * unit:
-            x = side * min(side * x + stride, side * bound)
-            stride *= 2 if unimodal else 1.5
+        while (before := excess(x)) <= 0 and x != bound and abs(x - origin) < far * unit:
+            # Many likelihoods vanish at a bound, where fits are hard, so near it by stages.
+            room = abs(bound - x)
+            x = x + side * stride if stride < 0.7 * room else bound - side * room * next(stages, 0)
+            if (
+                x == bound
+                and excess(x) > 1e5
+                and excess(x - side * max(1e-6 * unit, 1e-7 * abs(x))) <= 0
+            ):
+                table[x] = before  # The space is open there, and the set reaches its edge.
+            fallen = before + np.sqrt(2 * level) > 0.01
+            if fallen and stride > 10 * unit and room == np.inf and abs(excess(x) - before) < 1e-7:
+                break  # The curve has levelled off.
+            stride *= 8 if stride > 50 * unit else 2 if unimodal else 1.5
 
     for seed in seeds:
         below = [x for x in table if x <= seed]
@@ -63,9 +74,10 @@ def pieces_below(
 
     grid = sorted(table)
     for left, middle, right in zip(grid, grid[1:], grid[2:], strict=False):
-        # A hump between two grid points can split a piece in two.
-        if not unimodal and max(table[left], table[right]) + 1e-6 < table[middle] <= 0:
-            options = {"xatol": 1e-4 * (right - left)}
+        # A hump between two grid points can split a piece in two, if it is steep enough.
+        low, high = sorted((table[left], table[right]))
+        if not unimodal and high < table[middle] <= 0 < table[middle] + 2 * (table[middle] - low):
+            options = {"xatol": 1e-3 * (right - left)}
             optimize.minimize_scalar(lambda x: -excess(x), bounds=(left, right), options=options)
 
     def outer(x: float, side: int) -> End:

@@ -13,11 +13,9 @@ from typing import Protocol
 import numpy as np
 
 from likelihoodist._errors import FitError
-from likelihoodist._solvers.quadratic import nearest_point, solve_equalities
-from likelihoodist._solvers.region import Region
-from likelihoodist._types import Floats, Ints
-
-_INSIDE = 1e-13  # A point this near a region is in it.
+from likelihoodist._solvers.region import INSIDE, Region
+from likelihoodist._solvers.steps import Step, curvature_along, land, model_step
+from likelihoodist._types import Floats
 
 
 class Objective(Protocol):
@@ -40,65 +38,18 @@ class Peak:
     value: float
 
 
-@dataclass(frozen=True)
-class _Step:
-    move: Floats
-    active: Ints  # The constraints that the step ends on.
-    uphill: Floats | None  # A direction of upward curvature, if there is one.
+class Unconverged(FitError):
+    """A search stopped short. Its `peak` is in the region, and so a lower bound."""
 
+    def __init__(self, peak: Peak) -> None:
+        super().__init__(peak)
+        self.peak = peak
 
-def _step(
-    gradient: Floats,
-    information: Floats,
-    normals: Floats,
-    gaps: Floats,
-    region: Region,
-    reach: float,
-) -> _Step | None:
-    """Maximise the quadratic model, made concave, over the linearised region."""
-    equal = region.equal
-    solved = solve_equalities(normals[equal], gaps[equal])
-    if solved is None:
-        return None
-    forced, free = solved
-    values, vectors = np.linalg.eigh(free.T @ information @ free)
-    axes = free @ vectors
-    pull = (gradient - information @ forced) @ axes
-    uphill = axes[:, 0] if len(values) and values[0] < -1e-7 * (1 + values[-1]) else None
-    floor = 1e-15 * np.abs(values).max(initial=1e-200)
-    values = np.maximum(np.maximum(np.abs(values), floor), np.abs(pull) / reach)
-    axes, target = axes / np.sqrt(values), pull / np.sqrt(values)
-
-    limits = np.flatnonzero(~equal)
-    active = np.flatnonzero(equal)
-    if len(limits):
-        lengths = np.linalg.norm(normals[limits], axis=1)
-        room = gaps[limits] - normals[limits] @ forced
-        movable = np.linalg.norm(normals[limits] @ free, axis=1) > 1e-12 * lengths
-        if (room < -1e-9 * lengths * (1 + np.linalg.norm(forced)))[~movable].any():
-            return None
-        found = nearest_point(target, normals[limits[movable]] @ axes, room[movable])
-        if found is None:
-            return None
-        target, active = found[0], np.concatenate([active, limits[movable][found[1]]])
-    return _Step(forced + axes @ target, active, uphill)
-
-
-def _land(u: Floats, region: Region, metric: Floats) -> Floats | None:
-    """Bring a point back onto the curved constraints, from which a straight step strays."""
-    previous = np.inf
-    for _ in range(30 if region.curves else 0):
-        normals = region.normals(u)
-        distance = region.distance(u, normals)
-        if distance < _INSIDE or (distance < 1e-9 and distance > previous / 2):
-            return u
-        if not distance < 2 * previous or not np.isfinite(normals).all():
-            return None
-        step = _step(np.zeros(len(u)), metric, normals, region.gaps(u), region, np.inf)
-        if step is None:
-            return None
-        u, previous = u + step.move, distance
-    return None if region.curves else u
+    def __str__(self) -> str:
+        return (
+            "The search for a maximum of the likelihood did not converge. The likelihood may be "
+            "unbounded or not smooth; check the model, or simplify it."
+        )
 
 
 def _value(objective: Objective, u: Floats | None) -> float:
@@ -106,159 +57,167 @@ def _value(objective: Objective, u: Floats | None) -> float:
     return value if np.isfinite(value) else -np.inf
 
 
-def _curvature(
-    u: Floats, gradient: Floats, information: Floats, normals: Floats, region: Region, active: Ints
-) -> Floats:
-    """Return the curvature that matters along the active constraints."""
-    if len(active) and (region.curves or not region.equal[active].all()):
-        rows = normals[active]
-        lengths = np.maximum(np.linalg.norm(rows, axis=1), 1e-300)
-        rows = rows / lengths[:, None]
-        multipliers = np.linalg.lstsq(rows.T, gradient, rcond=1e-12)[0]
-        for index, multiplier in zip(active - len(region.rows), multipliers / lengths, strict=True):
-            if index >= 0:
-                information = information + multiplier * region.curves[index].hessian(u)
-        # Upward curvature across a wall is harmless, but must not distort the step along it.
-        walls = rows[~region.equal[active] & (multipliers > 0)]
-        if (
-            len(walls)
-            and np.isfinite(information).all()
-            and np.linalg.eigvalsh(information)[0] <= 0
-        ):
-            information = information + 10 * np.abs(information).max() * walls.T @ walls
-    return information
+class _Climb:
+    """Newton's method from a point of the region."""
 
+    def __init__(self, objective: Objective, region: Region, tolerance: float) -> None:
+        self.objective, self.region, self.tolerance = objective, region, tolerance
+        self.free = not len(region.values)
+        self.known: tuple[float, Floats, Floats] | None = None  # Derivatives at the next point.
 
-def _climb(objective: Objective, u: Floats, region: Region, tolerance: float) -> Peak:
-    """Maximise from a point of the region."""
-    active = np.flatnonzero(region.equal)
-    identity = np.eye(len(u))
-    known = None
-    stalls = 0
-    for _ in range(400):
-        value, gradient, information = known or objective.derivatives(u)
-        normals = region.normals(u)
-        if not (np.isfinite(value) and np.isfinite(gradient).all() and np.isfinite(normals).all()):
-            break
-        information = _curvature(u, gradient, information, normals, region, active)
-        if not np.isfinite(information).all():
-            information = identity
-        reach = 10 * np.sqrt(objective.nobs) + 2 * np.linalg.norm(u)
-        gaps = region.gaps(u)
-        step = _step(
-            gradient, information, normals, np.where(region.equal, 0, gaps.clip(0)), region, reach
-        )
-        if step is None:
-            break
-        move, active = step.move, step.active
-        gain = float(gradient @ move) / 2
-        noise = objective.noise + 2e-15 * abs(value)
-        known = None
-
-        if gain < tolerance or stalls > 5:
-            if step.uphill is not None and (
-                higher := _leave_saddle(objective, Peak(u, value), step, region)
-            ):
-                u, stalls = higher.u, 0
-                continue
-            if gain > 1e-7 + 100 * noise:
-                break
-            if np.linalg.norm(move) < 1e-3 and not len(region.values):
-                return Peak(u + move, value + gain)
-            last = _land(u + move, region, identity)
-            final = _value(objective, last)
-            return (
-                Peak(last, final) if last is not None and final >= value - noise else Peak(u, value)
+    def run(self, u: Floats, most_steps: int) -> tuple[Peak, bool]:
+        """Return the highest point reached, and whether it is a maximum."""
+        objective, region = self.objective, self.region
+        active, stalls = np.flatnonzero(region.equal), 0
+        for _ in range(most_steps):
+            value, gradient, information = self.known or objective.derivatives(u)
+            self.known, self.normals, here = None, region.normals(u), Peak(u, value)
+            self.noise = objective.noise + 2e-15 * abs(value)
+            if not np.isfinite(value + gradient.sum() + self.normals.sum()):
+                return here, False
+            information = curvature_along(u, gradient, information, self.normals, region, active)
+            if not np.isfinite(information).all():
+                information = np.eye(len(u))
+            gaps = np.where(region.equal, 0, region.gaps(u).clip(0))
+            reach = 10 * np.sqrt(objective.nobs) + 2 * np.linalg.norm(u)
+            step = model_step(gradient, information, self.normals, gaps, region.equal, reach)
+            if step is None:
+                return here, False
+            active, gain = step.active, float(gradient @ step.move) / 2
+            higher = (
+                self.advance(here, step.move, gain)
+                if gain >= self.tolerance and stalls < 6
+                else None
             )
+            if higher is None:
+                higher = self.way_on(here, step)
+                if higher is None:
+                    return self.finish(
+                        here, step.move, gain
+                    ), gain < self.tolerance + 1e-7 + 100 * self.noise
+            stalls = stalls + 1 if higher.value - value <= self.noise + 1e-3 * gain else 0
+            u = higher.u
+        return Peak(u, _value(objective, u)), False
 
-        fraction = 1.0
-        for _ in range(50):
-            trial = _land(u + fraction * move, region, identity)
-            if fraction == 1 and trial is not None and not len(region.values):
+    def at(self, u: Floats) -> Peak:
+        landed = land(u, self.region, self.normals)
+        return Peak(u if landed is None else landed, _value(self.objective, landed))
+
+    def advance(self, here: Peak, move: Floats, gain: float) -> Peak | None:
+        """Take as much of a step as improves the value."""
+        for fraction in 0.5 ** np.arange(20 if self.region.curves else 45):
+            if fraction == 1 and self.free:
                 # The full step nearly always holds, and then its derivatives are wanted next.
-                known = objective.derivatives(trial)
-                reached = known[0] if np.isfinite(known[0]) else -np.inf
+                self.known = self.objective.derivatives(here.u + move)
+                trial = Peak(here.u + move, self.known[0] if self.known[0] < np.inf else -np.inf)
             else:
-                known, reached = None, _value(objective, trial)
-            if trial is not None and reached >= value + 1e-4 * fraction * gain - noise:
+                self.known, trial = None, self.at(here.u + fraction * move)
+            if trial.value >= here.value + 0.2 * fraction * gain - self.noise:
+                # More gain than promised marks a direction of escape, where longer strides pay.
+                escaping = fraction == 1 and trial.value - here.value > 1.22 * gain + self.noise
+                straight = trial.value - here.value > 1.9 * gain
+                return self.stride(here, trial, move, 30 if straight else 4) if escaping else trial
+        return None
+
+    def stride(self, here: Peak, best: Peak, move: Floats, doublings: int) -> Peak:
+        """Keep doubling a step while that pays."""
+        for length in 2.0 ** np.arange(1, doublings + 1):
+            further = self.at(here.u + length * move)
+            if further.value <= best.value + self.tolerance + self.noise:
                 break
-            fraction /= 2
-        else:
-            stalls, known = 6, None
-            continue
-        if fraction == 1 and reached - value > 1.22 * gain and not region.curves:
-            # More gain than promised marks a direction of escape, where longer strides pay.
-            for stride in (2, 4, 8, 16):
-                further = u + stride * move
-                if region.distance(further, normals) > _INSIDE:
-                    break
-                if (height := _value(objective, further)) <= reached + tolerance + noise:
-                    break
-                trial, reached, known = further, height, None
-        stalls = stalls + 1 if reached - value <= noise else 0
-        u = trial
-    raise FitError(
-        "The search for a maximum of the likelihood did not converge. The likelihood may be "
-        "unbounded or not smooth; check the model, or simplify it."
+            if self.region.distance(further.u, self.normals) > 1e-10:
+                break
+            best, self.known = further, None
+        return best
+
+    def way_on(self, here: Peak, step: Step) -> Peak | None:
+        """Look past a point that Newton's method would stop at: a saddle, or a very slow escape."""
+        enough = here.value + max(1e-10, 10 * self.tolerance) + self.noise
+        if step.uphill is not None:
+            for length in (1.0, -1.0, 0.1, -0.1, 0.01, -0.01):
+                trial = self.at(here.u + length * step.uphill)
+                if trial.value > enough and self.region.distance(trial.u, self.normals) < 1e-10:
+                    return trial
+        if step.drift.any():
+            move = step.drift * max(1, 0.25 * np.linalg.norm(here.u) / np.linalg.norm(step.drift))
+            if (trial := self.stride(here, here, move, 6)).value > enough:
+                return trial
+        return None
+
+    def finish(self, here: Peak, move: Floats, gain: float) -> Peak:
+        """Take the last, tiny step, which doubles the digits of the point."""
+        if self.free and gain < self.tolerance and np.linalg.norm(move) < 1e-3:
+            return Peak(here.u + move, here.value + gain)
+        last = self.at(here.u + move)
+        return last if last.value >= here.value - self.noise else here
+
+
+def _climb(objective: Objective, u: Floats, region: Region) -> Peak:
+    peak, converged = _Climb(objective, region, objective.tolerance).run(
+        u, 80 if region.curves else 200
     )
+    if not converged:
+        raise Unconverged(peak)
+    return peak
 
 
-def _leave_saddle(objective: Objective, here: Peak, step: _Step, region: Region) -> Peak | None:
-    assert step.uphill is not None
-    for length in (1.0, -1.0, 0.1, -0.1, 0.01, -0.01):
-        trial = _land(here.u + length * step.uphill, region, np.eye(len(here.u)))
-        if trial is not None and region.distance(trial, region.normals(trial)) < 1e-9:
-            value = _value(objective, trial)
-            if value > here.value + 1e-9 + objective.noise:
-                return Peak(trial, value)
-    return None
+def _better_landing(objective: Objective, u: Floats, trial: Floats, region: Region) -> Floats:
+    """Far along its tangent the ridge can be left behind, and the shortest way may be better."""
+    if region.curves or np.linalg.norm(trial - u) < 3:
+        return trial
+    step = model_step(np.zeros(len(u)), np.eye(len(u)), region.rows, region.gaps(u), region.equal)
+    return max(
+        [trial] if step is None else [trial, u + step.move], key=lambda v: _value(objective, v)
+    )
 
 
 def maximise(objective: Objective, start: Floats, region: Region) -> Peak:
     """Return the supremum over a region, from a start at which the objective is finite."""
-    u, lost = start, 0.0
-    for _ in range(200):
+    u, lost, blocked, fraction = start, 0.0, 0, 1.0
+    for stage in range(25 if region.curves else 100):
         normals = region.normals(u)
         distance = region.distance(u, normals)
-        if distance < _INSIDE and lost == 0:
-            return _climb(objective, u, region, objective.tolerance)
+        if distance < INSIDE and not stage:
+            return _climb(objective, u, region)
         value, _, information = objective.derivatives(u)
-        if (distance < 1e-11 and lost > 0) or not np.isfinite(information).all():
-            return Peak(u, -np.inf)  # The region touches the domain only where the value is -inf.
-        # The ridge gives flat directions a price, so that the step stays among ordinary numbers.
+        if (distance < 1e-11 and stage) or not np.isfinite(information.sum() + normals.sum()):
+            break
+        # The floor gives flat directions a price, so that the step stays among ordinary numbers.
         values, vectors = np.linalg.eigh(information)
-        values = np.abs(values)
-        metric = (vectors * np.maximum(values, 1e-7 * values.max(initial=1.0))) @ vectors.T
-        step = _step(np.zeros(len(u)), metric, normals, region.gaps(u), region, np.inf)
+        values = np.maximum(np.abs(values), 1e-7 * np.abs(values).max(initial=1.0))
+        metric, root = (vectors * values) @ vectors.T, vectors / np.sqrt(values)
+        step = model_step(np.zeros(len(u)), metric, normals, region.gaps(u), region.equal)
         if step is None:
-            return Peak(u, -np.inf)
+            break
+        move = step.move
         if objective.quadratic and not region.curves and not u.any():
-            return Peak(step.move, objective.value(step.move))
-        expected = float(step.move @ metric @ step.move) / 2
-        fraction = 1.0
-        while fraction > 1e-12:
-            nearer = region if fraction == 1 else region.part_way(u, fraction)
-            trial = _land(u + fraction * step.move, nearer, metric)
-            loss = value - _value(objective, trial)
-            if trial is not None and loss <= 4 * fraction**2 * expected + 10 + lost:
+            return Peak(move, objective.value(move))
+        blocked = blocked + 1 if not region.curves and _value(objective, u + move) == -np.inf else 0
+        if blocked > 3 and (height := _value(objective, u + (1 - 1e-6) * move)) > -np.inf:
+            # The domain ends just where the region begins, so the supremum is the limit there.
+            nearest = u + (1 - 1e-9) * move
+            if _value(objective, nearest) < height - 1e-3:
                 break
-            fraction /= 2
+            return _climb(objective, nearest, region.part_way(nearest, 0))
+
+        # Go as far as loses little more than the quadratic model expects, and climb again there.
+        expected = float(move @ metric @ move) / 2
+        ratio, tries = (0.25, 8) if region.curves else (0.5, 40)
+        for fraction in ratio ** np.arange(tries):
+            nearer = region if fraction == 1 else region.part_way(u, fraction)
+            trial = land(u + fraction * move, nearer, normals, root)
+            if (
+                trial is not None
+                and value - _value(objective, trial) <= 4 * fraction**2 * expected + 10 + lost
+            ):
+                break
         else:
-            return Peak(u, -np.inf)  # The domain ends before the region begins.
+            break
         if fraction == 1:
-            return _climb(objective, trial, region, objective.tolerance)
-        try:
-            peak = _climb(objective, trial, nearer, 1e-2)
-        except FitError:
-            peak = Peak(trial, value - loss)
-        u, lost = peak.u, max(lost + value - peak.value, 1e-300)
-    raise FitError(
-        "The fit under a hypothesis did not converge: it lies too far from the data's best values."
-    )
-
-
-def squared_distance(region: Region) -> float:
-    """Return the squared distance from the origin to a polyhedron; infinity if it is empty."""
-    size = region.rows.shape[1]
-    step = _step(np.zeros(size), np.eye(size), region.rows, region.values, region, np.inf)
-    return np.inf if step is None else float(step.move @ step.move)
+            return _climb(objective, _better_landing(objective, u, trial, region), region)
+        peak = _Climb(objective, nearer, 1e-2).run(trial, 4 if region.curves else 30)[0]
+        u, lost = peak.u, max(lost + value - peak.value, 0)
+    else:
+        if not blocked and not (region.curves and fraction < 0.25):
+            raise Unconverged(Peak(u, -np.inf))
+    return Peak(u, -np.inf)  # The domain ends before the region begins.

@@ -38,7 +38,7 @@ def nearest_point(target: Floats, rows: Floats, values: Floats) -> tuple[Floats,
     active = np.flatnonzero(multipliers > 0)
     # The dual names the active rows; solving them directly keeps all the digits.
     move = np.linalg.lstsq(normals[active], -excess[active], rcond=1e-13)[0]
-    allowed = 1e-7 * (worst + 1e-6 * np.linalg.norm(target)) + 1e-12
+    allowed = 1e-9 * (worst + 1e-6 * np.linalg.norm(target)) + 1e-12
     if distance < 1e-13 or (normals @ move + excess).max() > allowed:
         return None
     return target + move, active

@@ -8,6 +8,8 @@ import numpy as np
 from likelihoodist._solvers import differences
 from likelihoodist._types import Bools, Floats
 
+INSIDE = 1e-13  # A point this near a region is in it.
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -17,33 +19,16 @@ class Curve:
     directions: Floats
     unit: float  # Its change over about one standard error.
 
-    def _step(self, u: Floats) -> float:
-        """Return a length over which the function is nearly straight, even beside a pole."""
-        length = 1.0
-        while length > 1e-9:
-            probes = 1e-3 * length * self.directions
-            here = self.function(u)
-            ahead, behind = (np.array([self.function(u + s * p) for p in probes]) for s in (1, -1))
-            if (
-                np.abs(ahead + behind - 2 * here).max()
-                <= 1e-2 * np.abs(ahead - behind).max() + 1e-5 * self.unit
-            ):
-                break
-            length /= 30
-        return length
-
     def gradient(self, u: Floats) -> Floats:
         """Return the gradient."""
-        step = 2e-5 * self._step(u)
         return (
-            differences.gradient(self.function, u, step * self.directions) @ self.directions / step
+            differences.gradient(self.function, u, 1e-5 * self.directions) @ self.directions / 1e-5
         )
 
     def hessian(self, u: Floats) -> Floats:
         """Return the second derivatives."""
-        step = 1e-3 * self._step(u)
-        reduced = differences.quadratic(self.function, u, step * self.directions)[2]
-        return self.directions.T @ reduced @ self.directions / step**2
+        reduced = differences.quadratic(self.function, u, 1e-3 * self.directions)[2]
+        return self.directions.T @ reduced @ self.directions / 1e-6
 
 
 @dataclass(frozen=True)
@@ -92,15 +77,17 @@ class Region:
             return self.rows
         return np.vstack([self.rows, *(curve.gradient(u) for curve in self.curves)])
 
-    def violations(self, u: Floats) -> Floats:
+    def violations(self, u: Floats, gaps: Floats | None = None) -> Floats:
         """Return the part of each gap that breaks its constraint."""
-        gaps = self.gaps(u)
+        gaps = self.gaps(u) if gaps is None else gaps
         return np.where(self.equal, gaps, np.minimum(gaps, 0))
 
-    def distance(self, u: Floats, normals: Floats) -> float:
+    def distance(self, u: Floats, normals: Floats, gaps: Floats | None = None) -> float:
         """Return roughly how far u lies outside, relative to its size."""
-        lengths = np.maximum(np.linalg.norm(normals, axis=1), 1e-300)
-        return float(np.abs(self.violations(u) / lengths).max(initial=0) / (1 + np.linalg.norm(u)))
+        lengths = np.sqrt((normals * normals).sum(axis=1)) + 1e-300
+        return float(
+            np.abs(self.violations(u, gaps) / lengths).max(initial=0) / (1 + np.sqrt(u @ u))
+        )
 
     def part_way(self, u: Floats, fraction: float) -> "Region":
         """Move the region back towards u, so that only a fraction of the way is left to go."""

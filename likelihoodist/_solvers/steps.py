@@ -1,0 +1,123 @@
+"""One step of a constrained Newton search."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from likelihoodist._solvers.quadratic import nearest_point, solve_equalities
+from likelihoodist._solvers.region import INSIDE, Region
+from likelihoodist._types import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Step:
+    """A move, and what was learnt in finding it."""
+
+    move: Floats
+    active: Ints  # The constraints that the step ends on.
+    uphill: Floats | None  # A direction of upward curvature, if there is one.
+    drift: Floats  # The part of the unconstrained move along which there is almost no curvature.
+
+
+def model_step(
+    gradient: Floats,
+    information: Floats,
+    normals: Floats,
+    gaps: Floats,
+    equal: Bools,
+    reach: float = np.inf,
+) -> Step | None:
+    """Maximise a quadratic, made concave, where ``normals @ move`` is at most or equal to `gaps`.
+
+    No principal axis is followed further than `reach`. Returns None if no move is allowed.
+    """
+    solved = solve_equalities(normals[equal], gaps[equal])
+    if solved is None:
+        return None
+    forced, free = solved
+    values, vectors = np.linalg.eigh(free.T @ information @ free)
+    axes = free @ vectors
+    pull = (gradient - information @ forced) @ axes
+    uphill = axes[:, 0] if len(values) and values[0] < -1e-7 * (1 + values[-1]) else None
+    floor = 1e-15 * np.abs(values).max(initial=1e-200)
+    values = np.maximum(np.maximum(np.abs(values), floor), np.abs(pull) / reach)
+    axes, target = axes / np.sqrt(values), pull / np.sqrt(values)
+
+    drift = axes @ (target * (values < 1e-7))
+
+    limits, active = np.flatnonzero(~equal), np.flatnonzero(equal)
+    if len(limits):
+        lengths = np.linalg.norm(normals[limits], axis=1)
+        room = gaps[limits] - normals[limits] @ forced
+        movable = np.linalg.norm(normals[limits] @ free, axis=1) > 1e-12 * lengths
+        if (room < -1e-9 * lengths * (1 + np.linalg.norm(forced)))[~movable].any():
+            return None
+        found = nearest_point(target, normals[limits[movable]] @ axes, room[movable])
+        if found is None:
+            return None
+        target, active = found[0], np.concatenate([active, limits[movable][found[1]]])
+    return Step(forced + axes @ target, active, uphill, drift)
+
+
+def squared_distance(region: Region) -> float:
+    """Return the squared distance from the origin to a polyhedron; infinity if it is empty."""
+    size = region.rows.shape[1]
+    step = model_step(np.zeros(size), np.eye(size), region.rows, region.values, region.equal)
+    return np.inf if step is None else float(step.move @ step.move)
+
+
+def land(u: Floats, region: Region, normals: Floats, root: Floats | None = None) -> Floats | None:
+    """Bring a point back onto the curved constraints, from which a straight step strays.
+
+    `normals` are from a point nearby, and are corrected by secants on the way (Broyden's method).
+    Each move is the shortest in the coordinates that `root` maps to u.
+    """
+    if not region.curves:
+        return u
+    root = np.eye(len(u)) if root is None else root
+    normals, curved = normals.copy(), slice(len(region.rows), None)
+    gaps, best, failures = region.gaps(u), np.inf, 0
+    for _ in range(40):
+        distance = region.distance(u, normals, gaps)
+        if distance < INSIDE or best / 2 < distance < 1e-10:
+            return u
+        failures += not distance < best
+        best = min(best, distance)
+        if failures > 2 or not np.isfinite(distance):
+            break
+        move = _shortest_move(normals @ root, gaps, region.equal)
+        if move is None:
+            break
+        move = root @ move
+        u, before, gaps = u + move, gaps, region.gaps(u + move)
+        normals[curved] += np.outer((before - gaps - normals @ move)[curved], move / (move @ move))
+    return None
+
+
+def _shortest_move(normals: Floats, gaps: Floats, equal: Bools) -> Floats | None:
+    if equal.sum() == 1:  # The usual case needs no factorisation.
+        move = normals[equal][0] * gaps[equal] / (normals[equal] ** 2).sum()
+        if np.isfinite(move).all() and (normals @ move <= gaps)[~equal].all():
+            return move
+    size = normals.shape[1]
+    step = model_step(np.zeros(size), np.eye(size), normals, gaps, equal)
+    return None if step is None else step.move
+
+
+def curvature_along(
+    u: Floats, gradient: Floats, information: Floats, normals: Floats, region: Region, active: Ints
+) -> Floats:
+    """Return the curvature that matters along the active constraints."""
+    if not len(active) or (not region.curves and region.equal[active].all()):
+        return information
+    lengths = np.maximum(np.linalg.norm(normals[active], axis=1), 1e-300)
+    rows = normals[active] / lengths[:, None]
+    multipliers = np.linalg.lstsq(rows.T, gradient, rcond=1e-12)[0]
+    for index, multiplier in zip(active - len(region.rows), multipliers / lengths, strict=True):
+        if index >= 0:
+            information = information + multiplier * region.curves[index].hessian(u)
+    # Upward curvature across a wall is harmless, but must not distort the step along it.
+    walls = rows[~region.equal[active] & (multipliers > 0)]
+    if len(walls) and np.isfinite(information).all() and np.linalg.eigvalsh(information)[0] <= 0:
+        information = information + 10 * np.abs(information).max() * walls.T @ walls
+    return information

@@ -1,0 +1,19 @@
+"""A first look: one regression, eight estimates, and 3,051 genes."""
+
+import statsmodels.api as sm
+
+import likelihoodist as lk
+
+# Did a new way of teaching (PSI) improve grades? Spector and Mazzeo (1980).
+grades = sm.datasets.spector.load_pandas().data
+regression = lk.evidence("GRADE ~ GPA + TUCE + PSI", grades, model=sm.Logit)
+print(regression.summary(), end="\n\n")
+print(regression.weigh("exp(PSI) > 1.5"), end="\n\n")
+
+# Did coaching raise test scores in any of eight schools? Rubin (1981).
+schools = lk.datasets.load_eight_schools()
+print(lk.from_estimates(schools["estimate"], schools["se"]).fuse().summary(), end="\n\n")
+
+# Which genes tell two kinds of leukaemia apart? Golub and others (1999).
+samples, expression = lk.datasets.load_golub()
+print(lk.scan("feature ~ leukemia", samples, features=expression).fuse().summary())
