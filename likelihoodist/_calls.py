@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from likelihoodist._errors import FitError
 
@@ -19,6 +21,14 @@ class MaximumMoved(Exception):
     """A fit found a higher maximum and moved there, so what was worked out so far is stale."""
 
 
+_blas = functools.cache(ThreadpoolController)
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Keep BLAS to one thread. Our products are small, and its threads stall on a busy machine."""
+    return _blas().limit(limits=1, user_api="blas")
+
+
 def public(function: Callable[P, R]) -> Callable[P, R]:
     """Silence NumPy, whose infinities are handled where they arise, and restart stale work."""
 
@@ -28,7 +38,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
         token = _inside.set(True)
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), one_blas_thread():
                 for _ in range(20):
                     try:
                         return function(*args, **kwargs)

@@ -21,6 +21,10 @@ class InputError(ValueError):
     """
 
 
+class BadValue(InputError):
+    """A row has a value that the model cannot have."""
+
+
 class FitError(ValueError):
     """A likelihood has no maximum, or the search for one failed, so no number is given.
 

@@ -246,3 +246,11 @@ def test_what_has_no_likelihood_is_refused(data, make):
 def test_errors_name_their_cause(data, formula, options, error, message):
     with pytest.raises(error, match=message):
         lk.evidence(formula, data, **options)
+
+
+@pytest.mark.parametrize("size", [10, 20])
+def test_a_slow_escape_leaves_other_intervals_exact(size):
+    rows = pd.DataFrame({"y": [0, 1] * size + [1, 1] * size, "x": np.repeat([0, 1], 2 * size)})
+    options = {"model": sm.GLM, "family": F.Binomial(L.Cauchy())}
+    expected = lk.evidence("y ~ 1", rows[: 2 * size], **options).support_int()
+    assert_allclose(lk.evidence("y ~ x", rows, **options).support_int()[:1], expected, rtol=1e-6)

@@ -77,7 +77,7 @@ def test_class_agrees_with_its_own_likelihood(data, model, response, options):
     assert res.nobs == len(theirs.endog)
     if "groups" not in options:
         assert_allclose([res.aic, res.bic], [fit.aic, fit.bic], rtol=1e-7)
-    if model is not truncated.HurdleCountModel and "groups" not in options:
+    if "groups" not in options and not (model is truncated.HurdleCountModel and options):
         assert (res.df_model, res.df_resid) == (fit.df_model, fit.df_resid)
         with hushed():
             expected = theirs.predict(np.reshape(res.params, np.shape(fit.params), order="F"))

@@ -159,3 +159,43 @@ def test_compare_refuses_different_data(data):
             lk.compare(first, other)
     with pytest.raises(lk.InputError, match="different rows"):
         lk.compare(lk.evidence("t ~ x", data[1:]), lk.evidence("t ~ x", data[:-1]))
+
+
+@pytest.mark.parametrize("size", [2, 10])
+def test_ratios_under_separation(size):
+    rows = {"y": [0, 1] * size + [1, 1] * size, "x": np.repeat([0, 1], 2 * size)}
+    res = lk.evidence("y ~ x", rows, model=sm.Logit)
+    odds = res.profile(lambda b: np.exp(b["x"]))
+    assert odds.mle == np.inf
+    assert_allclose(odds.support_int(), np.exp(res.support_int().loc["x"]), rtol=1e-8)
+    assert odds(500) == pytest.approx(res.profile("x")(np.log(500)))
+    for sign in (1, -1):
+        both = res.profile(lambda b, sign=sign: np.exp(sign * b.sum())).support_int()
+        assert_allclose(
+            both,
+            np.exp(sign * np.array(res.profile("Intercept + x").support_int()))[::sign],
+            rtol=1e-6,
+            atol=1e-8,
+        )
+    risk = res.profile(lambda b: special.expit(b["Intercept"]) / special.expit(b.sum()))
+    for end in risk.support_int():
+        second = np.linspace(0.01, min(1, 1 / end), 100_001)
+        best = (size * np.log(end * second * (1 - end * second) * second**2 + 1e-300)).max()
+        assert res.llf - best == pytest.approx(np.log(8), abs=1e-6)
+
+
+def test_functions_with_an_edge(data):
+    counts = lk.evidence("y ~ 1", {"y": [4, 5, 5, 5, 6, 5, 4, 6]}, model=sm.NegativeBinomial)
+    theta = counts.profile(lambda b: 1 / b["alpha"])
+    assert theta.mle == np.inf
+    assert theta.support_int() == pytest.approx(
+        (1 / counts.support_int().loc["alpha", "upper"], np.inf)
+    )
+    res = lk.evidence("y ~ x", data)
+    high = res.support_int(1e6).loc["x", "upper"]
+    assert res.profile(lambda b: np.log(b["x"])).support_int(1e6) == pytest.approx(
+        (-np.inf, np.log(high))
+    )
+    assert res.profile(lambda b: np.sqrt(b["x"])).support_int(1e6) == pytest.approx((0, high**0.5))
+    with pytest.raises(lk.FitError):
+        res.profile(lambda b: np.log(b["x"] + b["Intercept"] / 10)).support_int(1e6)

@@ -39,7 +39,7 @@ def same(labels):
 
 
 def slope_model(data):
-    """Intercept, x, the two standard deviations, an angle for their correlation, log residual sd."""
+    """Intercept, x, two standard deviations, an angle for their correlation, log residual sd."""
     x, z, shared = data["x"].to_numpy(), data["z"].to_numpy(), same(data["g"])
 
     def loglike(p):
@@ -167,3 +167,8 @@ def test_no_variation_within_groups_is_unbounded():
         lk.evidence(
             "y ~ 1", {"y": [1, 1, 2, 2, 5, 5], "g": list("aabbcc")}, model=sm.MixedLM, groups="g"
         )
+
+
+def test_one_row_in_each_group_is_refused(data):
+    with pytest.raises(lk.InputError, match="cannot be told from the residual"):
+        lk.evidence("y ~ x", data, model=sm.MixedLM, groups=np.arange(len(data)))

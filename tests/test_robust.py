@@ -155,3 +155,27 @@ def test_quasi_binomial_counts_the_trials(data):
 def test_bad_requests(data, request_, message):
     with pytest.raises(lk.InputError, match=message):
         lk.evidence("y ~ x", data, **request_)
+
+
+def test_a_fits_clusters_are_matched_by_position_and_its_t_is_kept(data):
+    rows = data.sample(frac=1, random_state=0)
+    model = sm.OLS(rows["y"].to_numpy(), sm.add_constant(rows["x"].to_numpy()))
+    fit = model.fit(cov_type="cluster", cov_kwds={"groups": rows["g"]}, use_t=True)
+    res = lk.evidence(fit)
+    assert_allclose([res.bse, res.pvalues], [fit.bse, fit.pvalues])
+    assert_allclose(res.profile("x1")(res.conf_int().loc["x1"]), -(stats.t.ppf(0.975, 11) ** 2) / 2)
+
+
+@pytest.mark.parametrize(
+    ("response", "family"), [("t", sm.families.Gamma), ("count", sm.families.Poisson)]
+)
+def test_a_later_fit_does_not_change_an_earlier_ones_scale(data, response, family):
+    model = smf.glm(f"{response} ~ x", data, family=family(sm.families.links.Log()))
+    fit = model.fit(scale=2.5, tol=1e-13)
+    model.fit()
+    assert_allclose(lk.evidence(fit).bse, fit.bse, rtol=1e-6)
+
+
+def test_too_few_clusters_for_a_term(data):
+    res = lk.evidence("y ~ x + C(step)", data, cov_type="cluster", cov_kwds={"groups": "f"})
+    assert res.feature_table()["status"].to_dict() == {"C(step)": "no robust variance", "x": "ok"}

@@ -146,3 +146,36 @@ def test_every_form_has_the_kalman_filters_likelihood(model, options):
         theirs.initial_variance = 1e8
         theirs.initialize_default()
     assert res.llf == pytest.approx(theirs.loglike(res.params.to_numpy()), abs=1e-5)
+
+
+def test_a_known_start_survives_fitting_and_pickling():
+    flow = sm.datasets.nile.load_pandas().data["volume"]
+    smoothing = sm.tsa.statespace.ExponentialSmoothing
+    with hushed():
+        res = pickle.loads(pickle.dumps(lk.evidence(smoothing(flow).fit(disp=0))))
+    check_profiles(res, smoothing(flow).loglike, ["initial_level"], bounds={0: (1e-4, 1 - 1e-4)})
+
+
+def test_aliased_regressors_are_left_out():
+    rows = {"y": series([0.5], []), "construction": series([], [], seed=1)}
+    plain = lk.evidence("y ~ construction", rows, model=ARIMA, order=(1, 0, 0))
+    res = lk.evidence("y ~ construction + I(2 * construction)", rows, model=ARIMA, order=(1, 0, 0))
+    assert_allclose(
+        res.feature_table()["log_w"].dropna(), plain.feature_table()["log_w"], atol=1e-7
+    )
+    assert list(lk.evidence(plain.model).feature_table().index) == ["construction", "ar.L1"]
+
+
+def test_a_trend_whose_variances_are_near_zero():
+    output = np.log(sm.datasets.macrodata.load_pandas().data["realgdp"])
+    profile = lk.evidence(sm.tsa.UnobservedComponents(output, "lltrend")).profile("sigma2.level")
+    assert_allclose(profile(profile.support_int()), -np.log(8), atol=1e-6)
+
+
+def test_differenced_and_plain_series_cannot_be_compared():
+    y = series([0.5], [])
+    for exact in (False, True):
+        with pytest.raises(lk.InputError, match="different units"):
+            lk.compare(
+                *(sm.tsa.SARIMAX(y, order=(1, d, 0), use_exact_diffuse=exact) for d in (0, 1))
+            )

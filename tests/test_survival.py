@@ -103,3 +103,21 @@ def test_status_coded_one_and_two_is_refused(data):
         lk.evidence("time ~ x", data, model=sm.PHReg, status=data["died"] + 1)
     flagged = lk.evidence("time ~ x", data, model=sm.PHReg, status=data["died"] == 1)
     assert flagged.llf == lk.evidence("time ~ x", data, model=sm.PHReg, status="died").llf
+
+
+def test_different_strata_cannot_be_compared(data):
+    fits = [
+        lk.evidence("time ~ x", data, model=sm.PHReg, strata=own)
+        for own in (np.arange(60) % 2, np.arange(60) // 30)
+    ]
+    with pytest.raises(lk.InputError, match="strata"):
+        lk.compare(*fits)
+
+
+def test_a_later_fit_does_not_change_an_earlier_ones_clusters(data):
+    model = sm.PHReg.from_formula("time ~ x", data)
+    plain, clustered = model.fit(), model.fit(groups=data["g"])
+    assert_allclose(lk.evidence(plain).bse, plain.bse)
+    model.fit()
+    with pytest.raises(lk.InputError, match="Fit it again"):
+        lk.evidence(clustered)

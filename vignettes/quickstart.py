@@ -4,11 +4,11 @@ import statsmodels.api as sm
 
 import likelihoodist as lk
 
-# Did a new way of teaching (PSI) improve grades? Spector and Mazzeo (1980).
-grades = sm.datasets.spector.load_pandas().data
-regression = lk.evidence("GRADE ~ GPA + TUCE + PSI", grades, model=sm.Logit)
+# Who meant to vote for Dole in 1996? The American National Election Study.
+voters = sm.datasets.anes96.load_pandas().data
+regression = lk.evidence("vote ~ selfLR + income + educ + age", voters, model=sm.Logit)
 print(regression.summary(), end="\n\n")
-print(regression.weigh("exp(PSI) > 1.5"), end="\n\n")
+print(regression.weigh("exp(selfLR) > 3"), end="\n\n")
 
 # Did coaching raise test scores in any of eight schools? Rubin (1981).
 schools = lk.datasets.load_eight_schools()

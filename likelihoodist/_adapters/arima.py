@@ -72,7 +72,7 @@ class Arima:
         return all(polynomial.excess(parameters) < -1e-10 for polynomial in self.stationary)
 
     def direct_loglike(self, model: Any) -> Callable[[Floats], float] | None:
-        """Return the likelihood without the Kalman filter, which is many times slower, if we can."""
+        """Return the likelihood without the far slower Kalman filter, where the model allows."""
         has_mean = self.names[0] == "intercept" and model.k_trend == 1
         in_state = model.k_trend - has_mean and not hasattr(model, "_spec_arima")
         plain = model.enforce_stationarity and type(model).__module__.startswith("statsmodels.")

@@ -57,7 +57,7 @@ class ConditionalLogit(Adapter):
         notes.append(
             "The likelihood is conditional on each group's total, which removes its intercept."
         )
-        observed = np.column_stack([y, np.bincount(groups)[groups], np.bincount(groups, y)[groups]])
+        observed = np.column_stack([y, declaration.fellows(groups)])
         facts = [("Groups", f"{groups.max() + 1:,}")]
         return Built(
             likelihood,

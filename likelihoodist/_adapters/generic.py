@@ -15,7 +15,6 @@ from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMean
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.tables import as_frame
-from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.numeric import NumericLikelihood
 from likelihoodist._types import Floats
 
@@ -207,20 +206,8 @@ class Generic(Adapter):
             np.clip(1.0, lower + margin, upper - margin),
         )
 
-        width, axes = len(design.columns), np.eye(len(names))
+        width = len(design.columns)
         has_terms = width > 0 and names[:width] == design.columns
-        basis = orthonormal_basis(design.matrix) if has_terms else None
-        if basis is not None and basis.aliased.any():
-            # If the columns enter as a linear predictor, the later ones are dropped, as elsewhere.
-            moved = guess.copy()
-            moved[:width] -= basis.aliases @ (
-                (guess[:width] + 1)[basis.aliased] / np.diag(basis.aliases[basis.aliased])
-            )
-            if np.isclose(loglike(moved), loglike(guess), rtol=1e-8):
-                guess[:width] -= basis.aliases @ (
-                    guess[:width][basis.aliased] / np.diag(basis.aliases[basis.aliased])
-                )
-                axes = np.delete(axes, np.flatnonzero(basis.aliased), axis=1)
 
         def row_loglike(parameters: Floats) -> Floats:
             try:
@@ -237,11 +224,9 @@ class Generic(Adapter):
             names,
             len(declaration.index),
             bounds=bounds,
-            axes=axes,
+            design=(0, design.matrix) if has_terms else None,
             row_loglike=row_loglike,
         )
-        if basis is not None and axes.shape[1] < len(names):
-            likelihood.note_aliases(basis)
         likelihood.df_model = (
             (design.matrix.shape[1] - likelihood.aliased.sum()) - 1 if width else np.nan
         )

@@ -51,14 +51,19 @@ class GLM(Adapter):
 
     def _fitted_scale(self, family: Family, model: Any, results: Any) -> float | str | None:
         """Work out `scale` from the result itself: the model remembers only its latest fit."""
-        asked = getattr(model, "scaletype", None)
-        if _has_scale(family):
-            return asked if isinstance(asked, int | float) and asked == results.scale else None
-        if results.scale == 1:
+        scale, mean = results.scale, np.asarray(results.mu)
+        if scale == 1 and not _has_scale(family):
             return None
-        if np.isclose(results.scale, results.deviance / results.df_resid, rtol=1e-9):
-            return "dev"
-        return asked if isinstance(asked, int | float) and asked == results.scale else "X2"
+        # With two columns, statsmodels' Pearson scale leaves out the numbers of trials.
+        pearson = np.sum(model.iweights * (model.endog - mean) ** 2 / family.variance(mean))
+        for name, total in (
+            ("X2", pearson),
+            ("X2", results.pearson_chi2),
+            ("dev", results.deviance),
+        ):
+            if not abs(scale * results.df_resid - total) > 1e-6 * total:
+                return name
+        return float(scale)
 
     def rows(self, declaration: Declaration) -> Declaration:
         declaration = without_weightless(declaration, "freq_weights", "var_weights")

@@ -38,6 +38,7 @@ _WITHOUT_LIKELIHOOD = {
     "QuantReg": "minimises a check loss",
     "PenalizedMixin": "is penalised",
     "GLSAR": "treats its estimated autocorrelation as known",
+    "RecursiveLS": "updates least squares row by row (OLS has the same likelihood)",
     "GLSHet": "treats its estimated weights as known",
 }
 _LIKELIHOOD_METHODS = {"loglike", "loglikeobs", "nloglikeobs", "cdf"}

@@ -26,7 +26,7 @@ from likelihoodist._likelihoods.base import UNBOUNDED
 from likelihoodist._likelihoods.numeric import NumericLikelihood
 from likelihoodist._types import Floats
 
-_NO_NULL = re.compile(r"^(const|intercept|frequency|damping)|\bvar\b")
+_NO_NULL = re.compile(r"const|(intercept|frequency|damping|initial_\w+|(sqrt\.)?var)(\..*)?")
 
 
 def _probed_bounds(model: Any, guess: Floats) -> tuple[Floats, Floats]:
@@ -48,12 +48,14 @@ def _probed_bounds(model: Any, guess: Floats) -> tuple[Floats, Floats]:
     )
 
 
-def _exactly_diffuse(initialization: Any) -> None:
-    """Take the limit of a start with a large variance, which else depends on the data's units."""
-    if initialization.initialization_type == "approximate_diffuse":
-        initialization.initialization_type = "diffuse"
-    for block in initialization.blocks.values():
-        _exactly_diffuse(block)
+def _starts(initialization: Any) -> list[Any]:
+    """List a model's initialisation and its blocks, if it has one."""
+    if initialization is None:
+        return []
+    return [
+        initialization,
+        *(part for block in initialization.blocks.values() for part in _starts(block)),
+    ]
 
 
 class _Filter:
@@ -71,6 +73,9 @@ class _Filter:
         for name, cache in vars(self.model.ssm).items():
             if name in ("_representations", "_statespaces", "_kalman_filters", "_kalman_smoothers"):
                 cache.clear()
+        for start in _starts(self.model.ssm.initialization):
+            start._representations.clear()
+            start._initializations.clear()
 
 
 class StateSpace(Adapter):
@@ -174,11 +179,16 @@ class StateSpace(Adapter):
         known = set(design.columns) <= set(names)
         terms, features = prefixed_terms(names, {"": design} if known else {})
         for j, name in enumerate(names):
-            has_null = likelihood.lower[j] < 0 < likelihood.upper[j] and not _NO_NULL.search(name)
+            has_null = likelihood.lower[j] < 0 < likelihood.upper[j] and not _NO_NULL.fullmatch(
+                name
+            )
             if has_null and name not in design.columns:
                 terms[name] = [j]
                 features.append(name)
+        with hushed():
+            diffuse = model.filter(likelihood.origin, return_ssm=True).nobs_diffuse
         kind = f"density given its first {burn} values" if burn else "density"
+        kind += f" with {diffuse - burn} diffuse steps" * (diffuse > burn)
         notes = [
             "This is the exact Gaussian likelihood, with any diffuse start taken to its limit."
         ]
@@ -211,8 +221,10 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
     if not np.nanvar(model.endog, axis=0).min() > 0:
         raise FitError(UNBOUNDED)
     model.ssm.tolerance *= min(spread, 1) ** 2  # It says, in the data's units, when to settle.
-    if model.ssm.initialization is not None:
-        _exactly_diffuse(model.ssm.initialization)
+    for start in _starts(model.ssm.initialization):
+        # A start with a large variance depends on the data's units. Its limit does not.
+        if start.initialization_type == "approximate_diffuse":
+            start.initialization_type = "diffuse"
     guesses = [
         np.array(guess, dtype=float) for guess in (fitted, model.start_params) if guess is not None
     ]
@@ -254,12 +266,24 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
     lower[hard], upper[hard], lower[soft], upper[soft] = -1, 1, -np.inf, np.inf
     walls = [(1 + 1e-8 * (p in stationary)) * p.walls(len(lower)) for p in stationary + invertible]
     rows = np.reshape(walls, (-1, len(lower)))
+    names = [str(name) for name in model.param_names]
+    guess = next((one for one in guesses if np.isfinite(loglike(one))), guesses[-1])
+    regressors = [str(name) for name in model.exog_names or ()] if model.exog is not None else []
+    first = next(
+        (
+            j
+            for j, name in enumerate(names)
+            if regressors and name.removeprefix("beta.") == regressors[0]
+        ),
+        None,
+    )
     likelihood = NumericLikelihood(
         loglike,
-        next((one for one in guesses if np.isfinite(loglike(one))), guesses[-1]),
-        [str(name) for name in model.param_names],
+        guess,
+        names,
         model.nobs,
         bounds=bounds,
+        design=None if first is None else (first, model.exog),
         walls=(rows, np.ones(len(rows))),
         limits=[polynomial.excess for polynomial in invertible if polynomial.order > 2],
         row_loglike=lambda parameters: own.model.loglikeobs(parameters),

@@ -25,12 +25,19 @@ class PHReg(Adapter):
     absorbs_intercept = True
 
     def read_covariance(self, results: Any) -> tuple[str | None, Mapping[str, Any] | None]:
-        groups = results.model.groups
-        return (
-            (None, None)
-            if groups is None
-            else ("cluster", {"groups": groups, "use_correction": False})
-        )
+        # The model remembers only its latest fit, so see whether this one is the plain one.
+        model = results.model
+        plain = np.linalg.pinv(-model.hessian(results.params), hermitian=True)
+        if np.allclose(np.diag(plain), np.diag(results.cov_params()), rtol=1e-5, atol=0):
+            return None, None
+        if model.groups is None:
+            if np.linalg.cond(plain) > 1e12:
+                return None, None
+            raise InputError(
+                "This fit is clustered, but its model has since been fitted without `groups`. "
+                "Fit it again."
+            )
+        return "cluster", {"groups": model.groups, "use_correction": False}
 
     def _entry_ties(self, declaration: Declaration) -> bool:
         entry, status, time = (
@@ -84,7 +91,7 @@ class PHReg(Adapter):
             [
                 time,
                 status,
-                np.bincount(strata)[strata],
+                declaration.fellows(strata),
                 np.zeros(len(time)) if entry is None else entry,
             ]
         )

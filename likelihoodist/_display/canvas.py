@@ -30,7 +30,7 @@ def matplotlib(part: str) -> ModuleType:
     try:
         return import_module(f"matplotlib.{part}")
     except ImportError as error:
-        raise ImportError("Plots need matplotlib: pip install 'likelihoodist[plot]'.") from error
+        raise ImportError("Plots need matplotlib: pip install matplotlib.") from error
 
 
 def axes(ax: Axes | None, height: float = HEIGHT) -> Axes:

@@ -132,6 +132,21 @@ class Fit:
         ):
             self.summit = Summit(likelihood, u, self.peak.value, root, self.domain)
 
+    def anchor(self) -> Floats:
+        """Return a well supported point with ordinary values, as a peak at an edge has not."""
+        u = self.peak.u
+        if not self.weak.size and not len(self.walls):
+            return u
+        # Leave along the directions of escape first, since any other way the likelihood falls.
+        start = self.likelihood.start
+        goal = start if len(self.walls) else u - self.weak @ (self.weak.T @ (u - start))
+        near, far = 0.0, 1.0
+        for _ in range(50):
+            middle = (near + far) / 2
+            fallen = not self.peak.value - self.likelihood.value(u + middle * (goal - u)) < 0.2
+            near, far = (near, middle) if fallen else (middle, far)
+        return u + near * (goal - u)
+
     def rivals(self, drop: float) -> list[Peak]:
         """Return the other local maxima that are within a drop of the highest."""
         return [mode for mode in self.modes[1:] if self.peak.value - mode.value <= drop]

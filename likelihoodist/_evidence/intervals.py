@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from likelihoodist._errors import FitError
 from likelihoodist._evidence.features import t_quantile
 from likelihoodist._evidence.quantity import Quantity
 from likelihoodist._evidence.regression import Regression
@@ -19,7 +20,7 @@ def confidence_level(regression: Regression, alpha: float) -> float:
     """Return the log ratio at which a profile interval has this error rate; exact where linear."""
     likelihood = regression.likelihood
     if likelihood.calibration != "linear" or regression.robust is not None:
-        return float(t_quantile(np.inf, alpha)) ** 2 / 2
+        return float(t_quantile(regression.robust_df, alpha)) ** 2 / 2
     squared = float(t_quantile(likelihood.df_resid, alpha)) ** 2
     return regression.shrinkage * likelihood.nobs / 2 * np.log1p(squared / likelihood.df_resid)
 
@@ -37,12 +38,14 @@ def _cloud(regression: Regression, quantity: Quantity) -> Floats:
     """Return points around the maximum, from which a function's other branches can be reached."""
     fit = regression.fit
     assert quantity.curve is not None
-    root = fit.root[:, np.linalg.norm(fit.root, axis=0) < 1e3]
+    root = np.hstack([fit.root[:, np.linalg.norm(fit.root, axis=0) < 1e3], fit.weak])
     axes = np.linalg.qr((quantity.curve.directions @ root).T)[0].T
     # Fixed directions, so that the answer does not change from run to run.
     mixes = np.random.default_rng(0).standard_normal((24, len(axes)))
     rays = np.vstack([axes, mixes / np.linalg.norm(mixes, axis=1)[:, None] @ axes]) @ root.T
-    return fit.peak.u + np.vstack([radius * rays for radius in (-2.5, -1.8, -1, 1, 1.8, 2.5)])
+    return fit.anchor() + np.vstack(
+        [rays[:1] * 0, *(radius * rays for radius in (-2.5, -1.8, -1, 1, 1.8, 2.5))]
+    )
 
 
 class Tracer:
@@ -183,7 +186,10 @@ def _search(
         zip(seeds[::-1], (mode.u for mode in [fit.peak, *fit.rivals(level)][::-1]), strict=True)
     )
     inside = [value for value, drop, _ in trace.cloud if drop <= level]
-    seeds += [min(inside), max(inside)] if inside else []
+    if inside:  # An escaped estimate is too far out to walk from, so these go first.
+        seeds = (
+            [*seeds, min(inside), max(inside)] if ordinary else [min(inside), max(inside), *seeds]
+        )
     far = 1e7 * max(1, quantity.unit / unit, abs(centre) / unit)
     open_sides = (not estimate > -np.inf, not estimate < np.inf)
 
@@ -222,4 +228,22 @@ def _search(
         # A ratio that is supported out to infinity comes back from minus infinity.
         seeds.append(centre + (far if np.isinf(lowest) else -far) * unit)
         found = search()
+    if quantity.curve is not None:
+        _check_edges(trace, found)
     return found
+
+
+def _check_edges(trace: Tracer, found: SupportSet) -> None:
+    """Refuse an end at which the search lost a function that was still changing."""
+    fit, quantity = trace.fit, trace.quantity
+    for end in (end for piece in found for end in piece):
+        if end.status == "at_bound" and end.value not in quantity.bounds:
+            u = trace.found[min(trace.found, key=lambda x: abs(x - end.value))]
+            on_wall = (
+                fit.domain.gaps(u) < 1e-6 * np.linalg.norm(fit.domain.normals(u), axis=1)
+            ).any()
+            if not on_wall and not np.linalg.norm(quantity.gradient(u)) < 0.05 * quantity.unit:
+                raise FitError(
+                    f"The profile could not be followed past {end.value:.4g}. The function must "
+                    "be smooth and defined wherever the parameters are supported."
+                )

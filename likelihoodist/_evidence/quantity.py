@@ -22,7 +22,7 @@ class Quantity:
     bounds: tuple[float, float] = (-np.inf, np.inf)
     # The points where a curve has a value, for those values at which they make a flat.
     level_set: Callable[[float], Region | None] | None = None
-    centre: float | None = None  # Its value at the maximum, if it is a curve that may have poles.
+    centre: float | None = None  # A well supported value, if it is a curve that may have poles.
 
     def value(self, u: Floats) -> float:
         """Return the quantity at a point."""
@@ -101,33 +101,42 @@ def linear_quantity(likelihood: Likelihood, weights: Floats, constant: float = 0
     )
 
 
+def used_parameters(
+    likelihood: Likelihood, function: Callable[[Floats], float], u: Floats
+) -> Bools:
+    """Mark the parameters that a function depends on, by trying each from several points."""
+    centre = likelihood.parameters(u)
+    sizes = (
+        np.linalg.norm(likelihood.matrix, axis=1) + 1e-3 * np.abs(centre) + 1e-3 * likelihood.curved
+    )
+    used = np.zeros(len(centre), dtype=bool)
+    for base in (centre, centre + 0.37 * sizes, centre - 2.3 * sizes):
+        if not np.isnan(here := function(base)):
+            for reach in (0.61, -5.5):
+                used |= [function(base + step) != here for step in np.diag(reach * sizes)]
+    if not (used := used & ~likelihood.aliased).any():
+        raise InputError("The function does not depend on the parameters, so it has no profile.")
+    return used
+
+
 def smooth_quantity(
     likelihood: Likelihood,
     function: Callable[[Floats], float],
-    peak: Floats,
+    anchor: Floats,
     bounds: tuple[float, float] | None = None,
 ) -> Quantity:
     """Express any smooth function of the parameters. One that comes with bounds has no poles."""
-    at_peak = likelihood.parameters(peak)
-    sizes = np.linalg.norm(likelihood.matrix, axis=1) + 1e-3 * np.abs(at_peak)
-    # Differences are taken only along the parameters that matter, found from two base points.
-    used = np.zeros(len(at_peak), dtype=bool)
-    for base in (at_peak, at_peak + 0.37 * sizes):
-        here = function(base)
-        used |= [function(base + step) != here for step in np.diag(0.61 * sizes)]
-    used &= ~likelihood.aliased
-    if not used.any():
-        raise InputError("The function does not depend on the parameters, so it has no profile.")
+    used = used_parameters(likelihood, function, anchor)  # Differences are taken along these only.
     span = None
     if not likelihood.curved[used].any():
         rows = likelihood.matrix[used]
         span = linalg.orth((rows / np.linalg.norm(rows, axis=1)[:, None]).T).T
-    curve = _curve(likelihood, lambda u: function(likelihood.parameters(u)), span, peak)
+    curve = _curve(likelihood, lambda u: function(likelihood.parameters(u)), span, anchor)
     return Quantity(
-        np.zeros(len(peak)),
+        np.zeros(len(anchor)),
         curve=curve,
         bounds=bounds or (-np.inf, np.inf),
-        centre=function(at_peak) if bounds is None else None,
+        centre=curve.function(anchor) if bounds is None else None,
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import FitError, InputError
-from likelihoodist._evidence.calibration import adjustment, calibrated_score, chi2_score
+from likelihoodist._evidence.calibration import adjustment, calibrated_score, f_score
 from likelihoodist._evidence.fit import Fit, per_peak
 from likelihoodist._evidence.quantity import Quantity, linear_quantity
 from likelihoodist._evidence.status import beyond, settle_estimate
@@ -39,9 +39,15 @@ class Regression:
     """A fitted likelihood, with the adjustments that its log ratios get."""
 
     def __init__(
-        self, fit: Fit, *, adjust: bool = False, robust: Callable[[Fit], Floats] | None = None
+        self,
+        fit: Fit,
+        *,
+        adjust: bool = False,
+        robust: Callable[[Fit], Floats] | None = None,
+        robust_df: float = np.inf,
     ) -> None:
         self.fit, self.likelihood, self.robust = fit, fit.likelihood, robust
+        self.robust_df, self.clipped = robust_df, False
         likelihood = self.likelihood
         self.adjusted = adjust and likelihood.calibration in ("linear", "dispersion")
         self.shrinkage = (
@@ -53,6 +59,7 @@ class Regression:
         """Return a square root of the robust covariance of u."""
         assert self.robust is not None
         values, vectors = np.linalg.eigh(self.robust(self.fit))
+        self.clipped = bool(values.min(initial=0) < -1e-8 * values.max(initial=0))
         kept = values > 1e-12 * values.max(initial=0)
         return vectors[:, kept] * np.sqrt(values[kept])
 
@@ -110,7 +117,7 @@ class Regression:
         likelihood = self.likelihood
         log_ratio = max(log_ratio, 0.0) / self.shrinkage
         if self.robust is not None:
-            return float(chi2_score(2 * log_ratio, df))
+            return float(f_score(2 * log_ratio / df, df, self.robust_df))
         outer = np.zeros((0, len(at))) if outer is None else outer
         rao = np.inf
         if likelihood.calibration == "count" and 0 < log_ratio < np.inf:

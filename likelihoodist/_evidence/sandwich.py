@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ class Sandwich:
 
     kind: str
     keywords: Mapping[str, Any] = field(default_factory=dict)
+    df: float = np.inf  # Finite if the user's fit refers its statistics to t.
 
     @classmethod
     def checked(cls, kind: str, keywords: Mapping[str, Any], *, strict: bool) -> "Sandwich":
@@ -50,7 +52,22 @@ class Sandwich:
             raise InputError(f"cov_type={found!r} needs {listed(lacking)} in `cov_kwds`.")
         if strict and (unknown := set(given) - known):
             raise InputError(f"cov_type={found!r} does not take {listed(unknown)} in `cov_kwds`.")
+        lags = given.get("maxlags", 0)
+        if not isinstance(lags, Integral) or int(lags) < 0:
+            raise InputError(f"`maxlags` must be a whole number, 0 or more; got {lags!r}.")
+        kernel = given.get("kernel", given.get("weights_func", "bartlett"))
+        if not callable(kernel) and kernel not in ("bartlett", "uniform"):
+            raise InputError(
+                f"The kernel must be 'bartlett', 'uniform' or a function; got {kernel!r}."
+            )
         return cls(found, {key: value for key, value in given.items() if key in known})
+
+    @property
+    def name(self) -> str:
+        """The estimator that is really used."""
+        return (
+            "HC0" if self.kind.startswith("HC") and not self.keywords.get("leverage") else self.kind
+        )
 
     def covariance(self, fit: Fit, per_row: Mapping[str, Any], repeats: Floats | None) -> Floats:
         """Return the robust covariance of u."""
@@ -108,6 +125,7 @@ class Sandwich:
         else:
             lags.setdefault("use_correction", "cluster")
             time = np.asarray(per_row["time"])
+            time = time if time.dtype.kind in "iu" else pd.factorize(time, sort=True)[0]
             covariance = estimators.cov_nw_groupsum(
                 (scores, bread), keywords["maxlags"], time, **lags
             )

@@ -22,6 +22,7 @@ class Status(IntEnum):
     TOO_FEW_SAMPLES = 7
     FAILED = 8
     SEVERAL_COLUMNS = 9  # A null other than 0 has no meaning for such a term.
+    NO_ROBUST_VARIANCE = 10
 
 
 LABELS = [status.name.lower().replace("_", " ") for status in Status]

@@ -107,6 +107,11 @@ class TermFeatures(Features):
             [Status.NOT_IDENTIFIABLE, Status.SEPARATED, Status.AT_BOUND],
             Status.OK,
         )
+        if regression.robust is not None:
+            for term in np.flatnonzero(status == Status.OK):
+                rows, values, _ = terms.equations(np.array([term]))
+                if np.isnan(regression.robust_factor(Region.flat(rows, values))):
+                    status[term] = Status.NO_ROBUST_VARIANCE
         estimate, se = (np.where(shown, values[first], np.nan) for values in (estimates, errors))
         super().__init__(terms.names, estimate, se, terms.df * terms.identifiable, status)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, listed
+from likelihoodist._errors import BadValue, InputError, listed
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.formula import Response
 from likelihoodist._inputs.tables import as_frame, numbers, per_row
@@ -44,7 +44,7 @@ class Declaration:
         """Name the first value that breaks a requirement."""
         if np.any(bad):
             row = int(np.nonzero(bad)[0][0])
-            raise InputError(
+            raise BadValue(
                 f"{name} must be {requirement}, but is {values[row]} on the row labelled "
                 f"{self.index[row]}."
             )
@@ -70,6 +70,11 @@ class Declaration:
             )
         table = pd.DataFrame(self.per_row[name])
         return table.groupby(list(table.columns), sort=False, dropna=False).ngroup().to_numpy()
+
+    def fellows(self, groups: Ints) -> Floats:
+        """Return a fingerprint of each row's group, whatever the order of rows or the labels."""
+        marks = pd.util.hash_pandas_object(self.index).to_numpy() % 2**20
+        return np.bincount(groups, marks.astype(float))[groups] * groups.any()
 
     def rows_of(self, design: Design, data: Any) -> pd.DataFrame:
         """Return a design's columns for new data, or for the model's own rows if that is None."""

@@ -42,6 +42,19 @@ def mentions(code: str) -> Mentions:
         raise InputError(
             f"Cannot read {code!r} in the formula. Quote an unusual column name as Q('name')."
         ) from None
+    for node in nodes:
+        # Python would take R's syntax for bitwise arithmetic, and fit nonsense without complaint.
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr) and node is nodes[1]:
+            raise InputError(
+                f"{code!r} looks like a random effect of lme4's. Use model=sm.MixedLM with "
+                f"`groups` and `re_formula`, or write I({code}) for a logical or."
+            )
+        if (
+            isinstance(node, ast.BinOp)
+            and isinstance(node.op, ast.BitXor)
+            and isinstance(node.right, ast.Constant)
+        ):
+            raise InputError(f"In {code!r}, ^ is not a power. Write it as I(x**2).")
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     functions = {id(call.func): call.func.id for call in calls if isinstance(call.func, ast.Name)}
     values = {n.id for n in nodes if isinstance(n, ast.Name) and id(n) not in functions}

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from likelihoodist._errors import InputError, listed, plural
+from likelihoodist._errors import BadValue, InputError, listed, plural
 from likelihoodist._inputs.design import Coding, Design
 from likelihoodist._inputs.factors import Factor, Levels, mentions
 from likelihoodist._inputs.tables import as_frame, per_row
@@ -117,7 +117,7 @@ class ModelFrame:
         for code, value in values.items():
             if not isinstance(value, Levels) and not np.isfinite(value).all():
                 row = int(np.flatnonzero(~np.isfinite(value).all(axis=1))[0])
-                raise InputError(
+                raise BadValue(
                     f"{code!r} is not finite on the row labelled {self.index[row]}. "
                     "Change the transformation, or drop such rows."
                 )

@@ -91,7 +91,10 @@ def _all_numbers(values: pd.Series) -> bool:
 
 def refuse_numbers_as_text(name: str, levels: pd.Index, counts: Any) -> None:
     """Stop a column of numbers that are stored as text from becoming a factor."""
-    numeric = np.array([bool(_NUMBER_AS_TEXT.fullmatch(str(level))) for level in levels])
+    # "10 mg" is a fair label for one of a few doses, but not for one of dozens of weights.
+    unit = r"[^\W\d]{1,5}(/[^\W\d]{1,3})?" if len(levels) > 20 else "$^"
+    texts = (re.sub(rf"(?<=[\d ]){unit}$", "", str(level)) for level in levels)
+    numeric = np.array([bool(_NUMBER_AS_TEXT.fullmatch(text)) for text in texts])
     # Counted by level as well as by row, since "n/a" can fill most of a column.
     if not numeric.any() or (
         2 * numeric.sum() <= len(levels) and 2 * counts @ numeric < sum(counts)

@@ -190,6 +190,8 @@ def hurdle(
         )
     likelihood = CountLikelihood(predictors, row_loglike, y, positive, stretched=True)
     likelihood.unimodal = not zero.has_alpha
+    likelihood.df_model += predictors[0].basis.columns.shape[1] - 1
+    likelihood.df_resid = len(y) - likelihood.df_model - 2
     if zero.has_alpha:
         likelihood.lower[len(design.columns)] = 0
         likelihood.alternatives = [{1: 0.0}, {1: 4.0}]

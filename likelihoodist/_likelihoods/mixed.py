@@ -88,7 +88,7 @@ class MixedLikelihood(Likelihood):
         self.n_coefficients, self.df_model, self.df_resid = rank, rank - 1, nobs - rank
 
     def _split(self, data: Floats, random: Floats, groups: Ints) -> None:
-        """Split the columns and the residuals into their parts along each group's Z, and the rest."""
+        """Split the columns and residuals into their parts along each group's Z, and the rest."""
         order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
         starts, depth = np.cumsum(sizes) - sizes, min(random.shape[1], sizes.max())
         self._triangles = np.zeros((len(sizes), depth, random.shape[1]))
@@ -113,7 +113,12 @@ class MixedLikelihood(Likelihood):
             else np.zeros(0)
         )
         left = self._rest[:, -1] - self._rest[:, :-1] @ within
-        if spare and np.linalg.norm(left) < 1e-11 * np.sqrt(len(data)):
+        if not spare:
+            raise InputError(
+                "No group has more rows than random effects, so their variances cannot be told "
+                "from the residual variance. Use fewer random effects, or OLS."
+            )
+        if np.linalg.norm(left) < 1e-11 * np.sqrt(len(data)):
             raise FitError(UNBOUNDED)
 
     def _with_effects(self, u: Floats, size: float) -> Floats:

@@ -6,11 +6,13 @@ coordinates are found by experiment: measure, turn to the principal axes, and me
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from likelihoodist._errors import FitError, InputError
 from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood
+from likelihoodist._likelihoods.basis import Basis, orthonormal_basis
 from likelihoodist._solvers import differences
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.quadratic import nearest_point
@@ -20,9 +22,9 @@ from likelihoodist._types import Floats
 class NumericLikelihood(Likelihood):
     """`loglike` of the parameters, within bounds and ``rows @ parameters <= values``.
 
-    `axes` are the directions in which the parameters may move, by default all. `limits` are
-    functions of the parameters that must not be positive. Differences may reach past those and
-    the walls, but never past the bounds.
+    `design` gives the first of some parameters that may be the coefficients of a matrix, and that
+    matrix. `limits` are functions of the parameters that must not be positive. Differences may
+    reach past those and the walls, but never past the bounds.
     """
 
     def __init__(
@@ -33,12 +35,16 @@ class NumericLikelihood(Likelihood):
         nobs: float,
         *,
         bounds: tuple[Floats, Floats],
-        axes: Floats | None = None,
+        design: tuple[int, Floats] | None = None,
         walls: tuple[Floats, Floats] | None = None,
         limits: Sequence[Callable[[Floats], float]] = (),
         row_loglike: Callable[[Floats], Floats] | None = None,
     ) -> None:
-        super().__init__(names, np.eye(len(guess)) if axes is None else axes, nobs)
+        basis, guess = _without_aliased(loglike, guess, *design) if design else (None, guess)
+        dropped: Any = design[0] + np.flatnonzero(basis.aliased) if basis and design else []
+        super().__init__(names, np.delete(np.eye(len(guess)), dropped, axis=1), nobs)
+        if basis and design:
+            self.note_aliases(basis, design[0])
         self._loglike, self._row_loglike = loglike, row_loglike
         self._parameter_walls = walls or (np.zeros((0, len(guess))), np.zeros(0))
         self.lower, self.upper = self._bounds = bounds
@@ -67,6 +73,11 @@ class NumericLikelihood(Likelihood):
             errors = np.linalg.norm(self.matrix, axis=1)
             if ((errors > 0) & (errors < 1e-13 * np.abs(self.origin))).any():
                 break  # The peak is narrower than the spacing of floats.
+            if np.linalg.cond(self.matrix[errors > 0] / errors[errors > 0, None]) > 1e8:
+                raise FitError(
+                    "The likelihood is flat along a combination of its parameters, so they are "
+                    "not identifiable. Leave one out."
+                )
             if settled:
                 return
         raise FitError(UNBOUNDED)
@@ -134,10 +145,12 @@ class NumericLikelihood(Likelihood):
         """Return the nearest point around which differences stay within the bounds."""
         bounds = slice(len(self.walls[1]), len(self._domain.rows))
         rows, values = self._domain.rows[bounds], self._domain.values[bounds]
+        # Nearest in units of the steps, since the slope at u is extrapolated from there.
+        rows, room = rows @ steps.T, values - rows @ u
         found = nearest_point(
-            u, rows, values - 2.01 * np.abs(rows @ steps.T).max(axis=1, initial=0)
+            np.zeros(len(u)), rows, room - 2.01 * np.abs(rows).max(axis=1, initial=0)
         )
-        return u if found is None else found[0]
+        return u if found is None or not len(found[1]) else u + found[0] @ steps
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
         steps = self._step * np.eye(len(u))
@@ -207,3 +220,21 @@ class NumericLikelihood(Likelihood):
                 tops = (values[1:-1] > values[:-2] + 1e-6) & (values[1:-1] > values[2:])
                 found += list(zip(values[1:-1][tops], points[1:-1][tops], strict=True))
         return [point for _, point in sorted(found, key=lambda top: -top[0])[:10]]
+
+
+def _without_aliased(
+    loglike: Callable[[Floats], float], guess: Floats, first: int, design: Floats
+) -> tuple[Basis | None, Floats]:
+    """Find aliased columns, if they enter as a linear predictor, and move the guess off them."""
+    basis, own = orthonormal_basis(design), slice(first, first + design.shape[1])
+    if not basis.aliased.any():
+        return None, guess
+    directions = basis.aliases / np.diag(basis.aliases[basis.aliased])
+    cleared, tried = guess.copy(), guess.copy()
+    cleared[own] -= directions @ guess[own][basis.aliased]
+    tried[own] = cleared[own] + directions.sum(axis=1)
+    return (
+        (basis, cleared)
+        if np.isclose(loglike(tried), loglike(cleared), rtol=1e-8)
+        else (None, guess)
+    )

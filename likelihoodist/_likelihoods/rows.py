@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class RowLikelihood(Likelihood):
         self._offsets = [predictor.offset for predictor in predictors]
         self._columns = [predictor.basis.columns for predictor in predictors]
         edges = np.cumsum([0, *(columns.shape[1] for columns in self._columns)])
-        self.spans = [slice(a, b) for a, b in zip(edges, edges[1:], strict=False)]
+        self.spans = [slice(a, b) for a, b in pairwise(edges)]
         guesses = [
             np.broadcast_to(p.guess - p.offset, len(p.basis.columns)) @ p.basis.columns
             for p in predictors

@@ -62,10 +62,10 @@ def evidence(
     --------
     >>> import statsmodels.api as sm
     >>> import likelihoodist as lk
-    >>> grades = sm.datasets.spector.load_pandas().data
-    >>> res = lk.evidence("GRADE ~ GPA + TUCE + PSI", grades, model=sm.Logit)
-    >>> res.weigh("PSI > 0").ratio
-    22.2
+    >>> voters = sm.datasets.anes96.load_pandas().data
+    >>> res = lk.evidence("vote ~ selfLR + income", voters, model=sm.Logit)
+    >>> res.weigh("exp(selfLR) > 2.5").grade
+    'strong'
     """
     if isinstance(formula, str):
         if data is None:
@@ -98,6 +98,11 @@ def evidence(
     if not strict and results is not None:
         cov_type, cov_kwds = adapter.read_covariance(results)
     sandwich, rows = _sandwich(adapter, cov_type, cov_kwds, strict=strict)
+    if not strict:  # statsmodels matched these by position, whatever their labels.
+        rows = {name: np.asarray(value) for name, value in rows.items()}
+        if sandwich and results is not None and results.use_t:
+            df = getattr(results, "df_resid_inference", results.df_resid)
+            sandwich["cov_type"] = replace(sandwich["cov_type"], df=float(df))
     arrays = {
         name: per_row(name, value, _own_rows(given, declaration, value)).to_numpy()
         for name, value in rows.items()

@@ -14,7 +14,7 @@ from likelihoodist._inputs.formula import caller_namespace
 from likelihoodist._results.from_model import default_model
 from likelihoodist._results.results import EvidenceResults
 from likelihoodist._results.source import FeatureSource
-from likelihoodist._scan.blocks import Runner, one_blas_thread
+from likelihoodist._scan.blocks import Runner
 from likelihoodist._scan.fitting import Fitted, fit_study
 from likelihoodist._scan.groups import Groups, Long
 from likelihoodist._scan.matrix import FeatureMatrix, has_labels
@@ -107,8 +107,7 @@ def scan(
     model_class = default_model() if model is None else model
     declared = Model(model_class, formula, data, caller_namespace(), options, adjust)
 
-    with one_blas_thread():
-        return _scanned(declared, data, features, by, term, moderate, runner)
+    return _scanned(declared, data, features, by, term, moderate, runner)
 
 
 def _scanned(

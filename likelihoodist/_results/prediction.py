@@ -93,7 +93,7 @@ class Prediction(Portable):
                     return float(means.function(parameters, slice(row, row + 1)).ravel()[outcome])
 
                 quantities.append(
-                    smooth_quantity(likelihood, mean, source.fit.peak.u, bounds=means.bounds)
+                    smooth_quantity(likelihood, mean, source.fit.anchor(), bounds=means.bounds)
                 )
         ends = np.full((len(known), 2), np.nan)
         ends[known] = np.column_stack(source.hulls(quantities, log_k, index[known]))

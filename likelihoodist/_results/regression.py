@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import Adapter
-from likelihoodist._errors import InputError, listed, warn
+from likelihoodist._errors import listed, warn
 from likelihoodist._evidence.calibration import t_pvalue
 from likelihoodist._evidence.features import Rows
 from likelihoodist._evidence.fit import Fit
 from likelihoodist._evidence.intervals import (
-    SupportSet,
     confidence_level,
-    profile_function,
     support_sets,
 )
 from likelihoodist._evidence.nulls import Null
@@ -29,7 +27,12 @@ from likelihoodist._evidence.weighing import Description
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._results.profile import Profile
-from likelihoodist._results.scale_profile import scale_profile
+from likelihoodist._results.regression_profiles import (
+    function_profile,
+    of_parameters,
+    quantity_profile,
+    scale_profile,
+)
 from likelihoodist._results.source import Source
 from likelihoodist._types import Floats
 
@@ -49,7 +52,10 @@ class RegressionSource(Source):
         self.sandwich: Sandwich | None = declaration.options.get("cov_type")
         self.fit = Fit(self.built.likelihood)
         self.regression = Regression(
-            self.fit, adjust=adjust, robust=self._robust if self.sandwich else None
+            self.fit,
+            adjust=adjust,
+            robust=self._robust if self.sandwich else None,
+            robust_df=self.sandwich.df if self.sandwich else np.inf,
         )
         self.terms = Terms(self.regression, self.built.terms, self.built.features)
         self.names = pd.Index(self.fit.likelihood.names)
@@ -99,7 +105,11 @@ class RegressionSource(Source):
         return np.sqrt(np.diag(self.regression.parameter_covariance()))
 
     def wald_pvalues(self) -> Floats:
-        df = self.fit.likelihood.df_resid if self.built.uses_t and not self.sandwich else np.inf
+        df = (
+            self.fit.likelihood.df_resid
+            if self.built.uses_t and not self.sandwich
+            else self.regression.robust_df
+        )
         return t_pvalue(self.estimates() / self.errors(), df)
 
     def hulls(
@@ -134,23 +144,9 @@ class RegressionSource(Source):
         """Read what to profile."""
         likelihood = self.fit.likelihood
         if callable(what):
-
-            def function(parameters: Floats) -> float:
-                values = pd.Series(
-                    np.where(likelihood.aliased, np.nan, parameters), self.names, copy=False
-                )
-                try:
-                    return float(what(values))
-                except (ArithmeticError, ValueError):  # Outside the function's domain.
-                    return np.nan
-
-            at_peak = likelihood.parameters(self.fit.peak.u)
-            first = what(pd.Series(np.where(likelihood.aliased, np.nan, at_peak), self.names))
-            if np.ndim(first) or not np.isfinite(first):
-                raise InputError(
-                    f"The function must give one finite number at the estimates; got {first!r}."
-                )
-            return smooth_quantity(likelihood, function, self.fit.peak.u)
+            return smooth_quantity(
+                likelihood, of_parameters(self.regression, what), self.fit.anchor()
+            )
         if not isinstance(what, str):
             raise TypeError(
                 "profile() takes a parameter's name, a linear expression, or a function of the "
@@ -162,29 +158,11 @@ class RegressionSource(Source):
         return self.regression.quantity(expression.weights.items(), float(expression.constant))
 
     def profile(self, what: Hashable | Callable[[pd.Series], float]) -> Profile:
-        regression = self.regression
+        if callable(what):
+            return function_profile(self.regression, what)
         if what == "scale" and "scale" not in self.names and self.fit.likelihood.scale is not None:
-            return scale_profile(regression)
-        quantity = self.quantity(what)
-        name = (
-            what
-            if isinstance(what, str)
-            else getattr(what, "__name__", "function").strip("<>").replace("lambda", "function")
-        )
-
-        def pieces(log_k: float) -> SupportSet:
-            return support_sets(regression, [quantity], log_k)[0]
-
-        def confident(alpha: float) -> SupportSet:
-            return pieces(confidence_level(regression, alpha))
-
-        return Profile(
-            name,
-            lambda: regression.estimate(quantity),
-            profile_function(regression, quantity),
-            pieces,
-            confident,
-        )
+            return scale_profile(self.regression)
+        return quantity_profile(self.regression, str(what), self.quantity(what))
 
     def weighing(self, null: Null) -> RegressionWeighing:
         return RegressionWeighing(self.terms, null)
@@ -223,12 +201,14 @@ class RegressionSource(Source):
             ]
         notes = [*declaration.notes, *built.notes, *self.notes]
         if self.sandwich:
-            facts.append(("Covariance", self.sandwich.kind))
+            facts.append(("Covariance", self.sandwich.name))
             notes.append(
-                f"This is the adjusted likelihood for a robust ({self.sandwich.kind}) covariance: "
+                f"This is the adjusted likelihood for a robust ({self.sandwich.name}) covariance: "
                 "Royall and Tsou (2003) for one parameter, and Chandler and Bate (2007) for "
                 "several."
             )
+        if self.regression.clipped:
+            notes.append("The robust covariance had negative eigenvalues, which were set to 0.")
         if self.regression.adjusted:
             notes.append(
                 f"Log ratios are multiplied by (n - p + 1) / n = {self.regression.shrinkage:.4g}."

@@ -157,7 +157,7 @@ def _check_same_data(first: RegressionSource, other: RegressionSource, number: i
         )
     if one.shape != two.shape or not np.allclose(one, two, rtol=1e-12, atol=0, equal_nan=True):
         raise InputError(
-            f"Models 1 and {number} have different responses or weights "
+            f"Models 1 and {number} have different responses, weights or strata "
             f"({first.declaration.response.name!r} and {other.declaration.response.name!r}). "
             "Likelihoods of different data cannot be compared."
         )

@@ -7,14 +7,14 @@ arrays with the features along the last axis, or, under the key ``total``, one t
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cache
 from numbers import Integral
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from likelihoodist._calls import one_blas_thread
 from likelihoodist._errors import InputError
 from likelihoodist._progress import progress_bar
 from likelihoodist._types import Ints
@@ -230,17 +230,3 @@ def spans(size: int, width: int) -> list[slice]:
 def _as_slice(columns: Ints) -> Any:
     """Read neighbouring columns as a view."""
     return slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS to one thread. Our products are small, and its threads stall on a busy machine."""
-    with _blas().limit(limits=1, user_api="blas"):
-        yield
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

@@ -12,7 +12,7 @@ import numpy as np
 
 from likelihoodist._evidence.status import Status
 from likelihoodist._scan.batch import dot
-from likelihoodist._scan.blocks import Record, one_blas_thread
+from likelihoodist._scan.blocks import Record
 from likelihoodist._scan.shapes import Wide
 from likelihoodist._scan.study import Solver, Study
 from likelihoodist._types import Floats, Ints
@@ -72,8 +72,7 @@ class Correlation:
         if len(unit) > _MANY:
             unit = unit.astype(float)
         unit = unit if len(unit) < n_samples else unit.T
-        with one_blas_thread():
-            return unit @ unit.T
+        return unit @ unit.T
 
 
 def _uses_fit(solver: Solver) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._calls import public
-from likelihoodist._errors import FitError, InputError
+from likelihoodist._errors import BadValue, FitError
 from likelihoodist._evidence.intervals import confidence_level
 from likelihoodist._evidence.status import Status
 from likelihoodist._evidence.terms import Terms
@@ -131,5 +131,5 @@ def guarded(function: Callable[[], Record]) -> Record:
             return function()
     except (ValueError, ArithmeticError, LookupError, RuntimeError) as error:
         reason: Any = str(error)
-        refused = isinstance(error, InputError) and "on the row labelled" in reason
+        refused = isinstance(error, BadValue)
         return {"status": Status.FAILED, "reason": reason, "refused": refused}

@@ -68,7 +68,7 @@ class _Climb:
     def run(self, u: Floats, most_steps: int) -> tuple[Peak, bool]:
         """Return the highest point reached, and whether it is a maximum."""
         objective, region = self.objective, self.region
-        active, stalls = np.flatnonzero(region.equal), 0
+        active, stalls, record = np.flatnonzero(region.equal), 0, -np.inf
         for _ in range(most_steps):
             value, gradient, information = self.known or objective.derivatives(u)
             self.known, self.normals, here = None, region.normals(u), Peak(u, value)
@@ -95,9 +95,10 @@ class _Climb:
                     return self.finish(
                         here, step.move, gain
                     ), gain < self.tolerance + 1e-7 + 100 * self.noise
-            stalls = stalls + 1 if higher.value - value <= self.noise + 1e-3 * gain else 0
+            record = max(record, value)
+            stalls = stalls + 1 if higher.value - record <= self.noise + 1e-3 * gain else 0
             u = higher.u
-        return Peak(u, _value(objective, u)), False
+        return Peak(u, _value(objective, u)), gain < 1e-8
 
     def at(self, u: Floats) -> Peak:
         landed = land(u, self.region, self.normals)
@@ -123,6 +124,10 @@ class _Climb:
         """Keep doubling a step while that pays."""
         for length in 2.0 ** np.arange(1, doublings + 1):
             further = self.at(here.u + length * move)
+            if (
+                np.abs(further.u).max() > 2e9
+            ):  # Any further, and other directions lose their digits.
+                break
             if further.value <= best.value + self.tolerance + self.noise:
                 break
             if self.region.distance(further.u, self.normals) > 1e-10:
@@ -138,10 +143,9 @@ class _Climb:
                 trial = self.at(here.u + length * step.uphill)
                 if trial.value > enough and self.region.distance(trial.u, self.normals) < 1e-10:
                     return trial
-        if step.drift.any():
-            move = step.drift * max(1, 0.25 * np.linalg.norm(here.u) / np.linalg.norm(step.drift))
-            if (trial := self.stride(here, here, move, 6)).value > enough:
-                return trial
+        outwards = step.flat @ (here.u @ step.flat) / 2
+        if outwards.any() and (trial := self.stride(here, here, outwards, 6)).value > enough:
+            return trial
         return None
 
     def finish(self, here: Peak, move: Floats, gain: float) -> Peak:
@@ -177,10 +181,12 @@ def maximise(objective: Objective, start: Floats, region: Region) -> Peak:
     for stage in range(25 if region.curves else 100):
         normals = region.normals(u)
         distance = region.distance(u, normals)
-        if distance < INSIDE and not stage:
+        if distance < (INSIDE if region.curves else 1e-15) and not stage:
             return _climb(objective, u, region)
         value, _, information = objective.derivatives(u)
-        if (distance < 1e-11 and stage) or not np.isfinite(information.sum() + normals.sum()):
+        if (distance < 1e-11 and fraction < 1 and blocked) or not np.isfinite(
+            information.sum() + normals.sum()
+        ):
             break
         # The floor gives flat directions a price, so that the step stays among ordinary numbers.
         values, vectors = np.linalg.eigh(information)

@@ -16,7 +16,7 @@ class Step:
     move: Floats
     active: Ints  # The constraints that the step ends on.
     uphill: Floats | None  # A direction of upward curvature, if there is one.
-    drift: Floats  # The part of the unconstrained move along which there is almost no curvature.
+    flat: Floats  # Orthonormal columns along which there is almost no curvature.
 
 
 def model_step(
@@ -39,11 +39,10 @@ def model_step(
     axes = free @ vectors
     pull = (gradient - information @ forced) @ axes
     uphill = axes[:, 0] if len(values) and values[0] < -1e-7 * (1 + values[-1]) else None
+    flat = axes[:, np.abs(values) < 1e-7]
     floor = 1e-15 * np.abs(values).max(initial=1e-200)
     values = np.maximum(np.maximum(np.abs(values), floor), np.abs(pull) / reach)
     axes, target = axes / np.sqrt(values), pull / np.sqrt(values)
-
-    drift = axes @ (target * (values < 1e-7))
 
     limits, active = np.flatnonzero(~equal), np.flatnonzero(equal)
     if len(limits):
@@ -56,7 +55,7 @@ def model_step(
         if found is None:
             return None
         target, active = found[0], np.concatenate([active, limits[movable][found[1]]])
-    return Step(forced + axes @ target, active, uphill, drift)
+    return Step(forced + axes @ target, active, uphill, flat)
 
 
 def squared_distance(region: Region) -> float:
