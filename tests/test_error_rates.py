@@ -1,9 +1,9 @@
 """The error rates that fusion must keep, on the first studies of the full simulation."""
 
+import error_rates
 import numpy as np
 import pytest
-from benchmarks import error_rates
-from benchmarks.error_rates import rates
+from error_rates import rates
 
 import likelihoodist as lk
 

@@ -148,7 +148,9 @@ def test_a_group_gives_what_fusing_it_alone_gives():
     fused = res.fuse(groups=labels, partition="doubling")
     for label, own in labels.groupby(labels):
         alone = lk.from_estimates(z[own.index], 1).fuse(partition=[1, 2, 4, 8, 16, 32, 64])
-        pd.testing.assert_frame_equal(fused.feature_table().loc[own.index], alone.feature_table())
+        pd.testing.assert_frame_equal(
+            fused.feature_table().loc[list(own.index)], alone.feature_table()
+        )
         assert_allclose(fused.aggregate_table().loc[label], alone.aggregate_table().loc["all"])
         assert_allclose(fused.count_profile(label), alone.count_profile())
 

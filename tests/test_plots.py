@@ -260,7 +260,7 @@ def test_a_refusal_names_the_cause_and_leaves_no_figure(few, call, message):
     assert not plt.get_fignums()
 
 
-def test_without_matplotlib_the_error_names_the_extra(few, monkeypatch):
+def test_without_matplotlib_the_error_says_what_to_install(few, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(ImportError, match=r"likelihoodist\[plot\]"):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         few.plot()

@@ -103,7 +103,7 @@ class Adapter(ABC):
         per_row = dict(frame.options)
         if self.second_design in per_row:
             table = pd.DataFrame(per_row.pop(self.second_design))
-            matrix = numbers(self.second_design, table.to_numpy())
+            matrix = numbers(self.second_design, table.to_numpy(copy=True))
             constant = (matrix == matrix[0]).all(axis=0)
             # Columns without names get those that statsmodels would give them.
             unnamed = np.where(constant, "const", [f"x{j}" for j in np.cumsum(~constant)])
@@ -115,7 +115,7 @@ class Adapter(ABC):
             frame.response(formula),
             frame.design(formula, absorbs_intercept=self.absorbs_intercept),
             frame.index,
-            per_row={name: values.to_numpy() for name, values in per_row.items()},
+            per_row={name: values.to_numpy(copy=True) for name, values in per_row.items()},
             designs=designs,
             options=options,
             formula=formula,

@@ -119,7 +119,7 @@ class Factor:
 
     def train(self, frame: pd.DataFrame) -> None:
         """Set the rows from which a stateful factor learns."""
-        self._training = frame[self.columns]
+        self._training = frame[self.columns].copy()
 
     @cached_property
     def _program(self) -> tuple[patsy.EvalFactor, dict[str, Any]]:

@@ -25,7 +25,7 @@ def read_response(model: Any) -> Response:
     original = data.orig_endog
     names = [str(name) for name in np.atleast_1d(getattr(original, "columns", data.ynames))]
     if isinstance(original, pd.Series) and isinstance(original.dtype, pd.CategoricalDtype):
-        return Response(names[0], original.array)
+        return Response(names[0], original.array.copy())
     values = np.asarray(original)
     if values.ndim == 1 and values.dtype.kind in "bOUS" and not pd.api.types.is_float(values[0]):
         return Response(names[0], pd.Categorical(values))

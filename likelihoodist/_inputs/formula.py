@@ -139,7 +139,7 @@ class ModelFrame:
         codes = factor_codes(terms)
         parts = [self.values[code] for code in codes]
         if len(parts) == 1 and isinstance(parts[0], Levels):
-            return Response(codes[0], parts[0].values)
+            return Response(codes[0], parts[0].values.copy())
         columns = [part for part in parts if not isinstance(part, Levels)]
         if len(columns) < len(parts):
             raise InputError(f"A response of several columns must be numeric: {listed(codes)}.")

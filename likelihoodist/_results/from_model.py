@@ -104,7 +104,7 @@ def evidence(
             df = getattr(results, "df_resid_inference", results.df_resid)
             sandwich["cov_type"] = replace(sandwich["cov_type"], df=float(df))
     arrays = {
-        name: per_row(name, value, _own_rows(given, declaration, value)).to_numpy()
+        name: per_row(name, value, _own_rows(given, declaration, value)).to_numpy(copy=True)
         for name, value in rows.items()
     }
     declaration = replace(

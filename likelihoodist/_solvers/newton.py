@@ -181,7 +181,7 @@ def maximise(objective: Objective, start: Floats, region: Region) -> Peak:
     for stage in range(25 if region.curves else 100):
         normals = region.normals(u)
         distance = region.distance(u, normals)
-        if distance < (INSIDE if region.curves else 1e-15) and not stage:
+        if distance <= INSIDE * bool(region.curves) and not stage:
             return _climb(objective, u, region)
         value, _, information = objective.derivatives(u)
         if (distance < 1e-11 and fraction < 1 and blocked) or not np.isfinite(

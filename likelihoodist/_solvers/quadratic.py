@@ -39,6 +39,7 @@ def nearest_point(target: Floats, rows: Floats, values: Floats) -> tuple[Floats,
     # The dual names the active rows; solving them directly keeps all the digits.
     move = np.linalg.lstsq(normals[active], -excess[active], rcond=1e-13)[0]
     allowed = 1e-9 * (worst + 1e-6 * np.linalg.norm(target)) + 1e-12
-    if distance < 1e-13 or (normals @ move + excess).max() > allowed:
+    # A point 1e10 times further off than the worst row needs is an artefact of rounding.
+    if distance < 1e-10 or (normals @ move + excess).max() > allowed:
         return None
     return target + move, active
