@@ -10,7 +10,7 @@ from likelihoodist import datasets
 from likelihoodist._display.summary import Summary
 from likelihoodist._errors import EvidenceWarning, FitError, InputError
 from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
-from likelihoodist._planning import evidence_probabilities, sample_size
+from likelihoodist._planning.questions import evidence_probabilities, sample_size
 from likelihoodist._results.from_model import evidence
 from likelihoodist._results.from_scan import scan
 from likelihoodist._results.from_summaries import from_estimates, from_pvalues

@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize
+from scipy import optimize, special
 from statsmodels.tools.numdiff import approx_hess
 
 
@@ -35,6 +35,17 @@ def study(n=120, seed=0):
         }
     )
     return data, 0.3 + 0.6 * data["x"] - 0.4 * (data["f"] == "b"), rng
+
+
+def outcomes():
+    """A study with a continuous, a binary and a count response."""
+    data, eta, rng = study(60)
+    return data.assign(
+        y=eta + rng.normal(size=60),
+        case=rng.binomial(1, special.expit(eta)),
+        count=rng.poisson(np.exp(eta)),
+        flag=data["t"] > 1,
+    )
 
 
 def best_with(loglike, start, fixed, scales=None, bounds=None):

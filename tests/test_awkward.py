@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from oracles import best_with, hushed, study
+from oracles import best_with, hushed, outcomes
 from scipy import special, stats
 
 import likelihoodist as lk
@@ -16,12 +16,7 @@ F, L = sm.families, sm.families.links
 
 @pytest.fixture(scope="module")
 def data():
-    data, eta, rng = study(60)
-    return data.assign(
-        y=eta + rng.normal(size=60),
-        case=rng.binomial(1, special.expit(eta)),
-        count=rng.poisson(np.exp(eta)),
-    )
+    return outcomes()
 
 
 @pytest.mark.parametrize("link", [L.Logit, L.Probit, L.CLogLog, L.Cauchy])

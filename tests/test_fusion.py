@@ -372,3 +372,11 @@ def test_searches_past_their_limits_are_refused():
         grouped.count_profile()
     with pytest.raises(lk.InputError, match="limit here is 8 features"):
         res.fuse(subset=z.index[:20]).weigh(" + ".join(z.index[:9]) + " > 0")
+
+
+def test_a_certain_feature_cannot_swamp_the_count():
+    res = lk.from_estimates([1e-9, 0.5], [1e-10, 1]).with_null((-100, 1))
+    with pytest.raises(lk.InputError, match="side is certain"):
+        res.fuse().feature_table()
+    nearly = lk.from_estimates([0.0], 1e-5).with_null((-100, 1)).fuse()
+    assert nearly.feature_table()["log_w"].item() == pytest.approx(-(1.5**2) / 2, abs=1e-3)

@@ -12,23 +12,17 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from oracles import hushed, study
-from scipy import special
+from oracles import hushed, outcomes
 
 import likelihoodist as lk
 
 
 @pytest.fixture(scope="module")
 def data():
-    data, eta, rng = study(60)
-    return data.assign(
-        y=eta + rng.normal(size=60),
-        case=rng.binomial(1, special.expit(eta)),
-        count=rng.poisson(np.exp(eta)),
-        flag=data["t"] > 1,
-    )
+    return outcomes()
 
 
 @pytest.mark.parametrize(
@@ -63,9 +57,6 @@ HOLDERS = {
     "decimal": lambda d: d.assign(x=d["x"].map(Decimal)),
     "narrow": lambda d: d.astype({"g": np.int8, "case": np.uint8}),
     "category": lambda d: d.astype({"f": "category"}),
-    "dictionary": lambda d: d.assign(
-        f=pd.arrays.ArrowExtensionArray(pa.array(d["f"]).dictionary_encode().cast(pa.string()))
-    ),
     "polars": pl.from_pandas,
     "polars categorical": lambda d: pl.from_pandas(d).with_columns(
         pl.col("f").cast(pl.Categorical)
@@ -244,3 +235,26 @@ def test_results_travel_to_another_process(data):
     )
     for there, here in zip(answers, expected, strict=True):
         assert_allclose(there, here)
+
+
+def test_declared_levels_set_the_reference(data):
+    expected = lk.evidence("y ~ f", data.astype({"f": pd.CategoricalDtype(list("cab"))})).params
+    arrow = pa.DictionaryArray.from_arrays(data["f"].map("cab".index).to_numpy(), list("cab"))
+    tables = [
+        pl.from_pandas(data).with_columns(pl.col("f").cast(pl.Enum(list("cab")))),
+        data.assign(f=pd.arrays.ArrowExtensionArray(arrow)),
+        pa.table({"y": data["y"], "f": arrow}),
+    ]
+    for table in tables:
+        pd.testing.assert_series_equal(lk.evidence("y ~ f", table).params, expected)
+
+
+def test_a_fit_made_by_formulaic(data, monkeypatch):
+    if not hasattr(statsmodels.formula, "options"):
+        pytest.skip("This statsmodels has patsy alone")
+    monkeypatch.setattr(statsmodels.formula.options, "formula_engine", "formulaic")
+    fit = smf.ols("y ~ x * f + np.log(t)", data).fit()
+    res = pickle.loads(pickle.dumps(lk.evidence(fit)))
+    expected = lk.evidence("y ~ x * f + np.log(t)", data).feature_table()
+    assert_allclose(res.feature_table().loc[expected.index, "log_w"], expected["log_w"])
+    assert_allclose(res.predict(data[:3]), fit.predict(data[:3]))

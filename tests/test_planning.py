@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
+from likelihoodist import evidence_probabilities, sample_size
 from likelihoodist._errors import InputError
-from likelihoodist._planning import evidence_probabilities, sample_size
 
 OUTCOMES = ["misleading", "weak", "strong"]
 

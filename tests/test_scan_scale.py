@@ -59,7 +59,7 @@ def test_the_series_agrees_with_evidence(options, missing, monkeypatch):
         GLMSolver, "solve", lambda *args: by_newton.append(args[1].shape[1]) or solve(*args)
     )
     res = logistic(people, values, **options)
-    assert 4 <= sum(by_newton) <= 8
+    assert 4 <= sum(by_newton) <= 12  # The series answers for at least half.
     ends, shifted = res.conf_int(), res.with_null(0.05).feature_table()
     for j, row in res.feature_table().iterrows():
         one = lk.evidence(
@@ -69,11 +69,11 @@ def test_the_series_agrees_with_evidence(options, missing, monkeypatch):
         assert row["status"] == expected["status"]
         if row["df"]:
             numbers = ["log_w", "pvalue"]
-            assert_allclose(row[numbers].astype(float), expected[numbers].astype(float), 2e-6, 2e-6)
+            assert_allclose(row[numbers].astype(float), expected[numbers].astype(float), 2e-7, 2e-7)
             assert_allclose([res.llf[j], res.nobs[j]], [one.llf, one.nobs], 0, 2e-6)
         if row["status"] == "ok":
-            assert abs(row["estimate"] - expected["estimate"]) < 1e-5 * expected["se"]
-            assert_allclose(row["se"], expected["se"], 2e-5)
+            assert abs(row["estimate"] - expected["estimate"]) < 1e-6 * expected["se"]
+            assert_allclose(row["se"], expected["se"], 2e-6)
             assert_allclose(ends.loc[j], one.conf_int().loc["feature"], 0, 1e-5 * row["se"])
             other = one.with_null(0.05).feature_table().loc["feature", numbers]
             assert_allclose(shifted.loc[j, numbers].astype(float), other.astype(float), 2e-6, 2e-6)
@@ -223,3 +223,12 @@ def test_a_worker_restarts_in_mid_scan(client):
         res = logistic(people, remote)
     assert len(lost.result()) == 1
     assert_frame_equal(res.feature_table(), logistic(people, genotypes).feature_table(), atol=1e-6)
+
+
+def test_a_large_scan_keeps_six_digits(monkeypatch):
+    people, genotypes = cohort(np.random.default_rng(1), 2000, 2100)
+    series = logistic(people, genotypes).feature_table()
+    monkeypatch.setattr("likelihoodist._scan.fitting.suits_expansion", lambda *_: False)
+    newton = logistic(people, genotypes).feature_table()
+    assert_allclose(series["log_w"], newton["log_w"], rtol=0, atol=2e-6)
+    assert_allclose(series["se"], newton["se"], rtol=2e-5)

@@ -1,7 +1,7 @@
 """A likelihood at its maximum, and its maxima under constraints."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -11,10 +11,10 @@ from scipy import linalg
 from likelihoodist._calls import MaximumMoved
 from likelihoodist._errors import FitError, warn
 from likelihoodist._likelihoods.base import Likelihood
-from likelihoodist._solvers.batch import Summit, climb_flats
+from likelihoodist._solvers.batch import Summit
 from likelihoodist._solvers.newton import Peak, Unconverged, maximise
 from likelihoodist._solvers.region import Region
-from likelihoodist._types import Bools, Floats
+from likelihoodist._types import Floats
 
 R = TypeVar("R")
 
@@ -161,7 +161,7 @@ class Fit:
         first, second = likelihood.parameters(one.u), likelihood.parameters(other.u)
         return bool(np.allclose(first, second, rtol=1e-4, atol=1e-8 * np.abs(first).max()))
 
-    def _check(self, peak: Peak) -> None:
+    def check(self, peak: Peak) -> None:
         """Move to a point that beats the maximum, since no relative likelihood may exceed 1."""
         if peak.value > self.peak.value + 1e-7 + 100 * self.likelihood.noise:
             before = self.peak.value
@@ -202,72 +202,5 @@ class Fit:
         ):
             raise Unconverged(failed)
         assert best is not None
-        self._check(best)
+        self.check(best)
         return best
-
-    def on_flats(
-        self, rows: Floats, values: Floats, chosen: Bools, *, continuous: bool = False
-    ) -> tuple[Floats, Floats]:
-        """Maximise on many flats: each row of `chosen` picks equations of ``rows @ u == values``.
-
-        Returns each fall from the maximum, and each point. `continuous` is as in `over`.
-        """
-        drops, points = np.full(len(chosen), np.nan), np.tile(self.peak.u, (len(chosen), 1))
-        sizes = chosen.sum(axis=1)
-        drops[sizes == 0] = 0
-        if (summit := self.summit) is not None and (self.likelihood.unimodal or continuous):
-            normals, gaps = rows @ summit.root, values - rows @ summit.centre
-            lengths = np.linalg.norm(normals, axis=1)
-            normals, gaps = normals / lengths[:, None], gaps / lengths
-            for size in np.unique(sizes[sizes > 0]):
-                batch = np.flatnonzero(sizes == size)
-                picks = np.nonzero(chosen[batch])[1].reshape(-1, size)
-                axes, triangles = np.linalg.qr(normals[picks].mT)
-                starts = (axes @ np.linalg.solve(triangles.mT, gaps[picks][:, :, None]))[:, :, 0]
-                if self.likelihood.quadratic:
-                    drops[batch], found = (starts**2).sum(axis=1) / 2, starts
-                else:
-                    drops[batch], found = climb_flats(summit, starts, axes.mT)
-                points[batch] = summit.points(found)
-        if np.isnan(drops).any() or not self.likelihood.unimodal:
-            regions = [Region.flat(rows[own], values[own]) for own in chosen]
-            return self.over(regions, (drops, points), continuous=continuous)
-        return self._checked(drops, points)
-
-    def over(
-        self,
-        regions: Sequence[Region],
-        known: tuple[Floats, Floats] | None = None,
-        *,
-        continuous: bool = False,
-    ) -> tuple[Floats, Floats]:
-        """Return the fall and the best point for each region, where `known` has NaN.
-
-        The regions of a curve or a surface are `continuous`. Each fit then follows on from its
-        neighbour's, and only the outermost are tried from every start, to see if that is enough.
-        """
-        drops, points = known or (
-            np.full(len(regions), np.nan),
-            np.tile(self.peak.u, (len(regions), 1)),
-        )
-        follow = continuous and not self.rivals(20)
-        for i in np.flatnonzero(np.isnan(drops)).tolist():
-            solved = points[np.isfinite(drops)][-50:] if continuous else points[:0]
-            nearest = np.argsort([np.abs(regions[i].gaps(u)).sum() for u in solved])[:1]
-            peak = self.within(regions[i], solved[nearest], nearby=follow)
-            drops[i], points[i] = self.peak.value - peak.value, peak.u
-        if follow and len(drops) and not self.likelihood.unimodal:
-            widest = points[:, np.argsort(points.std(axis=0))[-2:]]
-            outermost = {*widest.argmin(axis=0).tolist(), *widest.argmax(axis=0).tolist()}
-            if any(
-                self.within(regions[i]).value > self.peak.value - drops[i] + 1e-6 for i in outermost
-            ):
-                for i, region in enumerate(regions):
-                    peak = self.within(region, [points[i]])
-                    drops[i], points[i] = self.peak.value - peak.value, peak.u
-        return self._checked(drops, points)
-
-    def _checked(self, drops: Floats, points: Floats) -> tuple[Floats, Floats]:
-        if len(drops):
-            self._check(Peak(points[drops.argmin()], self.peak.value - drops.min()))
-        return np.maximum(drops, 0), points

@@ -6,6 +6,7 @@ import numpy as np
 
 from likelihoodist._errors import FitError
 from likelihoodist._evidence.features import t_quantile
+from likelihoodist._evidence.many_fits import on_flats, over_regions
 from likelihoodist._evidence.quantity import Quantity
 from likelihoodist._evidence.regression import Regression
 from likelihoodist._solvers.batch import Summit, reach_drops
@@ -102,14 +103,14 @@ def profile_function(regression: Regression, quantity: Quantity) -> Callable[[Fl
         if quantity.centre is not None:
             drops[inside] = list(map(Tracer(regression, quantity), values[inside].tolist()))
         elif quantity.curve is not None:
-            drops[inside] = fit.over([quantity.region(x) for x in values[inside]], continuous=True)[
-                0
-            ]
+            drops[inside] = over_regions(
+                fit, [quantity.region(x) for x in values[inside]], continuous=True
+            )[0]
         else:
             for batch in np.array_split(inside, len(inside) // 256 + 1):
                 rows, each = np.tile(quantity.row, (len(batch), 1)), np.eye(len(batch), dtype=bool)
-                drops[batch] = fit.on_flats(
-                    rows, values[batch] - quantity.shift, each, continuous=True
+                drops[batch] = on_flats(
+                    fit, rows, values[batch] - quantity.shift, each, continuous=True
                 )[0]
         return regression.log_ratio(drops, robust_factor(regression, quantity))
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from likelihoodist._errors import FitError
 from likelihoodist._evidence.intervals import support_sets
+from likelihoodist._evidence.many_fits import on_flats
 from likelihoodist._evidence.quantity import Quantity
 from likelihoodist._evidence.regression import Regression
 from likelihoodist._solvers.region import Region
@@ -41,8 +42,8 @@ def _together(
 ) -> Floats:
     rows, values = np.array([first.row, second.row]), np.array([x - first.shift, y - second.shift])
     chosen = np.tile(np.eye(len(x), dtype=bool), 2)
-    drops, _ = regression.fit.on_flats(
-        rows.repeat(len(x), axis=0), values.ravel(), chosen, continuous=True
+    drops, _ = on_flats(
+        regression.fit, rows.repeat(len(x), axis=0), values.ravel(), chosen, continuous=True
     )
     factors = np.array([regression.robust_factor(Region.flat(rows, pair)) for pair in values.T])
     return regression.log_ratio(drops, factors)

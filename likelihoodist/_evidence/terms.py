@@ -7,6 +7,7 @@ import pandas as pd
 
 from likelihoodist._evidence.features import ALL, Features, Rows, Test
 from likelihoodist._evidence.fit import per_peak
+from likelihoodist._evidence.many_fits import on_flats
 from likelihoodist._evidence.regression import Regression
 from likelihoodist._evidence.status import Status
 from likelihoodist._solvers.region import Region
@@ -67,7 +68,7 @@ class Terms:
         regression = self.regression
         rows, values, owned = self.equations(terms)
         chosen = dropped @ owned
-        drops, points = self.fit.on_flats(rows, values + value, chosen)
+        drops, points = on_flats(self.fit, rows, values + value, chosen)
         factors = 1.0
         if regression.robust is not None:
             flats = (Region.flat(rows[own], values[own] + value) for own in chosen)

@@ -109,7 +109,15 @@ class FusedBlock:
 
     @cached_property
     def _best(self) -> Floats:
-        return self.block.best_by_count()
+        best = self.block.best_by_count()
+        # log g is added to f's best and taken off again, so it must not be lost in the rounding.
+        if (np.isfinite(best) & (1e-16 * np.abs(best) > 1e-3 * (1 + np.abs(self.log_g)))).any():
+            raise InputError(
+                "A feature lies millions of standard errors from the edge of its null, so its "
+                "side is certain, and it would swamp the digits of the count. Leave it out with "
+                "`subset`."
+            )
+        return best
 
     @cached_property
     def bonus(self) -> Floats:

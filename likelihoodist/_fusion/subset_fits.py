@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelihoodist._errors import InputError
+from likelihoodist._evidence.many_fits import on_flats
 from likelihoodist._evidence.terms import Terms
 from likelihoodist._progress import progress_bar
 from likelihoodist._solvers.region import Region
@@ -67,7 +68,7 @@ def subset_fits(
                 subsets = order[first : first + batch]
                 dropped = (subsets[:, None] >> np.arange(len(members))) & 1 == 0
                 chosen = np.hstack([np.ones((len(subsets), n_held), dtype=bool), dropped @ owned])
-                drops[subsets], points = fit.on_flats(rows, values, chosen)
+                drops[subsets], points = on_flats(fit, rows, values, chosen)
                 seen[:, subsets] = watched @ points.T
                 bar.update(len(subsets))
     if regression.robust is None:

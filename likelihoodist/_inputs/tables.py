@@ -41,11 +41,12 @@ def as_frame(data: Any, wanted: set[str] | None = None) -> pd.DataFrame:
 
 
 def _foreign(column: Any) -> pd.Series:
+    # An Arrow dictionary and a Polars Enum carry the order of their levels, and so the reference.
+    if hasattr(getattr(column, "type", None), "index_type"):
+        return column.to_pandas()
     values = pd.Series(np.asarray(column))
-    # A Polars Enum carries the order of its levels, and so decides the reference.
-    levels = getattr(getattr(column, "dtype", None), "categories", None)
-    if type(getattr(column, "dtype", None)).__name__ == "Enum" and levels is not None:
-        return pd.Series(pd.Categorical(values, categories=list(levels)))
+    if type(getattr(column, "dtype", None)).__name__ == "Enum":
+        return values.astype(pd.CategoricalDtype(list(column.dtype.categories)))
     return values
 
 
@@ -65,7 +66,7 @@ def plain(values: pd.Series) -> pd.Series:
     if dtype in (np.float64, np.int64, np.bool_) or isinstance(dtype, pd.CategoricalDtype):
         return values
     if hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type"):  # An Arrow dictionary.
-        return pd.Series(values.array.__arrow_array__().to_pandas().array, values.index)
+        return _foreign(values.array.__arrow_array__()).set_axis(values.index)
     kind = types.infer_dtype(values, skipna=True)
     complete = not values.hasnans
     if kind == "boolean":

@@ -29,9 +29,6 @@ from likelihoodist._types import Bools, Floats, Ints
 # The highest power of b that goes with each power of g. The next power of g has b^0 only, and so
 # is shared. Missing rows move the null fit itself, which takes one power more.
 DEGREES, DEGREES_WITH_GAPS = (8, 5, 3), (8, 5, 3, 2)
-ACCURACY = (
-    1e-5  # The most that omitted terms may come to. Actual errors are about ten times smaller.
-)
 
 
 @lru_cache(maxsize=16)
@@ -89,8 +86,8 @@ def _derivatives(null: Problem, mean: Floats) -> list[Floats]:
 class Series:
     """The series of each feature in a block. `sums[a]` has the coefficients that go with b^a."""
 
-    def __init__(self, tables: Tables, width: int) -> None:
-        self.tables = tables
+    def __init__(self, tables: Tables, width: int, accuracy: float) -> None:
+        self.tables, self.accuracy = tables, accuracy
         self.sums = np.zeros((len(tables.by_power), len(tables.by_power[0]), width))
         self.sums[0, : len(tables.complete)] = tables.complete[:, None]
         self.norms = {4: np.empty(width), 8: np.empty(width)}  # Of x, in the weights w.
@@ -169,7 +166,7 @@ class Series:
             factor = Cholesky(information[:free, :free], 1e-12)
             scaled = factor.forward(gradient[:free])
             point[:free] += factor.backward(scaled)
-            gain, sound = dot(scaled, scaled) / 2, self._omitted(point) < ACCURACY
+            gain, sound = dot(scaled, scaled) / 2, self._omitted(point) < self.accuracy
             if not (sound & (gain > TOLERANCE)).any():
                 break
         # A feature that lacks a whole level of a covariate has lost a pivot.

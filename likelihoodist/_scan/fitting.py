@@ -41,7 +41,7 @@ class Fitted:
 
 def fit_study(source: Any, shape: Shape, built: Built, runner: Runner, moderate: Any) -> Fitted:
     """Fit every feature."""
-    study = Study(source, source.names, _solver(shape, built), runner)
+    study = Study(source, source.names, _solver(shape, built, len(source.names)), runner)
     solver, options = study.solver, shape.template.options
     linear = isinstance(solver, LinearSolver)
     scale = known_scale(options) if linear else None
@@ -75,7 +75,7 @@ def fit_study(source: Any, shape: Shape, built: Built, runner: Runner, moderate:
     return fitted
 
 
-def _solver(shape: Shape, built: Built) -> Solver:
+def _solver(shape: Shape, built: Built, n_features: int) -> Solver:
     adapter, options = type(shape.model.adapter).__name__, shape.template.options
     if "cov_type" in options or (isinstance(shape, Long) and not shape.shares_design):
         return Solver(shape)
@@ -84,7 +84,9 @@ def _solver(shape: Shape, built: Built) -> Solver:
     rules = batched_rules(shape, built)
     if rules is None:
         return Solver(shape)
-    return (PredictorSolver if suits_expansion(shape, rules) else GLMSolver)(shape, rules)
+    if suits_expansion(shape, rules):
+        return PredictorSolver(shape, rules, n_features)
+    return GLMSolver(shape, rules)
 
 
 def _share_dispersions(study: Study, moderate: Any) -> tuple[list[tuple[str, str]], list[str]]:

@@ -34,17 +34,19 @@ class PredictorSolver(GLMSolver):
 
     shape: Wide
 
-    def __init__(self, shape: Shape, rules: Rules) -> None:
+    def __init__(self, shape: Shape, rules: Rules, n_features: int) -> None:
         super().__init__(shape, rules)
+        # The most that omitted terms may come to; actual errors are about ten times smaller. In
+        # a small scan, Newton's method for all the doubtful features costs next to nothing.
+        self._accuracy = 1e-5 if n_features * len(shape.rows) > 4e6 else 1e-7
         self._newton_width = max(GLMSolver.block_size // len(shape.rows), 1)
         self._series_width = 16 * max(8000 // len(shape.rows), 1)
         self._tables: dict[tuple[int, ...], Tables] = {}
 
     def plan(self, features: Ints) -> list[Any]:
         # Solving a block's series holds the GIL for a fixed time, so few large blocks are best.
-        n_rows = len(self.shape.model.data)
-        width = np.clip(-(-len(features) // 2), 10**6 // n_rows, 5_200_000 // n_rows)
-        return spans(len(features), max(int(width), 16))
+        n_blocks = -(-len(features) * len(self.shape.model.data) // 5_200_000)
+        return spans(len(features), max(-(-len(features) // max(n_blocks, 1)), 16))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tables": {}}
@@ -89,7 +91,10 @@ class PredictorSolver(GLMSolver):
         self, question: Question, tables: Tables, per_row: Floats, block: Any, arguments: Record
     ) -> Record:
         shape, width = self.shape, block.shape[1]
-        series, record = Series(tables, width), {"status": np.zeros(width, dtype=np.int8)}
+        series, record = (
+            Series(tables, width, self._accuracy),
+            {"status": np.zeros(width, dtype=np.int8)},
+        )
         totals = np.repeat(per_row.sum(axis=1)[:, None], width, axis=1)
         for first in range(0, width, self._series_width):
             where = slice(first, first + self._series_width)

@@ -92,9 +92,8 @@ class _Climb:
             if higher is None:
                 higher = self.way_on(here, step)
                 if higher is None:
-                    return self.finish(
-                        here, step.move, gain
-                    ), gain < self.tolerance + 1e-7 + 100 * self.noise
+                    converged = gain < self.tolerance + 1e-7 + 100 * self.noise
+                    return self.finish(here, step.move, gain), converged
             record = max(record, value)
             stalls = stalls + 1 if higher.value - record <= self.noise + 1e-3 * gain else 0
             u = higher.u
@@ -124,9 +123,8 @@ class _Climb:
         """Keep doubling a step while that pays."""
         for length in 2.0 ** np.arange(1, doublings + 1):
             further = self.at(here.u + length * move)
-            if (
-                np.abs(further.u).max() > 2e9
-            ):  # Any further, and other directions lose their digits.
+            # Any further, and other directions lose their digits.
+            if np.abs(further.u).max() > 2e9:
                 break
             if further.value <= best.value + self.tolerance + self.noise:
                 break
@@ -177,6 +175,8 @@ def _better_landing(objective: Objective, u: Floats, trial: Floats, region: Regi
 
 def maximise(objective: Objective, start: Floats, region: Region) -> Peak:
     """Return the supremum over a region, from a start at which the objective is finite."""
+    # `lost` is the value given up so far, and `blocked` counts the stages in a row at which the
+    # whole way into the region led out of the domain.
     u, lost, blocked, fraction = start, 0.0, 0, 1.0
     for stage in range(25 if region.curves else 100):
         normals = region.normals(u)
@@ -184,9 +184,7 @@ def maximise(objective: Objective, start: Floats, region: Region) -> Peak:
         if distance <= INSIDE * bool(region.curves) and not stage:
             return _climb(objective, u, region)
         value, _, information = objective.derivatives(u)
-        if (distance < 1e-11 and fraction < 1 and blocked) or not np.isfinite(
-            information.sum() + normals.sum()
-        ):
+        if (blocked and distance < 1e-11) or not np.isfinite(information.sum() + normals.sum()):
             break
         # The floor gives flat directions a price, so that the step stays among ordinary numbers.
         values, vectors = np.linalg.eigh(information)

@@ -1,0 +1,79 @@
+"""Constrained maxima by the dozen: batched where the likelihood allows, and else one by one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from likelihoodist._evidence.fit import Fit
+from likelihoodist._solvers.batch import climb_flats
+from likelihoodist._solvers.newton import Peak
+from likelihoodist._solvers.region import Region
+from likelihoodist._types import Bools, Floats
+
+
+def on_flats(
+    fit: Fit, rows: Floats, values: Floats, chosen: Bools, *, continuous: bool = False
+) -> tuple[Floats, Floats]:
+    """Maximise on many flats: each row of `chosen` picks equations of ``rows @ u == values``.
+
+    Returns each fall from the maximum, and each point. `continuous` is as in `over_regions`.
+    """
+    drops, points = np.full(len(chosen), np.nan), np.tile(fit.peak.u, (len(chosen), 1))
+    sizes = chosen.sum(axis=1)
+    drops[sizes == 0] = 0
+    if (summit := fit.summit) is not None and (fit.likelihood.unimodal or continuous):
+        normals, gaps = rows @ summit.root, values - rows @ summit.centre
+        lengths = np.linalg.norm(normals, axis=1)
+        normals, gaps = normals / lengths[:, None], gaps / lengths
+        for size in np.unique(sizes[sizes > 0]):
+            batch = np.flatnonzero(sizes == size)
+            picks = np.nonzero(chosen[batch])[1].reshape(-1, size)
+            axes, triangles = np.linalg.qr(normals[picks].mT)
+            starts = (axes @ np.linalg.solve(triangles.mT, gaps[picks][:, :, None]))[:, :, 0]
+            if fit.likelihood.quadratic:
+                drops[batch], found = (starts**2).sum(axis=1) / 2, starts
+            else:
+                drops[batch], found = climb_flats(summit, starts, axes.mT)
+            points[batch] = summit.points(found)
+    if np.isnan(drops).any() or not fit.likelihood.unimodal:
+        regions = [Region.flat(rows[own], values[own]) for own in chosen]
+        return over_regions(fit, regions, (drops, points), continuous=continuous)
+    return _checked(fit, drops, points)
+
+
+def over_regions(
+    fit: Fit,
+    regions: Sequence[Region],
+    known: tuple[Floats, Floats] | None = None,
+    *,
+    continuous: bool = False,
+) -> tuple[Floats, Floats]:
+    """Return the fall and the best point for each region, where `known` has NaN.
+
+    The regions of a curve or a surface are `continuous`. Each fit then follows on from its
+    neighbour's, and only the outermost are tried from every start, to see if that is enough.
+    """
+    drops, points = known or (
+        np.full(len(regions), np.nan),
+        np.tile(fit.peak.u, (len(regions), 1)),
+    )
+    follow = continuous and not fit.rivals(20)
+    for i in np.flatnonzero(np.isnan(drops)).tolist():
+        solved = points[np.isfinite(drops)][-50:] if continuous else points[:0]
+        nearest = np.argsort([np.abs(regions[i].gaps(u)).sum() for u in solved])[:1]
+        peak = fit.within(regions[i], solved[nearest], nearby=follow)
+        drops[i], points[i] = fit.peak.value - peak.value, peak.u
+    if follow and len(drops) and not fit.likelihood.unimodal:
+        widest = points[:, np.argsort(points.std(axis=0))[-2:]]
+        outermost = {*widest.argmin(axis=0).tolist(), *widest.argmax(axis=0).tolist()}
+        if any(fit.within(regions[i]).value > fit.peak.value - drops[i] + 1e-6 for i in outermost):
+            for i, region in enumerate(regions):
+                peak = fit.within(region, [points[i]])
+                drops[i], points[i] = fit.peak.value - peak.value, peak.u
+    return _checked(fit, drops, points)
+
+
+def _checked(fit: Fit, drops: Floats, points: Floats) -> tuple[Floats, Floats]:
+    if len(drops):
+        fit.check(Peak(points[drops.argmin()], fit.peak.value - drops.min()))
+    return np.maximum(drops, 0), points

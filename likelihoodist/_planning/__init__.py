@@ -1,0 +1,1 @@
+"""Planning a study by its chances of strong, weak and misleading evidence."""

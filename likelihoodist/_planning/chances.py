@@ -1,0 +1,142 @@
+"""How often a planned study will give strong, weak or misleading evidence.
+
+A study weighs the alternative, that the effect has a stated size, against the null, that it is 0,
+with any other parameter maximised out of each. Its evidence is *strong* when the true hypothesis
+wins by a factor of k or more, *misleading* when the false one does, and *weak* otherwise.
+
+Known standard deviation. With D the effect in standard errors, the log ratio for the true
+hypothesis is N(D^2 / 2, D^2), so
+
+    strong = Phi(D / 2 - log(k) / D),        misleading = Phi(-D / 2 - log(k) / D).
+
+Estimated standard deviation. Let Y be the estimate's distance from the true value, towards the
+false one, and S the root of the residual sum of squares, each in its natural units: Y is N(0, 1)
+and S is chi-distributed. On N observations the false hypothesis wins by k when
+
+    S^2 + Y^2 >= c (S^2 + (Y - D)^2),        c = k^(2 / N).
+
+That is a disc with centre (c D / (c - 1), 0) and radius sqrt(c) D / (c - 1), and its probability
+is one integral over S. The true hypothesis wins in the disc's mirror image about Y = D / 2. The
+adjusted ratio has the residual degrees of freedom plus 1 in place of N.
+
+Proportions. The ratio rises with the number of events in the group that has the effect, so each
+probability is a binomial tail, summed over the outcomes of the control group if there is one.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from scipy.special import betainc, expit, logit, ndtr, xlog1py, xlogy
+
+from likelihoodist._types import Bools, Floats
+
+
+def known_sd_chances(distance: float, k: float) -> tuple[float, float]:
+    hurdle = math.log(k) / distance
+    return float(ndtr(-distance / 2 - hurdle)), float(ndtr(distance / 2 - hurdle))
+
+
+def estimated_sd_chances(
+    distance: float, k: float, nobs: int, df_resid: int
+) -> tuple[float, float]:
+    excess = math.expm1(2 * math.log(k) / nobs)
+    root = math.sqrt(1 + excess)
+    radius = root * distance / excess
+    # S has a standard deviation below 0.71, so this range holds all of its distribution.
+    low, high = max(math.sqrt(df_resid) - 9, 0.0), math.sqrt(df_resid) + 9
+    if radius <= low:
+        return 0.0, 0.0
+    # Integrating over the angle, S = radius * sin(angle), removes the square root at the rim.
+    first, last = math.asin(low / radius), math.asin(min(high / radius, 1.0))
+    nodes, weights = _unit_quadrature()
+    angle = first + (last - first) * nodes
+    s = radius * np.sin(angle)
+    mass = weights * (last - first) * radius * np.cos(angle) * _chi_shape(s, df_resid)
+    mass /= (high - low) * weights @ _chi_shape(low + (high - low) * nodes, df_resid)
+
+    # The chord's near end, in a form that does not cancel when the disc is huge.
+    near = distance * root / (root + 1) + 2 * radius * np.sin(angle / 2) ** 2
+    far = near + 2 * radius * np.cos(angle)
+    misleading = mass @ (ndtr(-near) - ndtr(-far))
+    strong = mass @ (ndtr(distance - near) - ndtr(distance - far))
+    return float(misleading), min(float(strong), 1.0)
+
+
+@cache
+def _unit_quadrature() -> tuple[Floats, Floats]:
+    nodes, weights = np.polynomial.legendre.leggauss(100)
+    return (nodes + 1) / 2, weights / 2
+
+
+def _chi_shape(s: Floats, df: int) -> Floats:
+    """Return the chi density over its value at sqrt(df), which stays accurate for a huge df."""
+    centre = math.sqrt(df)
+    return np.exp(xlog1py(df - 1, (s - centre) / centre) - (s - centre) * (s + centre) / 2)
+
+
+def binomial_chances(
+    controls: int, treated: int, baseline: float, effect: float, k: float, null_is_true: bool
+) -> tuple[float, float]:
+    """Sum over the outcomes. With no controls, the null value is taken as known."""
+    if effect < 0:
+        baseline, effect = 1 - baseline, -effect
+    raised = baseline + effect
+    log_odds_ratio = logit(raised) - logit(baseline)
+    control_events = likely_counts(controls, baseline)
+    at_least = _upper_tail(np.append(control_events, control_events[-1] + 1), controls, baseline)
+    mass = -np.diff(at_least)
+
+    def log_ratio(events: Floats) -> Floats:
+        if not controls:
+            return events * log_odds_ratio + treated * math.log((1 - raised) / (1 - baseline))
+        return _two_sample_log_ratio(control_events, controls, events, treated, log_odds_ratio)
+
+    # A ratio of exactly k is strong, whichever way it rounds.
+    hurdle = math.log(k) * (1 - 1e-12)
+    shape, chance = control_events.shape, baseline if null_is_true else raised
+    wins_from = _first_count(lambda events: log_ratio(events) >= hurdle, treated, shape)
+    loses_below = _first_count(lambda events: log_ratio(events) > -hurdle, treated, shape)
+    alternative = float(mass @ _upper_tail(wins_from, treated, chance))
+    null = float(mass @ _upper_tail(treated + 1 - loses_below, treated, 1 - chance))
+    return (alternative, null) if null_is_true else (null, alternative)
+
+
+def _two_sample_log_ratio(
+    x: Floats, controls: int, y: Floats, treated: int, log_odds_ratio: float
+) -> Floats:
+    """Weigh an odds ratio against 1, for x events among the controls and y among the treated."""
+    events, total = x + y, controls + treated
+    pooled = xlogy(events, events / total) + xlog1py(total - events, -events / total)
+    # The best odds for the controls make the expected events equal the observed: a quadratic.
+    odds_ratio = math.exp(log_odds_ratio)
+    a = odds_ratio * (total - events)
+    b = controls - events + odds_ratio * (treated - events)
+    root = np.sqrt(b**2 + 4 * a * events)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        intercept = np.log(np.where(b > 0, 2 * events / (b + root), (root - b) / (2 * a)))
+    slope = intercept + log_odds_ratio
+    fitted = xlogy(x, expit(intercept)) + xlogy(controls - x, expit(-intercept))
+    return fitted + xlogy(y, expit(slope)) + xlogy(treated - y, expit(-slope)) - pooled
+
+
+def likely_counts(n: int, chance: float) -> Floats:
+    """Return the counts that hold all of a binomial distribution but for rounding error."""
+    reach = 9 * math.sqrt(n * chance * (1 - chance)) + 20
+    return np.arange(max(math.floor(n * chance - reach), 0), min(n * chance + reach, n) + 1.0)
+
+
+def _upper_tail(count: Floats, n: int, chance: float) -> Floats:
+    """Return the binomial probability of `count` or more."""
+    inner = betainc(np.maximum(count, 1), np.maximum(n + 1 - count, 1), chance)
+    return np.where(count <= 0, 1.0, np.where(count > n, 0.0, inner))
+
+
+def _first_count(reached: Callable[[Floats], Bools], n: int, shape: tuple[int, ...]) -> Floats:
+    """Return the first count from 0 to n at which a rising condition holds, or else n + 1."""
+    first = np.zeros(shape)
+    for power in range((n + 1).bit_length() - 1, -1, -1):
+        probe = first + 2**power - 1
+        first += 2**power * ((probe <= n) & ~reached(np.minimum(probe, n)))
+    return first
