@@ -101,6 +101,7 @@ def test_predicted_means(data):
     shifted = lk.evidence("count ~ I(x - 1.5)", data, model=sm.Poisson, exposure="t")
     assert_allclose(ends.loc["u"], 2 * np.exp(shifted.support_int(8).iloc[0]))
     assert ends.loc["v"].isna().all()
+    assert_allclose(res.predict(new, which="linear"), np.log(res.predict(new)))
     with pytest.raises(lk.InputError, match="'d', which is not one of its levels"):
         lk.evidence("y ~ f", data).predict({"f": ["d"]})
 

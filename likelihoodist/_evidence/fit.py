@@ -83,14 +83,23 @@ class Fit:
         region: Region,
         *,
         first_only: bool = False,
+        rough: bool = False,
         content: float = np.inf,
     ) -> tuple[list[Peak], Peak | None]:
         """Return the maxima reached from some starts, and the best point of any failed search."""
-        found, failed = [], None
+        found: list[Peak] = []
+        failed = None
         for start in starts:
             if np.isfinite(self.likelihood.value(start)):
                 try:
-                    found.append(maximise(self.likelihood, start, region))
+                    # Most later starts lead to the same place, so only a higher one is finished.
+                    highest = max((peak.value for peak in found), default=-np.inf)
+                    peak = maximise(
+                        self.likelihood, start, region, 1e-4 * (rough and highest > -np.inf)
+                    )
+                    if rough and peak.value > highest > -np.inf:
+                        peak = maximise(self.likelihood, peak.u, region)
+                    found.append(peak)
                 except Unconverged as error:
                     failed = (
                         error.peak if failed is None or error.peak.value > failed.value else failed
@@ -194,7 +203,7 @@ class Fit:
         region = region & self.domain
         starts = [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]
         found, failed = self._climbs(
-            starts, region, first_only=enough, content=self.peak.value - content
+            starts, region, first_only=enough, rough=True, content=self.peak.value - content
         )
         best = max(found, key=lambda peak: peak.value, default=None)
         if failed is not None and (

@@ -152,7 +152,9 @@ def _curve(
     span: Floats | None = None,
     around: Floats | None = None,
 ) -> Curve:
-    span = np.eye(len(likelihood.start)) if span is None else span
+    if span is None:  # Leave out the coordinates that do not enter, as seen from a general point.
+        axes, general = np.eye(len(likelihood.start)), likelihood.start + 0.37
+        span = axes[[function(general + step) != function(general) for step in axes]]
     unit = np.nan
     for centre in (likelihood.start if around is None else around, likelihood.start):
         here = function(centre)

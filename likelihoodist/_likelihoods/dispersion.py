@@ -4,6 +4,7 @@ Each function returns its value with two derivatives in alpha. At alpha = 0 they
 limit, where the textbook form in log-gamma functions has lost all its digits.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,26 @@ from numpy.polynomial import polynomial
 
 from likelihoodist._likelihoods.links import Curve
 from likelihoodist._likelihoods.special import stirling_error
+from likelihoodist._types import Bools, Floats
+
+
+def _with_derivatives(coefficients: Any) -> Floats:
+    """Stack a power series' coefficients with those of its first two derivatives."""
+    return np.array([np.pad(polynomial.polyder(coefficients, m), (0, m)) for m in range(3)])
+
 
 # Taylor series of log1p(t) / t, and of Stirling's error at 1 / t.
-_LOG1P_OVER = (-1.0) ** np.arange(12) / np.arange(1, 13)
-_STIRLING = np.array([0, 1 / 12, 0, -1 / 360, 0, 1 / 1260, 0, -1 / 1680, 0, 1 / 1188])
+_LOG1P_OVER = _with_derivatives((-1.0) ** np.arange(12) / np.arange(1, 13))
+_STIRLING = _with_derivatives([0, 1 / 12, 0, -1 / 360, 0, 1 / 1260, 0, -1 / 1680, 0, 1 / 1188])
 
 
-def _with_series(t: Any, near: Any, series: Any, direct: Any) -> Curve:
+def _with_series(t: Floats, near: Bools, series: Floats, direct: Callable[[Any], Curve]) -> Curve:
     """Evaluate a function by its series where `near`, and by `direct` elsewhere."""
-    out = np.empty((3, *t.shape))
-    for mask, parts in ((near, None), (~near, direct)):
-        if mask.any():
-            own = t[mask]
-            values = parts(own) if parts else _series(own, series)
-            for row, value in zip(out[:, ...].reshape(3, -1), values, strict=True):
-                row[mask.ravel()] = value
+    if not near.any():
+        return direct(t)
+    out = np.empty((3, *t.shape)) if near.all() else np.array(direct(np.where(near, 1, t)))
+    out[:, near] = series @ np.vander(t[near], series.shape[1], increasing=True).T
     return out[0], out[1], out[2]
-
-
-def _series(t: Any, coefficients: Any) -> list[Any]:
-    powers = np.arange(len(coefficients))
-    first = (coefficients * powers)[1:]
-    return [polynomial.polyval(t, c) for c in (coefficients, first, (first * powers[:-1])[1:])]
 
 
 def log1p_over(alpha: Any, x: Any) -> Curve:

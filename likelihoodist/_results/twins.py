@@ -1,15 +1,18 @@
 """The part of a result that mirrors statsmodels: estimates, intervals and predictions."""
 
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from likelihoodist._adapters.base import LinearMeans
 from likelihoodist._calls import public
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._evidence.features import ALL, Rows
 from likelihoodist._hypotheses.tree import as_names
+from likelihoodist._likelihoods.links import Power
 from likelihoodist._results.levels import error_rate, log_level
 from likelihoodist._results.portable import Portable
 from likelihoodist._results.prediction import Prediction
@@ -203,16 +206,20 @@ class Estimates(Portable):
         return self._source.profile(what)
 
     @public
-    def get_prediction(self, exog: Any = None, **options: Any) -> Prediction:
+    def get_prediction(
+        self, exog: Any = None, *, which: str = "mean", **options: Any
+    ) -> Prediction:
         """Return a regression's predicted means, with their support intervals.
 
         Parameters
         ----------
         exog : DataFrame or dict, optional
             New rows, with the formula's variables. By default, the rows that were fitted.
+        which : {"mean", "linear"}
+            The mean, or the linear predictor of a model that has one alone.
         **options
             ``offset`` and ``exposure`` for the new rows. If the model named a column for one,
-            that column of `exog` is the default.
+            that column of `exog` is the default. Otherwise, as in statsmodels, there is none.
 
         Examples
         --------
@@ -228,9 +235,15 @@ class Estimates(Portable):
                 "Predictions come from one regression. Call lk.evidence on the feature that you "
                 "want."
             )
-        return Prediction(
-            source, source.adapter.means(source.declaration, source.built, exog, options)
-        )
+        means = source.adapter.means(source.declaration, source.built, exog, options)
+        if which == "linear" and isinstance(means, LinearMeans):
+            means = replace(means, link=Power(1))
+        elif which != "mean":
+            raise InputError(
+                f"This model has no prediction {which!r}. For statsmodels' other kinds, use "
+                "res.model.predict(res.params, ...)."
+            )
+        return Prediction(source, means)
 
     def predict(self, exog: Any = None, **options: Any) -> pd.Series | pd.DataFrame:
         """Return a regression's predicted means. The arguments are those of `get_prediction`.

@@ -154,8 +154,8 @@ class _Climb:
         return last if last.value >= here.value - self.noise else here
 
 
-def _climb(objective: Objective, u: Floats, region: Region) -> Peak:
-    peak, converged = _Climb(objective, region, objective.tolerance).run(
+def _climb(objective: Objective, u: Floats, region: Region, tolerance: float) -> Peak:
+    peak, converged = _Climb(objective, region, max(tolerance, objective.tolerance)).run(
         u, 80 if region.curves else 200
     )
     if not converged:
@@ -173,8 +173,11 @@ def _better_landing(objective: Objective, u: Floats, trial: Floats, region: Regi
     )
 
 
-def maximise(objective: Objective, start: Floats, region: Region) -> Peak:
-    """Return the supremum over a region, from a start at which the objective is finite."""
+def maximise(objective: Objective, start: Floats, region: Region, tolerance: float = 0) -> Peak:
+    """Return the supremum over a region, from a start at which the objective is finite.
+
+    A `tolerance` above the objective's own makes the search rougher.
+    """
     # `lost` is the value given up so far, and `blocked` counts the stages in a row at which the
     # whole way into the region led out of the domain.
     u, lost, blocked, fraction = start, 0.0, 0, 1.0
@@ -182,7 +185,7 @@ def maximise(objective: Objective, start: Floats, region: Region) -> Peak:
         normals = region.normals(u)
         distance = region.distance(u, normals)
         if distance <= INSIDE * bool(region.curves) and not stage:
-            return _climb(objective, u, region)
+            return _climb(objective, u, region, tolerance)
         value, _, information = objective.derivatives(u)
         if (blocked and distance < 1e-11) or not np.isfinite(information.sum() + normals.sum()):
             break
@@ -202,7 +205,7 @@ def maximise(objective: Objective, start: Floats, region: Region) -> Peak:
             nearest = u + (1 - 1e-9) * move
             if _value(objective, nearest) < height - 1e-3:
                 break
-            return _climb(objective, nearest, region.part_way(nearest, 0))
+            return _climb(objective, nearest, region.part_way(nearest, 0), tolerance)
 
         # Go as far as loses little more than the quadratic model expects, and climb again there.
         expected = float(move @ metric @ move) / 2
@@ -218,7 +221,9 @@ def maximise(objective: Objective, start: Floats, region: Region) -> Peak:
         else:
             break
         if fraction == 1:
-            return _climb(objective, _better_landing(objective, u, trial, region), region)
+            return _climb(
+                objective, _better_landing(objective, u, trial, region), region, tolerance
+            )
         peak = _Climb(objective, nearer, 1e-2).run(trial, 4 if region.curves else 30)[0]
         u, lost = peak.u, max(lost + value - peak.value, 0)
     else:
