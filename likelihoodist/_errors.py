@@ -69,7 +69,7 @@ def listed(names: Iterable[object], most: int = 5) -> str:
 def suggestion(word: object, choices: Iterable[object]) -> str:
     """Offer the nearest of the choices, or else list them."""
     # The search is linear, so it stops short of a million names.
-    known = [str(choice) for choice in islice(choices, 50_000)]
+    known = list(dict.fromkeys(map(str, islice(choices, 50_000))))
     close = difflib.get_close_matches(str(word), known, n=1)
     if close:
         return f"Did you mean {close[0]!r}?"

@@ -123,8 +123,7 @@ class TestDesigns:
         plain = lk.evidence(f"{response} ~ f + x", data, model=model)
         assert res.params.isna().tolist() == [False, False, False, True, False]
         pd.testing.assert_frame_equal(res.feature_table(), plain.feature_table(), rtol=1e-7)
-        contrast = "f[T.c] - f[T.b]"
-        assert_allclose(res.profile(contrast).support_int(), plain.profile(contrast).support_int())
+        pd.testing.assert_frame_equal(res.support_int().dropna(), plain.support_int(), rtol=1e-7)
 
     def test_a_term_that_a_finer_factor_absorbs_has_no_weight(self, data, response, model):
         table = lk.evidence(
@@ -249,3 +248,12 @@ def test_a_slow_escape_leaves_other_intervals_exact(size):
     options = {"model": sm.GLM, "family": F.Binomial(L.Cauchy())}
     expected = lk.evidence("y ~ 1", rows[: 2 * size], **options).support_int()
     assert_allclose(lk.evidence("y ~ x", rows, **options).support_int()[:1], expected, rtol=1e-6)
+
+
+def test_every_coefficient_escapes():
+    rows = {"g": list("aaabbb"), "x": [0.3, -1, 2, 0.5, 1.1, -0.2], "y": [0, 0, 3, 0, 5, 0]}
+    res = lk.evidence("y ~ g + x", rows, model=sm.Poisson)
+    for j, end in enumerate(res.support_int().to_numpy()[[0, 1, 2], [1, 0, 0]]):
+        assert res.llf - best_with(res.model.loglike, [-5, 3, 3], {j: end}) == pytest.approx(
+            np.log(8), abs=1e-6
+        )

@@ -279,3 +279,49 @@ def test_uneven_libraries_are_pointed_out(model):
         scan(even, model=model),
     ):
         assert "size_factors" not in quiet.summary().as_text()
+
+
+@pytest.mark.parametrize("model", [sm.OLS, sm.Poisson])
+def test_the_first_level_that_occurs_is_the_reference(model):
+    samples = pd.DataFrame({"g": pd.Categorical(list("aaabbbccc"))})
+    counts = pd.DataFrame({"y": [0, 1, 0, 1, 2, 1, 9, 8, 11.0], "z": [3, 1, 2, 1, 2, 4, 2, 1, 1]})
+    kept = samples["g"] != "a"
+    rest = samples[kept].astype(str).join(counts)
+    expected = lk.evidence("y ~ g", rest, model=model).params["g[T.c]"]
+    options = {"model": model, "term": "g"}
+    scans = [
+        lk.scan("feature ~ g", samples[kept], features=counts[kept][["y"]], **options),
+        lk.scan("feature ~ g", samples, features=counts[["y"]].where(kept, axis=0), **options),
+        lk.scan(
+            "y ~ g",
+            pd.concat([samples.join(counts)[kept].assign(s=0), samples.join(counts).assign(s=1)]),
+            by="s",
+            **options,
+        ),
+    ]
+    assert [res.params.iloc[0] for res in scans] == pytest.approx([expected] * 3)
+    assert "g[T.c]" in str(scans[0].summary())
+
+
+def test_a_term_confounded_with_a_later_one_is_reported():
+    samples = pd.DataFrame({"g": ["a", "b"] * 6, "batch": ["u", "v"] * 6})
+    with pytest.warns(lk.EvidenceWarning, match="confounded.*batch"):
+        lk.scan(
+            "feature ~ g + batch", samples, features=np.arange(24).reshape(12, 2) ** 2, term="g"
+        )
+
+
+def test_ids_in_a_column_are_not_matched_by_position():
+    samples = pd.DataFrame({"id": range(101, 107), "g": list("aaabbb")})
+    values = pd.DataFrame({"id": range(106, 100, -1), "y": [5, 6, 7, 1, 2, 3]})
+    with pytest.raises(lk.InputError, match=r"set_index\('id'\)"):
+        lk.scan("feature ~ g", samples, features=values)
+    with pytest.raises(lk.InputError, match="integer in the data, but string"):
+        lk.scan("feature ~ g", samples, features=values[["y"]].rename(index=str))
+
+
+def test_correlated_features_are_not_compared_as_independent():
+    samples, expression = lk.datasets.load_golub()
+    res = lk.scan("feature ~ leukemia", samples, features=expression)
+    with pytest.raises(lk.InputError, match="correlated"):
+        res.weigh("`AFFX-HUMRGE/M10098_5_at` = `AFFX-HUMRGE/M10098_M_at`")

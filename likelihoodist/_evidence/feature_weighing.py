@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from likelihoodist._errors import InputError
+from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.calibration import chi2_score, pvalue
 from likelihoodist._evidence.features import IndependentFeatures
 from likelihoodist._evidence.grades import Held, denied
@@ -21,6 +21,9 @@ from likelihoodist._hypotheses.pieces import pieces
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis, Linear, leaves
 from likelihoodist._types import Ints
+
+# The mean squared correlation past which features cannot be compared as if independent.
+_MOST_R_SQUARED = 0.25
 
 
 class FeatureWeighing(PureWeighing):
@@ -62,7 +65,7 @@ class FeatureWeighing(PureWeighing):
                 continue
             is_null = len(leaf.weights) == 1 and leaf.relation == "=" and not leaf.constant
             for j, _ in leaf.weights:
-                name = features.names[j]
+                name = str(features.names[j])
                 if not np.isfinite(tests.log_w[j]):
                     raise InputError(
                         f"The feature {name!r} has no likelihood to weigh its values by "
@@ -73,6 +76,15 @@ class FeatureWeighing(PureWeighing):
                     raise InputError(
                         f"{name!r} is {cause}, so it can only be compared with 0, by = or !=."
                     )
+            tied = np.array([j for j, _ in leaf.weights])
+            if len(tied) > 1 and features.design_effect(tied) > 1 + _MOST_R_SQUARED * (
+                len(tied) - 1
+            ):
+                raise InputError(
+                    f"{listed(features.names[tied])} are correlated across the samples, and a "
+                    "scan weighs features as independent. To compare them, make their difference "
+                    "the response."
+                )
 
     def supremum(self, h: Hypothesis) -> Best:
         self.check_named(h)

@@ -169,7 +169,7 @@ class Weighing(ABC):
             if np.isnan(tests.log_w[feature]):
                 cause = f"has no weight ({LABELS[tests.status[feature]]})"
             raise InputError(
-                f"The feature {tests.features.names[feature]!r} {cause}. Leave it out."
+                f"The feature {str(tests.features.names[feature])!r} {cause}. Leave it out."
             )
         return found
 

@@ -290,7 +290,9 @@ class CountFusion(Weighing):
             )
             facts.append(("Cells start at", cells))
         notes = ["Fused weights allow for how many features were tried, and can favour a null."]
-        if options.count_loglike is None:
+        if all(fused.starts is not None and len(fused.starts) == 1 for fused in self.blocks):
+            notes = ["The partition has one cell, so no allowance is made for how many were tried."]
+        elif options.count_loglike is None:
             notes[0] += (
                 f" That never rules out an effect below about {options.min_effect:g} standard "
                 "errors."

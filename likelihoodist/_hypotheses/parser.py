@@ -322,7 +322,7 @@ def parse_linear(source: str, vocabulary: Vocabulary) -> Expression:
         raise InputError(f"The term {source!r} has several columns. Name one, such as {names}.")
     if not isinstance(node, Expression) or node.absolutes or node.is_number:
         raise InputError(
-            f"{source!r} is not a parameter or a linear expression in parameters. "
-            "To profile anything else, pass a function of the params Series."
+            f"{source!r} is not a parameter or a linear expression such as 'a - 2 * b'. "
+            "Only profile() takes anything else, as a function of the params Series."
         )
     return node

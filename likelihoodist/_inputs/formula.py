@@ -112,6 +112,8 @@ class ModelFrame:
             if factor.stateful:
                 factor.train(frame)
                 values[code] = factor.evaluate(frame)
+        responses = factor_codes(term for formula in parsed for term in formula.lhs_termlist)
+        values = {c: v if c in responses else _with_a_reference(v) for c, v in values.items()}
         self.index = frame.index
         self.values = values
         for code, value in values.items():
@@ -179,6 +181,18 @@ def _on_rows(value: Floats | Levels, rows: Any) -> Floats | Levels:
         return value[rows]
     kept = value.values[rows]
     return replace(value, values=kept if value.declared else kept.remove_unused_categories())
+
+
+def _with_a_reference(value: Floats | Levels) -> Floats | Levels:
+    """Make the first level that occurs the reference, as R does. Those before it go last."""
+    if not isinstance(value, Levels) or value.contrast is not None or not value.declared:
+        return value
+    levels, first = value.values.categories, value.values.codes.min()
+    if first == 0 or levels.inferred_type == "boolean":
+        return value
+    return replace(
+        value, values=value.values.reorder_categories(levels[first:].append(levels[:first]))
+    )
 
 
 def _specimen(value: Floats | Levels) -> Any:

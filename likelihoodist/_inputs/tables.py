@@ -160,9 +160,15 @@ def numbers(name: str, values: Any) -> Floats:
         value for value in flat.dropna() if not types.is_number(value) and not types.is_bool(value)
     ]
     if strays or array.dtype.kind != "O":
+        worst = [
+            value
+            for value in strays[:10_000]
+            if pd.isna(pd.to_numeric(str(value), errors="coerce"))
+        ]
         raise InputError(
-            f"`{name}` must hold real numbers, but has the value {(strays or list(flat))[0]!r}. "
-            "Convert it with pandas.to_numeric."
+            f"`{name}` must hold real numbers, but has the value "
+            f"{(worst or strays or list(flat))[0]!r}. Convert it with pandas.to_numeric, code two "
+            "levels as booleans, or make labels the index."
         )
     return flat.where(flat.notna()).to_numpy(dtype=float).reshape(array.shape)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from likelihoodist._adapters.base import Built
 from likelihoodist._calls import public
-from likelihoodist._errors import FitError, InputError, plural
+from likelihoodist._errors import FitError, InputError, listed, plural, warn
 from likelihoodist._evidence.status import Status
 from likelihoodist._evidence.weighing import Description
 from likelihoodist._inputs.formula import caller_namespace
@@ -17,7 +17,7 @@ from likelihoodist._results.source import FeatureSource
 from likelihoodist._scan.blocks import Runner
 from likelihoodist._scan.fitting import Fitted, fit_study
 from likelihoodist._scan.groups import Groups, Long
-from likelihoodist._scan.matrix import FeatureMatrix, has_labels
+from likelihoodist._scan.matrix import FeatureMatrix, has_labels, refuse_shuffled_ids
 from likelihoodist._scan.model import FEATURE, Model, Target, mentions_feature
 from likelihoodist._scan.shapes import Shape, Wide
 from likelihoodist._scan.specimen import specimen
@@ -134,6 +134,8 @@ def _scanned(
             )
         source = FeatureMatrix(features)
         order = source.order_for(declared.labels, labelled=has_labels(data))
+        if order is None:
+            refuse_shuffled_ids(data, features)
         declared, template, built, target = specimen(declared, source, order, term)
         shape = Wide(declared, template, built, target, order)
     else:
@@ -144,6 +146,22 @@ def _scanned(
     if (fitted.features.status == Status.FAILED).all():
         raise FitError(f"No feature could be fitted. The first failed thus: {fitted.failure}")
     notes = [*shape.template.notes, *fitted.notes]
+    likelihood = built.likelihood
+    # An empty column, as of an unused level, explains nothing and is no loss.
+    explained = np.flatnonzero(likelihood.aliased)[np.count_nonzero(likelihood.aliases, axis=0) > 1]
+    if len(explained):
+        notes.append(
+            "Left out, since earlier columns explain them: "
+            f"{listed(likelihood.names[j] for j in explained)}. The results are not adjusted for "
+            "them."
+        )
+        tested = built.terms.get(shape.target.label) or [
+            likelihood.names.index(n) for n in shape.target.weights or ()
+        ]
+        if likelihood.aliases[tested][
+            :, ~np.isin(np.flatnonzero(likelihood.aliased), tested)
+        ].any():
+            warn(f"{shape.target.label!r} is confounded with a later term. {notes[-1]}")
     if by is not None and (lost := int((source.codes < 0).sum())):
         notes.append(f"Dropped {plural(lost, 'row')} with a missing value in `by`.")
     description = Description(
@@ -154,7 +172,7 @@ def _scanned(
 
 def _facts(shape: Shape, built: Built, fitted: Fitted) -> list[tuple[str, str]]:
     label = shape.target.label
-    columns = built.terms.get(label, [])
+    columns = [j for j in built.terms.get(label, []) if not built.likelihood.aliased[j]]
     # A coefficient's name says which level is compared with the reference.
     shown = built.likelihood.names[columns[0]] if len(columns) == 1 else label
     return [

@@ -217,7 +217,7 @@ class RegressionSource(Source):
         if (aliased := likelihood.aliased).any():
             notes.append(
                 "Not identifiable, since empty or explained by earlier columns, and left out: "
-                f"{listed(self.names[aliased])}."
+                f"{listed(self.names[aliased])}. The other coefficients are as if those were 0."
             )
         if (separated := ~np.isfinite(estimates) & ~aliased).any():
             notes.append(

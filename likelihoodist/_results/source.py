@@ -145,6 +145,10 @@ class FeatureSource(Source):
             for code, count in enumerate(np.bincount(status))
             if code and count
         ]
+        if (status == Status.PERFECT_FIT).any():
+            notes.append(
+                "A perfect fit has no finite weight, so the row 'all' and counts leave it out."
+            )
         facts = [*base.facts, ("Features", f"{len(self.names):,}")]
         return Description(base.title, facts, base.notes + notes, base.ratio_name)
 

@@ -29,7 +29,8 @@ class Layout:
         self.rank = int(kept.sum())
         if target.weights is None:
             row = np.zeros(len(kept))
-            tested = [j for j in design.terms[target.label] if kept[j]]
+            # Last first: if a feature lacks the reference level, the next level takes its place.
+            tested = [j for j in reversed(design.terms[target.label]) if kept[j]]
             last = [{j: 1.0} for j in tested]
         else:
             row = target.row(design.columns) * kept

@@ -80,6 +80,14 @@ class FeatureMatrix:
         if len(lacking) == len(labels) and labels.isin(self._names).any():
             raise InputError(turn)
         if len(lacking) or len(extra):
+            if (
+                self.samples.inferred_type != labels.inferred_type
+                and self.samples.astype(str).isin(labels.astype(str)).all()
+            ):
+                raise InputError(
+                    f"The samples' labels are {labels.inferred_type} in the data, but "
+                    f"{self.samples.inferred_type} in `features`. Give both indexes one type."
+                )
             sides = (("only the data have", lacking), ("only `features` has", extra))
             raise InputError(
                 "The samples of `features` and of the data do not match: "
@@ -232,3 +240,17 @@ class _Mapping:
             raise InputError(
                 f"This result needs to read its features from {self.path!r}, and cannot: {error}"
             ) from None
+
+
+def refuse_shuffled_ids(data: Any, features: Any) -> None:
+    """Refuse two tables whose rows are matched in order, when a column of ids says otherwise."""
+    ours, theirs = (getattr(table, "columns", ()) for table in (data, features))
+    for name in (name for name in ours if name in theirs):
+        one, other = (np.asarray(table[name]) for table in (data, features))
+        ids = pd.Index(one) if one.ndim == other.ndim == 1 else pd.Index([0, 0])
+        if ids.is_unique and ids.isin(other).all() and not ids.equals(pd.Index(other)):
+            raise InputError(
+                f"Both the data and `features` have a column {name!r}, with the same values in "
+                f"another order. Samples are aligned by index, so call set_index({name!r}) on "
+                "both."
+            )

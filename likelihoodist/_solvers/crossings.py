@@ -9,6 +9,8 @@ from typing import Literal
 import numpy as np
 from scipy import optimize
 
+from likelihoodist._errors import FitError
+
 Status = Literal["crossed", "at_bound", "unbounded"]
 
 
@@ -50,7 +52,17 @@ def pieces_below(
         while (before := excess(x)) <= 0 and x != bound and abs(x - origin) < far * unit:
             # Many likelihoods vanish at a bound, where fits are hard, so near it by stages.
             room = abs(bound - x)
-            x = x + side * stride if stride < 0.7 * room else bound - side * room * next(stages, 0)
+            ahead = (
+                x + side * stride if stride < 0.7 * room else bound - side * room * next(stages, 0)
+            )
+            try:
+                excess(ahead)
+            except FitError:
+                if stride < 4 * unit or room < np.inf:
+                    raise
+                stride /= 4  # A long stride can land so far past the end that no fit is possible.
+                continue
+            x = ahead
             if (
                 x == bound
                 and excess(x) > 1e5
