@@ -156,6 +156,11 @@ class Fit:
             near, far = (near, middle) if fallen else (middle, far)
         return u + near * (goal - u)
 
+    @property
+    def needs_one_start(self) -> bool:
+        """Whether the first maximum on a flat will do. A wall can hold a search back from more."""
+        return self.likelihood.unimodal and len(self.modes) == 1 and not len(self.walls)
+
     def rivals(self, drop: float) -> list[Peak]:
         """Return the other local maxima that are within a drop of the highest."""
         return [mode for mode in self.modes[1:] if self.peak.value - mode.value <= drop]
@@ -199,7 +204,7 @@ class Fit:
         likelihood = self.likelihood
         if not region.curves and not region.violations(self.peak.u).any():
             return self.peak
-        enough = nearby or (likelihood.unimodal and not region.curves and len(self.modes) == 1)
+        enough = nearby or (self.needs_one_start and not region.curves)
         region = region & self.domain
         starts = [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]
         found, failed = self._climbs(

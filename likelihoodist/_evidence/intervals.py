@@ -210,15 +210,16 @@ def _search(
         )
 
     found = search()
-    while trace.nearby and not (regression.likelihood.unimodal and len(fit.modes) == 1):
+    if trace.nearby and not fit.needs_one_start:
         # The search followed ridges, so see whether another is higher at its ends.
         trace.nearby = False
-        crossed = [end.value for piece in found for end in piece if end.status == "crossed"]
-        if missed := [x for x in crossed if trace(x, level - 1e-6) < level - 1e-6]:
+        ends = [end.value for piece in found for end in piece if end.value not in quantity.bounds]
+        if missed := [
+            x for x in filter(np.isfinite, ends) if trace(x, level - 1e-6) < level - 1e-6
+        ]:
             seeds += missed
             known.clear()
             trace.found = {x: u for x, u in trace.found.items() if x in seeds}
-            trace.nearby = len(seeds) < 12
             found = search()
     lowest, highest = found[0][0].value, found[-1][1].value
     if (

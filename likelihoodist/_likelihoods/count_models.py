@@ -13,7 +13,7 @@ from likelihoodist._likelihoods.links import Link, Log
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.region import Region
-from likelihoodist._types import Floats
+from likelihoodist._types import Bools, Floats
 
 
 class NamedMatrix(Protocol):
@@ -108,6 +108,15 @@ def _mean_predictors(
     return predictors
 
 
+def _has_one_ridge(distribution: Distribution, informative: Bools, design: NamedMatrix) -> bool:
+    """Tell whether a constrained fit needs only one start.
+
+    With few counts above the least possible, a tight fit to the largest of them competes with a
+    loose fit to all. In simulations that was seen with up to 30 rows.
+    """
+    return distribution.kind != "negbin" or bool(informative.sum() >= len(design.columns) + 100)
+
+
 def truncated(
     distribution: Distribution, y: Floats, design: NamedMatrix, offset: Floats | None, limit: int
 ) -> CountLikelihood:
@@ -120,11 +129,13 @@ def truncated(
 
     predictors = _mean_predictors(distribution, y, design.matrix, design.columns, offset)
     likelihood = CountLikelihood(predictors, row_loglike, y, distribution, stretched=limit >= 0)
-    likelihood.unimodal = True
+    likelihood.unimodal = _has_one_ridge(distribution, y > limit + 1, design)
     likelihood.df_resid -= distribution.has_alpha and limit >= 0  # As statsmodels counts.
     if distribution.kind == "negbin":
         # The Poisson limit can be a second maximum, beside one with a real dispersion.
         likelihood.alternatives = [{1: 0.0}, {1: 10 * predictors[1].guess if limit < 0 else 2.0}]
+        if not likelihood.unimodal:  # A loose fit can lie far from the Poisson one.
+            likelihood.alternatives.append({0: np.log(y.mean() + 0.01), 1: 2.0})
     return likelihood
 
 
@@ -189,10 +200,12 @@ def hurdle(
             )
         )
     likelihood = CountLikelihood(predictors, row_loglike, y, positive, stretched=True)
-    likelihood.unimodal = not zero.has_alpha
+    likelihood.unimodal = not zero.has_alpha and _has_one_ridge(positive, y > 1, design)
     likelihood.df_model += predictors[0].basis.columns.shape[1] - 1
     likelihood.df_resid = len(y) - likelihood.df_model - 2
     if zero.has_alpha:
         likelihood.lower[len(design.columns)] = 0
         likelihood.alternatives = [{1: 0.0}, {1: 4.0}]
+    if positive.kind == "negbin":
+        likelihood.alternatives += [{len(predictors) - 1: value} for value in (0.0, 2.0)]
     return likelihood

@@ -90,6 +90,18 @@ class GLMLikelihood(Likelihood):
             "link. Add an intercept, or choose another link."
         )
 
+    def other_starts(self, u: Floats) -> list[Floats]:
+        # A small sample can have a maximum for each choice of rows to give up on.
+        can_give_up = isinstance(self.family, Binomial) or getattr(self.family, "power", 1) == 0
+        if self.unimodal or not can_give_up or len(self.y) > len(u) + 50:
+            return []
+        # Fixed directions, so that the answer does not change from run to run.
+        rays = np.random.default_rng(0).standard_normal((12, len(u)))
+        return list(self.start + rays * np.tile([3, 10, 30], 4)[:, None])
+
+    def fresh_starts(self) -> list[Floats]:
+        return [self.start, *self.other_starts(self.start)]
+
     def predictor(self, u: Floats) -> Floats:
         """Return each row's linear predictor."""
         eta = self.columns @ u
