@@ -121,7 +121,7 @@ class Likelihood(ABC):
 
     def fresh_starts(self) -> list[Floats]:
         """Suggest where a constrained fit can start, besides the maxima."""
-        return [self.start]
+        return [self.start, *self.other_starts(self.start)]
 
     def loglike(self, value: float) -> float:
         """Convert a `value` to the log-likelihood, with its constants and its best scale."""

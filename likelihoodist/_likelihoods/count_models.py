@@ -80,9 +80,6 @@ class CountLikelihood(RowLikelihood):
     def level_set(self, index: int, value: float) -> Region | None:
         return Region.flat(self.matrix[-1:], np.log1p([value]))
 
-    def fresh_starts(self) -> list[Floats]:
-        return [self.start, *self.other_starts(self.start)]
-
     def other_starts(self, u: Floats) -> list[Floats]:
         starts = []
         for values in self.alternatives:

@@ -99,9 +99,6 @@ class GLMLikelihood(Likelihood):
         rays = np.random.default_rng(0).standard_normal((12, len(u)))
         return list(self.start + rays * np.tile([3, 10, 30], 4)[:, None])
 
-    def fresh_starts(self) -> list[Floats]:
-        return [self.start, *self.other_starts(self.start)]
-
     def predictor(self, u: Floats) -> Floats:
         """Return each row's linear predictor."""
         eta = self.columns @ u
