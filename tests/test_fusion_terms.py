@@ -332,13 +332,13 @@ def test_refits_report_their_progress(monkeypatch, capsys):
 
 def test_a_fusion_is_not_used_after_its_maximum_has_moved():
     class Hidden(GenericLikelihoodModel):
-        def loglike(self, params):  # The higher peak is off both axes.
-            return np.logaddexp(-(params**2).sum() / 2, 3 - ((params - 9) ** 2).sum() / 2)
+        def loglike(self, params):  # The higher peak is off both axes, and beyond the scouts.
+            return np.logaddexp(-(params**2).sum() / 2, 3 - ((params - 900) ** 2).sum() / 2)
 
     res = lk.evidence("y ~ 0 + a + b", correlated(0), model=Hidden, start_params=[0, 0])
     fused, with_other = res.fuse(), lk.fuse_models(res, res, phi={"a": "a"}, partition=[])
     with pytest.warns(lk.EvidenceWarning, match="higher maximum"):
-        res.support("a = 9 and b = 9")
+        res.support("a = 900 and b = 900")
     assert with_other.support("a = 0") == pytest.approx(res.support("a = 0"))
     for call in (fused.feature_table, fused.aggregate_table, fused.count_profile):
         with pytest.raises(lk.FitError, match=r"Call fuse\(\) again"):

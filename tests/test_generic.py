@@ -96,14 +96,14 @@ def test_two_distant_clusters_give_two_pieces():
 
 def test_a_higher_maximum_found_later_is_moved_to():
     class Hidden(GenericLikelihoodModel):
-        def loglike(self, params):  # The higher peak is off both axes.
-            return np.logaddexp(-(params**2).sum() / 2, 3 - ((params - 9) ** 2).sum() / 2)
+        def loglike(self, params):  # The higher peak is off both axes, and beyond the scouts.
+            return np.logaddexp(-(params**2).sum() / 2, 3 - ((params - 900) ** 2).sum() / 2)
 
     res = lk.evidence(Hidden(np.arange(5.0), extra_params_names=["a", "b"]), start_params=[0, 0])
     assert res.llf == pytest.approx(0, abs=1e-8)
     with pytest.warns(lk.EvidenceWarning, match="higher maximum"):
-        assert res.support("a = 9 and b = 9") == pytest.approx(0, abs=1e-8)
-    assert_allclose(res.params, [9, 9], atol=1e-5)
+        assert res.support("a = 900 and b = 900") == pytest.approx(0, abs=1e-8)
+    assert_allclose(res.params, [900, 900], atol=1e-5)
     assert res.support("a = 0 and b = 0") == pytest.approx(-3, abs=1e-8)
 
 

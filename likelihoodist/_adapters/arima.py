@@ -3,11 +3,14 @@
 import re
 from collections.abc import Callable
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from likelihoodist._errors import FitError
 from likelihoodist._likelihoods.arma import arma_loglike
+from likelihoodist._likelihoods.numeric import NumericLikelihood
 from likelihoodist._types import Floats
 
 _LAG = re.compile(r"(ar|ma)\.(S\.)?L(\d+)")
@@ -38,6 +41,16 @@ class Polynomial:
             if np.isfinite(companion).all()
             else np.nan
         )
+
+    def with_root(self, parameters: Floats, radius: float, angle: float) -> Floats:
+        """Return the coefficients with the inverse roots nearest to a new one replaced by it."""
+        new = radius * np.exp(1j * angle * np.array([1, -1] if angle % np.pi else [1]))
+        if len(new) > self.order:
+            return parameters[self.positions]
+        roots = list(np.roots(self.coefficients(parameters)[:: self._period]))
+        for root in new:
+            roots.remove(min(roots, key=lambda other: abs(other - root)))
+        return self.sign * np.poly([*roots, *new]).real[self.lags // self._period]
 
     def walls(self, size: int) -> Floats:
         """Return rows with ``rows @ parameters <= 1``, which are the whole space up to order 2."""
@@ -106,13 +119,60 @@ class Arima:
 
         return loglike
 
-    def other_guesses(self, best: Floats) -> list[Floats]:
-        """Suggest other starts. Further maxima lie where two roots nearly cancel."""
-        if not {"ar.L1", "ma.L1"} <= set(self.names):
+
+class ArimaLikelihood(NumericLikelihood):
+    """A likelihood whose other maxima have roots near the unit circle, often nearly cancelling."""
+
+    def __init__(self, arima: Arima, *arguments: Any, **options: Any) -> None:
+        self.arima = arima
+        super().__init__(*arguments, **options)
+        self.n_scouts = 4 * bool(arima.ma)
+
+    def _nearness(self, u: Floats) -> tuple[float, float]:
+        """Return how near the unit circle each side's roots come, in units that data resolve."""
+        parameters, sides = self.parameters(u), (self.arima.stationary, self.arima.ma)
+        ar, ma = (min((-p.excess(parameters) for p in side), default=np.inf) for side in sides)
+        return ar * self.nobs, ma * abs(ma) * self.nobs
+
+    def is_cornered(self, u: Floats) -> bool:
+        ar, ma = self._nearness(u)
+        return ar < 0.02 or max(ar, ma) < 0.3
+
+    def refuse_degenerate(self, u: Floats) -> None:
+        if max(self._nearness(u)) < 1e-3:
+            raise FitError(
+                "The likelihood is highest where an autoregressive root cancels a moving-average "
+                "one on the unit circle, so neither can be estimated. Lower both orders."
+            )
+
+    def other_starts(self, u: Floats) -> list[Floats]:
+        names = self.names
+        if not {"ar.L1", "ma.L1"} <= set(names):
             return []
-        starts = [
-            np.where([bool(_LAG.fullmatch(name)) for name in self.names], 0, best) for _ in range(2)
-        ]
-        for start, sign in zip(starts, (1, -1), strict=True):
-            start[[self.names.index("ar.L1"), self.names.index("ma.L1")]] = 0.9 * sign, -0.85 * sign
-        return starts
+        is_lag = [bool(_LAG.fullmatch(name)) for name in names]
+        starts = np.tile(np.where(is_lag, 0, self.parameters(u)), (2, 1))
+        starts[:, [names.index("ar.L1"), names.index("ma.L1")]] = [0.9, -0.85], [-0.9, 0.85]
+        return self._in_u(list(starts))
+
+    def _with_other_roots(self, best: Floats, rng: np.random.Generator) -> Floats:
+        point, arima = best.copy(), self.arima
+        paired = max(p.order for p in arima.ma) > 1 and rng.uniform() < 0.6
+        angle = rng.uniform(0, np.pi) if paired else rng.choice([0, np.pi])
+        for polynomial in arima.ar + arima.ma:
+            on_circle = polynomial in arima.ma and rng.uniform() < 0.3
+            radius = 1 - 10 ** (-9 if on_circle else rng.uniform(-2.5, -0.2))
+            point[polynomial.positions] = polynomial.with_root(best, radius, angle)
+        return point
+
+    def scatter(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
+        points = self._in_u([self._with_other_roots(self.parameters(best), rng) for _ in range(48)])
+        moves = (np.reshape(points, (-1, len(best))) - best) @ free @ free.T
+        # A gradient costs many values, so only those that are high, yet behind a dip, are sent.
+        heights = np.array([self.value(best + move) for move in moves])
+        order = np.argsort(-heights)[: (heights > self.value(best) - 10).sum()]
+        behind = (
+            i
+            for i in order
+            if not all(self.value(best + share * moves[i]) > heights[i] for share in (0.6, 0.9))
+        )
+        return best + moves[list(islice(behind, self.n_scouts))]

@@ -148,7 +148,6 @@ class OrderedModel(_LevelsAdapter):
         likelihood = OrdinalLikelihood(
             link, outcome.codes.astype(int), design.matrix, names, declaration.offset()
         )
-        likelihood.unimodal = not isinstance(link, ScipyLink)
         notes = [
             f"Positive slopes favour later levels of {declaration.response.name}, in the order "
             f"{listed(outcome.categories, 10)}.",

@@ -15,6 +15,7 @@ from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMean
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.tables import as_frame
+from likelihoodist._likelihoods.base import scouts_for
 from likelihoodist._likelihoods.numeric import NumericLikelihood
 from likelihoodist._types import Floats
 
@@ -227,6 +228,7 @@ class Generic(Adapter):
             design=(0, design.matrix) if has_terms else None,
             row_loglike=row_loglike,
         )
+        likelihood.n_scouts = scouts_for(len(declaration.index), 32)
         likelihood.df_model = (
             (design.matrix.shape[1] - likelihood.aliased.sum()) - 1 if width else np.nan
         )

@@ -9,13 +9,14 @@ import inspect
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy
 
-from likelihoodist._adapters.arima import Arima
+from likelihoodist._adapters.arima import Arima, ArimaLikelihood
 from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMeans, prefixed_terms
 from likelihoodist._adapters.generic import guarded, hushed
 from likelihoodist._errors import FitError, InputError, suggestion
@@ -277,7 +278,7 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
         ),
         None,
     )
-    likelihood = NumericLikelihood(
+    likelihood = (partial(ArimaLikelihood, arima) if arima else NumericLikelihood)(
         loglike,
         guess,
         names,
@@ -297,5 +298,6 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
             np.where(lower == 0, best @ (lower == 0) / max((lower == 0).sum(), 1), best),
         ]
 
-    likelihood.guesses = arima.other_guesses if arima else even_variances
+    if not arima:
+        likelihood.guesses = even_variances
     return likelihood

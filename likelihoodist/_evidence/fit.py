@@ -14,9 +14,12 @@ from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._solvers.batch import Summit
 from likelihoodist._solvers.newton import Peak, Unconverged, maximise
 from likelihoodist._solvers.region import Region
+from likelihoodist._solvers.scouts import Scouts
 from likelihoodist._types import Floats
 
 R = TypeVar("R")
+
+_MOST_PARTIES = 5
 
 
 def per_peak(method: Callable[[Any], R]) -> Callable[[Any], R]:
@@ -53,17 +56,24 @@ class Fit:
     def __init__(self, likelihood: Likelihood) -> None:
         self.domain = likelihood.domain()
         self.moves = 0
+        self.modes: list[Peak] = []
+        try:
+            self._search(likelihood)
+        except Unconverged as error:
+            likelihood.refuse_degenerate(error.peak.u)  # Which may know the cause.
+            raise
+
+    def _search(self, likelihood: Likelihood) -> None:
         peak = maximise(likelihood, likelihood.start, self.domain)
         while (better := likelihood.standardised(peak.u)) is not likelihood:
             likelihood, peak = better, maximise(better, peak.u, self.domain)
         if not np.isfinite(peak.value):
             raise FitError("The likelihood is zero at the starting values, so it cannot be fitted.")
         self.likelihood, peak = likelihood, self._onto_walls(likelihood, peak)
-        self.modes: list[Peak] = []
         others, failed = self._climbs(likelihood.other_starts(peak.u), self.domain)
+        others += self._scouted([peak, *others], Region.whole(len(peak.u)), 20, failed)
         self._settle([peak, *(self._onto_walls(likelihood, other) for other in others)])
-        if failed is not None and failed.value > self.peak.value + 1e-6 + likelihood.noise:
-            raise Unconverged(failed)
+        self._refuse_higher(failed, self.peak)
 
     def _onto_walls(self, likelihood: Likelihood, peak: Peak) -> Peak:
         """Close the last gap to a wall on which the slope is zero, as symmetry can make it."""
@@ -85,10 +95,10 @@ class Fit:
         first_only: bool = False,
         rough: bool = False,
         content: float = np.inf,
-    ) -> tuple[list[Peak], Peak | None]:
-        """Return the maxima reached from some starts, and the best point of any failed search."""
+    ) -> tuple[list[Peak], list[Peak]]:
+        """Return the maxima reached from some starts, and where any failed searches stopped."""
         found: list[Peak] = []
-        failed = None
+        failed: list[Peak] = []
         for start in starts:
             if np.isfinite(self.likelihood.value(start)):
                 try:
@@ -101,17 +111,70 @@ class Fit:
                         peak = maximise(self.likelihood, peak.u, region)
                     found.append(peak)
                 except Unconverged as error:
-                    failed = (
-                        error.peak if failed is None or error.peak.value > failed.value else failed
-                    )
+                    failed.append(error.peak)
                 if first_only and any(np.isfinite(peak.value) for peak in found):
                     break
-                if failed is not None and failed.value > content:
+                if any(peak.value > content for peak in failed):
                     break
         return found, failed
 
+    def _scouted(
+        self, known: list[Peak], region: Region, depth: float, failed: list[Peak]
+    ) -> list[Peak]:
+        """Return more maxima in a region, from scouts on the face that holds the best so far.
+
+        Parties go out until one finds nothing new near the top.
+        """
+        likelihood, found = self.likelihood, list(known)
+
+        def finish(u: Floats) -> Peak:
+            peaks, stopped = self._climbs([u], region & self.domain)
+            found.extend(peaks)
+            failed.extend(stopped)
+            return [*peaks, *stopped, best][0]
+
+        for party in range(_MOST_PARTIES):
+            best, seen = _highest(found), np.array([peak.value for peak in found])
+            if not likelihood.n_scouts or not np.isfinite(best.value):
+                break
+            normals = region.normals(best.u)
+            slack = 1e-9 * np.linalg.norm(normals, axis=1) * (1 + np.linalg.norm(best.u))
+            free = linalg.null_space(normals[region.equal | (region.gaps(best.u) < slack)])
+            if not free.size:
+                break
+            # Fixed seeds, so that the answer does not change from run to run.
+            starts = likelihood.scatter(best.u, free, np.random.default_rng(party))
+            Scouts(likelihood, self.domain, best, free).explore(starts, depth, finish)
+            near_top = (peak.value for peak in found if peak.value > _highest(found).value - 1.5)
+            if all(np.abs(value - seen).min() < 1e-3 for value in near_top):
+                break
+        else:
+            warn(
+                "The likelihood has so many maxima that the search was still finding new ones "
+                "when it stopped, and a higher one may have been missed. Simplify the model."
+            )
+        return found[len(known) :]
+
+    def contested(self, best: Peak, region: Region) -> Peak:
+        """Return the supremum over a region, given the maximum on one ridge."""
+        return self._supremum([best], [], region)
+
+    def _supremum(self, found: list[Peak], failed: list[Peak], region: Region | None) -> Peak:
+        if region is not None and _highest(found).value < self.peak.value - 1e-7:
+            found = found + self._scouted(found, region, 1.5, failed)
+        self._refuse_higher(failed, best := _highest(found))
+        self.check(best)
+        return best
+
+    def _refuse_higher(self, failed: list[Peak], best: Peak) -> None:
+        """Stop if a search that did not converge got above the best that did."""
+        highest = _highest([best, *failed])
+        if highest.value > best.value + 1e-6 + self.likelihood.noise:
+            raise Unconverged(highest)
+
     def _settle(self, found: list[Peak]) -> None:
         # The first of equal maxima stays, so that rounding does not choose between mirror images.
+        self.likelihood.refuse_degenerate(_highest(self.modes + found).u)
         known, self.modes = self.modes + found, []
         best = max(peak.value for peak in known)
         known.sort(key=lambda peak: 0.0 if peak.value > best - 1e-9 else best - peak.value)
@@ -173,7 +236,7 @@ class Fit:
         if likelihood.value((one.u + other.u) / 2) > one.value - 1e-6:
             return True
         first, second = likelihood.parameters(one.u), likelihood.parameters(other.u)
-        return bool(np.allclose(first, second, rtol=1e-4, atol=1e-8 * np.abs(first).max()))
+        return bool(np.allclose(first, second, rtol=1e-3, atol=1e-8 * np.abs(first).max()))
 
     def check(self, peak: Peak) -> None:
         """Move to a point that beats the maximum, since no relative likelihood may exceed 1."""
@@ -205,16 +268,18 @@ class Fit:
         if not region.curves and not region.violations(self.peak.u).any():
             return self.peak
         enough = nearby or (self.needs_one_start and not region.curves)
-        region = region & self.domain
         starts = [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]
         found, failed = self._climbs(
-            starts, region, first_only=enough, rough=True, content=self.peak.value - content
+            starts,
+            region & self.domain,
+            first_only=enough,
+            rough=True,
+            content=self.peak.value - content,
         )
-        best = max(found, key=lambda peak: peak.value, default=None)
-        if failed is not None and (
-            best is None or failed.value > best.value + 1e-6 + likelihood.noise
-        ):
-            raise Unconverged(failed)
-        assert best is not None
-        self.check(best)
-        return best
+        if not found:
+            raise Unconverged(_highest(failed))
+        return self._supremum(found, failed, None if enough else region)
+
+
+def _highest(peaks: list[Peak]) -> Peak:
+    return max(peaks, key=lambda peak: peak.value)

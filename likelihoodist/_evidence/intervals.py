@@ -6,12 +6,13 @@ import numpy as np
 
 from likelihoodist._errors import FitError
 from likelihoodist._evidence.features import t_quantile
+from likelihoodist._evidence.fit import Fit
 from likelihoodist._evidence.many_fits import on_flats, over_regions
 from likelihoodist._evidence.quantity import Quantity
 from likelihoodist._evidence.regression import Regression
-from likelihoodist._solvers.batch import Summit, reach_drops
+from likelihoodist._solvers.batch import reach_drops
 from likelihoodist._solvers.crossings import End, pieces_below
-from likelihoodist._solvers.newton import Unconverged
+from likelihoodist._solvers.newton import Peak, Unconverged
 from likelihoodist._types import Floats, Ints
 
 SupportSet = list[tuple[End, End]]
@@ -54,7 +55,7 @@ class Tracer:
 
     def __init__(self, regression: Regression, quantity: Quantity, *, nearby: bool = False) -> None:
         self.fit, self.quantity, self.nearby = regression.fit, quantity, nearby
-        self.found: dict[float, Floats] = {}
+        self.found: dict[float, Peak] = {}
         self.cloud: list[tuple[float, float, Floats]] = []  # The quantity, the drop, the point.
         if quantity.centre is not None:
             for u in _cloud(regression, quantity):
@@ -65,14 +66,26 @@ class Tracer:
                 if np.isfinite(value + drop) and not self.fit.domain.violations(u).any():
                     self.cloud.append((value, drop, u))
 
+    def _hints(self, x: float, level: float) -> list[Floats]:
+        """Return starts on the ridge that is still supported, and then the nearest one found."""
+        floor = self.fit.peak.value - level
+        known = sorted(self.found, key=lambda other: abs(other - x))
+        high = [other for other in known if self.found[other].value >= floor][:2]
+        hints = [self.found[other].u for other in dict.fromkeys(high[:1] + known[:1])]
+        if len(high) == 2 and self.quantity.curve is None:
+            # A long step can leave a narrow ridge, unless it goes straight on.
+            near, next_ = (self.found[other].u for other in high)
+            ahead = near + (near - next_) * (x - high[0]) / (high[0] - high[1])
+            if self.fit.likelihood.value(ahead) > floor - 2:
+                hints.insert(0, ahead)
+        return hints
+
     def __call__(self, x: float, level: float = -np.inf) -> float:
         """Return the drop at x. If the search fails, any drop below `level` will do."""
         low, high = self.quantity.bounds
         if not low <= x <= high:
             return np.inf
-        hints = (
-            [self.found[min(self.found, key=lambda known: abs(known - x))]] if self.found else []
-        )
+        hints = self._hints(x, level)
         # A level set can have several branches, so start from the nearest point of the cloud too.
         if self.cloud:
             hints.append(min(self.cloud, key=lambda point: abs(point[0] - x))[2])
@@ -84,7 +97,7 @@ class Tracer:
             if not self.fit.peak.value - (peak := error.peak).value < level:
                 raise
         if np.isfinite(peak.value) and x not in (low, high):
-            self.found[x] = peak.u
+            self.found[x] = peak
         return max(self.fit.peak.value - peak.value, 0.0)
 
 
@@ -126,14 +139,14 @@ def support_sets(
         regression.drop_for(log_k, factors if regression.robust else 1.0), len(factors)
     )
     ends = np.full((2, len(quantities)), np.nan)
-    if (summit := regression.fit.summit) is not None:
+    if regression.fit.summit is not None:
         # A function that may have poles can have other branches, which only a search finds.
         simple = (drops > 0) & [q.centre is None and q.unit > 0 for q in quantities]
         curved = np.array([q.curve is not None for q in quantities], dtype=bool)
         for batch in map(np.flatnonzero, (simple & ~curved, simple & curved)):
             if len(batch):
                 ends[:, batch] = _ends_together(
-                    summit, [quantities[i] for i in batch.tolist()], drops[batch]
+                    regression.fit, [quantities[i] for i in batch.tolist()], drops[batch]
                 )
     return [
         _search(regression, quantity, drop, known)
@@ -143,9 +156,11 @@ def support_sets(
     ]
 
 
-def _ends_together(summit: Summit, quantities: list[Quantity], drops: Floats) -> Floats:
+def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Floats:
     """Return the lower and the upper ends of quantities that are all linear, or all curved."""
     signs, both = np.repeat([-1, 1], len(quantities)), quantities * 2
+    summit = fit.summit
+    assert summit is not None
 
     def directions(problems: Ints, v: Floats) -> Floats:
         rows = (
@@ -155,9 +170,19 @@ def _ends_together(summit: Summit, quantities: list[Quantity], drops: Floats) ->
         return rows * (signs[problems] / np.linalg.norm(rows, axis=1))[:, None]
 
     first = directions(np.arange(len(both)), np.zeros((len(both), len(summit.centre))))
-    found = reach_drops(summit, first, np.tile(drops, 2), directions if both[0].curve else None)
-    each = zip(both, summit.points(found), strict=True)
-    return np.reshape([q.value(u) if np.isfinite(u).all() else np.nan for q, u in each], (2, -1))
+    goals = np.tile(drops, 2)
+    found = reach_drops(summit, first, goals, directions if both[0].curve else None)
+
+    def end(quantity: Quantity, u: Floats, drop: float) -> float:
+        if not np.isfinite(u).all():
+            return np.nan
+        x, height = quantity.value(u), fit.peak.value - drop
+        if fit.likelihood.n_scouts:  # Another ridge may be higher there.
+            highest = fit.contested(Peak(u, height), quantity.region(x))
+            return x if highest.value < height + 1e-6 else np.nan
+        return x
+
+    return np.reshape(list(map(end, both, summit.points(found), goals)), (2, -1))
 
 
 def _search(
@@ -183,15 +208,13 @@ def _search(
     seeds = [centre, *(quantity.value(mode.u) for mode in fit.rivals(level))]
     unimodal = len(seeds) == 1 and quantity.centre is None
     trace = Tracer(regression, quantity, nearby=quantity.centre is None)
-    trace.found.update(
-        zip(seeds[::-1], (mode.u for mode in [fit.peak, *fit.rivals(level)][::-1]), strict=True)
-    )
+    trace.found.update(zip(seeds[::-1], [fit.peak, *fit.rivals(level)][::-1], strict=True))
     inside = [value for value, drop, _ in trace.cloud if drop <= level]
     if inside:  # An escaped estimate is too far out to walk from, so these go first.
         seeds = (
             [*seeds, min(inside), max(inside)] if ordinary else [min(inside), max(inside), *seeds]
         )
-    far = 1e7 * max(1, quantity.unit / unit, abs(centre) / unit)
+    far = max(1e7, 1e7 * quantity.unit / unit, (1e7 if quantity.curve else 3) * abs(centre) / unit)
     open_sides = (not estimate > -np.inf, not estimate < np.inf)
 
     def drop(x: float) -> float:
@@ -210,17 +233,18 @@ def _search(
         )
 
     found = search()
-    if trace.nearby and not fit.needs_one_start:
+    for retry in range(5 * (trace.nearby and not fit.needs_one_start)):
         # The search followed ridges, so see whether another is higher at its ends.
         trace.nearby = False
-        ends = [end.value for piece in found for end in piece if end.value not in quantity.bounds]
-        if missed := [
-            x for x in filter(np.isfinite, ends) if trace(x, level - 1e-6) < level - 1e-6
-        ]:
-            seeds += missed
-            known.clear()
-            trace.found = {x: u for x, u in trace.found.items() if x in seeds}
-            found = search()
+        if not (missed := _false_ends(trace, found, level, unit)):
+            break
+        seeds += missed
+        known.clear()
+        trace.found = {x: peak for x, peak in trace.found.items() if x in seeds}
+        if retry == 4:
+            raise FitError("The profile has too many ridges to find its ends. Simplify the model.")
+        trace.nearby = retry < 3  # The last search tries every start at every point.
+        found = search()
     lowest, highest = found[0][0].value, found[-1][1].value
     if (
         quantity.centre is not None
@@ -235,12 +259,25 @@ def _search(
     return found
 
 
+def _false_ends(trace: Tracer, found: SupportSet, level: float, unit: float) -> list[float]:
+    """Return the supported values at or just past ends, which a search of every ridge finds."""
+    missed = []
+    for piece in found:
+        for side, end in zip((-1, 1), piece, strict=True):
+            if np.isfinite(end.value) and end.value not in trace.quantity.bounds:
+                # A jump is the edge of the domain, or else the place where a ridge was lost.
+                past = 1e-6 * unit + 1e-9 * abs(end.value) if end.status == "at_bound" else 0
+                if trace(x := end.value + side * past, level - 1e-6) < level - 1e-6:
+                    missed.append(x)
+    return missed
+
+
 def _check_edges(trace: Tracer, found: SupportSet) -> None:
     """Refuse an end at which the search lost a function that was still changing."""
     fit, quantity = trace.fit, trace.quantity
     for end in (end for piece in found for end in piece):
         if end.status == "at_bound" and end.value not in quantity.bounds:
-            u = trace.found[min(trace.found, key=lambda x: abs(x - end.value))]
+            u = trace.found[min(trace.found, key=lambda x: abs(x - end.value))].u
             on_wall = (
                 fit.domain.gaps(u) < 1e-6 * np.linalg.norm(fit.domain.normals(u), axis=1)
             ).any()

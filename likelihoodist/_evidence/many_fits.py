@@ -51,7 +51,7 @@ def over_regions(
     """Return the fall and the best point for each region, where `known` has NaN.
 
     The regions of a curve or a surface are `continuous`. Each fit then follows on from its
-    neighbour's, and only the outermost are tried from every start, to see if that is enough.
+    neighbour's, and only a few, the outermost among them, are tried from every start to check that.
     """
     drops, points = known or (
         np.full(len(regions), np.nan),
@@ -65,8 +65,10 @@ def over_regions(
         drops[i], points[i] = fit.peak.value - peak.value, peak.u
     if follow and len(drops) and not fit.likelihood.unimodal:
         widest = points[:, np.argsort(points.std(axis=0))[-2:]]
-        outermost = {*widest.argmin(axis=0).tolist(), *widest.argmax(axis=0).tolist()}
-        if any(fit.within(regions[i]).value > fit.peak.value - drops[i] + 1e-6 for i in outermost):
+        shares = np.linspace(0, 1, 7 if fit.likelihood.n_scouts else 2)
+        ranks = (shares * (len(drops) - 1)).round().astype(int)
+        tried = set(widest.argsort(axis=0)[ranks].ravel().tolist())
+        if any(fit.within(regions[i]).value > fit.peak.value - drops[i] + 1e-6 for i in tried):
             for i, region in enumerate(regions):
                 peak = fit.within(region, [points[i]])
                 drops[i], points[i] = fit.peak.value - peak.value, peak.u

@@ -38,6 +38,9 @@ class TiedFeatures:
         bend = (left + right - 2 * here) / step**2
         return -float(here.sum()), (left - right) / (2 * step), np.diag(bend)
 
+    def is_cornered(self, u: Floats) -> bool:
+        return False
+
     def best(self, piece: Piece) -> Floats:
         """Return the best values in the closure of a piece."""
         constraints = piece.constraints

@@ -26,10 +26,27 @@ UNBOUNDED = (
 )
 
 
+def scouts_for(nobs: float, most: int) -> int:
+    """Return how many scouts to send. More rows cost more, and leave fewer rival maxima."""
+    count = min(most, int(30 * most / nobs))
+    return count if count >= 4 else 0
+
+
+def few_at_a_time(
+    slopes: Callable[[Floats], tuple[Floats, Floats]], points: Floats, most: float
+) -> tuple[Floats, Floats]:
+    """Take slopes at so few points at once that the arrays stay in the cache."""
+    size = max(1, int(most))
+    found = (slopes(points[i : i + size]) for i in range(0, len(points), size))
+    values, gradients = zip(*found, strict=True)
+    return np.concatenate(values), np.concatenate(gradients)
+
+
 class Likelihood(ABC):
     """A log-likelihood with its parameters, their bounds, and its derivatives."""
 
     unimodal = False  # If true, a local maximum over a convex set is the only one.
+    n_scouts = 0  # How many scattered starts are tried, if it can have many maxima.
     quadratic = False  # If true, `value` is exactly -|u|**2 / 2.
     calibration: Calibration = "chi2"
     tolerance = 1e-11  # The gain in log-likelihood at which Newton's method stops.
@@ -103,6 +120,13 @@ class Likelihood(ABC):
         """Tell whether profiles can be followed from an interior maximum by gradients alone."""
         return True
 
+    def is_cornered(self, u: Floats) -> bool:
+        """Tell whether a point is near a corner of the domain at which derivatives blow up."""
+        return False
+
+    def refuse_degenerate(self, u: Floats) -> None:  # noqa: B027
+        """Raise `FitError` if a maximum is at a limit that is no longer the model."""
+
     def parameters(self, u: Floats) -> Floats:
         """Return the parameters. Override this if some are `curved`."""
         return self.origin + self.matrix @ u
@@ -122,6 +146,18 @@ class Likelihood(ABC):
     def fresh_starts(self) -> list[Floats]:
         """Suggest where a constrained fit can start, besides the maxima."""
         return [self.start, *self.other_starts(self.start)]
+
+    def scatter(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
+        """Return starts for scouts, on the flat through `best` along orthonormal columns."""
+        neutral = best + free @ ((self.start - best) @ free)
+        centres = np.array([neutral, best])[np.arange(self.n_scouts) % 2]
+        shape = self.n_scouts, free.shape[1]
+        rays = rng.standard_normal(shape) * np.exp(rng.standard_normal(shape))  # Some lean on few.
+        # At a length of sqrt(nobs), each row has moved by about its own standard deviation.
+        least, most = np.sqrt(self.nobs) * np.array([0.1, 30])
+        most += 3 * np.linalg.norm(neutral - self.start)
+        lengths = np.exp(rng.uniform(np.log(least), np.log(most), len(rays)))
+        return centres + (rays * (lengths / np.linalg.norm(rays, axis=1))[:, None]) @ free.T
 
     def loglike(self, value: float) -> float:
         """Convert a `value` to the log-likelihood, with its constants and its best scale."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.base import Likelihood, few_at_a_time, scouts_for
 from likelihoodist._likelihoods.basis import centred_basis, orthonormal_basis
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Curve, Link, SymmetricLink
@@ -85,6 +85,8 @@ class OrdinalLikelihood(Likelihood):
         self.note_aliases(basis)
         self.start[rank:] = np.concatenate([cuts[:1], np.log(np.diff(cuts))]) / self._units
         self.n_coefficients = self.df_model = rank
+        self.unimodal = not isinstance(link, ScipyLink)
+        self.n_scouts = 0 if self.unimodal else scouts_for(len(codes), 100)
         last = len(cuts)
         self._above, self._below = np.minimum(codes, last - 1), np.maximum(codes - 1, 0)
         self._is_top, self._is_bottom = codes == last, codes == 0
@@ -95,9 +97,9 @@ class OrdinalLikelihood(Likelihood):
 
     def _rows(self, u: Floats) -> tuple[Floats, list[Any], list[Any]]:
         """Return log probabilities, and the density and its slope at both ends, over them."""
-        eta = self._columns @ u[: self._rank] + self._offset
-        cuts = thresholds(u[self._rank :] * self._units)
-        upper, lower = cuts[self._above] - eta, cuts[self._below] - eta
+        eta = u[..., : self._rank] @ self._columns.T + self._offset
+        cuts = thresholds(u[..., self._rank :] * self._units)
+        upper, lower = cuts[..., self._above] - eta, cuts[..., self._below] - eta
         # Work in whichever tail the row lies, where probabilities keep their digits.
         right = self._is_top | (~self._is_bottom & (upper + lower > 0))
         near, far = np.where(right, lower, upper), np.where(right, upper, lower)
@@ -117,7 +119,7 @@ class OrdinalLikelihood(Likelihood):
 
     def _stretch(self, u: Floats) -> Floats:
         """Return the derivative of each step, the first threshold or an increment, in its u."""
-        return self._units * np.exp(np.append(0, (u[self._rank :] * self._units)[1:]))
+        return self._units * np.exp(u[..., self._rank :] * np.append(0, self._units[1:]))
 
     def value(self, u: Floats) -> float:
         return float(self._rows(u)[0].sum())
@@ -131,11 +133,14 @@ class OrdinalLikelihood(Likelihood):
     def row_scores(self, u: Floats) -> Floats:
         return self._scores(u, self._rows(u)[1])
 
-    def slope(self, u: Floats) -> tuple[float, Floats]:
-        values, slopes, _ = self._rows(u)
+    def slopes(self, points: Floats) -> tuple[Floats, Floats]:
+        return few_at_a_time(self._some_slopes, points, 16_000 / self.nobs)
+
+    def _some_slopes(self, points: Floats) -> tuple[Floats, Floats]:
+        values, slopes, _ = self._rows(points)
         steps = slopes[0] @ self._sums[0] + slopes[1] @ self._sums[1]
-        return float(values.sum()), np.concatenate(
-            [-(slopes[0] + slopes[1]) @ self._columns, steps * self._stretch(u)]
+        return values.sum(axis=1), np.hstack(
+            [-(slopes[0] + slopes[1]) @ self._columns, steps * self._stretch(points)]
         )
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:

@@ -1,10 +1,14 @@
 """Regressions for counts, assembled from their distributions."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import numpy as np
+from scipy import linalg
 
+from likelihoodist._errors import FitError
+from likelihoodist._likelihoods.base import scouts_for
 from likelihoodist._likelihoods.counts import Counts, Distribution
 from likelihoodist._likelihoods.families import PowerVariance
 from likelihoodist._likelihoods.glm import GLMLikelihood
@@ -13,7 +17,7 @@ from likelihoodist._likelihoods.links import Link, Log
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.region import Region
-from likelihoodist._types import Bools, Floats
+from likelihoodist._types import Bools, Floats, Ints
 
 
 class NamedMatrix(Protocol):
@@ -64,11 +68,15 @@ class CountLikelihood(RowLikelihood):
         if distribution.kind == "generalised" and (y == 1).any():
             # A negative alpha must leave each count possible. Only a 1 keeps a finite likelihood
             # up to the edge, which is therefore declared.
-            def impossible(u: Floats) -> float:
-                eta, alpha = self.predictor(-2, u)[y == 1], self.predictor(-1, u)[0]
+            def impossible(rows: Ints, u: Floats) -> float:
+                eta, alpha = self.predictor(-2, u)[rows], self.predictor(-1, u)[0]
                 return float(-alpha - np.exp((2 - distribution.power) * eta).min())
 
-            self.limits = [impossible]
+            # A minimum has a kink where two rows tie, so the likeliest get a limit each.
+            ones = np.flatnonzero(y == 1)
+            guess = (2 - distribution.power) * self.predictor(-2, self.start)[ones]
+            turns = np.unique(guess, return_inverse=True)[1] % 4
+            self.limits = [partial(impossible, ones[turns == k]) for k in np.unique(turns)]
         if stretched:
             self.curved[-1] = True
             self.walls = -self.matrix[-1:], np.zeros(1)
@@ -87,6 +95,53 @@ class CountLikelihood(RowLikelihood):
             for k, value in values.items():
                 starts[-1] = self.with_predictor(starts[-1], k, value)
         return starts
+
+
+class InflatedLikelihood(CountLikelihood):
+    """A count likelihood whose first predictor gives the chance of an extra zero.
+
+    With covariates for that chance, the supremum can be a step: certain inflation beyond a plane
+    that has only zeros behind it. Few starts lead there, so scouts are set down beside such planes.
+    """
+
+    zeros: Bools
+
+    def scatter(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
+        starts, own, zeros = super().scatter(best, free, rng), self.spans[0], self.zeros
+        # The free directions that move nothing but the inflation.
+        axes = free @ linalg.null_space(free[own.stop :], rcond=1e-9)
+        if not axes.size or zeros.all() or not zeros.any():
+            return starts
+        columns = self.predictor(0, axes.T).T
+        shape = 512, axes.shape[1]
+        rays = rng.standard_normal(shape) * np.exp(rng.standard_normal(shape))
+        level = np.linalg.lstsq(columns, np.ones(len(columns)))[0]
+        if (rise := columns @ level).min() > 0:  # Shift each plane to the last positive count.
+            rays -= np.outer((rays @ columns[~zeros].T / rise[~zeros]).max(axis=1), level)
+        heights = rays @ columns.T
+        cut_off = heights[:, zeros] > 1e-9
+        neutral = best + free @ ((self.start - best) @ free)
+        surprise = -self._evaluate(self.with_predictor(neutral, 0, -30.0), 0).value[zeros]
+        gains = np.where(heights[:, ~zeros].max(axis=1) < 1e-9, cut_off @ surprise, 0)
+        chosen = np.unique(-gains.round(9), return_index=True)[1][: len(starts) // 4]
+        chosen = chosen[gains[chosen] > 0]
+        # Each plane goes half way to the nearest zero, and is as steep as makes that nearly sure.
+        gaps = np.where(cut_off[chosen], heights[chosen][:, zeros], np.inf).min(axis=1)
+        steps = rays[chosen] / gaps[:, None] - level * (rise.min() > 0) / 2
+        moved = neutral - axes @ (neutral @ axes) + np.vstack([8 * steps, 2 * steps]) @ axes.T
+        starts[: len(moved)] = moved
+        return starts
+
+
+class HurdleLikelihood(CountLikelihood):
+    """A count likelihood whose first predictors give the chance of a zero."""
+
+    def refuse_degenerate(self, u: Floats) -> None:
+        if "zm_alpha" in self.names and self.predictor(1, u)[0] > 1e3:
+            raise FitError(
+                "The likelihood keeps rising as zm_alpha grows without end: whether counts are "
+                "zero says too little of their dispersion. Use zerodist='poisson'."
+            )
 
 
 def _mean_predictors(
@@ -131,8 +186,7 @@ def truncated(
     if distribution.kind == "negbin":
         # The Poisson limit can be a second maximum, beside one with a real dispersion.
         likelihood.alternatives = [{1: 0.0}, {1: 10 * predictors[1].guess if limit < 0 else 2.0}]
-        if not likelihood.unimodal:  # A loose fit can lie far from the Poisson one.
-            likelihood.alternatives.append({0: np.log(y.mean() + 0.01), 1: 2.0})
+    likelihood.n_scouts = 0 if likelihood.unimodal else scouts_for(len(y), 32)
     return likelihood
 
 
@@ -161,7 +215,10 @@ def inflated(
         inflation,
         *_mean_predictors(distribution, y, design.matrix, design.columns, offset),
     ]
-    likelihood = CountLikelihood(predictors, row_loglike, y, distribution)
+    likelihood = InflatedLikelihood(predictors, row_loglike, y, distribution)
+    likelihood.zeros = y == 0
+    if np.ptp(extra.matrix, axis=0).any():
+        likelihood.n_scouts = max(scouts_for(len(y), 96), 8)
     # Zeros can be put down to inflation or to dispersion, and each account may be a maximum.
     mostly_inflation = {0: float(link.predictor(zeros))} | (
         {2: 0.1 * predictors[2].guess} if distribution.has_alpha else {}
@@ -196,13 +253,14 @@ def hurdle(
                 "alpha", positive.guess_alpha(y[above], np.full(above.sum(), y[above].mean()))
             )
         )
-    likelihood = CountLikelihood(predictors, row_loglike, y, positive, stretched=True)
+    likelihood = HurdleLikelihood(predictors, row_loglike, y, positive, stretched=True)
     likelihood.unimodal = not zero.has_alpha and _has_one_ridge(positive, y > 1, design)
+    likelihood.n_scouts = 0 if likelihood.unimodal else scouts_for(len(y), 32)
     likelihood.df_model += predictors[0].basis.columns.shape[1] - 1
     likelihood.df_resid = len(y) - likelihood.df_model - 2
     if zero.has_alpha:
         likelihood.lower[len(design.columns)] = 0
-        likelihood.alternatives = [{1: 0.0}, {1: 4.0}]
+        likelihood.alternatives = [{1: 0.0}, {1: 4.0}, {0: 30 * np.exp(guess), 1: 30.0}]
     if positive.kind == "negbin":
         likelihood.alternatives += [{len(predictors) - 1: value} for value in (0.0, 2.0)]
     return likelihood

@@ -9,6 +9,7 @@ from scipy import special
 
 from likelihoodist._likelihoods.dispersion import log1p_over, log_rising
 from likelihoodist._likelihoods.jets import Jet
+from likelihoodist._likelihoods.links import Logit
 from likelihoodist._types import Floats
 
 _TAIL_TERMS = 25
@@ -61,9 +62,11 @@ class Distribution:
         log_zero = mean * excess.through(log1p_over(excess.value, 1.0))
         if (large := excess.value > 1e3).any():  # That product's derivatives would cancel.
             inverse = 1 / own.value
-            log_zero = (
-                excess.log1p() * own.through((inverse, -(inverse**2), 2 * inverse**3))
-            ).where(large, log_zero)
+            log_excess = eta + own.through((np.log(own.value), inverse, -(inverse**2)))
+            log_spread = -log_excess.through(Logit().log_complement(log_excess.value))
+            log_zero = (log_spread * own.through((inverse, -(inverse**2), 2 * inverse**3))).where(
+                large, log_zero
+            )
         common = common - log_zero
         if not y.any():
             return common

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from likelihoodist._errors import FitError
-from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood
+from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood, scouts_for
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.families import Binomial, Family, NegativeBinomial, Terms
 from likelihoodist._likelihoods.links import Cauchit, Foreign, Log, Power
@@ -50,6 +50,8 @@ class GLMLikelihood(Likelihood):
         self._saturated = saturated if saturated.any() else None
         self._range = family.predictor_range
         self.unimodal = _is_concave(family)
+        if not self.unimodal:  # There can be a maximum for each choice of rows to give up on.
+            self.n_scouts = scouts_for(len(y), 400)
 
         level = _typical_predictor(family, y, prior)
         if scale is not None:
@@ -89,15 +91,6 @@ class GLMLikelihood(Likelihood):
             f"No coefficients give every row a possible mean under the {self.family.link.name} "
             "link. Add an intercept, or choose another link."
         )
-
-    def other_starts(self, u: Floats) -> list[Floats]:
-        # A small sample can have a maximum for each choice of rows to give up on.
-        can_give_up = isinstance(self.family, Binomial) or getattr(self.family, "power", 1) == 0
-        if self.unimodal or not can_give_up or len(self.y) > len(u) + 50:
-            return []
-        # Fixed directions, so that the answer does not change from run to run.
-        rays = np.random.default_rng(0).standard_normal((12, len(u)))
-        return list(self.start + rays * np.tile([3, 10, 30], 4)[:, None])
 
     def predictor(self, u: Floats) -> Floats:
         """Return each row's linear predictor."""

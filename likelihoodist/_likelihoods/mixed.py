@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import FitError, InputError
-from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood
+from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
@@ -160,12 +160,7 @@ class MixedLikelihood(Likelihood):
         return Region.flat(rows, np.zeros(len(rows)))
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        size = max(1, 200_000 // self._triangles.size)
-        values, gradients = zip(
-            *(self._some_slopes(points[i : i + size]) for i in range(0, len(points), size)),
-            strict=True,
-        )
-        return np.concatenate(values), np.concatenate(gradients)
+        return few_at_a_time(self._some_slopes, points, 200_000 / self._triangles.size)
 
     def _some_slopes(self, points: Floats) -> tuple[Floats, Floats]:
         n_groups, depth, width = self._triangles.shape

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.base import Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import Basis, orthonormal_basis
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._types import Floats
@@ -120,13 +120,11 @@ class RowLikelihood(Likelihood):
         return float(rows.value.sum()), self._gradient(rows), information
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        # A few points at a time, so that the jets stay in the cache.
-        size = max(1, int(16_000 // self.nobs))
-        found = (self._evaluate(points[i : i + size], 1) for i in range(0, len(points), size))
-        values, gradients = zip(
-            *((rows.value.sum(axis=1), self._gradient(rows)) for rows in found), strict=True
-        )
-        return np.concatenate(values), np.concatenate(gradients)
+        return few_at_a_time(self._some_slopes, points, 16_000 / self.nobs)
+
+    def _some_slopes(self, points: Floats) -> tuple[Floats, Floats]:
+        rows = self._evaluate(points, 1)
+        return rows.value.sum(axis=1), self._gradient(rows)
 
     def row_scores(self, u: Floats) -> Floats:
         rows = self._evaluate(u, 1)

@@ -1,6 +1,6 @@
 """Where a curve of one variable stays below a level: the pieces of a support set."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -25,7 +25,7 @@ class End:
 def pieces_below(
     drop: Callable[[float], float],
     level: float,
-    seeds: Iterable[float],
+    seeds: Sequence[float],
     unit: float,
     bounds: tuple[float, float] = (-np.inf, np.inf),
     *,
@@ -39,39 +39,39 @@ def pieces_below(
     stay low on `open_sides`, and is taken to if it levels off or is still low `far` units away.
     """
     table: dict[float, float] = {}
+    failures: dict[float, FitError] = {}
 
     @cache
     def excess(x: float) -> float:
+        try:
+            fall = drop(x)
+        except FitError as error:
+            # Far past the end no fit may be possible. That is harmless if a true crossing is found.
+            if x in seeds or len(failures) > 15:
+                raise
+            fall, failures[x] = np.inf, error
         # On the root scale a quadratic curve is straight, so the root finder needs few steps.
-        table[x] = min(np.sqrt(2 * max(drop(x), 0.0)), 1e6) - np.sqrt(2 * level)
+        table[x] = min(np.sqrt(2 * max(fall, 0.0)), 1e6) - np.sqrt(2 * level)
         return table[x]
 
     def walk(x: float, side: int) -> None:
         bound, origin, stages = bounds[side > 0], x, iter([0.3, 0.1, 0.01])
-        stride = unit * np.sqrt(2 * level) * (1.05 if unimodal else 0.55)
+        stride, change = unit * np.sqrt(2 * level) * (1.05 if unimodal else 0.55), 0.0
         while (before := excess(x)) <= 0 and x != bound and abs(x - origin) < far * unit:
             # Many likelihoods vanish at a bound, where fits are hard, so near it by stages.
             room = abs(bound - x)
-            ahead = (
-                x + side * stride if stride < 0.7 * room else bound - side * room * next(stages, 0)
-            )
-            try:
-                excess(ahead)
-            except FitError:
-                if stride < 4 * unit or room < np.inf:
-                    raise
-                stride /= 4  # A long stride can land so far past the end that no fit is possible.
-                continue
-            x = ahead
+            x = x + side * stride if stride < 0.7 * room else bound - side * room * next(stages, 0)
             if (
                 x == bound
                 and excess(x) > 1e5
                 and excess(x - side * max(1e-6 * unit, 1e-7 * abs(x))) <= 0
             ):
                 table[x] = before  # The space is open there, and the set reaches its edge.
+            last, change = change, abs(excess(x) - before)
             fallen = before + np.sqrt(2 * level) > 0.01
-            if fallen and stride > 10 * unit and room == np.inf and abs(excess(x) - before) < 1e-7:
-                break  # The curve has levelled off.
+            slowing = change < max(last / 2, 1e-7) and stride > 10 * unit and room == np.inf
+            if fallen and slowing and change * far * unit / stride < -excess(x) / 4:
+                break  # The curve has levelled off: even at this rate it would stay low.
             stride *= 8 if stride > 50 * unit else 2 if unimodal else 1.5
 
     for seed in seeds:
@@ -105,6 +105,14 @@ def pieces_below(
             x = optimize.brentq(excess, left, right, xtol=tolerance, rtol=1e-13, maxiter=200)
             # The curve can jump to infinity where its domain ends, without crossing the level.
             ends.append(End(x, "crossed" if abs(excess(x)) < 1e-4 else "at_bound"))
+            doubts = [error for y, error in failures.items() if left <= y <= right]
+            void = (y for y in table if table[y] > 1e5 and y not in failures)
+            if (
+                doubts
+                and ends[-1].status == "at_bound"
+                and all(abs(y - x) > 1e-7 * unit for y in void)
+            ):
+                raise doubts[0]
     if table[grid[-1]] <= 0:
         ends.append(outer(grid[-1], 1))
     return list(zip(ends[::2], ends[1::2], strict=True))

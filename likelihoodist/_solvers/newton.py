@@ -13,6 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from likelihoodist._errors import FitError
+from likelihoodist._solvers.corners import Corner
 from likelihoodist._solvers.region import INSIDE, Region
 from likelihoodist._solvers.steps import Step, curvature_along, land, model_step
 from likelihoodist._types import Floats
@@ -28,6 +29,7 @@ class Objective(Protocol):
 
     def value(self, u: Floats) -> float: ...
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]: ...
+    def is_cornered(self, u: Floats) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,8 @@ class Unconverged(FitError):
         )
 
 
-def _value(objective: Objective, u: Floats | None) -> float:
-    value = -np.inf if u is None else objective.value(u)
+def _value(objective: Objective, u: Floats | None, region: Region) -> float:
+    value = -np.inf if u is None or region.is_too_far(u) else objective.value(u)
     return value if np.isfinite(value) else -np.inf
 
 
@@ -70,6 +72,8 @@ class _Climb:
         objective, region = self.objective, self.region
         active, stalls, record = np.flatnonzero(region.equal), 0, -np.inf
         for _ in range(most_steps):
+            if objective.is_cornered(u):
+                return Peak(u, _value(objective, u, region)), False
             value, gradient, information = self.known or objective.derivatives(u)
             self.known, self.normals, here = None, region.normals(u), Peak(u, value)
             self.noise = objective.noise + 2e-15 * abs(value)
@@ -97,16 +101,16 @@ class _Climb:
             record = max(record, value)
             stalls = stalls + 1 if higher.value - record <= self.noise + 1e-3 * gain else 0
             u = higher.u
-        return Peak(u, _value(objective, u)), gain < 1e-8
+        return Peak(u, _value(objective, u, region)), gain < 1e-8
 
     def at(self, u: Floats) -> Peak:
         landed = land(u, self.region, self.normals)
-        return Peak(u if landed is None else landed, _value(self.objective, landed))
+        return Peak(u if landed is None else landed, _value(self.objective, landed, self.region))
 
     def advance(self, here: Peak, move: Floats, gain: float) -> Peak | None:
         """Take as much of a step as improves the value."""
         for fraction in 0.5 ** np.arange(20 if self.region.curves else 45):
-            if fraction == 1 and self.free:
+            if fraction == 1 and self.free and not self.region.is_too_far(here.u + move):
                 # The full step nearly always holds, and then its derivatives are wanted next.
                 self.known = self.objective.derivatives(here.u + move)
                 trial = Peak(here.u + move, self.known[0] if self.known[0] < np.inf else -np.inf)
@@ -158,9 +162,21 @@ def _climb(objective: Objective, u: Floats, region: Region, tolerance: float) ->
     peak, converged = _Climb(objective, region, max(tolerance, objective.tolerance)).run(
         u, 80 if region.curves else 200
     )
+    if not converged and objective.is_cornered(peak.u):
+        return _in_corner(Corner(objective.value, peak.u, region), tolerance)
     if not converged:
         raise Unconverged(peak)
     return peak
+
+
+def _in_corner(corner: Corner, tolerance: float) -> Peak:
+    climb = _Climb(corner, Region.whole(len(corner.start)), max(tolerance, corner.tolerance))
+    x = corner.widened(corner.start)
+    for _ in range(3):
+        peak, converged = climb.run(x, 60)
+        if (x := corner.widened(peak.u)) is peak.u and converged:
+            return Peak(corner.point(peak.u), peak.value)
+    raise Unconverged(Peak(corner.point(peak.u), peak.value))
 
 
 def _better_landing(objective: Objective, u: Floats, trial: Floats, region: Region) -> Floats:
@@ -169,8 +185,20 @@ def _better_landing(objective: Objective, u: Floats, trial: Floats, region: Regi
         return trial
     step = model_step(np.zeros(len(u)), np.eye(len(u)), region.rows, region.gaps(u), region.equal)
     return max(
-        [trial] if step is None else [trial, u + step.move], key=lambda v: _value(objective, v)
+        [trial] if step is None else [trial, u + step.move],
+        key=lambda v: _value(objective, v, region),
     )
+
+
+def _inner_point(objective: Objective, u: Floats, region: Region) -> Floats | None:
+    """Return a nearby point of a polyhedron, clear of its walls, with a finite value."""
+    walls = np.linalg.norm(region.rows, axis=1) * ~region.equal
+    for margin in (1, 1e-3, 1e-6, 0):
+        gaps = region.gaps(u) - margin * walls
+        step = model_step(np.zeros(len(u)), np.eye(len(u)), region.rows, gaps, region.equal)
+        if step is not None and _value(objective, u + step.move, region) > -np.inf:
+            return u + step.move
+    return None
 
 
 def maximise(objective: Objective, start: Floats, region: Region, tolerance: float = 0) -> Peak:
@@ -178,6 +206,10 @@ def maximise(objective: Objective, start: Floats, region: Region, tolerance: flo
 
     A `tolerance` above the objective's own makes the search rougher.
     """
+    if objective.is_cornered(start) and not region.equal[len(region.rows) :].any():
+        corner = Corner(objective.value, start, region)
+        if corner.value(corner.start) > -np.inf:
+            return _in_corner(corner, tolerance)
     # `lost` is the value given up so far, and `blocked` counts the stages in a row at which the
     # whole way into the region led out of the domain.
     u, lost, blocked, fraction = start, 0.0, 0, 1.0
@@ -199,11 +231,15 @@ def maximise(objective: Objective, start: Floats, region: Region, tolerance: flo
         move = step.move
         if objective.quadratic and not region.curves and not u.any():
             return Peak(move, objective.value(move))
-        blocked = blocked + 1 if not region.curves and _value(objective, u + move) == -np.inf else 0
-        if blocked > 3 and (height := _value(objective, u + (1 - 1e-6) * move)) > -np.inf:
+        blocked = (
+            blocked + 1
+            if not region.curves and _value(objective, u + move, region) == -np.inf
+            else 0
+        )
+        if blocked > 3 and (height := _value(objective, u + (1 - 1e-6) * move, region)) > -np.inf:
             # The domain ends just where the region begins, so the supremum is the limit there.
             nearest = u + (1 - 1e-9) * move
-            if _value(objective, nearest) < height - 1e-3:
+            if _value(objective, nearest, region) < height - 1e-3:
                 break
             return _climb(objective, nearest, region.part_way(nearest, 0), tolerance)
 
@@ -215,7 +251,8 @@ def maximise(objective: Objective, start: Floats, region: Region, tolerance: flo
             trial = land(u + fraction * move, nearer, normals, root)
             if (
                 trial is not None
-                and value - _value(objective, trial) <= 4 * fraction**2 * expected + 10 + lost
+                and value - _value(objective, trial, region)
+                <= 4 * fraction**2 * expected + 10 + lost
             ):
                 break
         else:
@@ -229,4 +266,6 @@ def maximise(objective: Objective, start: Floats, region: Region, tolerance: flo
     else:
         if not blocked and not (region.curves and fraction < 0.25):
             raise Unconverged(Peak(u, -np.inf))
-    return Peak(u, -np.inf)  # The domain ends before the region begins.
+    # The ridge ends before the region begins. Unless another way leads in, so does the domain.
+    inner = None if region.curves else _inner_point(objective, start, region)
+    return Peak(u, -np.inf) if inner is None else _climb(objective, inner, region, tolerance)

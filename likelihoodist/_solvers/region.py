@@ -45,6 +45,11 @@ class Region:
         """Make the region ``rows @ u == values``."""
         return cls(rows, values, np.ones(len(rows), dtype=bool))
 
+    @classmethod
+    def whole(cls, size: int) -> "Region":
+        """Make the region with no constraints."""
+        return cls.flat(np.zeros((0, size)), np.zeros(0))
+
     def __and__(self, other: "Region") -> "Region":
         mine, theirs = len(self.rows), len(other.rows)
 
@@ -64,11 +69,9 @@ class Region:
 
     def holds(self, points: Floats) -> Bools:
         """Tell which rows of `points` are in a region that has no equations."""
-        curves = (
-            [[curve.function(u) for curve in self.curves] for u in points]
-            if self.curves
-            else points[:, :0]
-        )
+        curves = np.empty((len(points), len(self.curves)))
+        for j, curve in enumerate(self.curves):
+            curves[:, j] = list(map(curve.function, points))
         return np.asarray((np.hstack([points @ self.rows.T, curves]) <= self.values).all(axis=1))
 
     def normals(self, u: Floats) -> Floats:
@@ -88,6 +91,12 @@ class Region:
         return float(
             np.abs(self.violations(u, gaps) / lengths).max(initial=0) / (1 + np.sqrt(u @ u))
         )
+
+    def is_too_far(self, u: Floats) -> bool:
+        """Tell whether a point is so needlessly far out that rounding would decide its value."""
+        if (size := np.abs(u).max(initial=0)) < 1e10 or self.curves:
+            return False
+        return bool((size * np.linalg.norm(self.rows, axis=1) > 1e3 * np.abs(self.values)).all())
 
     def part_way(self, u: Floats, fraction: float) -> "Region":
         """Move the region back towards u, so that only a fraction of the way is left to go."""

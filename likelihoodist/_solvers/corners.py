@@ -1,0 +1,59 @@
+"""Coordinates for a corner of the domain, where the limit depends on the way in.
+
+An ARMA likelihood can rise all the way to where two roots cancel on the unit circle, along a path
+on which one gap is the square of another. That path is straight in the logarithms of the gaps.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from likelihoodist._solvers import differences
+from likelihoodist._solvers.region import Region
+from likelihoodist._types import Floats
+
+_STEP = 5e-3
+
+
+class Corner:
+    """A function of the log gaps to the walls near u, and of the directions along them all."""
+
+    nobs, tolerance, noise, quadratic = 1.0, 1e-8, 1e-9, False
+
+    def __init__(self, value: Callable[[Floats], float], u: Floats, region: Region) -> None:
+        self._value, self._region = value, region
+        self._lengths = np.linalg.norm(region.normals(u), axis=1)
+        normals, gaps = region.normals(u) / self._lengths[:, None], region.gaps(u) / self._lengths
+        rows, walls = normals[region.equal], []
+        self._along = linalg.null_space(rows)
+        for i in np.argsort(gaps[: len(region.rows)]):
+            if gaps[i] < 1 and np.linalg.norm(normals[i] @ self._along) > 1e-6:
+                walls.append(i)
+                self._along = linalg.null_space(rows := np.vstack([rows, normals[i]]))
+        meeting, self._across = np.split(np.linalg.pinv(rows), [region.equal.sum()], axis=1)
+        self._u, self._gaps = u + meeting @ gaps[region.equal], gaps[walls]
+        self.start = np.append(np.log(self._gaps.clip(1e-8)), np.zeros(self._along.shape[1]))
+
+    def point(self, x: Floats) -> Floats:
+        """Convert to u."""
+        logs, rest = np.split(x, [len(self._gaps)])
+        return self._u + self._across @ (self._gaps - np.exp(logs)) + self._along @ rest
+
+    def widened(self, x: Floats) -> Floats:
+        """Return x, or a higher point with one gap wider. A tiny gap has no slope to follow."""
+        moves = np.kron(np.eye(len(self._gaps), len(x)), np.arange(1, 18, 2)[:, None])
+        best = max(x + moves, key=self.value, default=x)
+        return best if self.value(best) > self.value(x) + 1e-7 else x
+
+    def is_cornered(self, x: Floats) -> bool:
+        return False
+
+    def value(self, x: Floats) -> float:
+        u, region = self.point(x), self._region
+        inside = (np.abs(region.violations(u)) < 1e-10 * self._lengths).all()
+        return self._value(u) if inside else -np.inf
+
+    def derivatives(self, x: Floats) -> tuple[float, Floats, Floats]:
+        value, first, second = differences.quadratic(self.value, x, _STEP * np.eye(len(x)))
+        return value, first / _STEP, -second / _STEP**2
