@@ -1,15 +1,15 @@
 """What is particular to ARIMA and SARIMAX among state-space models: their lag polynomials."""
 
 import re
-from collections.abc import Callable
 from functools import reduce
-from itertools import islice
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from likelihoodist._errors import FitError
-from likelihoodist._likelihoods.arma import arma_loglike
+from likelihoodist._likelihoods.arma import ArmaRegression
+from likelihoodist._likelihoods.base import scouts_for
 from likelihoodist._likelihoods.numeric import NumericLikelihood
 from likelihoodist._types import Floats
 
@@ -79,12 +79,20 @@ class Arima:
         )
         self.stationary = self.ar if model.enforce_stationarity else []
         self.invertible = self.ma if model.enforce_invertibility else []
+        self.direct = self._direct(model)
 
     def is_stationary(self, parameters: Floats) -> bool:
         """Tell whether the parameters are as stationary as the model requires."""
         return all(polynomial.excess(parameters) < -1e-10 for polynomial in self.stationary)
 
-    def direct_loglike(self, model: Any) -> Callable[[Floats], float] | None:
+    def _polynomials(self, parameters: Floats) -> tuple[Floats, Floats]:
+        ar, ma = (
+            reduce(np.convolve, [p.coefficients(parameters) for p in own] or [np.ones(1)])
+            for own in (self.ar, self.ma)
+        )
+        return ar, ma
+
+    def _direct(self, model: Any) -> ArmaRegression | None:
         """Return the likelihood without the far slower Kalman filter, where the model allows."""
         has_mean = self.names[0] == "intercept" and model.k_trend == 1
         in_state = model.k_trend - has_mean and not hasattr(model, "_spec_arima")
@@ -104,20 +112,13 @@ class Arima:
         reach = sum(polynomial.lags.max() for polynomial in self.ar + self.ma)
         if len(data) + model.loglikelihood_burn != model.nobs or len(data) <= reach:
             return None
-        y, design = data[:, 0].copy(), np.asfortranarray(data[:, 1:])
-        slopes, concentrated = slice(has_mean, has_mean + design.shape[1]), model.concentrate_scale
-
-        def loglike(parameters: Floats) -> float:
-            ar, ma = (
-                reduce(np.convolve, [p.coefficients(parameters) for p in own] or [np.ones(1)])
-                for own in (self.ar, self.ma)
-            )
-            errors = y - design @ parameters[slopes]
-            if has_mean:
-                errors -= parameters[0] / ar.sum()
-            return arma_loglike(errors, ar, ma, None if concentrated else parameters[-1])
-
-        return loglike
+        return ArmaRegression(
+            data[:, 0],
+            data[:, 1:],
+            self._polynomials,
+            has_intercept=bool(has_mean),
+            concentrated=model.concentrate_scale,
+        )
 
 
 class ArimaLikelihood(NumericLikelihood):
@@ -126,7 +127,7 @@ class ArimaLikelihood(NumericLikelihood):
     def __init__(self, arima: Arima, *arguments: Any, **options: Any) -> None:
         self.arima = arima
         super().__init__(*arguments, **options)
-        self.n_scouts = 4 * bool(arima.ma)
+        self.n_scouts = 8 if arima.ma else 0
 
     def _nearness(self, u: Floats) -> tuple[float, float]:
         """Return how near the unit circle each side's roots come, in units that data resolve."""
@@ -158,21 +159,34 @@ class ArimaLikelihood(NumericLikelihood):
         point, arima = best.copy(), self.arima
         paired = max(p.order for p in arima.ma) > 1 and rng.uniform() < 0.6
         angle = rng.uniform(0, np.pi) if paired else rng.choice([0, np.pi])
+        at_edge = rng.uniform() < 0.6
         for polynomial in arima.ar + arima.ma:
-            on_circle = polynomial in arima.ma and rng.uniform() < 0.3
-            radius = 1 - 10 ** (-9 if on_circle else rng.uniform(-2.5, -0.2))
+            radius = 1 - 10 ** rng.uniform(-2.5, -0.3) if at_edge else rng.uniform(-0.3, 0.9)
             point[polynomial.positions] = polynomial.with_root(best, radius, angle)
         return point
 
     def scatter(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
-        points = self._in_u([self._with_other_roots(self.parameters(best), rng) for _ in range(48)])
-        moves = (np.reshape(points, (-1, len(best))) - best) @ free @ free.T
-        # A gradient costs many values, so only those that are high, yet behind a dip, are sent.
-        heights = np.array([self.value(best + move) for move in moves])
-        order = np.argsort(-heights)[: (heights > self.value(best) - 10).sum()]
-        behind = (
-            i
-            for i in order
-            if not all(self.value(best + share * moves[i]) > heights[i] for share in (0.6, 0.9))
-        )
-        return best + moves[list(islice(behind, self.n_scouts))]
+        # A gradient costs many values, so the lags are surveyed first, and only tops get a scout.
+        count, here = scouts_for(self.nobs, 160), self.parameters(best)
+        points = self._in_u([self._with_other_roots(here, rng) for _ in range(count)])
+        starts = best + (np.reshape([best, *points], (-1, len(best))) - best) @ free @ free.T
+        starts = starts[self._domain.holds(starts) | (np.arange(len(starts)) == 0)]
+        heights, points, depth = self._survey(starts, free)
+        lags = np.array(points)[:, [bool(_LAG.fullmatch(name)) for name in self.names]]
+        neighbours = np.linalg.norm(lags[:, None] - lags, axis=2).argsort(axis=1)[:, :5]
+        is_top = (heights >= heights[neighbours].max(axis=1)) & (heights > heights[0] - depth)
+        tops = [i for i in np.argsort(-heights) if is_top[i] and i][: self.n_scouts]
+        return np.reshape(self._in_u([points[i] for i in tops]), (-1, len(best)))
+
+    def _survey(self, starts: Floats, free: Floats) -> tuple[Floats, list[Floats], float]:
+        """Return heights, parameters, and how far below the first a height is still of interest."""
+        points, direct = list(map(self.parameters, starts)), self.arima.direct
+        if direct is None:
+            return np.array(list(map(self.value, starts))), points, 10.0
+        units = np.linalg.norm(self.matrix, axis=1).clip(1e-300)[:, None]
+        moves = self.matrix / units @ free
+        of_mean = units * moves @ linalg.null_space(moves[direct.n_means :], rcond=1e-9)
+        rescale = bool(np.abs(moves[-1] @ linalg.null_space(moves[:-1], rcond=1e-9)).sum() > 1e-9)
+        heights, better = zip(*(direct.refitted(p, of_mean, rescale) for p in points), strict=True)
+        # Without a constraint, lower maxima are wanted too, for the pieces of support sets.
+        return np.array(heights), list(better), 3.0 if free.shape[1] < len(free) else 12.0

@@ -228,15 +228,15 @@ class Generic(Adapter):
             design=(0, design.matrix) if has_terms else None,
             row_loglike=row_loglike,
         )
-        likelihood.n_scouts = scouts_for(len(declaration.index), 32)
+        likelihood.n_scouts = scouts_for(len(declaration.index), 16)
         likelihood.df_model = (
             (design.matrix.shape[1] - likelihood.aliased.sum()) - 1 if width else np.nan
         )
         values = declaration.response.values
         observed = values.codes if isinstance(values, pd.Categorical) else values
         note = (
-            "The likelihood is the model's own. It was searched for other maxima along each "
-            "parameter, which cannot rule them out."
+            "The likelihood is the model's own. It was searched for other maxima from scattered "
+            "starts, which cannot rule them out."
         )
         return Built(
             likelihood,

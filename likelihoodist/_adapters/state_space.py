@@ -231,7 +231,7 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
     ]
     lower, upper = bounds = _probed_bounds(model, guesses[-1])
     arima = Arima(model) if any(cls.__name__ == "SARIMAX" for cls in type(model).__mro__) else None
-    direct = arima.direct_loglike(model) if arima else None
+    direct = arima.direct if arima else None
     if direct is None and 0 < spread < 1e-8:
         raise InputError(
             "The series changes by less than 1e-4 a step, and the Kalman filter takes so small a "

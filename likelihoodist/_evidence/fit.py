@@ -11,7 +11,7 @@ from scipy import linalg
 from likelihoodist._calls import MaximumMoved
 from likelihoodist._errors import FitError, warn
 from likelihoodist._likelihoods.base import Likelihood
-from likelihoodist._solvers.batch import Summit
+from likelihoodist._solvers.batch import Summit, reach_drops
 from likelihoodist._solvers.newton import Peak, Unconverged, maximise
 from likelihoodist._solvers.region import Region
 from likelihoodist._solvers.scouts import Scouts
@@ -155,21 +155,47 @@ class Fit:
             )
         return found[len(known) :]
 
+    def _has_one_ridge_to(self, drop: float) -> bool:
+        """Tell whether a fit that falls this little needs no scouts.
+
+        In simulations, other ridges were higher only where some parameter's profile strayed from
+        the quadratic model's by twice as much as is allowed here.
+        """
+        if drop < 1e-7 or not self.likelihood.n_scouts:
+            return True
+        if self.summit is None or self.rivals(20) or not drop < 5:
+            return False
+        depth = 2.5 if drop < 2.5 else 5.0
+        if depth not in self._is_plain:
+            rows = self.likelihood.matrix[~self.likelihood.aliased] @ self.root
+            axes = np.vstack([rows, -rows]) / np.tile(np.linalg.norm(rows, axis=1), 2)[:, None]
+            ends = reach_drops(self.summit, axes, np.full(len(axes), depth)) / np.sqrt(2 * depth)
+            self._is_plain[depth] = bool((np.linalg.norm(ends - axes, axis=1) < 0.5).all())
+        return self._is_plain[depth]
+
     def contested(self, best: Peak, region: Region) -> Peak:
         """Return the supremum over a region, given the maximum on one ridge."""
-        return self._supremum([best], [], region)
+        rivals = (mode.u for mode in self.modes[1:] if mode.value > best.value)
+        found, failed = self._climbs(rivals, region & self.domain)
+        return self._supremum([best, *found], failed, region)
 
     def _supremum(self, found: list[Peak], failed: list[Peak], region: Region | None) -> Peak:
-        if region is not None and _highest(found).value < self.peak.value - 1e-7:
+        if region is not None and not self._has_one_ridge_to(
+            self.peak.value - _highest(found).value
+        ):
             found = found + self._scouted(found, region, 1.5, failed)
         self._refuse_higher(failed, best := _highest(found))
         self.check(best)
         return best
 
+    def rounding(self, peak: Peak) -> float:
+        """Return the error in a peak's value, which grows where huge coefficients cancel."""
+        return self.likelihood.noise + 1e-15 * float(np.abs(peak.u).max(initial=0))
+
     def _refuse_higher(self, failed: list[Peak], best: Peak) -> None:
         """Stop if a search that did not converge got above the best that did."""
         highest = _highest([best, *failed])
-        if highest.value > best.value + 1e-6 + self.likelihood.noise:
+        if highest.value > best.value + 1e-6 + self.rounding(highest):
             raise Unconverged(highest)
 
     def _settle(self, found: list[Peak]) -> None:
@@ -196,12 +222,8 @@ class Fit:
         root = vectors / np.sqrt(np.maximum(values, 1e-15 * top))
         self.root, self.covariance = root, root @ root.T
         self.summit: Summit | None = None
-        if (
-            not len(self.walls)
-            and not self.weak.size
-            and not self.rivals(20)
-            and likelihood.is_ordinary(u)
-        ):
+        self._is_plain: dict[float, bool] = {}
+        if not len(self.walls) and not self.weak.size and likelihood.is_ordinary(u):
             self.summit = Summit(likelihood, u, self.peak.value, root, self.domain)
 
     def anchor(self) -> Floats:
@@ -231,16 +253,16 @@ class Fit:
     def _same(self, one: Peak, other: Peak) -> bool:
         """Tell whether two maxima are equally high, and joined or with equal parameters."""
         likelihood = self.likelihood
-        if abs(one.value - other.value) > 1e-6 + likelihood.noise:
+        if abs(one.value - other.value) > 1e-6 + self.rounding(one):
             return False
-        if likelihood.value((one.u + other.u) / 2) > one.value - 1e-6:
+        if likelihood.value((one.u + other.u) / 2) > one.value - 1e-6 - self.rounding(one):
             return True
         first, second = likelihood.parameters(one.u), likelihood.parameters(other.u)
         return bool(np.allclose(first, second, rtol=1e-3, atol=1e-8 * np.abs(first).max()))
 
     def check(self, peak: Peak) -> None:
         """Move to a point that beats the maximum, since no relative likelihood may exceed 1."""
-        if peak.value > self.peak.value + 1e-7 + 100 * self.likelihood.noise:
+        if peak.value > self.peak.value + 1e-7 + 100 * self.likelihood.noise + self.rounding(peak):
             before = self.peak.value
             self._settle([maximise(self.likelihood, peak.u, self.domain)])
             self.moves += 1

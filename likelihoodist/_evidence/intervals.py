@@ -177,12 +177,16 @@ def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Float
         if not np.isfinite(u).all():
             return np.nan
         x, height = quantity.value(u), fit.peak.value - drop
-        if fit.likelihood.n_scouts:  # Another ridge may be higher there.
+        if fit.likelihood.n_scouts or fit.rivals(drop):  # Another ridge may be higher there.
             highest = fit.contested(Peak(u, height), quantity.region(x))
             return x if highest.value < height + 1e-6 else np.nan
         return x
 
-    return np.reshape(list(map(end, both, summit.points(found), goals)), (2, -1))
+    ends = np.reshape(list(map(end, both, summit.points(found), goals)), (2, -1))
+    for i, (quantity, drop) in enumerate(zip(quantities, drops.tolist(), strict=True)):
+        if not all(ends[0, i] < quantity.value(m.u) < ends[1, i] for m in fit.rivals(drop)):
+            ends[:, i] = np.nan  # The set may have another piece.
+    return ends
 
 
 def _search(

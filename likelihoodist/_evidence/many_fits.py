@@ -21,7 +21,8 @@ def on_flats(
     drops, points = np.full(len(chosen), np.nan), np.tile(fit.peak.u, (len(chosen), 1))
     sizes = chosen.sum(axis=1)
     drops[sizes == 0] = 0
-    if (summit := fit.summit) is not None and (fit.likelihood.unimodal or continuous):
+    summit = None if fit.rivals(20) else fit.summit
+    if summit is not None and (fit.likelihood.unimodal or continuous):
         normals, gaps = rows @ summit.root, values - rows @ summit.centre
         lengths = np.linalg.norm(normals, axis=1)
         normals, gaps = normals / lengths[:, None], gaps / lengths

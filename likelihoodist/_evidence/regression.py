@@ -193,11 +193,8 @@ class Regression:
             if not quantity.bounds[0] <= value <= quantity.bounds[1]:
                 return np.inf
             try:
-                return (
-                    fit.peak.value
-                    - fit.within(quantity.region(value)).value
-                    - self.likelihood.noise
-                )
+                there = fit.within(quantity.region(value))
+                return fit.peak.value - there.value - fit.rounding(there)
             except FitError:  # Along a direction of escape the fit is easy.
                 return np.inf
 

@@ -4,16 +4,18 @@ After its first p values, the series filtered by its autoregressive polynomial i
 Its covariance matrix is therefore banded, and factorises in linear time (Ansley, 1979).
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import lapack
 
 from likelihoodist._types import Floats
 
 
-def arma_loglike(errors: Floats, ar: Floats, ma: Floats, variance: float | None) -> float:
-    """Return the log-likelihood, for lag polynomials that start with 1.
+def whitened(errors: Floats, ar: Floats, ma: Floats) -> tuple[Floats, float]:
+    """Return a series, or each column, without its correlation, and the log Jacobian of that.
 
-    A `variance` of None is maximised out.
+    The lag polynomials start with 1. The Jacobian is NaN if they give no covariance matrix.
     """
     size, p, q = len(errors), len(ar) - 1, len(ma) - 1
     bands = np.zeros((max(p, q + 1), size), order="F")
@@ -32,13 +34,58 @@ def arma_loglike(errors: Floats, ar: Floats, ma: Floats, variance: float | None)
         autocovariances[: p + 1] = lapack.dgesv(system, cross[: p + 1])[2]
         offsets = np.arange(len(bands))[:, None]
         bands[:, :p] = np.where(offsets + lags[:p] < p, autocovariances[offsets], cross[offsets])
-        errors = np.concatenate([errors[:p], np.convolve(errors, ar, "valid")])
+        lagged = sum(ar[lag] * errors[p - lag : size - lag] for lag in np.flatnonzero(ar))
+        errors = np.concatenate([errors[:p], lagged])
     root, failed = lapack.dpbtrf(bands, lower=1, overwrite_ab=1)
     if failed:
-        return np.nan
-    whitened = lapack.dtbtrs(root, errors, uplo="L")[0]
-    squares = float(whitened @ whitened)
-    variance = squares / size if variance is None else variance
-    return float(
-        -np.log(root[0]).sum() - (size * np.log(2 * np.pi * variance) + squares / variance) / 2
-    )
+        return errors, np.nan
+    return lapack.dtbtrs(root, errors, uplo="L")[0], float(-np.log(root[0]).sum())
+
+
+class ArmaRegression:
+    """Its parameters are an optional intercept, the slopes, any others, and last the variance.
+
+    The intercept is that of the autoregression, so it gives a mean over the polynomial's sum. A
+    `concentrated` model has no parameter for the variance.
+    """
+
+    def __init__(
+        self,
+        y: Floats,
+        design: Floats,
+        polynomials: Callable[[Floats], tuple[Floats, Floats]],
+        *,
+        has_intercept: bool,
+        concentrated: bool,
+    ) -> None:
+        self._y, self._polynomials = y.copy(), polynomials
+        self._design = np.asfortranarray(np.hstack([np.ones((len(y), int(has_intercept))), design]))
+        self._has_intercept, self._concentrated = has_intercept, concentrated
+        self.n_means = self._design.shape[1]
+
+    def _means(self, parameters: Floats, ar: Floats) -> Floats:
+        slopes = parameters[: self.n_means].copy()
+        slopes[: self._has_intercept] /= ar.sum()
+        return self._design @ slopes
+
+    def _loglike(self, shocks: Floats, jacobian: float, parameters: Floats) -> float:
+        size, squares = len(shocks), float(shocks @ shocks)
+        variance = squares / size if self._concentrated else parameters[-1]
+        return float(jacobian - (size * np.log(2 * np.pi * variance) + squares / variance) / 2)
+
+    def __call__(self, parameters: Floats) -> float:
+        ar, ma = self._polynomials(parameters)
+        return self._loglike(*whitened(self._y - self._means(parameters, ar), ar, ma), parameters)
+
+    def refitted(self, parameters: Floats, moves: Floats, rescale: bool) -> tuple[float, Floats]:
+        """Maximise along some columns that move only the mean, and maybe over the variance."""
+        ar, ma = self._polynomials(parameters)
+        columns = np.column_stack([self._means(moves, ar), self._y - self._means(parameters, ar)])
+        columns, jacobian = whitened(columns, ar, ma)
+        if not np.isfinite(columns.sum() + jacobian):
+            return -np.inf, parameters
+        steps = np.linalg.lstsq(columns[:, :-1], columns[:, -1])[0]
+        best, shocks = parameters + moves @ steps, columns @ np.append(-steps, 1)
+        if rescale and not self._concentrated:
+            best[-1] = shocks @ shocks / len(shocks)
+        return self._loglike(shocks, jacobian, best), best

@@ -28,8 +28,7 @@ UNBOUNDED = (
 
 def scouts_for(nobs: float, most: int) -> int:
     """Return how many scouts to send. More rows cost more, and leave fewer rival maxima."""
-    count = min(most, int(30 * most / nobs))
-    return count if count >= 4 else 0
+    return int(np.clip(most * np.sqrt(30 / nobs), 4, most))
 
 
 def few_at_a_time(

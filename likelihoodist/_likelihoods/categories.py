@@ -86,7 +86,7 @@ class OrdinalLikelihood(Likelihood):
         self.start[rank:] = np.concatenate([cuts[:1], np.log(np.diff(cuts))]) / self._units
         self.n_coefficients = self.df_model = rank
         self.unimodal = not isinstance(link, ScipyLink)
-        self.n_scouts = 0 if self.unimodal else scouts_for(len(codes), 100)
+        self.n_scouts = 0 if self.unimodal else scouts_for(len(codes), 64)
         last = len(cuts)
         self._above, self._below = np.minimum(codes, last - 1), np.maximum(codes - 1, 0)
         self._is_top, self._is_bottom = codes == last, codes == 0

@@ -176,8 +176,9 @@ def truncated(
     counts = Counts(y)
 
     def row_loglike(*mean: Jet) -> Jet:
-        whole = distribution.log_probability(counts, *mean)
-        return whole if limit < 0 else whole - distribution.log_above(limit, *mean)
+        if limit < 0:
+            return distribution.log_probability(counts, *mean)
+        return distribution.log_given_above(limit, counts, *mean)
 
     predictors = _mean_predictors(distribution, y, design.matrix, design.columns, offset)
     likelihood = CountLikelihood(predictors, row_loglike, y, distribution, stretched=limit >= 0)
@@ -186,7 +187,8 @@ def truncated(
     if distribution.kind == "negbin":
         # The Poisson limit can be a second maximum, beside one with a real dispersion.
         likelihood.alternatives = [{1: 0.0}, {1: 10 * predictors[1].guess if limit < 0 else 2.0}]
-    likelihood.n_scouts = 0 if likelihood.unimodal else scouts_for(len(y), 32)
+        if not likelihood.unimodal:  # A loose fit can lie far from the Poisson one.
+            likelihood.alternatives.append({0: np.log(y.mean() + 0.01), 1: 2.0})
     return likelihood
 
 
@@ -218,7 +220,7 @@ def inflated(
     likelihood = InflatedLikelihood(predictors, row_loglike, y, distribution)
     likelihood.zeros = y == 0
     if np.ptp(extra.matrix, axis=0).any():
-        likelihood.n_scouts = max(scouts_for(len(y), 96), 8)
+        likelihood.n_scouts = scouts_for(len(y), 64)
     # Zeros can be put down to inflation or to dispersion, and each account may be a maximum.
     mostly_inflation = {0: float(link.predictor(zeros))} | (
         {2: 0.1 * predictors[2].guess} if distribution.has_alpha else {}
@@ -235,9 +237,7 @@ def hurdle(
 
     def row_loglike(*jets: Jet) -> Jet:
         none = zero.log_probability(Counts(0), *jets[:split])
-        size = positive.log_probability(counts, *jets[split:]) - positive.log_above(
-            0, *jets[split:]
-        )
+        size = positive.log_given_above(0, counts, *jets[split:])
         return (none.log1m_exp() + size).where(above, none)
 
     guess = np.log(-np.log1p(-min(above.mean(), 0.98)))
@@ -255,7 +255,6 @@ def hurdle(
         )
     likelihood = HurdleLikelihood(predictors, row_loglike, y, positive, stretched=True)
     likelihood.unimodal = not zero.has_alpha and _has_one_ridge(positive, y > 1, design)
-    likelihood.n_scouts = 0 if likelihood.unimodal else scouts_for(len(y), 32)
     likelihood.df_model += predictors[0].basis.columns.shape[1] - 1
     likelihood.df_resid = len(y) - likelihood.df_model - 2
     if zero.has_alpha:

@@ -9,10 +9,17 @@ from scipy import special
 
 from likelihoodist._likelihoods.dispersion import log1p_over, log_rising
 from likelihoodist._likelihoods.jets import Jet
-from likelihoodist._likelihoods.links import Logit
 from likelihoodist._types import Floats
 
 _TAIL_TERMS = 25
+# Separation can send a log mean anywhere. Beyond this, derivatives would overflow, and each log
+# probability is already constant or straight.
+_FAR = 250.0
+
+
+def _capped(eta: Jet, side: int) -> Jet:
+    far = side * eta.value > _FAR
+    return (eta * 0.0 + side * _FAR).where(far, eta) if far.any() else eta
 
 
 class Counts:
@@ -42,12 +49,13 @@ class Distribution:
 
     def log_probability(self, counts: Counts, eta: Jet, alpha: Jet | None = None) -> Jet:
         """Return the log probability of each count."""
+        whole, eta = eta, _capped(eta, 1)
         y, mean = counts.y, eta.exp()
         common = eta * y - counts.log_factorial
         if self.kind == "poisson":
             return common - mean
         if alpha is None:
-            return eta * y - mean.log1p() * (y + 1)
+            return eta * (y + 1) - mean.log1p() * (y + 1) - whole
         # The dispersion that would give the same variance with power 2.
         own = alpha if self.power == 2 else alpha * (eta * (self.power - 2)).exp()
         excess = own * mean
@@ -62,11 +70,9 @@ class Distribution:
         log_zero = mean * excess.through(log1p_over(excess.value, 1.0))
         if (large := excess.value > 1e3).any():  # That product's derivatives would cancel.
             inverse = 1 / own.value
-            log_excess = eta + own.through((np.log(own.value), inverse, -(inverse**2)))
-            log_spread = -log_excess.through(Logit().log_complement(log_excess.value))
-            log_zero = (log_spread * own.through((inverse, -(inverse**2), 2 * inverse**3))).where(
-                large, log_zero
-            )
+            log_spread = excess.log1p() if whole is eta else excess.log1p() + (whole - eta)
+            size = own.through((inverse, -(inverse**2), 2 * inverse**3))
+            log_zero = (log_spread * size).where(large, log_zero)
         common = common - log_zero
         if not y.any():
             return common
@@ -94,6 +100,15 @@ class Distribution:
         return reduce(Jet.log_add_exp, tail).where(
             faint & (tail[-1].value < tail[0].value - 32), above
         )
+
+    def log_given_above(
+        self, limit: int, counts: Counts, eta: Jet, alpha: Jet | None = None
+    ) -> Jet:
+        """Return the log probability of each count, given that it is above `limit`."""
+        near = _capped(eta, -1)
+        given = self.log_probability(counts, near, alpha) - self.log_above(limit, near, alpha)
+        rate = min(self.power - 1, 1) if self.has_alpha else 1
+        return given if near is eta else given + (eta - near) * (rate * (counts.y - limit - 1))
 
     def mean_above(self, limit: int, eta: Floats, alpha: Floats | None) -> Floats:
         """Return the mean of the counts above `limit`."""

@@ -216,7 +216,7 @@ def maximise(objective: Objective, start: Floats, region: Region, tolerance: flo
     for stage in range(25 if region.curves else 100):
         normals = region.normals(u)
         distance = region.distance(u, normals)
-        if distance <= INSIDE * bool(region.curves) and not stage:
+        if not stage and distance <= INSIDE / (1 if region.curves else 1 + np.linalg.norm(u)):
             return _climb(objective, u, region, tolerance)
         value, _, information = objective.derivatives(u)
         if (blocked and distance < 1e-11) or not np.isfinite(information.sum() + normals.sum()):

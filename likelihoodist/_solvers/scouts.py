@@ -10,6 +10,7 @@ from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats
 
 _MOST_STEPS, _MOST_HILLS = 60, 8
+_HOME = 0.2  # A scout this near the known maximum, in standard errors, is on its hill.
 
 
 class Scouts:
@@ -24,7 +25,8 @@ class Scouts:
         """Call `finish` with a point on each other hill that comes within `depth` of the top."""
         ground, least = self.ground, 0.0
         drops, v = self._climb(self._drawn_in((starts - ground.centre) @ ground.root))
-        order, top = np.argsort(drops), ground.centre
+        away = np.flatnonzero((np.vecdot(v, v) > _HOME**2) | (drops < 0))
+        order, top = away[np.argsort(drops[away])], ground.centre
         for _ in range(_MOST_HILLS):
             order = order[drops[order] < least + depth]
             order = order[self._parted(drops[order], v[order], (top - ground.centre) @ ground.root)]
@@ -68,7 +70,7 @@ class Scouts:
             stride = np.where(better, np.minimum(3 * stride, 1), stride / 4)
             if step % 4 == 0:
                 drops[live], points[live] = fall, v
-                going = (promise > 1e-4) & (np.vecdot(v, v) > 1e-2)
+                going = (promise > 1e-4) & (np.vecdot(v, v) > _HOME**2)
                 live, v, fall, gradient, inverse, stride = (
                     array[going] for array in (live, v, fall, gradient, inverse, stride)
                 )
