@@ -100,7 +100,7 @@ RUGGED = {
 @pytest.mark.parametrize(
     ("kind", "n", "seed"),
     [
-        ("Gaussian, log", 30, 1),
+        ("Gaussian, log", 20, 26),
         ("inverse Gaussian", 15, 16),
         ("inverse Gaussian", 15, 20),
         ("cauchit", 15, 30),
