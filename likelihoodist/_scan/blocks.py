@@ -7,8 +7,11 @@ arrays with the features along the last axis, or, under the key ``total``, one t
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
+from functools import cache
 from numbers import Integral
 from typing import Any, Literal, Protocol
 
@@ -27,6 +30,8 @@ Load = Literal["light", "heavy", "python"]
 
 # Seconds of remaining work that repay starting threads, and processes that must import statsmodels.
 _WORTH_THREADS, _WORTH_PROCESSES = 0.02, 6.0
+
+_spare = ContextVar("the n_jobs that a block may use by itself", default=1)
 
 
 class Blocks(Protocol):
@@ -113,18 +118,34 @@ class Runner:
                     with closing(spread(task, rest, self.n_jobs or -1)) as records:
                         yield from zip(rest, records, strict=True)
                     return
-                yield where, _quietly(*task(where))
+                context = copy_context()
+                context.run(_spare.set, self.n_jobs or -1)
+                yield where, context.run(_quietly, *task(where))
+
+
+@cache
+def _n_workers(n_jobs: int) -> int:
+    from joblib import cpu_count
+
+    return n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
+
+
+def on_spare_threads(task: Callable[[list[slice]], None], tiles: list[slice]) -> None:
+    """Share out the tiles of a block among the cores, unless other blocks are using them."""
+    count = min(_n_workers(_spare.get()), len(tiles) // 8) if len(tiles) >= 16 else 1
+    with ThreadPoolExecutor(count) as pool:
+        # The context holds NumPy's error state.
+        others = [pool.submit(copy_context().run, task, tiles[i::count]) for i in range(1, count)]
+        task(tiles[::count])
+        for other in others:
+            other.result()
 
 
 def _on_threads(
     task: Callable[[Any], Any], plan: list[Any], n_jobs: int
 ) -> Generator[Record, None, None]:
     # joblib's own threads poll for results every 10 ms, which is most of a small scan.
-    from concurrent.futures import ThreadPoolExecutor
-
-    from joblib import cpu_count
-
-    pool = ThreadPoolExecutor(n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
+    pool = ThreadPoolExecutor(_n_workers(n_jobs))
     try:
         yield from pool.map(lambda where: _quietly(*task(where)), plan)
     finally:

@@ -29,6 +29,7 @@ from likelihoodist._types import Bools, Floats, Ints
 # The highest power of b that goes with each power of g. The next power of g has b^0 only, and so
 # is shared. Missing rows move the null fit itself, which takes one power more.
 DEGREES, DEGREES_WITH_GAPS = (8, 5, 3), (8, 5, 3, 2)
+_NORMS = (4, 8)
 
 
 @lru_cache(maxsize=16)
@@ -40,6 +41,30 @@ def _monomials(size: int, degree: int) -> tuple[Ints, Ints]:
     return np.array(distinct, dtype=int), np.reshape(tensor, (size,) * degree)
 
 
+class _Table:
+    """Rows to multiply by tiles of features.
+
+    BLAS multiplies small matrices as they lie, in half the time that it takes to repack large
+    ones, so a tall table is cut into runs of samples.
+    """
+
+    def __init__(self, rows: Floats, first: int) -> None:
+        self.rows, rows = slice(first, len(rows)), rows[first:]
+        size = rows.shape[1]
+        runs = len(rows) // 8 * 4 + 1
+        length = size // runs
+        self._split = length * runs
+        self._runs = rows[:, : self._split].reshape(-1, runs, length).swapaxes(0, 1).copy()
+        self._rest = rows[:, self._split :].copy()
+
+    def times(self, tile: Floats) -> Floats:
+        runs, _, length = self._runs.shape
+        if runs == 1:  # np.dot lets other threads run, where @ does so only if its result is large.
+            return np.dot(self._runs[0], tile)
+        sums = np.add.reduce(self._runs @ tile[: self._split].reshape(runs, length, -1))
+        return sums + self._rest @ tile[self._split :] if self._rest.size else sums
+
+
 class Tables:
     """What all features share: the null fit's derivatives, times products of the covariates."""
 
@@ -49,20 +74,20 @@ class Tables:
         self.degrees, self.w, shared = degrees, -f[2], null.columns.shared
         z = shared @ np.linalg.inv(np.linalg.cholesky((shared.T * self.w) @ shared)).T
         self.p = z.shape[1]
-        self.z, self.w_single = z.astype(np.float32), self.w.astype(np.float32)
+        self.z = z.astype(np.float32)
         products = [z.T[_monomials(self.p, m)[0]].prod(axis=1) for m in range(len(degrees))]
         self.places = [_monomials(self.p, m)[1] for m in range(len(degrees))]
         edges = np.cumsum([0, *map(len, products)])
         self.parts = [slice(*edges[m : m + 2]) for m in range(len(degrees))]
         self.exact = np.vstack([f[1], z.T * self.w])
 
-        def table(a: int) -> Floats:
+        def table(a: int) -> _Table:
             own = [
                 f[a + m] * products[m] / factorial(a) for m, top in enumerate(degrees) if a <= top
             ]
-            rows = np.vstack(own, dtype=np.float32)
-            # BLAS is faster on whole tiles.
-            return np.pad(rows, ((0, -len(rows) % 4 * (len(rows) > 8)), (0, 0)))
+            # A last row may be there for a norm. The first rows' sums may be known exactly.
+            rows = np.vstack(own + [self.w] * (a in _NORMS), dtype=np.float32)
+            return _Table(rows, {1: 1 + self.p, 2: 1}.get(a, 0))
 
         # For each power of x, the tables of all the powers of g that go with it.
         self.by_power = [table(a) for a in range(degrees[0] + 1)]
@@ -88,72 +113,94 @@ class Series:
 
     def __init__(self, tables: Tables, width: int, accuracy: float) -> None:
         self.tables, self.accuracy = tables, accuracy
-        self.sums = np.zeros((len(tables.by_power), len(tables.by_power[0]), width))
-        self.sums[0, : len(tables.complete)] = tables.complete[:, None]
-        self.norms = {4: np.empty(width), 8: np.empty(width)}  # Of x, in the weights w.
-        self.length, self.score = np.empty((2, width))
+        self.sums = np.zeros((len(tables.by_power), len(tables.complete), width))
+        self.sums[0] = tables.complete[:, None]
         self.missing = np.zeros(width)  # The leverage of the rows that a feature lacks.
+        self._exact, self._slopes = np.empty((tables.p + 1, width)), np.empty((tables.p, width))
+        self._squares, self._units = np.ones((2, width))
 
-    def add(self, where: slice, values: Floats, gaps: Bools | None) -> None:
-        """Take the sums over rows for some features, whose values are 0 in the `gaps`."""
-        tables, sums, linear = self.tables, self.sums[..., where], self.tables.parts[1]
-        # np.dot lets other threads run, where @ does so only if its result is large.
-        exact = np.dot(tables.exact, values)
+    def add(self, where: slice, values: Floats, gaps: Bools | None, room: Floats) -> None:
+        """Take the sums over rows for a tile of features, whose values are 0 in the `gaps`.
+
+        `room` is scratch space of the tile's shape. Other threads wait during Python's own work,
+        so all that can be is left to `finish`.
+        """
+        tables, sums = self.tables, self.sums[..., where]
+        exact = self._exact[:, where] = np.dot(tables.exact, values)
+        squares = self._squares[where] = np.dot(tables.w, np.square(values, out=room))
         slopes = exact[1:]
         if gaps is not None:
             absent = gaps.astype(np.float32, order="C")
-            sums[0] -= np.dot(tables.by_power[0], absent)
+            sums[0] -= tables.by_power[0].times(absent)
             information = -sums[0, tables.parts[2]][tables.places[2]]
             slopes = Cholesky(information, 1e-12).solve(slopes)
             self.missing[where] = tables.p - np.trace(information)
-        squares = np.dot(tables.w, values * values)
-        explained = dot(slopes, exact[1:])
-        # A feature that is nearly constant, or nearly a covariate, has too few digits left.
-        most = 0.999 if gaps is None else 0.99
-        length = np.sqrt(np.where(explained < most * squares, squares - explained, np.nan))
-        self.length[where] = length
-        self.score[where] = (exact[0] - dot(slopes, sums[0, linear])) / length
+        self._slopes[:, where] = slopes
 
-        x = values.astype(np.float32, order="C")
-        x -= tables.z @ slopes.astype(np.float32)
-        x *= (1 / length).astype(np.float32)
+        x, power = room.view(np.float32).reshape(2, *values.shape)
+        if squares.max() < 1e7 and squares.min(where=squares > 0, initial=1) > 1e-2:
+            np.copyto(x, values)
+        else:  # The eighth powers would not fit.
+            units = self._units[where] = np.sqrt(np.where(squares > 0, squares, 1))
+            np.divide(values, units, out=x)
+            slopes = slopes / units
+        x -= np.dot(tables.z, slopes.astype(np.float32), out=power)
         if gaps is not None:
             x *= np.subtract(1, absent, out=absent)
-        power = x
         for a, table in enumerate(tables.by_power[1:], 1):
             if a > 1:
-                power = np.multiply(power, x, out=None if a == 2 else power)
-            sums[a, : len(table)] = np.dot(table, power)
-            if a in self.norms:
-                self.norms[a][where] = np.dot(tables.w_single, power) ** (1 / a)
-        sums[1, 0], sums[1, linear], sums[2, 0] = self.score[where], 0, -0.5
+                np.multiply(power if a > 2 else x, x, out=power)
+            sums[a, table.rows] = table.times(power if a > 1 else x)
+
+    def finish(self) -> None:
+        """Scale the features' residuals to unit length, once all are added."""
+        tables, sums, exact, slopes = self.tables, self.sums, self._exact, self._slopes
+        left = self._squares - dot(slopes, exact[1:])
+        # A feature that is nearly constant, or nearly a covariate, has too few digits left.
+        least = np.where(self.missing > 0, 0.01, 0.001) * self._squares
+        self.length = np.sqrt(np.where(left > least, left, np.nan))
+        self.score = (exact[0] - dot(slopes, sums[0, tables.parts[1]])) / self.length
+        scale = factor = self._units / self.length
+        for a, table in enumerate(tables.by_power[1:], 1):
+            sums[a, table.rows] *= scale
+            scale = scale * factor
+        sums[1, 0], sums[2, 0] = self.score, -0.5
+        # The norms of x, in the weights w.
+        self.norms = {a: sums[a, tables.by_power[a].rows][-1] ** (1 / a) for a in _NORMS}
+
+    def first_guess(self) -> Floats:
+        """Return the maximum as far as the third powers tell."""
+        sums, linear, b = self.sums, self.tables.parts[1], self.score
+        b = b + b * b * (3 * sums[3, 0] + 4 * b * sums[4, 0])
+        return np.vstack([sums[0, linear] + b * b * (sums[2, linear] + b * sums[3, linear]), b])
 
     def at(self, point: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the value, the gradient and the information's lower triangle at (g, b)."""
         tables, g, b = self.tables, point[:-1], point[-1]
         # The powers of b, and their first and second derivatives.
         exponents = np.arange(len(self.sums))[:, None]
-        powers = np.ones((3, len(exponents), len(b)))
-        np.cumprod(np.broadcast_to(b, powers[0, 1:].shape), axis=0, out=powers[0, 1:])
+        powers = np.zeros((3, len(exponents), len(b)))
+        powers[0, 0] = 1
+        for a in range(1, len(exponents)):
+            np.multiply(powers[0, a - 1], b, out=powers[0, a])
         for order in (1, 2):
-            powers[order, 0], powers[order, 1:] = 0, exponents[1:] * powers[order - 1, :-1]
-        # Each of those three, with its derivatives in g of order 0, 1 and 2.
-        found = [np.zeros((3, *(tables.p,) * order, len(b))) for order in range(3)]
+            np.multiply(exponents[1:], powers[order - 1, :-1], out=powers[order, 1:])
+        # For derivatives in g of order 0, 1 and 2, those in b that bring the order up to 2.
+        found = [np.zeros((3 - order, *(tables.p,) * order, len(b))) for order in range(3)]
 
-        def contract(tensors: Floats, m: int, order: int) -> None:
-            for left in range(order, -1, -1):
-                if left < 3:
-                    found[left][: len(tensors)] += tensors / factorial(m - left)
+        def contract(tensor: Floats, in_b: int, m: int) -> None:
+            for left in range(tensor.ndim - 1, -1, -1):
+                if left + in_b < 3:
+                    found[left][in_b] += tensor if m - left < 2 else tensor / factorial(m - left)
                 if left:
-                    tensors = np.einsum("...ib,ib->...b", tensors, g)
+                    tensor = np.einsum("...ib,ib->...b", tensor, g)
 
         for m, top in enumerate(tables.degrees):
             own = self.sums[: top + 1, tables.parts[m]]
-            packed = np.einsum("oab,ajb->ojb", powers[:, : top + 1], own)
-            contract(packed[:, tables.places[m]], m, m)
-        contract(
-            np.tensordot(tables.last, g, 1)[None], len(tables.degrees), len(tables.degrees) - 1
-        )
+            for in_b in range(3):
+                packed = np.einsum("ab,ajb->jb", powers[in_b, in_b : top + 1], own[in_b:])
+                contract(packed[tables.places[m]], in_b, m)
+        contract(np.tensordot(tables.last, g, 1), 0, len(tables.degrees))
         values, slopes, bends = found
         information = np.zeros((len(point), len(point), len(b)))
         information[:-1, :-1], information[-1] = -bends[0], -np.vstack([slopes[1], values[2]])

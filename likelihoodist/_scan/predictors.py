@@ -8,7 +8,7 @@ import numpy as np
 
 from likelihoodist._evidence.calibration import calibrated_score
 from likelihoodist._scan.batch import Cholesky, dot, product
-from likelihoodist._scan.blocks import Record, in_blocks, share, spans
+from likelihoodist._scan.blocks import Record, in_blocks, on_spare_threads, share, spans
 from likelihoodist._scan.expansion import DEGREES, DEGREES_WITH_GAPS, Series, Tables
 from likelihoodist._scan.glm import GLMSolver
 from likelihoodist._scan.matrix import has_gaps, zero_filled
@@ -44,8 +44,8 @@ class PredictorSolver(GLMSolver):
         self._tables: dict[tuple[int, ...], Tables] = {}
 
     def plan(self, features: Ints) -> list[Any]:
-        # Solving a block's series holds the GIL for a fixed time, so few large blocks are best.
-        n_blocks = -(-len(features) * len(self.shape.model.data) // 5_200_000)
+        # Each block's fallback holds the GIL for a fixed time, so few large blocks are best.
+        n_blocks = -(-len(features) * len(self.shape.model.data) // 21_000_000)
         return spans(len(features), max(-(-len(features) // max(n_blocks, 1)), 16))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,7 +79,8 @@ class PredictorSolver(GLMSolver):
         if degrees not in self._tables:
             self._tables[degrees] = Tables(null, u, degrees)
         series = partial(self._from_series, question, self._tables[degrees], per_row)
-        record = in_blocks(series, block, everyone, arguments, 10**6 // size ** (len(degrees) - 1))
+        width = min(10**6 // size ** (len(degrees) - 1), 2560)  # Whose series stay in the cache.
+        record = in_blocks(series, block, everyone, arguments, width)
         unsettled = np.isnan([record[name] for name in question.fields]).any(axis=0)
         if len(rest := np.flatnonzero(unsettled)):
             found = in_blocks(newton, block, rest, share(arguments, rest), self._newton_width)
@@ -96,19 +97,27 @@ class PredictorSolver(GLMSolver):
             {"status": np.zeros(width, dtype=np.int8)},
         )
         totals = np.repeat(per_row.sum(axis=1)[:, None], width, axis=1)
-        for first in range(0, width, self._series_width):
-            where = slice(first, first + self._series_width)
-            values, memo = shape.read(block[:, where], share(arguments, where))
-            for name, own in memo.items():
-                record.setdefault(name, np.empty(width))[where] = own
-            values, gaps = values if len(shape.rows) == len(values) else values[shape.rows], None
-            if tables.degrees == DEGREES_WITH_GAPS:
-                values, gaps = zero_filled(values)
-            if gaps is not None:
-                totals[:, where] -= per_row @ gaps.astype(float)
-            series.add(where, values, gaps)
 
-        peak = np.vstack([np.zeros((tables.p, width)), series.score])
+        def add(tiles: list[slice]) -> None:
+            room = np.empty(len(shape.rows) * self._series_width)
+            for where in tiles:
+                values, memo = shape.read(block[:, where], share(arguments, where))
+                for name, own in memo.items():
+                    record.setdefault(name, np.empty(width))[where] = own
+                values, gaps = (
+                    values if len(shape.rows) == len(values) else values[shape.rows],
+                    None,
+                )
+                if tables.degrees == DEGREES_WITH_GAPS:
+                    values, gaps = zero_filled(values)
+                if gaps is not None:
+                    totals[:, where] -= per_row @ gaps.astype(float)
+                series.add(where, values, gaps, room[: values.size].reshape(values.shape))
+
+        firsts = range(0, width, self._series_width)
+        on_spare_threads(add, [slice(first, first + self._series_width) for first in firsts])
+        series.finish()
+        peak = series.first_guess()
         top, factor = series.climb(peak, tables.p + 1)
         spread = 1 / factor.lower[-1, -1]
         if question.kind == "ends":
@@ -119,13 +128,16 @@ class PredictorSolver(GLMSolver):
                 )
             return record
 
-        drop, gradient, information = _restricted(
-            series, top, arguments.get("value", 0) * series.length
-        )
-        scaled = Cholesky(information, 1e-12).forward(gradient)
+        b = arguments.get("value", 0) * series.length
+        if not (np.nan_to_num(b).any() or series.missing.any()):  # This is the null fit itself.
+            drop, rao = np.maximum(top, 0), series.score**2
+        else:
+            drop, gradient, information = _restricted(series, top, b)
+            scaled = Cholesky(information, 1e-12).forward(gradient)
+            rao = dot(scaled, scaled)
         record |= {
             "log_ratio": drop,
-            "score": calibrated_score("count", drop, 1, None, None, dot(scaled, scaled)),
+            "score": calibrated_score("count", drop, 1, None, None, rao),
         }
         if question.kind == "against":
             return record
@@ -143,8 +155,7 @@ class PredictorSolver(GLMSolver):
 def _restricted(series: Series, top: Floats, b: Floats) -> tuple[Floats, Floats, Floats]:
     """Return the drop with b fixed, and the gradient and information there."""
     point = np.vstack([np.zeros((series.tables.p, len(b))), b])
-    at_origin = not (b.any() or series.missing.any())  # Which is the null fit itself.
-    value = 0 if at_origin else series.climb(point, series.tables.p)[0]
+    value = series.climb(point, series.tables.p)[0]
     return np.maximum(top - value, 0), *series.at(point)[1:]
 
 
