@@ -232,3 +232,22 @@ def test_a_large_scan_keeps_six_digits(monkeypatch):
     newton = logistic(people, genotypes).feature_table()
     assert_allclose(series["log_w"], newton["log_w"], rtol=0, atol=2e-6)
     assert_allclose(series["se"], newton["se"], rtol=2e-5)
+
+
+@pytest.mark.parametrize("missing", [0, 0.01])
+def test_threads_within_a_block_change_nothing(missing):
+    rng = np.random.default_rng(2)
+    people, genotypes = cohort(rng, 1999, 1100)
+    values = np.where(rng.random(genotypes.shape) < missing, np.nan, genotypes)
+    values[:, ::15] += people[["case"]].to_numpy()  # Several blocks' worth for Newton's method.
+    alone, shared = (logistic(people, values, n_jobs=n).feature_table() for n in (1, 2))
+    assert_frame_equal(alone, shared, check_exact=True)
+
+
+def test_the_series_is_the_same_in_any_units():
+    rng = np.random.default_rng(3)
+    people, genotypes = cohort(rng, 2000, 192)
+    units = np.concatenate([np.full(64, 0.01), np.full(64, 100), 10 ** rng.uniform(-9, 9, 64)])
+    plain, scaled = (logistic(people, x).feature_table() for x in (genotypes, genotypes * units))
+    assert_allclose(scaled["log_w"], plain["log_w"], rtol=0, atol=2e-7)
+    assert_allclose(scaled["se"] * units, plain["se"], rtol=1e-6)

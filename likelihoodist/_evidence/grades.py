@@ -19,6 +19,7 @@ from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, leaves
 
 FAIRLY_STRONG, STRONG = np.log(8), np.log(32)
 GRADES = ["strong against", "fairly strong against", "weak", "fairly strong", "strong", "ungraded"]
+_GRADE_TYPE = pd.CategoricalDtype(GRADES)
 
 
 def grades(log_weights: Any) -> pd.Categorical:
@@ -30,7 +31,7 @@ def grades(log_weights: Any) -> pd.Categorical:
         codes += logs >= benchmark - 1e-12
         codes -= logs <= 1e-12 - benchmark
     codes[np.isnan(logs)] = 5
-    return pd.Categorical.from_codes(codes, GRADES, validate=False)
+    return pd.Categorical.from_codes(codes, dtype=_GRADE_TYPE, validate=False)
 
 
 @dataclass(frozen=True)

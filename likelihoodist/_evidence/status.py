@@ -26,6 +26,7 @@ class Status(IntEnum):
 
 
 LABELS = [status.name.lower().replace("_", " ") for status in Status]
+_LABEL_TYPE = pd.CategoricalDtype(LABELS)
 
 # A fall in log-likelihood below this is no fall.
 FLAT = 1e-8
@@ -33,7 +34,7 @@ FLAT = 1e-8
 
 def labelled(codes: Any) -> pd.Categorical:
     """Turn status codes into a table's column."""
-    return pd.Categorical.from_codes(codes, LABELS, validate=False)
+    return pd.Categorical.from_codes(codes, dtype=_LABEL_TYPE, validate=False)
 
 
 def settle_estimate(stand_in: Any, drop_beyond: Any, drop_at_zero: Any) -> Floats:

@@ -209,14 +209,22 @@ def _on_dask(
         client.cancel(futures)
 
 
-def in_blocks(job: Job, chunk: Any, columns: Ints, arguments: Record, width: int) -> Record:
-    """Run a job on some columns of a large block, a small block at a time."""
-    chunk = chunk.tocsc() if hasattr(chunk, "tocsc") else chunk
-    parts = (
-        (where, _quietly(job, chunk[:, _as_slice(columns[where])], share(arguments, where)))
-        for where in spans(len(columns), width)
-    )
-    return _gathered(parts, len(columns))
+def in_blocks(
+    job: Job, chunk: Any, columns: Ints, arguments: Record, width: int, *, heavy: bool = False
+) -> Record:
+    """Run a job on some columns of a large block, a small block at a time.
+
+    `heavy` blocks are shared among the cores, unless other large ones are using them.
+    """
+    chunk, plan = chunk.tocsc() if hasattr(chunk, "tocsc") else chunk, spans(len(columns), width)
+
+    def task(where: slice) -> tuple[Job, Any, Record]:
+        return job, chunk[:, _as_slice(columns[where])], share(arguments, where)
+
+    if heavy and len(plan) > 1 and _spare.get() != 1:
+        with closing(_on_threads(task, plan, _spare.get())) as records:
+            return _gathered(zip(plan, records, strict=True), len(columns))
+    return _gathered(((where, _quietly(*task(where))) for where in plan), len(columns))
 
 
 def _quietly(job: Job, block: Any, arguments: Record) -> Record:

@@ -67,14 +67,15 @@ class PredictorSolver(GLMSolver):
         return null, peak.u, np.hstack([counts, values + constants]).T
 
     def batch_job(self, question: Question, block: Any, arguments: Record) -> Record:
-        newton, everyone = partial(super().batch_job, question), np.arange(block.shape[1])
+        job, everyone = partial(super().batch_job, question), np.arange(block.shape[1])
+        newton = partial(in_blocks, job, block, width=self._newton_width, heavy=True)
         gappy = has_gaps(block) and not self.shape.depends_on_rows
         degrees = DEGREES_WITH_GAPS if gappy else DEGREES
         # A table has a row for each product of covariates, and the last term is a full tensor.
         size, n_rows = self.shape.rank, len(self.shape.rows)
         fits = max(size ** (len(degrees) - 1) * n_rows, 500 * size ** len(degrees)) < 5e7
         if not fits or self._null is None:
-            return in_blocks(newton, block, everyone, arguments, self._newton_width)
+            return newton(everyone, arguments)
         null, u, per_row = self._null
         if degrees not in self._tables:
             self._tables[degrees] = Tables(null, u, degrees)
@@ -83,8 +84,7 @@ class PredictorSolver(GLMSolver):
         record = in_blocks(series, block, everyone, arguments, width)
         unsettled = np.isnan([record[name] for name in question.fields]).any(axis=0)
         if len(rest := np.flatnonzero(unsettled)):
-            found = in_blocks(newton, block, rest, share(arguments, rest), self._newton_width)
-            for name, values in found.items():
+            for name, values in newton(rest, share(arguments, rest)).items():
                 record[name][rest] = values
         return record
 
