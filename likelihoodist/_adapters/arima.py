@@ -11,6 +11,7 @@ from likelihoodist._errors import FitError
 from likelihoodist._likelihoods.arma import ArmaRegression
 from likelihoodist._likelihoods.base import scouts_for
 from likelihoodist._likelihoods.numeric import NumericLikelihood
+from likelihoodist._solvers import differences
 from likelihoodist._types import Floats
 
 _LAG = re.compile(r"(ar|ma)\.(S\.)?L(\d+)")
@@ -47,6 +48,8 @@ class Polynomial:
         new = radius * np.exp(1j * angle * np.array([1, -1] if angle % np.pi else [1]))
         if len(new) > self.order:
             return parameters[self.positions]
+        if self.order == 1:
+            return -self.sign * new.real
         roots = list(np.roots(self.coefficients(parameters)[:: self._period]))
         for root in new:
             roots.remove(min(roots, key=lambda other: abs(other - root)))
@@ -125,22 +128,43 @@ class ArimaLikelihood(NumericLikelihood):
     """A likelihood whose other maxima have roots near the unit circle, often nearly cancelling."""
 
     def __init__(self, arima: Arima, *arguments: Any, **options: Any) -> None:
-        self.arima = arima
+        self.arima, self._lags = arima, np.flatnonzero(list(map(_LAG.fullmatch, arima.names)))
         super().__init__(*arguments, **options)
         self.n_scouts = 8 if arima.ma else 0
 
-    def _nearness(self, u: Floats) -> tuple[float, float]:
-        """Return how near the unit circle each side's roots come, in units that data resolve."""
+    def _gaps(self, u: Floats) -> tuple[float, float]:
+        """Return how near the unit circle the stationary roots come, and the moving average's."""
         parameters, sides = self.parameters(u), (self.arima.stationary, self.arima.ma)
         ar, ma = (min((-p.excess(parameters) for p in side), default=np.inf) for side in sides)
-        return ar * self.nobs, ma * abs(ma) * self.nobs
+        return ar, ma
 
     def is_cornered(self, u: Floats) -> bool:
-        ar, ma = self._nearness(u)
-        return ar < 0.02 or max(ar, ma) < 0.3
+        ar, ma = self._gaps(u)
+        return min(15 * ar, max(ar, ma * ma)) < 0.3 / self.nobs
+
+    def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
+        # Only the lags need differences, in steps that are small beside the roots' gaps.
+        direct, here, lags = self.arima.direct, self.parameters(u), self._lags
+        ar, ma = self._gaps(u)
+        if not direct or direct.concentrated or not len(lags) or min(here[-1], ar - 1e-6) <= 0:
+            return super().derivatives(u)
+        steps = np.zeros((len(lags), len(here)))
+        steps[:, lags] = np.linalg.qr(self.matrix[lags].T).R
+        steps *= min(self._step, min(ar, abs(ma) + 1 / self.nobs) / 1e3 / np.abs(steps).max())
+        value, gradient, hessian = direct.partials(here)
+        back = np.linalg.inv(steps[:, lags])
+        _, first, second = differences.quadratic(direct, here, steps)
+        if not np.isfinite(second).all():
+            return super().derivatives(u)
+        crossed = back @ differences.gradient(lambda p: direct.partials(p)[1], here, steps)
+        hessian[lags] += crossed
+        hessian[:, lags] += crossed.T
+        gradient[lags], hessian[np.ix_(lags, lags)] = back @ first, back @ second @ back.T
+        return value, gradient @ self.matrix, -self.matrix.T @ hessian @ self.matrix
 
     def refuse_degenerate(self, u: Floats) -> None:
-        if max(self._nearness(u)) < 1e-3:
+        ar, ma = self._gaps(u)
+        if max(ar, ma * ma) < 1e-3 / self.nobs:
             raise FitError(
                 "The likelihood is highest where an autoregressive root cancels a moving-average "
                 "one on the unit circle, so neither can be estimated. Lower both orders."
@@ -150,8 +174,8 @@ class ArimaLikelihood(NumericLikelihood):
         names = self.names
         if not {"ar.L1", "ma.L1"} <= set(names):
             return []
-        is_lag = [bool(_LAG.fullmatch(name)) for name in names]
-        starts = np.tile(np.where(is_lag, 0, self.parameters(u)), (2, 1))
+        starts = np.tile(self.parameters(u), (2, 1))
+        starts[:, self._lags] = 0
         starts[:, [names.index("ar.L1"), names.index("ma.L1")]] = [0.9, -0.85], [-0.9, 0.85]
         return self._in_u(list(starts))
 
@@ -172,7 +196,7 @@ class ArimaLikelihood(NumericLikelihood):
         starts = best + (np.reshape([best, *points], (-1, len(best))) - best) @ free @ free.T
         starts = starts[self._domain.holds(starts) | (np.arange(len(starts)) == 0)]
         heights, points, depth = self._survey(starts, free)
-        lags = np.array(points)[:, [bool(_LAG.fullmatch(name)) for name in self.names]]
+        lags = np.array(points)[:, self._lags]
         neighbours = np.linalg.norm(lags[:, None] - lags, axis=2).argsort(axis=1)[:, :5]
         is_top = (heights >= heights[neighbours].max(axis=1)) & (heights > heights[0] - depth)
         tops = [i for i in np.argsort(-heights) if is_top[i] and i][: self.n_scouts]

@@ -60,7 +60,7 @@ class ArmaRegression:
     ) -> None:
         self._y, self._polynomials = y.copy(), polynomials
         self._design = np.asfortranarray(np.hstack([np.ones((len(y), int(has_intercept))), design]))
-        self._has_intercept, self._concentrated = has_intercept, concentrated
+        self._has_intercept, self.concentrated = has_intercept, concentrated
         self.n_means = self._design.shape[1]
 
     def _means(self, parameters: Floats, ar: Floats) -> Floats:
@@ -70,12 +70,30 @@ class ArmaRegression:
 
     def _loglike(self, shocks: Floats, jacobian: float, parameters: Floats) -> float:
         size, squares = len(shocks), float(shocks @ shocks)
-        variance = squares / size if self._concentrated else parameters[-1]
+        variance = squares / size if self.concentrated else parameters[-1]
         return float(jacobian - (size * np.log(2 * np.pi * variance) + squares / variance) / 2)
 
     def __call__(self, parameters: Floats) -> float:
         ar, ma = self._polynomials(parameters)
         return self._loglike(*whitened(self._y - self._means(parameters, ar), ar, ma), parameters)
+
+    def partials(self, parameters: Floats) -> tuple[float, Floats, Floats]:
+        """Return the value, and the gradient and Hessian with zeros for the polynomials' terms."""
+        ar, ma = self._polynomials(parameters)
+        columns = np.column_stack([self._design, self._y - self._means(parameters, ar)])
+        columns[:, : self._has_intercept] /= ar.sum()
+        columns, jacobian = whitened(columns, ar, ma)
+        products, means, variance = columns.T @ columns, slice(self.n_means), parameters[-1]
+        gradient, hessian = np.zeros(len(parameters)), np.zeros((len(parameters),) * 2)
+        size, squares = len(columns), products[-1, -1] / variance
+        gradient[means], gradient[-1] = products[-1, :-1], (squares - size) / 2
+        hessian[means, means], hessian[-1, -1] = (
+            -products[:-1, :-1],
+            (size / 2 - squares) / variance,
+        )
+        hessian[-1, means] = hessian[means, -1] = -gradient[means] / variance
+        value = self._loglike(columns[:, -1], jacobian, parameters)
+        return value, gradient / variance, hessian / variance
 
     def refitted(self, parameters: Floats, moves: Floats, rescale: bool) -> tuple[float, Floats]:
         """Maximise along some columns that move only the mean, and maybe over the variance."""
@@ -86,6 +104,6 @@ class ArmaRegression:
             return -np.inf, parameters
         steps = np.linalg.lstsq(columns[:, :-1], columns[:, -1])[0]
         best, shocks = parameters + moves @ steps, columns @ np.append(-steps, 1)
-        if rescale and not self._concentrated:
+        if rescale and not self.concentrated:
             best[-1] = shocks @ shocks / len(shocks)
         return self._loglike(shocks, jacobian, best), best

@@ -9,6 +9,7 @@ from scipy import special
 
 from likelihoodist._likelihoods.dispersion import log1p_over, log_rising
 from likelihoodist._likelihoods.jets import Jet
+from likelihoodist._likelihoods.links import Curve
 from likelihoodist._types import Floats
 
 _TAIL_TERMS = 25
@@ -29,6 +30,18 @@ class Counts:
         self.y = np.atleast_1d(np.asarray(y, dtype=float))
         self.distinct, self.which = np.unique(self.y, return_inverse=True)
         self.log_factorial = special.gammaln(self.y + 1)
+        self._are_small = self.distinct[-1] < 200 and not (self.distinct % 1).any()
+
+    def log_rising(self, alpha: Floats) -> Curve:
+        """Return `log_rising` for a dispersion that all rows share."""
+        if self._are_small:  # Its terms are then quicker to add than its formula is to work out.
+            steps = np.arange(-1.0, self.distinct[-1]).clip(0)
+            slopes = steps / (1 + steps * alpha)
+            terms = np.log1p(steps * alpha), slopes, -slopes * slopes
+            value, first, second = np.cumsum(terms, axis=-1)[..., self.y.astype(int)]
+        else:
+            value, first, second = np.array(log_rising(self.distinct, alpha))[..., self.which]
+        return value, first, second
 
 
 @dataclass(frozen=True)
@@ -76,13 +89,8 @@ class Distribution:
         common = common - log_zero
         if not y.any():
             return common
-        if self.power == 2:  # All rows share it, so only the distinct counts need working out.
-            value, first, second = (
-                part[..., counts.which] for part in log_rising(counts.distinct, own.value)
-            )
-        else:
-            value, first, second = log_rising(y, own.value)
-        return common + own.through((value, first, second)) - excess.log1p() * y
+        rising = counts.log_rising(own.value) if self.power == 2 else log_rising(y, own.value)
+        return common + own.through(rising) - excess.log1p() * y
 
     def log_above(self, limit: int, eta: Jet, alpha: Jet | None = None) -> Jet:
         """Return the log probability of a count above `limit`."""

@@ -52,6 +52,7 @@ def pieces_below(
             fall, failures[x] = np.inf, error
         # On the root scale a quadratic curve is straight, so the root finder needs few steps.
         table[x] = min(np.sqrt(2 * max(fall, 0.0)), 1e6) - np.sqrt(2 * level)
+        table[x] *= abs(table[x]) > 1e-11  # As near as rounding allows, which stops the search.
         return table[x]
 
     def walk(x: float, side: int) -> None:
