@@ -49,6 +49,11 @@ CLASSES = {
     "GeneralizedPoisson": ("count", sm.GeneralizedPoisson, {}),
     "Zero-inflated Poisson": ("sparse", sm.ZeroInflatedPoisson, {}),
     "Zero-inflated NB": ("sparse", sm.ZeroInflatedNegativeBinomialP, {}),
+    "Zero-inflated NB, with a covariate": (
+        "sparse",
+        sm.ZeroInflatedNegativeBinomialP,
+        {"exog_infl": "a"},
+    ),
     "Truncated NB": ("count", truncated_model.TruncatedLFNegativeBinomialP, {}),
     "Hurdle NB": ("sparse", truncated_model.HurdleCountModel, {"dist": "negbin"}),
     "MNLogit": ("level", sm.MNLogit, {}),
@@ -113,7 +118,7 @@ def one_class(data, response, model, options):
 
 def classes():
     print("| Class | Fit | `summary` | `weigh` | Profile plot | `fuse` |\n" + "|---" * 6 + "|")
-    sizes = [table(np.random.default_rng(rows), rows) for rows in (1000, 10_000)]
+    sizes = [table(np.random.default_rng(rows), rows) for rows in (100, 1000, 10_000)]
     draw(lk.evidence("y ~ a", sizes[0]).plot())  # Imports are timed apart.
     for name, declaration in CLASSES.items():
         cells = zip(*(one_class(data, *declaration) for data in sizes), strict=True)
