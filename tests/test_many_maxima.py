@@ -253,3 +253,13 @@ def test_a_search_that_keeps_finding_maxima_says_so():
 
     with pytest.warns(lk.EvidenceWarning, match="so many maxima"):
         lk.evidence(Ripples(np.ones(5), extra_params_names=list("abc")), start_params=[0, 0, 0])
+
+
+def test_a_quasi_scale_belongs_to_the_highest_maximum():
+    data, design = small_study(20, 37)
+    family = RUGGED["cauchit"][1]
+    res = lk.evidence("case ~ x + f", data, model=sm.GLM, family=family, scale="X2")
+    plain = lk.evidence("case ~ x + f", data, model=sm.GLM, family=family)
+    p = stats.cauchy.cdf(design @ plain.params)
+    scale = ((data["case"] - p) ** 2 / (p * (1 - p))).sum() / (20 - 4)
+    assert res.weigh("x != 0").log == pytest.approx(plain.weigh("x != 0").log / scale, rel=1e-6)

@@ -251,3 +251,14 @@ def test_the_series_is_the_same_in_any_units():
     plain, scaled = (logistic(people, x).feature_table() for x in (genotypes, genotypes * units))
     assert_allclose(scaled["log_w"], plain["log_w"], rtol=0, atol=2e-7)
     assert_allclose(scaled["se"] * units, plain["se"], rtol=1e-6)
+
+
+def test_more_products_of_covariates_than_samples():
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame(rng.normal(size=(200, 11))).add_prefix("z")
+    formula = "y ~ feature + " + " + ".join(people)
+    people["y"] = rng.binomial(1, 0.5, 200)
+    values = np.where(rng.random((200, 4)) < 0.01, np.nan, rng.binomial(2, 0.3, (200, 4)))
+    table = lk.scan(formula, people, features=values, model=sm.Logit).feature_table()
+    one = lk.evidence(formula, people.assign(feature=values[:, 0]), model=sm.Logit)
+    assert table.loc[0, "log_w"] == pytest.approx(one.weigh("feature != 0").log, abs=1e-7)

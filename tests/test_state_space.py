@@ -9,6 +9,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from oracles import best_with, check_profiles, hushed
 from scipy import linalg, signal, stats
+from statsmodels.tools.numdiff import approx_hess
 from statsmodels.tsa.arima.model import ARIMA
 
 import likelihoodist as lk
@@ -179,3 +180,30 @@ def test_differenced_and_plain_series_cannot_be_compared():
             lk.compare(
                 *(sm.tsa.SARIMAX(y, order=(1, d, 0), use_exact_diffuse=exact) for d in (0, 1))
             )
+
+
+@pytest.mark.parametrize(
+    ("order", "level", "slope", "trend"),
+    [((1, 0, 1), 0, 3, "c"), ((1, 0, 1), 300, 0, "n"), ((2, 0, 0), 1000, 0, "n")],
+)
+def test_a_series_that_is_far_from_stationary(order, level, slope, trend):
+    shocks = np.random.default_rng(2).normal(size=151)
+    y = level + slope * np.arange(150) + np.cumsum(shocks[1:] + 0.6 * shocks[:-1])
+    model = ARIMA(y, order=order, trend=trend)
+    res, first = lk.evidence(model), int(trend == "c")
+
+    def parameters(x):  # In these coordinates, the log of the gap to a unit root is one.
+        point = x.copy()
+        point[first] = 1 - np.exp(x[first]) - x[first + 1 : first + order[0]].sum()
+        return point
+
+    def loglike(x):
+        return model.loglike(parameters(x))
+
+    best = res.params.to_numpy(copy=True)
+    best[first] = np.log(1 - best[first : first + order[0]].sum())
+    scales = np.where(np.arange(len(best)) == first, 1, res.bse)
+    assert best_with(loglike, best, {}, scales) == pytest.approx(res.llf, abs=1e-6)
+    bend = approx_hess(np.zeros(len(best)), lambda v: loglike(best + v * scales), 5e-3)
+    assert_allclose(np.diag(np.linalg.inv(-bend))[first + 1 :], 1, rtol=5e-3)
+    assert np.isfinite(res.support_int(8)).all(axis=None)

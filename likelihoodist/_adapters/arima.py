@@ -88,7 +88,8 @@ class Arima:
         """Tell whether the parameters are as stationary as the model requires."""
         return all(polynomial.excess(parameters) < -1e-10 for polynomial in self.stationary)
 
-    def _polynomials(self, parameters: Floats) -> tuple[Floats, Floats]:
+    def polynomials(self, parameters: Floats) -> tuple[Floats, Floats]:
+        """Return the coefficients of each side, with its seasonal part multiplied in."""
         ar, ma = (
             reduce(np.convolve, [p.coefficients(parameters) for p in own] or [np.ones(1)])
             for own in (self.ar, self.ma)
@@ -118,7 +119,7 @@ class Arima:
         return ArmaRegression(
             data[:, 0],
             data[:, 1:],
-            self._polynomials,
+            self.polynomials,
             has_intercept=bool(has_mean),
             concentrated=model.concentrate_scale,
         )
@@ -128,29 +129,40 @@ class ArimaLikelihood(NumericLikelihood):
     """A likelihood whose other maxima have roots near the unit circle, often nearly cancelling."""
 
     def __init__(self, arima: Arima, *arguments: Any, **options: Any) -> None:
-        self.arima, self._lags = arima, np.flatnonzero(list(map(_LAG.fullmatch, arima.names)))
+        self.arima, self._lags = (
+            arima,
+            np.flatnonzero([bool(_LAG.fullmatch(n)) for n in arima.names]),
+        )
         super().__init__(*arguments, **options)
         self.n_scouts = 8 if arima.ma else 0
 
-    def _gaps(self, u: Floats) -> tuple[float, float]:
+    def _gaps(self, parameters: Floats) -> Floats:
         """Return how near the unit circle the stationary roots come, and the moving average's."""
-        parameters, sides = self.parameters(u), (self.arima.stationary, self.arima.ma)
-        ar, ma = (min((-p.excess(parameters) for p in side), default=np.inf) for side in sides)
-        return ar, ma
+        sides = self.arima.stationary, self.arima.ma
+        return np.array([min((-p.excess(parameters) for p in side), default=1) for side in sides])
+
+    def _cancel_within(self, u: Floats, gap: float) -> bool:
+        """Tell whether a root is this near the unit circle, with a moving average's beside it."""
+        if not self._gaps(self.parameters(u))[0] < gap:
+            return False
+        ar, ma = map(np.roots, self.arima.polynomials(self.parameters(u)))
+        return bool((np.abs(ar[np.abs(ar) > 1 - gap, None] - ma) ** 2 < gap).any())
 
     def is_cornered(self, u: Floats) -> bool:
-        ar, ma = self._gaps(u)
-        return min(15 * ar, max(ar, ma * ma)) < 0.3 / self.nobs
+        gap = self._gaps(self.parameters(u))[0]
+        return gap < 0.02 / self.nobs or self._cancel_within(u, 0.3 / self.nobs)
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
         # Only the lags need differences, in steps that are small beside the roots' gaps.
         direct, here, lags = self.arima.direct, self.parameters(u), self._lags
-        ar, ma = self._gaps(u)
-        if not direct or direct.concentrated or not len(lags) or min(here[-1], ar - 1e-6) <= 0:
+        gaps = self._gaps(here)
+        if not direct or direct.concentrated or not len(lags) or min(here[-1], gaps[0]) <= 0:
             return super().derivatives(u)
         steps = np.zeros((len(lags), len(here)))
-        steps[:, lags] = np.linalg.qr(self.matrix[lags].T).R
-        steps *= min(self._step, min(ar, abs(ma) + 1 / self.nobs) / 1e3 / np.abs(steps).max())
+        steps[:, lags] = self._step * np.linalg.qr(self.matrix[lags].T).R
+        changes = np.abs([self._gaps(here + step) - gaps for step in steps])
+        room = 3e-3 * (np.abs(gaps) + np.array([0, 1 / self.nobs]))
+        steps /= (changes / room).max(axis=1, keepdims=True).clip(1)
         value, gradient, hessian = direct.partials(here)
         back = np.linalg.inv(steps[:, lags])
         _, first, second = differences.quadratic(direct, here, steps)
@@ -163,8 +175,7 @@ class ArimaLikelihood(NumericLikelihood):
         return value, gradient @ self.matrix, -self.matrix.T @ hessian @ self.matrix
 
     def refuse_degenerate(self, u: Floats) -> None:
-        ar, ma = self._gaps(u)
-        if max(ar, ma * ma) < 1e-3 / self.nobs:
+        if self._cancel_within(u, 1e-3 / self.nobs):
             raise FitError(
                 "The likelihood is highest where an autoregressive root cancels a moving-average "
                 "one on the unit circle, so neither can be estimated. Lower both orders."

@@ -10,16 +10,14 @@ from scipy import linalg
 
 from likelihoodist._calls import MaximumMoved
 from likelihoodist._errors import FitError, warn
+from likelihoodist._evidence.search import Search, highest
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._solvers.batch import Summit, reach_drops
 from likelihoodist._solvers.newton import Peak, Unconverged, maximise
 from likelihoodist._solvers.region import Region
-from likelihoodist._solvers.scouts import Scouts
 from likelihoodist._types import Floats
 
 R = TypeVar("R")
-
-_MOST_PARTIES = 5
 
 
 def per_peak(method: Callable[[Any], R]) -> Callable[[Any], R]:
@@ -58,22 +56,27 @@ class Fit:
         self.moves = 0
         self.modes: list[Peak] = []
         try:
-            self._search(likelihood)
+            self._search(likelihood, likelihood.start)
         except Unconverged as error:
             likelihood.refuse_degenerate(error.peak.u)  # Which may know the cause.
             raise
 
-    def _search(self, likelihood: Likelihood) -> None:
-        peak = maximise(likelihood, likelihood.start, self.domain)
+    def _search(self, likelihood: Likelihood, start: Floats) -> None:
+        peak = maximise(likelihood, start, self.domain)
         while (better := likelihood.standardised(peak.u)) is not likelihood:
             likelihood, peak = better, maximise(better, peak.u, self.domain)
         if not np.isfinite(peak.value):
             raise FitError("The likelihood is zero at the starting values, so it cannot be fitted.")
-        self.likelihood, peak = likelihood, self._onto_walls(likelihood, peak)
-        others, failed = self._climbs(likelihood.other_starts(peak.u), self.domain)
-        others += self._scouted([peak, *others], Region.whole(len(peak.u)), 20, failed)
-        self._settle([peak, *(self._onto_walls(likelihood, other) for other in others)])
-        self._refuse_higher(failed, self.peak)
+        self.likelihood = likelihood
+        search = Search(likelihood, self.domain, Region.whole(len(start)), [peak])
+        for other in likelihood.other_starts(peak.u):
+            search.climb(other)
+        search.scout(20)
+        best = search.best()
+        if best.value > peak.value + 1e-6 and likelihood.standardised(best.u) is not likelihood:
+            self._search(likelihood, best.u)  # The scale was that of a lower maximum.
+        else:
+            self._settle([self._onto_walls(likelihood, found) for found in search.found])
 
     def _onto_walls(self, likelihood: Likelihood, peak: Peak) -> Peak:
         """Close the last gap to a wall on which the slope is zero, as symmetry can make it."""
@@ -86,74 +89,6 @@ class Fit:
             held = maximise(likelihood, peak.u, Region.flat(rows[near], values[near]) & self.domain)
             return held if held.value >= peak.value - 1e-10 - likelihood.noise else peak
         return peak
-
-    def _climbs(
-        self,
-        starts: Iterable[Floats],
-        region: Region,
-        *,
-        first_only: bool = False,
-        rough: bool = False,
-        content: float = np.inf,
-    ) -> tuple[list[Peak], list[Peak]]:
-        """Return the maxima reached from some starts, and where any failed searches stopped."""
-        found: list[Peak] = []
-        failed: list[Peak] = []
-        for start in starts:
-            if np.isfinite(self.likelihood.value(start)):
-                try:
-                    # Most later starts lead to the same place, so only a higher one is finished.
-                    highest = max((peak.value for peak in found), default=-np.inf)
-                    peak = maximise(
-                        self.likelihood, start, region, 1e-4 * (rough and highest > -np.inf)
-                    )
-                    if rough and peak.value > highest > -np.inf:
-                        peak = maximise(self.likelihood, peak.u, region)
-                    found.append(peak)
-                except Unconverged as error:
-                    failed.append(error.peak)
-                if first_only and any(np.isfinite(peak.value) for peak in found):
-                    break
-                if any(peak.value > content for peak in failed):
-                    break
-        return found, failed
-
-    def _scouted(
-        self, known: list[Peak], region: Region, depth: float, failed: list[Peak]
-    ) -> list[Peak]:
-        """Return more maxima in a region, from scouts on the face that holds the best so far.
-
-        Parties go out until one finds nothing new near the top.
-        """
-        likelihood, found = self.likelihood, list(known)
-
-        def finish(u: Floats) -> Peak:
-            peaks, stopped = self._climbs([u], region & self.domain)
-            found.extend(peaks)
-            failed.extend(stopped)
-            return [*peaks, *stopped, best][0]
-
-        for party in range(_MOST_PARTIES):
-            best, seen = _highest(found), np.array([peak.value for peak in found])
-            if not likelihood.n_scouts or not np.isfinite(best.value):
-                break
-            normals = region.normals(best.u)
-            slack = 1e-9 * np.linalg.norm(normals, axis=1) * (1 + np.linalg.norm(best.u))
-            free = linalg.null_space(normals[region.equal | (region.gaps(best.u) < slack)])
-            if not free.size:
-                break
-            # Fixed seeds, so that the answer does not change from run to run.
-            starts = likelihood.scatter(best.u, free, np.random.default_rng(party))
-            Scouts(likelihood, self.domain, best, free).explore(starts, depth, finish)
-            near_top = (peak.value for peak in found if peak.value > _highest(found).value - 1.5)
-            if all(np.abs(value - seen).min() < 1e-3 for value in near_top):
-                break
-        else:
-            warn(
-                "The likelihood has so many maxima that the search was still finding new ones "
-                "when it stopped, and a higher one may have been missed. Simplify the model."
-            )
-        return found[len(known) :]
 
     def _has_one_ridge_to(self, drop: float) -> bool:
         """Tell whether a fit that falls this little needs no scouts.
@@ -173,34 +108,22 @@ class Fit:
             self._is_plain[depth] = bool((np.linalg.norm(ends - axes, axis=1) < 0.5).all())
         return self._is_plain[depth]
 
-    def contested(self, best: Peak, region: Region) -> Peak:
-        """Return the supremum over a region, given the maximum on one ridge."""
-        rivals = (mode.u for mode in self.modes[1:] if mode.value > best.value)
-        found, failed = self._climbs(rivals, region & self.domain)
-        return self._supremum([best, *found], failed, region)
-
-    def _supremum(self, found: list[Peak], failed: list[Peak], region: Region | None) -> Peak:
-        if region is not None and not self._has_one_ridge_to(
-            self.peak.value - _highest(found).value
-        ):
-            found = found + self._scouted(found, region, 1.5, failed)
-        self._refuse_higher(failed, best := _highest(found))
-        self.check(best)
+    def _supremum(self, search: Search, *, widely: bool = True) -> Peak:
+        if widely and not self._has_one_ridge_to(self.peak.value - search.height):
+            search.scout()
+        self.check(best := search.best())
         return best
 
-    def rounding(self, peak: Peak) -> float:
-        """Return the error in a peak's value, which grows where huge coefficients cancel."""
-        return self.likelihood.noise + 1e-15 * float(np.abs(peak.u).max(initial=0))
-
-    def _refuse_higher(self, failed: list[Peak], best: Peak) -> None:
-        """Stop if a search that did not converge got above the best that did."""
-        highest = _highest([best, *failed])
-        if highest.value > best.value + 1e-6 + self.rounding(highest):
-            raise Unconverged(highest)
+    def contested(self, best: Peak, region: Region) -> Peak:
+        """Return the supremum over a region, given the maximum on one ridge."""
+        search = Search(self.likelihood, self.domain, region, [best])
+        for mode in self.rivals(self.peak.value - best.value):
+            search.climb(mode.u)
+        return self._supremum(search)
 
     def _settle(self, found: list[Peak]) -> None:
         # The first of equal maxima stays, so that rounding does not choose between mirror images.
-        self.likelihood.refuse_degenerate(_highest(self.modes + found).u)
+        self.likelihood.refuse_degenerate(highest(self.modes + found).u)
         known, self.modes = self.modes + found, []
         best = max(peak.value for peak in known)
         known.sort(key=lambda peak: 0.0 if peak.value > best - 1e-9 else best - peak.value)
@@ -253,16 +176,22 @@ class Fit:
     def _same(self, one: Peak, other: Peak) -> bool:
         """Tell whether two maxima are equally high, and joined or with equal parameters."""
         likelihood = self.likelihood
-        if abs(one.value - other.value) > 1e-6 + self.rounding(one):
+        if abs(one.value - other.value) > 1e-6 + likelihood.rounding(one.u):
             return False
-        if likelihood.value((one.u + other.u) / 2) > one.value - 1e-6 - self.rounding(one):
+        if likelihood.value((one.u + other.u) / 2) > one.value - 1e-6 - likelihood.rounding(one.u):
             return True
         first, second = likelihood.parameters(one.u), likelihood.parameters(other.u)
         return bool(np.allclose(first, second, rtol=1e-3, atol=1e-8 * np.abs(first).max()))
 
     def check(self, peak: Peak) -> None:
         """Move to a point that beats the maximum, since no relative likelihood may exceed 1."""
-        if peak.value > self.peak.value + 1e-7 + 100 * self.likelihood.noise + self.rounding(peak):
+        if (
+            peak.value
+            > self.peak.value
+            + 1e-7
+            + 100 * self.likelihood.noise
+            + self.likelihood.rounding(peak.u)
+        ):
             before = self.peak.value
             self._settle([maximise(self.likelihood, peak.u, self.domain)])
             self.moves += 1
@@ -290,18 +219,11 @@ class Fit:
         if not region.curves and not region.violations(self.peak.u).any():
             return self.peak
         enough = nearby or (self.needs_one_start and not region.curves)
-        starts = [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]
-        found, failed = self._climbs(
-            starts,
-            region & self.domain,
-            first_only=enough,
-            rough=True,
-            content=self.peak.value - content,
-        )
-        if not found:
-            raise Unconverged(_highest(failed))
-        return self._supremum(found, failed, None if enough else region)
-
-
-def _highest(peaks: list[Peak]) -> Peak:
-    return max(peaks, key=lambda peak: peak.value)
+        search = Search(likelihood, self.domain, region)
+        for start in [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]:
+            search.climb(start, rough=True)  # Most starts lead to the same place.
+            if enough and search.height > -np.inf:
+                break
+            if any(self.peak.value - stop.value < content for stop in search.failed):
+                break
+        return self._supremum(search, widely=not enough)

@@ -194,7 +194,7 @@ class Regression:
                 return np.inf
             try:
                 there = fit.within(quantity.region(value))
-                return fit.peak.value - there.value - fit.rounding(there)
+                return fit.peak.value - there.value - self.likelihood.rounding(there.u)
             except FitError:  # Along a direction of escape the fit is easy.
                 return np.inf
 

@@ -115,6 +115,10 @@ class Likelihood(ABC):
         limits = np.concatenate([*values, np.zeros(len(curves))])
         return Region(np.vstack(rows), limits, np.zeros(len(limits), dtype=bool), curves)
 
+    def rounding(self, u: Floats) -> float:
+        """Return the error in the value at a point, which grows where huge coefficients cancel."""
+        return self.noise + 1e-15 * float(np.abs(u).max(initial=0))
+
     def is_ordinary(self, u: Floats) -> bool:
         """Tell whether profiles can be followed from an interior maximum by gradients alone."""
         return True

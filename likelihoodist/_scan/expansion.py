@@ -51,7 +51,7 @@ class _Table:
     def __init__(self, rows: Floats, first: int) -> None:
         self.rows, rows = slice(first, len(rows)), rows[first:]
         size = rows.shape[1]
-        runs = len(rows) // 8 * 4 + 1
+        runs = min(len(rows) // 8 * 4, size // 32) + 1
         length = size // runs
         self._split = length * runs
         self._runs = rows[:, : self._split].reshape(-1, runs, length).swapaxes(0, 1).copy()

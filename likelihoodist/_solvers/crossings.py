@@ -103,7 +103,7 @@ def pieces_below(
     for left, right in pairwise(grid):
         if (table[left] <= 0) != (table[right] <= 0):
             tolerance = 1e-10 * min(unit, right - left)
-            x = optimize.brentq(excess, left, right, xtol=tolerance, rtol=1e-13, maxiter=200)
+            x = optimize.brentq(excess, left, right, xtol=tolerance, rtol=1e-15, maxiter=200)
             # The curve can jump to infinity where its domain ends, without crossing the level.
             ends.append(End(x, "crossed" if abs(excess(x)) < 1e-4 else "at_bound"))
             doubts = [error for y, error in failures.items() if left <= y <= right]

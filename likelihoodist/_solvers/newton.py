@@ -163,20 +163,21 @@ def _climb(objective: Objective, u: Floats, region: Region, tolerance: float) ->
         u, 80 if region.curves else 200
     )
     if not converged and objective.is_cornered(peak.u):
-        return _in_corner(Corner(objective.value, peak.u, region), tolerance)
+        return _in_corner(objective, peak.u, region, tolerance)
     if not converged:
         raise Unconverged(peak)
     return peak
 
 
-def _in_corner(corner: Corner, tolerance: float) -> Peak:
-    climb = _Climb(corner, Region.whole(len(corner.start)), max(tolerance, corner.tolerance))
-    x = corner.widened(corner.start)
-    for _ in range(3):
-        peak, converged = climb.run(x, 60)
-        if (x := corner.widened(peak.u)) is peak.u and converged:
-            return Peak(corner.point(peak.u), peak.value)
-    raise Unconverged(Peak(corner.point(peak.u), peak.value))
+def _in_corner(objective: Objective, u: Floats, region: Region, tolerance: float) -> Peak:
+    for _ in range(6):  # A climb can come near other walls, so the coordinates are made anew.
+        corner = Corner(objective.value, u, region)
+        climb = _Climb(corner, Region.whole(len(corner.start)), max(tolerance, corner.tolerance))
+        peak, converged = climb.run(corner.widened(corner.start), 40)
+        u = corner.point(wider := corner.widened(peak.u))
+        if converged and wider is peak.u:
+            return Peak(u, peak.value)
+    raise Unconverged(Peak(u, corner.value(wider)))
 
 
 def _better_landing(objective: Objective, u: Floats, trial: Floats, region: Region) -> Floats:
@@ -208,8 +209,10 @@ def maximise(objective: Objective, start: Floats, region: Region, tolerance: flo
     """
     if objective.is_cornered(start) and not region.equal[len(region.rows) :].any():
         corner = Corner(objective.value, start, region)
-        if corner.value(corner.start) > -np.inf:
-            return _in_corner(corner, tolerance)
+        if corner.value(corner.start) > -np.inf and objective.is_cornered(
+            corner.point(corner.start)
+        ):
+            return _in_corner(objective, start, region, tolerance)
     # `lost` is the value given up so far, and `blocked` counts the stages in a row at which the
     # whole way into the region led out of the domain.
     u, lost, blocked, fraction = start, 0.0, 0, 1.0
