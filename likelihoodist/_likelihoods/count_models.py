@@ -160,13 +160,16 @@ def _mean_predictors(
     return predictors
 
 
-def _has_one_ridge(distribution: Distribution, informative: Bools, design: NamedMatrix) -> bool:
-    """Tell whether a constrained fit needs only one start.
+def _note_ridges(
+    likelihood: CountLikelihood, distribution: Distribution, informative: Bools, design: NamedMatrix
+) -> None:
+    """Say how widely a fit must search.
 
     With few counts above the least possible, a tight fit to the largest of them competes with a
     loose fit to all. In simulations that was seen with up to 30 rows.
     """
-    return distribution.kind != "negbin" or bool(informative.sum() >= len(design.columns) + 100)
+    spare = informative.sum() - len(design.columns) if distribution.kind == "negbin" else np.inf
+    likelihood.unimodal, likelihood.n_scouts = bool(spare >= 100), 24 if spare < 5 else 0
 
 
 def truncated(
@@ -182,7 +185,7 @@ def truncated(
 
     predictors = _mean_predictors(distribution, y, design.matrix, design.columns, offset)
     likelihood = CountLikelihood(predictors, row_loglike, y, distribution, stretched=limit >= 0)
-    likelihood.unimodal = _has_one_ridge(distribution, y > limit + 1, design)
+    _note_ridges(likelihood, distribution, y > limit + 1, design)
     likelihood.df_resid -= distribution.has_alpha and limit >= 0  # As statsmodels counts.
     if distribution.kind == "negbin":
         # The Poisson limit can be a second maximum, beside one with a real dispersion.
@@ -254,7 +257,8 @@ def hurdle(
             )
         )
     likelihood = HurdleLikelihood(predictors, row_loglike, y, positive, stretched=True)
-    likelihood.unimodal = not zero.has_alpha and _has_one_ridge(positive, y > 1, design)
+    _note_ridges(likelihood, positive, y > 1, design)
+    likelihood.unimodal &= not zero.has_alpha
     likelihood.df_model += predictors[0].basis.columns.shape[1] - 1
     likelihood.df_resid = len(y) - likelihood.df_model - 2
     if zero.has_alpha:
