@@ -5,7 +5,7 @@ import patsy
 import pytest
 import statsmodels.api as sm
 from oracles import hushed, study
-from scipy import linalg, ndimage, optimize, special, stats
+from scipy import linalg, ndimage, optimize, signal, special, stats
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFPoisson
 from statsmodels.miscmodels.ordinal_model import OrderedModel
@@ -263,3 +263,13 @@ def test_a_quasi_scale_belongs_to_the_highest_maximum():
     p = stats.cauchy.cdf(design @ plain.params)
     scale = ((data["case"] - p) ** 2 / (p * (1 - p))).sum() / (20 - 4)
     assert res.weigh("x != 0").log == pytest.approx(plain.weigh("x != 0").log / scale, rel=1e-6)
+
+
+def test_spare_arma_orders_are_warned_of():
+    shocks = np.random.default_rng(1).normal(size=100)
+    needed = signal.lfilter([1, 0.5], [1, -1.2, 0.5], shocks)
+    assert lk.evidence("y ~ 1", {"y": needed}, model=ARIMA, order=(2, 0, 1)).params["ar.L2"] < 0
+    with pytest.warns(lk.EvidenceWarning, match="may have been missed"):
+        lk.evidence(
+            "y ~ 1", {"y": signal.lfilter([1], [1, -0.6], shocks)}, model=ARIMA, order=(2, 0, 2)
+        )

@@ -135,6 +135,7 @@ class ArimaLikelihood(NumericLikelihood):
         )
         super().__init__(*arguments, **options)
         self.n_scouts = 8 if arima.ma else 0
+        self.elusive = bool(arima.ar and arima.ma) and len(self._lags) > 2
 
     def _gaps(self, parameters: Floats) -> Floats:
         """Return how near the unit circle the stationary roots come, and the moving average's."""

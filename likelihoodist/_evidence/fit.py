@@ -60,6 +60,12 @@ class Fit:
         except Unconverged as error:
             likelihood.refuse_degenerate(error.peak.u)  # Which may know the cause.
             raise
+        if likelihood.elusive and self.rivals(3):
+            warn(
+                "The likelihood has several maxima of nearly equal height. In a model of this kind "
+                "there can then be many more, and a higher one may have been missed. Lower an ARMA "
+                "model's orders, or replace an inverse link by a log link."
+            )
 
     def _search(self, likelihood: Likelihood, start: Floats) -> None:
         peak = maximise(likelihood, start, self.domain)

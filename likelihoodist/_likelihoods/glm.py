@@ -52,6 +52,8 @@ class GLMLikelihood(Likelihood):
         self.unimodal = _is_concave(family)
         if not self.unimodal:  # There can be a maximum for each choice of rows to give up on.
             self.n_scouts = scouts_for(len(y), 400)
+            # With a pole in the link, there is one for each pattern of signs of the means.
+            self.elusive = self._range[0] == -np.inf and getattr(family.link, "power", 0) < 0
 
         level = _typical_predictor(family, y, prior)
         if scale is not None:
