@@ -234,10 +234,7 @@ class Generic(Adapter):
         )
         values = declaration.response.values
         observed = values.codes if isinstance(values, pd.Categorical) else values
-        note = (
-            "The likelihood is the model's own. It was searched for other maxima from scattered "
-            "starts, which cannot rule them out."
-        )
+        note = "The likelihood is the model's own."
         return Built(
             likelihood,
             design.terms if has_terms else {},

@@ -154,14 +154,18 @@ class Likelihood(ABC):
     def scatter(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
         """Return starts for scouts, on the flat through `best` along orthonormal columns."""
         neutral = best + free @ ((self.start - best) @ free)
-        centres = np.array([neutral, best])[np.arange(self.n_scouts) % 2]
-        shape = self.n_scouts, free.shape[1]
+        # Most long rays leave a walled domain, so there are spares to take their place.
+        shape = self.n_scouts * (8 if len(self.walls[1]) > len(best) else 1), free.shape[1]
+        centres = np.array([neutral, best])[np.arange(shape[0]) % 2]
         rays = rng.standard_normal(shape) * np.exp(rng.standard_normal(shape))  # Some lean on few.
         # At a length of sqrt(nobs), each row has moved by about its own standard deviation.
         least, most = np.sqrt(self.nobs) * np.array([0.1, 30])
         most += 3 * np.linalg.norm(neutral - self.start)
         lengths = np.exp(rng.uniform(np.log(least), np.log(most), len(rays)))
-        return centres + (rays * (lengths / np.linalg.norm(rays, axis=1))[:, None]) @ free.T
+        starts = centres + (rays * (lengths / np.linalg.norm(rays, axis=1))[:, None]) @ free.T
+        outside = (starts @ self.walls[0].T > self.walls[1]).any(axis=1)
+        outside[: self.n_scouts // 2] = False  # These are drawn in, to search near the walls.
+        return starts[np.argsort(outside, kind="stable")[: self.n_scouts]]
 
     def loglike(self, value: float) -> float:
         """Convert a `value` to the log-likelihood, with its constants and its best scale."""

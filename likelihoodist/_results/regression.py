@@ -228,6 +228,11 @@ class RegressionSource(Source):
             notes.append(
                 f"Best at the edge of the parameter space: {listed(self.names[at_bound])}."
             )
+        if likelihood.n_scouts:
+            notes.append(
+                "A likelihood of this kind can have many maxima. Each fit is the highest from a "
+                "search of scattered starts, which cannot rule out a higher one."
+            )
         if len(self.fit.modes) > 1:
             notes.append(
                 f"The likelihood has {len(self.fit.modes)} known local maxima. Estimates are at "

@@ -1,6 +1,7 @@
 """Time each public feature, for each model class, on a small and a large input.
 
-Run ``python tests/benchmarks/wide.py [classes] [others]``. Each time is that of one call.
+Run ``python tests/benchmarks/wide.py [classes] [hard_cases] [others]``. Each time is that of
+one call.
 """
 
 import io
@@ -125,6 +126,27 @@ def classes():
         print(f"| {name} |", " | ".join(map(", ".join, cells)), "|", flush=True)
 
 
+def hard_cases():
+    print("| Case | Seconds |\n|---|--:|")
+    rng = np.random.default_rng(0)
+    small, large = table(rng, 50), table(rng, 1000)
+    large["poisson"] = rng.poisson(np.exp(1 + large["a"] / 2))
+    cases = {
+        "Zero-inflated NB of Poisson counts, 1,000 rows": (large, "poisson", "Zero-inflated NB"),
+        "Hurdle NB, 20 rows": (small[:20], "sparse", "Hurdle NB"),
+        "Zero-inflated NB, with a covariate, 50 rows": (
+            small,
+            "sparse",
+            "Zero-inflated NB, with a covariate",
+        ),
+        "ARIMA(1, 0, 1) of white noise, 50 rows": (small, "y", "ARIMA(1, 0, 1)"),
+    }
+    for name, (data, response, kind) in cases.items():
+        _, model, options = CLASSES[kind]
+        res = lk.evidence(f"{response} ~ a + b + c + f", data, model=model, **options)
+        print(f"| {name} | {timed(res.summary)[0]} |", flush=True)
+
+
 def other_jobs(rng, scale):
     """Yield each job's name and call, with inputs of the usual size times `scale`."""
     tall, levels = table(rng, 100_000 * scale), table(rng, 2000 * scale)
@@ -224,5 +246,5 @@ def others():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["classes", "others"]:
-        {"classes": classes, "others": others}[part]()
+    for part in sys.argv[1:] or ["classes", "hard_cases", "others"]:
+        {"classes": classes, "hard_cases": hard_cases, "others": others}[part]()
