@@ -273,3 +273,22 @@ def test_spare_arma_orders_are_warned_of():
         lk.evidence(
             "y ~ 1", {"y": signal.lfilter([1], [1, -0.6], shocks)}, model=ARIMA, order=(2, 0, 2)
         )
+
+
+def test_a_prediction_allows_for_inflation_that_is_absent_at_the_maximum():
+    data, _ = small_study(50, 3)
+    x, z = data["x"].to_numpy(), data["z"].to_numpy()
+    y = data["count"].to_numpy() * (np.random.default_rng(0).random(50) > special.expit(z - 1))
+    res = lk.evidence("y ~ x", data.assign(y=y), model=sm.ZeroInflatedPoisson, exog_infl="z")
+    low = res.get_prediction(data[:1]).support_int(8)["lower"].iloc[0]
+
+    def loglike(eta, a, b):  # The intercept is the one that gives the first row this mean.
+        eta = eta + np.log(low) - special.log_expit(-a - b * z[0])
+        return np.logaddexp(
+            special.log_expit(-a - b * z) + stats.poisson.logpmf(y, np.exp(eta)),
+            np.where(y == 0, special.log_expit(a + b * z), -np.inf),
+        ).sum(axis=1)
+
+    there = by_evolution(loglike, 2)((x - x[0])[:, None], 0.0)
+    assert res.params["inflate_z"] == np.inf
+    assert res.llf - there == pytest.approx(np.log(8), abs=1e-5)

@@ -9,6 +9,7 @@ from scipy import optimize, stats
 from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFNegativeBinomialP
 
 import likelihoodist as lk
+from likelihoodist._solvers.crossings import pieces_below
 
 
 def best_over_dispersions(y, design, offset=0.0, *, truncated=False):
@@ -85,3 +86,19 @@ def test_a_cauchit_end_allows_for_giving_up_on_rows():
     ).fun
     assert res.llf - there == pytest.approx(np.log(8), abs=1e-5)
     assert end < -20  # The ridge through the estimates crosses near -6.
+
+
+def test_a_failed_fit_is_harmless_only_far_past_an_end():
+    def curve_failing_past(limit):
+        def drop(x):
+            if x > limit:
+                raise lk.FitError("failed")
+            return x * x / 2
+
+        return drop
+
+    ((low, high),) = pieces_below(curve_failing_past(2.5), 2.0, [0.0], 3.0)
+    assert (low.value, high.value) == pytest.approx((-2, 2))
+    for limit in (1.5, 2 - 1e-6):
+        with pytest.raises(lk.FitError, match="failed"):
+            pieces_below(curve_failing_past(limit), 2.0, [0.0], 3.0)

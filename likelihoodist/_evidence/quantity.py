@@ -110,7 +110,9 @@ def used_parameters(
         np.linalg.norm(likelihood.matrix, axis=1) + 1e-3 * np.abs(centre) + 1e-3 * likelihood.curved
     )
     used = np.zeros(len(centre), dtype=bool)
-    for base in (centre, centre + 0.37 * sizes, centre - 2.3 * sizes):
+    # Far out, as beside a step, a function can be flat in parameters that matter elsewhere.
+    ordinary = likelihood.parameters(likelihood.start)
+    for base in (centre, centre + 0.37 * sizes, centre - 2.3 * sizes, ordinary + 0.37 * sizes):
         if not np.isnan(here := function(base)):
             for reach in (0.61, -5.5):
                 used |= [function(base + step) != here for step in np.diag(reach * sizes)]

@@ -106,14 +106,12 @@ def pieces_below(
             x = optimize.brentq(excess, left, right, xtol=tolerance, rtol=1e-15, maxiter=200)
             # The curve can jump to infinity where its domain ends, without crossing the level.
             ends.append(End(x, "crossed" if abs(excess(x)) < 1e-4 else "at_bound"))
-            doubts = [error for y, error in failures.items() if left <= y <= right]
-            void = (y for y in table if table[y] > 1e5 and y not in failures)
-            if (
-                doubts
-                and ends[-1].status == "at_bound"
-                and all(abs(y - x) > 1e-7 * unit for y in void)
-            ):
-                raise doubts[0]
+            # An end must rest on a fit beyond it that worked, unless the domain ends there.
+            outside = [y for y in table if table[y] > 0 and left <= y <= right]
+            nearest = min(outside, key=lambda y: abs(y - x))
+            void = (y for y in outside if table[y] > 1e5 and y not in failures)
+            if nearest in failures and all(abs(y - x) > 1e-7 * unit for y in void):
+                raise failures[nearest]
     if table[grid[-1]] <= 0:
         ends.append(outer(grid[-1], 1))
     return list(zip(ends[::2], ends[1::2], strict=True))
