@@ -107,6 +107,8 @@ def pieces_below(
             # The curve can jump to infinity where its domain ends, without crossing the level.
             ends.append(End(x, "crossed" if abs(excess(x)) < 1e-4 else "at_bound"))
             # An end must rest on a fit beyond it that worked, unless the domain ends there.
+            if failures and ends[-1].status == "crossed":
+                excess(x + 1e-5 * min(unit, right - left) * (1 if table[right] > 0 else -1))
             outside = [y for y in table if table[y] > 0 and left <= y <= right]
             nearest = min(outside, key=lambda y: abs(y - x))
             void = (y for y in outside if table[y] > 1e5 and y not in failures)
