@@ -292,3 +292,10 @@ def test_a_prediction_allows_for_inflation_that_is_absent_at_the_maximum():
     there = by_evolution(loglike, 2)((x - x[0])[:, None], 0.0)
     assert res.params["inflate_z"] == np.inf
     assert res.llf - there == pytest.approx(np.log(8), abs=1e-5)
+
+
+def test_far_fits_with_an_inverse_gaussian_identity_link_warn():
+    family = RUGGED["inverse Gaussian"][1]
+    res = lk.evidence("amount ~ x + f", small_study(60, 113)[0], model=sm.GLM, family=family)
+    with pytest.warns(lk.EvidenceWarning, match="overstate the evidence"):
+        res.weigh("x != 0")

@@ -117,6 +117,11 @@ class Fit:
     def _supremum(self, search: Search, *, widely: bool = True) -> Peak:
         if widely and not self._has_one_ridge_to(self.peak.value - search.height):
             search.scout()
+            if self.likelihood.sure_depth < self.peak.value - search.height < np.inf:
+                warn(
+                    "So far from its estimates this likelihood has many maxima, and the highest "
+                    "may have been missed, which would overstate the evidence. Try a log link."
+                )
         self.check(best := search.best())
         return best
 

@@ -47,6 +47,7 @@ class Likelihood(ABC):
     unimodal = False  # If true, a local maximum over a convex set is the only one.
     n_scouts = 0  # How many scattered starts are tried, if it can have many maxima.
     elusive = False  # If true, scouts are known to miss maxima once several are about as high.
+    sure_depth = np.inf  # Scouts are known to miss maxima of constrained fits that fall further.
     quadratic = False  # If true, `value` is exactly -|u|**2 / 2.
     calibration: Calibration = "chi2"
     tolerance = 1e-11  # The gain in log-likelihood at which Newton's method stops.

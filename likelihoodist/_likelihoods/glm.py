@@ -52,6 +52,8 @@ class GLMLikelihood(Likelihood):
         self.unimodal = _is_concave(family)
         if not self.unimodal:  # There can be a maximum for each choice of rows to give up on.
             self.n_scouts = scouts_for(len(y), 400)
+            if getattr(family, "power", 0) > 2 and isinstance(family.link, Power):
+                self.sure_depth = 10.0  # Any row can be given up on, at a bounded cost.
             # With a pole in the link, there is one for each pattern of signs of the means.
             self.elusive = self._range[0] == -np.inf and getattr(family.link, "power", 0) < 0
 
