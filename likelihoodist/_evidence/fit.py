@@ -196,13 +196,8 @@ class Fit:
 
     def check(self, peak: Peak) -> None:
         """Move to a point that beats the maximum, since no relative likelihood may exceed 1."""
-        if (
-            peak.value
-            > self.peak.value
-            + 1e-7
-            + 100 * self.likelihood.noise
-            + self.likelihood.rounding(peak.u)
-        ):
+        slack = 1e-7 + 100 * self.likelihood.noise + self.likelihood.rounding(peak.u)
+        if peak.value > self.peak.value + slack:
             before = self.peak.value
             self._settle([maximise(self.likelihood, peak.u, self.domain)])
             self.moves += 1

@@ -31,6 +31,11 @@ def scouts_for(nobs: float, most: int) -> int:
     return int(np.clip(most * np.sqrt(30 / nobs), 4, most))
 
 
+def random_rays(rng: np.random.Generator, shape: tuple[int, int]) -> Floats:
+    """Return directions in rows, some of which lean on few axes."""
+    return rng.standard_normal(shape) * np.exp(rng.standard_normal(shape))
+
+
 def few_at_a_time(
     slopes: Callable[[Floats], tuple[Floats, Floats]], points: Floats, most: float
 ) -> tuple[Floats, Floats]:
@@ -152,13 +157,16 @@ class Likelihood(ABC):
         """Suggest where a constrained fit can start, besides the maxima."""
         return [self.start, *self.other_starts(self.start)]
 
+    def _nearest_to_start(self, u: Floats, free: Floats) -> Floats:
+        return u + free @ ((self.start - u) @ free)
+
     def scatter(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
         """Return starts for scouts, on the flat through `best` along orthonormal columns."""
-        neutral = best + free @ ((self.start - best) @ free)
+        neutral = self._nearest_to_start(best, free)
         # Most long rays leave a walled domain, so there are spares to take their place.
         shape = self.n_scouts * (8 if len(self.walls[1]) > len(best) else 1), free.shape[1]
         centres = np.array([neutral, best])[np.arange(shape[0]) % 2]
-        rays = rng.standard_normal(shape) * np.exp(rng.standard_normal(shape))  # Some lean on few.
+        rays = random_rays(rng, shape)
         # At a length of sqrt(nobs), each row has moved by about its own standard deviation.
         least, most = np.sqrt(self.nobs) * np.array([0.1, 30])
         most += 3 * np.linalg.norm(neutral - self.start)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import FitError
-from likelihoodist._likelihoods.base import scouts_for
+from likelihoodist._likelihoods.base import random_rays, scouts_for
 from likelihoodist._likelihoods.counts import Counts, Distribution
 from likelihoodist._likelihoods.families import PowerVariance
 from likelihoodist._likelihoods.glm import GLMLikelihood
@@ -113,14 +113,13 @@ class InflatedLikelihood(CountLikelihood):
         if not axes.size or zeros.all() or not zeros.any():
             return starts
         columns = self.predictor(0, axes.T).T
-        shape = 512, axes.shape[1]
-        rays = rng.standard_normal(shape) * np.exp(rng.standard_normal(shape))
+        rays = random_rays(rng, (512, axes.shape[1]))
         level = np.linalg.lstsq(columns, np.ones(len(columns)))[0]
         if (rise := columns @ level).min() > 0:  # Shift each plane to the last positive count.
             rays -= np.outer((rays @ columns[~zeros].T / rise[~zeros]).max(axis=1), level)
         heights = rays @ columns.T
         cut_off = heights[:, zeros] > 1e-9
-        neutral = best + free @ ((self.start - best) @ free)
+        neutral = self._nearest_to_start(best, free)
         surprise = -self._evaluate(self.with_predictor(neutral, 0, -30.0), 0).value[zeros]
         gains = np.where(heights[:, ~zeros].max(axis=1) < 1e-9, cut_off @ surprise, 0)
         chosen = np.unique(-gains.round(9), return_index=True)[1][: len(starts) // 4]
