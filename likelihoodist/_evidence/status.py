@@ -23,6 +23,8 @@ class Status(IntEnum):
     FAILED = 8
     SEVERAL_COLUMNS = 9  # A null other than 0 has no meaning for such a term.
     NO_ROBUST_VARIANCE = 10
+    NO_STANDARD_ERROR = 11  # It was given as 0 or as infinite.
+    INFINITE_VALUE = 12
 
 
 LABELS = [status.name.lower().replace("_", " ") for status in Status]

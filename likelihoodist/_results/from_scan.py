@@ -19,6 +19,7 @@ from likelihoodist._scan.fitting import Fitted, fit_study
 from likelihoodist._scan.groups import Groups, Long
 from likelihoodist._scan.matrix import FeatureMatrix, has_labels, refuse_shuffled_ids
 from likelihoodist._scan.model import FEATURE, Model, Target, mentions_feature
+from likelihoodist._scan.moderation import Moderation
 from likelihoodist._scan.shapes import Shape, Wide
 from likelihoodist._scan.specimen import specimen
 
@@ -33,6 +34,7 @@ def scan(
     term: str | None = None,
     model: type | None = None,
     moderate: bool | Literal["auto"] = "auto",
+    prior: Literal["trend", "constant"] = "trend",
     adjust: bool = False,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -66,6 +68,10 @@ def scan(
     moderate : bool or "auto", default "auto"
         Share variances, or negative binomial dispersions, among responses. ``"auto"`` does so for
         100 or more whose median residual degrees of freedom are at most 10.
+    prior : {"trend", "constant"}, default "trend"
+        What moderated variances are drawn towards. ``"trend"`` follows the features' means and
+        resists outlying variances. ``"constant"`` is one value for all, as in limma's plain
+        ``eBayes``.
     adjust : bool, default False
         As in `evidence`. It has no effect on a moderated scan.
     n_jobs : int, optional
@@ -98,8 +104,7 @@ def scan(
             "Give either `features`, a matrix with a column for each feature, or `by`, the column "
             "of long data that names each row's feature."
         )
-    if not isinstance(moderate, bool | np.bool_) and moderate != "auto":
-        raise InputError(f"`moderate` is True, False or 'auto'; got {moderate!r}.")
+    moderation = Moderation(moderate, prior)
     if data is None and (data := getattr(features, "obs", None)) is None:
         raise TypeError("A formula needs `data`.")
     runner = Runner(n_jobs, progress)
@@ -107,7 +112,7 @@ def scan(
     model_class = default_model() if model is None else model
     declared = Model(model_class, formula, data, caller_namespace(), options, adjust)
 
-    return _scanned(declared, data, features, by, term, moderate, runner)
+    return _scanned(declared, data, features, by, term, moderation, runner)
 
 
 def _scanned(
@@ -116,7 +121,7 @@ def _scanned(
     features: Any,
     by: Any,
     term: str | None,
-    moderate: Any,
+    moderation: Moderation,
     runner: Runner,
 ) -> EvidenceResults:
     source: Any
@@ -142,7 +147,7 @@ def _scanned(
         source, (template, built) = Groups(by, data), declared.template()
         shape = Long(declared, template, built, Target.read(term, built, []), source)
 
-    fitted = fit_study(source, shape, built, runner, moderate)
+    fitted = fit_study(source, shape, built, runner, moderation)
     if (fitted.features.status == Status.FAILED).all():
         raise FitError(f"No feature could be fitted. The first failed thus: {fitted.failure}")
     notes = [*shape.template.notes, *fitted.notes]

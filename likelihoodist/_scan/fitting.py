@@ -18,7 +18,7 @@ from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, resid
 from likelihoodist._scan.glm import GLMSolver, batched_rules
 from likelihoodist._scan.groups import Long
 from likelihoodist._scan.linear import LinearSolver, has_variance
-from likelihoodist._scan.moderation import VariancePrior
+from likelihoodist._scan.moderation import Moderation, VariancePrior
 from likelihoodist._scan.predictors import PredictorSolver, suits_expansion
 from likelihoodist._scan.shapes import Shape, Wide
 from likelihoodist._scan.study import Question, Solver, Study
@@ -39,8 +39,11 @@ class Fitted:
     failure: str = ""
 
 
-def fit_study(source: Any, shape: Shape, built: Built, runner: Runner, moderate: Any) -> Fitted:
+def fit_study(
+    source: Any, shape: Shape, built: Built, runner: Runner, moderation: Moderation
+) -> Fitted:
     """Fit every feature."""
+    moderate = moderation.moderate
     study = Study(source, source.names, _solver(shape, built, len(source.names)), runner)
     solver, options = study.solver, shape.template.options
     linear = isinstance(solver, LinearSolver)

@@ -9,12 +9,27 @@ Matching these gives d0 and s0^2. The moderated variance is (d0 s0^2 + d s^2) / 
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import special
 
 from likelihoodist._errors import InputError
 from likelihoodist._types import Floats
+
+
+@dataclass(frozen=True)
+class Moderation:
+    """The user's options `moderate` and `prior`."""
+
+    moderate: bool | Literal["auto"]
+    prior: Literal["trend", "constant"]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.moderate, bool | np.bool_) and self.moderate != "auto":
+            raise InputError(f"`moderate` is True, False or 'auto'; got {self.moderate!r}.")
+        if not isinstance(self.prior, str) or self.prior not in ("trend", "constant"):
+            raise InputError(f"`prior` is 'trend' or 'constant'; got {self.prior!r}.")
 
 
 @dataclass(frozen=True)
