@@ -35,7 +35,7 @@ def scan(
     model: type | None = None,
     moderate: bool | Literal["auto"] = "auto",
     prior: Literal["trend", "constant"] = "trend",
-    adjust: bool = False,
+    adjust: bool = True,
     n_jobs: int | None = None,
     progress: bool | None = None,
     cov_type: str | None = None,
@@ -72,7 +72,7 @@ def scan(
         What moderated variances are drawn towards. ``"trend"`` follows the features' means and
         resists outlying variances. ``"constant"`` is one value for all, as in limma's plain
         ``eBayes``.
-    adjust : bool, default False
+    adjust : bool, default True
         As in `evidence`. It has no effect on a moderated scan.
     n_jobs : int, optional
         The cores to use; by default all. A Dask array uses its own scheduler.
