@@ -101,6 +101,10 @@ class CountFusion(Weighing):
     def counted(self) -> Ints:
         return np.flatnonzero(self._places[0] >= 0)
 
+    def members_of(self, group: Hashable) -> Ints:
+        """Return the features of one group."""
+        return self.groups[group].block.members
+
     def allows_for_chance(self, members: Ints, count: int) -> bool:
         # It takes g to weigh the two sides, so they must be cells of one group's count. Over
         # several groups, what each gains by chance adds up.
