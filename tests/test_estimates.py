@@ -87,6 +87,54 @@ def test_pvalues_at_the_ends_of_their_range():
     assert log_w[2] == pytest.approx(0, abs=1e-15)
 
 
+@pytest.mark.parametrize(
+    ("write", "step"),
+    [
+        (lambda p: np.floor(p * 1000) / 1000, 1e-3),
+        (lambda p: np.floor(p * 999) / 999, 1 / 999),
+        (lambda p: 1 - np.ceil((1 - p) * 999) / 999, 1 / 999),
+        (lambda p: (np.floor(p * 999) / 999).round(6), 1 / 999),
+        (lambda p: (np.floor(p * 999) / 999).astype(np.float32), 1 / 999),
+        (lambda p: np.floor(p * (b := 990 + np.arange(5000) % 11)) / b, 1e-3),
+        (lambda p: p.round(3), 1e-3),
+        (lambda p: p.round(2), 1e-2),
+    ],
+)
+def test_zeros_on_a_grid_are_no_hits(write, step):
+    p = np.random.default_rng(0).uniform(size=5000)
+    p[:6] = 1e-5
+    res = lk.from_pvalues(write(p))
+    assert_allclose(res.pvalues[:6], step / (1 + step), rtol=0.01)
+    assert res.fuse().feature_table()["log_w"].max() < np.log(8)
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        ([1e-200, 0.5, 0.02], 1e-200),
+        ([0.041, 0.5, 0.734, 0.735, np.nan], 1 / 1001),
+        (np.random.default_rng(0).uniform(size=500), 2.0**-53),
+        ([1], 1 / 2),
+    ],
+)
+def test_a_zero_is_as_strong_as_the_other_values_allow(others, expected):
+    res = lk.from_pvalues([0, *others])
+    assert_allclose(res.pvalues[0], expected, rtol=1e-9)
+    assert f"0 (1 feature) counts as {expected:.3g}" in " ".join(res.summary().notes)
+
+
+def test_unusable_standard_errors_and_estimates_stop_nothing():
+    res = lk.from_estimates([4, 1, 0, 1, np.inf, -np.inf, 0.5], [1, 0, 0, np.inf, 1, np.inf, 1])
+    rest = lk.from_estimates({0: 4, 6: 0.5}, 1)
+    for view in (lambda r: r, lambda r: r.with_null((-1, 1)), lambda r: r.fuse()):
+        table = view(res).feature_table()
+        assert table["status"][1:6].tolist() == ["no standard error"] * 3 + ["infinite value"] * 2
+        assert table[["log_w", "pvalue"]][1:6].isna().all(axis=None)
+        pd.testing.assert_frame_equal(table.loc[[0, 6]], view(rest).feature_table())
+        assert "(no standard error)" in view(res).summary().as_text()
+    assert res.support_int()[1:6].isna().all(axis=None)
+
+
 def test_a_multiindex_names_features():
     index = pd.MultiIndex.from_product([["u", "v"], [1, 2]])
     res = lk.from_estimates(pd.Series([3.0, 1, 2, 0], index), 1)
@@ -101,8 +149,7 @@ def test_a_multiindex_names_features():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: lk.from_estimates([1, 2], [1, 0]), "it is 0 for '1'"),
-        (lambda: lk.from_estimates([np.inf], 1), "must be finite"),
+        (lambda: lk.from_estimates([1, 2], [1, -1]), "it is -1 for '1'"),
         (lambda: lk.from_estimates([1], 1, df_resid=0), "must be positive"),
         (lambda: lk.from_estimates([1, 2], [1, 2, 3]), "each of 2 features"),
         (lambda: lk.from_estimates([[1, 2], [3, 4]], 1), "got shape"),

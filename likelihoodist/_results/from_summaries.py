@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._calls import public
-from likelihoodist._errors import InputError, listed
+from likelihoodist._errors import InputError, listed, plural
 from likelihoodist._evidence.calibration import score_of_log_p
 from likelihoodist._evidence.features import ALL, IndependentFeatures, Rows, Test, TFeatures
 from likelihoodist._evidence.status import Status
@@ -15,6 +15,7 @@ from likelihoodist._evidence.weighing import Description
 from likelihoodist._inputs.tables import align, feature_names, numbers
 from likelihoodist._results.results import EvidenceResults
 from likelihoodist._results.source import FeatureSource
+from likelihoodist._results.zero_pvalues import stand_in_for_zero
 from likelihoodist._types import Floats
 
 
@@ -60,8 +61,9 @@ def from_estimates(estimate: Any, se: Any, *, df_resid: Any = None) -> EvidenceR
     estimate : Series, mapping or array_like
         One for each feature. A Series' index names them.
     se : Series, mapping, array_like or float
-        The standard errors. A Series is aligned by its index. A feature with a missing value
-        gets the status ``empty``.
+        The standard errors. A Series is aligned by its index. A feature gets no weight, and the
+        status ``empty``, if a value is missing or masked; ``no standard error`` if that is 0 or
+        infinite; and ``infinite value`` if its estimate is infinite.
     df_resid : float or array_like, optional
         The degrees of freedom of each standard error. The log likelihood ratio against a value is
         z**2 / 2 without them, and (d + 1) / 2 * log(1 + t**2 / d) with them.
@@ -82,16 +84,15 @@ def from_estimates(estimate: Any, se: Any, *, df_resid: Any = None) -> EvidenceR
         estimate=estimate, se=se, **({} if known else {"df_resid": df_resid})
     )
     df: Any = np.inf if known else rest[0]
-    _refuse(np.isinf(estimates), names, estimates, "An estimate must be finite")
-    _refuse(
-        (errors <= 0) | (errors == np.inf),
-        names,
-        errors,
-        "A standard error cannot be zero, negative or infinite",
-    )
+    _refuse(errors < 0, names, errors, "A standard error cannot be negative")
     if not known:
         _refuse(df <= 0, names, df, "`df_resid` must be positive")
-    status = np.isnan(estimates + errors + (0 if known else df)) * np.int8(Status.EMPTY)
+    status = np.zeros(len(names), dtype=np.int8)
+    status[(errors == 0) | (errors == np.inf)] = Status.NO_STANDARD_ERROR
+    status[np.isinf(estimates)] = Status.INFINITE_VALUE
+    status[np.isnan(estimates) | np.isnan(errors) | np.isnan(df)] = Status.EMPTY
+    # Without a standard error, a feature has no weight, p-value or interval.
+    errors[np.isin(status, (Status.NO_STANDARD_ERROR, Status.INFINITE_VALUE))] = np.nan
     features = TFeatures(names, estimates, errors, status, df, df + 1)
     description = Description(
         "Evidence from estimates",
@@ -131,7 +132,9 @@ def from_pvalues(p: Any) -> EvidenceResults:
     Parameters
     ----------
     p : Series, mapping or array_like
-        A Series' index names the features. A 0 counts as the smallest positive float.
+        A Series' index names the features. A 0 counts as no stronger than the other values allow:
+        as 1/1001 among multiples of 0.001, as 1e-200 if that is the next smallest, and as 1e-16
+        among unrounded values. The summary says which. If you know better, replace the zeros.
 
     Returns
     -------
@@ -145,8 +148,13 @@ def from_pvalues(p: Any) -> EvidenceResults:
     """
     names, (values,) = _named_columns(p=p)
     _refuse((values < 0) | (values > 1), names, values, "A p-value must lie between 0 and 1")
-    scores = score_of_log_p(np.log(np.maximum(values, np.finfo(float).smallest_subnormal)))
-    description = Description(
-        "Evidence from p-values", [], ["The p-values are taken to be independent and two-sided."]
-    )
+    notes = ["The p-values are taken to be independent and two-sided."]
+    if (zeros := values == 0).any():
+        values[zeros] = stand_in = stand_in_for_zero(values)
+        notes.append(
+            f"A p-value of 0 ({plural(zeros.sum(), 'feature')}) counts as {stand_in:.3g}, since "
+            "the others show no finer precision. If you know better, replace the zeros."
+        )
+    scores = score_of_log_p(np.log(values))
+    description = Description("Evidence from p-values", [], notes)
     return EvidenceResults(FeatureSource(_Scores(names, scores), description))
