@@ -8,10 +8,14 @@ import pandas as pd
 from scipy import special
 
 from likelihoodist._evidence.calibration import f_score
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 Rows = Ints | slice
 ALL = slice(None)
+
+# A feature with fewer counts than this in all is sparse. Its p-value is too coarse to become small,
+# and its residuals say little about its correlation with other features.
+SPARSE_TOTAL = 40
 
 
 class Test(NamedTuple):
@@ -28,6 +32,9 @@ class Features(ABC):
     """
 
     has_values = True  # False for bare p-values, which can also be tested at 0 only.
+    # True for the columns of one matrix, whose estimates can be correlated. Each profile is then
+    # right by itself, but the product of two is not their joint likelihood.
+    share_samples = False
 
     def __init__(
         self, names: pd.Index, estimate: Floats, se: Floats, df: Any, status: Ints
@@ -38,6 +45,10 @@ class Features(ABC):
     @abstractmethod
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         """Test features at a value, or at one value each. `rows` may repeat a feature."""
+
+    def is_sparse(self, rows: Ints) -> Bools:
+        """Mark the responses of a count scan that have fewer than `SPARSE_TOTAL` counts."""
+        return np.zeros(len(rows), dtype=bool)
 
 
 class IndependentFeatures(Features):
