@@ -134,6 +134,38 @@ def test_a_failure_leaves_the_earlier_file(path, monkeypatch):
     assert path.read_text() == "earlier"
 
 
+def test_a_write_that_fails_part_way_leaves_the_earlier_file(path, monkeypatch):
+    def full_disk(self, data):
+        with self.open("wb") as file:
+            file.write(data[:100])
+        raise OSError("No space left on device")
+
+    path.write_text("earlier")
+    monkeypatch.setattr(reporting, "figures", lambda *_: [])
+    monkeypatch.setattr(type(path), "write_bytes", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        lk.from_pvalues([0.5]).report(path)
+    assert path.read_text() == "earlier"
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_only_html_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(reporting, "figures", lambda *_: [])
+    res, data, link = lk.from_pvalues([0.5]), tmp_path / "data.csv", tmp_path / "link.html"
+    data.write_text("x,y\n1,2\n")
+    link.symlink_to(data)
+    for other in (data, link, tmp_path):
+        with pytest.raises(lk.InputError, match="not an HTML file"):
+            res.report(other)
+    assert data.read_text() == "x,y\n1,2\n"
+    data.write_text("\n<HTML>earlier</HTML>")
+    data.chmod(0o640)
+    res.report(link, title="Later")
+    assert link.is_symlink()
+    assert Page(data).text["h1"] == ["Later"]
+    assert data.stat().st_mode & 0o777 == 0o640
+
+
 def test_without_matplotlib_the_tables_are_still_written(path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.style", None)
     with pytest.warns(lk.EvidenceWarning, match="no plots"):

@@ -8,6 +8,7 @@ from likelihoodist._calls import public
 from likelihoodist._display.labels import one_line, shortened
 from likelihoodist._display.prose import paragraph
 from likelihoodist._display.report import page
+from likelihoodist._display.saving import check_replaceable, save
 from likelihoodist._display.summary import Summary
 from likelihoodist._display.tables import summarise, summarise_on_one_page
 from likelihoodist._evidence.weighing import Description
@@ -75,14 +76,14 @@ class Reporting(Plotting):
     ) -> Path:
         """Write one HTML page with the model, the tables, plots and a paragraph in plain words.
 
-        The page needs no network and runs no script. It is built before the file is opened, so a
-        failure leaves an earlier file as it was. Without matplotlib it has no plots, and there is
-        a warning.
+        The page needs no network and runs no script. It takes the file's place only once it is
+        wholly written, so a failure leaves an earlier file as it was. Without matplotlib it has no
+        plots, and there is a warning.
 
         Parameters
         ----------
         path : str or path-like
-            The file to write or replace.
+            The file to write. An existing one is replaced only if it is HTML, or empty.
         title : str, optional
             The page's heading; by default, the summary's.
         k, exponentiate, top
@@ -103,9 +104,10 @@ class Reporting(Plotting):
         b'<!DOCTYPE html>'
         """
         path = Path(path).expanduser()
+        check_replaceable(path)
         found = gather(self._source, self._weighing, k, exponentiate, top)
         heading = one_line(found.description.title if title is None else title)
         plots = figures(self, found, top)
         text = page(heading, paragraph(found), summarise(found), plots, version("likelihoodist"))
-        path.write_bytes(text.encode())
+        save(text, path)
         return path
