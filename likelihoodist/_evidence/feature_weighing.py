@@ -22,8 +22,20 @@ from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis, Linear, leaves
 from likelihoodist._types import Ints
 
-# The mean squared correlation past which features cannot be compared as if independent.
-_MOST_R_SQUARED = 0.25
+
+def refuse_shared_samples(features: IndependentFeatures, rows: Sequence[int]) -> None:
+    """Refuse to compare features whose estimates may be correlated.
+
+    A correlation r changes the log weight of a difference by a factor of about 1 - r. No sample
+    shows that r is near enough to 0, so it is not estimated.
+    """
+    if features.share_samples:
+        raise InputError(
+            f"{listed(features.names[list(rows)])} were measured on the same samples, so their "
+            "estimates may be correlated, and a scan has no joint likelihood to compare them by. "
+            "Use evidence(): with their difference as the response if they are responses, or with "
+            "all of them in one formula if they are predictors."
+        )
 
 
 class FeatureWeighing(PureWeighing):
@@ -76,15 +88,8 @@ class FeatureWeighing(PureWeighing):
                     raise InputError(
                         f"{name!r} is {cause}, so it can only be compared with 0, by = or !=."
                     )
-            tied = np.array([j for j, _ in leaf.weights])
-            if len(tied) > 1 and features.design_effect(tied) > 1 + _MOST_R_SQUARED * (
-                len(tied) - 1
-            ):
-                raise InputError(
-                    f"{listed(features.names[tied])} are correlated across the samples, and a "
-                    "scan weighs features as independent. To compare them, make their difference "
-                    "the response."
-                )
+            if len(leaf.weights) > 1:
+                refuse_shared_samples(features, [j for j, _ in leaf.weights])
 
     def supremum(self, h: Hypothesis) -> Best:
         self.check_named(h)
@@ -121,7 +126,7 @@ class FeatureWeighing(PureWeighing):
         if loser.detail is None:
             return Verdict(log)
         (winner_held, winner_extra), (loser_held, loser_extra) = winner.detail, loser.detail
-        df, is_point = denied(winner_held, loser_held, sides)
+        df, is_point = denied(winner_held, loser_held)
         if not df:
             return Verdict(log)
         scored = [self._scored.best(side, given).log for side in sides]

@@ -15,7 +15,7 @@ import pandas as pd
 
 from likelihoodist._hypotheses.geometry import rank
 from likelihoodist._hypotheses.pieces import Piece
-from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, leaves
+from likelihoodist._hypotheses.tree import Hypothesis, Linear
 
 FAIRLY_STRONG, STRONG = np.log(8), np.log(32)
 GRADES = ["strong against", "fairly strong against", "weak", "fairly strong", "strong", "ungraded"]
@@ -56,13 +56,13 @@ class Held:
         return cls(rank(equations), rank(binding.constraints), tuple(binding.parameters))
 
 
-def denied(winner: Held, loser: Held, sides: tuple[Hypothesis, ...]) -> tuple[int, bool]:
+def denied(winner: Held, loser: Held, sides: tuple[Hypothesis, ...] = ()) -> tuple[int, bool]:
     """Return the degrees of freedom of the discount, and whether they are those of a point null.
 
-    One inequality, as in ``x > 0``, gets no discount, unless it is the end of an interval null.
+    An inequality that holds the loser counts as the equation at its end would, so ``x > 1`` is
+    graded no higher than ``x != 1``. That is so even if the winner meets limits of its own.
     """
     equations, in_all = loser.by_equations - winner.by_equations, loser.in_all - winner.in_all
     if equations > 0:
         return max(equations, in_all), equations >= in_all
-    about_nulls = any(isinstance(leaf, Count) for side in sides for leaf in leaves(side))
-    return (in_all if in_all >= 2 - about_nulls else 0), False
+    return max(in_all, int(loser.in_all > loser.by_equations)), False

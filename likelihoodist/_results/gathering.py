@@ -130,7 +130,7 @@ def describe(source: Source, weighing: Weighing) -> Description:
 
 def _grade_of_any(weighing: CountFusion, sets: pd.DataFrame) -> list[str]:
     names = weighing.tests().features.names
-    groups = [None, *(names[weighing.groups[label].block.members] for label in sets.index[1:])]
+    groups = [None, *(names[weighing.members_of(label)] for label in sets.index[1:])]
     return [weigh(weighing, any_of(members), None, None).grade for members in groups]
 
 

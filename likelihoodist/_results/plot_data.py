@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError
+from likelihoodist._evidence.feature_weighing import refuse_shared_samples
+from likelihoodist._evidence.nulls import Null
 from likelihoodist._evidence.surface import is_batched, joint_log_ratios, ridge
 from likelihoodist._evidence.weighing import Weighing
 from likelihoodist._fusion.counts import CountFusion
@@ -22,7 +24,7 @@ from likelihoodist._results.gathering import (
     shown_positions,
 )
 from likelihoodist._results.regression import RegressionSource
-from likelihoodist._results.source import Source
+from likelihoodist._results.source import FeatureSource, Source
 from likelihoodist._types import Floats, Ints
 
 _NAMED_POINTS = 5
@@ -91,8 +93,8 @@ def ordering(weighing: Weighing, position: Any, groups: Any) -> tuple[pd.Series,
     """Return each listed feature's position, and its group, which by default is the fused one."""
     if groups is None and isinstance(weighing, CountFusion) and None not in weighing.groups:
         codes = np.full(len(weighing.tests().log_w), -1)
-        for code, fused in enumerate(weighing.blocks):
-            codes[fused.block.members] = code
+        for code, label in enumerate(weighing.groups):
+            codes[weighing.members_of(label)] = code
         labels = pd.Index(list(weighing.groups), tupleize_cols=False)
         groups = pd.Series(pd.Categorical.from_codes(codes[weighing.shown()], labels), name="group")
         groups = groups.cat.reorder_categories(sorted(labels, key=_natural_order))
@@ -118,10 +120,12 @@ def surface(
     source: Source, pair: tuple[Any, Any], frames: list[tuple[float, float]], log_k: float
 ) -> tuple[Floats, Floats, Floats]:
     """Return a grid over the 1/k region of two quantities, and the log support at its points."""
-    if not isinstance(source, RegressionSource):  # Separate features' likelihoods multiply.
+    if isinstance(source, FeatureSource):  # Independent features' likelihoods multiply.
+        refuse_shared_samples(source.features, source.weighing(Null()).positions(pair).tolist())
         x, y = (np.linspace(*frame, _FINE_GRID) for frame in frames)
         logs = np.add.outer(source.profile(pair[0])(x), source.profile(pair[1])(y))
         return x[:, None] + 0 * logs, y + 0 * x[:, None], logs
+    assert isinstance(source, RegressionSource)
     regression, (first, second) = source.regression, map(source.quantity, pair)
     directions = np.array([quantity.gradient(source.fit.peak.u) for quantity in (first, second)])
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)

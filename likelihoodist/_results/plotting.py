@@ -151,8 +151,8 @@ class Plotting(Estimates):
         Parameters
         ----------
         x, y : str or callable
-            Parameters or features. A regression also takes linear expressions, and smooth
-            functions of the `params` Series.
+            Parameters, or features that have samples of their own. A regression also takes linear
+            expressions, and smooth functions of the `params` Series.
         k : float or sequence of float, default (8, 32)
             The regions are at 1/k.
         ax : Axes, optional

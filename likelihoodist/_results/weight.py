@@ -23,8 +23,9 @@ class Weight:
         The natural log of the weight. It is positive if the data favour `hypothesis`.
     grade : str
         ``"strong"`` from 32, ``"fairly strong"`` from 8, the same with ``" against"`` for their
-        reciprocals, and otherwise ``"weak"``. Against a point null the grade discounts what free
-        parameters gain by chance. "Any of" a set is ``"ungraded"``, unless the set is
+        reciprocals, and otherwise ``"weak"``. The grade discounts what free parameters gain by
+        chance, so it can be lower than the weight suggests, and ``x > 1`` is graded no higher than
+        ``x != 1``. "Any of" a set is ``"ungraded"``, unless the set is
         exactly what was fused, or one group, and 0 is a cell by itself.
     df, pvalue : int or float or None
         Of the test against a point null, where there is one.
