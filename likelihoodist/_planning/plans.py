@@ -19,11 +19,11 @@ Design = Literal[
 Truth = Literal["alternative", "null"]
 
 _OPTIONS = {
-    "mean": ("sd", "estimate_sd", "adjust"),
-    "two_means": ("sd", "estimate_sd", "adjust", "ratio"),
+    "mean": ("sd", "estimate_sd"),
+    "two_means": ("sd", "estimate_sd", "ratio"),
     "proportion": ("baseline",),
     "two_proportions": ("baseline", "ratio"),
-    "linear": ("sd", "estimate_sd", "adjust", "predictor_sd", "covariates"),
+    "linear": ("sd", "estimate_sd", "predictor_sd", "covariates"),
     "logistic": ("baseline", "predictor_sd"),
     "poisson": ("baseline", "predictor_sd"),
 }
@@ -150,7 +150,6 @@ def checked_plan(
     options = {
         "sd": sd,
         "estimate_sd": estimate_sd or None,
-        "adjust": adjust or None,
         "baseline": baseline,
         "ratio": ratio,
         "predictor_sd": predictor_sd,
@@ -162,8 +161,6 @@ def checked_plan(
             raise InputError(
                 f"{name} does not apply to design={design!r}. Leave it out, or use one of {users}."
             )
-    if adjust and not estimate_sd:
-        raise InputError("adjust corrects for an estimated sd only. Pass estimate_sd=True too.")
     if baseline is None and "baseline" in _OPTIONS[design]:
         meaning = "mean count" if design == "poisson" else "probability of the event"
         raise InputError(f"design={design!r} needs baseline. Give the {meaning} with no effect.")

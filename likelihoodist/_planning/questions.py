@@ -20,7 +20,7 @@ def evidence_probabilities(
     truth: Truth = "alternative",
     sd: float | None = None,
     estimate_sd: bool = False,
-    adjust: bool = False,
+    adjust: bool = True,
     baseline: float | None = None,
     ratio: float | None = None,
     predictor_sd: float | None = None,
@@ -52,9 +52,9 @@ def evidence_probabilities(
     estimate_sd : bool, default False
         Whether the analysis will maximise over the standard deviation, as `evidence` does,
         rather than know it.
-    adjust : bool, default False
-        With `estimate_sd`, whether the analysis will use ``adjust=True``. Without it, a study
-        with few residual degrees of freedom overstates both strong and misleading evidence.
+    adjust : bool, default True
+        The `adjust` of the analysis, which matters only with `estimate_sd`. If it is False, a
+        study with few residual degrees of freedom overstates both strong and misleading evidence.
     baseline : float, optional
         For "proportion", the null value. For "two_proportions", the control group's proportion.
         For "logistic", the overall probability of the event. For "poisson", the mean count.
@@ -124,7 +124,7 @@ def sample_size(
     truth: Truth = "alternative",
     sd: float | None = None,
     estimate_sd: bool = False,
-    adjust: bool = False,
+    adjust: bool = True,
     baseline: float | None = None,
     ratio: float | None = None,
     predictor_sd: float | None = None,

@@ -28,7 +28,7 @@ def evidence(
     data: Any = None,
     *,
     model: type | None = None,
-    adjust: bool = False,
+    adjust: bool = True,
     cov_type: str | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
     **model_options: Any,
@@ -44,8 +44,10 @@ def evidence(
         For a formula. Rows with a missing value are dropped once, for every comparison.
     model : type, optional
         A statsmodels class; by default ``OLS``.
-    adjust : bool, default False
-        Where a scale is estimated, multiply log ratios by (n - p + 1) / n, for p coefficients.
+    adjust : bool, default True
+        Use the likelihood that allows for a small sample. Where a scale is estimated, log ratios
+        are multiplied by (n - p + 1) / n, for p coefficients. False gives the plain profile
+        likelihood. ``params``, ``bse``, ``pvalues``, ``llf`` and `compare` never depend on it.
     cov_type, cov_kwds : optional
         A robust covariance, as in statsmodels' ``fit``: ``"HC0"`` to ``"HC3"``, ``"cluster"``,
         ``"HAC"``, ``"hac-panel"`` or ``"hac-groupsum"``. The likelihood is adjusted to match.

@@ -45,7 +45,7 @@ class RegressionSource(Source):
     """
 
     def __init__(
-        self, adapter: Adapter, declaration: Declaration, *, adjust: bool = False, model: Any = None
+        self, adapter: Adapter, declaration: Declaration, *, adjust: bool = True, model: Any = None
     ) -> None:
         self.adapter, self.declaration = adapter, adapter.rows(declaration)
         self.built = adapter.build(self.declaration)
@@ -60,8 +60,6 @@ class RegressionSource(Source):
         self.terms = Terms(self.regression, self.built.terms, self.built.features)
         self.names = pd.Index(self.fit.likelihood.names)
         self.notes: list[str] = []
-        if adjust and not self.regression.adjusted:
-            self.notes.append("`adjust` does not apply to this model, and changes nothing.")
         if self.sandwich:
             self.regression.robust_root()  # So that a bad request fails now.
         if model is not None:
@@ -211,8 +209,11 @@ class RegressionSource(Source):
             notes.append("The robust covariance had negative eigenvalues, which were set to 0.")
         if self.regression.adjusted:
             notes.append(
-                f"Log ratios are multiplied by (n - p + 1) / n = {self.regression.shrinkage:.4g}."
+                "This is the adjusted profile likelihood: log ratios are multiplied by "
+                f"(n - p + 1) / n = {self.regression.shrinkage:.4g}."
             )
+        elif likelihood.calibration in ("linear", "dispersion"):
+            notes.append("This is the plain profile likelihood, which overstates in small samples.")
         estimates = self.estimates()
         if (aliased := likelihood.aliased).any():
             notes.append(

@@ -71,7 +71,7 @@ def compare(*models: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     Parameters
     ----------
     *models : EvidenceResults, or statsmodels models or results
-        Two or more. Each is taken at its true maximum.
+        Two or more. Each is taken at its true maximum, whatever its ``adjust``.
     names : list of str, optional
         Labels for the rows. By default, the formulas.
 
@@ -115,13 +115,9 @@ def _comparable(result: EvidenceResults, number: int) -> RegressionSource:
         raise InputError(
             f"Model {number} is not a pure regression, so it has no one likelihood to compare."
         )
-    if (
-        source.sandwich
-        or source.regression.adjusted
-        or source.fit.likelihood.calibration == "quasi"
-    ):
+    if source.sandwich or source.fit.likelihood.calibration == "quasi":
         raise InputError(
-            f"Model {number} has a robust, adjusted or quasi-likelihood, whose ratios hold only "
+            f"Model {number} has a robust or quasi-likelihood, whose ratios hold only "
             "within one model. Fit the larger model, and weigh the terms in which they differ."
         )
     return source
