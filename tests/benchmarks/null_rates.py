@@ -1,0 +1,531 @@
+"""How often one small regression finds evidence for an effect that is not there.
+
+    python tests/benchmarks/null_rates.py [ROW ...] [--datasets 1000] [--jobs 2]
+
+A ROW selects the rows whose names hold it, as in "cluster" or "PHReg, 2 groups". Each row draws
+data in which the term x has no effect, and calls `evidence` with default settings. A false alarm
+is a grade of fairly strong or more, or p < 0.05, for x in `feature_table()`. The rate is among the
+data sets that give x a weight. Every data set has its own seed, which comes from its row's name.
+"""
+
+import argparse
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import joblib
+import numpy as np
+import statsmodels.api as sm
+from scipy import signal, special, stats
+from statsmodels.base.model import GenericLikelihoodModel
+from statsmodels.discrete import conditional_models, truncated_model
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
+
+import likelihoodist as lk
+
+LIMIT = 0.075
+# Data sets in a row, by how long one fit takes. A rate of 5% then has a standard error of 0.5, 0.7
+# and 1.1 points.
+QUICK, MIDDLING, SLOW = 2000, 1000, 400
+CHUNK = 50  # Data sets in one parallel task.
+
+Data = dict[str, np.ndarray]
+Design = Callable[[np.random.Generator], tuple[str, Data, np.ndarray]]
+# From a generator and the true linear predictor to the response, or to several columns.
+Response = Callable[[np.random.Generator, np.ndarray], np.ndarray | Data]
+
+
+@dataclass(frozen=True)
+class Row:
+    """A way to draw null data and fit them."""
+
+    fit: Callable[[np.random.Generator], lk.EvidenceResults]
+    datasets: int = QUICK
+    term: str = "x"
+
+
+# Designs. Each gives the right side of a formula, its columns, and the true linear predictor.
+
+
+def groups(count: int, size: int) -> Design:
+    labels = np.repeat(list("abcdefgh"[:count]), size)
+    return lambda rng: ("x", {"x": labels}, np.zeros(len(labels)))
+
+
+def slopes(rows: int) -> Design:
+    """Four coefficients, of which one is a real slope."""
+
+    def draw(rng):
+        x, a, b = rng.normal(size=(3, rows))
+        return "a + b + x", {"x": x, "a": a, "b": b}, 0.3 * a
+
+    return draw
+
+
+def pairs(count: int, term: str = "") -> Design:
+    """Pairs with levels of their own, in each of which one member is treated."""
+
+    def draw(rng):
+        unit = np.repeat(np.arange(count), 2)
+        data = {"x": np.tile([0, 1], count), "unit": unit}
+        return f"{term}x", data, rng.normal(size=count)[unit]
+
+    return draw
+
+
+def clusters(sizes: list[int], treated: int, *, within: bool = False) -> Design:
+    """Clusters with levels of their own. Whole clusters are treated, unless x varies `within`."""
+
+    def draw(rng):
+        unit = np.repeat(np.arange(len(sizes)), sizes)
+        x = 1.0 * (rng.permutation(len(sizes)) < treated)[unit]
+        time = np.concatenate([np.arange(size) for size in sizes])
+        data = {"x": x + within * rng.normal(size=len(unit)), "unit": unit, "time": time}
+        return "x", data, 0.7 * rng.normal(size=len(sizes))[unit]
+
+    return draw
+
+
+def few_treated(treated: int, rows: int) -> Design:
+    return lambda rng: ("x", {"x": 1.0 * (np.arange(rows) < treated)}, np.zeros(rows))
+
+
+def autoregression(rng: np.random.Generator, shape: Any, ar: float = 0.3) -> np.ndarray:
+    """Stationary series along the last axis."""
+    shocks = rng.normal(size=shape)
+    shocks[..., 0] /= np.sqrt(1 - ar * ar)
+    return signal.lfilter([1], [1, -ar], shocks)
+
+
+def series(rows: int) -> Design:
+    return lambda rng: ("x", {"x": autoregression(rng, rows)}, np.zeros(rows))
+
+
+def panel(units: int, times: int) -> Design:
+    """A series for each unit."""
+
+    def draw(rng):
+        x, errors = autoregression(rng, (2, units, times)).reshape(2, -1)
+        unit, time = np.divmod(np.arange(units * times), times)
+        return "x", {"x": x, "unit": unit, "time": time}, errors
+
+    return draw
+
+
+# Responses.
+
+
+def normal(rng, eta):
+    return rng.normal(eta)
+
+
+def weighted(rng, eta):
+    weights = rng.uniform(0.3, 3, len(eta))
+    return {"y": rng.normal(eta, weights**-0.5), "w": weights}
+
+
+def binary(rng, eta):
+    return rng.binomial(1, special.expit(eta))
+
+
+def probit(rng, eta):
+    return 1 * (rng.normal(eta) > 0)
+
+
+def successes(rng, eta):
+    y = rng.binomial(10, special.expit(eta - 1))
+    return {"y": y, "failures": 10 - y}
+
+
+def poisson(rng, eta):
+    return rng.poisson(3 * np.exp(eta))
+
+
+def negative_binomial(rng, eta, power=2, mean=8):
+    mean = mean * np.exp(eta)
+    size = 2 * mean ** (2 - power) / 3 ** (2 - power)
+    return rng.poisson(rng.gamma(size, mean / size))
+
+
+def geometric(rng, eta):
+    return rng.poisson(rng.exponential(5 * np.exp(eta)))
+
+
+def generalised_poisson(rng, eta):
+    """The total progeny of a Poisson number of founders, each with Poisson(0.4) children."""
+    living = total = rng.poisson(0.6 * 8 * np.exp(eta))
+    while living.any():
+        living = rng.poisson(0.4 * living)
+        total = total + living
+    return total
+
+
+def inflated(counts: Response) -> Response:
+    return lambda rng, eta: counts(rng, eta) * (rng.uniform(size=len(eta)) > 0.25)
+
+
+def positive(counts: Response) -> Response:
+    def draw(rng, eta):
+        y = counts(rng, eta)
+        while not y.all():
+            y = np.where(y > 0, y, counts(rng, eta))
+        return y
+
+    return draw
+
+
+def gamma(rng, eta):
+    return rng.gamma(3, np.exp(eta) / 3)
+
+
+def inverse_gaussian(rng, eta):
+    return rng.wald(np.exp(eta), 4)
+
+
+def tweedie(rng, eta):
+    """A compound Poisson response with power 1.5 and scale 1."""
+    root = np.sqrt(2 * np.exp(eta))
+    return rng.gamma(rng.poisson(2 * root), root / 2)
+
+
+def beta(rng, eta):
+    mean = special.expit(eta - 0.5)
+    return rng.beta(10 * mean, 10 * (1 - mean))
+
+
+def unordered(rng, eta):
+    return np.argmax(rng.gumbel(size=(len(eta), 3)) + np.outer(eta, [0, 1, -1]), axis=1)
+
+
+def ordinal(rng, eta, errors="normal"):
+    return np.digitize(getattr(rng, errors)(eta), [-0.8, 0, 0.8])
+
+
+def survival(rng, eta):
+    event, censoring = rng.exponential(np.exp(-eta)), rng.exponential(4, len(eta))
+    return {"y": np.minimum(event, censoring), "event": 1 * (event < censoring)}
+
+
+def autocorrelated(rng, eta):
+    return eta + autoregression(rng, len(eta))
+
+
+def local_level(rng, eta):
+    return rng.normal(eta + np.cumsum(0.5 * rng.normal(size=len(eta))))
+
+
+class OwnNormal(GenericLikelihoodModel):
+    """A user's likelihood with a scale."""
+
+    def __init__(self, endog, exog):
+        super().__init__(endog, exog, extra_params_names=["log_sigma"])
+        self.start_params = np.zeros(exog.shape[1] + 1)
+
+    def loglikeobs(self, params):
+        residuals = self.endog - self.exog @ params[:-1]
+        return -0.5 * (residuals * np.exp(-params[-1])) ** 2 - params[-1]
+
+
+class OwnPoisson(GenericLikelihoodModel):
+    """A user's likelihood without one."""
+
+    def loglikeobs(self, params):
+        eta = self.exog @ params
+        return self.endog * eta - np.exp(eta)
+
+
+def row(
+    design: Design,
+    response: Response,
+    datasets: int = QUICK,
+    *,
+    left: str = "y",
+    term: str = "x",
+    **options: Any,
+) -> Row:
+    """Make a row. The options are those of `evidence`."""
+
+    def fit(rng):
+        right, data, eta = design(rng)
+        y = response(rng, eta)
+        data |= y if isinstance(y, dict) else {"y": y}
+        return lk.evidence(f"{left} ~ {right}", data, **options)
+
+    return Row(fit, datasets, term)
+
+
+def each_design(name: str, response: Response, datasets: int = QUICK, **options: Any) -> dict:
+    """Make a class's rows: the smallest experiment, a factor of several columns, and slopes."""
+    designs = {
+        "2 groups of 4": groups(2, 4),
+        "4 groups of 5": groups(4, 5),
+        "4 coefficients, 20 rows": slopes(20),
+    }
+    return {
+        f"{name}, {size}": row(design, response, datasets, **options)
+        for size, design in designs.items()
+    }
+
+
+def glm(name: str, response: Response, family: Any, datasets: int = MIDDLING, **options: Any):
+    return each_design(f"GLM {name}", response, datasets, model=sm.GLM, family=family, **options)
+
+
+def robust(design: Design, kind: str, response: Response = normal, **keywords: Any) -> Row:
+    model = {normal: sm.OLS, binary: sm.Logit, poisson: sm.Poisson}[response]
+    return row(design, response, MIDDLING, model=model, cov_type=kind, cov_kwds=keywords)
+
+
+def mixed(design: Design, **options: Any) -> Row:
+    return row(design, normal, SLOW, model=sm.MixedLM, groups="unit", **options)
+
+
+def sampling_weights(rng, eta):
+    return {"y": rng.normal(eta), "w": rng.uniform(500, 5000, len(eta))}
+
+
+families, LOG = sm.families, sm.families.links.Log()
+CORRELATION = 0.5 ** np.abs(np.subtract.outer(np.arange(8), np.arange(8)))
+ROWS: dict[str, Row] = {
+    **each_design("OLS", normal, MIDDLING),
+    "OLS, 10 pairs as a factor": row(pairs(10, "C(unit) + "), normal, MIDDLING),
+    "WLS, 2 groups of 4": row(groups(2, 4), weighted, MIDDLING, model=sm.WLS, weights="w"),
+    "GLS, 2 groups of 4": row(
+        groups(2, 4),
+        lambda rng, eta: rng.multivariate_normal(eta, CORRELATION, method="cholesky"),
+        MIDDLING,
+        model=sm.GLS,
+        sigma=CORRELATION,
+    ),
+    **glm(
+        "Gaussian (log)", lambda rng, eta: rng.normal(5 * np.exp(eta)), families.Gaussian(LOG), SLOW
+    ),
+    **glm("Binomial (10 trials)", successes, families.Binomial(), left="y + failures"),
+    **glm("Poisson", poisson, families.Poisson()),
+    **glm("quasi-Poisson", partial(negative_binomial, power=1), families.Poisson(), scale="X2"),
+    **glm("NegativeBinomial", negative_binomial, families.NegativeBinomial(alpha=0.5)),
+    **glm("Gamma", gamma, families.Gamma(LOG)),
+    **glm("InverseGaussian", inverse_gaussian, families.InverseGaussian(LOG), SLOW),
+    **glm("Tweedie", tweedie, families.Tweedie(var_power=1.5), SLOW),
+    **each_design("Logit", binary, MIDDLING, model=sm.Logit),
+    "Logit, 30 pairs as a factor": row(pairs(30, "C(unit) + "), binary, SLOW, model=sm.Logit),
+    **each_design("Probit", probit, MIDDLING, model=sm.Probit),
+    **each_design("Poisson", poisson, MIDDLING, model=sm.Poisson),
+    **each_design("NegativeBinomial", negative_binomial, MIDDLING, model=sm.NegativeBinomial),
+    **each_design(
+        "NegativeBinomial (geometric)",
+        geometric,
+        MIDDLING,
+        model=sm.NegativeBinomial,
+        loglike_method="geometric",
+    ),
+    **each_design(
+        "NegativeBinomialP (p=1)",
+        partial(negative_binomial, power=1),
+        SLOW,
+        model=sm.NegativeBinomialP,
+        p=1,
+    ),
+    **each_design("GeneralizedPoisson", generalised_poisson, SLOW, model=sm.GeneralizedPoisson),
+    **each_design("ZeroInflatedPoisson", inflated(poisson), SLOW, model=sm.ZeroInflatedPoisson),
+    **each_design(
+        "ZeroInflatedNegativeBinomialP",
+        inflated(negative_binomial),
+        SLOW,
+        model=sm.ZeroInflatedNegativeBinomialP,
+    ),
+    **each_design(
+        "ZeroInflatedGeneralizedPoisson",
+        inflated(generalised_poisson),
+        SLOW,
+        model=sm.ZeroInflatedGeneralizedPoisson,
+        p=1,
+    ),
+    **each_design(
+        "TruncatedLFPoisson", positive(poisson), SLOW, model=truncated_model.TruncatedLFPoisson
+    ),
+    **each_design(
+        "TruncatedLFNegativeBinomialP",
+        positive(negative_binomial),
+        SLOW,
+        model=truncated_model.TruncatedLFNegativeBinomialP,
+    ),
+    **each_design(
+        "HurdleCountModel", inflated(poisson), SLOW, model=truncated_model.HurdleCountModel
+    ),
+    **each_design(
+        "HurdleCountModel (zero part)",
+        inflated(poisson),
+        SLOW,
+        term="zm_x",
+        model=truncated_model.HurdleCountModel,
+    ),
+    **each_design(
+        "HurdleCountModel (negbin)",
+        inflated(negative_binomial),
+        SLOW,
+        model=truncated_model.HurdleCountModel,
+        dist="negbin",
+    ),
+    **each_design("MNLogit", unordered, MIDDLING, model=sm.MNLogit),
+    **each_design("OrderedModel (probit)", ordinal, MIDDLING, model=OrderedModel),
+    **each_design(
+        "OrderedModel (logit)",
+        partial(ordinal, errors="logistic"),
+        MIDDLING,
+        model=OrderedModel,
+        distr="logit",
+    ),
+    **each_design("BetaModel", beta, MIDDLING, model=BetaModel),
+    **each_design("PHReg", survival, MIDDLING, model=sm.PHReg, status="event"),
+    "ConditionalLogit, 10 pairs": row(
+        pairs(10), binary, model=conditional_models.ConditionalLogit, groups="unit"
+    ),
+    "ConditionalLogit, 5 sets of 4": row(
+        clusters([4] * 5, 0, within=True),
+        binary,
+        model=conditional_models.ConditionalLogit,
+        groups="unit",
+    ),
+    "ConditionalPoisson, 5 pairs": row(
+        pairs(5), poisson, model=conditional_models.ConditionalPoisson, groups="unit"
+    ),
+    "ARIMA (1, 0, 0), 15 rows": row(
+        series(15), autocorrelated, SLOW, model=sm.tsa.ARIMA, order=(1, 0, 0)
+    ),
+    "ARIMA (1, 0, 0), its lag, 15 rows": row(
+        series(15), normal, SLOW, term="ar.L1", model=sm.tsa.ARIMA, order=(1, 0, 0)
+    ),
+    "SARIMAX (0, 1, 1), 15 rows": row(
+        series(15), local_level, SLOW, model=sm.tsa.SARIMAX, order=(0, 1, 1)
+    ),
+    "UnobservedComponents, 15 rows": row(
+        series(15),
+        local_level,
+        SLOW,
+        term="beta.x",
+        model=sm.tsa.UnobservedComponents,
+        level="llevel",
+    ),
+    **each_design("Own likelihood with a scale", normal, SLOW, model=OwnNormal),
+    **each_design("Own likelihood without one", poisson, SLOW, model=OwnPoisson),
+    "MixedLM, 5 unequal clusters": mixed(clusters([2, 3, 5, 8, 12], 2)),
+    "MixedLM, 6 clusters of 4": mixed(clusters([4] * 6, 3)),
+    "MixedLM, x within 4 clusters of 5": mixed(clusters([5] * 4, 2, within=True)),
+    "MixedLM, random slopes, 6 clusters of 5": mixed(
+        clusters([5] * 6, 0, within=True), re_formula="~x"
+    ),
+    **{
+        f"{kind}, {size}": robust(design, kind)
+        for kind in ("HC0", "HC1", "HC2", "HC3")
+        for size, design in (
+            ("2 groups of 4", groups(2, 4)),
+            ("4 coefficients, 20 rows", slopes(20)),
+        )
+    },
+    "HC1, 4 groups of 5": robust(groups(4, 5), "HC1"),
+    "HC1, 2 treated rows of 60": robust(few_treated(2, 60), "HC1"),
+    "HC1, 1 treated row of 60": robust(few_treated(1, 60), "HC1"),
+    "HC0, Poisson, 2 groups of 4": robust(groups(2, 4), "HC0", poisson),
+    "HC0, Logit, 4 coefficients, 20 rows": robust(slopes(20), "HC0", binary),
+    "HC0, sampling weights as freq_weights, 20 rows": row(
+        slopes(20), sampling_weights, MIDDLING, model=sm.GLM, freq_weights="w", cov_type="HC0"
+    ),
+    "HC0, sampling weights as var_weights, 20 rows": row(
+        slopes(20), sampling_weights, MIDDLING, model=sm.GLM, var_weights="w", cov_type="HC0"
+    ),
+    "cluster, 4 clusters of 5": robust(clusters([5] * 4, 2), "cluster", groups="unit"),
+    "cluster, 6 clusters of 5": robust(clusters([5] * 6, 3), "cluster", groups="unit"),
+    "cluster, 8 unequal clusters": robust(
+        clusters([2, 2, 3, 4, 5, 8, 12, 20], 3), "cluster", groups="unit"
+    ),
+    "cluster, 1 treated of 25": robust(clusters([5] * 25, 1), "cluster", groups="unit"),
+    "cluster, two ways, 6 by 6": robust(
+        clusters([6] * 6, 3, within=True), "cluster", groups=["unit", "time"]
+    ),
+    "cluster, Logit, 8 clusters of 5": robust(
+        clusters([5] * 8, 4), "cluster", binary, groups="unit"
+    ),
+    "cluster, Poisson, 6 clusters of 5": robust(
+        clusters([5] * 6, 3), "cluster", poisson, groups="unit"
+    ),
+    "cluster, PHReg, 8 clusters of 5": row(
+        clusters([5] * 8, 4),
+        survival,
+        MIDDLING,
+        model=sm.PHReg,
+        status="event",
+        cov_type="cluster",
+        cov_kwds={"groups": "unit"},
+    ),
+    "HAC, 2 lags, 20 rows": row(
+        series(20), autocorrelated, MIDDLING, cov_type="HAC", cov_kwds={"maxlags": 2}
+    ),
+    "hac-panel, 2 lags, 4 units at 5 times": robust(
+        panel(4, 5), "hac-panel", groups="unit", maxlags=2
+    ),
+    "hac-groupsum, 2 lags, 4 units at 10 times": robust(
+        panel(4, 10), "hac-groupsum", time="time", maxlags=2
+    ),
+}
+
+
+def outcome(name: str, number: int) -> str:
+    """Draw one data set of a row, and say what became of it."""
+    rng = np.random.default_rng([zlib.crc32(name.encode()), number])
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", lk.EvidenceWarning)
+            found = ROWS[name].fit(rng).feature_table().loc[ROWS[name].term]
+    except lk.FitError:
+        return "failed"
+    except lk.InputError:
+        return "refused"
+    if np.isnan(found["log_w"]):
+        return "refused"
+    is_alarm = found["grade"] in ("fairly strong", "strong") or found["pvalue"] < 0.05
+    return "alarm" if is_alarm else "quiet"
+
+
+def count(name: str, numbers: range) -> Counter:
+    return Counter(outcome(name, number) for number in numbers)
+
+
+def line(name: str, counts: Counter) -> str:
+    """Format a row of the table. A rate above the limit is bold."""
+    total, weighed = counts.total(), counts["alarm"] + counts["quiet"]
+    rate = "no weight"
+    if weighed:
+        share = counts["alarm"] / weighed
+        rate = f"**{share:.1%}**" if share > LIMIT else f"{share:.1%}"
+    others = (f"{counts[key] / total:.1%}" if counts[key] else "" for key in ("refused", "failed"))
+    return f"| {' | '.join([name, f'{total:,}', rate, *others])} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rows", nargs="*", help="parts of the names of rows; by default, all")
+    parser.add_argument("--datasets", type=int, help="data sets in each row")
+    parser.add_argument("--jobs", type=int, default=-1, help="processes; by default, one a core")
+    arguments = parser.parse_args()
+    if unknown := [part for part in arguments.rows if not any(part in name for name in ROWS)]:
+        parser.error(f"No row's name holds {unknown[0]!r}. The rows are:\n" + "\n".join(ROWS))
+
+    print("| Model and design | Data sets | False alarms | Refused, or no weight | Fit failed |")
+    print("|---|--:|--:|--:|--:|")
+    with joblib.Parallel(arguments.jobs) as parallel:
+        for name in ROWS:
+            if any(part in name for part in arguments.rows or [""]):
+                numbers = range(arguments.datasets or ROWS[name].datasets)
+                chunks = (numbers[first : first + CHUNK] for first in numbers[::CHUNK])
+                counts = parallel(joblib.delayed(count)(name, chunk) for chunk in chunks)
+                print(line(name, sum(counts, Counter())), flush=True)
+
+
+if __name__ == "__main__":
+    main()
