@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from likelihoodist._errors import FitError
+from likelihoodist._process_state import shared_settings
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,14 +20,6 @@ class MaximumMoved(Exception):
     """A fit found a higher maximum and moved there, so what was worked out so far is stale."""
 
 
-_blas = functools.cache(ThreadpoolController)
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Keep BLAS to one thread. Our products are small, and its threads stall on a busy machine."""
-    return _blas().limit(limits=1, user_api="blas")
-
-
 def public(function: Callable[P, R]) -> Callable[P, R]:
     """Silence NumPy, whose infinities are handled where they arise, and restart stale work."""
 
@@ -38,7 +29,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
         token = _inside.set(True)
         try:
-            with np.errstate(all="ignore"), one_blas_thread():
+            with np.errstate(all="ignore"), shared_settings:
                 for _ in range(20):
                     try:
                         return function(*args, **kwargs)

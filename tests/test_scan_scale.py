@@ -4,8 +4,10 @@ import pickle
 import threading
 import time
 import tracemalloc
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +15,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import sparse, special
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import likelihoodist as lk
 from likelihoodist._scan import blocks, linear
@@ -135,6 +137,36 @@ def test_processes_give_the_same_table(monkeypatch):
     people, genotypes = cohort(np.random.default_rng(4), 60, 5)
     tables = [logistic(people, genotypes, cov_type="HC0", n_jobs=n).feature_table() for n in (1, 2)]
     assert_frame_equal(*tables)
+    with joblib.parallel_config(backend="multiprocessing"):
+        res = logistic(people, genotypes, cov_type="HC0", n_jobs=2)
+    assert_frame_equal(res.feature_table(), tables[0])
+
+
+def test_overlapping_calls_leave_the_process_as_it_was():
+    first_in, second_in, first_out = (threading.Event() for _ in range(3))
+
+    def call(arrived, awaited):
+        def pause(x):
+            arrived.set()
+            assert awaited.wait(60)
+            warnings.warn("Ignored within a formula.", RuntimeWarning, stacklevel=1)
+            return x
+
+        return lk.evidence("y ~ pause(x)", {"x": [0.0, 1, 2, 3], "y": [1, 3, 2, 6]})
+
+    with threadpool_limits(2), ThreadPoolExecutor(2) as pool:
+        before = threadpool_info(), list(warnings.filters)
+        first = pool.submit(call, first_in, second_in)
+        assert first_in.wait(60)
+        second = pool.submit(call, second_in, first_out)
+        first.result()
+        try:
+            with pytest.raises(RuntimeWarning):  # The other thread's call hides none of ours.
+                warnings.warn("An error under pytest.", RuntimeWarning, stacklevel=1)
+        finally:
+            first_out.set()
+        second.result()
+        assert (threadpool_info(), warnings.filters) == before
 
 
 def test_an_interrupt_leaves_the_other_blocks_unfitted(monkeypatch):
@@ -194,6 +226,20 @@ def test_a_cluster_gives_the_local_results(client):
         assert_frame_equal(res.fuse().feature_table(), local.fuse().feature_table(), atol=1e-6)
         assert_frame_equal(res.support_int(), local.support_int(), atol=1e-6)
     assert_allclose(lk.size_factors(remote), lk.size_factors(counts))
+
+
+def test_a_configured_scheduler_comes_before_an_open_client(client):
+    import dask
+    import dask.array as da
+
+    people, genotypes = cohort(np.random.default_rng(7), 60, 6)
+    read_here = []  # A worker would append to its own copy.
+    remote = da.from_array(genotypes, (60, 3)).map_blocks(
+        lambda block: read_here.append(block.size) or block, meta=genotypes[:0, :0]
+    )
+    with dask.config.set(scheduler="synchronous"):
+        logistic(people, remote)
+    assert sum(read_here) >= genotypes.size
 
 
 def test_a_worker_restarts_in_mid_scan(client):

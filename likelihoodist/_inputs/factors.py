@@ -2,7 +2,6 @@
 
 import ast
 import builtins
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +15,7 @@ from patsy.util import SortAnythingKey
 
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.tables import column, per_row, plain, refuse_numbers_as_text
+from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Bools, Floats
 
 _ALWAYS_KNOWN = {"np": np, "pd": pd}
@@ -158,8 +158,7 @@ class Factor:
         if self.columns == [self.code]:
             return self._settle(column(frame, self.code), frame)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", RuntimeWarning)  # NaN rows are dropped and counted.
+            with ignoring_warnings(RuntimeWarning):  # NaN rows are dropped and counted.
                 factor, state = self._program
                 value = factor.eval(state, self._inputs(frame))
         except InputError:

@@ -5,7 +5,6 @@ arrays with the features along the last axis, or, under the key ``total``, one t
 """
 
 import time
-import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -17,8 +16,8 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from likelihoodist._calls import one_blas_thread
 from likelihoodist._errors import InputError
+from likelihoodist._process_state import ignoring_warnings, shared_settings
 from likelihoodist._progress import progress_bar
 from likelihoodist._types import Ints
 
@@ -70,8 +69,7 @@ class Runner:
             parts = _on_dask(job, source, features, arguments, len(features[plan[0]]))
         else:
             parts = self._locally(job, source, features, arguments, plan, load)
-        # Threads that each set warning filters would otherwise leave some of them behind.
-        with warnings.catch_warnings(), closing(parts):  # type: ignore[type-var]
+        with shared_settings, closing(parts):  # type: ignore[type-var]
             return _gathered(self._with_bar(parts, features), len(features))
 
     def _with_bar(self, parts: Iterable[Part], features: Ints) -> Iterator[Part]:
@@ -110,17 +108,16 @@ class Runner:
                 return done > 0 and remaining > _WORTH_PROCESSES * (10 if done == 1 else 1)
             return load == "heavy" or (done > 0 and remaining > _WORTH_THREADS)
 
-        with one_blas_thread():
-            started = time.perf_counter()
-            for done, where in enumerate(plan):
-                if worth_spreading(done, time.perf_counter() - started):
-                    spread, rest = _on_processes if load == "python" else _on_threads, plan[done:]
-                    with closing(spread(task, rest, self.n_jobs or -1)) as records:
-                        yield from zip(rest, records, strict=True)
-                    return
-                context = copy_context()
-                context.run(_spare.set, self.n_jobs or -1)
-                yield where, context.run(_quietly, *task(where))
+        started = time.perf_counter()
+        for done, where in enumerate(plan):
+            if worth_spreading(done, time.perf_counter() - started):
+                spread, rest = _on_processes if load == "python" else _on_threads, plan[done:]
+                with closing(spread(task, rest, self.n_jobs or -1)) as records:
+                    yield from zip(rest, records, strict=True)
+                return
+            context = copy_context()
+            context.run(_spare.set, self.n_jobs or -1)
+            yield where, context.run(_quietly, *task(where))
 
 
 @cache
@@ -156,15 +153,18 @@ def _on_processes(
     task: Callable[[Any], Any], plan: list[Any], n_jobs: int
 ) -> Generator[Record, None, None]:
     from joblib import Parallel, delayed
+    from joblib.parallel import get_active_backend
 
     calls = (delayed(_quietly)(*task(where)) for where in plan)
-    records = Parallel(n_jobs, return_as="generator", max_nbytes=None)(calls)
+    # The bar and Ctrl-C need results as they come, which the multiprocessing backend cannot give.
+    backend = None if get_active_backend()[0].supports_return_generator else "loky"
+    with ignoring_warnings():  # In a daemon process joblib remarks that it uses one core.
+        records = Parallel(n_jobs, backend, return_as="generator", max_nbytes=None)(calls)
     try:
         for record in records:  # noqa: UP028 (`yield from` would close it, with a warning)
             yield record
     finally:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # joblib remarks on the work that Ctrl-C cancels.
+        with ignoring_warnings():  # joblib remarks on the work that Ctrl-C cancels.
             records.close()
 
 
@@ -192,18 +192,17 @@ def _on_dask(
         if len(where)
     ]
     wheres, calls = zip(*tasks, strict=True)
-    try:
-        from distributed import as_completed, get_client
-
-        client = get_client()
-    except (ImportError, ValueError):
-        with one_blas_thread():
-            yield from zip(wheres, dask.compute(*calls), strict=True)
+    # Dask knows whether its config or an open client comes first. A client's `get` is its method.
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    if client is None:
+        yield from zip(wheres, dask.compute(*calls), strict=True)
         return
+    from distributed import as_completed
+
     futures = client.compute(list(calls))
     places = {future.key: where for future, where in zip(futures, wheres, strict=True)}
     try:
-        for future in as_completed(futures):
+        for future in as_completed(futures, loop=client.loop):
             yield places[future.key], future.result()
     finally:
         client.cancel(futures)
