@@ -16,6 +16,7 @@ class Column:
     cells: list[str]
     exact: list[str] | None = None
     only_exported: bool = False  # Whether it is left out of everything but CSV.
+    only_printed: bool = False  # Whether it is left out of CSV.
 
     @property
     def is_numeric(self) -> bool:

@@ -9,6 +9,28 @@ from likelihoodist._evidence.weighing import Description
 
 
 @dataclass(frozen=True)
+class Checks:
+    """What shows whether the evidence about many features can be trusted.
+
+    Attributes
+    ----------
+    inflation : float or None
+        The median squared score over its null value. An interval null has none.
+    n_sparse : int
+        How many features the inflation leaves out for having few counts.
+    n_hits : int or None
+        How many fused weights are 8 or more. Pure weights have no hits.
+    weakest_q : float or None
+        The largest of the hits' q-values, if there are any.
+    """
+
+    inflation: float | None
+    n_sparse: int
+    n_hits: int | None
+    weakest_q: float | None
+
+
+@dataclass(frozen=True)
 class Findings:
     """The tables of one result, ready to lay out.
 
@@ -35,6 +57,8 @@ class Findings:
         How many rows the whole aggregate table has.
     cells : DataFrame or None
         The cells of two fused models.
+    checks : Checks or None
+        Those of many separate features.
     """
 
     description: Description
@@ -49,6 +73,7 @@ class Findings:
     sets: pd.DataFrame
     n_sets: int
     cells: pd.DataFrame | None
+    checks: Checks | None
 
     @property
     def n_features(self) -> int:

@@ -1,6 +1,10 @@
 """The notes below a summary's tables, for a reader who has never met a support interval."""
 
-from likelihoodist._display.findings import Findings
+from likelihoodist._display.findings import Checks, Findings
+from likelihoodist._errors import plural
+from likelihoodist._evidence.grades import is_lowered
+
+LOWERED = "*"  # The mark of a grade that is lower than its weight suggests.
 
 
 def null_words(found: Findings) -> str:
@@ -35,6 +39,46 @@ def _weight_notes(found: Findings) -> list[str]:
     return texts
 
 
+def _lowered_note(found: Findings) -> list[str]:
+    """Say why the marked grades are lower than their weights suggest."""
+    rows, sets = found.features, found.sets
+    logs = rows["log_w"][is_lowered(rows["grade"], rows["log_w"])].tolist()
+    if "grade" in sets:
+        logs += sets["log_w_any"][is_lowered(sets["grade"], sets["log_w_any"])].tolist()
+    # Fusion can favour an interval null that the feature's own data leave open.
+    is_open = [log < 0 and found.fused and not found.null.is_point for log in logs]
+    reasons = []
+    if not all(is_open):
+        reasons.append(
+            "A ratio gains by chance from several degrees of freedom or from few data, and the "
+            "grade discounts that."
+        )
+    if any(is_open):
+        reasons.append(
+            "A feature is graded as inside the null only if its own 1/8 interval is inside too."
+        )
+    opening = f"A grade marked {LOWERED} is weaker than its W suggests."
+    return [" ".join([opening, *reasons])] if reasons else []
+
+
+def _check_notes(checks: Checks) -> list[str]:
+    """Say how to read the inflation and the q-value."""
+    texts = []
+    if checks.inflation is not None:
+        sparse = f", leaving out {plural(checks.n_sparse, 'feature')} with few counts"
+        texts.append(
+            f"Inflation is the median z^2 over its null value{sparse * bool(checks.n_sparse)}. It "
+            "is near 1 if few features have effects. Well above 1, either very many do, or a "
+            "hidden batch or a wrong model makes the p-values too small. See plot_qq()."
+        )
+    if checks.weakest_q is not None:
+        texts.append(
+            "BH q is the false discovery rate at which Benjamini and Hochberg's rule would list "
+            "every hit. If it is far above 0.05, doubt the weakest hits."
+        )
+    return texts
+
+
 def _set_note(found: Findings) -> str:
     if "count" in found.sets:
         return (
@@ -59,10 +103,13 @@ def notes(found: Findings) -> list[str]:
         )
     if len(found.features):
         texts += _weight_notes(found)
+    texts += _lowered_note(found)
     if found.ranked:
         counts = found.grade_counts[::-1].sort_index(key=lambda i: i == "ungraded", kind="stable")
         listing = ", ".join(f"{count:,} {grade}" for grade, count in counts.items() if count)
         texts.append(f"Grades of all the {found.noun}s: {listing}. See feature_table().")
+    if found.checks is not None:
+        texts += _check_notes(found.checks)
     if len(found.sets):
         texts.append(_set_note(found))
     if found.cells is not None:

@@ -5,8 +5,10 @@ import numpy as np
 from likelihoodist._display.findings import Findings
 from likelihoodist._display.labels import one_line, shortened
 from likelihoodist._display.notes import null_words
-from likelihoodist._display.numbers import brief_text, weight_text
+from likelihoodist._display.numbers import brief_text, pvalue_text, weight_text
+from likelihoodist._display.ranking import strongest
 from likelihoodist._errors import plural
+from likelihoodist._evidence.grades import is_lowered
 
 _MOST_NAMES = 4
 
@@ -59,9 +61,7 @@ def _interval(found: Findings, estimate: float, lower: float, upper: float) -> s
 
 
 def _largest(found: Findings) -> str:
-    rows = found.features.dropna(subset="log_w").sort_values(
-        "log_w", ascending=False, kind="stable"
-    )
+    rows = found.features.iloc[strongest(found.features, 1)].dropna(subset="log_w")
     if rows.empty:
         return ""
     row, name = rows.iloc[0], _name(rows.index[0])
@@ -73,7 +73,25 @@ def _largest(found: Findings) -> str:
         sentence += (
             f", and the best supported {found.ratio or 'value'} is {_interval(found, *ends)}"
         )
+    if is_lowered(rows["grade"], rows["log_w"]).any():
+        sentence += ". Its grade is weaker than that weight suggests, for the reason in the notes"
     return f"{sentence}."
+
+
+def _checks(found: Findings) -> list[str]:
+    checks, sentences = found.checks, []
+    if checks is not None and checks.weakest_q is not None:
+        sentences.append(
+            "For the weakest fused weight of 8 or more, Benjamini and Hochberg's q-value is "
+            f"{pvalue_text(checks.weakest_q)}."
+        )
+    if checks is not None and checks.inflation is not None:
+        sentences.append(
+            f"The inflation of the scores is {checks.inflation:.2f}, where 1 is expected if nearly "
+            "all features are null; an excess comes from very many effects, or from a flaw in the "
+            "study or the model."
+        )
+    return sentences
 
 
 def _multiplicity(found: Findings) -> str:
@@ -115,6 +133,7 @@ def paragraph(found: Findings) -> str:
         *_grades(found),
         _largest(found),
         _multiplicity(found),
+        *_checks(found),
         "A weight says how much better one hypothesis explains the data than another, if the model "
         "is right. It is not the probability that either is true, and does not show that an effect "
         "is large or causal.",

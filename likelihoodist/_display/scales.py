@@ -43,14 +43,32 @@ def plain_axis(ax: Axes, values: Floats) -> Scale:
     return Scale(frame)
 
 
+def _framed(ax: Axes, name: Literal["x", "y"], logs: Floats) -> Scale:
+    """Find the frame of some logarithms, and compress the axis if they reach far."""
+    scale = Scale(canvas.limits(logs))
+    if np.abs(scale.frame).max() <= _LONGEST_LINEAR:
+        return scale
+    low, high = _LINEAR_WIDTH * np.sinh(canvas.limits(np.arcsinh(logs / _LINEAR_WIDTH)))
+    (ax.set_xscale if name == "x" else ax.set_yscale)("asinh", linear_width=_LINEAR_WIDTH)
+    return Scale((low, high), compressed=True)
+
+
+def log_p_axis(ax: Axes, values: Floats) -> Scale:
+    """Frame some values of -log10 p on the vertical axis."""
+    scale = _framed(ax, "y", np.append(values, 0))
+    if scale.compressed:
+        powers = 10.0 ** np.arange(int(np.log10(scale.frame[1])) + 1)
+        steps = [2, 5, 10] if len(powers) <= 4 else [10]
+        ticks = [0, *np.outer(powers, steps).ravel()]
+        ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
+        ax.set_yticks([], minor=True)
+    ax.set(ylim=scale.frame, ylabel=r"$-\log_{10} p$ observed" + " (compressed)" * scale.compressed)
+    return scale
+
+
 def weight_axis(ax: Axes, name: Literal["x", "y"], logs: Floats, label: str) -> Scale:
     """Frame some log weights, and mark Royall's benchmarks."""
-    logs = np.append(logs, [0, STRONG])
-    scale = Scale(canvas.limits(logs))
-    if np.abs(scale.frame).max() > _LONGEST_LINEAR:
-        low, high = _LINEAR_WIDTH * np.sinh(canvas.limits(np.arcsinh(logs / _LINEAR_WIDTH)))
-        scale = Scale((low, high), compressed=True)
-        (ax.set_xscale if name == "x" else ax.set_yscale)("asinh", linear_width=_LINEAR_WIDTH)
+    scale = _framed(ax, name, np.append(logs, [0, STRONG]))
     ticks, room = {0.0: "1"}, 0.085 if name == "x" else 0.042
     for size, text in _TICKS:
         for log, shown in ((size, text), (-size, f"1/{text}")):

@@ -8,7 +8,7 @@ from likelihoodist._display.canvas import Axes
 from likelihoodist._display.labels import width
 from likelihoodist._display.scales import Scale, plain_axis, weight_axis
 from likelihoodist._errors import plural
-from likelihoodist._evidence.grades import STRONG
+from likelihoodist._evidence.grades import is_lowered
 from likelihoodist._evidence.nulls import Null
 from likelihoodist._types import Floats, Ints
 
@@ -54,16 +54,16 @@ def _name_points(ax: Axes, names: pd.Index, places: Floats, fractions: Floats) -
             )
 
 
-def _scatter(
+def scatter(
     ax: Axes,
     table: pd.DataFrame,
-    x: Floats,
+    points: tuple[Floats, Floats],
     scales: tuple[Scale, Scale],
     named: Ints,
     remark: str = "",
 ) -> None:
-    """Draw the weights against x, coloured by grade. An infinite value is an arrow at the edge."""
-    y = table["log_w"].to_numpy()
+    """Draw each row's point, coloured by grade. An infinite value is an arrow at the edge."""
+    x, y = points
     known = ~(np.isnan(x) | np.isnan(y))
     places = np.column_stack([np.clip(x, *scales[0].frame), np.clip(y, *scales[1].frame)])
     across, up = scales[0].fraction(x), scales[1].fraction(y)
@@ -92,8 +92,8 @@ def _scatter(
                 )
     named = named[known[named]]
     _name_points(ax, table.index[named], places[named], np.column_stack([across[named], up[named]]))
-    if ((y >= STRONG) & (table["grade"] != "strong")).any():
-        remark += "Grades discount what free parameters gain by chance. "
+    if is_lowered(table["grade"], table["log_w"]).any():
+        remark += "Some grades are lower than their weights suggest: see summary(). "
     if not known.all():
         remark += f"Not shown, for want of a value: {plural(int((~known).sum()), 'feature')}."
     if remark:
@@ -115,18 +115,18 @@ def draw_volcano(ax: Axes, table: pd.DataFrame, null: Null, named: Ints) -> None
     low, high = np.clip(ends, *across.frame)
     ax.axvspan(low, high, color=canvas.PALE_GREY, alpha=0.4, zorder=0)
     ax.set_xlabel("estimate")
-    _scatter(ax, table, x, (across, _weights_up(ax, table)), named)
+    scatter(ax, table, (x, table["log_w"].to_numpy()), (across, _weights_up(ax, table)), named)
 
 
 def draw_fusion(ax: Axes, table: pd.DataFrame, named: Ints) -> None:
     """Draw each fused weight against the pure one."""
-    x = table["log_w_pure"].to_numpy()
+    x, y = table["log_w_pure"].to_numpy(), table["log_w"].to_numpy()
     scales = weight_axis(ax, "x", x, "pure weight of evidence"), _weights_up(ax, table)
     lows, highs = zip(*(scale.frame for scale in scales), strict=True)
     # One axis may be compressed and the other not, which bends the line of equality.
     same = np.sinh(np.linspace(np.arcsinh(max(lows)), np.arcsinh(min(highs)), 100))
     ax.plot(same, same, color=canvas.INK, linewidth=0.8, linestyle=":")
-    _scatter(ax, table, x, scales, named, remark="On the dotted line, fusion changes nothing. ")
+    scatter(ax, table, (x, y), scales, named, "On the dotted line, fusion changes nothing. ")
 
 
 def _side_by_side(position: Floats, groups: pd.Categorical) -> tuple[Floats, pd.DataFrame]:
@@ -176,4 +176,4 @@ def draw_along(
     ax.set_xlabel(
         canvas.literal(position.name if groups is None else f"{position.name}, by {groups.name}")
     )
-    _scatter(ax, table, x, (across, _weights_up(ax, table)), named)
+    scatter(ax, table, (x, table["log_w"].to_numpy()), (across, _weights_up(ax, table)), named)

@@ -90,7 +90,8 @@ class Table(Printable):
     """One table of a summary. Its first column names the rows."""
 
     def __init__(self, title: str, columns: Sequence[Column]) -> None:
-        self.title, self._exported = title, columns
+        self.title = title
+        self._exported = [column for column in columns if not column.only_printed]
         self._columns = [column for column in columns if not column.only_exported]
 
     @property

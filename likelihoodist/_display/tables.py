@@ -1,5 +1,6 @@
 """Which tables a summary has, and which columns each has."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -7,12 +8,19 @@ import pandas as pd
 
 from likelihoodist._display.columns import Column, figures, weights, words
 from likelihoodist._display.findings import Findings
-from likelihoodist._display.notes import has_intervals, notes
+from likelihoodist._display.notes import LOWERED, has_intervals, notes
 from likelihoodist._display.numbers import number_text, pvalue_text
+from likelihoodist._display.ranking import strongest
 from likelihoodist._display.summary import Facts, Summary, Table
+from likelihoodist._evidence.grades import is_lowered
+from likelihoodist._evidence.status import LABELS, Status
 
 MOST_LINES = 79
 _FEWEST_ROWS = 3
+# The numbers in a row already show these statuses.
+_EVIDENT = [
+    LABELS[status] for status in (Status.OK, Status.SEPARATED, Status.AT_BOUND, Status.PERFECT_FIT)
+]
 
 
 def _estimates(rows: pd.DataFrame, name: str, heading: str, ends: str = "") -> Column:
@@ -34,6 +42,43 @@ def _weights(heading: str, logs: pd.Series, *, show_log: bool = False) -> list[C
         f"log {heading}", logs, lambda log: f"{log:z.2f}" if abs(log) < 1e6 else f"{log:.2e}"
     )
     return [weights(heading, logs), replace(column, only_exported=not show_log)]
+
+
+def _marks(grade: pd.Series, logs: pd.Series) -> list[str]:
+    return [LOWERED * bool(lowered) for lowered in is_lowered(grade, logs)]
+
+
+def _grades(heading: str, grades: Iterable[str], marks: list[str]) -> list[Column]:
+    """Print each grade with its mark. CSV keeps them apart, so that grades can be filtered."""
+    plain = words(heading, grades)
+    if not any(marks):
+        return [plain]
+    marked = [grade + mark for grade, mark in zip(plain.cells, marks, strict=True)]
+    return [
+        Column(heading, marked, only_printed=True),
+        replace(plain, only_exported=True),
+        Column("mark", [mark.strip() for mark in marks], only_exported=True),
+    ]
+
+
+def _feature_grades(rows: pd.DataFrame) -> list[Column]:
+    """Give the grades. A status stands in for a missing one, or beside one that it qualifies."""
+    weighed, status = rows["log_w"].notna(), "(" + rows["status"].astype(str) + ")"
+    beside = np.where(weighed & ~rows["status"].isin(_EVIDENT), " " + status, "")
+    marks = [a + b for a, b in zip(_marks(rows["grade"], rows["log_w"]), beside, strict=True)]
+    return _grades("grade", np.where(weighed, rows["grade"], status), marks)
+
+
+def _facts(found: Findings) -> Facts:
+    facts = list(found.description.facts)
+    if (checks := found.checks) is not None:
+        if checks.inflation is not None:
+            facts.append(("Inflation", f"{checks.inflation:.2f}"))
+        if checks.n_hits is not None:
+            facts.append(("Hits (fused W >= 8)", f"{checks.n_hits:,}"))
+        if checks.weakest_q is not None:
+            facts.append(("BH q at weakest hit", pvalue_text(checks.weakest_q)))
+    return Facts(found.description.title, facts)
 
 
 def _parameter_table(title: str, rows: pd.DataFrame, k: float, ratio: str | None) -> Table:
@@ -72,8 +117,7 @@ def _feature_table(found: Findings) -> Table:
         columns += _weights("fused W", rows["log_w"], show_log=len(columns) < 5)
     else:
         columns += _weights("W", rows["log_w"], show_log=True)
-    verdicts = np.where(rows["log_w"].isna(), "(" + rows["status"].astype(str) + ")", rows["grade"])
-    columns += [figures("p-value", rows["pvalue"], pvalue_text), words("grade", verdicts)]
+    columns += [figures("p-value", rows["pvalue"], pvalue_text), *_feature_grades(rows)]
     title = f"Evidence that each {found.noun} is not null"
     if found.ranked:
         title += f": the {len(rows):,} largest weights of {found.n_features:,}"
@@ -85,7 +129,7 @@ def _set_table(found: Findings) -> Table:
     columns = [words("set", rows.index), _counts("size", rows["size"])]
     columns += _weights("W any", rows["log_w_any"], show_log="count" not in rows)
     if "grade" in rows:
-        columns.append(words("grade of any", rows["grade"]))
+        columns += _grades("grade of any", rows["grade"], _marks(rows["grade"], rows["log_w_any"]))
     columns += _weights("W all", rows["log_w_all"], show_log="count" not in rows)
     columns.append(figures("p-value", rows["pvalue"], pvalue_text))
     if "count" in rows:
@@ -117,7 +161,7 @@ def summarise(found: Findings) -> Summary:
         tables.append(_set_table(found))
     if found.cells is not None:
         tables.append(_cell_table(found.cells))
-    return Summary(Facts(found.description.title, found.description.facts), tables, notes(found))
+    return Summary(_facts(found), tables, notes(found))
 
 
 def summarise_on_one_page(found: Findings) -> Summary:
@@ -128,8 +172,8 @@ def summarise_on_one_page(found: Findings) -> Summary:
             weakest = 1 + np.argsort(-sets["log_w_any"].to_numpy()[1:], kind="stable")[-1]
             found = replace(found, sets=sets[np.arange(len(sets)) != weakest])
         elif len(features) > _FEWEST_ROWS:
-            ranked = features.sort_values("log_w", ascending=False, kind="stable")
-            found = replace(found, features=ranked.iloc[:-1], ranked=True)
+            kept = strongest(features, len(features) - 1)
+            found = replace(found, features=features.iloc[kept], ranked=True)
         else:
             break
     return summary

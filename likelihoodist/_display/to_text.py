@@ -8,7 +8,7 @@ from likelihoodist._display.labels import shortened, width
 
 NARROWEST, WIDEST = 78, 100
 _GAP = 2
-_LEAST_FOR_WORDS = 21  # The longest grade, which must never be cut.
+_LEAST_FOR_WORDS = 32  # The longest grade, with its mark and a status, which must never be cut.
 _LEAST_FOR_NAMES = 14
 _LONGEST_WORD, _LONGEST_NOTE = 44, 420
 

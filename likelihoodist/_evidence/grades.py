@@ -16,22 +16,35 @@ import pandas as pd
 from likelihoodist._hypotheses.geometry import rank
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tree import Hypothesis, Linear
+from likelihoodist._types import Bools, Ints
 
 FAIRLY_STRONG, STRONG = np.log(8), np.log(32)
 GRADES = ["strong against", "fairly strong against", "weak", "fairly strong", "strong", "ungraded"]
 _GRADE_TYPE = pd.CategoricalDtype(GRADES)
 
 
-def grades(log_weights: Any) -> pd.Categorical:
-    """Grade log weights. NaN is ungraded."""
+def levels(log_weights: Any) -> Ints:
+    """Count the benchmarks that each log weight reaches, from -2 to 2. NaN reaches none."""
     logs = np.asarray(log_weights)
-    codes = np.full(logs.shape, 2, dtype=np.int8)
+    reached = np.zeros(logs.shape, dtype=np.int8)
     for benchmark in (FAIRLY_STRONG, STRONG):
         # A weight of exactly 8 may reach us a rounding error short.
-        codes += logs >= benchmark - 1e-12
-        codes -= logs <= 1e-12 - benchmark
-    codes[np.isnan(logs)] = 5
+        reached += logs >= benchmark - 1e-12
+        reached -= logs <= 1e-12 - benchmark
+    return reached
+
+
+def grades(log_weights: Any) -> pd.Categorical:
+    """Grade log weights. NaN is ungraded."""
+    codes = levels(log_weights) + GRADES.index("weak")
+    codes[np.isnan(log_weights)] = GRADES.index("ungraded")
     return pd.Categorical.from_codes(codes, dtype=_GRADE_TYPE, validate=False)
+
+
+def is_lowered(grade: pd.Series, log_weights: pd.Series) -> Bools:
+    """Mark the grades that are weaker than their weights suggest, in either direction."""
+    given = pd.Categorical(grade, dtype=_GRADE_TYPE)
+    return np.asarray((given != grades(log_weights.to_numpy())) & (given != "ungraded"))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ import pandas as pd
 
 from likelihoodist._errors import InputError, listed, suggestion
 from likelihoodist._evidence.calibration import pvalue
+from likelihoodist._evidence.features import IndependentFeatures
 from likelihoodist._evidence.grades import grades
+from likelihoodist._evidence.multiplicity import qvalues
 from likelihoodist._evidence.nulls import Null, NullTests
 from likelihoodist._evidence.sets import Row, Sets, locate, read_sets, set_rows, set_table
 from likelihoodist._evidence.status import LABELS, labelled
@@ -211,13 +213,15 @@ class Weighing(ABC):
         tests, rows = self.tests(), self.shown()
         features = tests.features
         log_w, graded = self.feature_weights()
+        pvalues = pvalue(tests.score[rows])
         columns = {
             "estimate": features.estimate[rows].copy(),
             "se": features.se[rows].copy(),
             "df": features.df[rows].copy(),
             "log_w": log_w[rows].copy(),
             "grade": grades(graded[rows]),
-            "pvalue": pvalue(tests.score[rows]),
+            "pvalue": pvalues,
+            **({"qvalue": qvalues(pvalues)} if isinstance(features, IndependentFeatures) else {}),
             "status": labelled(tests.status[rows].astype(np.int8)),
         }
         if self.fused:

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._display.findings import Findings
+from likelihoodist._display.ranking import largest, strongest
 from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.weighing import Description, Weighing
 from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._fusion.models import ModelFusion
 from likelihoodist._hypotheses.tree import any_of
+from likelihoodist._results.diagnostics import checks
 from likelihoodist._results.levels import log_level
 from likelihoodist._results.regression import RegressionSource
 from likelihoodist._results.source import Source
@@ -25,26 +27,18 @@ _FEW_GROUPS, _TOP_GROUPS = 24, 8
 _ON_THE_ESTIMATES_SCALE = ["estimate", "lower", "upper", "lower_8", "upper_8"]
 
 
-def largest(values: Floats, count: int) -> Ints:
-    """Find the largest values in order, with NaN last and ties in input order."""
-    keys = np.where(np.isnan(values), np.inf, -values)
-    cut = np.partition(keys, count - 1)[count - 1] if count < len(keys) else np.inf
-    candidates = np.flatnonzero(keys <= cut)
-    return candidates[np.argsort(keys[candidates], kind="stable")[:count]]
-
-
 def shown_positions(weighing: Weighing) -> Ints:
     """Return the position, among all the features, of each row of the feature table."""
     return np.arange(len(weighing.tests().log_w))[weighing.shown()]
 
 
-def rows_to_list(log_w: Floats, top: int | None) -> Ints:
+def rows_to_list(table: pd.DataFrame, top: int | None) -> Ints:
     """Choose all of a few features in input order, or else the largest weights."""
     if top is not None and (not isinstance(top, Integral) or top < 1):
         raise InputError(f"`top` is how many features to list, at least 1; got {top!r}.")
-    if len(log_w) <= (top or FEW_FEATURES):
-        return np.arange(len(log_w))
-    return largest(log_w, top or _TOP_FEATURES)
+    if len(table) <= (top or FEW_FEATURES):
+        return np.arange(len(table))
+    return strongest(table, top or _TOP_FEATURES)
 
 
 def interval_ends(source: Source, k: float, rows: Ints) -> tuple[Floats, list[str]]:
@@ -159,7 +153,7 @@ def gather(
     is_regression = isinstance(source, RegressionSource)
     table = weighing.feature_table()
     most = max(len(table), 1) if is_regression and top is None else top
-    rows = rows_to_list(table["log_w"].to_numpy(), most)
+    rows = rows_to_list(table, most)
     features, own = table.iloc[rows], first_parameters(source)[shown_positions(weighing)[rows]]
     ends, notes = interval_ends(source, k, np.arange(len(source.names)) if is_regression else own)
     parameters = None
@@ -192,4 +186,5 @@ def gather(
         sets=sets,
         n_sets=n_sets,
         cells=weighing.cell_table() if isinstance(weighing, ModelFusion) else None,
+        checks=checks(weighing, table),
     )

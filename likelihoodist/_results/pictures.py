@@ -8,9 +8,10 @@ import numpy as np
 from likelihoodist._display.findings import Findings
 from likelihoodist._display.forest_plot import forest_height
 from likelihoodist._display.labels import one_line
+from likelihoodist._display.ranking import strongest
 from likelihoodist._display.report import Picture, figure_html, omission_html
 from likelihoodist._errors import FitError, InputError, warn
-from likelihoodist._results.gathering import FEW_FEATURES, in_term, largest
+from likelihoodist._results.gathering import FEW_FEATURES, in_term
 from likelihoodist._results.plot_data import forest_rows, weights_by_parameter
 from likelihoodist._results.plotting import Plotting
 
@@ -36,7 +37,7 @@ def _intervals(result: Plotting, found: Findings, top: int | None) -> Iterator[P
     table = weights_by_parameter(source, weighing, rows)
     table = table[table["estimate"].notna() & (table["log_w"] != np.inf)]
     count = 1 if found.parameters is None else _MOST_PROFILES
-    for name in table.index[largest(table["log_w"].to_numpy(), count)]:
+    for name in table.index[strongest(table, count)]:
         yield Picture(
             f"The profile likelihood of {one_line(name)}: how well each value explains the data, "
             "beside the best one." + " It is not exponentiated." * bool(found.ratio),
@@ -51,6 +52,13 @@ def _pictures(result: Plotting, found: Findings, top: int | None) -> Iterator[Pi
         if found.parameters is None and found.n_features > FEW_FEATURES:
             yield Picture(f"Each weight against its estimate. {_BENCHMARKS}", result.plot_volcano)
         yield from _intervals(result, found, top)
+    if found.checks is not None and found.checks.inflation is not None:
+        yield Picture(
+            "The p-values against those expected if every feature is null. A few real effects "
+            "lift only the right end. A rise from the start means either very many effects, or "
+            "p-values that are too small.",
+            result.plot_qq,
+        )
     if found.fused and found.n_features:
         yield Picture(f"Each fused weight against the pure one. {_BENCHMARKS}", result.plot_fusion)
     if "count" in found.sets:

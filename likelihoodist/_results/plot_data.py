@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from likelihoodist._display.ranking import strongest
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.feature_weighing import refuse_shared_samples
 from likelihoodist._evidence.nulls import Null
@@ -19,7 +20,6 @@ from likelihoodist._results.gathering import (
     first_parameters,
     in_term,
     intercepts,
-    largest,
     rows_to_list,
     shown_positions,
 )
@@ -48,7 +48,8 @@ def forest_rows(source: Source, weighing: Weighing, top: int | None) -> tuple[In
         constants = [j for term in intercepts(source) for j in source.built.terms[term]]
         slopes = np.setdiff1d(np.flatnonzero(in_term(source)), constants)
         return slopes if len(slopes) else np.arange(len(source.names)), ""
-    rows = rows_to_list(log_w, top)
+    weights = {"log_w": log_w, "log_w_pure": weighing.tests().log_w[positions]}
+    rows = rows_to_list(pd.DataFrame(weights, copy=False), top)
     remark = f"The {len(rows):,} largest weights of {len(log_w):,}" * (len(rows) < len(log_w))
     if isinstance(source, RegressionSource):
         terms = source.terms
@@ -64,7 +65,7 @@ def points_to_name(table: pd.DataFrame, count: int | None) -> Ints:
         count = len(table) if len(table) <= FEW_FEATURES else _NAMED_POINTS
     if not isinstance(count, int | np.integer) or count < 0:
         raise InputError(f"`labels` is how many features to name, 0 or more; got {count!r}.")
-    return largest(table["log_w"].to_numpy(), count) if count else np.zeros(0, dtype=int)
+    return strongest(table, count) if count else np.zeros(0, dtype=int)
 
 
 def _per_feature(name: str, values: Any, weighing: Weighing) -> pd.Series:

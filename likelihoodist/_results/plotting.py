@@ -12,12 +12,14 @@ from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.contour_plot import Side, draw_contours
 from likelihoodist._display.count_plot import draw_count
 from likelihoodist._display.forest_plot import draw_forest, forest_height
+from likelihoodist._display.qq_plot import draw_qq
 from likelihoodist._display.scatter_plots import draw_along, draw_fusion, draw_volcano
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.weighing import Weighing
 from likelihoodist._fusion.cells import count_columns
 from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._results import plot_data
+from likelihoodist._results.diagnostics import quantiles
 from likelihoodist._results.gathering import FEW_FEATURES, in_term, interval_ends, ratio_name
 from likelihoodist._results.profile_grid import Extent, plotted_levels
 from likelihoodist._results.regression import RegressionSource
@@ -51,7 +53,7 @@ class Plotting(Estimates):
 
         See Also
         --------
-        plot_contours, plot_fusion, plot_count, Profile.plot
+        plot_contours, plot_qq, plot_fusion, plot_count, Profile.plot
 
         Examples
         --------
@@ -248,6 +250,30 @@ class Plotting(Estimates):
         places, labelled = plot_data.ordering(self._weighing, position, groups)
         named = plot_data.points_to_name(table, labels)
         draw_along(ax := canvas.axes(ax), table, places, labelled, named)
+        return canvas.figure_of(ax)
+
+    @public
+    def plot_qq(self, *, labels: int | None = None, ax: Axes | None = None) -> Figure:
+        """Draw the p-values against those expected if every feature is null, coloured by grade.
+
+        A few real effects lift only the right end of this quantile-quantile plot. A rise from the
+        start means either very many effects, or p-values that are too small, as with a hidden
+        batch. The band holds 95% of independent nulls at each rank; correlated ones stray further.
+        A count scan leaves out its sparse features, whose p-values cannot be small. The arguments
+        are as in `plot_volcano`.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> figure = lk.from_pvalues({"a": 0.5, "b": 1e-6, "c": 0.2}).plot_qq(labels=1)
+        >>> [text.get_text() for text in figure.axes[0].texts][0]
+        'b'
+        >>> plt.close(figure)
+        """
+        table, band, remark = quantiles(self._weighing)
+        named = plot_data.points_to_name(table, labels)
+        draw_qq(ax := canvas.axes(ax), table, band, named, remark)
         return canvas.figure_of(ax)
 
     @public

@@ -1,0 +1,37 @@
+"""The usual checks on many p-values, to set beside the fused weights."""
+
+import numpy as np
+from scipy import special
+
+from likelihoodist._types import Floats
+
+_NULL_MEDIAN = special.chdtri(1, 0.5)  # Of a squared score.
+
+
+def qvalues(pvalues: Floats) -> Floats:
+    """Return Benjamini and Hochberg's adjusted p-values. A NaN stays NaN, and is not counted."""
+    tested = ~np.isnan(pvalues)
+    # NumPy's fast sort gives way to a slow one if it meets a NaN.
+    order = np.argsort(np.where(tested, pvalues, 2))
+    order = order[: np.count_nonzero(tested)][::-1]
+    adjusted = np.full(len(pvalues), np.nan)
+    adjusted[order] = np.minimum.accumulate(
+        pvalues[order] * (len(order) / np.arange(len(order), 0, -1))
+    )
+    return adjusted
+
+
+def inflation(scores: Floats) -> float:
+    """Return the median squared score over its null value: the lambda of genomic control."""
+    return float(np.median(scores**2) / _NULL_MEDIAN)
+
+
+def null_band(ranks: Floats, size: int) -> tuple[Floats, Floats]:
+    """Return the central 95% range of the p-values of some ranks, among independent nulls."""
+    low, high = (special.betaincinv(ranks, size + 1 - ranks, tail) for tail in (0.025, 0.975))
+    return low, high
+
+
+def minus_log10_p(scores: Floats) -> Floats:
+    """Return -log10 of each score's p-value, which keeps growing after that has underflowed."""
+    return (special.log_ndtr(-scores) + np.log(2)) / -np.log(10)
