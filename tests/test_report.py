@@ -1,6 +1,7 @@
 """The report is one page that stands alone, and says no more than the evidence does."""
 
 import base64
+import re
 import sys
 from collections import defaultdict
 from html.parser import HTMLParser
@@ -72,7 +73,12 @@ def test_many_fused_features(path):
     assert f"is {count} (1/8 support interval {lower} to {upper})" in page.paragraph
     assert "not ruled out" in page.paragraph
     assert f"1/8 support: {lower} to {upper}" in page.words_in_pictures()[-1]
-    assert len(page.attributes["img"]) == 5
+    assert len(page.attributes["img"]) == 6
+    hits = fused.feature_table().query(f"log_w >= {np.log(8)}")
+    q = float(re.search(r"q-value is (\S+)\. ", page.paragraph)[1])
+    assert q == pytest.approx(hits["qvalue"].max(), rel=0.05)
+    assert f"inflation of the scores is {np.median(z**2) / 0.454936:.2f}" in page.paragraph
+    assert any("expected if every feature is null" in text for text in page.text["figcaption"])
 
 
 def test_names_stay_text_and_nothing_is_fetched(path):
@@ -94,6 +100,7 @@ def test_the_paragraph_follows_the_grade_and_not_the_size_of_a_weight(path):
     paragraph = Page(res.report(path)).paragraph
     assert "strong" not in paragraph
     assert "on 19 degrees of freedom" in paragraph
+    assert "weaker than that weight suggests" in paragraph
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ _BAND_POINTS = 200
 def _scores(weighing: Weighing) -> tuple[Floats, Bools, int]:
     """Return the table's scores, those to judge calibration by, and how many are too sparse.
 
-    Sparse counts cannot give small p-values, so they would hide an excess among the others.
+    Sparse counts have only a few possible p-values, which would set the median if they were many.
     """
     tests = weighing.tests()
     rows = np.arange(len(tests.score))[weighing.shown()]

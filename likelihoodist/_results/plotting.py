@@ -253,20 +253,26 @@ class Plotting(Estimates):
         return canvas.figure_of(ax)
 
     @public
-    def plot_qq(self, *, labels: int | None = None, ax: Axes | None = None) -> Figure:
+    def plot_qq(self, *, labels: int = 1, ax: Axes | None = None) -> Figure:
         """Draw the p-values against those expected if every feature is null, coloured by grade.
 
         A few real effects lift only the right end of this quantile-quantile plot. A rise from the
         start means either very many effects, or p-values that are too small, as with a hidden
         batch. The band holds 95% of independent nulls at each rank; correlated ones stray further.
-        A count scan leaves out its sparse features, whose p-values cannot be small. The arguments
-        are as in `plot_volcano`.
+        A count scan leaves out its sparse features, whose p-values are too coarse to compare.
+
+        Parameters
+        ----------
+        labels : int, default 1
+            How many of the largest weights to name, where there is room.
+        ax : Axes, optional
+            Where to draw; by default, on a new figure.
 
         Examples
         --------
         >>> import matplotlib.pyplot as plt
         >>> import likelihoodist as lk
-        >>> figure = lk.from_pvalues({"a": 0.5, "b": 1e-6, "c": 0.2}).plot_qq(labels=1)
+        >>> figure = lk.from_pvalues({"a": 0.5, "b": 1e-6, "c": 0.2}).plot_qq()
         >>> [text.get_text() for text in figure.axes[0].texts][0]
         'b'
         >>> plt.close(figure)
