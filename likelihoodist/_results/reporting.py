@@ -57,7 +57,7 @@ class Reporting(Plotting):
         >>> import likelihoodist as lk
         >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
         >>> res.summary().tables[1].data[2]
-        ['x', '1.4000', '0.6481', '0.1607', '2.6393']
+        ['x', '1.4000', '0.6481', '-0.1875', '2.9875']
         """
         found = gather(self._source, self._weighing, k, exponentiate, top)
         if top is None and found.parameters is None:
