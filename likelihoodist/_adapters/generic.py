@@ -4,7 +4,6 @@ import contextlib
 import copy
 import inspect
 import io
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -17,6 +16,7 @@ from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.tables import as_frame
 from likelihoodist._likelihoods.base import scouts_for
 from likelihoodist._likelihoods.numeric import NumericLikelihood
+from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats
 
 _FORMULA_STATE = ("design_info", "model_spec", "frame", "formula")
@@ -25,8 +25,7 @@ _FORMULA_STATE = ("design_info", "model_spec", "frame", "formula")
 @contextlib.contextmanager
 def hushed() -> Iterator[None]:
     """Keep statsmodels' warnings about trial values from reaching the user."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
+    with ignoring_warnings(), np.errstate(all="ignore"):
         yield
 
 

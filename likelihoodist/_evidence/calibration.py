@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 from scipy import special
 
-from likelihoodist._likelihoods.base import Calibration
+from likelihoodist._likelihoods.base import Calibration, Likelihood
 from likelihoodist._types import Floats
 
 _TINY = 1e-280  # Below this a library tail probability is about to lose its digits.
@@ -97,21 +97,60 @@ def _f_score(statistic: Any, df: Any, df_resid: Any) -> Floats:
 
 
 def calibrated_score(
-    rule: Calibration, log_ratio: Any, df: Any, nobs: Any, df_resid: Any, rao: Any = np.inf
+    rule: Calibration,
+    log_ratio: Any,
+    df: Any,
+    nobs: Any,
+    df_resid: Any,
+    rao: Any = np.inf,
+    n_trials: Any = None,
 ) -> Floats:
     """Return the score of an unadjusted log ratio, by the rule that suits the model.
 
     A free scale makes chi-square far too liberal in small samples, so the ratio is read as the
     F statistic that it would be in a linear model. For sparse counts the likelihood ratio and
     Rao's statistic each run high in different places, so the smaller is taken.
+
+    Fitted chances understate the variance of categories or ranks, as residuals do. So with N
+    trials and k coefficients under the null, Rao's statistic is multiplied by (N - k) / N. That
+    gives the "N - 1" chi-square of a table, and McNemar's and Mantel and Haenszel's statistics.
     """
     if rule in ("linear", "dispersion"):
         return f_score(df_resid / df * np.expm1(2 * log_ratio / nobs), df, df_resid)
     if rule == "quasi":
         return f_score(2 * log_ratio / df, df, df_resid)
+    if n_trials is not None:
+        rao = rao * (1 - (nobs - df_resid - df) / np.maximum(n_trials, nobs))
     return chi2_score(np.minimum(2 * log_ratio, rao), df)
+
+
+def likelihood_score(
+    likelihood: Likelihood, log_ratio: float, df: int, at: Floats, free: Floats
+) -> float:
+    """Return the score of an unadjusted log ratio, for a null fit `at` a point.
+
+    The alternative is free along the orthonormal columns of `free`.
+    """
+    rule, nobs = likelihood.calibration, likelihood.n_informative
+    uses_rao = rule == "count" and 0 < log_ratio < np.inf
+    rao = likelihood.score_statistic(at, free) if uses_rao else np.inf
+    df_resid = nobs - likelihood.n_coefficients + len(free) - free.shape[1]
+    return float(calibrated_score(rule, log_ratio, df, nobs, df_resid, rao, likelihood.n_trials))
 
 
 def adjustment(nobs: Any, n_coefficients: Any) -> Any:
     """Return the factor by which ``adjust=True`` multiplies log ratios."""
     return (nobs - n_coefficients + 1) / nobs
+
+
+def adjustment_of(likelihood: Likelihood) -> float:
+    """Return that factor for a likelihood: 1 if it has neither a free scale nor tiny strata.
+
+    Strata that are too tiny for any factor to put right are refused.
+    """
+    if likelihood.calibration in ("linear", "dispersion"):
+        return float(adjustment(likelihood.n_informative, likelihood.n_coefficients))
+    if (strata := likelihood.strata) is not None:
+        strata.refuse_or_warn()
+        return float(adjustment(strata.rows, strata.count + 1))
+    return 1.0

@@ -14,6 +14,7 @@ import numpy as np
 from likelihoodist._errors import InputError
 from likelihoodist._likelihoods.basis import Basis
 from likelihoodist._likelihoods.scales import Scale
+from likelihoodist._likelihoods.strata import TinyStrata
 from likelihoodist._solvers.region import Curve, Region
 from likelihoodist._types import Floats
 
@@ -55,6 +56,8 @@ class Likelihood(ABC):
     sure_depth = np.inf  # Scouts are known to miss maxima of constrained fits that fall further.
     quadratic = False  # If true, `value` is exactly -|u|**2 / 2.
     calibration: Calibration = "chi2"
+    n_trials: float | None = None  # How many outcomes were seen, if they are categories or ranks.
+    strata: TinyStrata | None = None  # Set if a factor's many levels inflate the log ratios.
     tolerance = 1e-11  # The gain in log-likelihood at which Newton's method stops.
     noise = 0.0  # Rounding error in `value`, beyond that of a number of its size.
 
@@ -80,6 +83,7 @@ class Likelihood(ABC):
         self.limits: list[Callable[[Floats], float]] = []  # And functions that are at most 0.
         # Quantities that can be profiled although they are not in `params`.
         self.extras: dict[str, Callable[[Floats], float]] = {}
+        self.n_informative = nobs  # The n of n - p: the values that say something of the scale.
         self.n_coefficients = dimension  # The p of n - p: the rank of the mean.
         self.df_model = float(dimension)
         self.df_resid = nobs - dimension
@@ -191,8 +195,16 @@ class Likelihood(ABC):
         return observed
 
     def score_statistic(self, u: Floats, free: Floats) -> float:
-        """Return Rao's statistic at a null fit, in the model that frees these directions."""
-        raise NotImplementedError
+        """Return Rao's statistic at a null fit, in the model that frees these directions.
+
+        This one is from the observed information, and is infinite where that is not positive.
+        """
+        _, gradient, information = self.derivatives(u)
+        values, vectors = np.linalg.eigh(free.T @ information @ free)
+        top = values.max(initial=1e-200)
+        if values.min(initial=0) < -1e-8 * top:
+            return np.inf
+        return float((gradient @ free @ vectors) ** 2 @ (1 / np.maximum(values, 1e-15 * top)))
 
     def row_scores(self, u: Floats) -> Floats:
         """Return each independent row's share of the gradient, for a sandwich covariance."""

@@ -20,7 +20,7 @@ from typing import Any
 import joblib
 import numpy as np
 import statsmodels.api as sm
-from scipy import signal, special, stats
+from scipy import signal, special
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete import conditional_models, truncated_model
 from statsmodels.miscmodels.ordinal_model import OrderedModel
