@@ -5,6 +5,7 @@ import inspect
 import warnings
 from collections.abc import Iterable
 from itertools import islice
+from typing import Any
 
 
 class InputError(ValueError):
@@ -23,6 +24,12 @@ class InputError(ValueError):
 
 class BadValue(InputError):
     """A row has a value that the model cannot have."""
+
+
+class InfiniteValue(BadValue):
+    """A variable of a formula is not finite on the rows that `labels` names."""
+
+    labels: Any = ()
 
 
 class FitError(ValueError):

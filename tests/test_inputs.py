@@ -183,7 +183,7 @@ def test_names_that_clash(data):
         ("x + z", {}, "needs a response"),
         ("y ~ np.log(case)", {}, "not finite"),
         ("y ~ x", {"x": np.nan}, "No row"),
-        ("y ~ x", {"x": pd.date_range("2020", periods=60)}, "neither real numbers nor labels"),
+        ("y ~ x", {"x": pd.period_range("2020", periods=60)}, "neither real numbers nor labels"),
     ],
 )
 def test_bad_tables_are_explained(data, formula, change, message):

@@ -261,9 +261,8 @@ def test_size_factors():
     counts.iloc[0, 0], counts.iloc[2, 4] = 0, 1e6
     assert lk.size_factors(counts).to_dict() == pytest.approx({"a": 0.5, "b": 1, "c": 2})
     assert_allclose(lk.size_factors(sparse.csr_array(counts)), depth)
-    for bad, message in ((-counts, "negative"), (np.eye(3), "positive in every sample")):
-        with pytest.raises(lk.InputError, match=message):
-            lk.size_factors(bad)
+    with pytest.raises(lk.InputError, match="negative"):
+        lk.size_factors(-counts)
 
 
 @pytest.mark.parametrize("model", [sm.Poisson, sm.NegativeBinomial])

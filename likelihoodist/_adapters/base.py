@@ -11,9 +11,16 @@ import pandas as pd
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
-from likelihoodist._inputs.fitted import dropped_rows, read_design, read_index, read_response
+from likelihoodist._inputs.fitted import (
+    dropped_rows,
+    read_design,
+    read_index,
+    read_response,
+    refuse_removed_data,
+)
 from likelihoodist._inputs.formula import ModelFrame
-from likelihoodist._inputs.tables import numbers
+from likelihoodist._inputs.options import check_labels
+from likelihoodist._inputs.tables import collected, numbers
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.links import Link
 from likelihoodist._types import Floats
@@ -137,6 +144,7 @@ class Adapter(ABC):
 
     def read(self, model: Any, results: Any | None) -> Declaration:
         """Declare the model that a user has built, and perhaps fitted."""
+        refuse_removed_data(model)
         options = {k: v for k, v in self.read_options(model, results).items() if v is not None}
         response = read_response(model)
         options.pop(self.second_design or "", None)
@@ -158,6 +166,9 @@ class Adapter(ABC):
             designs={self.second_design: second} if second and self.second_design else {},
             notes=dropped_rows(model),
         )
+        for name, labels in declaration.per_row.items():
+            if labels.dtype.kind in "OU":
+                check_labels(name, labels)
         advice = "present and finite (build the model with missing='drop')"
         values, matrix = response.values, declaration.design.matrix
         gaps = pd.isna(values) if isinstance(values, pd.Categorical) else ~np.isfinite(values)
@@ -179,7 +190,10 @@ class Adapter(ABC):
 
     def fitted_parameters(self, results: Any) -> Floats:
         """Return a user's estimates, laid out as the likelihood's parameters are."""
-        return np.asarray(results.params, dtype=float).ravel(order="F")
+        # The wrapper labels them from the user's frame, and fails if that has gained a column.
+        return np.asarray(getattr(results, "_results", results).params, dtype=float).ravel(
+            order="F"
+        )
 
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:
         """Say why a user's fit differs from ours, if the reason is not that it stopped short."""
@@ -218,6 +232,7 @@ class Adapter(ABC):
         """Describe the predicted means of new rows, or of the model's own if `data` is None."""
         if built.link is None:
             raise InputError(f"{declaration.model_class.__name__} has no predicted mean.")
+        data = collected(data)
         rows = declaration.rows_of(declaration.design, data)
         index, matrix = rows.index, rows.to_numpy()
         weights = np.pad(matrix, ((0, 0), (0, len(built.likelihood.names) - matrix.shape[1])))

@@ -9,7 +9,7 @@ import pandas as pd
 from likelihoodist._errors import BadValue, InputError, listed
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.formula import Response
-from likelihoodist._inputs.tables import as_frame, numbers, per_row
+from likelihoodist._inputs.tables import as_frame, collected, numbers, numbers_or_days, per_row
 from likelihoodist._types import Bools, Floats, Ints
 
 
@@ -56,7 +56,8 @@ class Declaration:
         values = numbers(name, self.per_row[name])
         if values.size != len(values):
             raise InputError(
-                f"`{name}` must have one value for each row; got shape {values.shape}."
+                f"`{name}` must have one value for each row; got shape {values.shape}. In "
+                "a scan it is the same for every feature."
             )
         self.refuse_rows(~np.isfinite(values), f"`{name}`", values, "finite")
         return values.ravel()
@@ -101,7 +102,7 @@ class Declaration:
         if data is None:
             values = {k: self.per_row[k] for k in ("offset", "exposure") if k in self.per_row}
         else:
-            if hasattr(data, "columns") or (
+            if hasattr(data := collected(data), "columns") or (
                 isinstance(data, dict) and all(np.ndim(v) for v in data.values())
             ):
                 rows = as_frame(data)
@@ -112,7 +113,10 @@ class Declaration:
                 if k in ("offset", "exposure") and name in labels
             }
         values |= {name: value for name, value in given.items() if value is not None}
-        arrays = {name: numbers(name, per_row(name, value, rows)) for name, value in values.items()}
+        arrays = {
+            name: numbers_or_days(name, per_row(name, value, rows))
+            for name, value in values.items()
+        }
         return arrays.get("offset", np.zeros(len(index))) + np.log(arrays.get("exposure", 1.0))
 
     def vector(self) -> tuple[Floats, list[str]]:

@@ -10,7 +10,7 @@ import patsy
 
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.factors import Factor, Levels, recode
-from likelihoodist._inputs.tables import as_frame, numbers
+from likelihoodist._inputs.tables import as_frame, collected, numbers
 from likelihoodist._types import Floats
 
 
@@ -66,7 +66,8 @@ class Coding:
         values: dict[str, Floats | Levels] = {}
         missing = np.zeros(len(frame), dtype=bool)
         for code, factor in self.factors.items():
-            value = factor.evaluate(frame)
+            factor = factor.for_new_rows(frame)
+            value = factor.evaluate(frame, as_labels=code in self.levels)
             missing |= factor.missing_inputs(frame)
             if code in self.levels:
                 labels = value.values if isinstance(value, Levels) else value[:, 0]
@@ -144,7 +145,9 @@ class Design:
             if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.values()):
                 data = {name: [value] for name, value in data.items()}
             return self.coding(data)[self.columns]
-        if isinstance(data, pd.DataFrame) and set(self.columns) <= set(data.columns):
+        if isinstance(data := collected(data), pd.DataFrame) and set(self.columns) <= set(
+            data.columns
+        ):
             data = data[self.columns]
         matrix = numbers("exog", data)
         matrix = matrix.reshape(-1, 1) if len(self.columns) == 1 else np.atleast_2d(matrix)

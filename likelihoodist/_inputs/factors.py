@@ -1,69 +1,28 @@
 """The factors of a formula (``age``, ``np.log(x)``, ``C(race)``), each evaluated once."""
 
-import ast
 import builtins
+import copy
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import patsy
 import patsy.builtins
 from patsy.util import SortAnythingKey
 
 from likelihoodist._errors import InputError, suggestion
-from likelihoodist._inputs.tables import column, per_row, plain, refuse_numbers_as_text
+from likelihoodist._inputs.labels import refuse_doubtful_levels, refuse_numbers_as_text
+from likelihoodist._inputs.program import Program, spelling, unboxed
+from likelihoodist._inputs.syntax import mentions
+from likelihoodist._inputs.tables import align, column, per_row, plain, unmasked
+from likelihoodist._inputs.times import TimeKind, in_days, time_kind
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Bools, Floats
 
 _ALWAYS_KNOWN = {"np": np, "pd": pd}
-# A factor that calls one of these deals with missing values itself.
-_HANDLES_MISSING = {"isna", "isnan", "isnull", "notna", "notnull", "fillna", "nan_to_num"}
-
-
-@dataclass(frozen=True)
-class Mentions:
-    """The names that a factor's code uses, by role."""
-
-    values: frozenset[str]
-    called: frozenset[str] = frozenset()
-    handles_missing: bool = False
-
-
-def mentions(code: str) -> Mentions:
-    """Find the names in a factor's code, those quoted by ``Q()`` included."""
-    if code.isidentifier():
-        return Mentions(frozenset([code]))
-    try:
-        nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
-    except SyntaxError:
-        raise InputError(
-            f"Cannot read {code!r} in the formula. Quote an unusual column name as Q('name')."
-        ) from None
-    for node in nodes:
-        # Python would take R's syntax for bitwise arithmetic, and fit nonsense without complaint.
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr) and node is nodes[1]:
-            raise InputError(
-                f"{code!r} looks like a random effect of lme4's. Use model=sm.MixedLM with "
-                f"`groups` and `re_formula`, or write I({code}) for a logical or."
-            )
-        if (
-            isinstance(node, ast.BinOp)
-            and isinstance(node.op, ast.BitXor)
-            and isinstance(node.right, ast.Constant)
-        ):
-            raise InputError(f"In {code!r}, ^ is not a power. Write it as I(x**2).")
-    calls = [node for node in nodes if isinstance(node, ast.Call)]
-    functions = {id(call.func): call.func.id for call in calls if isinstance(call.func, ast.Name)}
-    values = {n.id for n in nodes if isinstance(n, ast.Name) and id(n) not in functions}
-    for call in calls:
-        if functions.get(id(call.func)) == "Q" and call.args:
-            values.add(str(getattr(call.args[0], "value", "")))
-    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    called = frozenset(functions.values())
-    return Mentions(frozenset(values), called, bool((attributes | called) & _HANDLES_MISSING))
+_CONTAINERS = np.ndarray | pd.Series | pd.DataFrame | list
 
 
 @dataclass(frozen=True)
@@ -76,7 +35,19 @@ class Levels:
 
 
 class Factor:
-    """One factor: its code, the caller's names that it uses, and what it has memorised."""
+    """One factor: its code, the caller's names that it uses, and what it has memorised.
+
+    Attributes
+    ----------
+    columns : list of str
+        The columns of the data that it uses.
+    stateful : bool
+        Whether it learns from the data, as ``center`` and ``bs`` do.
+    times : dict
+        Those of them that hold dates or durations, and which.
+    unit : str or None
+        Whether its own values, when last evaluated, were dates or durations.
+    """
 
     def __init__(self, code: str, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> None:
         self.code = code
@@ -88,9 +59,9 @@ class Factor:
             )
         self.namespace: dict[str, Any] = {}
         for name in (used.values - set(self.columns)) | used.called:
-            found = namespace.get(name, _ALWAYS_KNOWN.get(name))
+            found = namespace.get(name, namespace.get(spelling(name), _ALWAYS_KNOWN.get(name)))
             if found is not None and (name not in used.called or callable(found)):
-                self.namespace[name] = found
+                self.namespace[name] = copy.copy(found) if isinstance(found, _CONTAINERS) else found
             elif (
                 (
                     code.isidentifier()
@@ -103,64 +74,104 @@ class Factor:
                     f"No column or variable {name!r} for the formula. "
                     + suggestion(name, frame.columns)
                 )
+        # A variable of the caller's with a value for each row is read as a column would be.
+        self._labels, self._outside = frame.index, []
         for name, found in list(self.namespace.items()):
-            # A variable of the caller's with a value for each row is one more column.
-            if isinstance(found, pd.Series) and (name == code or len(found) == len(frame)):
+            labelled = isinstance(found, pd.Series | pd.DataFrame)
+            if labelled and (name == code or len(found) == len(frame)):
                 self.namespace[name] = per_row(name, found, frame)
-        self._training = pd.DataFrame()
+            elif isinstance(found, np.ndarray) and found.shape[:1] == (len(frame),):
+                self.namespace[name] = unmasked(found)
+            else:
+                continue
+            self._outside.append(name)
+        self.times = self._times(frame)
+        self.unit: TimeKind | None = None
+        self._program = Program(code, self.namespace)
+        self.stateful = self._program.stateful
 
-    @property
-    def stateful(self) -> bool:
-        """Whether the factor learns from the data, as ``center`` and ``bs`` do."""
-        functions = (
-            self.namespace.get(n, getattr(patsy.builtins, n, None)) for n in self.mentions.called
-        )
-        return any(hasattr(function, "__patsy_stateful_transform__") for function in functions)
+    @classmethod
+    def of_patsy(cls, code: str, state: Mapping[str, Any], frame: pd.DataFrame) -> Self:
+        """Take a factor as patsy stored it for a fit. The `frame` may have changed since."""
+        namespace, names = state["eval_env"].namespace, mentions(code).values
+        columns = [n for n in names if n in frame.columns or namespace.get(spelling(n)) is None]
+        factor = cls(code, pd.DataFrame(columns=columns), namespace)
+        factor.times = factor._times(frame)
+        factor._program.learnt = {k: copy.deepcopy(vars(v)) for k, v in state["transforms"].items()}
+        return factor
+
+    def _times(self, frame: pd.DataFrame) -> dict[str, TimeKind]:
+        kinds = {name: time_kind(column(frame, name)) for name in self.columns if name in frame}
+        return {name: kind for name, kind in kinds.items() if kind}
 
     def train(self, frame: pd.DataFrame) -> None:
         """Set the rows from which a stateful factor learns."""
-        self._training = frame[self.columns].copy()
+        self._program.training = {
+            name: values.copy() for name, values in self.inputs(frame).items()
+        }
 
-    @cached_property
-    def _program(self) -> tuple[patsy.EvalFactor, dict[str, Any]]:
-        factor = patsy.EvalFactor(self.code)
-        state: dict[str, Any] = {}
-        for step in range(
-            factor.memorize_passes_needed(state, patsy.EvalEnvironment([self.namespace]))
-        ):
-            factor.memorize_chunk(state, step, self._inputs(self._training))
-            factor.memorize_finish(state, step)
-        return factor, state
-
-    def __getstate__(self) -> dict[str, Any]:
-        # patsy's objects refuse to be pickled; they are rebuilt from the training rows.
-        return {key: value for key, value in vars(self).items() if key != "_program"}
-
-    def _inputs(self, frame: pd.DataFrame) -> dict[str, Any]:
+    def inputs(self, frame: pd.DataFrame) -> dict[str, Any]:
+        """Return the variables that have a value for each row, on the rows of a frame."""
         inputs: dict[str, Any] = {name: column(frame, name) for name in self.columns}
-        if "*" in self.code and "C" not in self.mentions.called:
-            # Powers and products of integers overflow without a sign.
-            inputs = {k: v.astype(float) if v.dtype == np.int64 else v for k, v in inputs.items()}
-        if "Q" in self.mentions.called:
-            inputs["Q"] = {**self.namespace, **inputs}.__getitem__
+        for name in self._outside:
+            values = self.namespace[name]
+            if not frame.index.equals(self._labels):
+                rows = align(name, pd.Series(range(len(values)), self._labels), frame.index)
+                values = values.take(rows.to_numpy(), axis=0)
+            inputs[name] = values
         return inputs
 
+    def for_new_rows(self, frame: pd.DataFrame) -> "Factor":
+        """Return the factor as it reads new rows, which must be like the model's own."""
+        if not self._labels.equals(frame.index):
+            for name in self._outside:
+                if name not in frame.columns:
+                    raise InputError(
+                        f"The formula takes {name!r} from outside the data, so the new rows lack "
+                        "it. Make it a column of the data and of the new rows."
+                    )
+        new = self._times(frame)
+        for name in self.columns:
+            ours, theirs = self.times.get(name), new.get(name)
+            days = ours == "durations" and theirs is None
+            if ours != theirs and not days and column(frame, name).notna().any():
+                raise InputError(
+                    f"Column {name!r} holds {theirs or 'no dates'} in the new rows, but "
+                    f"{ours or 'no ' + str(theirs)} in the model's. Give it the same type in both, "
+                    "as with pandas.to_datetime."
+                )
+        given = [k for k, v in self.namespace.items() if isinstance(v, _CONTAINERS) and k in frame]
+        if not given:
+            return self
+        other = copy.copy(self)
+        other.columns = sorted([*self.columns, *given])
+        other._outside = [name for name in self._outside if name not in given]
+        return other
+
     def missing_inputs(self, frame: pd.DataFrame) -> Bools:
-        """Mark rows where a column is missing: ``I(x > 0)`` would read NaN as False."""
+        """Mark rows where a variable is missing: ``I(x > 0)`` would read NaN as False."""
         missing = np.zeros(len(frame), dtype=bool)
         if not self.mentions.handles_missing and self.columns != [self.code]:
-            for name in self.columns:
-                missing |= frame[name].isna().to_numpy()
+            for values in self.inputs(frame).values():
+                if isinstance(values, pd.DataFrame):  # Only its columns that the code names count.
+                    quoted = re.findall(r"""['"](.*?)['"]""", self.code)
+                    used = values.columns.isin([*self.mentions.attributes, *quoted])
+                    missing |= values.loc[:, used].isna().any(axis=1).to_numpy()
+                elif values.ndim == 1:
+                    missing |= np.asarray(pd.isna(values))
         return missing
 
-    def evaluate(self, frame: pd.DataFrame) -> Floats | Levels:
-        """Return a matrix with a row for each of the frame's, or the levels."""
-        if self.columns == [self.code]:
-            return self._settle(column(frame, self.code), frame)
+    def evaluate(self, frame: pd.DataFrame, *, as_labels: bool = False) -> Floats | Levels:
+        """Return a matrix with a row for each of the frame's, or the levels.
+
+        `as_labels` is for new rows of a factor whose levels are already settled.
+        """
+        inputs = self.inputs(frame)
+        if self.code in inputs:
+            return self._settle(inputs[self.code], frame, as_labels=as_labels)
         try:
             with ignoring_warnings(RuntimeWarning):  # NaN rows are dropped and counted.
-                factor, state = self._program
-                value = factor.eval(state, self._inputs(frame))
+                value = self._program(inputs)
         except InputError:
             raise
         except Exception as error:
@@ -169,42 +180,62 @@ class Factor:
             raise InputError(f"Cannot evaluate {self.code!r} in the formula: {cause}") from cause
         if isinstance(value, pd.Series) and value.dtype.kind == "O" and {"*", "+"} & set(self.code):
             self._refuse_text(frame)  # Text can be added and multiplied without complaint.
-        return self._settle(value, frame)
+        return self._settle(value, frame, as_labels=as_labels)
 
     def _refuse_text(self, frame: pd.DataFrame) -> None:
-        """Name a column of text that was meant as numbers, the usual cause of a failure."""
+        """Name a column of text that was meant as numbers or dates, the usual cause of failure."""
         for name in self.columns:
             self._settle(column(frame, name), frame, name)
 
-    def _settle(self, value: Any, frame: pd.DataFrame, name: str | None = None) -> Floats | Levels:
+    def _settle(
+        self, value: Any, frame: pd.DataFrame, name: str | None = None, *, as_labels: bool = False
+    ) -> Floats | Levels:
         name = name or self.code
-        boxed = hasattr(value, "contrast") and hasattr(value, "levels")  # The result of C().
-        data = value.data if boxed else value
+        data = unboxed(value)
+        boxed = data is not value
         if np.ndim(data) == 0 or len(data) != len(frame):
             raise InputError(f"{name!r} in the formula does not have one value for each row.")
+        if isinstance(data, pd.Series | pd.DataFrame):
+            _refuse_reordered(name, data.index, frame.index)
+        data = unmasked(data)
         if np.ndim(data) == 2:
             return np.asarray(data, dtype=float)
         series = plain(data if isinstance(data, pd.Series) else pd.Series(data))
-        if not boxed and series.dtype.kind in "fiu":
-            return series.to_numpy(dtype=float)[:, None]
+        if not (boxed or as_labels):
+            if unit := time_kind(series):
+                self.unit, series = unit, in_days(series)
+            if series.dtype.kind in "fiu":
+                return series.to_numpy(dtype=float)[:, None]
         if boxed and value.levels is not None:
             return Levels(recode(name, series, list(value.levels)), value.contrast, declared=True)
         contrast = value.contrast if boxed else None
+        codes, found = pd.factorize(series)
+        checked, counts = not (boxed or as_labels), np.bincount(codes[codes >= 0])
+        if checked:
+            refuse_doubtful_levels(name, found, counts)
         if isinstance(series.dtype, pd.CategoricalDtype):
             return Levels(series.array, contrast, declared=True)
-        codes, found = pd.factorize(series)
         kind = pd.api.types.infer_dtype(found)
         if kind == "boolean":
             return Levels(recode(name, series, [False, True]), contrast, declared=True)
-        if not boxed:
-            if kind.startswith(("date", "time", "period", "complex")):
+        if checked:
+            if kind.startswith(("time", "period", "complex")):
                 raise InputError(
                     f"Column {name!r} holds values such as {found[0]}, which are neither real "
                     f"numbers nor labels. Convert it to numbers, or write C({name}) for a factor."
                 )
-            refuse_numbers_as_text(name, found, np.bincount(codes[codes >= 0]))
-        ordered = sorted(found.tolist(), key=SortAnythingKey)
+            refuse_numbers_as_text(name, found, counts, f"write C({name}) if it is a factor")
+        ordered = sorted(found.tolist(), key=None if kind == "string" else SortAnythingKey)
         return Levels(pd.Categorical.from_codes(codes, found).reorder_categories(ordered), contrast)
+
+
+def _refuse_reordered(name: str, labels: pd.Index, ours: pd.Index) -> None:
+    """Refuse values whose labels contradict their positions, as either could be meant."""
+    if not labels.equals(ours) and labels.is_unique and labels.isin(ours).all():
+        raise InputError(
+            f"{name!r} in the formula has the rows of the data in another order. Make it a column "
+            "of the data to match by label, or add .values to match by position."
+        )
 
 
 def recode(name: str, values: Any, levels: list[Any]) -> pd.Categorical:

@@ -1,7 +1,6 @@
 """Reading the response and the design of a statsmodels model, which is never changed."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,23 +12,59 @@ from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.design import Coding, Design
 from likelihoodist._inputs.factors import Factor
 from likelihoodist._inputs.formula import Response
+from likelihoodist._inputs.labels import refuse_doubtful_levels
 from likelihoodist._inputs.tables import as_frame, numbers
 from likelihoodist._types import Floats
+
+_CHANGED = (
+    "The frame that this model was built from has since lost rows or columns, so its data cannot "
+    "be labelled. Build the model again."
+)
+
+
+def refuse_removed_data(model: Any) -> None:
+    """Refuse a model whose result's `remove_data` has been called."""
+    if model.data.orig_endog is None or model.endog is None:
+        raise InputError(
+            "The model's data were removed, and weighing needs them. Fit it again, without "
+            "remove_data(), or pass its estimates and standard errors to from_estimates."
+        )
+
+
+def _stored(name: str, stored: np.ndarray, original: Any) -> Floats:
+    """Copy the array that statsmodels fits. The `original` is the user's, and may have changed."""
+    values = np.array(numbers(name, stored), order="F")
+    if np.ma.is_masked(original):  # statsmodels fits whatever lies under a mask.
+        values[np.ma.getmaskarray(original).reshape(values.shape)] = np.nan
+    return values
+
+
+def _column_names(stored: Floats, original: pd.DataFrame) -> list[str]:
+    """Name the stored columns, though the user's frame may since have gained or lost some."""
+    names = [str(name) for name in original.columns]
+    if len(names) == stored.shape[1]:
+        return names
+    left, found = dict(zip(names, original.to_numpy().T, strict=True)), []
+    for values in stored.T:
+        found.append(next((k for k, own in left.items() if np.array_equal(own, values)), ""))
+        if left.pop(found[-1], None) is None:
+            raise InputError(_CHANGED)
+    return found
 
 
 def read_response(model: Any) -> Response:
     """Return the response. A formula spreads one with levels over dummy columns: undo that."""
     data = model.data
-    if data.orig_endog is None or model.endog is None:
-        raise InputError("The model's data were removed. Fit it again, without remove_data.")
-    original = data.orig_endog
-    names = [str(name) for name in np.atleast_1d(getattr(original, "columns", data.ynames))]
+    original, values = data.orig_endog, np.asarray(data.endog)
+    if isinstance(original, pd.DataFrame):
+        names = _column_names(values.reshape(len(values), -1), original)
+    else:
+        names = [str(name) for name in np.atleast_1d(data.ynames)]
     if isinstance(original, pd.Series) and isinstance(original.dtype, pd.CategoricalDtype):
         return Response(names[0], original.array.copy())
-    values = np.asarray(original)
     if values.ndim == 1 and values.dtype.kind in "bOUS" and not pd.api.types.is_float(values[0]):
         return Response(names[0], pd.Categorical(values))
-    values = numbers(names[0], values).copy()
+    values = _stored(names[0], values, original)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     dummies = [re.fullmatch(r"(.+?)\[(.*)\]", name) for name in names]
@@ -40,14 +75,18 @@ def read_response(model: Any) -> Response:
         and (values.sum(axis=1) == 1).all()
     ):
         levels = [match[2] for match in dummies if match]
-        return Response(dummies[0][1], pd.Categorical.from_codes(values.argmax(axis=1), levels))  # type: ignore[index]
+        name = dummies[0][1]  # type: ignore[index]
+        _check_levels(name, levels)
+        return Response(name, pd.Categorical.from_codes(values.argmax(axis=1), levels))
     return Response(" + ".join(names), values)
 
 
 def read_index(model: Any) -> pd.Index:
     """Return the labels of the rows."""
     labels = model.data.row_labels
-    return pd.RangeIndex(len(model.data.orig_endog)) if labels is None else pd.Index(labels)
+    if labels is not None and len(labels) != len(model.data.endog):
+        raise InputError(_CHANGED)
+    return pd.RangeIndex(len(model.data.endog)) if labels is None else pd.Index(labels)
 
 
 def dropped_rows(model: Any) -> list[str]:
@@ -64,12 +103,10 @@ def read_design(model: Any, columns: list[str] | None = None) -> Design:
     data = model.data
     original = data.orig_exog
     if original is None:
-        return Design.of_columns(np.zeros((len(data.orig_endog), 0)), [])
-    matrix = np.array(numbers("exog", np.asarray(original)), order="F").reshape(
-        len(original), -1, order="A"
-    )
+        return Design.of_columns(np.zeros((len(data.endog), 0)), [])
+    matrix = _stored("exog", data.exog, original).reshape(len(data.exog), -1, order="A")
     if isinstance(original, pd.DataFrame):
-        columns = [str(name) for name in original.columns]
+        columns = _column_names(matrix, original)
     columns = list(columns or data.xnames[: matrix.shape[1]])
     spec = getattr(data, "model_spec", None) or getattr(data, "design_info", None)
     frame = getattr(data, "frame", None)
@@ -96,11 +133,17 @@ def described(matrix: Floats, spec: Any, data: Any) -> Design:
     frame = as_frame(data)
     factors = {}
     for source, about in spec.factor_infos.items():
-        namespace: Mapping[str, Any] = about.state["eval_env"].namespace
-        factor = factors[source.name()] = Factor(source.name(), frame, namespace)
-        if factor.stateful:
-            factor.train(frame)
+        code = source.name()
+        factors[code] = Factor.of_patsy(code, about.state, frame)
+        if about.type == "categorical":
+            _check_levels(code, about.categories)
     return Design.of_patsy(matrix, spec, Coding.of(spec, factors))
+
+
+def _check_levels(code: str, levels: Any) -> None:
+    if not re.search(r"\bC\(", code):
+        known = pd.Index(levels, dtype=object, tupleize_cols=False)
+        refuse_doubtful_levels(code, known, np.ones(len(known)))
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,24 @@ import inspect
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy
 
-from likelihoodist._errors import BadValue, InputError, listed, plural
+from likelihoodist._errors import InfiniteValue, InputError, listed, plural
 from likelihoodist._inputs.design import Coding, Design
-from likelihoodist._inputs.factors import Factor, Levels, mentions
-from likelihoodist._inputs.tables import as_frame, per_row
-from likelihoodist._types import Floats
+from likelihoodist._inputs.factors import Factor, Levels
+from likelihoodist._inputs.limits import ID_ADVICE, refuse_large_design
+from likelihoodist._inputs.options import named_columns, row_option
+from likelihoodist._inputs.syntax import mentions, parse, refuse_habits_of_r
+from likelihoodist._inputs.tables import as_frame, numbers_or_days
+from likelihoodist._inputs.times import UNITS, TimeKind, time_kind
+from likelihoodist._types import Bools, Floats
+
+# The options whose dates and durations are amounts, and not labels.
+_MEASURED = ("entry", "exposure", "offset", "weights", "var_weights", "freq_weights")
 
 
 def caller_namespace() -> Mapping[str, Any]:
@@ -31,18 +37,16 @@ def caller_namespace() -> Mapping[str, Any]:
     return {}
 
 
-@lru_cache(maxsize=256)
-def parse(formula: str) -> patsy.ModelDesc:
-    """Parse a formula. The result is shared, so callers leave it unchanged."""
-    try:
-        return patsy.ModelDesc.from_formula(formula)
-    except patsy.PatsyError as error:
-        raise InputError(f"Cannot read the formula: {error}") from None
-
-
 def factor_codes(terms: Iterable[patsy.Term]) -> list[str]:
     """List the code of each factor in the terms, once."""
     return list(dict.fromkeys(factor.code for term in terms for factor in term.factors))
+
+
+def variables(formula: str) -> set[str]:
+    """Return the names that a formula takes values from."""
+    parsed = parse(formula)
+    codes = factor_codes(parsed.lhs_termlist + parsed.rhs_termlist)
+    return {name for code in codes for name in mentions(code).values}
 
 
 @dataclass(frozen=True)
@@ -78,17 +82,21 @@ class ModelFrame:
         options: Mapping[str, Any] | None = None,
     ) -> None:
         options = options or {}
+        formulas = list(formulas)
         parsed = [parse(formula) for formula in formulas]
         codes = factor_codes(t for f in parsed for t in f.lhs_termlist + f.rhs_termlist)
-        wanted = {name for code in codes for name in mentions(code).values}
-        for value in options.values():
-            wanted.update(
-                v for v in (value if isinstance(value, list) else [value]) if isinstance(v, str)
-            )
+        wanted = set().union(*map(variables, formulas), *map(named_columns, options.values()))
         frame = as_frame(data, wanted)
+        refuse_habits_of_r(codes, frame.columns, namespace)
         self.labels = frame.index
         self.factors = {code: Factor(code, frame, namespace) for code in codes}
-        self.options = {name: per_row(name, value, frame) for name, value in options.items()}
+        self.options = {name: row_option(name, value, frame) for name, value in options.items()}
+        self._units: dict[str, TimeKind | None] = {}
+        for name, given in self.options.items():
+            if name in _MEASURED and given.ndim == 1 and (kind := time_kind(given)):
+                days = numbers_or_days(name, given, dates=name == "entry")
+                self.options[name], self._units[name] = pd.Series(days, given.index), kind
+        whole = frame
 
         # Lags and the like need all the rows, so only stateful factors wait for the drop.
         values = {c: f.evaluate(frame) for c, f in self.factors.items() if not f.stateful}
@@ -110,6 +118,8 @@ class ModelFrame:
             self.options = {name: value.iloc[self.kept] for name, value in self.options.items()}
         for code, factor in self.factors.items():
             if factor.stateful:
+                # One infinite value would spoil all that is learnt, and so every row.
+                _refuse_infinite(code, _infinite_inputs(factor, frame), frame.index)
                 factor.train(frame)
                 values[code] = factor.evaluate(frame)
         responses = factor_codes(term for formula in parsed for term in formula.lhs_termlist)
@@ -118,20 +128,23 @@ class ModelFrame:
         self.values = values
         for code, value in values.items():
             if not isinstance(value, Levels) and not np.isfinite(value).all():
-                row = int(np.flatnonzero(~np.isfinite(value).all(axis=1))[0])
-                raise BadValue(
-                    f"{code!r} is not finite on the row labelled {self.index[row]}. "
-                    "Change the transformation, or drop such rows."
-                )
+                # An infinite input is to blame if there is one, as in I(x - x.mean()).
+                for rows in (frame, whole):
+                    _refuse_infinite(code, _infinite_inputs(self.factors[code], rows), rows.index)
+                _refuse_infinite(code, ~np.isfinite(value).all(axis=1), self.index)
 
     @property
     def notes(self) -> list[str]:
-        """Say which rows were dropped."""
+        """Say which rows were dropped, and the units of dates and durations."""
         dropped = int((~self.kept).sum())
         causes = listed(self.incomplete)
-        return [f"Dropped {plural(dropped, 'row')} with missing values in {causes}."] * (
+        notes = [f"Dropped {plural(dropped, 'row')} with missing values in {causes}."] * (
             dropped > 0
         )
+        kinds = {code: factor.unit for code, factor in self.factors.items()} | self._units
+        for factor in self.factors.values():
+            kinds |= factor.times if factor.stateful else {}
+        return notes + [f"{k!r} is measured in {UNITS[kind]}." for k, kind in kinds.items() if kind]
 
     def response(self, formula: str) -> Response:
         """Return the left side of one of the formulas."""
@@ -157,6 +170,12 @@ class ModelFrame:
         terms = list(parse(formula).rhs_termlist)
         if absorbs_intercept and patsy.INTERCEPT not in terms:
             terms.insert(0, patsy.INTERCEPT)
+        if patsy.INTERCEPT in terms and any(t.factors and t.name() == "Intercept" for t in terms):
+            raise InputError(
+                "The column 'Intercept' has the name of the formula's own intercept. Leave it out "
+                "if it is all ones, and otherwise write Q('Intercept')."
+            )
+        refuse_large_design(terms, self.values, len(self.index))
         lookups = {code: patsy.LookupFactor(code) for code in factor_codes(terms)}
         specimens = {code: _specimen(self.values[code]) for code in lookups}
         termlist = [patsy.Term([lookups[factor.code] for factor in term.factors]) for term in terms]
@@ -167,8 +186,35 @@ class ModelFrame:
         except patsy.PatsyError as error:
             raise InputError(f"Cannot code the formula {formula!r}: {error}") from None
         coding = Coding.of(info, self.factors)
-        design = Design.of_patsy(coding.matrix(self.values, len(self.index)), info, coding)
+        try:
+            matrix = coding.matrix(self.values, len(self.index))
+        except MemoryError:
+            widths = {name: s.stop - s.start for name, s in info.term_name_slices.items()}
+            raise InputError(
+                f"There is too little memory for a design of {len(self.index):,} rows and "
+                f"{len(coding.columns):,} columns. Its largest term is "
+                f"{max(widths, key=widths.__getitem__)!r}. {ID_ADVICE}"
+            ) from None
+        design = Design.of_patsy(matrix, info, coding)
         return design.keeping(design.columns[1:]) if absorbs_intercept else design
+
+
+def _infinite_inputs(factor: Factor, frame: pd.DataFrame) -> Bools:
+    rows = np.zeros(len(frame), dtype=bool)
+    for values in factor.inputs(frame).values():
+        if values.ndim == 1 and values.dtype.kind == "f":
+            rows |= np.isinf(np.asarray(values))
+    return rows
+
+
+def _refuse_infinite(code: str, rows: Any, index: pd.Index) -> None:
+    if rows.any():
+        error = InfiniteValue(
+            f"{code!r} is not finite on the row labelled {index[rows][0]}. "
+            "Change the transformation, or drop such rows."
+        )
+        error.labels = index[rows]
+        raise error
 
 
 def _missing(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """Tables and columns as people hold them, turned into plain pandas."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,18 +8,43 @@ import pandas as pd
 from pandas.api import types
 
 from likelihoodist._errors import InputError, listed, suggestion
+from likelihoodist._inputs.times import in_days, time_kind
 from likelihoodist._types import Floats
 
 _NUMERIC_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
-_NUMBER_AS_TEXT = re.compile(
-    r"\s*[-+\u2212(<>]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£)]?\s*"
-)
+
+
+def collected(table: Any) -> Any:
+    """Compute a lazy table or column, of Polars or Dask. Anything else is returned as it is."""
+    if isinstance(table, pd.DataFrame | pd.Series):
+        return table
+    if hasattr(table, "__dask_graph__") and hasattr(table, "index"):
+        return table.compute()
+    # Both kinds of Polars frame have a schema, but only the lazy one has anything to collect.
+    return (
+        table.collect() if hasattr(table, "collect_schema") and hasattr(table, "collect") else table
+    )
+
+
+def unmasked(values: Any) -> Any:
+    """Put a missing value in each masked entry of an array."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    if values.dtype.kind in "mM":
+        return values.filled(values.dtype.type("NaT"))
+    return np.ma.filled(values.astype(float if values.dtype.kind in "fiu" else object), np.nan)
 
 
 def as_frame(data: Any, wanted: set[str] | None = None) -> pd.DataFrame:
     """Return a pandas frame. Of a Polars or Arrow table only `wanted` columns are copied."""
-    if isinstance(data, pd.DataFrame):
+    if isinstance(data := collected(data), pd.DataFrame):
         return data
+    if isinstance(data, np.ma.MaskedArray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, Mapping):
+        data = {name: unmasked(collected(values)) for name, values in data.items()}
     if isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
         try:
             return pd.DataFrame(data)
@@ -90,35 +114,16 @@ def _all_numbers(values: pd.Series) -> bool:
     return all(types.is_number(value) for value in values.dropna())
 
 
-def refuse_numbers_as_text(name: str, levels: pd.Index, counts: Any) -> None:
-    """Stop a column of numbers that are stored as text from becoming a factor."""
-    # "10 mg" is a fair label for one of a few doses, but not for one of dozens of weights.
-    unit = r"[^\W\d]{1,5}(/[^\W\d]{1,3})?" if len(levels) > 20 else "$^"
-    texts = (re.sub(rf"(?<=[\d ]){unit}$", "", str(level)) for level in levels)
-    numeric = np.array([bool(_NUMBER_AS_TEXT.fullmatch(text)) for text in texts])
-    # Counted by level as well as by row, since "n/a" can fill most of a column.
-    if not numeric.any() or (
-        2 * numeric.sum() <= len(levels) and 2 * counts @ numeric < sum(counts)
-    ):
-        return
-    unreadable = levels[pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").isna()]
-    example = (unreadable if len(unreadable) else levels)[0]
-    raise InputError(
-        f"Column {name!r} holds numbers stored as text, with values such as {example!r}. "
-        f"Convert it with pandas.to_numeric, or write C({name}) if it is a factor."
-    )
-
-
 def per_row(name: str, value: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
     """Resolve an option that has a value for each row: a column name, a Series or an array."""
     if isinstance(value, str):
         return column(frame, value)
     if isinstance(value, list) and len(value) < len(frame) and set(map(type, value)) == {str}:
         return pd.DataFrame({label: column(frame, label) for label in value})
-    if isinstance(value, pd.Series | pd.DataFrame):
+    if isinstance(value := collected(value), pd.Series | pd.DataFrame):
         value = align(name, value, frame.index)
     else:
-        array = value if isinstance(value, pd.Categorical) else np.asarray(value)
+        array = value if isinstance(value, pd.Categorical) else np.asarray(unmasked(value))
         if array.ndim == 0:
             array = np.full(len(frame), array)
         if len(array) != len(frame) or array.ndim > 2:
@@ -127,7 +132,23 @@ def per_row(name: str, value: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFr
                 "Give one value for each row, or a column name."
             )
         value = (pd.Series if array.ndim == 1 else pd.DataFrame)(array, index=frame.index)
-    return plain(value) if isinstance(value, pd.Series) else value.apply(plain)
+    if isinstance(value, pd.Series):
+        return plain(value)
+    # Going column by column takes a minute for a matrix that is as wide as a scan's.
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in set(value.dtypes)):
+        kinds = {dtype.kind for dtype in set(value.dtypes)}
+        if len(kinds) == 1:
+            return value.astype({"b": bool, "i": np.int64}.get(kinds.pop(), float))
+    return value.apply(plain)
+
+
+def counts_rows(index: pd.Index) -> bool:
+    """Tell whether an index is the one that pandas gives to rows that have no labels."""
+    return isinstance(index, pd.RangeIndex) and (index.start, index.step, index.name) == (
+        0,
+        1,
+        None,
+    )
 
 
 def align(name: str, values: Any, index: pd.Index) -> Any:
@@ -152,7 +173,7 @@ def numbers(name: str, values: Any) -> Floats:
     """Return floats, with NaN where missing, or name a value that is no number."""
     if isinstance(values, pd.Series):
         values = plain(values)
-    array = np.asarray(values)
+    array = np.asarray(unmasked(values))
     if array.dtype.kind in "fiub":
         return array.astype(float, copy=False)
     flat = pd.Series(array.ravel(), dtype=object)
@@ -173,6 +194,15 @@ def numbers(name: str, values: Any) -> Floats:
     return flat.where(flat.notna()).to_numpy(dtype=float).reshape(array.shape)
 
 
+def numbers_or_days(name: str, values: Any, *, dates: bool = False) -> Floats:
+    """Return floats as `numbers` does, with durations, and perhaps `dates`, in days."""
+    if np.ndim(values) == 1 and (kind := time_kind(values)):
+        if kind == "dates" and not dates:
+            raise InputError(f"`{name}` cannot be dates. Subtract a start, to make durations.")
+        values = in_days(pd.Series(values))
+    return numbers(name, values)
+
+
 def feature_names(labels: Any) -> pd.Index:
     """Check the names of features, which are kept as they are."""
     names = labels if isinstance(labels, pd.Index) else pd.Index(labels, tupleize_cols=False)
@@ -181,7 +211,8 @@ def feature_names(labels: Any) -> pd.Index:
     if not names.is_unique:
         raise InputError(
             f"Feature names must be unique, but {listed(names[names.duplicated()].unique())} "
-            "repeat. Rename them."
+            "repeat. Keep one of each (the labels' duplicated() finds the others), or number "
+            "them, as AnnData's var_names_make_unique() does."
         )
     return (
         names

@@ -1,6 +1,7 @@
 """The entry point for many features."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,16 +11,18 @@ from likelihoodist._calls import public
 from likelihoodist._errors import FitError, InputError, listed, plural, warn
 from likelihoodist._evidence.status import Status
 from likelihoodist._evidence.weighing import Description
-from likelihoodist._inputs.formula import caller_namespace
+from likelihoodist._inputs.formula import caller_namespace, variables
+from likelihoodist._inputs.tables import as_frame, collected
 from likelihoodist._results.from_model import default_model
 from likelihoodist._results.results import EvidenceResults
 from likelihoodist._results.source import FeatureSource
 from likelihoodist._scan.blocks import Runner
 from likelihoodist._scan.fitting import Fitted, fit_study
 from likelihoodist._scan.groups import Groups, Long
-from likelihoodist._scan.matrix import FeatureMatrix, has_labels, refuse_shuffled_ids
+from likelihoodist._scan.matrix import FeatureMatrix
 from likelihoodist._scan.model import FEATURE, Model, Target, mentions_feature
 from likelihoodist._scan.moderation import Moderation
+from likelihoodist._scan.samples import sample_order
 from likelihoodist._scan.shapes import Shape, Wide
 from likelihoodist._scan.specimen import specimen
 
@@ -32,6 +35,7 @@ def scan(
     features: Any = None,
     by: Any = None,
     term: str | None = None,
+    missing_value: Any = None,
     model: type | None = None,
     moderate: bool | Literal["auto"] = "auto",
     prior: Literal["trend", "constant"] = "trend",
@@ -54,14 +58,18 @@ def scan(
     data : DataFrame, Polars frame or dict of columns
         The other variables. For an AnnData object it is by default ``features.obs``.
     features : DataFrame, array, memory map, sparse matrix, AnnData or Dask array, optional
-        Samples in rows. They are aligned by label where both sides have labels, and otherwise by
-        position. Missing values are dropped for each feature. The result keeps a reference, and
+        Samples in rows. Their labels are aligned with the index of `data`, or with its column of
+        ids; without labels they are matched by position. Missing values are dropped for each
+        feature, and text with two levels is read as 0 and 1. The result keeps a reference, and
         refuses to go on if the values change.
     by : str or list of str, optional
         In place of `features`, the columns of long data whose groups are each fitted.
     term : str, optional
         A term, a coefficient, or a linear contrast such as ``"g[T.c] - g[T.b]"``. It may be left
         out if the formula has one term, or one that involves ``feature``.
+    missing_value : number or str, or a list of them, optional
+        What stands for a missing value in `features`, such as -9 among genotypes. Left undeclared,
+        such a code among values of 0 to 2 is refused; ``np.nan`` says that there is none.
     model : type, optional
         A statsmodels class; by default ``OLS``. ``NegativeBinomial`` estimates a dispersion for
         each feature.
@@ -73,7 +81,8 @@ def scan(
         resists outlying variances. ``"constant"`` is one value for all, as in limma's plain
         ``eBayes``.
     adjust : bool, default True
-        As in `evidence`. It has no effect on a moderated scan.
+        As in `evidence`. A moderated ``NegativeBinomial`` scan gets the t likelihood that its
+        p-value implies. It has no effect on a moderated linear scan.
     n_jobs : int, optional
         The cores to use; by default all. A Dask array uses its own scheduler.
     progress : bool, optional
@@ -104,49 +113,59 @@ def scan(
             "Give either `features`, a matrix with a column for each feature, or `by`, the column "
             "of long data that names each row's feature."
         )
+    if by is not None and missing_value is not None:
+        raise TypeError(
+            "`missing_value` applies to `features`. With `by`, replace the code in the data, as "
+            "data.replace(-9, np.nan) does."
+        )
     moderation = Moderation(moderate, prior)
     if data is None and (data := getattr(features, "obs", None)) is None:
         raise TypeError("A formula needs `data`.")
     runner = Runner(n_jobs, progress)
     options = model_options | {"cov_type": cov_type, "cov_kwds": cov_kwds}
     model_class = default_model() if model is None else model
-    declared = Model(model_class, formula, data, caller_namespace(), options, adjust)
+    data = collected(data)
+    frame = as_frame(data)
+    declare = partial(Model, model_class, formula, frame, caller_namespace(), options, adjust)
+    if by is not None:
+        declared, groups = declare(), Groups(by, frame)
+        template, built = groups.template(declared)
+        long = Long(declared, template, built, Target.read(term, built, []), groups)
+        return _scanned(groups, long, built, moderation, runner)
 
-    return _scanned(declared, data, features, by, term, moderation, runner)
+    matrix = FeatureMatrix(features, missing_value)
+    order = sample_order(data, frame, matrix, variables(formula))
+    samples = matrix.samples if matrix.samples is None or order is None else matrix.samples[order]
+    declared = declare(samples)
+    _check_the_word_feature(declared)
+    # A few dozen counts or scores can lie between 0 and 2, but for a -1 or a 9, by chance.
+    matrix.watch_for_codes(doubtful=not declared.is_response or len(frame) >= 50)
+    declared, template, built, target = specimen(declared, matrix, order, term)
+    return _scanned(
+        matrix, Wide(declared, template, built, target, order), built, moderation, runner
+    )
+
+
+def _check_the_word_feature(declared: Model) -> None:
+    if not any(map(mentions_feature, declared.codes)):
+        raise InputError(
+            f"The formula {declared.formula!r} must use the word `feature`, which stands for "
+            "each column of `features`, as in 'feature ~ group'."
+        )
+    if FEATURE in declared.known_columns:
+        raise InputError(
+            "The data have a column named 'feature', the word that stands for each column of "
+            "`features`. Rename or drop it."
+        )
 
 
 def _scanned(
-    declared: Model,
-    data: Any,
-    features: Any,
-    by: Any,
-    term: str | None,
+    source: FeatureMatrix | Groups,
+    shape: Shape,
+    built: Built,
     moderation: Moderation,
     runner: Runner,
 ) -> EvidenceResults:
-    source: Any
-    shape: Shape
-    if by is None:
-        if not any(map(mentions_feature, declared.codes)):
-            raise InputError(
-                f"The formula {declared.formula!r} must use the word `feature`, which stands for "
-                "each column of `features`, as in 'feature ~ group'."
-            )
-        if FEATURE in declared.known_columns:
-            raise InputError(
-                "The data have a column named 'feature', the word that stands for each column of "
-                "`features`. Rename or drop it."
-            )
-        source = FeatureMatrix(features)
-        order = source.order_for(declared.labels, labelled=has_labels(data))
-        if order is None:
-            refuse_shuffled_ids(data, features)
-        declared, template, built, target = specimen(declared, source, order, term)
-        shape = Wide(declared, template, built, target, order)
-    else:
-        source, (template, built) = Groups(by, data), declared.template()
-        shape = Long(declared, template, built, Target.read(term, built, []), source)
-
     fitted = fit_study(source, shape, built, runner, moderation)
     if (fitted.features.status == Status.FAILED).all():
         raise FitError(f"No feature could be fitted. The first failed thus: {fitted.failure}")
@@ -167,7 +186,11 @@ def _scanned(
             :, ~np.isin(np.flatnonzero(likelihood.aliased), tested)
         ].any():
             warn(f"{shape.target.label!r} is confounded with a later term. {notes[-1]}")
-    if by is not None and (lost := int((source.codes < 0).sum())):
+    if isinstance(source, FeatureMatrix) and source.levels:
+        shown = ", ".join(f"{second} against {first}" for first, second in source.levels[:3])
+        more = ", and so on" * (len(source.levels) > 3)
+        notes.append(f"A feature of text is 1 at its second level: {shown}{more}.")
+    if isinstance(source, Groups) and (lost := int((source.codes < 0).sum())):
         notes.append(f"Dropped {plural(lost, 'row')} with a missing value in `by`.")
     description = Description(
         "Evidence from a scan", _facts(shape, built, fitted), notes, built.ratio_name

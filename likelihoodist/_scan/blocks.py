@@ -41,6 +41,9 @@ class Blocks(Protocol):
 
     def take(self, columns: Any) -> Any: ...
 
+    def through(self, run: Callable[[Job], Record], job: Job, features: Ints) -> Record:
+        """Return ``run(job)``, and make any checks that need the blocks as they are read."""
+
 
 @dataclass(frozen=True)
 class Runner:
@@ -65,12 +68,16 @@ class Runner:
         load: Load = "light",
     ) -> Record:
         """Run a job on some features. Each entry of `plan` picks a block from among them."""
-        if source.is_dask:
-            parts = _on_dask(job, source, features, arguments, len(features[plan[0]]))
-        else:
-            parts = self._locally(job, source, features, arguments, plan, load)
-        with shared_settings, closing(parts):  # type: ignore[type-var]
-            return _gathered(self._with_bar(parts, features), len(features))
+
+        def run(job: Job) -> Record:
+            if source.is_dask:
+                parts = _on_dask(job, source, features, arguments, len(features[plan[0]]))
+            else:
+                parts = self._locally(job, source, features, arguments, plan, load)
+            with shared_settings, closing(parts):  # type: ignore[type-var]
+                return _gathered(self._with_bar(parts, features), len(features))
+
+        return source.through(run, job, features)
 
     def _with_bar(self, parts: Iterable[Part], features: Ints) -> Iterator[Part]:
         # The bar is made only once it would show, since importing tqdm takes as long as a scan.
@@ -181,11 +188,12 @@ def _on_dask(
     order = np.argsort(features, kind="stable")
     shares = np.split(order, np.searchsorted(features[order], edges[1:-1]))
     shipped = dask.delayed(job, traverse=False)
+    masked = dask.delayed(source.masked, traverse=False)
     tasks = [
         (
             where,
             dask.delayed(in_blocks)(
-                shipped, chunk, features[where] - first, share(arguments, where), width
+                shipped, masked(chunk), features[where] - first, share(arguments, where), width
             ),
         )
         for where, chunk, first in zip(shares, array.to_delayed()[0], edges, strict=False)

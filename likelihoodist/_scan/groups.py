@@ -1,6 +1,6 @@
 """Long data, in which each group of rows is a feature."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import Built
-from likelihoodist._errors import InputError
+from likelihoodist._errors import InfiniteValue, InputError
 from likelihoodist._evidence.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.factors import Factor
-from likelihoodist._inputs.tables import as_frame, feature_names, per_row
+from likelihoodist._inputs.options import declared_column, row_option
+from likelihoodist._inputs.tables import as_frame, feature_names
 from likelihoodist._scan.batch import PENDING, Batch, orthonormalised, product
-from likelihoodist._scan.blocks import Record
+from likelihoodist._scan.blocks import Job, Record
 from likelihoodist._scan.factors import is_elementwise
 from likelihoodist._scan.layout import Layout
 from likelihoodist._scan.model import Model, Target
@@ -29,7 +30,9 @@ class Groups:
 
     def __init__(self, by: Any, data: Any) -> None:
         frame = as_frame(data)
-        labels = per_row("by", by[0] if isinstance(by, list) and len(by) == 1 else by, frame)
+        several = isinstance(by, list) and len(by) < len(frame) and set(map(type, by)) == {str}
+        parts = [_labels(one, frame) for one in (by if several else [by])]
+        labels = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)
         if isinstance(labels, pd.DataFrame):
             complete = labels.notna().all(axis=1).to_numpy()
             self.codes = np.full(len(labels), -1)
@@ -41,9 +44,31 @@ class Groups:
         if not len(names):
             raise InputError("`by` is missing in every row, so there are no groups.")
         self.names = feature_names(names)
+        self.infinite = np.zeros(len(names), dtype=bool)  # Whether each has an infinite value.
 
     def take(self, columns: Any) -> Ints:
         return np.arange(columns.start, columns.stop) if isinstance(columns, slice) else columns
+
+    def through(self, run: Callable[[Job], Record], job: Job, features: Ints) -> Record:
+        return run(job)
+
+    def template(self, model: Model) -> tuple[Declaration, Built]:
+        """Declare the model without the rows that have an infinite value, and mark their groups."""
+        usable = np.ones(len(self.codes), dtype=bool)
+        while True:
+            try:
+                return (model if usable.all() else model.on_rows(np.flatnonzero(usable))).template()
+            except InfiniteValue as error:
+                rows = model.data.index.get_indexer(error.labels)
+                self.infinite[self.codes[rows][self.codes[rows] >= 0]] = True
+                usable[rows] = False
+                if self.infinite.all():
+                    raise
+
+
+def _labels(by: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
+    declared = declared_column(by, frame)
+    return row_option("by", by, frame) if declared is None else declared
 
 
 class _Members:
@@ -65,6 +90,7 @@ class Long(Shape):
         self, model: Model, template: Declaration, built: Built, target: Target, groups: Groups
     ) -> None:
         super().__init__(model, template, built, target)
+        self.infinite = groups.infinite
         self.all_rows = _Members(groups.codes, len(groups.names))
         self.members = _Members(groups.codes[self.rows], len(groups.names))
         # Otherwise, as with center(x), each group must evaluate the formula for itself.
@@ -97,6 +123,7 @@ class Long(Shape):
             own = values[self.members[group]]
             own = proportions(list(own.T))[0] if own.ndim == 2 else own
             status = Status.EMPTY if not len(own) else Status.OK if np.ptp(own) else Status.CONSTANT
+            status = Status.INFINITE_VALUE if self.infinite[group] else status
             yield self.model.on_rows(self.all_rows[group]), status
 
     @cached_property
@@ -126,4 +153,5 @@ class Long(Shape):
         status = variation(y, present)
         mark_without_contrast(status, self.layout, design, present)
         status[doubtful & (status == Status.OK)] = PENDING
+        status[self.infinite[block]] = Status.INFINITE_VALUE
         return Batch(y, columns, len(self.layout.tested), status, trials=trials, **arrays)

@@ -1,7 +1,7 @@
 """The model that every feature gets, and the part of it that is weighed."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, Self
@@ -19,9 +19,10 @@ from likelihoodist._evidence.terms import Terms
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._inputs.factors import mentions
 from likelihoodist._inputs.formula import factor_codes, parse
-from likelihoodist._inputs.tables import as_frame, per_row
+from likelihoodist._inputs.options import row_option
+from likelihoodist._inputs.syntax import mentions, refuse_habits_of_r
+from likelihoodist._inputs.tables import align, as_frame, counts_rows, per_row
 from likelihoodist._results.from_model import declare
 from likelihoodist._types import Floats, Ints
 
@@ -33,8 +34,19 @@ def mentions_feature(code: str) -> bool:
     return FEATURE in mentions(code).values
 
 
+def _shares_labels(labels: pd.Index, samples: pd.Index, rows: pd.Index) -> bool:
+    """Tell whether an option is labelled as the features' `samples` are, and not as the `rows`."""
+    if counts_rows(labels) or not labels.isin(samples).any():
+        return False
+    # Whole numbers can be both, and then only the name of the index tells.
+    return not rows.isin(labels).all() or (labels.name is not None and labels.name == samples.name)
+
+
 class Model:
-    """A call of `evidence` that lacks only its feature. It holds copies of all that it uses."""
+    """A call of `evidence` that lacks only its feature. It holds copies of all that it uses.
+
+    `samples` are the labels that `features` has for the rows of the data, if it has any.
+    """
 
     def __init__(
         self,
@@ -44,6 +56,7 @@ class Model:
         namespace: Mapping[str, Any],
         options: Mapping[str, Any],
         adjust: bool,
+        samples: pd.Index | None = None,
     ) -> None:
         self.model_class, self.formula, self.adjust = model_class, formula, adjust
         self.adapter = adapter = adapter_for(model_class)
@@ -57,12 +70,18 @@ class Model:
         used = {name for code in self.codes for name in mentions(code).values}
         called = {name for code in self.codes for name in mentions(code).called}
         frame = as_frame(data)
-        self.labels, self.known_columns = frame.index, frame.columns
+        refuse_habits_of_r(self.codes, frame.columns, namespace)
+        self.known_columns = frame.columns
         # Rows are traced by label, so labels that repeat give way to positions.
         index = frame.index if frame.index.is_unique else pd.RangeIndex(len(frame))
 
-        def own(name: str, value: Any) -> Any:
-            return per_row(name, value, frame).set_axis(index).copy()
+        def own(name: str, value: Any, read: Callable[..., Any] = row_option) -> Any:
+            # What was worked out from the features, as size factors are, has their labels.
+            if samples is not None and isinstance(value, pd.Series | pd.DataFrame):
+                of_data = value.index.equals(frame.index) and value.index.names == frame.index.names
+                if not of_data and _shares_labels(value.index, samples, frame.index):
+                    value = align(name, value, samples).set_axis(frame.index)
+            return read(name, value, frame).set_axis(index).copy()
 
         self.data = frame.loc[:, frame.columns.isin(used)].set_axis(index).copy()
         self.namespace = {
@@ -70,11 +89,16 @@ class Model:
             for name in ((used - set(frame.columns)) | called) - {FEATURE}
             if name in namespace
         }
+        self._tables = []  # The caller's frames and matrices that have a row for each of ours.
         for name, value in self.namespace.items():
-            if isinstance(value, np.ndarray | pd.Series):
+            if isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
                 self.namespace[name] = value.copy()
-                if value.ndim == 1 and len(value) == len(frame):
-                    self.data[name] = own(name, value)
+                if value.shape == (len(frame),):
+                    self.data[name] = own(name, value, per_row)
+                elif value.shape[:1] == (len(frame),):
+                    self._tables.append(name)
+                    if isinstance(value, pd.DataFrame):
+                        self.namespace[name] = own(name, value, per_row)
         self.per_row = {k: own(k, v) for k, v in options.items() if adapter.is_per_row(k, v)}
         self.options = {k: copy.deepcopy(v) for k, v in options.items() if k not in self.per_row}
         keywords = self.options["cov_kwds"] = dict(self.options.get("cov_kwds", {}))
@@ -84,6 +108,8 @@ class Model:
         """Return the model of some rows."""
         other = copy.copy(self)
         other.data = self.data.iloc[rows]
+        tables = {name: self.namespace[name].take(rows, axis=0) for name in self._tables}
+        other.namespace = self.namespace | tables
         other.per_row = {name: values.iloc[rows] for name, values in self.per_row.items()}
         other.cov_rows = {name: values.iloc[rows] for name, values in self.cov_rows.items()}
         return other

@@ -9,7 +9,7 @@ from likelihoodist._adapters.base import Built
 from likelihoodist._errors import FitError, InputError
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.factors import Factor, Levels
-from likelihoodist._scan.matrix import FeatureMatrix, as_floats
+from likelihoodist._scan.matrix import FeatureMatrix
 from likelihoodist._scan.model import FEATURE, Model, Target, mentions_feature
 from likelihoodist._types import Floats, Ints
 
@@ -54,7 +54,7 @@ def _made_up(size: int, is_predictor: bool) -> Iterator[Floats]:
 
 
 def _real(matrix: FeatureMatrix, order: Ints | None) -> Iterator[Floats]:
-    block = as_floats(matrix.take(slice(0, 32)))
+    block = matrix.floats(slice(0, 32))
     block = block if order is None else block[order]
     # The feature with most values is the likeliest to have every level.
     for values in sorted(block.T, key=lambda own: -len(np.unique(own[np.isfinite(own)]))):

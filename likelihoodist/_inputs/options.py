@@ -1,0 +1,47 @@
+"""Options that have a value for each row, such as weights, groups and `by`."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._inputs.labels import refuse_dates_as_text, refuse_slips
+from likelihoodist._inputs.tables import column, per_row
+
+_DECLARED = re.compile(r"C\((.+)\)")
+
+
+def named_columns(value: Any) -> set[str]:
+    """Return the names of the columns that an option may stand for."""
+    texts = {v for v in (value if isinstance(value, list) else [value]) if isinstance(v, str)}
+    return texts | {match[1] for match in map(_DECLARED.fullmatch, texts) if match}
+
+
+def declared_column(value: Any, frame: pd.DataFrame) -> pd.Series | None:
+    """Return the column of an option written as ``"C(name)"``, whose labels are all meant."""
+    match = isinstance(value, str) and value not in frame.columns and _DECLARED.fullmatch(value)
+    return column(frame, match[1]) if match else None
+
+
+def row_option(name: str, value: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
+    """Resolve an option, and check its labels if it has any."""
+    if (declared := declared_column(value, frame)) is not None:
+        codes = pd.factorize(declared)[0]  # Numbers, so that no later reading doubts them.
+        return pd.Series(codes, frame.index).where(codes >= 0)
+    values = per_row(name, value, frame)
+    if values.ndim == 2 or values.dtype.kind == "O":
+        check_labels(name, values)
+    return values
+
+
+def check_labels(name: str, values: Any) -> None:
+    """Refuse slips of typing among an option's labels, each of which would be a group."""
+    table = pd.DataFrame(values)
+    for j in np.flatnonzero([dtype.kind == "O" for dtype in table.dtypes]):
+        shown = table.columns[j] if isinstance(table.columns[j], str) else name
+        codes, found = pd.factorize(table.iloc[:, j])
+        refuse_slips(shown, found, f"name the column as 'C({shown})' to keep every label")
+        # Dates label groups as well in text as otherwise, but a time must sort.
+        if name.removeprefix("cov_") == "time":
+            refuse_dates_as_text(shown, found, np.bincount(codes[codes >= 0]), "number the periods")
