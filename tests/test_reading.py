@@ -123,11 +123,12 @@ def test_whole_numbers_stay_whole_where_that_matters():
     for code, expected in {
         "table[g]": table[DATA["g"]],
         "I(big % 2)": DATA["g"] % 2,
-        "I(big - 2**60)": DATA["g"],
         "code.astype(str).str[-1].astype(int)": DATA["g"] % 10,
         "I(flag + other)": DATA["flag"].astype(int) + rows["other"],
     }.items():
         assert_same(lk.evidence(f"y ~ {code}", rows), lk.evidence("y ~ x", rows.assign(x=expected)))
+    with pytest.raises(lk.InputError, match="compute it beforehand"):
+        lk.evidence("y ~ I(big - 2**60)", rows)
     assert "C(g // 2)[T.1]" in lk.evidence("y ~ C(g // 2)", rows).params
 
 
@@ -147,7 +148,7 @@ def test_a_fit_is_read_as_it_was_stored():
         res = lk.evidence(fit)
         assert list(res.params.index) == ["const", "x", "z"]
         assert res.llf == pytest.approx(fit.llf)
-    exog.drop(columns=["t", "z"], inplace=True)
+    del exog["t"], exog["z"]
     with pytest.raises(lk.InputError, match="has since lost"):
         lk.evidence(fit)
 

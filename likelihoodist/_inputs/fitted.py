@@ -56,6 +56,8 @@ def read_response(model: Any) -> Response:
     """Return the response. A formula spreads one with levels over dummy columns: undo that."""
     data = model.data
     original, values = data.orig_endog, np.asarray(data.endog)
+    if values.size > len(values) == np.size(original):
+        values = np.asarray(original)  # MNLogit stores only dummies for a column of labels.
     if isinstance(original, pd.DataFrame):
         names = _column_names(values.reshape(len(values), -1), original)
     else:

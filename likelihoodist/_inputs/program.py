@@ -34,6 +34,10 @@ def unboxed(value: Any) -> Any:
     return value.data if not table and hasattr(value, "contrast") else value
 
 
+def _is_integer(values: Any) -> bool:
+    return np.asarray(values).dtype.kind in "iu"
+
+
 class Program:
     """A factor's code, with the caller's names that it uses.
 
@@ -80,7 +84,7 @@ class Program:
             exact = self._run(inputs, floats=False)
         except patsy.PatsyError:
             return rounded
-        return rounded if self._overflowed(exact, rounded) else exact
+        return rounded if self._overflowed(exact, rounded, inputs) else exact
 
     def _may_overflow(self) -> bool:
         """Tell whether the code computes, and does not read digits, which floats would spoil."""
@@ -89,7 +93,7 @@ class Program:
             return False
         return bool(used.operators or used.attributes or used.called - _PATSY_NAMES)
 
-    def _overflowed(self, exact: Any, rounded: Any) -> bool:
+    def _overflowed(self, exact: Any, rounded: Any, inputs: dict[str, Any]) -> bool:
         one, other = (np.asarray(unboxed(value)) for value in (exact, rounded))
         if one.dtype.kind not in "fiub" or other.dtype.kind not in "fiub":
             return False
@@ -97,8 +101,10 @@ class Program:
         # The slack covers the rounding of whole numbers that have more digits than a float.
         if np.allclose(one, other, rtol=0, atol=1e-6 * largest, equal_nan=True):
             return False
-        if largest < 2**63 and self.mentions.called & self.namespace.keys():
-            # The user's own function may treat whole numbers differently on purpose.
+        # The floats may be the ones at fault, if they have lost digits, or if the user's own
+        # function treats whole numbers differently on purpose.
+        long = any(np.abs(np.asarray(v)).max() > 2**53 for v in inputs.values() if _is_integer(v))
+        if largest < 2**63 and (long or self.mentions.called & self.namespace.keys()):
             raise InputError(
                 f"{self.code!r} gives other values for whole numbers than for the same numbers as "
                 "floats, as happens when they overflow. Convert its columns with .astype(float), "
