@@ -71,15 +71,22 @@ def test_any_count_likelihood_and_partition_against_brute_force(seed):
     check_against_brute_force(rng, fused, points, log_g, cells, compared, conditions)
 
 
+def charged(log_g, n_groups):
+    log_g = log_g - np.log(n_groups) * (log_g.index > 0)
+    return log_g - log_g.max()
+
+
 @pytest.mark.parametrize("seed", range(40))
-def test_groups_against_brute_force(seed):
+def test_groups_against_brute_force(seed, monkeypatch):
+    if seed % 2:  # Take the route of large totals.
+        monkeypatch.setattr("likelihoodist._fusion.counts._FEW", 0)
     rng = np.random.default_rng([1, seed])
     res, names, compared, points = random_study(rng)
     labels = pd.Series(rng.integers(3, size=len(names)), names)
     groups = [list(own.index) for _, own in labels.groupby(labels)]
     partition = bf.random_partition(rng, 3)
     fused = res.fuse(groups=labels, partition=partition)
-    profiles = [res.fuse(subset=own).count_profile() for own in groups]
+    profiles = [charged(res.fuse(subset=own).count_profile(), len(groups)) for own in groups]
     log_g, cells = bf.over_counts(points, groups, profiles, partition)
     conditions = [random_condition(rng, groups[0]) & random_condition(rng, groups[-1])]
     if partition is None:
@@ -125,31 +132,35 @@ def mixed_scores(size, seed=0):
     return pd.Series(z, [f"g{j}" for j in range(size)])
 
 
-@pytest.mark.parametrize("effect", [1.5, 10, 68])
+@pytest.mark.parametrize("effect", [None, 1.5, 10, 68])
 def test_tempering_follows_its_formula(effect):
     z = mixed_scores(300)
     res, ranked = lk.from_estimates(z, 1), np.sort(z.abs())[::-1]
-    plain, log_g = res.fuse().count_profile(), [0.0]
+    plain, log_g = res.fuse(design_effect=1).count_profile(), [0.0]
     for k in range(1, 301):
         step = plain[k] - plain[k - 1]
-        proven = ranked[k - 1] ** 2 / 2 - np.log(300 / max(1, k / 2))
-        log_g.append(log_g[-1] + max(step / effect, min(step, proven)))
+        proven = ranked[k - 1] ** 2 / 2 - np.log(300 / max(1, k / 1.5))
+        rise = max(step / (effect or 30), min(step, proven))
+        log_g.append(log_g[-1] + (rise if step > 0 else step / (effect or 1)))
     fused = res.fuse(design_effect=effect)
     assert_allclose(fused.count_profile(), np.array(log_g) - max(log_g), atol=1e-9)
     by_hand = res.fuse(count_loglike=log_g).feature_table()
     assert_allclose(fused.feature_table()["log_w"], by_hand["log_w"], atol=1e-9)
-    expected = stats.chi2.sf((z**2).sum() / effect, 300 / effect)
+    expected = stats.chi2.sf((z**2).sum() / (effect or 1), 300 / (effect or 1))
     assert fused.aggregate_table()["pvalue"].item() == pytest.approx(expected, rel=1e-9, abs=0)
 
 
-def test_a_group_gives_what_fusing_it_alone_gives():
+def test_a_group_gives_what_it_gives_alone_less_a_charge():
     res = lk.from_estimates(z := mixed_scores(200), 1)
     labels = pd.Series(np.arange(200) % 3, z.index).sample(frac=1, random_state=0)
     fused = res.fuse(groups=labels, partition="doubling")
     for label, own in labels.groupby(labels):
-        alone = lk.from_estimates(z[own.index], 1).fuse(partition=[1, 2, 4, 8, 16, 32, 64])
+        part = lk.from_estimates(z[own.index], 1)
+        log_g = charged(part.fuse().count_profile(), 3)
+        alone = part.fuse(partition=[1, 2, 4, 8, 16, 32, 64], count_loglike=log_g)
         pd.testing.assert_frame_equal(
-            fused.feature_table().loc[list(own.index)], alone.feature_table()
+            fused.feature_table().loc[list(own.index)].drop(columns="qvalue"),
+            alone.feature_table().drop(columns="qvalue"),
         )
         assert_allclose(fused.aggregate_table().loc[label], alone.aggregate_table().loc["all"])
         assert_allclose(fused.count_profile(label), alone.count_profile())
@@ -243,9 +254,17 @@ def test_a_scan_tempers_each_group_and_set_by_its_own_members():
         squares = np.corrcoef(residuals[:, own].T)[np.triu_indices(30, 1)] ** 2
         effect = max(1, 1 + 29 * np.mean((squares - 1 / 18) / (1 - 1 / 18)))
         bare = lk.from_pvalues(res.feature_table()["pvalue"][own]).fuse(design_effect=effect)
-        assert_allclose(grouped.count_profile(label), bare.count_profile(), atol=1e-6)
+        if effect < 3:  # By default the rises are divided by a tenth of the 30 features.
+            plain = lk.from_pvalues(res.feature_table()["pvalue"][own]).fuse(design_effect=3)
+            steps = np.diff(bare.count_profile()), np.diff(plain.count_profile())
+            log_g = pd.Series(np.cumsum([0, *np.where(steps[0] > 0, steps[1], steps[0])]))
+        else:
+            log_g = bare.count_profile()
+        assert_allclose(grouped.count_profile(label), charged(log_g, 2), atol=1e-6)
+        assert_allclose(res.fuse(subset=own).count_profile(), charged(log_g, 1), atol=1e-6)
         for table in (sets, grouped.aggregate_table()):
-            assert_allclose(table.loc[label], bare.aggregate_table().iloc[0], atol=1e-6)
+            expected = bare.aggregate_table()["pvalue"].item()
+            assert table.loc[label, "pvalue"] == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("null", [0, (-0.5, 0.5)])
@@ -290,7 +309,8 @@ def test_any_of_is_graded_only_where_the_set_was_fused():
     res = lk.from_estimates({"a": 6.0, "b": 0.0, "c": 1.0, "d": 0.5}, 1)
     fused, grouped = res.fuse(), res.fuse(groups={"a": 1, "b": 1, "c": 2, "d": 2})
     assert fused.weigh(lk.any_of()).grade == "strong"
-    assert grouped.weigh(lk.any_of()).grade == "ungraded"
+    assert grouped.weigh(lk.any_of()).grade == "strong"
+    assert grouped.weigh(lk.at_least(2)).grade == "ungraded"
     assert res.fuse(partition=[1]).weigh(lk.any_of()).grade == "strong"
     assert res.fuse(partition=[2]).weigh(lk.any_of()).grade == "ungraded"
     assert fused.weigh(lk.any_of(["a"])).grade == "strong"

@@ -1,4 +1,4 @@
-"""The coarse model's side of a fusion over counts: its options, its tempering and its cells."""
+"""The coarse model's side of a fusion over counts: its options and its cells."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +22,7 @@ class FusionOptions:
     min_effect: float = 1.5
     design_effect: float | None = None
     count_loglike: Any = None
+    stratify: bool = True
 
     def __post_init__(self) -> None:
         if not (isinstance(self.min_effect, Real) and 0.1 <= self.min_effect <= 10):
@@ -34,6 +35,8 @@ class FusionOptions:
             raise InputError(f"`design_effect` must be a number, 1 or more; got {effect!r}.")
         if effect is not None and self.count_loglike is not None:
             raise InputError("`count_loglike` is used untempered, so leave out `design_effect`.")
+        if not isinstance(self.stratify, bool | np.bool_):
+            raise InputError(f"`stratify` is True or False; got {self.stratify!r}.")
         self.cell_starts(0)
 
     def cell_starts(self, size: int) -> Ints | None:
@@ -69,27 +72,9 @@ class FusionOptions:
         return log_g - log_g.max()
 
 
-def tempered(log_g: Floats, scores: Floats, design_effect: float) -> Floats:
-    """Divide each step of log g by the design effect, but keep what the top scores prove anyway.
-
-    `scores` are in decreasing order. What they prove is in the manner of Bonferroni for the first
-    two, and of Benjamini and Hochberg after that.
-    """
-    if design_effect == 1:
-        return log_g
-    size = len(scores)
-    steps = np.diff(log_g)
-    proven = scores**2 / 2 - np.log(size / np.maximum(1, np.arange(1, size + 1) / 2))
-    steps = np.maximum(steps / design_effect, np.minimum(steps, proven))
-    # Summed outwards from the peak, so that huge early steps cost the rest no digits.
-    peak = int(np.argmax(np.concatenate([[0], np.cumsum(steps)])))
-    log_g = np.concatenate([-np.cumsum(steps[:peak][::-1])[::-1], [0], np.cumsum(steps[peak:])])
-    return log_g - log_g.max()
-
-
 @dataclass(frozen=True)
 class FusedBlock:
-    """One group: its patterns under f, and its counts under g."""
+    """Features with a count of their own: their patterns under f, and the count under g."""
 
     block: Block
     log_g: Floats
@@ -137,13 +122,3 @@ def count_columns(log_g: Floats, first: int = 0) -> dict[str, int]:
     supported = first + np.flatnonzero(log_g >= -FAIRLY_STRONG)
     best = first + int(log_g.argmax())
     return {"count": best, "count_lower": int(supported[0]), "count_upper": int(supported[-1])}
-
-
-def best_totals(first: Floats, second: Floats) -> Floats:
-    """Return the best support for each total of two independent counts."""
-    short, long = sorted((first, second), key=len)
-    out = np.full(len(short) + len(long) - 1, -np.inf)
-    for count, value in enumerate(short):
-        window = out[count : count + len(long)]
-        np.maximum(window, long + value, out=window)
-    return out

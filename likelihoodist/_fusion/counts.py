@@ -2,7 +2,8 @@
 
     L(H | S) = max over cells I of  L_f(H | K in I and S) * L_g(I | S)
 
-With groups there is one count for each, and both f and g are products over the groups.
+Each group has a count of its own, or two where its sparse features are fused apart. The features
+of one count are a block, and both f and g are products over the blocks.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ import pandas as pd
 
 from likelihoodist._errors import FitError, InputError, listed, plural, suggestion
 from likelihoodist._evidence.feature_weighing import FeatureWeighing
+from likelihoodist._evidence.features import SPARSE_TOTAL
 from likelihoodist._evidence.grades import FAIRLY_STRONG
 from likelihoodist._evidence.nulls import NullTests
 from likelihoodist._evidence.patterns import best_of_pieces
@@ -29,14 +31,16 @@ from likelihoodist._evidence.weighing import (
     Weighing,
     relative_to,
 )
-from likelihoodist._fusion.cells import FusedBlock, FusionOptions, best_totals, count_columns
+from likelihoodist._fusion.cells import FusedBlock, FusionOptions
 from likelihoodist._fusion.conditions import allowed_counts, check_about_counts
+from likelihoodist._fusion.totals import best_split, best_totals, members_of, total_columns
 from likelihoodist._hypotheses.geometry import satisfied
 from likelihoodist._hypotheses.pieces import Piece, meet, one_equation_each, pieces
 from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, leaves
 from likelihoodist._types import Floats, Ints
 
 _MOST_FOR_TOTAL_PROFILE = 100_000
+_FEW = 20  # Within this of none or all, trying each share is quicker than finding every total.
 
 
 class CountFusion(Weighing):
@@ -47,12 +51,12 @@ class CountFusion(Weighing):
     def __init__(
         self,
         pure: FeatureWeighing | RegressionWeighing,
-        groups: Mapping[Hashable, FusedBlock],
+        groups: Mapping[Hashable, Sequence[FusedBlock]],
         options: FusionOptions,
         shown: Ints | slice,
     ) -> None:
         self.pure, self.groups, self.options, self._shown = pure, groups, options, shown
-        self.blocks = list(groups.values())
+        self.blocks = [fused for strata in groups.values() for fused in strata]
         self.vocabulary, self.null = pure.vocabulary, pure.null
         self._size, self._moves = len(pure.tests().log_w), pure.moves()
 
@@ -103,15 +107,19 @@ class CountFusion(Weighing):
 
     def members_of(self, group: Hashable) -> Ints:
         """Return the features of one group."""
-        return self.groups[group].block.members
+        return members_of(self.groups[group])
 
     def allows_for_chance(self, members: Ints, count: int) -> bool:
-        # It takes g to weigh the two sides, so they must be cells of one group's count. Over
-        # several groups, what each gains by chance adds up.
-        owners = self._places[0][members]
-        fused = self.blocks[owners[0]]
-        is_group = owners.min() == owners.max() >= 0 and len(members) == len(fused.block.members)
-        return bool(is_group and (fused.starts is None or count in fused.starts))
+        # It takes g to weigh the two sides, so they must be cells of the count of one group, or of
+        # the study. Its groups share one chance of a first effect, but not of later ones.
+        owners = np.unique(self._places[0][members])
+        blocks = [self.blocks[owner] for owner in owners]
+        if owners[0] < 0 or len(members) != sum(len(fused.block.members) for fused in blocks):
+            return False
+        is_group = any([*map(id, own)] == [*map(id, blocks)] for own in self.groups.values())
+        is_study = count == 1 and len(blocks) == len(self.blocks)
+        is_cell = all(fused.starts is None or count in fused.starts for fused in blocks)
+        return (is_group or is_study) and is_cell
 
     # Hypotheses
 
@@ -136,7 +144,7 @@ class CountFusion(Weighing):
             self.pure.check_named(h)
         blocks = [fused.block for fused in self.blocks]
         cases = [
-            (piece, self._parts(piece))
+            (self._shared_out(piece, bonuses), self._parts(piece))
             for whole in pieces(h)
             for piece in (one_equation_each(whole) if len(blocks) > 1 else [whole])
         ]
@@ -155,6 +163,32 @@ class CountFusion(Weighing):
         remark = f"with {len(best.non_null):,} of {total:,} features not null"
         return Best(min(best.log, 0.0), values, remark, best.non_null)
 
+    def _shared_out(self, piece: Piece, bonuses: list[Floats]) -> Piece:
+        """Replace a piece that only limits the total of whole blocks by the best count of each."""
+        if len(self.blocks) == 1 or piece.parameters or not piece.counts:
+            return piece
+        members = piece.counts[0].members
+        owners = np.unique(self._places[0][members])
+        blocks = [self.blocks[owner].block for owner in owners]
+        low = max(0, *(count.low for count in piece.counts))
+        high = min(len(members), *(count.high for count in piece.counts))
+        is_total = len(members) == sum(len(block.members) for block in blocks) and all(
+            np.array_equal(count.members, members) for count in piece.counts
+        )
+        distance = max(min(end, len(members) - end) for end in (low, high))
+        if not (is_total and distance > _FEW and low <= high):
+            return piece
+        if len(owners) < 2 or owners[0] < 0 or self._is_too_large(owners):
+            return piece
+        supports = [self.blocks[i].block.best_by_count() + bonuses[i] for i in owners]
+        split = zip(blocks, best_split(supports, low, high), strict=True)
+        return replace(piece, counts=tuple(Count(np.sort(b.members), k, k) for b, k in split))
+
+    def _is_too_large(self, owners: Iterable[int]) -> bool:
+        """Tell whether to refuse the support of every total over groups, which takes N^2 steps."""
+        size = sum(len(self.blocks[owner].block.members) for owner in owners)
+        return len(self.groups) > 1 and size > _MOST_FOR_TOTAL_PROFILE
+
     def _parts(self, piece: Piece) -> list[Piece]:
         """Give each block the linear statements about its features."""
         if isinstance(self.pure, RegressionWeighing) and len(self.blocks) == 1:
@@ -166,7 +200,8 @@ class CountFusion(Weighing):
             if len(owners) > 1 or -1 in owners:
                 raise InputError(
                     f"The statement about {listed(self.vocabulary.names[single.parameters])} does "
-                    "not lie within one fused group. Fuse them together, or use the pure result."
+                    "not lie within one fused group, or mixes sparse features with others. Fuse "
+                    "them together, with stratify=False for counts, or use the pure result."
                 )
             (owner,) = owners
             parts[owner] = meet(parts[owner], single)
@@ -247,27 +282,23 @@ class CountFusion(Weighing):
 
     def standing_rows(self) -> dict[Hashable, Row]:
         self._check_fresh()
-        rows = {label: whole_row(self.pure, fused) for label, fused in self.groups.items()}
-        if None in rows:
-            return {"all": rows[None]}
-        # Only counts inside each group's own interval can put the total inside its interval.
-        spans = [(row["count_lower"], row["count_upper"]) for row in rows.values()]
-        cores = (f.log_g[low : high + 1] for f, (low, high) in zip(self.blocks, spans, strict=True))
-        total = count_columns(reduce(best_totals, cores), first=sum(low for low, _ in spans))
-        return {"all": self.set_rows([self.counted()])[0] | total, **rows}
+        rows: dict[Hashable, Row] = {"all": whole_row(self.pure, self.blocks, self.options)}
+        if None not in self.groups:
+            rows |= {k: whole_row(self.pure, own, self.options) for k, own in self.groups.items()}
+        return rows
 
     def count_profile(self, group: Hashable | None) -> pd.Series:
         """Return log L_g for each count of a group, or for the total."""
         self._check_fresh()
         if group is None:
-            if len(self.blocks) > 1 and len(self.counted()) > _MOST_FOR_TOTAL_PROFILE:
+            if self._is_too_large(range(len(self.blocks))):
                 raise InputError(
                     f"The profile of a total over groups is limited to {_MOST_FOR_TOTAL_PROFILE:,} "
                     "features. Name a group; aggregate_table() has the total's interval."
                 )
             log_g = reduce(best_totals, (fused.log_g for fused in self.blocks))
         elif group in self.groups:
-            log_g = self.groups[group].log_g
+            log_g = reduce(best_totals, (fused.log_g for fused in self.groups[group]))
         else:
             raise InputError(
                 f"No group {group!r}. "
@@ -277,9 +308,9 @@ class CountFusion(Weighing):
 
     def describe(self, fit: Description) -> Description:
         pure, options = self.pure.describe(fit), self.options
-        effects = [fused.design_effect for fused in self.blocks]
+        effects = [strata[0].design_effect for strata in self.groups.values()]
         low, high = f"{min(effects):.3g}", f"{max(effects):.3g}"
-        groups = "" if None in self.groups else f" in {plural(len(self.blocks), 'group')}"
+        groups = "" if None in self.groups else f" in {plural(len(self.groups), 'group')}"
         facts = [("Fused", plural(len(self.counted()), "feature") + groups)]
         if options.count_loglike is None:
             facts.append(("Min. effect", f"{options.min_effect:g} standard errors"))
@@ -301,6 +332,11 @@ class CountFusion(Weighing):
                 f" That never rules out an effect below about {options.min_effect:g} standard "
                 "errors."
             )
+        if sparse := sum(len(own[1].block.members) for own in self.groups.values() if own[1:]):
+            notes.append(
+                f"Fused apart, so as not to dilute the others: {plural(sparse, 'feature')} with "
+                f"fewer than {SPARSE_TOTAL} counts in all."
+            )
         return replace(
             pure,
             title=f"Fused {pure.title[0].lower()}{pure.title[1:]}",
@@ -309,13 +345,11 @@ class CountFusion(Weighing):
         )
 
 
-def whole_row(pure: FeatureWeighing | RegressionWeighing, fused: FusedBlock) -> Row:
-    """Return the aggregate row of all of one group. It speaks of the count alone."""
-    members = np.sort(fused.block.members)
-    best = fused.block.best_by_count() + fused.bonus
-    return {
-        "size": len(members),
-        "log_w_any": float(best[1:].max() - best[0]),
-        "log_w_all": float(best[-1] - best[:-1].max()),
-        "pvalue": pure.set_pvalue(members, fused.design_effect),
-    } | count_columns(fused.log_g)
+def whole_row(
+    pure: FeatureWeighing | RegressionWeighing, blocks: Sequence[FusedBlock], options: FusionOptions
+) -> Row:
+    """Return the aggregate row of all the features of some blocks. It speaks of counts alone."""
+    members, totals = members_of(blocks), total_columns(blocks)
+    weights = {name: totals.pop(name) for name in ("log_w_any", "log_w_all")}
+    pvalue = pure.set_pvalue(members, options.design_effect)
+    return {"size": len(members), **weights, "pvalue": pvalue, **totals}

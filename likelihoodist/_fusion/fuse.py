@@ -13,16 +13,19 @@ from likelihoodist._evidence.patterns import Block
 from likelihoodist._evidence.regression_weighing import RegressionWeighing
 from likelihoodist._evidence.sets import COLUMNS, Row, Sets, read_sets, set_table
 from likelihoodist._evidence.weighing import Weighing
-from likelihoodist._fusion.cells import FusedBlock, FusionOptions, tempered
+from likelihoodist._fusion.cells import FusedBlock, FusionOptions
 from likelihoodist._fusion.count_model import log_count_likelihood
 from likelihoodist._fusion.counts import CountFusion, whole_row
 from likelihoodist._fusion.subset_fits import refuse_too_many
+from likelihoodist._fusion.tempering import Tempering
 from likelihoodist._fusion.term_block import TermBlock
 from likelihoodist._hypotheses.tree import as_names
 from likelihoodist._progress import progress_bar
 from likelihoodist._types import Ints
 
 _COUNT_COLUMNS = [*COLUMNS, "count", "count_lower", "count_upper"]
+# Among fewer features than this, the sparse ones cost the others little.
+_ENOUGH_TO_STRATIFY = 100
 
 
 def _fusable(pure: Weighing) -> FeatureWeighing | RegressionWeighing:
@@ -34,25 +37,62 @@ def _fusable(pure: Weighing) -> FeatureWeighing | RegressionWeighing:
 
 
 def _fused_block(
-    pure: FeatureWeighing | RegressionWeighing, members: Ints, options: FusionOptions
+    pure: FeatureWeighing | RegressionWeighing,
+    members: Ints,
+    options: FusionOptions,
+    chances: float,
 ) -> FusedBlock:
+    """Fuse some features as one of several `chances` of a false alarm that a study takes."""
     block: Block
-    effect, size = options.design_effect, len(members)
+    size, effect = len(members), options.design_effect or 1.0
+    tempering = Tempering(effect, effect)
     if isinstance(pure, RegressionWeighing):
         block = TermBlock(pure.terms, members)
-        effect = effect or 1.0
     else:
         block = pure.block(members)
-        effect = effect or pure.features.design_effect(members)
+        if options.design_effect is None:
+            tempering = Tempering.estimated(pure.features.design_effect(members), size)
     if options.count_loglike is not None:
-        return FusedBlock(block, options.own_log_g(size), options.cell_starts(size), effect)
-    scores = block.scores()
-    log_g = tempered(log_count_likelihood(scores, options.min_effect), scores, effect)
-    return FusedBlock(block, log_g, options.cell_starts(size), effect)
+        log_g = options.own_log_g(size)
+    else:
+        scores = block.scores()
+        log_g = tempering.apply(log_count_likelihood(scores, options.min_effect), scores, chances)
+    return FusedBlock(block, log_g, options.cell_starts(size), tempering.design_effect)
+
+
+def _sparse(
+    pure: FeatureWeighing | RegressionWeighing, members: Ints, options: FusionOptions
+) -> Ints:
+    """Return the sparse features of a large count scan, unless the user has set out one count."""
+    one_count = options.partition is not None or options.count_loglike is not None
+    if one_count or not options.stratify or len(members) < _ENOUGH_TO_STRATIFY:
+        return members[:0]
+    return members[pure.tests().features.is_sparse(members)]
+
+
+def _strata(
+    pure: FeatureWeighing | RegressionWeighing,
+    members: Ints,
+    sparse: Ints,
+    options: FusionOptions,
+    n_groups: int = 1,
+) -> list[FusedBlock]:
+    """Fuse one group, with a count of their own for the sparse features.
+
+    The others then get what they would get alone. The sparse ones pay for the whole group, so
+    that a few of them cannot become hits more easily than the rest.
+    """
+    is_sparse = np.isin(members, sparse)
+    if is_sparse.all() or not is_sparse.any():
+        return [_fused_block(pure, members, options, n_groups)]
+    return [
+        _fused_block(pure, members[~is_sparse], options, n_groups),
+        _fused_block(pure, members[is_sparse], options, n_groups / is_sparse.mean()),
+    ]
 
 
 def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -> CountFusion:
-    """Fuse some features, each group by itself."""
+    """Fuse some features, with a count for each group."""
     pure = _fusable(weighing)
     shown: Ints | slice = slice(None)
     members = pure.counted()
@@ -70,8 +110,11 @@ def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -
     )
     if isinstance(pure, RegressionWeighing):
         refuse_too_many(pure.terms, max(map(len, grouped.values())))
-    blocks = {label: _fused_block(pure, own, options) for label, own in grouped.items()}
-    return CountFusion(pure, blocks, options, shown)
+    sparse = _sparse(pure, members, options)
+    strata = {
+        label: _strata(pure, own, sparse, options, len(grouped)) for label, own in grouped.items()
+    }
+    return CountFusion(pure, strata, options, shown)
 
 
 def _grouped(names: pd.Index, members: Ints, groups: Any) -> dict[Hashable, Ints]:
@@ -113,10 +156,9 @@ def fuse_sets(weighing: Weighing, sets: Sets, options: FusionOptions) -> pd.Data
     rows: dict[Hashable, Row] = {}
     with progress_bar(len(found), "sets") as bar:
         for label, members in found.items():
-            rows[label] = (
-                whole_row(pure, _fused_block(pure, members, options))
-                if len(members)
-                else {"size": 0}
-            )
+            rows[label] = {"size": 0}
+            if len(members):
+                strata = _strata(pure, members, _sparse(pure, members, options), options)
+                rows[label] = whole_row(pure, strata, options)
             bar.update()
     return set_table(rows, missing, _COUNT_COLUMNS)

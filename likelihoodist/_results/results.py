@@ -116,8 +116,9 @@ class EvidenceResults(Reporting):
         -------
         DataFrame
             ``estimate`` and ``se`` (NaN for a term of several columns), ``df``, ``log_w`` (positive
-            for "not null"), ``grade`` (see `Weight`), ``pvalue`` and ``status``. A fused result
-            adds ``log_w_pure``.
+            for "not null"), ``grade`` (see `Weight`), ``pvalue`` and ``status``. Many features
+            add ``qvalue``, Benjamini and Hochberg's adjusted p-value, and a fused result adds
+            ``log_w_pure``.
 
         Examples
         --------
@@ -171,6 +172,7 @@ class EvidenceResults(Reporting):
         min_effect: float = 1.5,
         design_effect: float | None = None,
         count_loglike: Any = None,
+        stratify: bool = True,
     ) -> "EvidenceResults":
         """Fuse the features with a model for how many of them are not null (Bickel, 2015).
 
@@ -181,16 +183,23 @@ class EvidenceResults(Reporting):
         subset : iterable, optional
             The features to fuse. Other terms of a regression stay in the model.
         groups : Series or mapping, optional
-            Each feature's group. A group's results are those of fusing it alone.
+            Each feature's group. Each group has a count of its own, and together they take one
+            chance of a false alarm.
         partition : list of int or "doubling", optional
             The counts at which a new cell starts: ``[1, 4]`` is {0}, {1, 2, 3}, {4, ...}. By
             default each count is a cell. Wider cells shrink less.
         min_effect : float, default 1.5
             The smallest effect that counts as one, in standard errors.
         design_effect : float, optional
-            How much the features' correlation tempers the count. A scan estimates it.
+            How much the count is tempered; 1 asserts that the scores are independent and exact.
+            By default a scan estimates it, and any features get a safeguard against scores that
+            spread a little too widely.
         count_loglike : array_like, optional
             Your own log-likelihood of each count from 0 to N, used untempered.
+        stratify : bool, default True
+            Among 100 or more responses that are counts, give those with fewer than 40 in all a
+            count of their own, so that they do not dilute the others. That is not done with
+            `partition` or `count_loglike`.
 
         Examples
         --------
@@ -199,7 +208,7 @@ class EvidenceResults(Reporting):
         >>> fused.feature_table()["log_w"].round(1).tolist()
         [47.4, 47.4, -2.0, -1.6, -2.0, -2.1, -1.4, -1.8]
         """
-        options = FusionOptions(partition, min_effect, design_effect, count_loglike)
+        options = FusionOptions(partition, min_effect, design_effect, count_loglike, stratify)
         return EvidenceResults(self._source, fuse(self._weighing, subset, groups, options))
 
     @public
