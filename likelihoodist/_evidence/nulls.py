@@ -95,4 +95,6 @@ class NullTests:
     @property
     def graded(self) -> Floats:
         """The pure log weights, less what free parameters gain by chance."""
-        return np.where(self.log_w > 0, np.minimum(self.log_w, self.gain), self.log_w)
+        return np.where(
+            self.log_w > 0, np.minimum(self.log_w, self.gain), np.maximum(self.log_w, self.gain)
+        )

@@ -14,17 +14,18 @@ class Status(IntEnum):
 
     OK = 0
     SEPARATED = 1  # The estimate is infinite or undetermined; the weight is finite and exact.
-    AT_BOUND = 2
-    PERFECT_FIT = 3
-    NOT_IDENTIFIABLE = 4
-    CONSTANT = 5
-    EMPTY = 6
-    TOO_FEW_SAMPLES = 7
-    FAILED = 8
-    SEVERAL_COLUMNS = 9  # A null other than 0 has no meaning for such a term.
-    NO_ROBUST_VARIANCE = 10
-    NO_STANDARD_ERROR = 11  # It was given as 0 or as infinite.
-    INFINITE_VALUE = 12
+    OUTLIER = 2  # One wild count was left out.
+    AT_BOUND = 3
+    PERFECT_FIT = 4
+    NOT_IDENTIFIABLE = 5
+    CONSTANT = 6
+    EMPTY = 7
+    TOO_FEW_SAMPLES = 8
+    FAILED = 9
+    SEVERAL_COLUMNS = 10  # A null other than 0 has no meaning for such a term.
+    NO_ROBUST_VARIANCE = 11
+    NO_STANDARD_ERROR = 12  # It was given as 0 or as infinite.
+    INFINITE_VALUE = 13
 
 
 LABELS = [status.name.lower().replace("_", " ") for status in Status]

@@ -45,6 +45,14 @@ def pick(values: Any, features: Any) -> Any:
     return values.take(features, axis=-1)
 
 
+def log_rates(
+    counts: Floats, offset: Floats | None, repeats: Floats | None
+) -> tuple[Floats, Floats]:
+    """Return log((count + 0.5) / exposure), and the same with minus infinity in missing rows."""
+    logs = np.log(counts + 0.5) - (0 if offset is None else offset)
+    return logs, logs if repeats is None else np.where(repeats > 0, logs, -np.inf)
+
+
 @dataclass(frozen=True)
 class Columns:
     """A design for each feature: the `shared` columns, and then its `own`."""
@@ -203,6 +211,14 @@ class Batch:
         return replace(
             self, columns=self.columns.take(features), status=self.status[features], **arrays
         )
+
+    def without_largest(self, features: Bools) -> "Batch":
+        """Leave out the largest count, for its exposure, of some features."""
+        if not features.any():
+            return self
+        top = log_rates(self.y, self.offset, self.repeats)[1].argmax(axis=0)
+        kept = ~features | (np.arange(len(self.y))[:, None] != top)
+        return replace(self, repeats=product(self.repeats, kept.astype(float)))
 
     def rank(self) -> tuple[Cholesky, Bools, Bools]:
         """Factor X' W X. Mark aliased columns, and features that need `Single` to tell."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodist._evidence.features import SPARSE_TOTAL
 from likelihoodist._evidence.status import Status
 from likelihoodist._scan.batch import dot
 from likelihoodist._scan.blocks import Record
@@ -19,6 +20,7 @@ from likelihoodist._types import Floats, Ints
 
 _MOST_KEPT = 2**24  # Residuals that are kept for later sets of features.
 _SUBSAMPLE = 2000
+_ENOUGH_TO_CHOOSE = 100  # Among so many counts, the well expressed ones can speak for the rest.
 _MANY = 2000  # Residuals are kept in single precision, and longer sums than this need double.
 
 
@@ -43,6 +45,8 @@ class Correlation:
             shape.rank if _uses_fit(self.study.solver) else shape.covariates.shape[1]
         )
         members = features[self.has_residuals[features]]
+        if self.study.totals is not None and len(members) >= _ENOUGH_TO_CHOOSE:
+            members = _well_expressed(members, self.study.totals[members])
         if df < 2 or len(members) < 2:
             return 1.0
         if self._latest is None or not np.array_equal(self._latest[0], members):
@@ -75,6 +79,16 @@ class Correlation:
         return unit @ unit.T
 
 
+def _well_expressed(members: Ints, totals: Floats) -> Ints:
+    """Return the upper half of the features that are not sparse, or of all if nearly all are.
+
+    Low counts each weight the samples in their own way, so their residuals lie in different spaces.
+    Their r^2 then falls below 1 / d, and would hide the correlation of the others.
+    """
+    ample = totals[totals >= SPARSE_TOTAL]
+    return members[totals >= np.median(ample if len(ample) >= _ENOUGH_TO_CHOOSE else totals)]
+
+
 def _uses_fit(solver: Solver) -> bool:
     """Tell whether the residuals are the model's own, rather than those of least squares."""
     shape = solver.shape
@@ -86,7 +100,7 @@ def _unit_residuals(solver: Solver, block: Any, arguments: Record) -> Record:
     assert isinstance(shape, Wide)
     block = shape.read(block, arguments)[0]
     residuals = (
-        solver.residuals(shape.batch(block), arguments)
+        solver.residuals(solver.batch(block, arguments), arguments)
         if _uses_fit(solver)
         else shape.residuals(block)
     )

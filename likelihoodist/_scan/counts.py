@@ -1,4 +1,4 @@
-"""What scans of counts add: moderated dispersions, and a check of the library sizes."""
+"""What scans of counts add: moderated dispersions, totals, and a check of the library sizes."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,25 +8,30 @@ import numpy as np
 
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._adapters.glm import GLM
+from likelihoodist._errors import InputError
 from likelihoodist._evidence.calibration import calibrated_score
 from likelihoodist._evidence.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.dispersion import log_rising
-from likelihoodist._scan.batch import PENDING, pick, total
+from likelihoodist._scan.batch import PENDING, pick, product, total
 from likelihoodist._scan.blocks import Record
 from likelihoodist._scan.dispersion_prior import GRID
 from likelihoodist._scan.glm import GLMSolver
+from likelihoodist._scan.groups import Long
 from likelihoodist._scan.model import Model
 from likelihoodist._scan.newton import maximise
 from likelihoodist._scan.shapes import Wide
 from likelihoodist._scan.study import Question, Study
 from likelihoodist._types import Floats
 
+# Totals plainly differ if they span this ratio, and features shift by this many standard errors.
+_MOST_UNEVEN, _CLEAR_SPREAD = 1.25, 8
+
 
 def census(solver: GLMSolver, profiled: bool, block: Any, arguments: Record) -> Record:
     """Return each feature's residual degrees of freedom, and the likelihood of its dispersion."""
     block, memo = solver.shape.read(block, arguments)
-    batch = solver.shape.batch(block)
+    batch = solver.batch(block, arguments)
     aliased = batch.rank()[1]
     usable = np.isin(batch.status, (Status.OK, PENDING, Status.NOT_IDENTIFIABLE))
     usable &= ~solver.impossible(batch)
@@ -60,7 +65,11 @@ def _profiles(problem: Any) -> Floats:
 
 
 class ModeratedSolver(GLMSolver):
-    """Fits each feature at its argument ``alpha``, and tests against F on its ``df_total``."""
+    """Fits each feature at its argument ``alpha``, and tests against F on its ``df_total``.
+
+    The adjusted log ratio is that of the t likelihood with the same p-value, so that the
+    uncertainty of a dispersion counts as that of a variance does.
+    """
 
     def __init__(self, solver: GLMSolver) -> None:
         rules = replace(
@@ -75,7 +84,7 @@ class ModeratedSolver(GLMSolver):
         return GLM(), replace(declaration, options={"family": family})
 
     def solve(self, block: Any, question: Question, arguments: Record) -> Record:
-        return _calibrated(super().solve(block, question, arguments), arguments)
+        return self._calibrated(super().solve(block, question, arguments), arguments)
 
     def _single(self, model: Model, question: Question, arguments: Record) -> Record:
         if np.isnan(arguments["alpha"]):
@@ -83,32 +92,54 @@ class ModeratedSolver(GLMSolver):
             return {"status": Status.FAILED, "reason": "Its dispersion could not be estimated."}
         if question.kind == "ends":
             question = replace(question, log_k=float(self.level(question, arguments)))
-        return _calibrated(super()._single(model, question, arguments), arguments)
+        return self._calibrated(super()._single(model, question, arguments), arguments)
+
+    def level(self, question: Question, arguments: Record) -> Any:
+        if question.log_k is None or not self.rules.adjust:
+            return super().level(question, arguments)
+        df = arguments["df_total"]
+        return df / 2 * np.expm1(2 * question.log_k / (df + 1))
+
+    def _calibrated(self, record: Record, arguments: Record) -> Record:
+        if "log_ratio" not in record:
+            return record
+        log_ratio, df = record["log_ratio"], arguments["df_total"]
+        score = calibrated_score("quasi", log_ratio, record.get("df", 1), None, df)
+        if self.rules.adjust:
+            log_ratio = (df + 1) / 2 * np.log1p(2 * log_ratio / df)
+        return record | {"log_ratio": log_ratio, "score": score}
 
 
-def _calibrated(record: Record, arguments: Record) -> Record:
-    if "log_ratio" not in record:
-        return record
-    df, df_total = record.get("df", 1), arguments["df_total"]
-    return record | {"score": calibrated_score("quasi", record["log_ratio"], df, None, df_total)}
-
-
-def uneven_libraries(study: Study) -> float | None:
-    """Return the largest total count of a sample over the smallest, if they plainly differ."""
+def feature_totals(study: Study) -> Floats:
+    """Return each feature's total count. Refuse libraries of uneven size that have no exposure."""
     shape = study.solver.shape
+    if isinstance(shape, Long):
+        counts = product(shape.fixed_response()[0], shape.template.numeric("freq_weights"))
+        sums = np.append(0, np.cumsum(np.nan_to_num(counts[shape.members.order], posinf=0)))
+        return sums[shape.members.starts + shape.members.sizes] - sums[shape.members.starts]
     assert isinstance(shape, Wide)
-    sums = study.run(partial(_depths, shape), np.arange(len(study.names)))["total"]
-    totals, relative, squares = sums
-    # A few abundant features can move the totals. Depth moves most features the same way.
-    systematic = np.ptp(relative) > 8 * np.sqrt(squares.mean())
-    ratio = totals.max() / totals.min()
-    return float(ratio) if systematic and ratio > 1.25 else None
+    found = study.run(partial(_sums, shape), np.arange(len(study.names)))
+    if "total" in found:
+        depths, relative, squares = found["total"]
+        # A few abundant features can move the totals. Depth moves most features the same way.
+        systematic = np.ptp(relative) > _CLEAR_SPREAD * np.sqrt(squares.mean())
+        if systematic and (ratio := depths.max() / depths.min()) > _MOST_UNEVEN:
+            raise InputError(
+                f"The samples' total counts differ by a factor of up to {ratio:.3g}, which would "
+                "look like an effect in every feature. Pass exposure=lk.size_factors(counts), or "
+                "exposure=1 if the totals are part of the effect."
+            )
+    return found["sum"]
 
 
-def _depths(shape: Wide, block: Any, arguments: Record) -> Record:
+def _sums(shape: Wide, block: Any, arguments: Record) -> Record:
     counts = shape.read(block, arguments)[0][shape.rows]
     present = np.isfinite(counts)
-    mean = np.where(present, counts, 0).sum(axis=0) / np.maximum(present.sum(axis=0), 1)
-    counts = np.where(present, counts, mean)
-    relative = counts[:, mean > 0] / mean[mean > 0] - 1
-    return {"total": np.array([part.sum(axis=1) for part in (counts, relative, relative**2)])}
+    known = np.where(present, counts, 0)
+    record = {"sum": total(known, shape.per_row["repeats"])}
+    if shape.per_row["offset"] is None:
+        mean = known.sum(axis=0) / np.maximum(present.sum(axis=0), 1)
+        counts = np.where(present, counts, mean)
+        relative = counts[:, mean > 0] / mean[mean > 0] - 1
+        record["total"] = np.array([part.sum(axis=1) for part in (counts, relative, relative**2)])
+    return record

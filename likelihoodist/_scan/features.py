@@ -6,14 +6,22 @@ import numpy as np
 
 from likelihoodist._errors import listed, warn
 from likelihoodist._evidence.calibration import adjustment, f_score
-from likelihoodist._evidence.features import ALL, IndependentFeatures, Rows, Test, TFeatures
+from likelihoodist._evidence.features import (
+    ALL,
+    SPARSE_TOTAL,
+    IndependentFeatures,
+    Rows,
+    Test,
+    TFeatures,
+)
 from likelihoodist._evidence.status import Status
 from likelihoodist._likelihoods.scales import NormalScale
 from likelihoodist._scan.blocks import Record
 from likelihoodist._scan.correlation import Correlation
 from likelihoodist._scan.moderation import VariancePrior
+from likelihoodist._scan.shapes import Wide
 from likelihoodist._scan.study import Question, Study
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 
 def _blanked(record: Record, status: Ints, *names: str) -> list[Floats]:
@@ -58,6 +66,7 @@ class LinearFeatures(TFeatures):
         super().__init__(study.names, estimate, unit_se * np.sqrt(variance), status, df, power)
         self.df = _term_df(record, status)
         self._uses_t = uses_t or prior is not None
+        self.share_samples = isinstance(study.solver.shape, Wide)
         self._correlation = Correlation(study, np.where(rss == 0, Status.PERFECT_FIT, status))
         # If the null fits perfectly as well, there is nothing to compare.
         moot = (status == Status.PERFECT_FIT) & (2 * extra <= record["rounding"])
@@ -100,9 +109,12 @@ class RefittedFeatures(IndependentFeatures):
     def __init__(self, study: Study, record: Record, wald_df: Any) -> None:
         status = record["status"]
         estimate, se, *at_zero = _blanked(record, status, "estimate", "se", "log_ratio", "score")
+        if "outlier" in study.arguments:
+            status[study.arguments["outlier"] & (status <= Status.AT_BOUND)] = Status.OUTLIER
         super().__init__(study.names, estimate, se, _term_df(record, status), status)
         self.llf, self._study, self._wald_df = record["llf"], study, wald_df
         self._at_zero = np.array(at_zero)
+        self.share_samples = isinstance(study.solver.shape, Wide)
         self._correlation = Correlation(study, status)
         study.arguments["estimate"] = estimate
         self._remembered: dict[Any, Floats] = {}
@@ -159,6 +171,10 @@ class RefittedFeatures(IndependentFeatures):
 
     def wald_df(self) -> float | Floats:
         return self._wald_df
+
+    def is_sparse(self, rows: Ints) -> Bools:
+        totals = self._study.totals
+        return super().is_sparse(rows) if totals is None else totals[rows] < SPARSE_TOTAL
 
     def design_effect(self, rows: Ints) -> float:
         return self._correlation.design_effect(rows)

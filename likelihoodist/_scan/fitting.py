@@ -1,6 +1,6 @@
 """Choosing a scan's solver, running it, and sharing variances where that is asked for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -8,24 +8,23 @@ import numpy as np
 
 from likelihoodist._adapters.base import Built
 from likelihoodist._adapters.linear import known_scale
-from likelihoodist._errors import InputError, plural, warn
+from likelihoodist._errors import InputError, plural
 from likelihoodist._evidence.status import Status
 from likelihoodist._likelihoods.linear import LinearLikelihood
 from likelihoodist._scan.blocks import Record, Runner
-from likelihoodist._scan.counts import ModeratedSolver, census, uneven_libraries
+from likelihoodist._scan.counts import ModeratedSolver, census, feature_totals
 from likelihoodist._scan.dispersion_prior import DispersionPrior
 from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares
 from likelihoodist._scan.glm import GLMSolver, batched_rules
 from likelihoodist._scan.groups import Long
 from likelihoodist._scan.linear import LinearSolver, has_variance
 from likelihoodist._scan.moderation import Moderation, VariancePrior
+from likelihoodist._scan.outliers import has_wild_count
 from likelihoodist._scan.predictors import PredictorSolver, suits_expansion
 from likelihoodist._scan.shapes import Shape, Wide
 from likelihoodist._scan.study import Question, Solver, Study
+from likelihoodist._scan.variance_trend import trend_prior
 from likelihoodist._types import Floats
-
-# "auto" moderates at least this many features, with at most these median degrees of freedom.
-_ENOUGH_FEATURES, _FEW_DF = 100, 10
 
 
 @dataclass
@@ -43,38 +42,34 @@ def fit_study(
     source: Any, shape: Shape, built: Built, runner: Runner, moderation: Moderation
 ) -> Fitted:
     """Fit every feature."""
-    moderate = moderation.moderate
     study = Study(source, source.names, _solver(shape, built, len(source.names)), runner)
     solver, options = study.solver, shape.template.options
     linear = isinstance(solver, LinearSolver)
     scale = known_scale(options) if linear else None
     has_alpha = isinstance(solver, GLMSolver) and solver.rules.free_alpha
     responses = not (isinstance(shape, Wide) and shape.varies.any())
-    if not (responses and (has_alpha or (linear and scale is None))):
-        if moderate and moderate != "auto":
-            raise InputError(
-                "Only responses with an estimated variance can be moderated: those of OLS, WLS or "
-                "NegativeBinomial, without a robust covariance or a fixed scale, and with `by` "
-                "only if the formula works row by row. Leave out `moderate`."
-            )
-        moderate = False
-    facts, notes = _share_dispersions(study, moderate) if has_alpha and moderate else ([], [])
+    can_moderate = responses and (has_alpha or (linear and scale is None))
+    if not can_moderate and moderation.moderate and moderation.moderate != "auto":
+        raise InputError(
+            "Only responses with an estimated variance can be moderated: those of OLS, WLS or "
+            "NegativeBinomial, without a robust covariance or a fixed scale, and with `by` only "
+            "if the formula works row by row. Leave out `moderate`."
+        )
+    if responses and built.ratio_name == "rate ratio":
+        study.totals = feature_totals(study)
+        if solver.batched and moderation.shares_among(len(study.names)):
+            study.arguments["outlier"] = has_wild_count(study)
+    if not can_moderate:
+        moderation = replace(moderation, moderate=False)
+    facts, notes = _share_dispersions(study, moderation) if has_alpha else ([], [])
     record = study.ask(Question("summary"), np.arange(len(study.names)))
     if linear:
-        fitted = _linear(study, record, moderate, scale, built.uses_t)
+        fitted = _linear(study, record, moderation, scale, built.uses_t)
     else:
         df = record["df_resid"] if built.uses_t and "cov_type" not in options else np.inf
         features = RefittedFeatures(study, record, study.arguments.get("df_total", df))
         fitted = Fitted(features, facts, notes)
     _describe(fitted, study, record, built)
-    counts = built.ratio_name == "rate ratio" and isinstance(shape, Wide) and shape.is_response
-    if counts and shape.template.offset() is None and (ratio := uneven_libraries(study)):
-        fitted.notes.append(
-            f"The samples' total counts differ by a factor of up to {ratio:.3g}, and the model "
-            "does not allow for that. Pass exposure=lk.size_factors(counts), or exposure=1 if the "
-            "totals are part of the effect."
-        )
-        warn(fitted.notes[-1])
     return fitted
 
 
@@ -92,54 +87,64 @@ def _solver(shape: Shape, built: Built, n_features: int) -> Solver:
     return GLMSolver(shape, rules)
 
 
-def _share_dispersions(study: Study, moderate: Any) -> tuple[list[tuple[str, str]], list[str]]:
+def _share_dispersions(
+    study: Study, moderation: Moderation
+) -> tuple[list[tuple[str, str]], list[str]]:
     """Give the study each feature's moderated dispersion, if that is wanted, and describe it."""
     solver, everyone = study.solver, np.arange(len(study.names))
     assert isinstance(solver, GLMSolver)
-    if moderate == "auto":
+    if not moderation.shares_among(len(everyone)):
+        return [], []
+    if moderation.moderate == "auto":
         found = study.run(partial(census, solver, False), everyone)
-        if not _wanted(moderate, found["df_resid"][found["usable"] & (found["df_resid"] > 0)]):
+        if not moderation.is_wanted(found["df_resid"][found["usable"] & (found["df_resid"] > 0)]):
             return [], []
     found = study.run(partial(census, solver, True), everyone)
     profiles, levels, df = found["profile"], found["level"], found["df_resid"]
     known = np.isfinite(profiles).all(axis=0)
     if (known & (df > 0)).sum() < 2:
         study.ask(Question("summary"), everyone)  # Names an impossible count, the likely cause.
-    alpha = np.full(len(df), np.nan)
-    prior = DispersionPrior.fit(profiles[:, known & (df > 0)], levels[known & (df > 0)])
-    alpha[known] = prior.moderated(profiles[:, known], levels[known], df[known].max())
+    alpha, df_total = np.full((2, len(df)), np.nan)
+    some, constant = known & (df > 0), moderation.prior == "constant"
+    prior = DispersionPrior.fit(profiles[:, some], levels[some], constant=constant)
+    alpha[known], df_total[known] = prior.moderated(profiles[:, known], levels[known], df[known])
     study.solver = ModeratedSolver(solver)
-    study.arguments |= {"alpha": alpha, "df_total": df + prior.df}
+    study.arguments |= {"alpha": alpha, "df_total": df_total}
     trend, means = np.exp(prior.heights), np.exp(prior.knots)
-    note = (
-        f"Dispersions are moderated, with {prior.df:.3g} prior degrees of freedom, around a trend "
-        f"from {trend[0]:.3g} at a mean count of {means[0]:.3g} to {trend[-1]:.3g} at "
-        f"{means[-1]:,.0f}."
-    )
-    return [("Moderation", f"prior df {prior.df:.3g}")], [note]
-
-
-def _wanted(moderate: Any, df_resid: Floats) -> bool:
-    if moderate != "auto":
-        return bool(moderate)
-    return len(df_resid) >= _ENOUGH_FEATURES and bool(np.median(df_resid) <= _FEW_DF)
+    centre = f"{trend[0]:.3g}"
+    if len(trend) > 1:
+        centre = f"a trend from {centre} at a mean count of {means[0]:.3g} to {trend[-1]:.3g} at "
+        centre += f"{means[-1]:,.0f}"
+    note = f"Dispersions are moderated, with {prior.df:.3g} prior degrees of freedom, around "
+    return [("Moderation", f"prior df {prior.df:.3g}")], [f"{note}{centre}."]
 
 
 def _linear(
-    study: Study, record: Record, moderate: Any, scale: float | None, uses_t: bool
+    study: Study, record: Record, moderation: Moderation, scale: float | None, uses_t: bool
 ) -> Fitted:
-    status, df = record["status"], record["df_resid"]
+    status, df, rss = record["status"], record["df_resid"], residual_squares(record)
     usable = has_variance(status) & (df > 0)
-    variances = residual_squares(record)[usable] / df[usable]
-    if not _wanted(moderate, df[usable]) or (moderate == "auto" and not variances.any()):
+    all_perfect = moderation.moderate == "auto" and not rss[usable].any()
+    if all_perfect or not moderation.is_wanted(df[usable]):
         return Fitted(LinearFeatures(study, record, None, scale, uses_t))
-    prior = VariancePrior.fit(variances, df[usable])
-    note = (
-        f"Variances are moderated (Smyth, 2004), with a prior variance of {prior.variance:.4g} on "
-        f"{prior.df:.4g} degrees of freedom."
-    )
+    if moderation.prior == "constant":
+        prior = VariancePrior.constant(rss[usable] / df[usable], df[usable])
+        typical_df = prior.df
+        note = (
+            f"Variances are moderated (Smyth, 2004), with a prior variance of {prior.variance:.4g} "
+            f"on {prior.df:.4g} degrees of freedom."
+        )
+    else:
+        prior = trend_prior(rss, df, record["mean"], usable)
+        typical_df = float(np.median(np.asarray(prior.df)[usable]))
+        trend = np.asarray(prior.variance)[usable]
+        note = (
+            "Variances are moderated, around a trend in the features' means that lies between "
+            f"{trend.min():.3g} and {trend.max():.3g}. The median prior has {typical_df:.3g} "
+            "degrees of freedom, and that of an outlying variance has fewer."
+        )
     features = LinearFeatures(study, record, prior, None, uses_t)
-    return Fitted(features, [("Moderation", f"prior df {prior.df:.3g}")], [note])
+    return Fitted(features, [("Moderation", f"prior df {typical_df:.3g}")], [note])
 
 
 def _describe(fitted: Fitted, study: Study, record: Record, built: Built) -> None:
@@ -163,7 +168,10 @@ def _describe(fitted: Fitted, study: Study, record: Record, built: Built) -> Non
     fitted.notes[:0] = [note for note in built.notes if not (moderated and "maximised out" in note)]
     repeats = shape.per_row["repeats"]
     most = len(shape.rows) if repeats is None else repeats.sum()
-    if isinstance(shape, Wide) and (short := int((nobs[~unfitted] < most * (1 - 1e-12)).sum())):
+    if (outliers := status == Status.OUTLIER).any():
+        fitted.notes.append("An outlier has one wild count, and is weighed without it.")
+    short = int(((nobs + outliers)[~unfitted] < most * (1 - 1e-12)).sum())
+    if isinstance(shape, Wide) and short:
         fitted.notes.append(
             f"For {plural(short, 'feature')}, further rows were missing or of no use: see `nobs`."
         )
@@ -173,12 +181,11 @@ def _describe(fitted: Fitted, study: Study, record: Record, built: Built) -> Non
             f"Each feature has the adjusted likelihood for a robust ({sandwich.kind}) covariance "
             "(Royall and Tsou, 2003)."
         )
-    if shape.model.adjust:
-        fitted.notes.append(
-            "Log ratios are multiplied by (n - p + 1) / n."
-            if likelihood.calibration in ("linear", "dispersion") and not moderated
-            else "No scale is estimated from a feature alone, so `adjust` changes nothing."
-        )
+    if shape.model.adjust and isinstance(study.solver, ModeratedSolver):
+        fitted.notes.append("Each feature has a t likelihood, since its dispersion is uncertain.")
+    has_scale = likelihood.calibration in ("linear", "dispersion")
+    if shape.model.adjust and has_scale and not (moderated or sandwich):
+        fitted.notes.append("Log ratios are multiplied by (n - p + 1) / n.")
     if study.failure:
         fitted.notes.append(f"The first feature to fail did so thus: {study.failure}")
 

@@ -98,7 +98,7 @@ class GLMSolver(Solver):
         return some, Regressions(batch, self.problem(batch, aliased, arguments), self.rules)
 
     def solve(self, block: Any, question: Question, arguments: Record) -> Record:
-        batch = self.shape.batch(block)
+        batch = self.batch(block, arguments)
         some, fits = self._fit(batch, arguments)
         record = {name: np.full(len(batch.status), np.nan) for name in self.fields(question)}
         if fits is not None:

@@ -25,7 +25,7 @@ class LinearSolver(Solver):
     """Gives the summary at unit variance. Its `llf` is only the weights' share of that."""
 
     batched = True
-    extra_fields = ("rss", "rounding")
+    extra_fields = ("rss", "rounding", "mean")
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -60,20 +60,25 @@ class LinearSolver(Solver):
             "df_resid": nobs - len(aliased) + aliased.sum(axis=0),
             "llf": jacobian / 2,
             "rss": rss,
+            "mean": total(batch.y, batch.repeats) / nobs,
             "rounding": (2 * PERFECT_FIT) ** 2 * squares,
         }
         return {k: np.broadcast_to(v, len(status)) for k, v in record.items()} | {"status": status}
 
     def _single(self, model: Any, question: Question, arguments: Record) -> Record:
         record = super()._single(model, question, arguments)
-        response = arguments["latest"][int(arguments["position"])].source.built.observed
+        if (single := arguments["latest"].get(int(arguments["position"]))) is None:
+            return record
+        response, declaration = single.source.built.observed, single.source.declaration
+        repeats = declaration.numeric("freq_weights")
+        record["mean"] = np.average(declaration.vector()[0], weights=repeats)
         record["rounding"] = (2 * PERFECT_FIT) ** 2 * np.vdot(response, response)
         record["llf"] += (record["nobs"] * np.log(2 * np.pi) + record["rss"]) / 2
         return record
 
     def residuals(self, batch: Batch, arguments: Record) -> Floats:
         weights = batch.weights
-        residuals = _least_squares(batch, batch.rank()[0])[1]
+        residuals = least_squares(batch, batch.rank()[0])[1]
         return residuals if weights is None else residuals * np.sqrt(weights)
 
 
@@ -92,12 +97,12 @@ def _sums_of_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats, Fl
     lossy = rss * factor.pivots.min(axis=0) < 1e-4 * squares
     if len(close := np.flatnonzero(lossy & has_variance(batch.status))):
         part, lower = batch.take(close), pick(factor.lower, close)
-        effects[:, close], residuals = _least_squares(part, Cholesky.of(lower))
+        effects[:, close], residuals = least_squares(part, Cholesky.of(lower))
         rss[close] = dot(product(residuals, part.weights), residuals)
     return effects, rss, squares
 
 
-def _least_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats]:
+def least_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats]:
     """Return the effects and the residuals."""
     columns, weights = batch.columns, batch.weights
     residuals = batch.y if batch.offset is None else batch.y - batch.offset

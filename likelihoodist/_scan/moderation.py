@@ -6,6 +6,8 @@ The prior is 1 / sigma^2 ~ chi^2(d0) / (d0 s0^2). Given it, s^2 / s0^2 is F(d, d
 
 has mean log s0^2 - digamma(d0 / 2) + log(d0 / 2) and variance trigamma(d / 2) + trigamma(d0 / 2).
 Matching these gives d0 and s0^2. The moderated variance is (d0 s0^2 + d s^2) / (d0 + d).
+
+That is the constant prior. `variance_trend` and `dispersion_prior` have the default ones.
 """
 
 from dataclasses import dataclass
@@ -16,6 +18,10 @@ from scipy import special
 
 from likelihoodist._errors import InputError
 from likelihoodist._types import Floats
+
+DF_RANGE = (0.5, 200.0)  # Of a fitted prior. Beyond 200, the data can hardly tell one from another.
+OUTLIER_DF = 1.0  # The prior degrees of freedom of a feature whose variance is an outlier.
+_ENOUGH_FEATURES, _FEW_DF = 100, 10  # Where "auto" finds a prior both reliable and worth having.
 
 
 @dataclass(frozen=True)
@@ -31,23 +37,45 @@ class Moderation:
         if not isinstance(self.prior, str) or self.prior not in ("trend", "constant"):
             raise InputError(f"`prior` is 'trend' or 'constant'; got {self.prior!r}.")
 
+    def shares_among(self, n_features: int) -> bool:
+        """Tell whether so many features may learn from each other."""
+        return n_features >= _ENOUGH_FEATURES if self.moderate == "auto" else bool(self.moderate)
+
+    def is_wanted(self, df_resid: Floats) -> bool:
+        """Tell whether to moderate features with these degrees of freedom."""
+        return self.shares_among(len(df_resid)) and (
+            self.moderate != "auto" or bool(np.median(df_resid) <= _FEW_DF)
+        )
+
+
+def refuse_too_few(variances: Floats) -> None:
+    """Refuse to estimate a prior from nothing."""
+    if len(variances) < 2 or not variances.any():
+        raise InputError(
+            "Moderation needs at least two features with residual variation. Pass moderate=False."
+        )
+
+
+def df_with_outliers(df_resid: Floats, prior_df: Floats | float, chance: Floats) -> Floats:
+    """Return the prior degrees of freedom of features with some `chance` of being outliers.
+
+    They make the moderated variance the mean of those under the two priors.
+    """
+    return 1 / ((1 - chance) / (df_resid + prior_df) + chance / (df_resid + OUTLIER_DF)) - df_resid
+
 
 @dataclass(frozen=True)
 class VariancePrior:
-    """The prior's variance and degrees of freedom, and those of all the residuals together."""
+    """The prior's variance and degrees of freedom, for all the features or for each."""
 
-    variance: float
-    df: float
-    pooled_df: float
+    variance: Floats | float
+    df: Floats | float
+    pooled_df: Floats | float  # Those of all the residuals that it rests on.
 
     @classmethod
-    def fit(cls, variances: Floats, df: Floats) -> "VariancePrior":
+    def constant(cls, variances: Floats, df: Floats) -> "VariancePrior":
         """Estimate the prior from features with positive degrees of freedom."""
-        if len(variances) < 2 or not variances.any():
-            raise InputError(
-                "Moderation needs at least two features with residual variation. Pass "
-                "moderate=False."
-            )
+        refuse_too_few(variances)
         # A variance of 0 has no logarithm. limma's floor is used, so that the results agree.
         if variances.min() < 1e-5 * variances.max():
             typical = np.median(variances) or np.median(variances[variances > 0])

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import Adapter
-from likelihoodist._errors import FitError, InputError
+from likelihoodist._errors import FitError, InfiniteValue, InputError
 from likelihoodist._evidence.status import Status
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._scan.batch import PENDING, Batch
+from likelihoodist._scan.batch import PENDING, Batch, log_rates
 from likelihoodist._scan.blocks import Blocks, Load, Record, Runner, share, spans
 from likelihoodist._scan.shapes import BLOCK, Shape
 from likelihoodist._scan.single import Single, guarded, is_unbounded, perfect_fit, restarting
@@ -62,6 +62,11 @@ class Solver:
         """Name the answers to a question."""
         return question.fields + self.extra_fields * (question.kind == "summary")
 
+    def batch(self, block: Any, arguments: Record) -> Batch:
+        """Return a block's data, less the largest count of a feature that is an ``outlier``."""
+        batch = self.shape.batch(block)
+        return batch.without_largest(arguments["outlier"]) if "outlier" in arguments else batch
+
     def solve(self, block: Any, question: Question, arguments: Record) -> Record:
         """Answer for a block, with the status PENDING for a feature that is not settled."""
         raise NotImplementedError
@@ -107,7 +112,13 @@ class Solver:
         target, latest, feature = self.shape.target, arguments["latest"], int(arguments["position"])
         if feature not in latest:
             latest.clear()
-            declaration = target.recoded(model.declare(), self.shape.template, model.data)
+            try:
+                declaration = target.recoded(model.declare(), self.shape.template, model.data)
+            except InfiniteValue:
+                return {"status": Status.INFINITE_VALUE}
+            if arguments.get("outlier"):
+                rates = log_rates(declaration.vector()[0], declaration.offset(), None)[0]
+                declaration = declaration.on_rows(rates < rates.max(), "A wild count is left out.")
             adapter, declaration = self.declared(declaration, arguments)
             try:
                 latest[feature] = Single(adapter, declaration, target, model.adjust)
@@ -133,6 +144,7 @@ class Study:
     runner: Runner
     arguments: Record = field(default_factory=dict)
     failure: str = ""  # Why the first feature to fail did.
+    totals: Floats | None = None  # Each feature's sum, if the responses are counts.
 
     def run(self, job: Any, features: Ints, arguments: Record | None = None) -> Record:
         """Run a batched job on some features."""
