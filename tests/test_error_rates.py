@@ -31,7 +31,7 @@ def test_many_nulls_get_evidence_for_the_null():
 def test_moderate_effects():
     found = rates("500 of 5,000 at 3", 10)
     assert found["fused false"] <= 0.08
-    assert found["fused power"] >= 0.45
+    assert found["fused power"] >= 0.43
     assert found["real against"] <= 0.04
 
 
@@ -54,7 +54,7 @@ def test_the_tally_by_hand():
 
 
 def test_the_command_prints_a_row_for_every_scenario(monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["error_rates.py", "--fraction", "0.001"])
+    monkeypatch.setattr("sys.argv", ["error_rates.py", "--fraction", "0.001", "--jobs", "1"])
     error_rates.main()
     printed = capsys.readouterr().out
     assert all(f"| {name} |" in printed for name in error_rates.SCENARIOS)

@@ -1,9 +1,10 @@
 """How often fused weights mislead, beside pure weights and Benjamini and Hochberg's procedure.
 
-    python tests/benchmarks/error_rates.py [--fraction 0.1]
+    python tests/benchmarks/error_rates.py [--fraction 0.1] [--jobs 2]
 
-It prints the tables of vignettes/error-rates.md. Effects are in standard errors. A hit is a weight
-of 8 or more, or a rejection at a false discovery rate of 5%. Every study has its own seed.
+It prints the tables of simulated studies in vignettes/error-rates.md. Effects are in standard
+errors. A hit is a weight of 8 or more, or a rejection at a false discovery rate of 5%. Every study
+has its own seed.
 """
 
 import argparse
@@ -15,7 +16,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import statsmodels.api as sm
+from joblib import Parallel, delayed
+from scipy import special, stats
 
 import likelihoodist as lk
 
@@ -24,13 +27,13 @@ HIT = np.log(8)
 Draw = Callable[[np.random.Generator], tuple[lk.EvidenceResults, np.ndarray]]
 
 
-def estimates(size: int, *effects: tuple[int, Any]) -> Draw:
+def estimates(size: int, *effects: tuple[int, Any], variance: float = 1) -> Draw:
     """Independent estimates. Each effect is a count, and a size or a SciPy distribution."""
 
     def draw(rng):
         sizes = [d.rvs(k, random_state=rng) if hasattr(d, "rvs") else [d] * k for k, d in effects]
         truth = np.concatenate([*sizes, np.zeros(size - sum(k for k, _ in effects))])
-        return lk.from_estimates(truth + rng.normal(size=size), 1), truth != 0
+        return lk.from_estimates(truth + np.sqrt(variance) * rng.normal(size=size), 1), truth != 0
 
     return draw
 
@@ -64,6 +67,79 @@ def terms(size: int, rows: int, real: int = 0, effect: float = 0) -> Draw:
     return draw
 
 
+def two_arms(rng, each: int) -> pd.DataFrame:
+    depth = np.exp(rng.normal(0, 0.2, 2 * each))
+    return pd.DataFrame({"arm": np.repeat([0, 1], each), "depth": depth})
+
+
+def expression(rng, samples: pd.DataFrame, effects: np.ndarray) -> np.ndarray:
+    """Normal responses whose variances differ."""
+    shift = np.sqrt(4 / len(samples)) * np.outer(samples["arm"], effects)
+    return np.sqrt(4 / rng.chisquare(4, len(effects))) * (shift + rng.normal(size=shift.shape))
+
+
+def counts(rng, samples: pd.DataFrame, effects: np.ndarray, level=(4, 1.6)) -> np.ndarray:
+    """Negative binomial counts. `level` has the mean and standard deviation of their log means."""
+    mean = np.exp(rng.normal(*level, len(effects)))
+    alpha = (0.05 + 1 / (mean + 1)) * np.exp(rng.normal(0, 0.7, len(effects)))
+    log_fold = effects * np.sqrt(4 / len(samples) * (alpha + 1 / mean))
+    mean = samples[["depth"]].to_numpy() * mean * np.exp(np.outer(samples["arm"] - 0.5, log_fold))
+    return rng.poisson(mean * rng.gamma(1 / alpha, alpha, mean.shape))
+
+
+def unfiltered(rng, samples, effects):
+    """Counts of which half are sparse."""
+    return counts(rng, samples, effects, level=(1.5, 3))
+
+
+def logged(rng, samples, effects):
+    return np.log2(unfiltered(rng, samples.assign(depth=1), effects) + 1)
+
+
+def with_wild_counts(rng, samples, effects):
+    """In the last 20 features, one sample's count is multiplied by 80."""
+    values = counts(rng, samples, effects)
+    values[rng.integers(len(samples), size=20), -np.arange(1, 21)] *= 80
+    return values
+
+
+def sparse(rng, samples, effects):
+    return rng.poisson(0.4, (len(samples), len(effects)))
+
+
+def genes(values: Callable, size: int, each: int, real: int = 0, **options) -> Draw:
+    """A scan of two equal arms, in which a real effect is 4 standard errors, up or down."""
+
+    def draw(rng):
+        samples, is_real = two_arms(rng, each), np.arange(size) < real
+        features = values(rng, samples, is_real * rng.choice([-4, 4], size))
+        return lk.scan("feature ~ arm", samples, features=features, n_jobs=1, **options), is_real
+
+    return draw
+
+
+def case_control(people: pd.DataFrame, genotypes: np.ndarray) -> lk.EvidenceResults:
+    return lk.scan("case ~ feature + age", people, features=genotypes, model=sm.Logit, n_jobs=1)
+
+
+def rare_variants(rng, n=1000, size=3000):
+    people = pd.DataFrame({"case": rng.binomial(1, 0.3, n), "age": rng.normal(size=n)})
+    genotypes = np.zeros((n, size), dtype=np.int8)
+    for j, carriers in enumerate(rng.integers(2, 6, size)):
+        genotypes[rng.choice(n, carriers, replace=False), j] = 1
+    return case_control(people, genotypes), np.zeros(size, dtype=bool)
+
+
+def stratified(rng, n=1000, size=20_000):
+    """Two populations differ a little in risk and in every allele, which the model ignores."""
+    population = np.arange(n) % 2
+    frequencies = rng.uniform(0.2, 0.8, size) + rng.normal(0, 0.03, (2, size))
+    genotypes = sum(rng.random((n, size), np.float32) < frequencies[population] for _ in range(2))
+    risk = special.expit(0.6 * population + 0.7 * (genotypes[:, 0] - 1.0) - 0.3)
+    people = pd.DataFrame({"case": rng.binomial(1, risk), "age": rng.normal(size=n)})
+    return case_control(people, genotypes.astype(np.int8)), np.arange(size) == 0
+
+
 golub = cache(lk.datasets.load_golub)
 
 
@@ -82,16 +158,32 @@ class Scenario:
 
 
 NULL, TENTH = estimates(5000), estimates(5000, (500, 3))
+TEN_GROUPS = {"groups": np.arange(5000) // 500}
+NEGBIN = {"model": sm.NegativeBinomial, "exposure": "depth"}
 DOUBLING, COARSE = {"partition": "doubling"}, {"partition": [1]}
 SCENARIOS = {
     "none of 20": Scenario(estimates(20), 2000),
     "none of 5,000": Scenario(NULL, 2000),
     "none of 5,000; doubling cells": Scenario(NULL, 2000, DOUBLING),
     "none of 5,000; cells {0} and {1, ...}": Scenario(NULL, 2000, COARSE),
-    "none of 5,000; 10 groups": Scenario(NULL, 400, {"groups": np.arange(5000) % 10}),
+    "none of 5,000; 10 groups": Scenario(NULL, 400, TEN_GROUPS),
+    "none of 5,000; 22 groups": Scenario(NULL, 400, {"groups": np.arange(5000) % 22}),
+    "none of 100,000, whose variance is 1.05": Scenario(estimates(100_000, variance=1.05), 200),
     "none of 200 responses, r = 0.5, 20 samples": Scenario(responses(200, 20, 200, 0.5), 1000),
     "none of 2,000 in blocks, 20 samples": Scenario(responses(2000, 20, 100, 0.5), 1000),
     "none of 2,000 in blocks, 3 against 3": Scenario(responses(2000, 6, 100, 0.5), 1000),
+    "none of 5,000 responses, 3 against 3": Scenario(genes(expression, 5000, 3), 400),
+    "none of 5,000 logs of unfiltered counts, 3 against 3": Scenario(genes(logged, 5000, 3), 400),
+    "none of 5,000 unfiltered counts, 3 against 3": Scenario(
+        genes(unfiltered, 5000, 3, **NEGBIN), 100
+    ),
+    "none of 2,000 counts, 20 with a wild one, 6 against 6": Scenario(
+        genes(with_wild_counts, 2000, 6, **NEGBIN), 100
+    ),
+    "none of 5,000 Poisson counts of mean 0.4, 3 against 3": Scenario(
+        genes(sparse, 5000, 3, model=sm.Poisson), 100
+    ),
+    "none of 3,000 variants with 2 to 5 carriers": Scenario(rare_variants, 30),
     "Golub's 3,051 genes, labels shuffled": Scenario(shuffled_golub, 1000),
     "none of 7 terms, 200 rows": Scenario(terms(7, 200), 1000),
     "none of 7 terms, 15 rows": Scenario(terms(7, 15), 1000),
@@ -102,6 +194,7 @@ SCENARIOS = {
     "100 of 2,000 at 10": Scenario(estimates(2000, (100, 10)), 200),
     "4 of 20 at 5": Scenario(estimates(20, (4, 5)), 1000),
     "500 of 5,000 from 2 t(2)": Scenario(estimates(5000, (500, stats.t(2, scale=2))), 200),
+    "500 of 5,000 at 2": Scenario(estimates(5000, (500, 2)), 200),
     "500 of 5,000 at 1": Scenario(estimates(5000, (500, 1)), 200),
     "2,500 of 5,000 at 3": Scenario(estimates(5000, (2500, 3)), 200),
     "200 of 2,000 at 4, in blocks, 20 samples": Scenario(
@@ -110,9 +203,24 @@ SCENARIOS = {
     "200 of 2,000 at 4, in blocks, 3 against 3": Scenario(
         responses(2000, 6, 100, 0.5, 200, 4), 200
     ),
+    "60 of 5,000 at 3.5": Scenario(estimates(5000, (60, 3.5)), 100),
+    "60 of 5,000 at 3.5; all in one of 10 groups": Scenario(
+        estimates(5000, (60, 3.5)), 100, TEN_GROUPS
+    ),
+    "500 of 5,000 responses at 4, 3 against 3": Scenario(genes(expression, 5000, 3, 500), 40),
+    "500 of 5,000 counts at 4, 3 against 3": Scenario(genes(counts, 5000, 3, 500, **NEGBIN), 20),
+    "500 of 5,000 counts at 4, 10 against 10": Scenario(genes(counts, 5000, 10, 500, **NEGBIN), 20),
+    "1 of 20,000 variants, in stratified cases and controls": Scenario(stratified, 40),
     "2 of 7 terms at 4, 200 rows": Scenario(terms(7, 200, 2, 4), 500),
     "2 of 7 terms at 4, 15 rows": Scenario(terms(7, 15, 2, 4), 500),
 }
+
+
+def rejected(p: np.ndarray) -> np.ndarray:
+    """Mark what SciPy's Benjamini-Hochberg procedure rejects at 5%."""
+    marks = np.zeros(len(p), dtype=bool)
+    marks[~np.isnan(p)] = stats.false_discovery_control(p[~np.isnan(p)]) <= 0.05
+    return marks
 
 
 def tally(res: lk.EvidenceResults, is_real: np.ndarray, options: Mapping[str, Any]) -> dict:
@@ -120,9 +228,9 @@ def tally(res: lk.EvidenceResults, is_real: np.ndarray, options: Mapping[str, An
     fused = res.fuse(**options)
     table, count = fused.feature_table(), fused.count_profile().to_numpy()
     log_w, supported = table["log_w"].to_numpy(), np.flatnonzero(count >= -HIT)
-    counts = {
+    found = {
         "real": is_real.sum(),
-        "null": (~is_real).sum(),
+        "null": np.isfinite(log_w[~is_real]).sum(),
         "real against": (log_w[is_real] <= -HIT).sum(),
         "null below 1": (log_w[~is_real] < 0).sum(),
         "covered": supported[0] <= is_real.sum() <= supported[-1],
@@ -131,13 +239,14 @@ def tally(res: lk.EvidenceResults, is_real: np.ndarray, options: Mapping[str, An
     methods = {
         "fused": log_w >= HIT,
         "pure": table["log_w_pure"].to_numpy() >= HIT,
-        "BH": stats.false_discovery_control(table["pvalue"]) <= 0.05,
+        "BH": rejected(table["pvalue"].to_numpy()),
     }
     for method, hits in methods.items():
         false = (hits & ~is_real).sum()
-        counts |= {f"{method} any": false > 0, f"{method} false": false}
-        counts[f"{method} true"] = (hits & is_real).sum()
-    return counts
+        found |= {f"{method} any": false > 0, f"{method} 20": false >= 20}
+        found[f"{method} false"] = false
+        found[f"{method} true"] = (hits & is_real).sum()
+    return found
 
 
 def rates(name: str, studies: int) -> dict[str, float]:
@@ -151,21 +260,21 @@ def rates(name: str, studies: int) -> dict[str, float]:
     out |= {"covered": mean["covered"], "null below 1": mean["null below 1"] / mean["null"]}
     for method in ("fused", "pure", "BH"):
         false, true = mean[f"{method} false"], mean[f"{method} true"]
-        out[f"{method} any"] = mean[f"{method} any"]
+        out |= {f"{method} {key}": mean[f"{method} {key}"] for key in ("any", "20")}
         out[f"{method} false"] = false / (false + true) if false + true else np.nan
         out[f"{method} power"] = true / mean["real"] if mean["real"] else np.nan
     out["real against"] = mean["real against"] / mean["real"] if mean["real"] else np.nan
     return out
 
 
-def markdown(rows: pd.DataFrame, columns: Mapping[str, list[str]]) -> str:
+def markdown(rows: pd.DataFrame, columns: Mapping[str, list[str]], heading: str = "Effects") -> str:
     """Lay out some rates, as percentages, several to a column."""
 
     def cell(row, key):
         plain = {"studies": ",.0f", "count": ",.1f"}
         return format(row[key], plain[key]) if key in plain else f"{100 * row[key]:.1f}"
 
-    lines = [["Effects", *columns], ["---", *["--:"] * len(columns)]]
+    lines = [[heading, *columns], ["---", *["--:"] * len(columns)]]
     for name, row in rows.iterrows():
         lines.append([name, *(" / ".join(cell(row, k) for k in own) for own in columns.values())])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -174,14 +283,19 @@ def markdown(rows: pd.DataFrame, columns: Mapping[str, list[str]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--fraction", type=float, default=1, help="of the usual number of studies")
-    fraction = parser.parse_args().fraction
-    sizes = {name: max(round(s.studies * fraction), 1) for name, s in SCENARIOS.items()}
-    table = pd.DataFrame({name: rates(name, studies) for name, studies in sizes.items()}).T
+    parser.add_argument("--jobs", type=int, default=-1, help="processes; by default, one a core")
+    arguments = parser.parse_args()
+    calls = (
+        delayed(rates)(name, max(round(scenario.studies * arguments.fraction), 1))
+        for name, scenario in SCENARIOS.items()
+    )
+    table = pd.DataFrame(Parallel(arguments.jobs)(calls), list(SCENARIOS))
 
     def methods(rate):
         return [f"{method} {rate}" for method in ("fused", "pure", "BH")]
 
-    without = {"Studies": ["studies"], "Any hit": methods("any"), "W < 1": ["null below 1"]}
+    without = {"Studies": ["studies"], "Any hit": methods("any")}
+    without |= {"20 or more": ["fused 20", "BH 20"], "W < 1": ["null below 1"]}
     print(markdown(table[table["real"] == 0], without | {"Covered": ["covered"]}), end="\n\n")
     columns = {"Studies": ["studies"], "False hits": methods("false"), "Power": methods("power")}
     columns |= {"Real, W <= 1/8": ["real against"], "Count": ["count"], "Covered": ["covered"]}

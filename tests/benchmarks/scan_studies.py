@@ -1,6 +1,6 @@
-"""Seeded simulations behind the figures in vignettes/scans.md.
+"""Comparisons with R, and a test of memory, behind the figures in vignettes/scans.md.
 
-    python tests/benchmarks/scan_studies.py [null] [false] [golub] [edger] [limma] [memory]
+    python tests/benchmarks/scan_studies.py [edger] [limma] [memory]
 
 With no argument all of them run. `edger` and `limma` need Rscript with those packages, and
 `memory` writes a file of 1 GB to the temporary directory. The exit status is 1 if a goal is missed.
@@ -20,12 +20,8 @@ from scipy import special
 
 import likelihoodist as lk
 
-GENES, STUDIES = 10_000, 21
+GENES = 10_000
 NEGBIN = {"model": sm.NegativeBinomial, "exposure": "depth"}
-
-
-def hits(res):
-    return (res.fuse().feature_table()["log_w"] >= np.log(8)).to_numpy()
 
 
 def two_groups(rng, each):
@@ -52,93 +48,12 @@ def dispersions(rng, mean, kind):
     return trend * np.exp(rng.normal(0, 0.7, GENES)) if kind == "log-normal" else trend
 
 
-def counts(rng, samples, signs, kind="log-normal", log_fold=None):
-    """By default an effect is 4 standard errors."""
+def counts(rng, samples, signs, kind, log_fold):
     mean = np.exp(rng.normal(4, 1.6, GENES))
     alpha = dispersions(rng, mean, kind)
-    if log_fold is None:
-        log_fold = 4 * np.sqrt(4 / len(samples) * (alpha + 1 / mean))
     shift = np.outer(samples["treated"] - 0.5, signs * log_fold)
     mean = samples[["depth"]].to_numpy() * mean * np.exp(shift)
     return rng.poisson(mean * rng.gamma(1 / alpha, alpha, mean.shape))
-
-
-def small_study(rng, draw, share, each=3, **options):
-    samples, signs = two_groups(rng, each), effects(rng, share)
-    res = lk.scan("feature ~ treated", samples, features=draw(rng, samples, signs), **options)
-    return res, signs != 0
-
-
-def rare_variants(rng, n=1000, variants=3000):
-    people = pd.DataFrame({"case": rng.binomial(1, 0.3, n), "age": rng.normal(size=n)})
-    genotypes = np.zeros((n, variants), dtype=np.int8)
-    for j, carriers in enumerate(rng.integers(2, 6, variants)):
-        genotypes[rng.choice(n, carriers, replace=False), j] = 1
-    return lk.scan(
-        "case ~ feature + age", people, features=genotypes, term="feature", model=sm.Logit
-    )
-
-
-def null():
-    """With no effects, the median study has no fused W >= 8."""
-
-    def sparse(rng, samples, signs):
-        return rng.poisson(0.4, (len(samples), GENES))
-
-    studies = {
-        "linear, moderated": lambda rng: small_study(rng, expression, 0)[0],
-        "linear": lambda rng: small_study(rng, expression, 0, moderate=False)[0],
-        "negative binomial, moderated": lambda rng: small_study(rng, counts, 0, **NEGBIN)[0],
-        "negative binomial": lambda rng: small_study(rng, counts, 0, moderate=False, **NEGBIN)[0],
-        "Poisson, mean 0.4": lambda rng: small_study(rng, sparse, 0, model=sm.Poisson)[0],
-        "logistic, 2 to 5 carriers": rare_variants,
-    }
-    met = True
-    for name, study in studies.items():
-        results = [study(np.random.default_rng([1, seed])) for seed in range(STUDIES)]
-        found = np.array([hits(res).sum() for res in results])
-        p = pd.concat([res.feature_table()["pvalue"].dropna() for res in results])
-        print(
-            f"{name:30} median hits {np.median(found):.0f}, studies with any {(found > 0).sum()} "
-            f"of {STUDIES}, most {found.max()}; p < 0.05: {(p < 0.05).mean():.4f}, p < 0.001: "
-            f"{(p < 0.001).mean():.5f}"
-        )
-        met &= np.median(found) == 0
-    return met
-
-
-def false():
-    """With 10% real effects at 4 standard errors, at most 1 hit in 8 is false."""
-    met = True
-    for name, draw, options in (("linear", expression, {}), ("negative binomial", counts, NEGBIN)):
-        for each in (3, 10):
-            totals = np.zeros(2)
-            for seed in range(STUDIES):
-                res, real = small_study(
-                    np.random.default_rng([2, seed]), draw, 0.1, each, **options
-                )
-                found = hits(res)
-                totals += found.sum(), (found & ~real).sum()
-            share = totals[1] / totals[0]
-            print(
-                f"{name:18} {each:2} against {each:2}: {totals[0] / STUDIES:.0f} hits, "
-                f"{share:.1%} false"
-            )
-            met &= share <= 1 / 8
-    return met
-
-
-def golub(shuffles=400):
-    """With Golub's labels shuffled, at most 1 study in 8 has a hit."""
-    (samples, values), rng = lk.datasets.load_golub(), np.random.default_rng(3)
-    labels = (
-        samples.assign(leukemia=rng.permutation(samples["leukemia"])) for _ in range(shuffles)
-    )
-    share = np.mean(
-        [hits(lk.scan("feature ~ leukemia", own, features=values)).any() for own in labels]
-    )
-    print(f"{share:.1%} of {shuffles} shuffles have a hit")
-    return share <= 1 / 8
 
 
 def in_r(script, matrices):
@@ -205,7 +120,7 @@ def limma():
     )
     worst = 0.0
     for values, theirs in zip((gappy, alike), in_r(script, [gappy, alike]), strict=True):
-        res = lk.scan("feature ~ treated", samples, features=values)
+        res = lk.scan("feature ~ treated", samples, features=values, prior="constant")
         ours = np.column_stack([res.tvalues, res.feature_table()["pvalue"]])
         assert (np.isnan(ours) == np.isnan(theirs)).all()
         worst = max(worst, np.nanmax(np.abs(ours / theirs - 1)))
@@ -243,7 +158,7 @@ def memory(n=2000, variants=500_000):
 
 
 if __name__ == "__main__":
-    known = {study.__name__: study for study in (null, false, golub, edger, limma, memory)}
+    known = {study.__name__: study for study in (edger, limma, memory)}
     missed = []
     for name in sys.argv[1:] or known:
         print(f"\n{known[name].__doc__}")
