@@ -1,8 +1,8 @@
 """Many constrained maxima of one likelihood at once, from gradients alone.
 
-Both solvers work in coordinates v, with ``u = centre + root @ v``, in which the information at
-the maximum is the identity. An iteration is then one call of `slopes` for all the problems. They
-are fast paths: a problem that they do not settle is marked, and goes to `newton.maximise`.
+Both solvers work in whitened coordinates v, with ``u = centre + root @ v``, where the information
+at the maximum is the identity. An iteration is one call of `slopes` for all the problems. They are
+fast paths: a problem that they do not settle gets NaN, and goes to `newton.maximise`.
 """
 
 from collections.abc import Callable
@@ -11,9 +11,15 @@ from typing import Protocol
 
 import numpy as np
 
+from likelihoodist._solvers.bfgs import MOST_STEPS, BatchedBFGS
 from likelihoodist._solvers.newton import Objective
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
+
+_END_TOLERANCE = 2e-10  # In standard errors, this is about what `crossings.py` asks of an end.
+_LONGEST_STEP = 10  # A longer step, in standard errors, shows that the quadratic model has failed.
+_LEAST_LENGTH = 1e-3  # A BFGS search whose steps are cut to a smaller share has failed.
+_DROP_ROUNDING = 4e-15  # A drop is the difference of two values, each good to ten machine epsilons.
 
 
 class BatchObjective(Objective, Protocol):
@@ -24,7 +30,7 @@ class BatchObjective(Objective, Protocol):
 
 @dataclass(frozen=True)
 class Summit:
-    """An interior maximum, with a square root of its inverse information."""
+    """An objective in the coordinates v, as a drop from its `value` at the maximum `centre`."""
 
     objective: BatchObjective
     centre: Floats
@@ -37,7 +43,7 @@ class Summit:
         return self.centre + v @ self.root.T
 
     def drops(self, v: Floats) -> tuple[Floats, Floats]:
-        """Return the fall from the maximum, and the gradient, at each row. NaN if out of bounds."""
+        """Return the drop, which is NaN outside the domain, and the gradient, at each row."""
         points = self.points(v)
         inside = self.domain.holds(points)
         drops, gradients = np.full(len(v), np.nan), np.zeros(v.shape)
@@ -46,10 +52,6 @@ class Summit:
             drops[inside], gradients[inside] = self.value - values, slopes @ self.root
         drops[~np.isfinite(drops + gradients.sum(axis=1))] = np.nan
         return drops, gradients
-
-
-def _dot(a: Floats, b: Floats) -> Floats:
-    return np.einsum("ij,ij->i", a, b)
 
 
 def reach_drops(
@@ -73,23 +75,26 @@ def reach_drops(
     v = goal[:, None] * directions
     previous = np.full(len(goal), np.nan)
     for _ in range(40):
-        fall, gradient = summit.drops(v)
+        drop, gradient = summit.drops(v)
         directions = directions if turn is None else turn(live, v)
-        slope = _dot(gradient, directions)
-        sideways = gradient - slope[:, None] * directions
-        gain = _dot(sideways, sideways) / 2
-        root = np.sqrt(2 * (fall - gain))
+        slope = np.vecdot(gradient, directions)
+        nuisance = gradient - slope[:, None] * directions
+        gain = np.vecdot(nuisance, nuisance) / 2
+        root = np.sqrt(2 * (drop - gain))
         change = (root - goal[live]) * root / slope
         size = np.sqrt(2 * gain + change**2)
         # The end's error is the square of this step, times the rate at which steps shrink.
-        done = size**2 * np.fmin(4 * size / previous, 1) < 2e-10 * np.minimum(goal[live], 1)
-        along = _dot(v, directions)
-        v = v + sideways + change[:, None] * directions
+        done = size**2 * np.fmin(4 * size / previous, 1) < _END_TOLERANCE * np.minimum(
+            goal[live], 1
+        )
+        along = np.vecdot(v, directions)
+        v = v + nuisance + change[:, None] * directions
         out[live[done]] = v[done]
-        going = ~done & (slope < 0) & (size < np.fmin(2 * previous, 10)) & (along + change > 0)
+        converging = size < np.fmin(2 * previous, _LONGEST_STEP)
+        going = ~done & converging & (slope < 0) & (along + change > 0)
         if not going.any():
             break
-        if turn is None:  # The ridge leaves its tangent as the square of the distance.
+        if turn is None:  # The profile's path leaves its tangent as the square of the distance.
             across = v - (along + change)[:, None] * directions
             v += across * (((1 + change / along) ** 2).clip(0.5, 2) - 1)[:, None]
         live, directions, v, previous = live[going], directions[going], v[going], size[going]
@@ -97,51 +102,27 @@ def reach_drops(
 
 
 def climb_flats(summit: Summit, starts: Floats, normals: Floats) -> tuple[Floats, Floats]:
-    """Maximise from each start, at right angles to its orthonormal `normals`, by L-BFGS.
+    """Maximise from each start, at right angles to its orthonormal `normals`, by BFGS.
 
     Returns the drops, which are NaN where unsettled, and the points in v.
     """
-    out, points = np.full(len(starts), np.nan), starts.copy()
 
-    def evaluate(v: Floats, normals: Floats) -> tuple[Floats, Floats]:
-        fall, gradient = summit.drops(v)
-        return fall, gradient - ((normals @ gradient[:, :, None]) * normals).sum(axis=1)
+    def evaluate(live: Ints, v: Floats) -> tuple[Floats, Floats]:
+        (drop, gradient), own = summit.drops(v), normals[live]
+        return drop, gradient - ((own @ gradient[:, :, None]) * own).sum(axis=1)
 
-    live: Ints = np.arange(len(starts))
-    v = starts
-    fall, gradient = evaluate(v, normals)
-    stride: Floats = np.ones(len(v))
-    memory: list[tuple[Floats, Floats, Floats]] = []
-    for _ in range(60):
-        move = _apply_memory(gradient, memory)
-        gain = _dot(move, gradient) / 2
-        done = (gain < summit.objective.tolerance) & np.isfinite(fall)
-        out[live[done]], points[live[done]] = (fall - gain)[done], (v + move)[done]
-        going = ~done & np.isfinite(fall) & (stride > 1e-3)
+    drops, points = np.full(len(starts), np.nan), starts.copy()
+    noise = summit.objective.noise + _DROP_ROUNDING * abs(summit.value)
+    bfgs = BatchedBFGS(evaluate, starts, noise)
+    for _ in range(MOST_STEPS):
+        move, finite = bfgs.solve(bfgs.gradient), np.isfinite(bfgs.drop)
+        gain = np.vecdot(move, bfgs.gradient) / 2
+        done = finite & (gain < summit.objective.tolerance)
+        settled = bfgs.live[done]
+        drops[settled], points[settled] = (bfgs.drop - gain)[done], (bfgs.v + move)[done]
+        going = finite & ~done & (bfgs.length[:, 0] > _LEAST_LENGTH)
         if not going.any():
             break
-        live, v, fall, gradient, normals, stride, move = (
-            array[going] for array in (live, v, fall, gradient, normals, stride, move)
-        )
-        memory = [(s[going], y[going], scale[going]) for s, y, scale in memory[-9:]]
-        move = move * stride[:, None]
-        trial_fall, trial_gradient = evaluate(v + move, normals)
-        better = trial_fall <= fall + summit.objective.noise + 4e-15 * abs(summit.value)
-        change = np.where(better[:, None], gradient - trial_gradient, 0)
-        bend = _dot(move, change)
-        memory.append((move, change, np.where(bend > 0, 1 / bend, 0)))
-        v = np.where(better[:, None], v + move, v)
-        fall, gradient = np.where(better, trial_fall, fall), gradient - change
-        stride = np.where(better, np.minimum(2 * stride, 1), stride / 4)
-    return out, points
-
-
-def _apply_memory(gradient: Floats, memory: list[tuple[Floats, Floats, Floats]]) -> Floats:
-    """Multiply by the inverse information that past steps imply: the two-loop recursion."""
-    move, shares = gradient, []
-    for step, change, scale in reversed(memory):
-        shares.append(scale * _dot(step, move))
-        move = move - shares[-1][:, None] * change
-    for (step, change, scale), share in zip(memory, reversed(shares), strict=True):
-        move = move + (share - scale * _dot(change, move))[:, None] * step
-    return move
+        bfgs.keep(going)
+        bfgs.step(move[going])
+    return drops, points

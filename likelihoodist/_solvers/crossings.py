@@ -1,4 +1,8 @@
-"""Where a curve of one variable stays below a level: the pieces of a support set."""
+"""Where a profile's drop stays below a level: the pieces of a support set.
+
+The search brackets each end by stepping outwards, looks for gaps between its steps, and then runs
+Brent's method. It works on the root of twice the drop, which is straight for a quadratic profile.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +16,17 @@ from scipy import optimize
 from likelihoodist._errors import FitError
 
 Status = Literal["crossed", "at_bound", "unbounded"]
+
+# These four are on the scale of the root.
+_CAP = 1e6  # An infinite drop is cut to this, since Brent's method needs finite values.
+_OUTSIDE_DOMAIN = _CAP / 10  # An excess above this is taken for an infinite one.
+_ROUNDING = 1e-11  # A smaller excess counts as 0, which stops Brent's method.
+_JUMP = 1e-4  # A larger excess at a root shows that the profile jumped past the level.
+# These three are in standard errors.
+_END_TOLERANCE = 1e-10  # An end has three more digits than the tests against R ask for.
+_SAME_POINT = 1e-7  # An end this near a point outside the domain is the domain's edge.
+_JUST_PAST = 1e-5  # A fit this far beyond an end confirms it.
+_MOST_FAILURES = 15  # More failed fits than this are raised, since each one is slow.
 
 
 @dataclass(frozen=True)
@@ -33,87 +48,133 @@ def pieces_below(
     unimodal: bool = False,
     far: float = 1e7,
 ) -> list[tuple[End, End]]:
-    """Find the pieces of ``drop(x) <= level`` that hold a seed, in order.
+    """Find the pieces of ``drop(x) <= level`` that hold one of the points `seeds`, in order.
 
-    `unit` is about one standard error. The curve is infinite outside its domain. It is known to
+    `unit` is about one standard error. The drop is infinite outside its domain. It is known to
     stay low on `open_sides`, and is taken to if it levels off or is still low `far` units away.
     """
-    table: dict[float, float] = {}
-    failures: dict[float, FitError] = {}
+    search = _EndSearch(drop, level, seeds, unit, far)
+    for seed in seeds:
+        if not search.is_covered(seed):
+            search.excess(seed)
+            for side, bound, is_open in zip((-1, 1), bounds, open_sides, strict=True):
+                if not is_open:
+                    search.step_outwards(seed, side, bound, unimodal)
+    if not unimodal:
+        search.look_for_gaps()
+    ends = search.ends(bounds)
+    return list(zip(ends[::2], ends[1::2], strict=True))
 
-    @cache
-    def excess(x: float) -> float:
+
+class _EndSearch:
+    """The points `seen` so far, each with its excess over the level, which is at most 0 inside."""
+
+    def __init__(
+        self,
+        drop: Callable[[float], float],
+        level: float,
+        seeds: Sequence[float],
+        unit: float,
+        far: float,
+    ) -> None:
+        self.drop, self.seeds, self.unit, self.far = drop, seeds, unit, far
+        self.goal = np.sqrt(2 * level)
+        self.seen: dict[float, float] = {}
+        self.failures: dict[float, FitError] = {}
+        self.excess = cache(self._excess)
+
+    def _excess(self, x: float) -> float:
         try:
-            fall = drop(x)
+            drop = self.drop(x)
         except FitError as error:
             # Far past the end no fit may be possible. That is harmless if a true crossing is found.
-            if x in seeds or len(failures) > 15:
+            if x in self.seeds or len(self.failures) > _MOST_FAILURES:
                 raise
-            fall, failures[x] = np.inf, error
-        # On the root scale a quadratic curve is straight, so the root finder needs few steps.
-        table[x] = min(np.sqrt(2 * max(fall, 0.0)), 1e6) - np.sqrt(2 * level)
-        table[x] *= abs(table[x]) > 1e-11  # As near as rounding allows, which stops the search.
-        return table[x]
+            drop, self.failures[x] = np.inf, error
+        excess = min(np.sqrt(2 * max(drop, 0.0)), _CAP) - self.goal
+        self.seen[x] = excess * (abs(excess) > _ROUNDING)
+        return self.seen[x]
 
-    def walk(x: float, side: int) -> None:
-        bound, origin, stages = bounds[side > 0], x, iter([0.3, 0.1, 0.01])
-        stride, change = unit * np.sqrt(2 * level) * (1.05 if unimodal else 0.55), 0.0
-        while (before := excess(x)) <= 0 and x != bound and abs(x - origin) < far * unit:
-            # Many likelihoods vanish at a bound, where fits are hard, so near it by stages.
+    def is_covered(self, seed: float) -> bool:
+        """Tell whether a point lies between two neighbours that are already in the set."""
+        below, above = [x for x in self.seen if x <= seed], [x for x in self.seen if x >= seed]
+        return bool(below and above and self.seen[max(below)] <= 0 and self.seen[min(above)] <= 0)
+
+    def step_outwards(self, x: float, side: int, bound: float, unimodal: bool) -> None:
+        """Take growing steps until one leaves the set, or shows that the set has no end."""
+        # A quadratic profile's end is `goal` units away. The first step goes just past that, or
+        # just past half of it where a long step could miss a gap in the set.
+        first, growth = (1.05, 2) if unimodal else (0.55, 1.5)
+        origin, step, change = x, self.unit * self.goal * first, 0.0
+        # Many likelihoods vanish at a bound, where fits are hard, so the last steps each leave a
+        # share of the way to it.
+        shares = iter([0.3, 0.1, 0.01])
+        while (before := self.excess(x)) <= 0 and x != bound:
+            if not abs(x - origin) < self.far * self.unit:
+                return
             room = abs(bound - x)
-            x = x + side * stride if stride < 0.7 * room else bound - side * room * next(stages, 0)
-            if (
-                x == bound
-                and excess(x) > 1e5
-                and excess(x - side * max(1e-6 * unit, 1e-7 * abs(x))) <= 0
-            ):
-                table[x] = before  # The space is open there, and the set reaches its edge.
-            last, change = change, abs(excess(x) - before)
-            fallen = before + np.sqrt(2 * level) > 0.01
-            slowing = change < max(last / 2, 1e-7) and stride > 10 * unit and room == np.inf
-            if fallen and slowing and change * far * unit / stride < -excess(x) / 4:
-                break  # The curve has levelled off: even at this rate it would stay low.
-            stride *= 8 if stride > 50 * unit else 2 if unimodal else 1.5
+            x = x + side * step if step < 0.7 * room else bound - side * room * next(shares, 0)
+            if x == bound and self._reaches_open_bound(bound, side):
+                self.seen[x] = before
+            last, change = change, abs(self.excess(x) - before)
+            if room == np.inf and self._has_levelled_off(x, before, step, change, last):
+                return
+            step *= 8 if step > 50 * self.unit else growth  # So far out, an end is unlikely.
 
-    for seed in seeds:
-        below = [x for x in table if x <= seed]
-        above = [x for x in table if x >= seed]
-        if below and above and table[max(below)] <= 0 and table[min(above)] <= 0:
-            continue
-        excess(seed)
-        for side in (-1, 1):
-            if not open_sides[side > 0]:
-                walk(seed, side)
+    def _reaches_open_bound(self, bound: float, side: int) -> bool:
+        """Tell whether a bound is outside the domain, while a point just within is in the set."""
+        within = bound - side * max(1e-6 * self.unit, 1e-7 * abs(bound))
+        return self.excess(bound) > _OUTSIDE_DOMAIN and self.excess(within) <= 0
 
-    grid = sorted(table)
-    for left, middle, right in zip(grid, grid[1:], grid[2:], strict=False):
-        # A hump between two grid points can split a piece in two, if it is steep enough.
-        low, high = sorted((table[left], table[right]))
-        if not unimodal and high < table[middle] <= 0 < table[middle] + 2 * (table[middle] - low):
-            options = {"xatol": 1e-3 * (right - left)}
-            optimize.minimize_scalar(lambda x: -excess(x), bounds=(left, right), options=options)
+    def _has_levelled_off(
+        self, x: float, before: float, step: float, change: float, last_change: float
+    ) -> bool:
+        """Tell whether a slowing profile, at its present slope, would stay well below the level."""
+        has_fallen = before + self.goal > 0.01  # A flat top can still be followed by a fall.
+        is_slowing = change < max(last_change / 2, 1e-7) and step > 10 * self.unit
+        rise_to_far = change * self.far * self.unit / step
+        return has_fallen and is_slowing and rise_to_far < -self.excess(x) / 4
 
-    def outer(x: float, side: int) -> End:
-        if x == bounds[side > 0]:
-            return End(x, "at_bound")
-        return End(side * np.inf, "unbounded")
+    def look_for_gaps(self) -> None:
+        """Find the top of each local rise in the drop that is steep enough to reach the level."""
+        seen, grid = self.seen, sorted(self.seen)
+        for left, middle, right in zip(grid, grid[1:], grid[2:], strict=False):
+            low, high = sorted((seen[left], seen[right]))
+            if high < seen[middle] <= 0 < seen[middle] + 2 * (seen[middle] - low):
+                rough = {"xatol": 1e-3 * (right - left)}  # Only the sign at the top matters.
+                optimize.minimize_scalar(
+                    lambda x: -self.excess(x), bounds=(left, right), options=rough
+                )
 
-    grid = sorted(table)
-    ends = [outer(grid[0], -1)] if table[grid[0]] <= 0 else []
-    for left, right in pairwise(grid):
-        if (table[left] <= 0) != (table[right] <= 0):
-            tolerance = 1e-10 * min(unit, right - left)
-            x = optimize.brentq(excess, left, right, xtol=tolerance, rtol=1e-15, maxiter=200)
-            # The curve can jump to infinity where its domain ends, without crossing the level.
-            ends.append(End(x, "crossed" if abs(excess(x)) < 1e-4 else "at_bound"))
-            # An end must rest on a fit beyond it that worked, unless the domain ends there.
-            if failures and ends[-1].status == "crossed":
-                excess(x + 1e-5 * min(unit, right - left) * (1 if table[right] > 0 else -1))
-            outside = [y for y in table if table[y] > 0 and left <= y <= right]
-            nearest = min(outside, key=lambda y: abs(y - x))
-            void = (y for y in outside if table[y] > 1e5 and y not in failures)
-            if nearest in failures and all(abs(y - x) > 1e-7 * unit for y in void):
-                raise failures[nearest]
-    if table[grid[-1]] <= 0:
-        ends.append(outer(grid[-1], 1))
-    return list(zip(ends[::2], ends[1::2], strict=True))
+    def ends(self, bounds: tuple[float, float]) -> list[End]:
+        """Return every end, from left to right."""
+        grid = sorted(self.seen)
+        ends = [
+            self._end_between(left, right)
+            for left, right in pairwise(grid)
+            if (self.seen[left] <= 0) != (self.seen[right] <= 0)
+        ]
+
+        def outermost(x: float, bound: float, infinity: float) -> list[End]:
+            end = End(x, "at_bound") if x == bound else End(infinity, "unbounded")
+            return [end] if self.seen[x] <= 0 else []
+
+        first, last = outermost(grid[0], bounds[0], -np.inf), outermost(grid[-1], bounds[1], np.inf)
+        return first + ends + last
+
+    def _end_between(self, left: float, right: float) -> End:
+        """Solve for an end. It must rest on a fit beyond it that worked, or on the domain's end."""
+        seen, scale = self.seen, min(self.unit, right - left)
+        xtol = _END_TOLERANCE * scale  # The `rtol` is about the least that SciPy accepts.
+        x = optimize.brentq(self.excess, left, right, xtol=xtol, rtol=1e-15, maxiter=200)
+        crossed = abs(self.excess(x)) < _JUMP
+        if self.failures and crossed:
+            self.excess(x + _JUST_PAST * scale * (1 if seen[right] > 0 else -1))
+        outside = [y for y in seen if seen[y] > 0 and left <= y <= right]
+        nearest = min(outside, key=lambda y: abs(y - x))
+        impossible = (y for y in outside if seen[y] > _OUTSIDE_DOMAIN and y not in self.failures)
+        if nearest in self.failures and all(
+            abs(y - x) > _SAME_POINT * self.unit for y in impossible
+        ):
+            raise self.failures[nearest]
+        return End(x, "crossed" if crossed else "at_bound")

@@ -1,10 +1,11 @@
-"""The supremum of a smooth function over a region, by Newton's method.
+"""The supremum of a smooth function over a region, by Newton's method with a line search.
 
-Each step maximises the quadratic model over the linearised region. A start outside the region
-follows the ridge of constrained maxima into it, so that it never leaves the function's domain.
+Each step maximises the quadratic model over the linearised region (sequential quadratic
+programming). A start outside the region gets there by continuation: the constraints move in by
+stages, and each stage is maximised, so that the path never leaves the function's domain.
 
-A supremum need not be attained. Along a direction of escape the shortfall shrinks by a constant
-factor at each step, so the value still converges, and the point stands in for one at infinity.
+A supremum need not be attained, as under separation. Where estimates diverge the shortfall shrinks
+by a constant factor at each step, so the value converges, and the point stands in for infinity.
 """
 
 from dataclasses import dataclass
@@ -13,14 +14,38 @@ from typing import Protocol
 import numpy as np
 
 from likelihoodist._errors import FitError
-from likelihoodist._solvers.corners import Corner
-from likelihoodist._solvers.region import INSIDE, Region
-from likelihoodist._solvers.steps import Step, curvature_along, land, model_step
+from likelihoodist._solvers.corners import LogGapObjective
+from likelihoodist._solvers.region import INSIDE, NEARLY_INSIDE, Region
+from likelihoodist._solvers.steps import (
+    Step,
+    lagrangian_information,
+    project_onto_curves,
+    quadratic_step,
+    shortest_move,
+)
 from likelihoodist._types import Floats
+
+# A step's gain is judged as a multiple of what the quadratic model predicts.
+_SUFFICIENT = 0.2  # The line search accepts this much (Armijo's condition).
+_DIVERGING = 1.22  # It is 2 - 2 / e = 1.26 on a tail like -exp(-x), but 1.20 at a top like -x**4.
+_STRAIGHT = 1.9  # It is 2 on a straight line.
+_STALLED = 1e-3  # A step that gains less has stalled, and `_MOST_STALLS` in a row end the search.
+_MOST_STALLS = 6
+# These are in units of log-likelihood.
+_LEFT_IF_STUCK = 1e-7  # A search that cannot go on has converged if it predicts a smaller gain.
+_LEFT_IF_SLOW = 1e-8  # So has one that runs out of steps.
+_REAL_GAIN = 1e-10  # Only a larger gain restarts a search that has stopped.
+_STAGE_TOLERANCE = 1e-2  # A stage of the continuation is only a start for the next.
+_STAGE_LOSS = 10  # A stage may lose this much more than four times its predicted loss.
+
+_VALUE_ROUNDING = 2e-15  # The relative error of a log-likelihood is about ten machine epsilons.
+_LARGEST_COORDINATE = 2e9  # Any further out, the other directions lose their digits.
+_LEAST_CURVATURE = 1e-7  # This share of the largest keeps the way in from running along flat axes.
+_MOST_BLOCKED = 3  # After more stages that point out of the domain, its edge is tried.
 
 
 class Objective(Protocol):
-    """What the solvers need of a likelihood."""
+    """What the solvers need of a likelihood. `Likelihood` describes each member."""
 
     nobs: float
     tolerance: float
@@ -54,221 +79,242 @@ class Unconverged(FitError):
         )
 
 
-def _value(objective: Objective, u: Floats | None, region: Region) -> float:
-    value = -np.inf if u is None or region.is_too_far(u) else objective.value(u)
-    return value if np.isfinite(value) else -np.inf
-
-
-class _Climb:
-    """Newton's method from a point of the region."""
-
-    def __init__(self, objective: Objective, region: Region, tolerance: float) -> None:
-        self.objective, self.region, self.tolerance = objective, region, tolerance
-        self.free = not len(region.values)
-        self.known: tuple[float, Floats, Floats] | None = None  # Derivatives at the next point.
-
-    def run(self, u: Floats, most_steps: int) -> tuple[Peak, bool]:
-        """Return the highest point reached, and whether it is a maximum."""
-        objective, region = self.objective, self.region
-        active, stalls, record = np.flatnonzero(region.equal), 0, -np.inf
-        for _ in range(most_steps):
-            if objective.is_cornered(u):
-                return Peak(u, _value(objective, u, region)), False
-            value, gradient, information = self.known or objective.derivatives(u)
-            self.known, self.normals, here = None, region.normals(u), Peak(u, value)
-            self.noise = objective.noise + 2e-15 * abs(value)
-            if not np.isfinite(value + gradient.sum() + self.normals.sum()):
-                return here, False
-            information = curvature_along(u, gradient, information, self.normals, region, active)
-            if not np.isfinite(information).all():
-                information = np.eye(len(u))
-            gaps = np.where(region.equal, 0, region.gaps(u).clip(0))
-            reach = 10 * np.sqrt(objective.nobs) + 2 * np.linalg.norm(u)
-            step = model_step(gradient, information, self.normals, gaps, region.equal, reach)
-            if step is None:
-                return here, False
-            active, gain = step.active, float(gradient @ step.move) / 2
-            higher = (
-                self.advance(here, step.move, gain)
-                if gain >= self.tolerance and stalls < 6
-                else None
-            )
-            if higher is None:
-                higher = self.way_on(here, step)
-                if higher is None:
-                    converged = gain < self.tolerance + 1e-7 + 100 * self.noise
-                    return self.finish(here, step.move, gain), converged
-            record = max(record, value)
-            stalls = stalls + 1 if higher.value - record <= self.noise + 1e-3 * gain else 0
-            u = higher.u
-        return Peak(u, _value(objective, u, region)), gain < 1e-8
-
-    def at(self, u: Floats) -> Peak:
-        landed = land(u, self.region, self.normals)
-        return Peak(u if landed is None else landed, _value(self.objective, landed, self.region))
-
-    def advance(self, here: Peak, move: Floats, gain: float) -> Peak | None:
-        """Take as much of a step as improves the value."""
-        for fraction in 0.5 ** np.arange(20 if self.region.curves else 45):
-            if fraction == 1 and self.free and not self.region.is_too_far(here.u + move):
-                # The full step nearly always holds, and then its derivatives are wanted next.
-                self.known = self.objective.derivatives(here.u + move)
-                trial = Peak(here.u + move, self.known[0] if self.known[0] < np.inf else -np.inf)
-            else:
-                self.known, trial = None, self.at(here.u + fraction * move)
-            if trial.value >= here.value + 0.2 * fraction * gain - self.noise:
-                # More gain than promised marks a direction of escape, where longer strides pay.
-                escaping = fraction == 1 and trial.value - here.value > 1.22 * gain + self.noise
-                straight = trial.value - here.value > 1.9 * gain
-                return self.stride(here, trial, move, 30 if straight else 4) if escaping else trial
-        return None
-
-    def stride(self, here: Peak, best: Peak, move: Floats, doublings: int) -> Peak:
-        """Keep doubling a step while that pays."""
-        for length in 2.0 ** np.arange(1, doublings + 1):
-            further = self.at(here.u + length * move)
-            # Any further, and other directions lose their digits.
-            if np.abs(further.u).max() > 2e9:
-                break
-            if further.value <= best.value + self.tolerance + self.noise:
-                break
-            if self.region.distance(further.u, self.normals) > 1e-10:
-                break
-            best, self.known = further, None
-        return best
-
-    def way_on(self, here: Peak, step: Step) -> Peak | None:
-        """Look past a point that Newton's method would stop at: a saddle, or a very slow escape."""
-        enough = here.value + max(1e-10, 10 * self.tolerance) + self.noise
-        if step.uphill is not None:
-            for length in (1.0, -1.0, 0.1, -0.1, 0.01, -0.01):
-                trial = self.at(here.u + length * step.uphill)
-                if trial.value > enough and self.region.distance(trial.u, self.normals) < 1e-10:
-                    return trial
-        outwards = step.flat @ (here.u @ step.flat) / 2
-        if outwards.any() and (trial := self.stride(here, here, outwards, 6)).value > enough:
-            return trial
-        return None
-
-    def finish(self, here: Peak, move: Floats, gain: float) -> Peak:
-        """Take the last, tiny step, which doubles the digits of the point."""
-        if self.free and gain < self.tolerance and np.linalg.norm(move) < 1e-3:
-            return Peak(here.u + move, here.value + gain)
-        last = self.at(here.u + move)
-        return last if last.value >= here.value - self.noise else here
-
-
-def _climb(objective: Objective, u: Floats, region: Region, tolerance: float) -> Peak:
-    peak, converged = _Climb(objective, region, max(tolerance, objective.tolerance)).run(
-        u, 80 if region.curves else 200
-    )
-    if not converged and objective.is_cornered(peak.u):
-        return _in_corner(objective, peak.u, region, tolerance)
-    if not converged:
-        raise Unconverged(peak)
-    return peak
-
-
-def _in_corner(objective: Objective, u: Floats, region: Region, tolerance: float) -> Peak:
-    for _ in range(6):  # A climb can come near other walls, so the coordinates are made anew.
-        corner = Corner(objective.value, u, region)
-        climb = _Climb(corner, Region.whole(len(corner.start)), max(tolerance, corner.tolerance))
-        peak, converged = climb.run(corner.widened(corner.start), 40)
-        u = corner.point(wider := corner.widened(peak.u))
-        if converged and wider is peak.u:
-            return Peak(u, peak.value)
-    raise Unconverged(Peak(u, corner.value(wider)))
-
-
-def _better_landing(objective: Objective, u: Floats, trial: Floats, region: Region) -> Floats:
-    """Far along its tangent the ridge can be left behind, and the shortest way may be better."""
-    if region.curves or np.linalg.norm(trial - u) < 3:
-        return trial
-    step = model_step(np.zeros(len(u)), np.eye(len(u)), region.rows, region.gaps(u), region.equal)
-    return max(
-        [trial] if step is None else [trial, u + step.move],
-        key=lambda v: _value(objective, v, region),
-    )
-
-
-def _inner_point(objective: Objective, u: Floats, region: Region) -> Floats | None:
-    """Return a nearby point of a polyhedron, clear of its walls, with a finite value."""
-    walls = np.linalg.norm(region.rows, axis=1) * ~region.equal
-    for margin in (1, 1e-3, 1e-6, 0):
-        gaps = region.gaps(u) - margin * walls
-        step = model_step(np.zeros(len(u)), np.eye(len(u)), region.rows, gaps, region.equal)
-        if step is not None and _value(objective, u + step.move, region) > -np.inf:
-            return u + step.move
-    return None
-
-
 def maximise(objective: Objective, start: Floats, region: Region, tolerance: float = 0) -> Peak:
     """Return the supremum over a region, from a start at which the objective is finite.
 
     A `tolerance` above the objective's own makes the search rougher.
     """
     if objective.is_cornered(start) and not region.equal[len(region.rows) :].any():
-        corner = Corner(objective.value, start, region)
-        if corner.value(corner.start) > -np.inf and objective.is_cornered(
-            corner.point(corner.start)
-        ):
-            return _in_corner(objective, start, region, tolerance)
+        logs = LogGapObjective(objective.value, start, region)
+        if logs.value(logs.start) > -np.inf and objective.is_cornered(logs.point(logs.start)):
+            return _from_corner(objective, start, region, tolerance)
+    allowed = INSIDE / (1 if region.curves else 1 + np.linalg.norm(start))
+    if region.distance(start, region.normals(start)) <= allowed:
+        return _from_inside(objective, start, region, tolerance)
+    return _from_outside(objective, start, region, tolerance)
+
+
+def _value(objective: Objective, u: Floats | None, region: Region) -> float:
+    value = -np.inf if u is None or region.is_too_far(u) else objective.value(u)
+    return value if np.isfinite(value) else -np.inf
+
+
+def _from_inside(objective: Objective, u: Floats, region: Region, tolerance: float) -> Peak:
+    most_steps = 80 if region.curves else 200  # Here and below, curves make each try dearer.
+    peak, converged = _Newton(objective, region, tolerance).run(u, most_steps)
+    if converged:
+        return peak
+    if objective.is_cornered(peak.u):
+        return _from_corner(objective, peak.u, region, tolerance)
+    raise Unconverged(peak)
+
+
+def _from_corner(objective: Objective, u: Floats, region: Region, tolerance: float) -> Peak:
+    for _ in range(6):  # A search can come near other bounds, so the coordinates are made anew.
+        logs = LogGapObjective(objective.value, u, region)
+        newton = _Newton(logs, Region.whole(len(logs.start)), tolerance)
+        peak, converged = newton.run(logs.widened(logs.start), most_steps=40)
+        u = logs.point(wider := logs.widened(peak.u))
+        if converged and wider is peak.u:
+            return Peak(u, peak.value)
+    raise Unconverged(Peak(u, logs.value(wider)))
+
+
+def _from_outside(objective: Objective, start: Floats, region: Region, tolerance: float) -> Peak:
+    """Follow the path of constrained maxima into the region."""
     # `lost` is the value given up so far, and `blocked` counts the stages in a row at which the
     # whole way into the region led out of the domain.
-    u, lost, blocked, fraction = start, 0.0, 0, 1.0
-    for stage in range(25 if region.curves else 100):
-        normals = region.normals(u)
-        distance = region.distance(u, normals)
-        if not stage and distance <= INSIDE / (1 if region.curves else 1 + np.linalg.norm(u)):
-            return _climb(objective, u, region, tolerance)
-        value, _, information = objective.derivatives(u)
-        if (blocked and distance < 1e-11) or not np.isfinite(information.sum() + normals.sum()):
+    u, lost, blocked, fraction, linear = start, 0.0, 0, 1.0, not region.curves
+    for _ in range(100 if linear else 25):
+        way = _WayIn.find(objective, u, region)
+        if way is None or (blocked and region.distance(u, way.normals) < 100 * INSIDE):
             break
-        # The floor gives flat directions a price, so that the step stays among ordinary numbers.
-        values, vectors = np.linalg.eigh(information)
-        values = np.maximum(np.abs(values), 1e-7 * np.abs(values).max(initial=1.0))
-        metric, root = (vectors * values) @ vectors.T, vectors / np.sqrt(values)
-        step = model_step(np.zeros(len(u)), metric, normals, region.gaps(u), region.equal)
-        if step is None:
-            break
-        move = step.move
-        if objective.quadratic and not region.curves and not u.any():
-            return Peak(move, objective.value(move))
-        blocked = (
-            blocked + 1
-            if not region.curves and _value(objective, u + move, region) == -np.inf
-            else 0
-        )
-        if blocked > 3 and (height := _value(objective, u + (1 - 1e-6) * move, region)) > -np.inf:
-            # The domain ends just where the region begins, so the supremum is the limit there.
-            nearest = u + (1 - 1e-9) * move
-            if _value(objective, nearest, region) < height - 1e-3:
+        if objective.quadratic and linear and not u.any():
+            return Peak(way.move, objective.value(way.move))
+        blocked = blocked + 1 if linear and way.value_short_by(0) == -np.inf else 0
+        if blocked > _MOST_BLOCKED and (near_edge := way.value_short_by(1e-6)) > -np.inf:
+            # The domain ends just where the region begins, so the supremum is the limit there,
+            # unless the value is still falling a thousand times nearer.
+            if way.value_short_by(1e-9) < near_edge - 1e-3:
                 break
-            return _climb(objective, nearest, region.part_way(nearest, 0), tolerance)
-
-        # Go as far as loses little more than the quadratic model expects, and climb again there.
-        expected = float(move @ metric @ move) / 2
-        ratio, tries = (0.25, 8) if region.curves else (0.5, 40)
-        for fraction in ratio ** np.arange(tries):
-            nearer = region if fraction == 1 else region.part_way(u, fraction)
-            trial = land(u + fraction * move, nearer, normals, root)
-            if (
-                trial is not None
-                and value - _value(objective, trial, region)
-                <= 4 * fraction**2 * expected + 10 + lost
-            ):
-                break
-        else:
+            edge = way.short_by(1e-9)
+            return _from_inside(objective, edge, region.part_way(edge, 0), tolerance)
+        if (stage := way.longest_stage(lost)) is None:
             break
+        fraction, relaxed, trial = stage
         if fraction == 1:
-            return _climb(
-                objective, _better_landing(objective, u, trial, region), region, tolerance
-            )
-        peak = _Climb(objective, nearer, 1e-2).run(trial, 4 if region.curves else 30)[0]
-        u, lost = peak.u, max(lost + value - peak.value, 0)
+            return _from_inside(objective, way.better_entry(trial), region, tolerance)
+        peak, _ = _Newton(objective, relaxed, _STAGE_TOLERANCE).run(trial, 30 if linear else 4)
+        u, lost = peak.u, max(lost + way.value - peak.value, 0)
     else:
-        if not blocked and not (region.curves and fraction < 0.25):
+        if not blocked and (linear or fraction >= 0.25):  # Nothing was holding the path back.
             raise Unconverged(Peak(u, -np.inf))
-    # The ridge ends before the region begins. Unless another way leads in, so does the domain.
-    inner = None if region.curves else _inner_point(objective, start, region)
-    return Peak(u, -np.inf) if inner is None else _climb(objective, inner, region, tolerance)
+    # The path ends before the region begins. Unless another way leads in, so does the domain.
+    inner = _inner_point(objective, start, region) if linear else None
+    return Peak(u, -np.inf) if inner is None else _from_inside(objective, inner, region, tolerance)
+
+
+def _inner_point(objective: Objective, u: Floats, region: Region) -> Floats | None:
+    """Return a nearby point of a polyhedron with a finite value, clear of its faces if possible."""
+    lengths = np.linalg.norm(region.rows, axis=1) * ~region.equal
+    for margin in (1, 1e-3, 1e-6, 0):
+        move = shortest_move(region.rows, region.gaps(u) - margin * lengths, region.equal)
+        if move is not None and _value(objective, u + move, region) > -np.inf:
+            return u + move
+    return None
+
+
+@dataclass(frozen=True)
+class _WayIn:
+    """The `move` from u into the linearised region at which the quadratic model loses least."""
+
+    objective: Objective
+    region: Region
+    u: Floats
+    value: float
+    normals: Floats
+    move: Floats
+    loss: float
+    root: Floats  # A square root of the inverse information.
+
+    @classmethod
+    def find(cls, objective: Objective, u: Floats, region: Region) -> "_WayIn | None":
+        normals, (value, _, information) = region.normals(u), objective.derivatives(u)
+        if not np.isfinite(information.sum() + normals.sum()):
+            return None
+        values, vectors = np.linalg.eigh(information)
+        values = np.maximum(np.abs(values), _LEAST_CURVATURE * np.abs(values).max(initial=1.0))
+        metric, root = (vectors * values) @ vectors.T, vectors / np.sqrt(values)
+        step = quadratic_step(np.zeros(len(u)), metric, normals, region.gaps(u), region.equal)
+        if step is None:
+            return None
+        loss = float(step.move @ metric @ step.move) / 2
+        return cls(objective, region, u, value, normals, step.move, loss, root)
+
+    def short_by(self, share: float) -> Floats:
+        return self.u + (1 - share) * self.move
+
+    def value_short_by(self, share: float) -> float:
+        return _value(self.objective, self.short_by(share), self.region)
+
+    def longest_stage(self, lost: float) -> tuple[float, Region, Floats] | None:
+        """Return the largest fraction that loses about as predicted, its region and its point."""
+        u, region = self.u, self.region
+        for fraction in 0.25 ** np.arange(8) if region.curves else 0.5 ** np.arange(40):
+            relaxed = region if fraction == 1 else region.part_way(u, fraction)
+            trial = project_onto_curves(u + fraction * self.move, relaxed, self.normals, self.root)
+            allowed = 4 * fraction**2 * self.loss + _STAGE_LOSS + lost
+            if trial is not None and self.value - _value(self.objective, trial, region) <= allowed:
+                return fraction, relaxed, trial
+        return None
+
+    def better_entry(self, trial: Floats) -> Floats:
+        """Try the nearest point too, since a move of several standard errors can leave the path."""
+        u, region = self.u, self.region
+        if region.curves or np.linalg.norm(trial - u) < 3:
+            return trial
+        move = shortest_move(region.rows, region.gaps(u), region.equal)
+        entries = [trial] if move is None else [trial, u + move]
+        return max(entries, key=lambda entry: _value(self.objective, entry, region))
+
+
+class _Newton:
+    """Newton's method from a point of the region."""
+
+    def __init__(self, objective: Objective, region: Region, tolerance: float) -> None:
+        self.objective, self.region = objective, region
+        self.tolerance = max(tolerance, objective.tolerance)
+        self.unconstrained = not len(region.values)
+        self.active = np.flatnonzero(region.equal)  # The constraints that the last step ended on.
+        self.known: tuple[float, Floats, Floats] | None = None  # Derivatives at the next point.
+
+    def run(self, u: Floats, most_steps: int) -> tuple[Peak, bool]:
+        """Return the highest point reached, and whether it is a maximum."""
+        objective, stalls, record = self.objective, 0, -np.inf
+        for _ in range(most_steps):
+            if objective.is_cornered(u):
+                return Peak(u, _value(objective, u, self.region)), False
+            value, gradient, information = self.known or objective.derivatives(u)
+            self.known, self.normals, here = None, self.region.normals(u), Peak(u, value)
+            self.noise = objective.noise + _VALUE_ROUNDING * abs(value)
+            if (step := self.propose(here, gradient, information)) is None:
+                return here, False
+            self.active, gain = step.active, float(gradient @ step.move) / 2
+            worth_trying = gain >= self.tolerance and stalls < _MOST_STALLS
+            higher = self.line_search(here, step.move, gain) if worth_trying else None
+            if (higher := higher or self.look_further(here, step)) is None:
+                converged = gain < self.tolerance + _LEFT_IF_STUCK + 100 * self.noise
+                return self.finish(here, step.move, gain), converged
+            record = max(record, value)
+            stalls = stalls + 1 if higher.value - record <= self.noise + _STALLED * gain else 0
+            u = higher.u
+        return Peak(u, _value(objective, u, self.region)), gain < _LEFT_IF_SLOW
+
+    def propose(self, here: Peak, gradient: Floats, information: Floats) -> Step | None:
+        """Return the step that the quadratic model asks for, if there is one."""
+        u, region, normals = here.u, self.region, self.normals
+        if not np.isfinite(here.value + gradient.sum() + normals.sum()):
+            return None
+        information = lagrangian_information(u, gradient, information, normals, region, self.active)
+        if not np.isfinite(information).all():
+            information = np.eye(len(u))
+        gaps = np.where(region.equal, 0, region.gaps(u).clip(0))
+        # A move of sqrt(nobs) changes a typical row's predictor by about 1. The limit grows with u,
+        # so that a far maximum is reached in few steps.
+        longest = 10 * np.sqrt(self.objective.nobs) + 2 * np.linalg.norm(u)
+        return quadratic_step(gradient, information, normals, gaps, region.equal, longest)
+
+    def at(self, u: Floats) -> Peak:
+        point = project_onto_curves(u, self.region, self.normals)
+        return Peak(u if point is None else point, _value(self.objective, point, self.region))
+
+    def is_inside(self, u: Floats) -> bool:
+        return self.region.distance(u, self.normals) <= NEARLY_INSIDE
+
+    def line_search(self, here: Peak, move: Floats, gain: float) -> Peak | None:
+        """Halve a step until it gains enough, or extend it if the estimates are diverging."""
+        for fraction in 0.5 ** np.arange(20 if self.region.curves else 45):
+            if fraction == 1 and self.unconstrained and not self.region.is_too_far(here.u + move):
+                # The full step nearly always holds, and then its derivatives are wanted next.
+                self.known = self.objective.derivatives(here.u + move)
+                trial = Peak(here.u + move, self.known[0] if self.known[0] < np.inf else -np.inf)
+            else:
+                self.known, trial = None, self.at(here.u + fraction * move)
+            if trial.value >= here.value + _SUFFICIENT * fraction * gain - self.noise:
+                rise = trial.value - here.value
+                if fraction == 1 and rise > _DIVERGING * gain + self.noise:
+                    return self.extend(here, trial, move, 30 if rise > _STRAIGHT * gain else 4)
+                return trial
+        return None
+
+    def extend(self, here: Peak, best: Peak, move: Floats, doublings: int) -> Peak:
+        """Keep doubling a step while that pays."""
+        for length in 2.0 ** np.arange(1, doublings + 1):
+            further = self.at(here.u + length * move)
+            pays = further.value > best.value + self.tolerance + self.noise
+            if np.abs(further.u).max() > _LARGEST_COORDINATE or not pays:
+                break
+            if not self.is_inside(further.u):
+                break
+            best, self.known = further, None
+        return best
+
+    def look_further(self, here: Peak, step: Step) -> Peak | None:
+        """Look past a point that Newton's method would stop at: a saddle, or a slow divergence."""
+        enough = here.value + max(_REAL_GAIN, 10 * self.tolerance) + self.noise
+        if step.convex is not None:
+            for length in (1.0, -1.0, 0.1, -0.1, 0.01, -0.01):
+                trial = self.at(here.u + length * step.convex)
+                if trial.value > enough and self.is_inside(trial.u):
+                    return trial
+        outwards = step.flat @ (here.u @ step.flat) / 2
+        if outwards.any() and (trial := self.extend(here, here, outwards, 6)).value > enough:
+            return trial
+        return None
+
+    def finish(self, here: Peak, move: Floats, gain: float) -> Peak:
+        """Take the last step, which doubles the digits of the point. A tiny one needs no check."""
+        if self.unconstrained and gain < self.tolerance and np.linalg.norm(move) < 1e-3:
+            return Peak(here.u + move, here.value + gain)
+        last = self.at(here.u + move)
+        return last if last.value >= here.value - self.noise else here

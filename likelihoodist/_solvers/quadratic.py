@@ -5,6 +5,10 @@ from scipy import optimize
 
 from likelihoodist._types import Floats, Ints
 
+_RANK = 1e-13  # Among rows of length 1, a smaller singular value is rounding error.
+_INCONSISTENT = 1e-7  # Equations that disagree by a larger share of their size have no solution.
+_INFEASIBLE = 1e-10  # A smaller dual residual puts the point 1e10 times as far as any row needs.
+
 
 def solve_equalities(rows: Floats, values: Floats) -> tuple[Floats, Floats] | None:
     """Return the shortest solution and an orthonormal basis of the rest, or None."""
@@ -14,9 +18,9 @@ def solve_equalities(rows: Floats, values: Floats) -> tuple[Floats, Floats] | No
     lengths = np.linalg.norm(rows, axis=1)
     lengths[lengths == 0] = 1
     left, singular, right = np.linalg.svd(rows / lengths[:, None])
-    rank = int((singular > 1e-13).sum())
+    rank = int((singular > _RANK).sum())
     rotated = left.T @ (values / lengths)
-    if (np.abs(rotated[rank:]) > 1e-7 * (1 + np.abs(rotated).max())).any():
+    if (np.abs(rotated[rank:]) > _INCONSISTENT * (1 + np.abs(rotated).max())).any():
         return None
     return right[:rank].T @ (rotated[:rank] / singular[:rank]), right[rank:].T
 
@@ -32,14 +36,14 @@ def nearest_point(target: Floats, rows: Floats, values: Floats) -> tuple[Floats,
     if not worst > 0:
         return target, np.zeros(0, dtype=int)
     normals = rows / lengths[:, None]
-    system = np.vstack([normals.T, np.maximum(excess / worst, -1e12)])
+    system = np.vstack([normals.T, np.maximum(excess / worst, -1e12)])  # It must be finite.
     goal = np.eye(1, len(system), len(system) - 1)[0]
-    multipliers, distance = optimize.nnls(system, goal, maxiter=30 * sum(system.shape))
+    multipliers, residual = optimize.nnls(system, goal, maxiter=30 * sum(system.shape))
     active = np.flatnonzero(multipliers > 0)
     # The dual names the active rows; solving them directly keeps all the digits.
-    move = np.linalg.lstsq(normals[active], -excess[active], rcond=1e-13)[0]
+    move = np.linalg.lstsq(normals[active], -excess[active], rcond=_RANK)[0]
+    # Rounding error grows with the move and with the target.
     allowed = 1e-9 * (worst + 1e-6 * np.linalg.norm(target)) + 1e-12
-    # A point 1e10 times further off than the worst row needs is an artefact of rounding.
-    if distance < 1e-10 or (normals @ move + excess).max() > allowed:
+    if residual < _INFEASIBLE or (normals @ move + excess).max() > allowed:
         return None
     return target + move, active

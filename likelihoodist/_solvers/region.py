@@ -8,7 +8,11 @@ import numpy as np
 from likelihoodist._solvers import differences
 from likelihoodist._types import Bools, Floats
 
-INSIDE = 1e-13  # A point this near a region is in it.
+INSIDE = 1e-13  # A point this near a region, for its size, is in it but for rounding.
+NEARLY_INSIDE = 1e-10  # This will do where rounding lets a point get no nearer.
+# Central differences balance rounding and truncation near these roots of the machine epsilon.
+_GRADIENT_STEP, _HESSIAN_STEP = 1e-5, 1e-3
+_FAR = 1e10  # A larger coordinate leaves the others fewer than six decimal places.
 
 
 @dataclass(frozen=True)
@@ -21,14 +25,13 @@ class Curve:
 
     def gradient(self, u: Floats) -> Floats:
         """Return the gradient."""
-        return (
-            differences.gradient(self.function, u, 1e-5 * self.directions) @ self.directions / 1e-5
-        )
+        changes = differences.gradient(self.function, u, _GRADIENT_STEP * self.directions)
+        return changes @ self.directions / _GRADIENT_STEP
 
     def hessian(self, u: Floats) -> Floats:
         """Return the second derivatives."""
-        reduced = differences.quadratic(self.function, u, 1e-3 * self.directions)[2]
-        return self.directions.T @ reduced @ self.directions / 1e-6
+        reduced = differences.quadratic(self.function, u, _HESSIAN_STEP * self.directions)[2]
+        return self.directions.T @ reduced @ self.directions / _HESSIAN_STEP**2
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Region:
 
     @classmethod
     def flat(cls, rows: Floats, values: Floats) -> "Region":
-        """Make the region ``rows @ u == values``."""
+        """Make the affine subspace ``rows @ u == values``."""
         return cls(rows, values, np.ones(len(rows), dtype=bool))
 
     @classmethod
@@ -87,14 +90,14 @@ class Region:
 
     def distance(self, u: Floats, normals: Floats, gaps: Floats | None = None) -> float:
         """Return roughly how far u lies outside, relative to its size."""
-        lengths = np.sqrt((normals * normals).sum(axis=1)) + 1e-300
+        lengths = np.sqrt((normals * normals).sum(axis=1)) + 1e-300  # A normal can be 0.
         return float(
             np.abs(self.violations(u, gaps) / lengths).max(initial=0) / (1 + np.sqrt(u @ u))
         )
 
     def is_too_far(self, u: Floats) -> bool:
-        """Tell whether a point is so needlessly far out that rounding would decide its value."""
-        if (size := np.abs(u).max(initial=0)) < 1e10 or self.curves:
+        """Tell whether rounding would decide a point's value, and no constraint needs it so far."""
+        if (size := np.abs(u).max(initial=0)) < _FAR or self.curves:
             return False
         return bool((size * np.linalg.norm(self.rows, axis=1) > 1e3 * np.abs(self.values)).all())
 

@@ -5,8 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelihoodist._solvers.quadratic import nearest_point, solve_equalities
-from likelihoodist._solvers.region import INSIDE, Region
+from likelihoodist._solvers.region import INSIDE, NEARLY_INSIDE, Region
 from likelihoodist._types import Bools, Floats, Ints
+
+_FLAT = 1e-7  # A smaller curvature is taken for none. An ordinary one is about 1.
+_EIGEN_ROUNDING = 1e-15  # A smaller share of the largest eigenvalue is rounding error.
+_DEPENDENT = 1e-12  # A normal with a smaller share outside the span of others is in that span.
+_VIOLATED = 1e-9  # An inequality that the equations fix may be broken by this much in rounding.
 
 
 @dataclass(frozen=True)
@@ -15,21 +20,21 @@ class Step:
 
     move: Floats
     active: Ints  # The constraints that the step ends on.
-    uphill: Floats | None  # A direction of upward curvature, if there is one.
+    convex: Floats | None  # A direction of upward curvature, if there is one.
     flat: Floats  # Orthonormal columns along which there is almost no curvature.
 
 
-def model_step(
+def quadratic_step(
     gradient: Floats,
     information: Floats,
     normals: Floats,
     gaps: Floats,
     equal: Bools,
-    reach: float = np.inf,
+    longest: float = np.inf,
 ) -> Step | None:
     """Maximise a quadratic, made concave, where ``normals @ move`` is at most or equal to `gaps`.
 
-    No principal axis is followed further than `reach`. Returns None if no move is allowed.
+    No principal axis is followed further than `longest`. Returns None if no move is allowed.
     """
     solved = solve_equalities(normals[equal], gaps[equal])
     if solved is None:
@@ -37,35 +42,43 @@ def model_step(
     forced, free = solved
     values, vectors = np.linalg.eigh(free.T @ information @ free)
     axes = free @ vectors
-    pull = (gradient - information @ forced) @ axes
-    uphill = axes[:, 0] if len(values) and values[0] < -1e-7 * (1 + values[-1]) else None
-    flat = axes[:, np.abs(values) < 1e-7]
-    floor = 1e-15 * np.abs(values).max(initial=1e-200)
-    values = np.maximum(np.maximum(np.abs(values), floor), np.abs(pull) / reach)
-    axes, target = axes / np.sqrt(values), pull / np.sqrt(values)
+    slopes = (gradient - information @ forced) @ axes
+    convex = axes[:, 0] if len(values) and values[0] < -_FLAT * (1 + values[-1]) else None
+    flat = axes[:, np.abs(values) < _FLAT]
+    floor = _EIGEN_ROUNDING * np.abs(values).max(initial=1e-200)
+    values = np.maximum(np.maximum(np.abs(values), floor), np.abs(slopes) / longest)
+    axes, target = axes / np.sqrt(values), slopes / np.sqrt(values)
 
     limits, active = np.flatnonzero(~equal), np.flatnonzero(equal)
     if len(limits):
         lengths = np.linalg.norm(normals[limits], axis=1)
         room = gaps[limits] - normals[limits] @ forced
-        movable = np.linalg.norm(normals[limits] @ free, axis=1) > 1e-12 * lengths
-        if (room < -1e-9 * lengths * (1 + np.linalg.norm(forced)))[~movable].any():
+        movable = np.linalg.norm(normals[limits] @ free, axis=1) > _DEPENDENT * lengths
+        if (room < -_VIOLATED * lengths * (1 + np.linalg.norm(forced)))[~movable].any():
             return None
         found = nearest_point(target, normals[limits[movable]] @ axes, room[movable])
         if found is None:
             return None
         target, active = found[0], np.concatenate([active, limits[movable][found[1]]])
-    return Step(forced + axes @ target, active, uphill, flat)
+    return Step(forced + axes @ target, active, convex, flat)
+
+
+def shortest_move(normals: Floats, gaps: Floats, equal: Bools) -> Floats | None:
+    """Return the shortest move for which ``normals @ move`` is at most or equal to `gaps`."""
+    size = normals.shape[1]
+    step = quadratic_step(np.zeros(size), np.eye(size), normals, gaps, equal)
+    return None if step is None else step.move
 
 
 def squared_distance(region: Region) -> float:
     """Return the squared distance from the origin to a polyhedron; infinity if it is empty."""
-    size = region.rows.shape[1]
-    step = model_step(np.zeros(size), np.eye(size), region.rows, region.values, region.equal)
-    return np.inf if step is None else float(step.move @ step.move)
+    move = shortest_move(region.rows, region.values, region.equal)
+    return np.inf if move is None else float(move @ move)
 
 
-def land(u: Floats, region: Region, normals: Floats, root: Floats | None = None) -> Floats | None:
+def project_onto_curves(
+    u: Floats, region: Region, normals: Floats, root: Floats | None = None
+) -> Floats | None:
     """Bring a point back onto the curved constraints, from which a straight step strays.
 
     `normals` are from a point nearby, and are corrected by secants on the way (Broyden's method).
@@ -78,13 +91,13 @@ def land(u: Floats, region: Region, normals: Floats, root: Floats | None = None)
     gaps, best, failures = region.gaps(u), np.inf, 0
     for _ in range(40):
         distance = region.distance(u, normals, gaps)
-        if distance < INSIDE or best / 2 < distance < 1e-10:
+        if distance < INSIDE or best / 2 < distance < NEARLY_INSIDE:
             return u
         failures += not distance < best
         best = min(best, distance)
         if failures > 2 or not np.isfinite(distance):
             break
-        move = _shortest_move(normals @ root, gaps, region.equal)
+        move = _correction(normals @ root, gaps, region.equal)
         if move is None:
             break
         move = root @ move
@@ -93,30 +106,29 @@ def land(u: Floats, region: Region, normals: Floats, root: Floats | None = None)
     return None
 
 
-def _shortest_move(normals: Floats, gaps: Floats, equal: Bools) -> Floats | None:
+def _correction(normals: Floats, gaps: Floats, equal: Bools) -> Floats | None:
     if equal.sum() == 1:  # The usual case needs no factorisation.
         move = normals[equal][0] * gaps[equal] / (normals[equal] ** 2).sum()
         if np.isfinite(move).all() and (normals @ move <= gaps)[~equal].all():
             return move
-    size = normals.shape[1]
-    step = model_step(np.zeros(size), np.eye(size), normals, gaps, equal)
-    return None if step is None else step.move
+    return shortest_move(normals, gaps, equal)
 
 
-def curvature_along(
+def lagrangian_information(
     u: Floats, gradient: Floats, information: Floats, normals: Floats, region: Region, active: Ints
 ) -> Floats:
-    """Return the curvature that matters along the active constraints."""
+    """Return the information along the active constraints, whose own curvature adds to it."""
     if not len(active) or (not region.curves and region.equal[active].all()):
         return information
     lengths = np.maximum(np.linalg.norm(normals[active], axis=1), 1e-300)
     rows = normals[active] / lengths[:, None]
-    multipliers = np.linalg.lstsq(rows.T, gradient, rcond=1e-12)[0]
+    multipliers = np.linalg.lstsq(rows.T, gradient, rcond=_DEPENDENT)[0]
     for index, multiplier in zip(active - len(region.rows), multipliers / lengths, strict=True):
         if index >= 0:
             information = information + multiplier * region.curves[index].hessian(u)
-    # Upward curvature across a wall is harmless, but must not distort the step along it.
-    walls = rows[~region.equal[active] & (multipliers > 0)]
-    if len(walls) and np.isfinite(information).all() and np.linalg.eigvalsh(information)[0] <= 0:
-        information = information + 10 * np.abs(information).max() * walls.T @ walls
+    # Upward curvature across a binding inequality must not distort the step along it, so a
+    # penalty ten times the largest entry outweighs it.
+    binding = rows[~region.equal[active] & (multipliers > 0)]
+    if len(binding) and np.isfinite(information).all() and np.linalg.eigvalsh(information)[0] <= 0:
+        information = information + 10 * np.abs(information).max() * binding.T @ binding
     return information
