@@ -27,6 +27,9 @@ def batched_rules(shape: Shape, built: Built) -> Rules | None:
         type(shape.model.adapter).__name__,
         (shape.model.adjust, shape.target.constant),
     )
+    if shape.model.adjust and likelihood.strata is not None:
+        likelihood.strata.refuse_or_warn()  # Once, in place of a failure for every feature.
+        return None
     if "alpha" in (shape.target.weights or {}):
         return None
     if (adapter, options.get("loglike_method", "nb2"), options.get("p", 2)) == (
@@ -47,7 +50,8 @@ def batched_rules(shape: Shape, built: Built) -> Rules | None:
     if not plain:
         return None
     rules = Rules(family, likelihood.calibration, likelihood.expected_information, *shared)
-    return replace(rules, quasi_scale=likelihood.quasi_scale)
+    has_trials = likelihood.n_trials is not None
+    return replace(rules, quasi_scale=likelihood.quasi_scale, has_trials=has_trials)
 
 
 class GLMSolver(Solver):

@@ -53,7 +53,7 @@ class PredictorSolver(GLMSolver):
 
     @cached_property
     def _null(self) -> tuple[Problem, Floats, Floats] | None:
-        """The null fit, and each row's count and log probability; None if the fit is extreme."""
+        """The null fit, and each row's count, log probability and trials; None if it is extreme."""
         batch = self.shape.batch(np.arange(len(self.shape.model.data), dtype=float)[:, None])
         size = batch.columns.size - 1
         null = self.problem(batch, np.zeros((size, 1), dtype=bool), {})
@@ -63,8 +63,9 @@ class PredictorSolver(GLMSolver):
         if np.isnan(peak.value[0]) or bend.min() < 1e-8:
             return None
         counts = np.ones(values.shape) if batch.repeats is None else batch.repeats
+        trials = counts if batch.weights is None else batch.weights
         constants = product(log_constants(batch, null.family), batch.repeats, batch.precision)
-        return null, peak.u, np.hstack([counts, values + constants]).T
+        return null, peak.u, np.hstack([counts, values + constants, trials]).T
 
     def batch_job(self, question: Question, block: Any, arguments: Record) -> Record:
         job, everyone = partial(super().batch_job, question), np.arange(block.shape[1])
@@ -135,13 +136,14 @@ class PredictorSolver(GLMSolver):
             drop, gradient, information = _restricted(series, top, b)
             scaled = Cholesky(information, 1e-12).forward(gradient)
             rao = dot(scaled, scaled)
+        nobs, null_llf, trials = totals
+        n_trials = trials if self.rules.has_trials else None
         record |= {
             "log_ratio": drop,
-            "score": calibrated_score("count", drop, 1, None, None, rao),
+            "score": calibrated_score("count", drop, 1, nobs, nobs - tables.p - 1, rao, n_trials),
         }
         if question.kind == "against":
             return record
-        nobs, null_llf = totals
         return record | {
             "estimate": peak[-1] / series.length,
             "se": spread / series.length,

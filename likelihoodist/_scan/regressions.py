@@ -30,6 +30,7 @@ class Rules:
     constant: float = 0.0  # The target's.
     free_alpha: bool = False
     quasi_scale: str | None = None
+    has_trials: bool = False  # Whether the weights count trials, which Rao's statistic allows for.
 
     @property
     def free_scale(self) -> bool:
@@ -179,7 +180,11 @@ class Regressions:
             scaled = problem.factor(product(fisher, problem.weights)).forward(gradient)
             rao = dot(scaled, scaled)
         df = self.batch.n_tested
-        score = calibrated_score(rules.calibration, log_ratio, df, self.nobs, self.df_resid, rao)
+        weights = self.batch.weights
+        trials = (self.nobs if weights is None else total(weights)) if rules.has_trials else None
+        score = calibrated_score(
+            rules.calibration, log_ratio, df, self.nobs, self.df_resid, rao, trials
+        )
         return {"log_ratio": log_ratio * self.shrinkage, "score": score}
 
     @cached_property
