@@ -135,6 +135,18 @@ def test_unusable_standard_errors_and_estimates_stop_nothing():
     assert res.support_int()[1:6].isna().all(axis=None)
 
 
+def test_masked_entries_are_missing():
+    values = np.ma.masked_equal([0.5, -999, 0.2], -999)
+    for res in (
+        lk.from_estimates(values, 1),
+        lk.from_estimates([1, 2, 3], values),
+        lk.from_estimates([1, 2, 3], 1, df_resid=values),
+        lk.from_pvalues(values),
+    ):
+        assert res.feature_table()["status"].tolist() == ["ok", "empty", "ok"]
+        assert res.feature_table()["log_w"].isna().tolist() == [False, True, False]
+
+
 def test_a_multiindex_names_features():
     index = pd.MultiIndex.from_product([["u", "v"], [1, 2]])
     res = lk.from_estimates(pd.Series([3.0, 1, 2, 0], index), 1)
