@@ -110,3 +110,23 @@ def test_a_lowered_grade_is_marked_and_explained():
     assert grades(inside, 2, 3) == ["weak*"]
     assert any("marked *" in note and "own 1/8 interval" in note for note in inside.notes)
     assert "*" not in res.summary().as_text()
+
+
+def test_a_crowded_count_scan_shows_its_outlier_and_fits_the_page():
+    rng = np.random.default_rng(0)
+    means = np.outer(np.ones(12), np.repeat([100, 0.3, 0], [200, 90, 10]))
+    means[6:, 0] *= 4
+    counts = rng.poisson(means * rng.gamma(20, 1 / 20, means.shape))
+    counts[-1, 0] *= 80
+    names = [f"a long name for the feature number {j}" for j in range(300)]
+    res = lk.scan(
+        "feature ~ x",
+        {"x": np.repeat([0, 1], 6)},
+        features=pd.DataFrame(counts, columns=names),
+        model=sm.NegativeBinomial,
+        exposure=1,
+    )
+    text = res.fuse(groups=np.arange(300) % 20).summary(32, exponentiate=True).as_text()
+    assert "strong (outlier)" in text
+    assert len(text.splitlines()) < 80
+    assert max(map(len, text.splitlines())) <= 100
