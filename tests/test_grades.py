@@ -21,10 +21,13 @@ def scanned(**options):
 
 
 def test_the_sleep_data():
-    res = lk.evidence("d ~ 1", {"d": SLEEP}, adjust=False)
-    one_sided, two_sided = res.weigh("Intercept > 0.9"), res.weigh("Intercept != 0.9")
+    pairs = {"y": np.append(0 * SLEEP, SLEEP), "x": np.repeat([0, 1], 10), "id": [*range(10)] * 2}
+    plain = lk.evidence("y ~ x + C(id)", pairs, adjust=False)
+    one_sided, two_sided = plain.weigh("x > 0.9"), plain.weigh("x != 0.9")
     assert one_sided.log == pytest.approx(two_sided.log)
+    assert one_sided.ratio > 8
     assert one_sided.grade == two_sided.grade == "weak"
+    res = lk.evidence("d ~ 1", {"d": SLEEP})
     # t = 2.26 has p = 0.05 on 9 degrees of freedom, and its W = 9.4 is above the benchmark.
     end = SLEEP.mean() - 2.26 * SLEEP.std(ddof=1) / np.sqrt(10)
     assert res.weigh(f"Intercept > {end}").ratio > 8
