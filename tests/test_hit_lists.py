@@ -241,6 +241,17 @@ def test_the_trend_ignores_units_order_and_copies():
     assert_allclose(weights(samples, copies)[:800], expected, 1e-3, 1e-6)
 
 
+def test_centred_data_lose_no_power_to_a_trend():
+    rng = np.random.default_rng(12)
+    samples = two_arms(rng, 3)
+    values = error_rates.expression(rng, samples, 4.0 * (np.arange(2000) < 200))
+    default, constant = (
+        hits(lk.scan("feature ~ arm", samples, features=values, prior=prior).fuse()).sum()
+        for prior in ("trend", "constant")
+    )
+    assert default > 0.9 * constant > 60
+
+
 def test_logs_of_unfiltered_counts_give_no_hits():
     assert rates("none of 5,000 logs of unfiltered counts, 3 against 3", 16)["fused any"] == 0
 

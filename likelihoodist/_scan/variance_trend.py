@@ -38,9 +38,9 @@ _BINS_PER_UNIT = 16  # Features within this fraction of a normal score share a p
 def trend_prior(rss: Floats, df: Floats, means: Floats, usable: Bools) -> VariancePrior:
     """Estimate each feature's prior from the `usable` ones, which have degrees of freedom."""
     refuse_too_few(rss[usable])
-    means = _rounded(means, means[usable])
-    usable = _without_copies(usable, means, rss)
-    scores = _normal_scores(means, usable)
+    levels = _rounded(means, means[usable])
+    usable = _without_copies(usable, levels, rss)
+    scores = _normal_scores(levels, usable) * _have_levels(means[usable], rss[usable] / df[usable])
     n_knots = np.clip(usable.sum() // _FEATURES_PER_KNOT, 2, _MOST_KNOTS)
     knots = np.unique(np.quantile(scores[usable], np.linspace(0, 1, n_knots)))
     cells = _Cells.of(scores[usable], rss[usable], df[usable])
@@ -77,6 +77,16 @@ def _without_copies(usable: Bools, means: Floats, rss: Floats) -> Bools:
     kept = np.zeros(len(usable), dtype=bool)
     kept[some[np.unique(keys, return_index=True)[1]]] = True
     return kept
+
+
+def _have_levels(means: Floats, variances: Floats) -> bool:
+    """Tell whether the means differ by more than a typical feature's values do.
+
+    Where they do not, as in centred data and log ratios, a mean is only noise and effect. A trend
+    would then give the real effects the variances of the noisiest features.
+    """
+    low, high = np.quantile(means, special.ndtr([-0.5, 0.5]))  # One standard deviation apart.
+    return bool((high - low) ** 2 > np.median(variances))
 
 
 def _normal_scores(means: Floats, usable: Bools) -> Floats:
