@@ -14,6 +14,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from oracles import outcomes
+from statsmodels.othermod.betareg import BetaModel
 
 import likelihoodist as lk
 
@@ -86,6 +87,11 @@ def test_dates_in_text_are_no_levels(style):
     with pytest.raises(lk.InputError, match=r"'day' holds dates stored as text.*to_datetime"):
         lk.evidence("y ~ day", rows)
     assert lk.evidence("y ~ C(day)", rows).llf == pytest.approx(lk.evidence("y ~ C(g)", rows).llf)
+
+
+def test_a_word_among_dates_is_refused():
+    with pytest.raises(lk.InputError, match="dates stored as text"):
+        lk.evidence("y ~ day", DATA.assign(day=DATES.astype(object).mask(DATA.index == 3, "n/a")))
 
 
 def test_ordinary_labels_are_levels():
@@ -212,6 +218,11 @@ def test_durations_are_days():
     assert_same(res, expected)
     assert_allclose(res.predict(spans[:4]), expected.predict(plain[:4]))
     assert_allclose(res.model.exposure, np.log(plain["t"]))
+    res, expected = (
+        lk.evidence("share ~ x", rows, model=BetaModel, exog_precision=["t"])
+        for rows in (spans, plain)
+    )
+    assert_same(res, expected)
     with pytest.raises(lk.InputError, match="`exposure` cannot be dates"):
         lk.evidence("count ~ x", dates, model=sm.Poisson, exposure="t")
 

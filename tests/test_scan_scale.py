@@ -228,6 +228,7 @@ def test_a_cluster_gives_the_local_results(client):
     assert_allclose(lk.size_factors(remote), lk.size_factors(counts))
 
 
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")  # From an old Dask.
 def test_a_configured_scheduler_comes_before_an_open_client(client):
     import dask
     import dask.array as da

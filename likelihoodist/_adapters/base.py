@@ -20,7 +20,7 @@ from likelihoodist._inputs.fitted import (
 )
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._inputs.options import check_labels
-from likelihoodist._inputs.tables import collected, numbers
+from likelihoodist._inputs.tables import collected, table_of_numbers
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.links import Link
 from likelihoodist._types import Floats
@@ -110,7 +110,7 @@ class Adapter(ABC):
         per_row = dict(frame.options)
         if self.second_design in per_row:
             table = pd.DataFrame(per_row.pop(self.second_design))
-            matrix = numbers(self.second_design, table.to_numpy(copy=True))
+            matrix = table_of_numbers(self.second_design, table).copy()
             constant = (matrix == matrix[0]).all(axis=0)
             # Columns without names get those that statsmodels would give them.
             unnamed = np.where(constant, "const", [f"x{j}" for j in np.cumsum(~constant)])

@@ -56,8 +56,7 @@ class Declaration:
         values = numbers(name, self.per_row[name])
         if values.size != len(values):
             raise InputError(
-                f"`{name}` must have one value for each row; got shape {values.shape}. In "
-                "a scan it is the same for every feature."
+                f"`{name}` must have one value for each row; got shape {values.shape}."
             )
         self.refuse_rows(~np.isfinite(values), f"`{name}`", values, "finite")
         return values.ravel()

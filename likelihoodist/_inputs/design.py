@@ -10,7 +10,7 @@ import patsy
 
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.factors import Factor, Levels, recode
-from likelihoodist._inputs.tables import as_frame, collected, numbers
+from likelihoodist._inputs.tables import as_frame, collected, numbers, table_of_numbers
 from likelihoodist._types import Floats
 
 
@@ -149,7 +149,7 @@ class Design:
             data.columns
         ):
             data = data[self.columns]
-        matrix = numbers("exog", data)
+        matrix = table_of_numbers("exog", data)
         matrix = matrix.reshape(-1, 1) if len(self.columns) == 1 else np.atleast_2d(matrix)
         if matrix.shape[1] != len(self.columns):
             raise InputError(

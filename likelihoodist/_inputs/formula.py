@@ -15,14 +15,11 @@ from likelihoodist._errors import InfiniteValue, InputError, listed, plural
 from likelihoodist._inputs.design import Coding, Design
 from likelihoodist._inputs.factors import Factor, Levels
 from likelihoodist._inputs.limits import ID_ADVICE, refuse_large_design
-from likelihoodist._inputs.options import named_columns, row_option
+from likelihoodist._inputs.options import AMOUNTS, named_columns, row_option
 from likelihoodist._inputs.syntax import mentions, parse, refuse_habits_of_r
 from likelihoodist._inputs.tables import as_frame, numbers_or_days
 from likelihoodist._inputs.times import UNITS, TimeKind, time_kind
 from likelihoodist._types import Bools, Floats
-
-# The options whose dates and durations are amounts, and not labels.
-_MEASURED = ("entry", "exposure", "offset", "weights", "var_weights", "freq_weights")
 
 
 def caller_namespace() -> Mapping[str, Any]:
@@ -93,7 +90,7 @@ class ModelFrame:
         self.options = {name: row_option(name, value, frame) for name, value in options.items()}
         self._units: dict[str, TimeKind | None] = {}
         for name, given in self.options.items():
-            if name in _MEASURED and given.ndim == 1 and (kind := time_kind(given)):
+            if name in AMOUNTS and given.ndim == 1 and (kind := time_kind(given)):
                 days = numbers_or_days(name, given, dates=name == "entry")
                 self.options[name], self._units[name] = pd.Series(days, given.index), kind
         whole = frame

@@ -51,11 +51,14 @@ def refuse_numbers_as_text(name: str, levels: pd.Index, counts: Any, otherwise: 
 
 def refuse_dates_as_text(name: str, levels: pd.Index, counts: Any, otherwise: str) -> None:
     """Stop dates that are stored as text from being taken in alphabetical order."""
-    dates = np.array([isinstance(v, str) and bool(_DATE.fullmatch(v)) for v in levels], dtype=bool)
+    if levels.inferred_type in ("date", "datetime", "datetime64"):
+        return
+    # Real dates count too, when a word such as "n/a" among them has made the column text.
+    dates = np.array([bool(_DATE.fullmatch(str(level))) for level in levels], dtype=bool)
     if _most(dates, counts):
         raise InputError(
             f"Column {name!r} holds dates stored as text, with values such as "
-            f"{levels[dates][0]!r}. Convert it with pandas.to_datetime, or {otherwise}."
+            f"{str(levels[dates][0])!r}. Convert it with pandas.to_datetime, or {otherwise}."
         )
 
 

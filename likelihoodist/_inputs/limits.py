@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from math import prod
 
+import numpy as np
 import patsy
 
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.factors import Levels
+from likelihoodist._inputs.syntax import mentions
 from likelihoodist._types import Floats
 
 # A dense fit takes time in the cube of its columns. This is above a level for each US county.
@@ -15,6 +17,7 @@ MOST_COLUMNS = 5_000
 MOST_NUMBERS = 500_000_000
 # A saturated model of a small table has a level for each row on purpose.
 MOST_LEVELS_OF_ONE_ROW = 200
+MOST_LEVELS_OF_ONE_ROW_WITHOUT_C = 30
 
 ID_ADVICE = (
     "If it is an id, leave it out. To allow for many groups, use MixedLM, a conditional model or "
@@ -39,11 +42,17 @@ def refuse_large_design(
                 f"The term {term.name()!r} needs {cells:,} columns, and the limit for a design is "
                 f"{MOST_COLUMNS:,}. {ID_ADVICE}"
             )
-        if len(levels) == 1 and levels[0] > max(MOST_LEVELS_OF_ONE_ROW, 0.9 * n_rows):
+        asked = any("C" in mentions(factor.code).called for factor in term.factors)
+        most = MOST_LEVELS_OF_ONE_ROW if asked else MOST_LEVELS_OF_ONE_ROW_WITHOUT_C
+        used = [
+            len(np.unique(v.values.codes)) for v in own if isinstance(v, Levels) and cells > most
+        ]
+        if len(used) == 1 and used[0] > max(most, 0.9 * n_rows):
             raise InputError(
-                f"The term {term.name()!r} has {levels[0]:,} levels for {n_rows:,} rows, so it "
-                f"would fit nearly every row exactly. The limit for such a factor is "
-                f"{MOST_LEVELS_OF_ONE_ROW} levels. {ID_ADVICE}"
+                f"The term {term.name()!r} has {used[0]:,} levels for {n_rows:,} rows, so it would "
+                "fit nearly every row exactly. The limit for such a factor is "
+                f"{MOST_LEVELS_OF_ONE_ROW_WITHOUT_C} levels, or {MOST_LEVELS_OF_ONE_ROW} inside "
+                f"C(). {ID_ADVICE}"
             )
         if levels and cells * n_rows > MOST_NUMBERS:
             raise InputError(

@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._inputs.labels import refuse_dates_as_text, refuse_slips
-from likelihoodist._inputs.tables import column, per_row
+from likelihoodist._inputs.tables import column, names_columns, per_row
+
+# The options that are one amount for each row. Their dates and durations are not labels.
+AMOUNTS = ("entry", "exposure", "offset", "weights", "var_weights", "freq_weights")
 
 _DECLARED = re.compile(r"C\((.+)\)")
 
@@ -26,6 +29,8 @@ def declared_column(value: Any, frame: pd.DataFrame) -> pd.Series | None:
 
 def row_option(name: str, value: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
     """Resolve an option, and check its labels if it has any."""
+    if names_columns(value, frame):
+        return pd.DataFrame({label: row_option(name, label, frame) for label in value})
     if (declared := declared_column(value, frame)) is not None:
         codes = pd.factorize(declared)[0]  # Numbers, so that no later reading doubts them.
         return pd.Series(codes, frame.index).where(codes >= 0)

@@ -114,11 +114,16 @@ def _all_numbers(values: pd.Series) -> bool:
     return all(types.is_number(value) for value in values.dropna())
 
 
+def names_columns(value: Any, frame: pd.DataFrame) -> bool:
+    """Tell a list of columns' names from a list with a label for each row."""
+    return isinstance(value, list) and len(value) < len(frame) and set(map(type, value)) == {str}
+
+
 def per_row(name: str, value: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
     """Resolve an option that has a value for each row: a column name, a Series or an array."""
     if isinstance(value, str):
         return column(frame, value)
-    if isinstance(value, list) and len(value) < len(frame) and set(map(type, value)) == {str}:
+    if names_columns(value, frame):
         return pd.DataFrame({label: column(frame, label) for label in value})
     if isinstance(value := collected(value), pd.Series | pd.DataFrame):
         value = align(name, value, frame.index)
@@ -201,6 +206,13 @@ def numbers_or_days(name: str, values: Any, *, dates: bool = False) -> Floats:
             raise InputError(f"`{name}` cannot be dates. Subtract a start, to make durations.")
         values = in_days(pd.Series(values))
     return numbers(name, values)
+
+
+def table_of_numbers(name: str, table: Any) -> Floats:
+    """Return the columns of a design as floats, with a frame's dates and durations in days."""
+    if isinstance(table, pd.DataFrame) and any(dtype.kind in "mMO" for dtype in table.dtypes):
+        return np.column_stack([numbers_or_days(name, v, dates=True) for _, v in table.items()])
+    return numbers(name, table)
 
 
 def feature_names(labels: Any) -> pd.Index:

@@ -47,7 +47,9 @@ def unpack(features: Any, missing: tuple[str, ...] = ()) -> Unpacked:
         )
     if hasattr(features, "to_pandas") and hasattr(features, "dims"):  # xarray
         return unpack(features.to_pandas(), missing)
-    values = features if hasattr(features, "dtype") else np.asarray([*map(unmasked, features)])
+    if isinstance(features, list | tuple):
+        features = [unmasked(row) for row in features]
+    values = features if hasattr(features, "dtype") else np.asarray(features)
     if isinstance(values, np.ndarray) and values.ndim == 2 and values.dtype.kind in "OUm":
         values, levels = _frame_values(pd.DataFrame(unmasked(values)).infer_objects(), missing)
         return Unpacked(values, levels=levels)

@@ -13,7 +13,7 @@ from likelihoodist._evidence.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.factors import Factor
 from likelihoodist._inputs.options import declared_column, row_option
-from likelihoodist._inputs.tables import as_frame, feature_names
+from likelihoodist._inputs.tables import as_frame, feature_names, names_columns
 from likelihoodist._scan.batch import PENDING, Batch, orthonormalised, product
 from likelihoodist._scan.blocks import Job, Record
 from likelihoodist._scan.factors import is_elementwise
@@ -30,8 +30,7 @@ class Groups:
 
     def __init__(self, by: Any, data: Any) -> None:
         frame = as_frame(data)
-        several = isinstance(by, list) and len(by) < len(frame) and set(map(type, by)) == {str}
-        parts = [_labels(one, frame) for one in (by if several else [by])]
+        parts = [_labels(one, frame) for one in (by if names_columns(by, frame) else [by])]
         labels = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)
         if isinstance(labels, pd.DataFrame):
             complete = labels.notna().all(axis=1).to_numpy()

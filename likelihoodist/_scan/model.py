@@ -20,7 +20,7 @@ from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import factor_codes, parse
-from likelihoodist._inputs.options import row_option
+from likelihoodist._inputs.options import AMOUNTS, row_option
 from likelihoodist._inputs.syntax import mentions, refuse_habits_of_r
 from likelihoodist._inputs.tables import align, as_frame, counts_rows, per_row
 from likelihoodist._results.from_model import declare
@@ -99,6 +99,14 @@ class Model:
                     self._tables.append(name)
                     if isinstance(value, pd.DataFrame):
                         self.namespace[name] = own(name, value, per_row)
+        for name in options.keys() & AMOUNTS:
+            shape = getattr(options[name], "shape", ())
+            if adapter.is_per_row(name, options[name]) and len(shape) == 2 and shape[1] > 1:
+                raise InputError(
+                    f"`{name}` must have one value for each row; got shape {shape}. A scan uses "
+                    "the same for every feature. To vary them, stack the features as long data "
+                    "and use `by`."
+                )
         self.per_row = {k: own(k, v) for k, v in options.items() if adapter.is_per_row(k, v)}
         self.options = {k: copy.deepcopy(v) for k, v in options.items() if k not in self.per_row}
         keywords = self.options["cov_kwds"] = dict(self.options.get("cov_kwds", {}))
