@@ -67,6 +67,8 @@ class ModelFrame:
         The labels of those.
     options : dict
         Each per-row option, as a Series or DataFrame on those rows.
+    units : dict
+        For each option that was given as dates or durations, and is now in days, which it was.
     values : dict
         Each factor's value on those rows, by its code.
     """
@@ -88,11 +90,11 @@ class ModelFrame:
         self.labels = frame.index
         self.factors = {code: Factor(code, frame, namespace) for code in codes}
         self.options = {name: row_option(name, value, frame) for name, value in options.items()}
-        self._units: dict[str, TimeKind | None] = {}
+        self.units: dict[str, TimeKind | None] = {}
         for name, given in self.options.items():
             if name in AMOUNTS and given.ndim == 1 and (kind := time_kind(given)):
                 days = numbers_or_days(name, given, dates=name == "entry")
-                self.options[name], self._units[name] = pd.Series(days, given.index), kind
+                self.options[name], self.units[name] = pd.Series(days, given.index), kind
         whole = frame
 
         # Lags and the like need all the rows, so only stateful factors wait for the drop.
@@ -138,7 +140,7 @@ class ModelFrame:
         notes = [f"Dropped {plural(dropped, 'row')} with missing values in {causes}."] * (
             dropped > 0
         )
-        kinds = {code: factor.unit for code, factor in self.factors.items()} | self._units
+        kinds = {code: factor.unit for code, factor in self.factors.items()} | self.units
         for factor in self.factors.values():
             kinds |= factor.times if factor.stateful else {}
         return notes + [f"{k!r} is measured in {UNITS[kind]}." for k, kind in kinds.items() if kind]

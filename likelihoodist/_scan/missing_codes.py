@@ -55,13 +55,20 @@ def masked(block: Any, codes: tuple[float, ...]) -> Any:
 
 
 def extremes(block: Any) -> Floats:
-    """Return each column's least and greatest value, apart from missing ones."""
+    """Return each column's least and greatest value, or only bounds if all lie from 0 to 2."""
     if hasattr(block, "toarray"):
         block = block.tocsc(copy=True)
         block.data = np.nan_to_num(block.data)
         ends = [end(axis=0).toarray().ravel() for end in (block.min, block.max)]
     else:
         values = np.ma.filled(block, 0)
+        # Read as unsigned, a negative byte is large, so one pass clears a block of genotypes.
+        if (
+            values.dtype.kind in "iu"
+            and values.itemsize == 1
+            and (top := values.view(np.uint8).max()) <= 2
+        ):
+            return np.repeat([[0.0], [top]], values.shape[1], axis=1)
         ends = [end.reduce(values, axis=0) for end in (np.fmin, np.fmax)]
     return np.nan_to_num(np.array(ends, dtype=float))
 

@@ -100,7 +100,7 @@ class Model:
                     if isinstance(value, pd.DataFrame):
                         self.namespace[name] = own(name, value, per_row)
         for name in options.keys() & AMOUNTS:
-            shape = getattr(options[name], "shape", ())
+            shape: Any = getattr(options[name], "shape", ())
             if adapter.is_per_row(name, options[name]) and len(shape) == 2 and shape[1] > 1:
                 raise InputError(
                     f"`{name}` must have one value for each row; got shape {shape}. A scan uses "
