@@ -219,7 +219,7 @@ def test_durations_are_days():
     assert_allclose(res.predict(spans[:4]), expected.predict(plain[:4]))
     assert_allclose(res.model.exposure, np.log(plain["t"]))
     res, expected = (
-        lk.evidence("share ~ x", rows, model=BetaModel, exog_precision=["t"])
+        lk.evidence("I(t.rank() / 61) ~ x", rows, model=BetaModel, exog_precision=["start"])
         for rows in (spans, plain)
     )
     assert_same(res, expected)

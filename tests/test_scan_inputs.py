@@ -114,7 +114,6 @@ def test_odd_names_are_kept():
         (lambda: scan(COUNTS[[]]), "no features"),
         (lambda: scan(np.ones(12)), "shape"),
         (lambda: scan(COUNTS.assign(z="n/a")), "`z`.*'n/a'"),
-        (lambda: scan(COUNTS.assign(z=np.r_[np.inf, 1:12])), "'z'.*not finite.*s0"),
         (lambda: scan(COUNTS.assign(z=np.r_[1:12, -2]), model=sm.Poisson), "'z'.*-2.*s11"),
         (lambda: scan(COUNTS + 0.5, model=sm.Poisson), "'v'.*whole number"),
         (lambda: scan(COUNTS + 0.5, model=sm.NegativeBinomial, moderate=True), "'v'.*whole"),
@@ -148,6 +147,12 @@ def test_odd_names_are_kept():
 def test_refusals(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_an_infinite_value_spoils_only_its_feature():
+    table = scan(COUNTS.assign(z=np.r_[np.inf, 1:12])).feature_table()
+    assert table["status"].tolist() == ["ok"] * 4 + ["infinite value"]
+    assert_allclose(table["log_w"][:4], scan().feature_table()["log_w"][:4])
 
 
 def test_a_threshold_that_the_first_features_never_cross():
@@ -266,11 +271,11 @@ def test_size_factors():
 
 
 @pytest.mark.parametrize("model", [sm.Poisson, sm.NegativeBinomial])
-def test_uneven_libraries_are_pointed_out(model):
+def test_uneven_libraries_are_refused(model):
     rng = np.random.default_rng(1)
     counts = rng.poisson(np.linspace(20, 40, 12)[:, None], (12, 200))
-    with pytest.warns(lk.EvidenceWarning, match="size_factors"):
-        assert "size_factors" in scan(counts, model=model).summary().as_text()
+    with pytest.raises(lk.InputError, match=r"size_factors.*exposure=1"):
+        scan(counts, model=model)
     even = rng.poisson(30, (12, 200))
     even[0, 0] = 10_000
     for quiet in (

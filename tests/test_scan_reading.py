@@ -63,6 +63,11 @@ def test_ids_elsewhere():
     unlabelled = pl.DataFrame({"id": IDS["numbers"][SHUFFLE], "v": DOSES[SHUFFLE, 0]})
     with pytest.raises(lk.InputError, match=r"set_index\('id'\)"):
         weights(unlabelled, labelled.rename_axis("id"))
+    counted = PEOPLE.assign(row=np.arange(240))
+    assert_allclose(weights(pd.DataFrame(DOSES).iloc[SHUFFLE], counted), weights(DOSES))
+    twice = pd.DataFrame(DOSES, pd.Index(SHUFFLE // 2, name="row"))
+    with pytest.raises(lk.InputError, match="some repeat"):
+        weights(twice, pl.from_pandas(counted.assign(row=counted["row"] // 2)))
     # An order of running is no id, if the features have none.
     assert_allclose(weights(pd.DataFrame(DOSES), PEOPLE.assign(run=SHUFFLE)), weights(DOSES))
 

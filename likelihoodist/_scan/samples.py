@@ -24,7 +24,7 @@ def sample_order(
     """
     samples, (n_rows, n_columns) = matrix.samples, matrix.values.shape
     if samples is not None and not counts_rows(samples):
-        ids = _id_column(frame, samples, variables)
+        ids = _id_column(frame, samples, variables, labelled=has_labels(data))
         if ids is not None:
             return _order(matrix, ids)
     if samples is not None and has_labels(data):
@@ -39,7 +39,9 @@ def sample_order(
     return None
 
 
-def _id_column(frame: pd.DataFrame, samples: pd.Index, variables: Collection[str]) -> Any:
+def _id_column(
+    frame: pd.DataFrame, samples: pd.Index, variables: Collection[str], *, labelled: bool
+) -> Any:
     """Return the column of the data that holds the labels of `features`, if one does."""
     if samples.nlevels > 1:
         named = set(samples.names) <= set(frame.columns) and frame.index.names != samples.names
@@ -49,7 +51,8 @@ def _id_column(frame: pd.DataFrame, samples: pd.Index, variables: Collection[str
     # Ids are compared as text, since the header of a file gives text where a column gives numbers.
     texts = samples.astype(str)
     if not texts.is_unique:
-        return None
+        named = samples.name in frame.columns and samples.name != frame.index.name
+        return pd.Index(frame[samples.name]) if named else None
 
     def as_samples(values: pd.Series) -> pd.Index:
         positions = texts.get_indexer(values.astype(str))
@@ -65,9 +68,11 @@ def _id_column(frame: pd.DataFrame, samples: pd.Index, variables: Collection[str
     for name, values in columns.items():
         if (numbered and name in variables) or not _holds(values, samples, texts):
             continue
-        found[name] = as_samples(values)
-        if found[name].equals(samples):
+        ids = as_samples(values)
+        if ids.equals(samples):
             return samples
+        if not (labelled and ids.equals(frame.index)):  # A count of the rows adds nothing.
+            found[name] = ids
     if len(found) > 1 or (found and numbered):
         # Numbers may be no ids at all, but a rank or an order of running.
         name = next(iter(found))
