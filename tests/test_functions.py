@@ -28,7 +28,7 @@ def test_a_ratio_has_fiellers_support_set(seed):
     data["y"] = (
         rng.choice([0.1, 1]) * data["x"] + rng.choice([0, 0.4, 1]) * data["z"] + rng.normal(size=25)
     )
-    res = lk.evidence("y ~ x + z", data)
+    res = lk.evidence("y ~ x + z", data, adjust=False)
     # The ratio r is supported where x - r z = 0 is: a quadratic inequality in r.
     (a, b), covariance = (
         res.params[1:],

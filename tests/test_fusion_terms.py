@@ -98,7 +98,7 @@ def test_against_refits_of_every_subset(seed, model, response, pvalue):
     fits, partition = refits(data, response, model, names), bf.random_partition(rng, 4)
     points = subset_points({s: fit.llf - price(2) * ("f" in s) for s, fit in fits.items()}, names)
     profile = lk.from_estimates(eliminated(fits, names, pvalue), 1).fuse().count_profile()
-    res = lk.evidence(f"{response} ~ a + b + c + f", data, model=model)
+    res = lk.evidence(f"{response} ~ a + b + c + f", data, adjust=False, model=model)
     fused = res.fuse(subset=names, partition=partition)
     assert_allclose(fused.count_profile(), profile, atol=1e-5)
 
@@ -123,7 +123,7 @@ def test_directional_statements_against_constrained_refits(model, response):
     data, names = correlated(7), [*"abc"]
     full = model.from_formula(f"{response} ~ a + b + c", data)
     profile = np.array([-2.0, 0, -1, -3])
-    fused = lk.evidence(full).fuse(count_loglike=profile)
+    fused = lk.evidence(full, adjust=False).fuse(count_loglike=profile)
 
     def best(kept, rows, limits):
         """Maximise over the intercept and the slopes, with ``rows @ params >= limits``."""
@@ -188,7 +188,7 @@ def test_every_class_against_separate_fits_of_each_subset(model, response, optio
 
     def fitted(terms):
         formula = f"{response} ~ {' + '.join(['c', *terms])}"
-        return lk.evidence(formula, data, model=model, **options)
+        return lk.evidence(formula, data, adjust=False, model=model, **options)
 
     res = fitted(names)
     columns = res.feature_table().loc[names, "df"]
@@ -279,7 +279,7 @@ def test_nearly_collinear_terms_keep_their_digits(gap):
     data["b"] = data["a"] + gap * data["b"]
     fits = refits(data, "y", sm.OLS, [*"abc"])
     points = subset_points({s: fit.llf for s, fit in fits.items()}, [*"abc"])
-    fused = lk.evidence("y ~ a + b + c + f", data).fuse(subset=[*"abc"])
+    fused = lk.evidence("y ~ a + b + c + f", data, adjust=False).fuse(subset=[*"abc"])
     log_g, cells = bf.over_counts(points, ["abc"], [fused.count_profile()], None)
     expected = log_weights(points, log_g, cells, [bf.at_least(1, [name]) for name in "abc"])
     assert_allclose(fused.feature_table()["log_w"], expected, atol=1e-7)
@@ -310,7 +310,9 @@ def test_twenty_linear_terms_against_algebra():
     rng = np.random.default_rng(0)
     basis = np.linalg.qr(np.column_stack([np.ones(100), rng.normal(size=(100, 21))]))[0]
     slopes, data = rng.normal(0, 0.3, 20), pd.DataFrame(basis[:, 1:21]).add_prefix("x")
-    res = lk.evidence("y ~ " + " + ".join(data), data.assign(y=data @ slopes + basis[:, 21]))
+    res = lk.evidence(
+        "y ~ " + " + ".join(data), data.assign(y=data @ slopes + basis[:, 21]), adjust=False
+    )
     fused = res.fuse()
 
     def log_f(squares, lost=0.0):  # For each number of these terms kept.
@@ -347,7 +349,9 @@ def test_a_fusion_is_not_used_after_its_maximum_has_moved():
 
 def test_too_few_clusters_for_a_joint_test():
     data = correlated(0).assign(g=lambda d: d.index % 3)
-    res = lk.evidence("y ~ a + b + c", data, cov_type="cluster", cov_kwds={"groups": "g"})
+    res = lk.evidence(
+        "y ~ a + b + c", data, adjust=False, cov_type="cluster", cov_kwds={"groups": "g"}
+    )
     with pytest.raises(lk.InputError, match="too few clusters"):
         res.fuse()
     with pytest.warns(lk.EvidenceWarning, match="no robust variance"):

@@ -66,7 +66,7 @@ def test_a_linear_model_against_bounded_least_squares(seed):
     values, log_f = box_points(data, names, bf.THRESHOLDS)
     for low, high in [(0, 0), (-1, 0.5)]:
         points = bf.Points(values, (values < low) | (values > high), log_f)
-        res = lk.evidence("y ~ a + b + c", data).with_null((low, high))
+        res = lk.evidence("y ~ a + b + c", data, adjust=False).with_null((low, high))
         for _ in range(10):
             h = bf.random_claim(rng, names, names)
             assert res.support(h.hypothesis) == pytest.approx(bf.pure_support(points, h), abs=1e-7)
@@ -84,7 +84,9 @@ def test_all_of_many_terms_outside_an_interval():
     slopes = np.array([0.1, -0.3, 0.2, *rng.choice([-2, 2], 13)])
     data = pd.DataFrame(basis[:, 1:17]).add_prefix("x")
     formula = "y ~ " + " + ".join(data)
-    res = lk.evidence(formula, data.assign(y=data @ slopes + basis[:, 17])).with_null((-0.5, 0.5))
+    res = lk.evidence(formula, data.assign(y=data @ slopes + basis[:, 17]), adjust=False).with_null(
+        (-0.5, 0.5)
+    )
     expected = -30 * np.log1p(0.4**2 + 0.2**2 + 0.3**2)
     assert res.aggregate_table()["log_w_all"].item() == pytest.approx(expected)
 

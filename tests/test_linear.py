@@ -53,14 +53,17 @@ def test_twins_equal_statsmodels(data, kind, formula):
 
 
 def test_terms_are_tested_as_by_drop1(data):
-    res, fit = lk.evidence("y ~ x * f + z", data), smf.ols("y ~ x * f + z", data).fit()
+    res, fit = (
+        lk.evidence("y ~ x * f + z", data, adjust=False),
+        smf.ols("y ~ x * f + z", data).fit(),
+    )
     table = res.feature_table()
     assert sorted(table.index) == ["x:f", "z"]
     for term, rest in (("z", "y ~ x * f"), ("x:f", "y ~ x + f + z")):
         smaller = smf.ols(rest, data).fit()
         assert table.loc[term, "log_w"] == pytest.approx(fit.llf - smaller.llf)
         assert table.loc[term, "pvalue"] == pytest.approx(fit.compare_f_test(smaller)[1])
-    additive = lk.evidence("y ~ x + f", data).aggregate_table().loc["all"]
+    additive = lk.evidence("y ~ x + f", data, adjust=False).aggregate_table().loc["all"]
     assert additive["pvalue"] == pytest.approx(smf.ols("y ~ x + f", data).fit().f_pvalue)
 
 
@@ -86,7 +89,7 @@ def test_adjusted_paired_design_is_the_analysis_of_differences():
 @pytest.mark.parametrize("seed", range(8))
 def test_boxes_agree_with_bounded_least_squares(data, seed):
     lows = np.random.default_rng(seed).normal(0, 0.6, 3).round(2)
-    res = lk.evidence("y ~ x + z + t", data)
+    res = lk.evidence("y ~ x + z + t", data, adjust=False)
     box = " and ".join(
         f"{low} < {name} <= {low + 0.5:.2f}" for low, name in zip(lows, "xzt", strict=True)
     )
@@ -99,7 +102,7 @@ def test_boxes_agree_with_bounded_least_squares(data, seed):
 
 
 def test_the_variance_has_a_profile(data):
-    profile = lk.evidence("y ~ x", data).profile("scale")
+    profile = lk.evidence("y ~ x", data, adjust=False).profile("scale")
     residuals = smf.ols("y ~ x", data).fit().resid
     assert profile.mle == pytest.approx(np.mean(residuals**2))
     for end in profile.support_int(32):

@@ -54,7 +54,7 @@ def slope_model(data):
 
 
 def test_random_slope_profiles(data):
-    res = lk.evidence("y ~ x", data, model=sm.MixedLM, groups="g", re_formula="~z")
+    res = lk.evidence("y ~ x", data, adjust=False, model=sm.MixedLM, groups="g", re_formula="~z")
     assert list(res.params.index) == ["Intercept", "x", "g Var", "g x z Cov", "z Var"]
     loglike, start, ends = slope_model(data), [0, 0.5, 1, 1, 1.5, 0], res.support_int(8)
     assert best_with(loglike, start, {}) == pytest.approx(res.llf, abs=1e-7)
@@ -78,7 +78,7 @@ def test_random_slope_profiles(data):
 
 def test_variance_components(data):
     options = {"groups": "g", "re_formula": "1", "vc_formula": {"cell": "0 + C(f)"}}
-    res = lk.evidence("y ~ x", data, model=sm.MixedLM, **options)
+    res = lk.evidence("y ~ x", data, adjust=False, model=sm.MixedLM, **options)
     x, groups, cells = (
         data["x"].to_numpy(),
         same(data["g"]),
@@ -100,7 +100,7 @@ def test_variance_components(data):
     with hushed():
         fit = sm.MixedLM.from_formula("y ~ x", data, **options).fit(reml=False, gtol=1e-8)
     for other in (fit, res.model):
-        assert_allclose(lk.evidence(other).params, res.params, rtol=1e-6)
+        assert_allclose(lk.evidence(other, adjust=False).params, res.params, rtol=1e-6)
     assert list(res.params.index) == list(fit.params.index)
     assert_allclose([res.llf, res.aic, res.bic], [fit.llf, fit.aic, fit.bic])
     assert (res.df_model, res.df_resid) == (fit.df_modelwc - 3, fit.df_resid)
@@ -109,8 +109,8 @@ def test_variance_components(data):
 
 def test_equal_group_means_give_the_least_squares_likelihood():
     rows = pd.DataFrame({"y": [1, 2, 3, 3, 1, 2, 2, 3, 1, 0, 2, 4], "g": np.repeat(range(4), 3)})
-    res = lk.evidence("y ~ 1", rows, model=sm.MixedLM, groups="g")
-    assert res.llf == pytest.approx(lk.evidence("y ~ 1", rows).llf, abs=1e-10)
+    res = lk.evidence("y ~ 1", rows, adjust=False, model=sm.MixedLM, groups="g")
+    assert res.llf == pytest.approx(lk.evidence("y ~ 1", rows, adjust=False).llf, abs=1e-10)
     assert res.params["g Var"] == 0
     assert res.profile("g Var").end_status() == ("at_bound", "crossed")
     assert res.support_int().loc["g Var", "lower"] == 0
@@ -131,7 +131,7 @@ def test_equal_group_means_give_the_least_squares_likelihood():
 def test_weak_random_slopes_reach_the_maximum_on_its_boundary(seed):
     data, eta, rng = study(48, seed)
     data["y"] = eta + 0.4 * rng.normal(size=12)[data["g"]] + rng.normal(size=48)
-    res = lk.evidence("y ~ x", data, model=sm.MixedLM, groups="g", re_formula="~z")
+    res = lk.evidence("y ~ x", data, adjust=False, model=sm.MixedLM, groups="g", re_formula="~z")
     loglike = slope_model(data)
     starts = [[0, 0.5, 0.5, 0.5, angle, 0] for angle in (0.5, 2.5)]
     assert max(best_with(loglike, start, {}) for start in starts) == pytest.approx(

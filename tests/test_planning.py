@@ -54,7 +54,8 @@ def test_normal_designs_against_simulated_regressions(design, truth, estimate_sd
     true, false = (effect, 0) if truth == "alternative" else (0, effect)
     y = true * x + sd * rng.normal(size=(100_000, x.size))
     right, wrong = ((((y - b * x) @ residual_maker) ** 2).sum(axis=1) for b in (true, false))
-    log_ratio = x.size / 2 * np.log(wrong / right) if estimate_sd else (wrong - right) / (2 * sd**2)
+    power = x.size - others.shape[1]  # The residual degrees of freedom, plus 1.
+    log_ratio = power / 2 * np.log(wrong / right) if estimate_sd else (wrong - right) / (2 * sd**2)
     planned = evidence_probabilities(
         effect, n, design=design, truth=truth, sd=sd, estimate_sd=estimate_sd, **options
     )
@@ -174,16 +175,14 @@ def test_sample_size_follows_the_last_size_that_falls_short(effect, options):
 
 
 def test_a_tiny_study_that_is_strong_only_by_exaggeration_is_passed_over():
-    options = {"design": "linear", "estimate_sd": True, "covariates": 5}
+    options = {"design": "linear", "estimate_sd": True, "covariates": 5, "adjust": False}
     strong = evidence_probabilities(0.3, [8, 20], **options)["strong"]
     assert strong[8] > 0.4 > strong[20]
     assert sample_size(0.3, strong=0.4, **options) > 20
 
 
 def test_an_adjusted_regression_plans_like_a_mean_with_the_same_degrees_of_freedom():
-    regression = evidence_probabilities(
-        0.5, 16, design="linear", covariates=6, estimate_sd=True, adjust=True
-    )
+    regression = evidence_probabilities(0.5, 16, design="linear", covariates=6, estimate_sd=True)
     assert_allclose(regression, evidence_probabilities(2 / 3, 9, estimate_sd=True))
 
 
@@ -203,7 +202,6 @@ def test_a_smaller_size_on_the_tip_of_a_tooth_is_passed_over():
         ({"n": [10, 0]}, "n=0"),
         ({"n": 1, "estimate_sd": True}, "from 2"),
         ({"k": 1 / 8}, "k=0.125.*above 1"),
-        ({"adjust": True}, "estimate_sd=True"),
         ({"sd": -1}, "sd=-1.*above 0"),
         ({"design": "two_mean"}, "Did you mean 'two_means'"),
         ({"truth": "nul"}, "Did you mean 'null'"),

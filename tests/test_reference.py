@@ -27,7 +27,7 @@ def fit(case):
         options["family"] = getattr(sm.families, case["family"])(*link)
     model = OUTSIDE_API.get(case["model"]) or getattr(sm, case["model"])
     data = pd.read_csv(REFERENCE / "data" / case["data"], keep_default_na=False, na_values=[""])
-    return lk.evidence(case["formula"], data, model=model, **options)
+    return lk.evidence(case["formula"], data, adjust=False, model=model, **options)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

@@ -55,7 +55,7 @@ def test_log_ratios_are_scaled_by_the_variance_ratio(data, response, model, opti
         f"{response} ~ x + z",
         {"cov_type": kind.split()[0], "cov_kwds": keywords(data, kind)},
     )
-    plain = lk.evidence(formula, data, model=model, **options)
+    plain = lk.evidence(formula, data, adjust=False, model=model, **options)
     arrays = {k: data[v] if isinstance(v, str) else v for k, v in options.items()}
     with hushed():
         start = (
@@ -66,7 +66,10 @@ def test_log_ratios_are_scaled_by_the_variance_ratio(data, response, model, opti
     step = 1e-3 * plain.bse["x"]
     variance = -(step**2) / plain.profile("x")(plain.params["x"] + np.array([-step, step])).sum()
     factor = variance / fit.bse["x"] ** 2
-    for res in (lk.evidence(fit), lk.evidence(formula, data, model=model, **options, **request)):
+    for res in (
+        lk.evidence(fit, adjust=False),
+        lk.evidence(formula, data, adjust=False, model=model, **options, **request),
+    ):
         assert_allclose(res.bse, fit.bse, rtol=1e-5)
         assert res.weigh("x > 0.1").log == pytest.approx(
             factor * plain.weigh("x > 0.1").log, rel=1e-4
@@ -84,7 +87,12 @@ def test_several_parameters_follow_chandler_and_bate(data):
     plain, robust = (fit.wald_test("f[T.b] = 0, f[T.c] = 0", scalar=True).statistic for fit in fits)
     log_ratio = (fits[0].llf - smf.poisson("count ~ x", data).fit(disp=0).llf) * robust / plain
     res = lk.evidence(
-        "count ~ x + f", data, model=sm.Poisson, cov_type="cluster", cov_kwds={"groups": "g"}
+        "count ~ x + f",
+        data,
+        adjust=False,
+        model=sm.Poisson,
+        cov_type="cluster",
+        cov_kwds={"groups": "g"},
     )
     assert res.feature_table().loc["f", ["log_w", "pvalue"]].tolist() == pytest.approx(
         [log_ratio, stats.chi2.sf(2 * log_ratio, 2)]
@@ -161,7 +169,7 @@ def test_a_fits_clusters_are_matched_by_position_and_its_t_is_kept(data):
     rows = data.sample(frac=1, random_state=0)
     model = sm.OLS(rows["y"].to_numpy(), sm.add_constant(rows["x"].to_numpy()))
     fit = model.fit(cov_type="cluster", cov_kwds={"groups": rows["g"]}, use_t=True)
-    res = lk.evidence(fit)
+    res = lk.evidence(fit, adjust=False)
     assert_allclose([res.bse, res.pvalues], [fit.bse, fit.pvalues])
     assert_allclose(res.profile("x1")(res.conf_int().loc["x1"]), -(stats.t.ppf(0.975, 11) ** 2) / 2)
 

@@ -1,15 +1,15 @@
 """Profiles and support sets of quantities in one regression."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from likelihoodist._errors import FitError
-from likelihoodist._evidence.features import t_quantile
 from likelihoodist._evidence.fit import Fit
 from likelihoodist._evidence.many_fits import on_flats, over_regions
 from likelihoodist._evidence.quantity import Quantity
-from likelihoodist._evidence.regression import Regression
+from likelihoodist._evidence.regression import Correction, Regression
 from likelihoodist._solvers.batch import reach_drops
 from likelihoodist._solvers.crossings import End, pieces_below
 from likelihoodist._solvers.newton import Peak, Unconverged
@@ -18,20 +18,18 @@ from likelihoodist._types import Floats, Ints
 SupportSet = list[tuple[End, End]]
 
 
-def confidence_level(regression: Regression, alpha: float) -> float:
-    """Return the log ratio at which a profile interval has this error rate; exact where linear."""
-    likelihood = regression.likelihood
-    if likelihood.calibration != "linear" or regression.robust is not None:
-        return float(t_quantile(regression.robust_df, alpha)) ** 2 / 2
-    squared = float(t_quantile(likelihood.df_resid, alpha)) ** 2
-    return regression.shrinkage * likelihood.nobs / 2 * np.log1p(squared / likelihood.df_resid)
+@dataclass(frozen=True)
+class Confidence:
+    """The level of support at which a profile interval has the error rate `alpha`."""
+
+    alpha: float
 
 
-def robust_factor(regression: Regression, quantity: Quantity) -> float:
-    """Return the robust factor of one quantity, which is the same at all its values."""
-    if regression.robust is None:
-        return 1.0
-    return regression.robust_factor(
+def correction(regression: Regression, quantity: Quantity) -> Correction:
+    """Return the correction of one quantity, which is the same at all its values."""
+    if not regression.is_corrected:
+        return Correction()
+    return regression.correction(
         quantity.region(quantity.value(regression.fit.peak.u) + quantity.unit)
     )
 
@@ -125,19 +123,22 @@ def profile_function(regression: Regression, quantity: Quantity) -> Callable[[Fl
                 drops[batch] = on_flats(
                     fit, rows, values[batch] - quantity.shift, each, continuous=True
                 )[0]
-        return regression.log_ratio(drops, robust_factor(regression, quantity))
+        return regression.log_ratio(drops, correction(regression, quantity))
 
     return log_ratios
 
 
 def support_sets(
-    regression: Regression, quantities: Sequence[Quantity], log_k: float
+    regression: Regression, quantities: Sequence[Quantity], level: float | Confidence
 ) -> list[SupportSet]:
-    """Return where each quantity's profile has fallen by at most `log_k`; empty if unknown."""
-    factors = np.array([robust_factor(regression, quantity) for quantity in quantities])
-    drops = np.broadcast_to(
-        regression.drop_for(log_k, factors if regression.robust else 1.0), len(factors)
+    """Return where each quantity's profile has fallen by at most `level`; empty if unknown."""
+    each = Correction()
+    if regression.is_corrected and quantities:
+        each = Correction(*np.transpose([correction(regression, q) for q in quantities]))
+    log_k = (
+        regression.confidence_level(level.alpha, each) if isinstance(level, Confidence) else level
     )
+    drops = np.broadcast_to(regression.drop_for(log_k, each), len(quantities))
     ends = np.full((2, len(quantities)), np.nan)
     if regression.fit.summit is not None:
         # A function that may have poles can have other branches, which only a search finds.

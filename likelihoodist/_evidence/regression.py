@@ -2,28 +2,44 @@
 
 A *drop* is a fall in the likelihood's working `value`. It becomes a log ratio once the scale is
 maximised out, and is then multiplied by the adjustment for small samples and the robust factor.
+`TRegression` converts it in another way, for robust fits and mixed models.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from operator import and_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import FitError, InputError
-from likelihoodist._evidence.calibration import adjustment, calibrated_score, f_score
+from likelihoodist._evidence.calibration import adjustment_of, f_score, likelihood_score
+from likelihoodist._evidence.features import t_quantile
 from likelihoodist._evidence.fit import Fit, per_peak
 from likelihoodist._evidence.quantity import Quantity, linear_quantity
-from likelihoodist._evidence.status import beyond, settle_estimate
+from likelihoodist._evidence.sandwich import covariance_root
+from likelihoodist._evidence.status import LABELS, Status, beyond, settle_estimate
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tree import Linear, compare
+from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._solvers.newton import Peak
 from likelihoodist._solvers.region import Region
 from likelihoodist._solvers.steps import squared_distance
 from likelihoodist._types import Bools, Floats
+
+
+class Correction(NamedTuple):
+    """What turns the drops of one contrast, or of one term, into log ratios."""
+
+    factor: Any = 1.0  # It is NaN if they have no variance.
+    df: Any = np.inf  # Only a t likelihood has any.
+
+
+# Given the positions of some blocks of constraints, it returns their drop and its robust factor.
+Falls = Callable[[list[int]], tuple[Any, Any]]
 
 
 @dataclass(frozen=True)
@@ -32,11 +48,18 @@ class Restricted:
 
     log_ratio: float  # How far it falls short of the maximum, after all adjustments.
     u: Floats
-    pinned: Floats  # The normals of the set's equations.
+    pinned: Floats  # Independent normals of the set's equations.
+    binding: Floats  # The normals of those, and of the inequalities that the point meets.
+    drop: float = 0.0
+    factor: float = 1.0  # The robust factor.
 
 
 class Regression:
-    """A fitted likelihood, with the adjustments that its log ratios get."""
+    """A fitted likelihood, with the adjustments that its log ratios get.
+
+    `robust` gives a sandwich covariance, and `wald_df` is finite if the user's fit refers its
+    statistics to t.
+    """
 
     def __init__(
         self,
@@ -44,34 +67,83 @@ class Regression:
         *,
         adjust: bool = False,
         robust: Callable[[Fit], Floats] | None = None,
-        robust_df: float = np.inf,
+        wald_df: float = np.inf,
     ) -> None:
-        self.fit, self.likelihood, self.robust = fit, fit.likelihood, robust
-        self.robust_df, self.clipped = robust_df, False
+        self.fit, self.robust, self.wald_df = fit, robust, wald_df
+        self.is_corrected = robust is not None  # Whether each contrast has its own `Correction`.
         likelihood = self.likelihood
-        self.adjusted = adjust and likelihood.calibration in ("linear", "dispersion")
-        self.shrinkage = (
-            adjustment(likelihood.nobs, likelihood.n_coefficients) if self.adjusted else 1.0
+        self._can_adjust = (
+            likelihood.calibration in ("linear", "dispersion") or likelihood.strata is not None
         )
+        self.adjusted = adjust and self._can_adjust
+        self.shrinkage = adjustment_of(likelihood) if adjust else 1.0
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The likelihood, in the units that suit its maximum."""
+        return self.fit.likelihood
 
     @per_peak
-    def robust_root(self) -> Floats:
-        """Return a square root of the robust covariance of u."""
+    def _sandwich(self) -> tuple[Floats, bool]:
+        """Return a root of the sandwich, and whether it had negative eigenvalues."""
         assert self.robust is not None
-        values, vectors = np.linalg.eigh(self.robust(self.fit))
-        self.clipped = bool(values.min(initial=0) < -1e-8 * values.max(initial=0))
-        kept = values > 1e-12 * values.max(initial=0)
-        return vectors[:, kept] * np.sqrt(values[kept])
+        covariance = self.robust(self.fit)
+        if not np.isfinite(covariance).all():
+            return covariance * np.nan, False
+        values = np.linalg.eigvalsh(covariance)
+        return covariance_root(covariance), values.min(initial=0) < -1e-8 * values.max(initial=0)
+
+    def robust_root(self) -> Floats | None:
+        """Return a square root of the robust covariance of u on which log ratios rest, if any."""
+        if self.robust is None:
+            return None
+        if np.isnan(root := self._sandwich()[0]).any():
+            raise InputError(
+                "The robust covariance is not finite: a row has a coefficient to itself. Leave "
+                "out adjust=False, or drop that row."
+            )
+        return root
 
     @per_peak
     def covariance(self) -> Floats:
         """Return the covariance of u from which Wald's standard errors come."""
         fit = self.fit
         if self.robust is not None:
-            return self.robust_root() @ self.robust_root().T
+            return self._sandwich()[0] @ self._sandwich()[0].T
         if len(fit.walls):
             return fit.covariance
         return self.likelihood.wald_covariance(fit.peak.u, fit.covariance)
+
+    def without_variance(self) -> tuple[Status, str]:
+        """Return the status of a contrast whose correction is NaN, and the cause."""
+        return Status.NO_ROBUST_VARIANCE, (
+            "The estimate is separated, or there are fewer clusters than contrasts. Leave out "
+            "`cov_type`."
+        )
+
+    def no_weight(self) -> InputError:
+        """Make the refusal of a hypothesis about such a contrast."""
+        status, cause = self.without_variance()
+        return InputError(f"This hypothesis has no weight ({LABELS[status]}). {cause}")
+
+    def notes(self) -> list[str]:
+        """Name the likelihood, where there is a choice."""
+        if self.robust is not None:
+            clipped = "The robust covariance had negative eigenvalues, which were set to 0."
+            return [
+                "This is the large-sample likelihood for a robust covariance, which overstates "
+                "with few rows or clusters: Royall and Tsou (2003) for one parameter, and "
+                "Chandler and Bate (2007) for several.",
+                *([clipped] if self._sandwich()[1] else []),
+            ]
+        if self.adjusted:
+            return [
+                "This is the adjusted profile likelihood: log ratios are multiplied by "
+                f"(n - p + 1) / n = {self.shrinkage:.4g}."
+            ]
+        if self._can_adjust:
+            return ["This is the plain profile likelihood, which overstates in small samples."]
+        return []
 
     def robust_factor(self, region: Region) -> float:
         """Return the robust over the model-based squared Wald distance to a region.
@@ -80,7 +152,7 @@ class Regression:
         2003), and for several it is the vertical scaling of Chandler and Bate (2007). It is NaN
         where there is no robust variance: under separation, or with too few clusters.
         """
-        if self.robust is None or not len(region.values):
+        if (robust_root := self.robust_root()) is None or not len(region.values):
             return 1.0
         fit = self.fit
         normals, gaps = region.normals(fit.peak.u), region.gaps(fit.peak.u)
@@ -92,42 +164,53 @@ class Regression:
             return np.nan
         model, robust = (
             squared_distance(Region(normals @ root, gaps, region.equal))
-            for root in (fit.root, self.robust_root())
+            for root in (fit.root, robust_root)
         )
         return 1.0 if model == 0 else robust / model if robust < 1e10 * model else np.nan
 
-    def log_ratio(self, drop: Any, robust_factor: Any = 1.0) -> Floats:
+    def correction(self, region: Region) -> Correction:
+        """Return the correction of a region that is about one contrast or one term."""
+        return Correction(self.robust_factor(region))
+
+    def log_ratio(self, drop: Any, correction: Correction) -> Floats:
         """Convert drops to log ratios."""
         likelihood = self.likelihood
         if likelihood.scale is not None:
             deviance = likelihood.deviance(self.fit.peak.value)
             drop = likelihood.scale.log_ratio(deviance, 2 * likelihood.unit * drop)
-        return np.where(drop == 0, 0.0, drop * robust_factor * self.shrinkage)
+        return np.where(drop == 0, 0.0, drop * correction.factor * self.shrinkage)
 
-    def drop_for(self, log_ratio: Any, robust_factor: Any = 1.0) -> Floats:
+    def joint_log_ratio(self, blocks: Sequence[Floats], falls: Falls) -> Floats:
+        """Return the log ratio under several blocks of constraints, given by their normals."""
+        drop, factor = falls(list(range(len(blocks))))
+        return self.log_ratio(drop, Correction(factor))
+
+    def drop_for(self, log_ratio: Any, correction: Correction) -> Floats:
         """Convert log ratios to drops."""
-        likelihood, plain = self.likelihood, log_ratio / (robust_factor * self.shrinkage)
+        likelihood, plain = self.likelihood, log_ratio / (correction.factor * self.shrinkage)
         if likelihood.scale is None:
             return plain
         deviance = likelihood.deviance(self.fit.peak.value)
         return likelihood.scale.extra_deviance(deviance, plain) / (2 * likelihood.unit)
 
-    def score(self, log_ratio: float, df: int, at: Floats, outer: Floats | None = None) -> float:
-        """Calibrate the log ratio of a null fit, against the model whose equations are `outer`."""
+    def confidence_level(self, alpha: float, correction: Correction) -> Floats:
+        """Return the log ratio at which an interval has this error rate; exact where linear."""
         likelihood = self.likelihood
-        log_ratio = max(log_ratio, 0.0) / self.shrinkage
+        if likelihood.calibration != "linear" or self.robust is not None:
+            return t_quantile(self.wald_df, alpha) ** 2 / 2
+        squared = t_quantile(likelihood.df_resid, alpha) ** 2
+        return self.shrinkage * likelihood.nobs / 2 * np.log1p(squared / likelihood.df_resid)
+
+    def score(self, null: Restricted, df: int, outer: Restricted | None = None) -> float:
+        """Calibrate the test of a null fit against an outer one, by default the maximum."""
+        likelihood, at = self.likelihood, null.u
+        log_ratio = max(null.log_ratio - (outer.log_ratio if outer else 0), 0.0) / self.shrinkage
         if self.robust is not None:
-            return float(f_score(2 * log_ratio / df, df, self.robust_df))
-        outer = np.zeros((0, len(at))) if outer is None else outer
-        rao = np.inf
-        if likelihood.calibration == "count" and 0 < log_ratio < np.inf:
-            rao = likelihood.score_statistic(
-                at, linalg.null_space(_unit_rows(outer)) if len(outer) else np.eye(len(at))
-            )
-        df_resid = likelihood.nobs - likelihood.n_coefficients + len(outer)
-        return float(
-            calibrated_score(likelihood.calibration, log_ratio, df, likelihood.nobs, df_resid, rao)
-        )
+            return float(f_score(2 * log_ratio / df, df, self.wald_df))
+        free = np.eye(len(at))
+        if outer is not None and len(outer.pinned):
+            free = linalg.null_space(_unit_rows(outer.pinned))
+        return likelihood_score(likelihood, log_ratio, df, at, free)
 
     def quantity(self, weights: Iterable[tuple[Any, Any]], constant: float = 0.0) -> Quantity:
         """Express a linear combination of parameters."""
@@ -144,8 +227,11 @@ class Regression:
         ]
         return tuple(compare(*limit) for limit in limits if np.isfinite(limit[2]))  # type: ignore[arg-type]
 
-    def best(self, piece: Piece) -> Restricted | None:
-        """Return the best point of a piece, or None if it is empty."""
+    def best(self, piece: Piece, term_of: Mapping[int, str]) -> Restricted | None:
+        """Return the best point of a piece, or None if it is empty.
+
+        Equations about the same terms make one block, so that a factor's coding does not matter.
+        """
         for flat in piece.excluded:
             for equation in flat:
                 self.quantity(equation.weights)  # Refuses what cannot be estimated.
@@ -154,27 +240,44 @@ class Regression:
             is None
         ):
             return None
-        regions = [
-            self.quantity(c.weights).region(float(c.constant), c.relation == "=")
-            for c in dict.fromkeys(piece.constraints)
-        ]
+        blocks: dict[Any, list[Region]] = {}
+        for c in dict.fromkeys(piece.constraints):
+            key = frozenset(term_of.get(j, j) for j, _ in c.weights) if c.relation == "=" else c
+            region = self.quantity(c.weights).region(float(c.constant), c.relation == "=")
+            blocks.setdefault(key, []).append(region)
         u = self.fit.peak.u
-        if not regions:
-            return Restricted(0.0, u, np.zeros((0, len(u))))
-        return self.within(reduce(and_, regions))
+        if not blocks:
+            return Restricted(0.0, u, np.zeros((0, len(u))), np.zeros((0, len(u))))
+        best = self.within([reduce(and_, regions) for regions in blocks.values()])
+        if np.isnan(best.log_ratio):
+            raise self.no_weight()
+        return best
 
-    def within(self, region: Region, hints: Sequence[Floats] = ()) -> Restricted:
-        """Return the best point of a region."""
-        peak = self.fit.within(region, hints)
-        drop = max(self.fit.peak.value - peak.value, 0.0)
-        log_ratio = float(self.log_ratio(drop, self.robust_factor(region)))
-        if np.isnan(log_ratio):
-            raise InputError(
-                "There is no robust variance for this hypothesis: it involves a separated "
-                "coefficient, or has more equations than there are clusters. Leave out `cov_type`."
-            )
-        pinned = _unit_rows(region.normals(peak.u)[region.equal])
-        return Restricted(log_ratio, peak.u, linalg.orth(pinned.T).T if len(pinned) > 1 else pinned)
+    def within(self, blocks: Sequence[Region], hints: Sequence[Floats] = ()) -> Restricted:
+        """Return the best point that is in all of some regions. Its log ratio may be NaN."""
+        centre = self.fit.peak
+
+        @cache
+        def fitted(*chosen: int) -> tuple[float, float, Region, Peak]:
+            region = reduce(and_, (blocks[i] for i in chosen))
+            peak = self.fit.within(region, hints)
+            return max(centre.value - peak.value, 0.0), self.robust_factor(region), region, peak
+
+        drop, factor, region, peak = fitted(*range(len(blocks)))
+        log_ratio = self.joint_log_ratio(
+            [block.normals(centre.u) for block in blocks], lambda chosen: fitted(*chosen)[:2]
+        )
+        normals = region.normals(peak.u)
+        pinned = _unit_rows(normals[region.equal])
+        meets = region.equal | (region.gaps(peak.u) < 1e-6 * np.linalg.norm(normals, axis=1))
+        return Restricted(
+            float(log_ratio),
+            peak.u,
+            linalg.orth(pinned.T).T if len(pinned) > 1 else pinned,
+            region.normals(centre.u)[meets],
+            drop,
+            factor,
+        )
 
     def estimate(self, quantity: Quantity) -> float:
         """Return the best value: infinite under separation, and NaN if any value does as well."""

@@ -43,7 +43,7 @@ class RegressionWeighing(PureWeighing):
                 outside, inside = self.supremum(not_null), self.supremum(~not_null)
                 tests.log_w[term] = outside.log - inside.log
                 if inside.detail is not None:
-                    tests.score[term] = self.regression.score(-inside.log, 1, inside.detail[0].u)
+                    tests.score[term] = self.regression.score(inside.detail[0], 1)
             tests.gain = np.where(tests.log_w > 0, tests.score**2 / 2, tests.log_w)
         return tests
 
@@ -86,7 +86,7 @@ class RegressionWeighing(PureWeighing):
                         f"The hypothesis takes more refits than the limit of {MOST_BRANCHES:,}. "
                         "State fewer conditions, or count fewer terms."
                     )
-                best = self.regression.best(piece := with_equations(piece))
+                best = self.regression.best(piece := with_equations(piece), self.terms.term_of)
                 if best is not None and best.log_ratio < np.inf:
                     push(best.log_ratio, left, piece, best)
             elif left:
@@ -119,10 +119,10 @@ class RegressionWeighing(PureWeighing):
         if bests[1].detail is None:
             return Verdict(log)
         (winner, winner_held), (loser, loser_held) = bests[0].detail, bests[1].detail
-        df, is_point = denied(winner_held, loser_held, sides)
+        df, is_point = denied(winner_held, loser_held)
         if not df:
             return Verdict(log)
-        score = self.regression.score(log, df, loser.u, winner.pinned)
+        score = self.regression.score(loser, df, winner)
         graded = min(log, score**2 / 2)
         if not is_point:
             return Verdict(graded)
@@ -146,7 +146,7 @@ class RegressionWeighing(PureWeighing):
             if best.detail is None:
                 return 0.0
             df = int(self.terms.df[members].sum())
-            return float(pvalue(self.regression.score(-best.log, df, best.detail[0].u)))
+            return float(pvalue(self.regression.score(best.detail[0], df)))
 
         return _or_nan(joint_test, Count(members, 0, 0), "pvalue")
 

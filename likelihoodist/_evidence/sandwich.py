@@ -1,7 +1,7 @@
 """Robust covariances, by statsmodels' estimators and conventions, at our own maximum."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 from likelihoodist._errors import InputError, listed, suggestion
 from likelihoodist._evidence.fit import Fit
 from likelihoodist._likelihoods.linear import LinearLikelihood
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 _LAGS = {"maxlags", "kernel", "weights_func", "use_correction"}
 # The keywords of each type: those it needs, and those it takes besides.
@@ -33,7 +33,6 @@ class Sandwich:
 
     kind: str
     keywords: Mapping[str, Any] = field(default_factory=dict)
-    df: float = np.inf  # Finite if the user's fit refers its statistics to t.
 
     @classmethod
     def checked(cls, kind: str, keywords: Mapping[str, Any], *, strict: bool) -> "Sandwich":
@@ -69,8 +68,65 @@ class Sandwich:
             "HC0" if self.kind.startswith("HC") and not self.keywords.get("leverage") else self.kind
         )
 
+    @property
+    def has_lags(self) -> bool:
+        """Whether it allows for correlation in time."""
+        return "maxlags" in self.keywords
+
+    def check_repeats(self, repeats: Floats | None, adjust: bool) -> None:
+        """Refuse frequency weights that may be sampling weights, where the two differ.
+
+        Whole numbers can be either, and nothing in the data tells which. A cluster's total score
+        is the same under both readings.
+        """
+        if repeats is None or self.kind == "cluster" or (repeats == 1).all():
+            return
+        if adjust or (repeats != np.round(repeats)).any():
+            raise InputError(
+                f"With cov_type={self.kind!r}, `freq_weights` would count as {repeats.sum():,.10g} "
+                f"independent observations, from {len(repeats):,} rows. If they are sampling "
+                "weights, pass them as `var_weights`. If they count identical rows, repeat the "
+                "rows instead: data.loc[data.index.repeat(counts)]."
+            )
+
+    def groups(self, per_row: Mapping[str, Any]) -> Ints:
+        """Return the clusters as codes from 0, in one column or two."""
+        table = pd.DataFrame(np.asarray(per_row["groups"]))
+        groups = np.column_stack([pd.factorize(table[name])[0] for name in table])
+        if groups.shape[1] > 2 or groups.max(axis=0).min() < 1:
+            raise InputError("Clustering needs one or two columns, each with 2 clusters or more.")
+        return groups
+
+    def _kernel(self) -> Callable[[int], Floats]:
+        from statsmodels.stats.sandwich_covariance import kernel_dict
+
+        kernel = self.keywords.get("kernel", self.keywords.get("weights_func", "bartlett"))
+        return kernel if callable(kernel) else kernel_dict[kernel]
+
+    def lag_weights(self) -> Floats:
+        """Return the kernel's weight at each lag from 0."""
+        lags = self.keywords["maxlags"]
+        return np.asarray(self._kernel()(lags), dtype=float)[: lags + 1]
+
+    def periods(self, per_row: Mapping[str, Any], n_rows: int) -> tuple[Ints, Ints, Ints]:
+        """Return each row's period as a code, each period's time, and the length of each panel."""
+        rows = np.arange(n_rows)
+        if self.kind == "HAC":
+            return rows, rows, np.array([n_rows])
+        if self.kind == "hac-panel":
+            if not per_row:
+                raise InputError("cov_type='hac-panel' needs 'groups' or 'time' in `cov_kwds`.")
+            marks = np.asarray(per_row.get("groups", per_row.get("time")))
+            breaks = marks[1:] != marks[:-1] if "groups" in per_row else marks[1:] < marks[:-1]
+            return rows, rows, np.diff([0, *(np.flatnonzero(breaks) + 1), n_rows])
+        codes, times = pd.factorize(np.asarray(per_row["time"]), sort=True)
+        # statsmodels counts a whole number that is skipped as a period, unless they are large.
+        counted = times.dtype.kind in "iu" and times[-1] <= 2 * n_rows
+        times = (times - times[0]).astype(int) if counted else np.arange(len(times))
+        return codes, times, times[-1:] + 1
+
     def covariance(self, fit: Fit, per_row: Mapping[str, Any], repeats: Floats | None) -> Floats:
-        """Return the robust covariance of u."""
+        """Return the robust covariance of u. HC2 and HC3 are NaN if a row has leverage 1."""
         from statsmodels.stats import sandwich_covariance as estimators
 
         likelihood, keywords = fit.likelihood, self.keywords
@@ -80,28 +136,25 @@ class Sandwich:
         bread = (keep @ fit.root) @ (keep @ fit.root).T
         if self.kind != "cluster" and repeats is not None:
             scores = scores / np.sqrt(repeats)[:, None]
-        kernel = keywords.get("kernel", keywords.get("weights_func", "bartlett"))
-        lags = {"weights_func": kernel if callable(kernel) else estimators.kernel_dict[kernel]}
+        lags: dict[str, Any] = {"weights_func": self._kernel()}
         if "use_correction" in keywords or self.kind == "HAC":
             lags["use_correction"] = keywords.get("use_correction", False)
 
         if self.kind.startswith("HC"):
             # statsmodels tells the four apart for linear models only.
             if isinstance(likelihood, LinearLikelihood) and keywords.get("leverage"):
+                room = 1 - likelihood.leverage
+                room[room < 1e-12] = np.nan
                 inflation = {
                     "HC0": 1.0,
                     "HC1": likelihood.nobs / likelihood.df_resid,
-                    "HC2": 1 / (1 - likelihood.leverage),
-                    "HC3": 1 / (1 - likelihood.leverage) ** 2,
+                    "HC2": 1 / room,
+                    "HC3": 1 / room**2,
                 }[self.kind]
                 scores = scores * np.sqrt(np.reshape(inflation, (-1, 1)))
             covariance = bread @ (scores.T @ scores) @ bread
         elif self.kind == "cluster":
-            groups = _codes(per_row["groups"])
-            if groups.shape[1] > 2 or groups.max(axis=0).min() < 1:
-                raise InputError(
-                    "Clustering needs one or two columns, each with 2 clusters or more."
-                )
+            groups = self.groups(per_row)
             correction = keywords.get("use_correction", True)
             if groups.shape[1] == 1:
                 covariance = estimators.cov_cluster((scores, bread), groups[:, 0], correction)
@@ -113,11 +166,7 @@ class Sandwich:
         elif self.kind == "HAC":
             covariance = estimators.cov_hac_simple((scores, bread), keywords["maxlags"], **lags)
         elif self.kind == "hac-panel":
-            if not per_row:
-                raise InputError("cov_type='hac-panel' needs 'groups' or 'time' in `cov_kwds`.")
-            marks = np.asarray(per_row.get("groups", per_row.get("time")))
-            breaks = marks[1:] != marks[:-1] if "groups" in per_row else marks[1:] < marks[:-1]
-            edges = [0, *(np.flatnonzero(breaks) + 1), len(marks)]
+            edges = [0, *np.cumsum(self.periods(per_row, len(scores))[2])]
             spans = list(itertools.pairwise(edges))
             covariance = estimators.cov_nw_panel(
                 (scores, bread), keywords["maxlags"], spans, **lags
@@ -129,14 +178,11 @@ class Sandwich:
             covariance = estimators.cov_nw_groupsum(
                 (scores, bread), keywords["maxlags"], time, **lags
             )
-        if not np.isfinite(covariance).all():
-            raise InputError(
-                f"The {self.kind} covariance is not finite: a row has a coefficient to itself. "
-                "Use HC0 or HC1, or drop that row."
-            )
         return keywords.get("scaling_factor", 1.0) * covariance
 
 
-def _codes(groups: Any) -> np.ndarray:
-    table = pd.DataFrame(np.asarray(groups))
-    return np.column_stack([pd.factorize(table[name])[0] for name in table])
+def covariance_root(covariance: Floats) -> Floats:
+    """Return a square root of a covariance, with negative and negligible eigenvalues left out."""
+    values, vectors = np.linalg.eigh(covariance)
+    kept = values > 1e-12 * values.max(initial=0)
+    return vectors[:, kept] * np.sqrt(values[kept])

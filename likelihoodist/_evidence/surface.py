@@ -41,12 +41,15 @@ def _together(
     regression: Regression, first: Quantity, second: Quantity, x: Floats, y: Floats
 ) -> Floats:
     rows, values = np.array([first.row, second.row]), np.array([x - first.shift, y - second.shift])
-    chosen = np.tile(np.eye(len(x), dtype=bool), 2)
-    drops, _ = on_flats(
-        regression.fit, rows.repeat(len(x), axis=0), values.ravel(), chosen, continuous=True
-    )
-    factors = np.array([regression.robust_factor(Region.flat(rows, pair)) for pair in values.T])
-    return regression.log_ratio(drops, factors)
+
+    def falls(own: list[int]) -> tuple[Floats, Floats]:
+        chosen = np.tile(np.eye(len(x), dtype=bool), len(own))
+        each_row = rows[own].repeat(len(x), axis=0)
+        drops, _ = on_flats(regression.fit, each_row, values[own].ravel(), chosen, continuous=True)
+        flats = (Region.flat(rows[own], point) for point in values[own].T)
+        return drops, np.array([regression.robust_factor(flat) for flat in flats])
+
+    return regression.joint_log_ratio([rows[:1], rows[1:]], falls)
 
 
 def _in_turn(
@@ -56,7 +59,7 @@ def _in_turn(
     hints: list[Floats] = []
     for i, (one, other) in enumerate(zip(x.tolist(), y.tolist(), strict=True)):
         try:
-            best = regression.within(first.region(one) & second.region(other), hints)
+            best = regression.within([first.region(one), second.region(other)], hints)
         except FitError:
             continue
         log_ratios[i] = best.log_ratio

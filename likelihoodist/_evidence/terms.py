@@ -8,7 +8,7 @@ import pandas as pd
 from likelihoodist._evidence.features import ALL, Features, Rows, Test
 from likelihoodist._evidence.fit import per_peak
 from likelihoodist._evidence.many_fits import on_flats
-from likelihoodist._evidence.regression import Regression
+from likelihoodist._evidence.regression import Correction, Regression, Restricted
 from likelihoodist._evidence.status import Status
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
@@ -26,6 +26,7 @@ class Terms:
         self.all_terms = {
             k: [j for j in own if not aliased[j]] or list(own) for k, own in terms.items()
         }
+        self.term_of = {j: name for name, own in terms.items() for j in own}
         self.names = pd.Index(list(features), dtype=object, name="feature")
         self.columns = [[j for j in terms[name] if not aliased[j]] for name in features]
         self.df = np.array([len(own) for own in self.columns], dtype=int)
@@ -60,26 +61,26 @@ class Terms:
             owners == np.arange(len(terms))[:, None],
         )
 
-    def without(self, terms: Ints, dropped: Bools, value: float = 0.0) -> tuple[Floats, Floats]:
-        """Refit with some of `terms` set to a value, for each row of `dropped`.
-
-        Returns the log ratios and the points.
-        """
+    def without(self, terms: Ints, dropped: Bools, value: float = 0.0) -> list[Restricted]:
+        """Refit with some of `terms` set to a value, as one block, for each row of `dropped`."""
         regression = self.regression
         rows, values, owned = self.equations(terms)
         chosen = dropped @ owned
         drops, points = on_flats(self.fit, rows, values + value, chosen)
-        factors = 1.0
-        if regression.robust is not None:
-            flats = (Region.flat(rows[own], values[own] + value) for own in chosen)
-            factors = np.array([regression.robust_factor(flat) for flat in flats])  # type: ignore[assignment]
-        return regression.log_ratio(drops, factors), points
+        flats = [Region.flat(rows[own], values[own] + value) for own in chosen]
+        each = Correction(*np.reshape([regression.correction(flat) for flat in flats], (-1, 2)).T)
+        return [
+            Restricted(log_ratio, u, flat.rows, flat.rows, drop, regression.robust_factor(flat))
+            for log_ratio, u, flat, drop in zip(
+                regression.log_ratio(drops, each).tolist(), points, flats, drops, strict=True
+            )
+        ]
 
     def test(self, value: float, terms: Ints) -> Test:
         """Test each of some terms at a value."""
-        log_ratios, points = self.without(terms, np.eye(len(terms), dtype=bool), value)
-        each = zip(log_ratios, self.df[terms], points, strict=True)
-        return Test(log_ratios, np.array([self.regression.score(*one) for one in each]))
+        fits = self.without(terms, np.eye(len(terms), dtype=bool), value)
+        scores = map(self.regression.score, fits, self.df[terms])
+        return Test(np.array([fit.log_ratio for fit in fits]), np.array(list(scores)))
 
     @per_peak
     def features(self) -> "TermFeatures":
@@ -108,11 +109,13 @@ class TermFeatures(Features):
             [Status.NOT_IDENTIFIABLE, Status.SEPARATED, Status.AT_BOUND],
             Status.OK,
         )
-        if regression.robust is not None:
-            for term in np.flatnonzero(status == Status.OK):
+        self._testable = terms.identifiable.copy()
+        if regression.is_corrected:
+            for term in np.flatnonzero(terms.identifiable):
                 rows, values, _ = terms.equations(np.array([term]))
-                if np.isnan(regression.robust_factor(Region.flat(rows, values))):
-                    status[term] = Status.NO_ROBUST_VARIANCE
+                if np.isnan(regression.correction(Region.flat(rows, values)).factor):
+                    self._testable[term] = False
+                    status[term] = status[term] or regression.without_variance()[0]
         estimate, se = (np.where(shown, values[first], np.nan) for values in (estimates, errors))
         super().__init__(terms.names, estimate, se, terms.df * terms.identifiable, status)
 
@@ -120,7 +123,7 @@ class TermFeatures(Features):
         terms = np.arange(len(self.names))[rows]
         values = np.broadcast_to(value, len(terms))
         log_ratio, score = np.full((2, len(terms)), np.nan)
-        testable = self._terms.identifiable[terms] & ((values == 0) | (self.df[terms] == 1))
+        testable = self._testable[terms] & ((values == 0) | (self.df[terms] == 1))
         for one in np.unique(values[testable & np.isfinite(values)]):
             which = testable & (values == one)
             log_ratio[which], score[which] = self._terms.test(float(one), terms[which])

@@ -6,6 +6,7 @@ marginalises it. Both are done on a triangular root of the covariance, which unl
 itself keeps its digits when terms are nearly collinear.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,33 @@ def subset_fits(
 
     The equations `held`, as rows and values in u, apply to every subset.
     """
+    rows, _, owned = terms.equations(members)
+    blocks = [rows[own] for own in owned] + [held[0]] * bool(len(held[1]))
+    drops, factors, seen = _falls(terms, members, held, watched)
+
+    @cache
+    def unheld() -> tuple[Floats, Floats]:
+        return _falls(terms, members, (rows[:0], np.zeros(0)), rows[:0])[:2]
+
+    def falls(chosen: list[int]) -> tuple[Floats, Floats]:
+        if len(chosen) == len(blocks):
+            return drops, factors
+        # With only some blocks imposed, each subset has the fit of the one that keeps the others.
+        kept = sum(1 << j for j in range(len(members)) if j not in chosen)
+        subsets = np.arange(len(drops)) | kept
+        own = (drops, factors) if len(members) in chosen or not len(held[1]) else unheld()
+        return own[0][subsets], own[1][subsets]
+
+    log_ratios = np.broadcast_to(terms.regression.joint_log_ratio(blocks, falls), len(drops))
+    if terms.regression.is_corrected and np.isnan(log_ratios).any():
+        raise terms.regression.no_weight()
+    return log_ratios, seen
+
+
+def _falls(
+    terms: Terms, members: Ints, held: tuple[Floats, Floats], watched: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Return each subset's drop, its robust factor, and ``watched @ u`` at its fit."""
     regression, fit = terms.regression, terms.fit
     term_rows, term_values, owned = terms.equations(members)
     rows, values = np.vstack([held[0], term_rows]), np.concatenate([held[1], term_values])
@@ -71,10 +99,10 @@ def subset_fits(
                 drops[subsets], points = on_flats(fit, rows, values, chosen)
                 seen[:, subsets] = watched @ points.T
                 bar.update(len(subsets))
-    if regression.robust is None:
-        return regression.log_ratio(drops), seen
-    robust, model = swept(regression.robust_root())[0], swept(fit.root)[0]
-    return regression.log_ratio(drops, np.where(model > 0, robust / model, 1.0)), seen
+    if (robust_root := regression.robust_root()) is None:
+        return drops, np.broadcast_to(1.0, len(drops)), seen
+    robust, model = swept(robust_root)[0], swept(fit.root)[0]
+    return drops, np.where(model > 0, robust / model, 1.0), seen
 
 
 class _Normal(NamedTuple):

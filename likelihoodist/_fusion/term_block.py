@@ -49,17 +49,14 @@ class TermBlock(Block):
         both score highly, and of two that stand in for each other, one does.
         """
         terms, members = self.terms, self.members
-        rows, _, owned = terms.equations(members)
-        dropped, lost, scores = np.zeros(len(members), dtype=bool), 0.0, []
+        dropped, outer, scores = np.zeros(len(members), dtype=bool), None, []
         while not dropped.all():
             left = np.flatnonzero(~dropped)
-            log_ratios, points = terms.without(
-                members, dropped | np.eye(len(members), dtype=bool)[left]
-            )
-            each = zip(log_ratios - lost, terms.df[members[left]], points, strict=True)
-            tried = [terms.regression.score(*one, rows[dropped @ owned]) for one in each]
+            fits = terms.without(members, dropped | np.eye(len(members), dtype=bool)[left])
+            each = zip(fits, terms.df[members[left]], strict=True)
+            tried = [terms.regression.score(fit, df, outer) for fit, df in each]
             weakest = int(np.argmin(tried))
-            dropped[left[weakest]], lost = True, log_ratios[weakest]
+            dropped[left[weakest]], outer = True, fits[weakest]
             scores.append(tried[weakest])
         if not np.isfinite(scores).all():
             raise FitError(

@@ -80,6 +80,11 @@ class LinearLikelihood(Likelihood):
         return self._columns @ self._rotation * (self._residuals / self.unit)[:, None]
 
     @property
+    def whitened_design(self) -> Floats:
+        """The design in u, over the errors' standard deviation. Its columns are orthonormal."""
+        return self._columns @ self._rotation / np.sqrt(self.unit)
+
+    @property
     def leverage(self) -> Floats:
         """The diagonal of the hat matrix."""
-        return ((self._columns @ self._rotation) ** 2).sum(axis=1) / self.unit
+        return (self.whitened_design**2).sum(axis=1)

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import FitError, InputError
-from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood, few_at_a_time
+from likelihoodist._likelihoods.base import UNBOUNDED, Calibration, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
@@ -26,7 +26,7 @@ class MixedLikelihood(Likelihood):
     effects, and a variance for each of the `components`, all in the units of the data.
     """  # noqa: D205
 
-    calibration = "dispersion"
+    calibration: Calibration = "dispersion"
 
     def __init__(
         self,
@@ -162,20 +162,30 @@ class MixedLikelihood(Likelihood):
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         return few_at_a_time(self._some_slopes, points, 200_000 / self._triangles.size)
 
-    def _some_slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        n_groups, depth, width = self._triangles.shape
-        flat_triangles, flat_along = (
-            self._triangles.reshape(-1, width),
-            self._along.reshape(n_groups * depth, -1),
+    def _solved(self, points: Floats, sides: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return each group's R L, W**-1 times the sides and then R L, and the sum of log |W|."""
+        _, depth, width = self._triangles.shape
+        loadings = (self._triangles.reshape(-1, width) @ self._factors(points)).reshape(
+            len(points), *self._triangles.shape
         )
-        weights = np.column_stack([-points[:, : self._rank], np.ones(len(points))])
-        loadings = (flat_triangles @ self._factors(points)).reshape(
-            len(points), n_groups, depth, width
-        )
-        residuals = (weights @ flat_along.T).reshape(len(points), n_groups, depth, 1)
         solved, log_det = _solve(
-            loadings @ loadings.mT + np.eye(depth), np.concatenate([residuals, loadings], axis=-1)
+            loadings @ loadings.mT + np.eye(depth), np.concatenate([sides, loadings], axis=-1)
         )
+        return loadings, solved, log_det.sum(axis=1)
+
+    def _random_slopes(self, pull: Floats) -> Floats:
+        """Turn the gradient in each group's R L into that in the entries of L."""
+        width = pull.shape[-1]
+        entries = self._triangles.reshape(-1, width).T @ pull.reshape(len(pull), -1, width)
+        owned = self._owners[:, None] == np.arange(self._owners[-1] + 1)
+        return self._unit * entries[:, *self._entries] @ owned
+
+    def _some_slopes(self, points: Floats) -> tuple[Floats, Floats]:
+        n_groups, depth, _ = self._triangles.shape
+        flat_along = self._along.reshape(n_groups * depth, -1)
+        weights = np.column_stack([-points[:, : self._rank], np.ones(len(points))])
+        residuals = (weights @ flat_along.T).reshape(len(points), n_groups, depth, 1)
+        loadings, solved, log_det = self._solved(points, residuals)
         whitened, rest = solved[..., :1], weights @ self._rest.T
         squares = (rest**2).sum(axis=1) + (residuals * whitened).sum(axis=(1, 2, 3))
         log_spread = self._log_unit * points[:, -1]
@@ -190,10 +200,9 @@ class MixedLikelihood(Likelihood):
             * precision[:, None, None, None]
             - solved[..., 1:]
         )
-        entries = (flat_triangles.T @ pull.reshape(len(points), -1, width))[:, *self._entries]
-        random = self._unit * entries @ (self._owners[:, None] == np.arange(self._owners[-1] + 1))
+        random = self._random_slopes(pull)
         spread = self._log_unit * (squares * precision - self.nobs)
-        values = -log_det.sum(axis=1) / 2 - self.nobs * log_spread - squares * precision / 2
+        values = -log_det / 2 - self.nobs * log_spread - squares * precision / 2
         return values, np.column_stack([fixed, random, spread])
 
     def value(self, u: Floats) -> float:

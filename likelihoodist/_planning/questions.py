@@ -159,7 +159,7 @@ def sample_size(
     >>> sample_size(effect=0.5, k=8, strong=0.8)
     38
     >>> sample_size(0.5, design="two_means", estimate_sd=True)
-    75
+    76
     """
     plan = checked_plan(
         design, truth, sd, estimate_sd, adjust, baseline, ratio, predictor_sd, covariates

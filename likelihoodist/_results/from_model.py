@@ -14,7 +14,8 @@ from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.sandwich import PER_ROW_KEYWORDS, Sandwich
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame, caller_namespace
-from likelihoodist._inputs.tables import align, as_frame, per_row
+from likelihoodist._inputs.options import row_option
+from likelihoodist._inputs.tables import align, as_frame
 from likelihoodist._results.regression import RegressionSource
 from likelihoodist._results.results import EvidenceResults
 
@@ -46,7 +47,8 @@ def evidence(
         A statsmodels class; by default ``OLS``.
     adjust : bool, default True
         Use the likelihood that allows for a small sample. Where a scale is estimated, log ratios
-        are multiplied by (n - p + 1) / n, for p coefficients. False gives the plain profile
+        are multiplied by (n - p + 1) / n, for p coefficients. Robust fits and mixed models get a
+        t likelihood, with degrees of freedom for each contrast. False gives the plain profile
         likelihood. ``params``, ``bse``, ``pvalues``, ``llf`` and `compare` never depend on it.
     cov_type, cov_kwds : optional
         A robust covariance, as in statsmodels' ``fit``: ``"HC0"`` to ``"HC3"``, ``"cluster"``,
@@ -80,7 +82,7 @@ def evidence(
 
     results, given = (
         (formula, formula.model)
-        if hasattr(formula, "params") and hasattr(formula, "model")
+        if "params" in dir(formula) and hasattr(formula, "model")
         else (None, formula)
     )
     if not hasattr(given, "endog") or isinstance(formula, EvidenceResults):
@@ -102,11 +104,8 @@ def evidence(
     sandwich, rows = _sandwich(adapter, cov_type, cov_kwds, strict=strict)
     if not strict:  # statsmodels matched these by position, whatever their labels.
         rows = {name: np.asarray(value) for name, value in rows.items()}
-        if sandwich and results is not None and results.use_t:
-            df = getattr(results, "df_resid_inference", results.df_resid)
-            sandwich["cov_type"] = replace(sandwich["cov_type"], df=float(df))
     arrays = {
-        name: per_row(name, value, _own_rows(given, declaration, value)).to_numpy(copy=True)
+        name: row_option(name, value, _own_rows(given, declaration, value)).to_numpy(copy=True)
         for name, value in rows.items()
     }
     declaration = replace(
@@ -114,7 +113,8 @@ def evidence(
         per_row=declaration.per_row | arrays,
         options=declaration.options | model_options | sandwich,
     )
-    source = RegressionSource(adapter, declaration, adjust=adjust, model=given)
+    wald_df = None if strict or results is None else _wald_df(results)
+    source = RegressionSource(adapter, declaration, adjust=adjust, model=given, wald_df=wald_df)
     if results is not None:
         source.compare_with(results)
     return EvidenceResults(source)
@@ -165,6 +165,13 @@ def _sandwich(
     keywords = dict(sandwich.keywords) | {"leverage": adapter.corrects_for_leverage}
     rows = {f"cov_{name}": keywords.pop(name) for name in PER_ROW_KEYWORDS if name in keywords}
     return {"cov_type": replace(sandwich, keywords=keywords)}, rows
+
+
+def _wald_df(results: Any) -> float:
+    """Return the degrees of freedom to which a fit refers its statistics, as its `use_t` says."""
+    if not getattr(results, "use_t", False):
+        return np.inf
+    return float(getattr(results, "df_resid_inference", results.df_resid))
 
 
 def _own_rows(model: Any, declaration: Declaration, value: Any) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import pandas as pd
 from likelihoodist._adapters.base import LinearMeans, SmoothMeans
 from likelihoodist._calls import public
 from likelihoodist._errors import plural
-from likelihoodist._evidence.intervals import confidence_level
+from likelihoodist._evidence.intervals import Confidence
 from likelihoodist._evidence.quantity import Quantity, estimable, linear_quantity, smooth_quantity
 from likelihoodist._results.levels import error_rate, log_level
 from likelihoodist._results.portable import Portable
@@ -72,7 +72,7 @@ class Prediction(Portable):
     def _inverse(means: LinearMeans, eta: Floats) -> Floats:
         return means.link.mean(eta)[0]
 
-    def _ends(self, log_k: float) -> tuple[Floats, pd.Index]:
+    def _ends(self, level: float | Confidence) -> tuple[Floats, pd.Index]:
         means, source = self._means, self._source
         likelihood, index = source.fit.likelihood, means.index
         quantities: list[Quantity] = []
@@ -96,7 +96,7 @@ class Prediction(Portable):
                     smooth_quantity(likelihood, mean, source.fit.anchor(), bounds=means.bounds)
                 )
         ends = np.full((len(known), 2), np.nan)
-        ends[known] = np.column_stack(source.hulls(quantities, log_k, index[known]))
+        ends[known] = np.column_stack(source.hulls(quantities, level, index[known]))
         if isinstance(means, LinearMeans):
             if (
                 getattr(means.link, "power", 1) < 0
@@ -118,7 +118,7 @@ class Prediction(Portable):
         >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
         >>> res.get_prediction({"x": [1.5]}).support_int(8).round(2)
            lower  upper
-        0   1.61   4.39
+        0   1.23   4.77
         """
         return pd.DataFrame(*self._ends(log_level(k)), columns=["lower", "upper"])
 
@@ -134,9 +134,7 @@ class Prediction(Portable):
               0     1
         0 -0.12  6.12
         """
-        return pd.DataFrame(
-            *self._ends(confidence_level(self._source.regression, error_rate(alpha)))
-        )
+        return pd.DataFrame(*self._ends(Confidence(error_rate(alpha))))
 
     def __repr__(self) -> str:
         return f"<Prediction of {plural(len(self._means.index), 'mean')}>"

@@ -1,6 +1,5 @@
 """One regression as the source of a result."""
 
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,10 +10,11 @@ import pandas as pd
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._errors import listed, warn
 from likelihoodist._evidence.calibration import t_pvalue
+from likelihoodist._evidence.corrected_sandwich import corrected_sandwich
 from likelihoodist._evidence.features import Rows
 from likelihoodist._evidence.fit import Fit
 from likelihoodist._evidence.intervals import (
-    confidence_level,
+    Confidence,
     support_sets,
 )
 from likelihoodist._evidence.nulls import Null
@@ -22,10 +22,15 @@ from likelihoodist._evidence.quantity import Quantity, extra_quantity, smooth_qu
 from likelihoodist._evidence.regression import Regression
 from likelihoodist._evidence.regression_weighing import RegressionWeighing
 from likelihoodist._evidence.sandwich import PER_ROW_KEYWORDS, Sandwich
+from likelihoodist._evidence.satterthwaite import MixedVariance
+from likelihoodist._evidence.t_likelihood import EstimatedVariance, TRegression
 from likelihoodist._evidence.terms import Terms
 from likelihoodist._evidence.weighing import Description
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._likelihoods.mixed import MixedLikelihood
+from likelihoodist._likelihoods.restricted import RestrictedMixedLikelihood
+from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._results.profile import Profile
 from likelihoodist._results.regression_profiles import (
     function_profile,
@@ -41,22 +46,25 @@ class RegressionSource(Source):
     """A declared model, fitted.
 
     A robust covariance is the declaration's option ``cov_type``, a `Sandwich`, whose per-row
-    keywords are among the declaration's with the prefix ``cov_``.
+    keywords are among the declaration's with the prefix ``cov_``. `wald_df` is that to which a
+    user's fit refers its statistics: infinite for the normal distribution.
     """
 
     def __init__(
-        self, adapter: Adapter, declaration: Declaration, *, adjust: bool = True, model: Any = None
+        self,
+        adapter: Adapter,
+        declaration: Declaration,
+        *,
+        adjust: bool = True,
+        model: Any = None,
+        wald_df: float | None = None,
     ) -> None:
         self.adapter, self.declaration = adapter, adapter.rows(declaration)
         self.built = adapter.build(self.declaration)
         self.sandwich: Sandwich | None = declaration.options.get("cov_type")
-        self.fit = Fit(self.built.likelihood)
-        self.regression = Regression(
-            self.fit,
-            adjust=adjust,
-            robust=self._robust if self.sandwich else None,
-            robust_df=self.sandwich.df if self.sandwich else np.inf,
-        )
+        self._wald_df = wald_df
+        self.regression = self._regression(adjust)
+        self.fit = self.regression.fit
         self.terms = Terms(self.regression, self.built.terms, self.built.features)
         self.names = pd.Index(self.fit.likelihood.names)
         self.notes: list[str] = []
@@ -65,17 +73,38 @@ class RegressionSource(Source):
         if model is not None:
             self.model = model
 
+    def _regression(self, adjust: bool) -> Regression:
+        """Fit the model, with the likelihood that its kind and `adjust` call for."""
+        likelihood, robust = self.built.likelihood, self._robust if self.sandwich else None
+        if self.sandwich:
+            self.sandwich.check_repeats(self.declaration.numeric("freq_weights"), adjust)
+        if adjust and self.sandwich:
+            if likelihood.strata is not None:  # A sandwich does not remove their bias.
+                likelihood.strata.refuse_or_warn()
+            return TRegression(Fit(likelihood), self._corrected, robust=robust)
+        if adjust and isinstance(likelihood, MixedLikelihood):
+            return TRegression(Fit(RestrictedMixedLikelihood(likelihood)), MixedVariance)
+        return Regression(
+            Fit(likelihood), adjust=adjust, robust=robust, wald_df=self._wald_df or np.inf
+        )
+
+    def _robust_rows(self) -> dict[str, Any]:
+        rows = self.declaration.per_row
+        return {name: rows[f"cov_{name}"] for name in PER_ROW_KEYWORDS if f"cov_{name}" in rows}
+
     def _robust(self, fit: Fit) -> Floats:
         assert self.sandwich is not None
-        rows = self.declaration.per_row
-        per_row = {name: rows[f"cov_{name}"] for name in PER_ROW_KEYWORDS if f"cov_{name}" in rows}
-        return self.sandwich.covariance(fit, per_row, self.declaration.numeric("freq_weights"))
+        repeats = self.declaration.numeric("freq_weights")
+        return self.sandwich.covariance(fit, self._robust_rows(), repeats)
+
+    def _corrected(self, fit: Fit) -> EstimatedVariance:
+        assert self.sandwich is not None
+        return corrected_sandwich(self.sandwich, fit, self._robust_rows())
 
     @cached_property
     def model(self) -> Any:
         """The user's statsmodels model, or else one on the same rows."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with ignoring_warnings():
             return self.adapter.statsmodels(self.declaration)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -91,7 +120,10 @@ class RegressionSource(Source):
             shares = theirs[likelihood.aliased] / np.diag(likelihood.aliases[likelihood.aliased])
             gaps = np.abs(theirs - likelihood.aliases @ shares - ours) / self.errors()
             if (np.nan_to_num(gaps, nan=0, posinf=0) > 0.01).any() or not np.isfinite(theirs).all():
-                cause = "The fit that was passed was not at the maximum, so the model was refitted."
+                cause = (
+                    "The fit that was passed was not at the maximum, or its data have been "
+                    "changed in place since, so the model was refitted."
+                )
         if cause is not None:
             self.notes.append(cause)
             warn(cause)
@@ -103,18 +135,15 @@ class RegressionSource(Source):
         return np.sqrt(np.diag(self.regression.parameter_covariance()))
 
     def wald_pvalues(self) -> Floats:
-        df = (
-            self.fit.likelihood.df_resid
-            if self.built.uses_t and not self.sandwich
-            else self.regression.robust_df
-        )
+        uses_t = self.built.uses_t and not self.sandwich
+        df = self._wald_df or (self.fit.likelihood.df_resid if uses_t else np.inf)
         return t_pvalue(self.estimates() / self.errors(), df)
 
     def hulls(
-        self, quantities: Sequence[Quantity], log_k: float, labels: Sequence[Any]
+        self, quantities: Sequence[Quantity], level: float | Confidence, labels: Sequence[Any]
     ) -> tuple[Floats, Floats]:
         """Return the outermost ends of each support set, with a warning where it has gaps."""
-        sets = support_sets(self.regression, quantities, log_k)
+        sets = support_sets(self.regression, quantities, level)
         if broken := [label for label, pieces in zip(labels, sets, strict=True) if len(pieces) > 1]:
             warn(
                 f"The support set of {listed(broken)} has gaps, and these are its outermost ends. "
@@ -127,7 +156,7 @@ class RegressionSource(Source):
         lower, upper = np.reshape(ends, (-1, 2)).T
         return lower, upper
 
-    def support_ends(self, log_k: float, rows: Rows) -> tuple[Floats, Floats]:
+    def support_ends(self, log_k: float | Confidence, rows: Rows) -> tuple[Floats, Floats]:
         wanted = np.arange(len(self.names))[rows]
         known = ~self.fit.likelihood.aliased[wanted]
         ends = np.full((2, len(wanted)), np.nan)
@@ -136,7 +165,7 @@ class RegressionSource(Source):
         return ends[0], ends[1]
 
     def confidence_ends(self, alpha: float, rows: Rows) -> tuple[Floats, Floats]:
-        return self.support_ends(confidence_level(self.regression, alpha), rows)
+        return self.support_ends(Confidence(alpha), rows)
 
     def quantity(self, what: Any) -> Quantity:
         """Read what to profile."""
@@ -200,20 +229,13 @@ class RegressionSource(Source):
         notes = [*declaration.notes, *built.notes, *self.notes]
         if self.sandwich:
             facts.append(("Covariance", self.sandwich.name))
-            notes.append(
-                f"This is the adjusted likelihood for a robust ({self.sandwich.name}) covariance: "
-                "Royall and Tsou (2003) for one parameter, and Chandler and Bate (2007) for "
-                "several."
-            )
-        if self.regression.clipped:
-            notes.append("The robust covariance had negative eigenvalues, which were set to 0.")
-        if self.regression.adjusted:
-            notes.append(
-                "This is the adjusted profile likelihood: log ratios are multiplied by "
-                f"(n - p + 1) / n = {self.regression.shrinkage:.4g}."
-            )
-        elif likelihood.calibration in ("linear", "dispersion"):
-            notes.append("This is the plain profile likelihood, which overstates in small samples.")
+        if self.sandwich and "freq_weights" in declaration.per_row:
+            notes.append("Each of `freq_weights` is read as a number of identical rows.")
+        notes += self.regression.notes()
+        if self.regression.is_corrected:
+            status, cause = self.regression.without_variance()
+            if (lacking := self.terms.features().status == status).any():
+                notes.append(f"There is no weight for {listed(self.terms.names[lacking])}. {cause}")
         estimates = self.estimates()
         if (aliased := likelihood.aliased).any():
             notes.append(

@@ -9,8 +9,8 @@ import pandas as pd
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.features import t_quantile
 from likelihoodist._evidence.intervals import (
+    Confidence,
     SupportSet,
-    confidence_level,
     profile_function,
     support_sets,
 )
@@ -38,13 +38,11 @@ def quantity_profile(
         sources = np.array([through.inverse(x) for x in values])
         return np.where(np.isnan(sources) & ~np.isnan(values), np.inf, own_log_ratios(sources))
 
-    def pieces(log_k: float) -> SupportSet:
-        found = support_sets(regression, [quantity], log_k)[0]
+    def pieces(level: float | Confidence) -> SupportSet:
+        found = support_sets(regression, [quantity], level)[0]
         return found if through is None else through.image(found)
 
-    return Profile(
-        name, mle, log_ratios, pieces, lambda alpha: pieces(confidence_level(regression, alpha))
-    )
+    return Profile(name, mle, log_ratios, pieces, lambda alpha: pieces(Confidence(alpha)))
 
 
 def of_parameters(

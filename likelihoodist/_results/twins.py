@@ -227,7 +227,7 @@ class Estimates(Portable):
         >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
         >>> res.get_prediction({"x": [1.5]}).support_int(8).round(2)
            lower  upper
-        0   1.61   4.39
+        0   1.23   4.77
         """
         source = self._source
         if not isinstance(source, RegressionSource):

@@ -5,7 +5,6 @@ does not settle.
 """
 
 import contextvars
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,11 +14,12 @@ import numpy as np
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._calls import public
 from likelihoodist._errors import BadValue, FitError
-from likelihoodist._evidence.intervals import confidence_level
+from likelihoodist._evidence.intervals import Confidence, correction
 from likelihoodist._evidence.status import Status
 from likelihoodist._evidence.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.base import UNBOUNDED
+from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._results.regression import RegressionSource
 from likelihoodist._scan.blocks import Record
 from likelihoodist._scan.model import Target
@@ -70,6 +70,8 @@ class Single:
                 se, status = abs(estimate), Status.SEPARATED
             elif estimate in self.quantity.bounds:
                 se, status = np.nan, Status.AT_BOUND
+            elif np.isnan(correction(self.regression, self.quantity).factor):
+                status = self.regression.without_variance()[0]
         return record | {"estimate": estimate, "se": se, "status": status} | self.against(0.0)
 
     def against(self, value: float) -> Record:
@@ -80,17 +82,14 @@ class Single:
         elif not self.quantity.bounds[0] <= value <= self.quantity.bounds[1]:
             log_ratio = score = np.inf
         else:
-            region = self.quantity.region(value)
-            peak = regression.fit.within(region)
-            drop = max(regression.fit.peak.value - peak.value, 0.0)
-            log_ratio = float(regression.log_ratio(drop, regression.robust_factor(region)))
-            score = regression.score(log_ratio, 1, peak.u)
+            null = regression.within([self.quantity.region(value)])
+            log_ratio, score = null.log_ratio, regression.score(null, 1)
         return {"log_ratio": log_ratio, "score": score}
 
     def ends(self, log_k: float | None, alpha: float) -> Record:
         """Return the outermost ends of the support set, or else of the confidence set."""
-        log_k = confidence_level(self.regression, alpha) if log_k is None else log_k
-        (lower,), (upper,) = self.source.hulls([self.quantity], log_k, [""])
+        level = Confidence(alpha) if log_k is None else log_k
+        (lower,), (upper,) = self.source.hulls([self.quantity], level, [""])
         return {"lower": lower, "upper": upper}
 
 
@@ -126,8 +125,7 @@ def restarting(function: Callable[[], Record]) -> Record:
 def guarded(function: Callable[[], Record]) -> Record:
     """Turn one feature's failure into its status. A value that the model cannot have is kept."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with ignoring_warnings():
             return function()
     except (ValueError, ArithmeticError, LookupError, RuntimeError) as error:
         reason: Any = str(error)
