@@ -15,7 +15,7 @@ import pandas as pd
 
 from likelihoodist._hypotheses.geometry import rank
 from likelihoodist._hypotheses.pieces import Piece
-from likelihoodist._hypotheses.tree import Hypothesis, Linear
+from likelihoodist._hypotheses.tree import Linear
 from likelihoodist._types import Bools, Ints
 
 FAIRLY_STRONG, STRONG = np.log(8), np.log(32)
@@ -69,7 +69,7 @@ class Held:
         return cls(rank(equations), rank(binding.constraints), tuple(binding.parameters))
 
 
-def denied(winner: Held, loser: Held, sides: tuple[Hypothesis, ...] = ()) -> tuple[int, bool]:
+def denied(winner: Held, loser: Held) -> tuple[int, bool]:
     """Return the degrees of freedom of the discount, and whether they are those of a point null.
 
     An inequality that holds the loser counts as the equation at its end would, so ``x > 1`` is
