@@ -191,6 +191,7 @@ def test_dates_in_expressions_and_new_rows():
     rows = DATA.assign(day=DATES, end=DATES + pd.to_timedelta(DATA["t"], "D"))
     for code, expected in {
         "I(end - day)": DATA["t"],
+        "I(day.dt.year**3)": DATES.dt.year.astype(float) ** 3,
         "np.log((end - day) / pd.Timedelta(days=7))": np.log(DATA["t"] / 7),
         "center(day.dt.month)": DATES.dt.month - DATES.dt.month.mean(),
     }.items():

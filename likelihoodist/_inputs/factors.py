@@ -16,7 +16,7 @@ from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.labels import refuse_doubtful_levels, refuse_numbers_as_text
 from likelihoodist._inputs.program import Program, spelling, unboxed
 from likelihoodist._inputs.syntax import mentions
-from likelihoodist._inputs.tables import align, column, per_row, plain, unmasked
+from likelihoodist._inputs.tables import align, column, per_row, plain, raw_column, unmasked
 from likelihoodist._inputs.times import TimeKind, in_days, time_kind
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Bools, Floats
@@ -101,7 +101,7 @@ class Factor:
         return factor
 
     def _times(self, frame: pd.DataFrame) -> dict[str, TimeKind]:
-        kinds = {name: time_kind(column(frame, name)) for name in self.columns if name in frame}
+        kinds = {name: time_kind(raw_column(frame, name)) for name in self.columns if name in frame}
         return {name: kind for name, kind in kinds.items() if kind}
 
     def train(self, frame: pd.DataFrame) -> None:
@@ -112,7 +112,10 @@ class Factor:
 
     def inputs(self, frame: pd.DataFrame) -> dict[str, Any]:
         """Return the variables that have a value for each row, on the rows of a frame."""
-        inputs: dict[str, Any] = {name: column(frame, name) for name in self.columns}
+        return {name: column(frame, name) for name in self.columns} | self._outside_on(frame)
+
+    def _outside_on(self, frame: pd.DataFrame) -> dict[str, Any]:
+        inputs = {}
         for name in self._outside:
             values = self.namespace[name]
             if not frame.index.equals(self._labels):
@@ -152,7 +155,8 @@ class Factor:
         """Mark rows where a variable is missing: ``I(x > 0)`` would read NaN as False."""
         missing = np.zeros(len(frame), dtype=bool)
         if not self.mentions.handles_missing and self.columns != [self.code]:
-            for values in self.inputs(frame).values():
+            columns = [raw_column(frame, name) for name in self.columns]
+            for values in (*columns, *self._outside_on(frame).values()):
                 if isinstance(values, pd.DataFrame):  # Only its columns that the code names count.
                     quoted = re.findall(r"""['"](.*?)['"]""", self.code)
                     used = values.columns.isin([*self.mentions.attributes, *quoted])

@@ -38,6 +38,18 @@ def _is_integer(values: Any) -> bool:
     return np.asarray(values).dtype.kind in "iu"
 
 
+def _widened(value: Any) -> Any:
+    narrow = isinstance(value, pd.Series | np.ndarray) and value.dtype.kind in "iu"
+    return value.astype(np.int64) if narrow and value.dtype.itemsize < 8 else value
+
+
+class _Widening(ast.NodeTransformer):
+    """Widens what attributes give: ``day.dt.year`` has 32 bits, too few for its cube."""
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.Call:
+        return ast.Call(ast.Name(_widened.__name__), [self.generic_visit(node)], [])  # type: ignore[list-item]
+
+
 class Program:
     """A factor's code, with the caller's names that it uses.
 
@@ -134,9 +146,11 @@ class Program:
             return spelt
 
         if floats not in self._compiled:
-            factor = patsy.EvalFactor(self.code)
+            tree = _Widening().visit(ast.parse(self.code.strip(), mode="eval"))
+            factor = patsy.EvalFactor(ast.unparse(tree))
             state: dict[str, Any] = {}
             names = {spelling(name): found for name, found in self.namespace.items()}
+            names[_widened.__name__] = _widened
             passes = factor.memorize_passes_needed(state, patsy.EvalEnvironment([names]))
             for name, learnt in (self.learnt or {}).items():
                 vars(state["transforms"][name]).update(learnt)

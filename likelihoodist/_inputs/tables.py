@@ -76,12 +76,17 @@ def _foreign(column: Any) -> pd.Series:
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
     """Return one column with a plain dtype."""
+    return plain(raw_column(frame, name))
+
+
+def raw_column(frame: pd.DataFrame, name: str) -> pd.Series:
+    """Return one column as it is."""
     if name not in frame.columns:
         raise InputError(f"No column {name!r} in the data. {suggestion(name, frame.columns)}")
     values = frame[name]
     if isinstance(values, pd.DataFrame):
         raise InputError(f"The data have several columns named {name!r}. Rename or drop one.")
-    return plain(values)
+    return values
 
 
 def plain(values: pd.Series) -> pd.Series:

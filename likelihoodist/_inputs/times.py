@@ -18,7 +18,7 @@ _KINDS: dict[str, TimeKind] = {
 def time_kind(values: Any) -> TimeKind | None:
     """Tell whether a Series or array holds dates, durations or neither."""
     kind = values.dtype.kind
-    return _KINDS.get(types.infer_dtype(values, skipna=True) if kind == "O" else kind)
+    return _KINDS.get(types.infer_dtype(values, skipna=True) if values.dtype == object else kind)
 
 
 def in_days(values: pd.Series) -> pd.Series:

@@ -104,7 +104,7 @@ def _labels(column: pd.Series) -> tuple[Floats, tuple[Any, ...]]:
 
 def _check(name: str, levels: tuple[Any, ...], codes: Floats) -> None:
     known, counts = pd.Index(levels), np.bincount(codes[~np.isnan(codes)].astype(int))
-    refuse_slips(name, known, "name a label of missing values as `missing_value`")
+    refuse_slips(name, known, _AS_NUMBERS)
     refuse_dates_as_text(name, known, counts, _AS_NUMBERS)
     refuse_numbers_as_text(name, known, counts, "make the samples' ids the index")
     if len(levels) > 2:

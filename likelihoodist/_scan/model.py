@@ -171,7 +171,11 @@ class Target:
     def read(cls, term: str | None, built: Built, preferred: list[str]) -> "Target":
         """Read `term`. If it is left out, only one term (of the `preferred`, if any) may exist."""
         target = cls._parse(term, built, preferred)
-        if not target.identifiable(built):
+        # If a later term explains a contrast, leaving that term out would credit it to this one.
+        row = None if target.weights is None else target.row(built.likelihood.names)
+        if not target.identifiable(built) or (
+            row is not None and not estimable(built.likelihood, row)
+        ):
             raise InputError(
                 f"{target.label!r} is not identifiable: its column is empty, or other terms "
                 "explain it. Drop the term that it is confounded with, or weigh a contrast that "
