@@ -134,7 +134,7 @@ def test_odd_names_are_kept():
         (lambda: scan(term="xx"), "Did you mean 'x'"),
         (lambda: scan(formula="feature ~ g * x"), r"inside an interaction.*g\[T.b\]"),
         (lambda: scan(formula="feature ~ x + I(2 * x)", term="I(2 * x)"), "not identifiable"),
-        (lambda: scan(formula="feature ~ g + C(g)", term="g[T.b]"), "not identifiable"),
+        (lambda: scan(formula="feature ~ g + C(g)", term="2 * g[T.b]"), "not identifiable"),
         (lambda: scan(model=sm.Poisson, moderate=True), "can be moderated"),
         (lambda: scan(cov_type="HC1", moderate=True), "can be moderated"),
         (lambda: scan(COUNTS[["v"]], moderate=True), "at least two"),
