@@ -124,9 +124,9 @@ class EvidenceResults(Reporting):
         --------
         >>> import likelihoodist as lk
         >>> lk.from_estimates({"a": 4.0}, 1.0).feature_table()
-                 estimate   se  df  log_w   grade    pvalue status
+                 estimate   se  df  log_w   grade    pvalue    qvalue status
         feature
-        a             4.0  1.0   1    8.0  strong  0.000063     ok
+        a             4.0  1.0   1    8.0  strong  0.000063  0.000063     ok
         """
         return self._weighing.feature_table()
 
