@@ -48,8 +48,9 @@ class Summit:
         inside = self.domain.holds(points)
         drops, gradients = np.full(len(v), np.nan), np.zeros(v.shape)
         if inside.any():
-            values, slopes = self.objective.slopes(points[inside])
-            drops[inside], gradients[inside] = self.value - values, slopes @ self.root
+            rows = slice(None) if inside.all() else inside  # A slice is much quicker.
+            values, slopes = self.objective.slopes(points[rows])
+            drops[rows], gradients[rows] = self.value - values, slopes @ self.root
         drops[~np.isfinite(drops + gradients.sum(axis=1))] = np.nan
         return drops, gradients
 

@@ -72,10 +72,10 @@ class Region:
 
     def holds(self, points: Floats) -> Bools:
         """Tell which rows of `points` are in a region that has no equations."""
-        curves = np.empty((len(points), len(self.curves)))
-        for j, curve in enumerate(self.curves):
-            curves[:, j] = list(map(curve.function, points))
-        return np.asarray((np.hstack([points @ self.rows.T, curves]) <= self.values).all(axis=1))
+        inside = np.all(self.rows @ points.T <= self.values[: len(self.rows), None], axis=0)
+        for curve, value in zip(self.curves, self.values[len(self.rows) :], strict=True):
+            inside &= np.array(list(map(curve.function, points))) <= value
+        return np.asarray(inside)
 
     def normals(self, u: Floats) -> Floats:
         """Return the gradient of each constraint."""
