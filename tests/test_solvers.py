@@ -37,4 +37,4 @@ def test_bfgs_follows_rosenbrocks_narrow_ridge_from_each_start():
     with np.errstate(divide="ignore"):  # As under every public call.
         for _ in range(2 * MOST_STEPS):
             bfgs.step(bfgs.solve(bfgs.gradient))
-    assert_allclose(bfgs.v, tops[[0, 2]], atol=1e-8)
+    assert_allclose(bfgs.v.T, tops[[0, 2]], atol=1e-8)

@@ -117,13 +117,13 @@ def climb_flats(summit: Summit, starts: Floats, normals: Floats) -> tuple[Floats
     bfgs = BatchedBFGS(evaluate, starts, noise)
     for _ in range(MOST_STEPS):
         move, finite = bfgs.solve(bfgs.gradient), np.isfinite(bfgs.drop)
-        gain = np.vecdot(move, bfgs.gradient) / 2
+        gain = (move * bfgs.gradient).sum(axis=0) / 2
         done = finite & (gain < summit.objective.tolerance)
         settled = bfgs.live[done]
-        drops[settled], points[settled] = (bfgs.drop - gain)[done], (bfgs.v + move)[done]
-        going = finite & ~done & (bfgs.length[:, 0] > _LEAST_LENGTH)
+        drops[settled], points[settled] = (bfgs.drop - gain)[done], (bfgs.v + move).T[done]
+        going = finite & ~done & (bfgs.length > _LEAST_LENGTH)
         if not going.any():
             break
         bfgs.keep(going)
-        bfgs.step(move[going])
+        bfgs.step(move[:, going])
     return drops, points

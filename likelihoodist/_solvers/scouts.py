@@ -53,12 +53,12 @@ class Scouts:
         drops, points = bfgs.drop.copy(), v.copy()
         # A far start's curvature is unknown, so its first step is short, whatever its gradient.
         first_step = 0.3 + np.linalg.norm(v, axis=1) / 10
-        bfgs.scale[:, 0] = first_step / (np.linalg.norm(bfgs.gradient, axis=1) + 1e-9)
+        bfgs.scale = first_step / (np.linalg.norm(bfgs.gradient, axis=0) + 1e-9)
         for step in range(1, MOST_STEPS + 1):
             predicted = bfgs.step(bfgs.solve(bfgs.gradient))
             if step % 4 == 0:
-                drops[bfgs.live], points[bfgs.live] = bfgs.drop, bfgs.v
-                bfgs.keep((predicted > _ROUGH) & (np.vecdot(bfgs.v, bfgs.v) > _SAME_MAXIMUM**2))
+                drops[bfgs.live], points[bfgs.live] = bfgs.drop, bfgs.v.T
+                bfgs.keep((predicted > _ROUGH) & ((bfgs.v**2).sum(axis=0) > _SAME_MAXIMUM**2))
                 if not len(bfgs.live):
                     break
         return drops, points
