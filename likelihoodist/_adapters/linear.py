@@ -83,6 +83,15 @@ class OLS(Adapter):
         )
 
     def build(self, declaration: Declaration) -> Built:
+        from statsmodels.regression import linear_model
+
+        known = (linear_model.OLS.whiten, linear_model.WLS.whiten, linear_model.GLS.whiten)
+        if getattr(declaration.model_class, "whiten", None) not in known:
+            raise InputError(
+                f"{declaration.model_class.__name__} has its own `whiten`, so its likelihood is "
+                "not known. State the errors' covariance as `sigma` to sm.GLS, or pass the "
+                "model's `wendog` and `wexog` to sm.OLS."
+            )
         y, notes = declaration.vector()
         likelihood, design = self.likelihood(declaration, y), declaration.design
         constant = declaration.options.get("hasconst")

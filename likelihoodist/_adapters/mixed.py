@@ -39,7 +39,10 @@ class MixedLM(Adapter):
         return formulas | ({"exog_re": options["re_formula"]} if "re_formula" in options else {})
 
     def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
-        if any(getattr(model, name, None) is not None for name in ("cov_pen", "fe_pen")):
+        # Nothing marks the result of `fit_regularized`, except that it lacks what `fit` records.
+        regularized = results is not None and not hasattr(results, "reml")
+        penalties = (getattr(model, name, None) for name in ("cov_pen", "fe_pen"))
+        if regularized or any(penalty is not None for penalty in penalties):
             raise InputError(
                 "This fit is penalised, so it is not the maximum of a likelihood. Pass its "
                 "estimates and standard errors to lk.from_estimates instead."

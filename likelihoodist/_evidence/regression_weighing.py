@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -12,6 +13,7 @@ from likelihoodist._errors import InputError, warn
 from likelihoodist._evidence.calibration import pvalue
 from likelihoodist._evidence.fit import per_peak
 from likelihoodist._evidence.grades import Held, denied
+from likelihoodist._evidence.interactions import Scope
 from likelihoodist._evidence.nulls import Null, NullTests
 from likelihoodist._evidence.regression import Restricted
 from likelihoodist._evidence.terms import Terms
@@ -19,7 +21,7 @@ from likelihoodist._evidence.weighing import NOWHERE, Best, PureWeighing, Verdic
 from likelihoodist._hypotheses.geometry import with_equations
 from likelihoodist._hypotheses.pieces import Piece, factors, meet
 from likelihoodist._hypotheses.tokens import Vocabulary
-from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, leaves
+from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, hypothesis, leaves
 from likelihoodist._types import Ints
 
 MOST_BRANCHES = 2_000
@@ -32,6 +34,19 @@ class RegressionWeighing(PureWeighing):
         self.terms, self.null = terms, null
         self.regression, self.fit = terms.regression, terms.fit
         self.vocabulary = Vocabulary(pd.Index(self.regression.likelihood.names), terms.all_terms)
+        self._scope = Scope(self.vocabulary, terms.interactions)
+
+    def bind(self, statement: str | Hypothesis) -> Hypothesis:
+        bound = super().bind(statement)
+        return (
+            self._scope.marked(hypothesis(statement), bound) if self.terms.interactions else bound
+        )
+
+    def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
+        if not self.terms.interactions:
+            return super().best(h, given)
+        remark = self._scope.remark(h, given, factors(given, self.null_of))
+        return replace(super().best(h, given), remark=remark)
 
     @per_peak
     def tests(self) -> NullTests:
@@ -86,6 +101,7 @@ class RegressionWeighing(PureWeighing):
                         f"The hypothesis takes more refits than the limit of {MOST_BRANCHES:,}. "
                         "State fewer conditions, or count fewer terms."
                     )
+                self.terms.refuse_replaced(piece)
                 best = self.regression.best(piece := with_equations(piece), self.terms.term_of)
                 if best is not None and best.log_ratio < np.inf:
                     push(best.log_ratio, left, piece, best)

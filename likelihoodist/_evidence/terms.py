@@ -5,11 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.features import ALL, Features, Rows, Test
 from likelihoodist._evidence.fit import per_peak
+from likelihoodist._evidence.interactions import Interaction
 from likelihoodist._evidence.many_fits import on_flats
+from likelihoodist._evidence.quantity import estimable
 from likelihoodist._evidence.regression import Correction, Regression, Restricted
 from likelihoodist._evidence.status import Status
+from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -18,9 +22,14 @@ class Terms:
     """Which parameters each term has, and the test of each with the others left free."""
 
     def __init__(
-        self, regression: Regression, terms: Mapping[str, Sequence[int]], features: Sequence[str]
+        self,
+        regression: Regression,
+        terms: Mapping[str, Sequence[int]],
+        features: Sequence[str],
+        interactions: Mapping[str, Sequence[Interaction]] | None = None,
     ) -> None:
         self.regression, self.fit = regression, regression.fit
+        self.interactions = interactions or {}
         aliased = regression.likelihood.aliased
         # A term that is wholly aliased keeps its columns, so that naming it gives the right error.
         self.all_terms = {
@@ -30,25 +39,52 @@ class Terms:
         self.names = pd.Index(list(features), dtype=object, name="feature")
         self.columns = [[j for j in terms[name] if not aliased[j]] for name in features]
         self.df = np.array([len(own) for own in self.columns], dtype=int)
-        self.identifiable = (self.df > 0) & ~self._absorbed(terms)
+        # The terms that have columns left, and for each the terms that could take their place.
+        self.replaced = {
+            name: rivals
+            for name in [*features, *self.interactions]
+            if (rivals := self._rivals(name, terms))
+        }
+        self.identifiable = (self.df > 0) & ~self.names.isin(list(self.replaced))
 
-    def _absorbed(self, terms: Mapping[str, Sequence[int]]) -> Bools:
-        """Find terms whose place a factor's aliased columns would take, as sites do a region's.
+    def _rivals(self, name: str, terms: Mapping[str, Sequence[int]]) -> list[str]:
+        """Name the later terms whose aliased columns could take a term's place.
 
-        Dropping such a term compares levels that only the coding singles out. A term that is
-        wholly aliased is different: it counts as left out of the model.
+        A term has no weight if they could replace all of it. Nor has it if they are part of a
+        factor, since dropping it would then compare levels that only the coding singles out.
+        Otherwise a term that is wholly aliased counts as left out of the model.
         """
+        likelihood, own = self.regression.likelihood, list(terms[name])
+        aliased = likelihood.aliased
+        if not aliased.any() or aliased[own].all():
+            return []
+        around = {name, *(outer.name for outer in self.interactions.get(name, ()))}
+        owners = [self.term_of.get(j, likelihood.names[j]) for j in np.flatnonzero(aliased)]
+        shares = likelihood.aliases[[j for j in own if not aliased[j]]]
+        touching = [
+            k for k, owner in enumerate(owners) if owner not in around and shares[:, k].any()
+        ]
+        rivals = list(dict.fromkeys(owners[k] for k in touching))
+        if not rivals or any(not aliased[list(terms.get(rival, ()))].all() for rival in rivals):
+            return rivals
+        pattern = shares[:, touching] / np.abs(shares[:, touching]).max(axis=0)
+        pattern /= np.abs(pattern).max(axis=1, keepdims=True).clip(1e-300)
+        return rivals if np.linalg.matrix_rank(pattern, tol=1e-7) == len(pattern) else []
+
+    def refuse_replaced(self, piece: Piece) -> None:
+        """Refuse statements about a term that others could replace, unless they are estimable."""
         likelihood = self.regression.likelihood
-        absorbed = np.zeros(len(self.names), dtype=bool)
-        for alias, column in zip(
-            likelihood.aliases.T, np.flatnonzero(likelihood.aliased), strict=True
-        ):
-            owner = next((own for own in terms.values() if column in own), (int(column),))
-            if not likelihood.aliased[list(owner)].all():
-                absorbed |= [
-                    bool(own) and own[0] not in owner and alias[own].any() for own in self.columns
-                ]
-        return absorbed
+        statements = (*piece.constraints, *(e for flat in piece.excluded for e in flat))
+        for statement in statements if self.replaced else ():
+            weights = np.zeros(len(likelihood.names))
+            for j, weight in statement.weights:
+                weights[j] = weight
+            for name in (self.term_of.get(j) for j, _ in statement.weights):
+                if name in self.replaced and not estimable(likelihood, weights):
+                    raise InputError(
+                        f"{name!r} is not identifiable: the data cannot tell its effect from that "
+                        f"of {listed(self.replaced[name])}. Leave one of them out of the model."
+                    )
 
     def equations(self, terms: Ints) -> tuple[Floats, Floats, Bools]:
         """Return rows and values that set these terms to zero, and which rows each term has."""

@@ -100,6 +100,7 @@ class TermBlock(Block):
     def _named_terms(self, piece: Piece) -> Bools:
         """Mark the members that a piece names, or refuse it."""
         regression = self.terms.regression
+        self.terms.refuse_replaced(piece)
         for statement in (*piece.constraints, *(e for flat in piece.excluded for e in flat)):
             if regression.quantity(statement.weights).curve is not None:
                 names = listed(regression.likelihood.names[j] for j, _ in statement.weights)

@@ -13,6 +13,7 @@ from likelihoodist._evidence.calibration import t_pvalue
 from likelihoodist._evidence.corrected_sandwich import corrected_sandwich
 from likelihoodist._evidence.features import Rows
 from likelihoodist._evidence.fit import Fit
+from likelihoodist._evidence.interactions import interactions_of
 from likelihoodist._evidence.intervals import (
     Confidence,
     support_sets,
@@ -65,7 +66,10 @@ class RegressionSource(Source):
         self._wald_df = wald_df
         self.regression = self._regression(adjust)
         self.fit = self.regression.fit
-        self.terms = Terms(self.regression, self.built.terms, self.built.features)
+        terms, designs = self.built.terms, [declaration.design, *declaration.designs.values()]
+        self.terms = Terms(
+            self.regression, terms, self.built.features, interactions_of(terms, designs)
+        )
         self.names = pd.Index(self.fit.likelihood.names)
         self.notes: list[str] = []
         if self.sandwich:
@@ -242,6 +246,11 @@ class RegressionSource(Source):
                 "Not identifiable, since empty or explained by earlier columns, and left out: "
                 f"{listed(self.names[aliased])}. The other coefficients are as if those were 0."
             )
+        notes += [
+            f"There is no weight for {name!r}: the data cannot tell its effect from that of "
+            f"{listed(rivals)}, which its estimate includes."
+            for name, rivals in self.terms.replaced.items()
+        ]
         if (separated := ~np.isfinite(estimates) & ~aliased).any():
             notes.append(
                 "The data are separated, so there is no finite estimate of "
