@@ -161,7 +161,7 @@ def test_names_that_patsy_makes():
     data = pd.DataFrame(product("abc", "uv", range(8)), columns=["g", "h", "x"])
     data["y"] = rng.normal(size=len(data))
     g, h = "C(g, Treatment(reference='b'))", "C(h, Treatment(reference='v'))"
-    res = lk.evidence(f"y ~ {g} * {h} * I(x**2)", data)
+    res = lk.evidence(f"y ~ {g} * {h} * I(x**2)", data, adjust=False)
     for name, t in res.tvalues.items():
         assert res.weigh(f"{name} != 0").log == pytest.approx(24 * np.log1p(t**2 / 36))
     assert res.support("I(x**2) = 0") == res.support("I(x ** 2) = 0")

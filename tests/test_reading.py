@@ -89,6 +89,12 @@ def test_dates_in_text_are_no_levels(style):
     assert lk.evidence("y ~ C(day)", rows).llf == pytest.approx(lk.evidence("y ~ C(g)", rows).llf)
 
 
+def test_dates_can_be_declared_levels():
+    rows, expected = DATA.assign(day=DATES[DATA["g"]].to_numpy()), lk.evidence("y ~ C(g)", DATA)
+    for formula, table in (("y ~ C(day)", rows), ("y ~ day", rows.astype({"day": "category"}))):
+        assert_allclose(lk.evidence(formula, table).predict(rows), expected.predict())
+
+
 def test_a_word_among_dates_is_refused():
     with pytest.raises(lk.InputError, match="dates stored as text"):
         lk.evidence("y ~ day", DATA.assign(day=DATES.astype(object).mask(DATA.index == 3, "n/a")))

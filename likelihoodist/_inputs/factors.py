@@ -246,7 +246,7 @@ def recode(name: str, values: Any, levels: list[Any]) -> pd.Categorical:
     """Express values by the given levels, and name a value that is none of them."""
     values = pd.Series(values).astype(object)
     known = pd.Index(levels, dtype=object, tupleize_cols=False)
-    codes = known.get_indexer(values)
+    codes = known.get_indexer(pd.Index(values, dtype=object, tupleize_cols=False))
     strays = values[(codes < 0) & values.notna().to_numpy()]
     if len(strays):
         raise InputError(

@@ -51,7 +51,7 @@ def refuse_numbers_as_text(name: str, levels: pd.Index, counts: Any, otherwise: 
 
 def refuse_dates_as_text(name: str, levels: pd.Index, counts: Any, otherwise: str) -> None:
     """Stop dates that are stored as text from being taken in alphabetical order."""
-    if levels.inferred_type in ("date", "datetime", "datetime64", "period"):
+    if not any(isinstance(level, str) for level in levels):
         return
     # Real dates count too, when a word such as "n/a" among them has made the column text.
     dates = np.array([bool(_DATE.fullmatch(str(level))) for level in levels], dtype=bool)

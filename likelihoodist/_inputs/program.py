@@ -146,8 +146,10 @@ class Program:
             return spelt
 
         if floats not in self._compiled:
-            tree = _Widening().visit(ast.parse(self.code.strip(), mode="eval"))
-            factor = patsy.EvalFactor(ast.unparse(tree))
+            code = self.code.strip()
+            if self.mentions.attributes:
+                code = ast.unparse(_Widening().visit(ast.parse(code, mode="eval")))
+            factor = patsy.EvalFactor(code)
             state: dict[str, Any] = {}
             names = {spelling(name): found for name, found in self.namespace.items()}
             names[_widened.__name__] = _widened
