@@ -308,12 +308,14 @@ def test_the_first_level_that_occurs_is_the_reference(model):
     assert "g[T.c]" in str(scans[0].summary())
 
 
-def test_a_term_confounded_with_a_later_one_is_reported():
-    samples = pd.DataFrame({"g": ["a", "b"] * 6, "batch": ["u", "v"] * 6})
-    with pytest.warns(lk.EvidenceWarning, match="confounded.*batch"):
-        lk.scan(
-            "feature ~ g + batch", samples, features=np.arange(24).reshape(12, 2) ** 2, term="g"
-        )
+def test_a_term_confounded_with_another_is_refused_in_either_order():
+    samples = pd.DataFrame({"g": ["a", "b", "c"] * 4, "batch": ["u", "v", "v"] * 4})
+    values, both = np.arange(24).reshape(12, 2) ** 2, (samples["g"] != "c").to_numpy()
+    for formula in ("feature ~ g + batch", "feature ~ batch + g"):
+        with pytest.raises(lk.InputError, match="not identifiable"):
+            lk.scan(formula, samples[both], features=values[both], term="g")
+        with pytest.raises(lk.InputError, match="not identifiable"):
+            lk.scan(formula, samples, features=values, term="g[T.b]")
 
 
 def test_ids_in_a_column_are_not_matched_by_position():

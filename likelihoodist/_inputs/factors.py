@@ -101,7 +101,8 @@ class Factor:
         return factor
 
     def _times(self, frame: pd.DataFrame) -> dict[str, TimeKind]:
-        kinds = {name: time_kind(raw_column(frame, name)) for name in self.columns if name in frame}
+        columns = {name: raw_column(frame, name) for name in self.columns if name in frame}
+        kinds = {k: time_kind(getattr(v.dtype, "categories", v)) for k, v in columns.items()}
         return {name: kind for name, kind in kinds.items() if kind}
 
     def train(self, frame: pd.DataFrame) -> None:

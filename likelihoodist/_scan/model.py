@@ -171,11 +171,7 @@ class Target:
     def read(cls, term: str | None, built: Built, preferred: list[str]) -> "Target":
         """Read `term`. If it is left out, only one term (of the `preferred`, if any) may exist."""
         target = cls._parse(term, built, preferred)
-        # If a later term explains a contrast, leaving that term out would credit it to this one.
-        row = None if target.weights is None else target.row(built.likelihood.names)
-        if not target.identifiable(built) or (
-            row is not None and not estimable(built.likelihood, row)
-        ):
+        if not target.identifiable(built):
             raise InputError(
                 f"{target.label!r} is not identifiable: its column is empty, or other terms "
                 "explain it. Drop the term that it is confounded with, or weigh a contrast that "
@@ -216,7 +212,7 @@ class Target:
         return cls(term, weights, float(expression.constant))
 
     def identifiable(self, built: Built) -> bool:
-        """Tell whether the target still means what it says once aliased columns are left out."""
+        """Tell whether the data can tell the target from the other terms."""
         likelihood = built.likelihood
         if self.weights is None:
             # Terms reads no more of a regression than this until it is asked for a test.
@@ -224,14 +220,7 @@ class Target:
             return bool(Terms(unfitted, built.terms, [self.label]).identifiable[0])
         if not set(self.weights) <= set(likelihood.names):
             return False
-        row, aliased = self.row(likelihood.names), likelihood.aliased
-        if estimable(likelihood, row):
-            return True
-        # A term that is wholly aliased counts as left out. Part of one moves the reference level.
-        partial = [j for own in built.terms.values() if not aliased[own].all() for j in own]
-        shifting = likelihood.aliases[:, np.isin(np.flatnonzero(aliased), partial)]
-        moved = np.abs(row @ shifting) > 1e-7 * (np.abs(row) @ np.abs(shifting))
-        return not (row[aliased].any() or moved.any())
+        return bool(estimable(likelihood, self.row(likelihood.names)))
 
     def row(self, names: list[str]) -> Floats:
         """Return a contrast's weight on each of some coefficients."""
