@@ -104,7 +104,7 @@ def scan(
     >>> samples, expression = lk.datasets.load_golub()
     >>> res = lk.scan("feature ~ leukemia", samples, features=expression)
     >>> res.feature_table()["log_w"].nlargest(2).round(1).to_dict()
-    {'M27891_at': 26.0, 'D88422_at': 20.8}
+    {'M27891_at': 25.3, 'D88422_at': 20.2}
     """
     if not isinstance(formula, str):
         raise TypeError(f"scan() takes a formula, as text; got {type(formula).__name__}.")
@@ -179,9 +179,8 @@ def _scanned(
             f"{listed(likelihood.names[j] for j in explained)}. The results are not adjusted for "
             "them."
         )
-        tested = built.terms.get(shape.target.label) or [
-            likelihood.names.index(n) for n in shape.target.weights or ()
-        ]
+        # A contrast is weighed only if it is estimable, but a term can be confounded in part.
+        tested = built.terms[shape.target.label] if shape.target.weights is None else []
         if likelihood.aliases[tested][
             :, ~np.isin(np.flatnonzero(likelihood.aliased), tested)
         ].any():
