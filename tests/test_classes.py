@@ -63,7 +63,7 @@ CLASSES = [
 def test_class_agrees_with_its_own_likelihood(data, model, response, options):
     formula = f"{response} ~ {'0 + ' * ('groups' in options)}x + z"
     rows = data.iloc[:96] if "groups" in options else data
-    res = lk.evidence(formula, rows, model=model, **options)
+    res = lk.evidence(formula, rows, model=model, adjust=False, **options)
     arrays = {
         k: rows[v].to_numpy() if k in ("offset", "exposure") else v for k, v in options.items()
     }

@@ -61,7 +61,9 @@ def make(family, link):
 def test_every_family_and_link(data, response, family, link, weighted):
     columns = {"freq_weights": "repeats", "var_weights": "t", "offset": "small"} if weighted else {}
     formula = f"{response} ~ x + z"
-    res = lk.evidence(formula, data, model=sm.GLM, family=make(family, link), **columns)
+    res = lk.evidence(
+        formula, data, model=sm.GLM, family=make(family, link), adjust=False, **columns
+    )
     with hushed():
         model = smf.glm(
             formula, data, family=make(family, link), **{k: data[v] for k, v in columns.items()}
@@ -72,7 +74,7 @@ def test_every_family_and_link(data, response, family, link, weighted):
     assert_allclose(res.bse, fit.bse, rtol=1e-5)
     assert_allclose(res.pvalues, fit.pvalues, rtol=1e-3, atol=1e-12)
     assert_allclose(res.predict(), fit.predict(), rtol=1e-6)
-    assert_allclose(lk.evidence(fit).support_int(), res.support_int(), rtol=1e-9)
+    assert_allclose(lk.evidence(fit, adjust=False).support_int(), res.support_int(), rtol=1e-9)
 
     if response not in ("amount", "claim"):
         check_profiles(res, lambda p: model.loglike(p, scale=1.0), ["x"])
@@ -160,15 +162,14 @@ def test_p_values_take_the_smaller_of_two_statistics():
     rows = pd.DataFrame({"wins": table[:, 0], "losses": table[:, 1], "x": [0, 1]})
     res = lk.evidence("wins + losses ~ x", rows, model=sm.GLM, family=F.Binomial())
     tests = [stats.chi2_contingency(table, False, kind) for kind in ("pearson", "log-likelihood")]
-    assert res.feature_table().loc["x", "pvalue"] == pytest.approx(
-        max(test.pvalue for test in tests)
-    )
+    smaller = min(tests[0].statistic * 39 / 40, tests[1].statistic)  # Pearson's has N - 1 for N.
+    assert res.feature_table().loc["x", "pvalue"] == pytest.approx(stats.chi2.sf(smaller, 1))
     assert res.feature_table().loc["x", "log_w"] == pytest.approx(tests[1].statistic / 2)
 
 
 def test_an_estimated_dispersion_is_calibrated_by_f(data):
     row = (
-        lk.evidence("amount ~ x + f", data, model=sm.GLM, family=F.Gamma(L.Log()))
+        lk.evidence("amount ~ x + f", data, model=sm.GLM, family=F.Gamma(L.Log()), adjust=False)
         .feature_table()
         .loc["f"]
     )
@@ -249,3 +250,11 @@ def test_huge_counts():
     assert lk.evidence("y ~ x", rows, model=sm.Poisson).weigh("x != 0").log == pytest.approx(
         statistic / 2, abs=1e-4
     )
+
+
+def test_a_scale_that_wobbles_in_its_last_digits_still_settles():
+    y = [0.15943183975810496, 1.1728602344620211, 6.867530469679346, 1.4286546952458838]
+    y += [0.9366049962417092, 1.252272635585294, 0.0, 0.4292866940362848]
+    data = {"y": y, "x": np.repeat(["a", "b"], 4)}
+    res = lk.evidence("y ~ x", data, model=sm.GLM, family=F.Tweedie(var_power=1.5))
+    assert_allclose(res.predict(), np.repeat([np.mean(y[:4]), np.mean(y[4:])], 4))

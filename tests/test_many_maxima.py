@@ -112,7 +112,7 @@ def test_fits_that_give_up_on_some_rows(kind, n, seed):
     response, family, loglike = RUGGED[kind]
     data, design = small_study(n, seed)
     options = {"model": sm.GLM, "family": family} if family else {"model": CauchyErrors}
-    res = lk.evidence(f"{response} ~ x + f", data, **options)
+    res = lk.evidence(f"{response} ~ x + f", data, adjust=False, **options)
     loglike = loglike(data[response].to_numpy())
     # Evolution can miss a narrow top, so it is also told the height at the estimates.
     known = loglike((design @ res.params)[None])[0] if np.isfinite(res.params).all() else -np.inf
@@ -143,7 +143,7 @@ def best_arma(y):
 @pytest.mark.parametrize("seed", [7, 31])
 def test_an_arma_model_of_white_noise(seed):
     data, design = small_study(30, seed)
-    res = lk.evidence("y ~ x + f", data, model=ARIMA, order=(1, 0, 1))
+    res = lk.evidence("y ~ x + f", data, model=ARIMA, order=(1, 0, 1), adjust=False)
     check_everywhere(res, design, best_arma(data["y"].to_numpy()))
 
 
@@ -234,7 +234,7 @@ def test_a_hurdle_whose_zeros_want_an_endless_dispersion():
 def test_an_underdispersed_generalised_poisson_end_on_two_limits():
     data, design = small_study(30, 4)
     y = data["count"].to_numpy()
-    res = lk.evidence("count ~ x + f", data, model=sm.GeneralizedPoisson)
+    res = lk.evidence("count ~ x + f", data, model=sm.GeneralizedPoisson, adjust=False)
     alpha = res.support_int(8).loc["alpha", "lower"]
 
     def loglike(eta):

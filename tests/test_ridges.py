@@ -40,7 +40,7 @@ def test_a_dispersed_null_beats_the_poisson_one():
             "f": list("ccbcaacccbcbaaa"),
         }
     )
-    res = lk.evidence("y ~ x + f", rows, model=sm.NegativeBinomial)
+    res = lk.evidence("y ~ x + f", rows, model=sm.NegativeBinomial, adjust=False)
     null = best_over_dispersions(rows["y"], sm.add_constant(rows["x"].to_numpy()))
     assert res.params["alpha"] == 0
     assert res.feature_table().loc["f", "log_w"] == pytest.approx(res.llf - null, abs=1e-6)
@@ -60,7 +60,9 @@ def test_an_end_lies_on_the_highest_ridge(model, options):
     )
     rows = pd.concat([sizes, sizes.assign(y=0)], ignore_index=True) if options else sizes
     end = (
-        lk.evidence("y ~ x + f", rows, model=model, **options).support_int(8).loc["f[T.b]", "upper"]
+        lk.evidence("y ~ x + f", rows, model=model, adjust=False, **options)
+        .support_int(8)
+        .loc["f[T.b]", "upper"]
     )
     others = np.column_stack([np.ones(7), sizes["x"], sizes["f"] == "c"])
     tested = (sizes["f"] == "b").to_numpy(float)

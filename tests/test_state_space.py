@@ -38,7 +38,7 @@ def test_regression_with_arma_errors_and_gaps():
     x = np.random.default_rng(5).normal(size=60)
     y = 2 + x + series([0.6], [0.3])
     y[[7, 30]] = np.nan
-    res = lk.evidence("y ~ x", {"y": y, "x": x}, model=ARIMA, order=(1, 0, 1))
+    res = lk.evidence("y ~ x", {"y": y, "x": x}, model=ARIMA, order=(1, 0, 1), adjust=False)
     assert list(res.params.index) == ["const", "x", "ar.L1", "ma.L1", "sigma2"]
     assert list(res.feature_table().index) == ["x", "ar.L1", "ma.L1"]
     check_profiles(
@@ -153,7 +153,7 @@ def test_a_known_start_survives_fitting_and_pickling():
     flow = sm.datasets.nile.load_pandas().data["volume"]
     smoothing = sm.tsa.statespace.ExponentialSmoothing
     with hushed():
-        res = pickle.loads(pickle.dumps(lk.evidence(smoothing(flow).fit(disp=0))))
+        res = pickle.loads(pickle.dumps(lk.evidence(smoothing(flow).fit(disp=0), adjust=False)))
     check_profiles(res, smoothing(flow).loglike, ["initial_level"], bounds={0: (1e-4, 1 - 1e-4)})
 
 

@@ -63,6 +63,23 @@ class Polynomial:
         return rows
 
 
+def _is_as_built(model: Any) -> bool:
+    """Tell whether a user has left the start, and the observation equation, as they were made.
+
+    By default the states that undo differences are diffuse, and the rest are stationary.
+    """
+    ssm, burn = model.ssm, model.loglikelihood_burn
+    kinds = [ssm.initialization.initialization_type] * ssm.k_states
+    for states, block in ssm.initialization.blocks.items():
+        for state in states:
+            kinds[state] = block.initialization_type
+    return (
+        kinds == ["diffuse"] * burn + ["stationary"] * (ssm.k_states - burn)
+        and not ssm.obs_cov.any()
+        and (model.exog is not None or not ssm.obs_intercept.any())
+    )
+
+
 class Arima:
     """The polynomials of a model, and those among them that it constrains."""
 
@@ -104,6 +121,7 @@ class Arima:
         if (
             not plain
             or in_state
+            or not _is_as_built(model)
             or model.measurement_error
             or model.state_regression
             or np.isnan(model.endog).any()

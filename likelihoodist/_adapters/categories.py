@@ -1,5 +1,6 @@
 """MNLogit and OrderedModel."""
 
+import ast
 import itertools
 from dataclasses import replace
 from typing import Any
@@ -11,8 +12,7 @@ from scipy import special
 from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMeans, choice
 from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._inputs.factors import Levels
-from likelihoodist._inputs.formula import ModelFrame, parse
+from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.categories import (
     OrdinalLikelihood,
@@ -20,9 +20,22 @@ from likelihoodist._likelihoods.categories import (
     level_probabilities,
     multinomial_likelihood,
 )
+from likelihoodist._likelihoods.strata import SPLIT_AND_CONDITION, tiny_strata
 from likelihoodist._types import Floats
 
 MOST_LEVELS = 100
+_NUMBERS = (
+    "integer",
+    "floating",
+    "mixed-integer-float",
+    "boolean",
+)  # Levels that order themselves.
+
+
+def _lists_levels(code: str) -> bool:
+    """Tell whether a formula's factor is a call such as ``C(y, levels=[...])``."""
+    call = ast.parse(code, mode="eval").body
+    return isinstance(call, ast.Call) and "levels" in [keyword.arg for keyword in call.keywords]
 
 
 class _LevelsAdapter(Adapter):
@@ -58,6 +71,9 @@ class MNLogit(_LevelsAdapter):
         names = [[f"{level}:{column}" for column in design.columns] for level in levels]
         likelihood = multinomial_likelihood(outcome.codes.astype(int), design.matrix, names)
         likelihood.df_model -= len(levels)
+        likelihood.strata = tiny_strata(
+            design.matrix, design.terms, outcome.codes, SPLIT_AND_CONDITION
+        )
         firsts = len(design.columns) * np.arange(len(levels))
         terms = {
             name: np.add.outer(firsts, own).ravel().tolist() for name, own in design.terms.items()
@@ -109,24 +125,29 @@ class OrderedModel(_LevelsAdapter):
         self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
     ) -> Declaration:
         declaration = super().declare(model_class, formula, frame, options)
-        code = parse(formula).lhs_termlist[0].factors[0].code
-        value = frame.values[code]
-        if (
-            isinstance(value, Levels)
-            and not value.declared
-            and value.values.categories.inferred_type == "string"
-        ):
-            raise InputError(
-                f"The response {code!r} is text, so the order of "
-                f"{listed(value.values.categories)} is not known. Make it a pandas Categorical "
-                "with its levels in order."
-            )
+        name, values = declaration.response.name, declaration.response.values
+        if isinstance(values, pd.Categorical) and not (values.ordered or _lists_levels(name)):
+            levels = values.categories
+            if levels.inferred_type not in _NUMBERS or not levels.is_monotonic_increasing:
+                raise InputError(
+                    f"The response {name!r} is text or an unordered categorical, so the order of "
+                    f"{listed(levels)} is not known. Give it by pd.Categorical(values, levels, "
+                    f"ordered=True), or in the formula by C({name}, levels=[...])."
+                )
         return declaration
 
     def read(self, model: Any, results: Any | None) -> Declaration:
         # statsmodels has replaced the response by codes, and keeps the levels apart.
         declaration = super().read(model, results)
         labels = pd.Index(model.labels)
+        # Only with a formula does statsmodels insist on an order. Otherwise it keeps no record.
+        is_text = labels.inferred_type == "string"
+        if declaration.formula is None and is_text and labels.is_monotonic_increasing:
+            raise InputError(
+                f"The levels {listed(labels)} are in alphabetical order, which pandas gives to a "
+                "categorical that has none. Set their order, and fit again. If this one is right, "
+                "fit the model to the response's `.cat.codes`, or with a formula."
+            )
         values = pd.Categorical.from_codes(np.asarray(model.endog, dtype=int), labels)
         return replace(declaration, response=replace(declaration.response, values=values))
 
@@ -147,6 +168,9 @@ class OrderedModel(_LevelsAdapter):
         ]
         likelihood = OrdinalLikelihood(
             link, outcome.codes.astype(int), design.matrix, names, declaration.offset()
+        )
+        likelihood.strata = tiny_strata(
+            design.matrix, design.terms, outcome.codes, SPLIT_AND_CONDITION
         )
         notes = [
             f"Positive slopes favour later levels of {declaration.response.name}, in the order "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._adapters.base import Adapter, Built
+from likelihoodist._adapters.responses import count_response
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.conditional import (
@@ -83,14 +84,7 @@ class ConditionalPoisson(ConditionalLogit):
         return {name: getattr(model, name, None) for name in self.row_options}
 
     def response(self, declaration: Declaration) -> tuple[Floats, list[str]]:
-        y = declaration.vector()[0]
-        declaration.refuse_rows(
-            (y < 0) | (y % 1 != 0),
-            f"The count {declaration.response.name!r}",
-            y,
-            "a whole number, zero or more",
-        )
-        return y, []
+        return count_response(declaration), []
 
     def informative(self, totals: Floats, sizes: Floats) -> Bools:
         # statsmodels drops groups of equal counts too, although they are informative.

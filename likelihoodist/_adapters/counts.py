@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from likelihoodist._adapters.base import (
     Adapter,
@@ -19,12 +20,15 @@ from likelihoodist._adapters.base import (
     choice,
     prefixed_terms,
 )
+from likelihoodist._adapters.responses import count_response
 from likelihoodist._errors import InputError, listed, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
+from likelihoodist._inputs.fitted import read_design
 from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.count_models import CountLikelihood, hurdle, inflated, truncated
 from likelihoodist._likelihoods.counts import Distribution
+from likelihoodist._likelihoods.strata import SPLIT_AND_CONDITION, tiny_strata
 from likelihoodist._types import Floats
 
 
@@ -63,15 +67,13 @@ class _CountAdapter(Adapter):
 
     def counts(self, declaration: Declaration) -> Floats:
         """Return the response, which must be counts."""
-        y, name = declaration.vector()[0], f"The count {declaration.response.name!r}"
-        declaration.refuse_rows(
-            (y < 0) | (np.abs(y - np.round(y)) > 1e-8), name, y, "a whole number, zero or more"
-        )
+        y = count_response(declaration)
         if not y.any():
             raise InputError(
-                f"{name} is zero on every row, so this model has nothing to fit. Try sm.Poisson."
+                f"The count {declaration.response.name!r} is zero on every row, so this model has "
+                "nothing to fit. Try sm.Poisson."
             )
-        return np.round(y)
+        return y
 
     def built(
         self,
@@ -215,6 +217,11 @@ class ZeroInflated(_CountAdapter):
             declaration.options, "inflation", {"logit": links.Logit(), "probit": links.Probit()}
         )
 
+    def read(self, model: Any, results: Any | None) -> Declaration:
+        # The names of an array's columns come after those of the inflation.
+        names = model.exog_names[model.k_inflate :][: model.exog.shape[1]]
+        return replace(super().read(model, results), design=read_design(model, names))
+
     def read_second_design(self, model: Any) -> Design:
         return Design.of_columns(
             np.array(model.exog_infl, dtype=float), model.model_infl.data.param_names
@@ -255,8 +262,11 @@ class ZeroInflated(_CountAdapter):
         given = options.pop("exog_infl", None)
         if not extra.features and len(extra.columns) == 1:
             inflation = None
-        elif given is None and isinstance(data, np.ndarray):
-            raise InputError("Predictions for new rows need their `exog_infl` too.")
+        elif given is None and data is not None and not _holds(data, extra, declaration.design):
+            raise InputError(
+                "Predictions for new rows need their `exog_infl` too, with the columns "
+                f"{listed(extra.columns)}."
+            )
         else:
             inflation = declaration.rows_of(extra, data if given is None else given).to_numpy()
         first = len(extra.columns)
@@ -269,7 +279,26 @@ class ZeroInflated(_CountAdapter):
                 + offset
             )
 
-        return self.smooth_means(declaration, data, options, mean)
+        means = self.smooth_means(declaration, data, options, mean)
+        if inflation is not None and len(inflation) != len(means.index):
+            raise InputError(
+                f"`exog_infl` has {plural(len(inflation), 'row')}, but there are "
+                f"{len(means.index):,} to predict. Give it one for each."
+            )
+        return means
+
+
+def _holds(data: Any, inflation: Design, design: Design) -> bool:
+    """Tell whether new rows name the inflation's variables, which are never taken by position."""
+    if inflation.coding is not None:
+        return not isinstance(data, np.ndarray | list)
+    # Two matrices can use one name, such as x1, for different columns.
+    shared = [name for name in inflation.columns if name in design.columns]
+    return (
+        isinstance(data, pd.DataFrame)
+        and set(inflation.columns) <= set(data.columns)
+        and np.array_equal(inflation.keeping(shared).matrix, design.keeping(shared).matrix)
+    )
 
 
 class Hurdle(_CountAdapter):
@@ -277,6 +306,11 @@ class Hurdle(_CountAdapter):
 
     row_options = ()
     other_options = ("dist", "zerodist", "p", "pzero")
+
+    def read(self, model: Any, results: Any | None) -> Declaration:
+        # Fitting renames an array's columns after the zero part. The count part keeps them.
+        names = model.model2.exog_names[: model.exog.shape[1]]
+        return replace(super().read(model, results), design=read_design(model, names))
 
     def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
         options = {}
@@ -303,8 +337,10 @@ class Hurdle(_CountAdapter):
         y, design = self.counts(declaration), declaration.design
         zero, positive = self._parts(declaration)
         note = "Parameters named zm_ give the chance that a count is above zero."
+        likelihood = hurdle(zero, positive, y, design)
+        likelihood.strata = tiny_strata(design.matrix, design.terms, y, SPLIT_AND_CONDITION)
         return self.built(
-            hurdle(zero, positive, y, design),
+            likelihood,
             y,
             {"zm_": design, "": design},
             [note],

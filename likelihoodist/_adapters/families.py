@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from likelihoodist._errors import InputError
 from likelihoodist._likelihoods import families, links
 
@@ -15,6 +17,8 @@ _LINKS: dict[str, links.Link] = {
     "LogC": links.Reflected("logc", links.Log(), 1),
 }
 _POWERS = {"Gaussian": 0, "Poisson": 1, "Gamma": 2, "InverseGaussian": 3}
+# Values that every one of those links, and every family, can take.
+_PREDICTORS, _MEANS = np.array([-1.7, -0.3]), np.array([0.2, 0.7])
 
 
 def _statsmodels_name(instance: Any, module: str) -> str | None:
@@ -30,7 +34,8 @@ def _statsmodels_name(instance: Any, module: str) -> str | None:
 def kernel_link(link: Any) -> links.Link:
     """Convert a link."""
     name = _statsmodels_name(link, "links")
-    if name in _LINKS:
+    # A probit link can be given another distribution, and keeps its class.
+    if name in _LINKS and np.allclose(link.inverse(_PREDICTORS), _LINKS[name].mean(_PREDICTORS)[0]):
         return _LINKS[name]
     return links.Power(link.power) if name and hasattr(link, "power") else links.Foreign(link)
 
@@ -52,6 +57,17 @@ def kernel_family(family: Any) -> families.Family:
             "`family` must be an instance of one of statsmodels' own, such as "
             f"sm.families.Binomial(); got {shown!r}."
         )
+    ours = _named_family(name, family)
+    if not np.allclose(family.variance(_MEANS), ours.variance(_MEANS), rtol=1e-9):
+        raise InputError(
+            f"This {name} family's `variance` no longer matches its likelihood, since one of its "
+            "attributes was changed. Make a new family. For a variance of mean ** p, that is "
+            "sm.families.Tweedie(var_power=p)."
+        )
+    return ours
+
+
+def _named_family(name: str, family: Any) -> families.Family:
     link = kernel_link(family.link)
     if name == "Binomial":
         return families.Binomial(link)

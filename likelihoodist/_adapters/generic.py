@@ -88,6 +88,23 @@ def _private_copy(model: Any) -> Any:
     return twin
 
 
+def _choose_calibration(likelihood: NumericLikelihood, y: np.ndarray, width: int | None) -> None:
+    """Decide whether a scale is estimated. The first `width` parameters are the design's.
+
+    Any parameter beyond those counts as a scale or a shape. If they are unknown, a model of
+    measurements, as against counts, is taken to have a scale among its several parameters.
+    """
+    size = len(likelihood.start)
+    if width is None:
+        if size > 1 and (y % 1).any():
+            likelihood.note_free_scale(y.size, size - 1)
+    elif len(likelihood.names) > width:
+        likelihood.note_free_scale(len(y), width - int(likelihood.aliased.sum()))
+    else:
+        likelihood.calibration = "count"
+        likelihood.n_trials = len(y) if np.isin(y, (0, 1)).all() else None
+
+
 class Generic(Adapter):
     """Uses only the model's `loglike`. `bounds` and `start_params` may go with a ready model."""
 
@@ -233,6 +250,7 @@ class Generic(Adapter):
         )
         values = declaration.response.values
         observed = values.codes if isinstance(values, pd.Categorical) else values
+        _choose_calibration(likelihood, observed, width if has_terms else None)
         note = "The likelihood is the model's own."
         return Built(
             likelihood,

@@ -10,6 +10,7 @@ from scipy import special
 from likelihoodist._adapters.base import Adapter, Built
 from likelihoodist._adapters.families import kernel_family
 from likelihoodist._adapters.linear import known_scale, weighted_least_squares, without_weightless
+from likelihoodist._adapters.responses import ROUND
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods import links
@@ -17,6 +18,7 @@ from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.families import Binomial, Family, PowerVariance
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.scales import GammaScale, NormalScale, Scale, TweedieScale
+from likelihoodist._likelihoods.strata import USE_CONDITIONAL, tiny_strata
 from likelihoodist._types import Floats
 
 _RATIOS = {
@@ -154,15 +156,16 @@ class GLM(Adapter):
             quasi = asked or "X2"
         else:
             if not given and "cov_type" not in options:
+                step = "give its trials as `var_weights`" if isinstance(family, Binomial) else ROUND
                 advice = (
-                    "a whole number (for a quasi-likelihood pass cov_type='HC0', or scale='X2' "
-                    "to a GLM)"
+                    f"a whole number ({step}, or for a quasi-likelihood pass cov_type='HC0', or "
+                    "scale='X2' to a GLM)"
                 )
                 declaration.refuse_rows(np.abs(y - np.round(y)) > 1e-8, "The response", y, advice)
             each = family.constant(y)
             if trials is not None:
                 each = (
-                    trials * each
+                    trials * family.saturated(y)
                     - special.betaln(trials * y + 1, trials * (1 - y) + 1)
                     - np.log1p(trials)
                 )
@@ -187,6 +190,12 @@ class GLM(Adapter):
             likelihood.quasi_scale = quasi.lower() if isinstance(quasi, str) else None
         elif family.name in ("Binomial", "Poisson"):
             likelihood.calibration = "count"
+        # A fraction that has no number of trials is a measurement, not a count of outcomes.
+        if isinstance(family, Binomial) and (given or not (y * (1 - y)).any()):
+            likelihood.n_trials = float(len(y) if weights is None else weights.sum())
+            likelihood.strata = tiny_strata(
+                design.matrix, design.terms, y, USE_CONDITIONAL, weights
+            )
         return likelihood
 
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:

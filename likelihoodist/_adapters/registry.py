@@ -41,7 +41,11 @@ _WITHOUT_LIKELIHOOD = {
     "RecursiveLS": "updates least squares row by row (OLS has the same likelihood)",
     "GLSHet": "treats its estimated weights as known",
 }
-_LIKELIHOOD_METHODS = {"loglike", "loglikeobs", "nloglikeobs", "cdf"}
+# The methods through which statsmodels' classes work out their likelihoods.
+_LIKELIHOOD_METHODS = {
+    *("loglike", "loglikeobs", "nloglikeobs", "loglike_mu", "loglike_grp", "cdf", "prob"),
+    *("breslow_loglike", "efron_loglike", "_llobs", "_ll_nbin", "_ll_nb1", "_ll_nb2"),
+}
 USE_ESTIMATES = "Pass its estimates and standard errors to lk.from_estimates instead."
 
 

@@ -22,11 +22,13 @@ from likelihoodist._adapters.generic import guarded, hushed
 from likelihoodist._errors import FitError, InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
+from likelihoodist._inputs.fitted import refuse_removed_data
 from likelihoodist._inputs.formula import ModelFrame, Response, parse
 from likelihoodist._likelihoods.base import UNBOUNDED
 from likelihoodist._likelihoods.numeric import NumericLikelihood
 from likelihoodist._types import Floats
 
+_DIFFUSE_VARIANCE = 1e6  # statsmodels' default. A user who sets a smaller one means it.
 _NO_NULL = re.compile(r"const|(intercept|frequency|damping|initial_\w+|(sqrt\.)?var)(\..*)?")
 
 
@@ -131,6 +133,7 @@ class StateSpace(Adapter):
         )
 
     def read(self, model: Any, results: Any | None) -> Declaration:
+        refuse_removed_data(model)
         values = np.array(model.endog, dtype=float)
         values = values[:, 0] if values.shape[1] == 1 else values
         labels = model.data.row_labels
@@ -168,12 +171,14 @@ class StateSpace(Adapter):
     def build(self, declaration: Declaration) -> Built:
         with hushed():
             own = _Filter(self.statsmodels(declaration))
+            starts = _starts(own.model.ssm.initialization)
+            n_exact = sum(s.k_states for s in starts if s.initialization_type == "diffuse")
             likelihood = _likelihood(own, declaration.options.get("fitted"))
         model, names, design = own.model, likelihood.names, declaration.design
         burn = model.loglikelihood_burn
-        likelihood.df_model = likelihood.n_penalised = (
-            likelihood.n_penalised + model.ssm.filter_concentrated
-        )
+        n_parameters = likelihood.n_penalised + model.ssm.filter_concentrated
+        # statsmodels counts a state as a parameter if its start is exactly diffuse.
+        likelihood.df_model = likelihood.n_penalised = n_parameters + n_exact
         likelihood.bic_nobs = model.nobs - burn
         likelihood.df_resid = likelihood.bic_nobs - likelihood.df_model
 
@@ -188,6 +193,9 @@ class StateSpace(Adapter):
                 features.append(name)
         with hushed():
             diffuse = model.filter(likelihood.origin, return_ssm=True).nobs_diffuse
+        # Lags, and ratios of variances, use up degrees of freedom as coefficients do.
+        observed = np.isfinite(model.endog[max(burn, diffuse) :]).sum()
+        likelihood.note_free_scale(int(observed), n_parameters - 1)
         kind = f"density given its first {burn} values" if burn else "density"
         kind += f" with {diffuse - burn} diffuse steps" * (diffuse > burn)
         notes = [
@@ -224,7 +232,8 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
     model.ssm.tolerance *= min(spread, 1) ** 2  # It says, in the data's units, when to settle.
     for start in _starts(model.ssm.initialization):
         # A start with a large variance depends on the data's units. Its limit does not.
-        if start.initialization_type == "approximate_diffuse":
+        is_vague = start.approximate_diffuse_variance >= _DIFFUSE_VARIANCE
+        if start.initialization_type == "approximate_diffuse" and is_vague:
             start.initialization_type = "diffuse"
     guesses = [
         np.array(guess, dtype=float) for guess in (fitted, model.start_params) if guess is not None

@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._adapters.base import Adapter, Built, choice
+from likelihoodist._adapters.responses import numeric_response
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._likelihoods.cox import CoxLikelihood
 from likelihoodist._likelihoods.links import Power
+from likelihoodist._likelihoods.strata import tiny_strata
 
+_USE_STRATA = "Leave it out of the formula, and pass it as `strata`."
 _LATE_ENTRY = (
     "As in R, a row is not at risk at its own entry time, so split episodes do not overlap. In "
     "statsmodels it is."
@@ -23,6 +27,25 @@ class PHReg(Adapter):
     row_options = ("status", "entry", "strata", "offset")
     other_options = ("ties",)
     absorbs_intercept = True
+
+    def declare(
+        self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
+    ) -> Declaration:
+        declaration = super().declare(model_class, formula, frame, options)
+        name = declaration.response.name
+        kind = frame.factors[name].unit if name in frame.factors else None
+        if "entry" not in frame.options:
+            if kind == "dates":
+                raise InputError(
+                    f"The time {name!r} holds dates. Subtract each row's start, or for calendar "
+                    "time give the dates of `entry` too."
+                )
+        elif (entry := frame.units.get("entry")) != kind:
+            raise InputError(
+                f"The time {name!r} holds {kind or 'numbers'}, but `entry` holds "
+                f"{entry or 'numbers'}. Make them the same kind."
+            )
+        return declaration
 
     def read_covariance(self, results: Any) -> tuple[str | None, Mapping[str, Any] | None]:
         # The model remembers only its latest fit, so see whether this one is the plain one.
@@ -50,7 +73,8 @@ class PHReg(Adapter):
         )
 
     def build(self, declaration: Declaration) -> Built:
-        time, design = declaration.vector()[0], declaration.design
+        time = numeric_response(declaration, "times, with the events as `status`")
+        design = declaration.design
         status, entry = declaration.numeric("status"), declaration.numeric("entry")
         status = np.ones(len(time)) if status is None else status
         if not np.isin(status, (0, 1)).all():
@@ -82,6 +106,8 @@ class PHReg(Adapter):
             offset=declaration.offset(),
             efron=efron,
         )
+        # Times order the rows, so unlike statuses they are never the same in every stratum.
+        likelihood.strata = tiny_strata(design.matrix, design.terms, time, _USE_STRATA)
         ties = "Efron" if efron else "Breslow"
         notes = [
             "This is Cox's partial likelihood, which leaves the baseline hazard free.",

@@ -120,7 +120,7 @@ def calibrated_score(
     if rule == "quasi":
         return f_score(2 * log_ratio / df, df, df_resid)
     if n_trials is not None:
-        rao = rao * (1 - (nobs - df_resid - df) / np.maximum(n_trials, nobs))
+        rao = rao * (1 - np.maximum(nobs - df_resid - df, 0) / np.maximum(n_trials, nobs))
     return chi2_score(np.minimum(2 * log_ratio, rao), df)
 
 
@@ -148,9 +148,9 @@ def adjustment_of(likelihood: Likelihood) -> float:
 
     Strata that are too tiny for any factor to put right are refused.
     """
-    if likelihood.calibration in ("linear", "dispersion"):
-        return float(adjustment(likelihood.n_informative, likelihood.n_coefficients))
     if (strata := likelihood.strata) is not None:
         strata.refuse_or_warn()
         return float(adjustment(strata.rows, strata.count + 1))
+    if likelihood.calibration in ("linear", "dispersion"):
+        return float(adjustment(likelihood.n_informative, likelihood.n_coefficients))
     return 1.0

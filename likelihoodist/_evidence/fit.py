@@ -18,6 +18,8 @@ from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
 R = TypeVar("R")
+# A scale does not move the maximum, so it settles at once, but for the rounding in its own search.
+_MOST_RESCALINGS = 4
 
 
 def per_peak(method: Callable[[Any], R]) -> Callable[[Any], R]:
@@ -52,11 +54,11 @@ class Fit:
     """
 
     def __init__(self, likelihood: Likelihood) -> None:
-        self.domain = likelihood.domain()
+        self.likelihood, self.domain = likelihood, likelihood.domain()
         self.moves = 0
         self.modes: list[Peak] = []
         try:
-            self._search(likelihood, likelihood.start)
+            self._search(likelihood.start)
         except Unconverged as error:
             likelihood.refuse_degenerate(error.peak.u)  # Which may know the cause.
             raise
@@ -67,20 +69,28 @@ class Fit:
                 "model's orders, or replace an inverse link by a log link."
             )
 
-    def _search(self, likelihood: Likelihood, start: Floats) -> None:
+    def _climb(self, start: Floats) -> Peak:
+        """Climb to a maximum, and estimate any scale there."""
+        likelihood = self.likelihood
         peak = maximise(likelihood, start, self.domain)
-        while (better := likelihood.standardised(peak.u)) is not likelihood:
-            likelihood, peak = better, maximise(better, peak.u, self.domain)
+        for _ in range(_MOST_RESCALINGS):
+            if not likelihood.rescale(peak.u):
+                break
+            peak = maximise(likelihood, peak.u, self.domain)
+            self.modes = [Peak(mode.u, likelihood.value(mode.u)) for mode in self.modes]
+        return peak
+
+    def _search(self, start: Floats) -> None:
+        likelihood, peak = self.likelihood, self._climb(start)
         if not np.isfinite(peak.value):
             raise FitError("The likelihood is zero at the starting values, so it cannot be fitted.")
-        self.likelihood = likelihood
         search = Search(likelihood, self.domain, Region.whole(len(start)), [peak])
         for other in likelihood.other_starts(peak.u):
             search.climb(other)
         search.scout(20)
         best = search.best()
-        if best.value > peak.value + 1e-6 and likelihood.standardised(best.u) is not likelihood:
-            self._search(likelihood, best.u)  # The scale was that of a lower maximum.
+        if best.value > peak.value + 1e-6 and likelihood.rescale(best.u):
+            self._search(best.u)  # The scale was that of a lower maximum.
         else:
             self._settle([self._onto_walls(likelihood, found) for found in search.found])
 
@@ -198,10 +208,13 @@ class Fit:
         """Move to a point that beats the maximum, since no relative likelihood may exceed 1."""
         slack = 1e-7 + 100 * self.likelihood.noise + self.likelihood.rounding(peak.u)
         if peak.value > self.peak.value + slack:
-            before = self.peak.value
-            self._settle([maximise(self.likelihood, peak.u, self.domain)])
+            likelihood, old = self.likelihood, self.peak.u
+            self._settle([self._climb(peak.u)])
             self.moves += 1
-            gain = self.likelihood.loglike(self.peak.value) - self.likelihood.loglike(before)
+            now, before = self.peak.value, likelihood.value(old)
+            gain = now - before
+            if likelihood.scale is not None:
+                gain = likelihood.loglike(now) - likelihood.loglike(before)
             warn(
                 f"Profiling found a higher maximum, by {gain:.3g} in log-likelihood. The fit has "
                 "moved there and started again; estimates read before this are out of date."

@@ -7,7 +7,7 @@ data. The parameters that users see are ``origin + matrix @ u``, except for `cur
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 
@@ -149,9 +149,9 @@ class Likelihood(ABC):
         """Return the points where a curved parameter has a value, if they make a flat."""
         return None
 
-    def standardised(self, u: Floats) -> Self:
-        """Return the likelihood in units that suit its maximum `u`, or itself if it is in them."""
-        return self
+    def rescale(self, u: Floats) -> bool:
+        """Change `unit` to suit a maximum `u`. Tell whether it changed, as every value then has."""
+        return False
 
     def other_starts(self, u: Floats) -> list[Floats]:
         """Suggest where to look for other maxima, given one."""

@@ -45,7 +45,8 @@ def multinomial_likelihood(
         for own, count in zip(names, counts[1:], strict=True)
     ]
     likelihood = RowLikelihood(predictors, row_loglike, len(codes))
-    likelihood.unimodal = True
+    likelihood.unimodal, likelihood.calibration = True, "count"
+    likelihood.n_trials = len(codes) * len(names)  # Each level's coefficients have all the rows.
     return likelihood
 
 
@@ -84,7 +85,8 @@ class OrdinalLikelihood(Likelihood):
         super().__init__(names, matrix, len(codes))
         self.note_aliases(basis)
         self.start[rank:] = np.concatenate([cuts[:1], np.log(np.diff(cuts))]) / self._units
-        self.n_coefficients = self.df_model = rank
+        self.n_coefficients, self.df_model = rank + 1, rank  # The thresholds hold an intercept.
+        self.calibration, self.n_trials = "count", len(codes)
         self.unimodal = not isinstance(link, ScipyLink)
         self.n_scouts = 0 if self.unimodal else scouts_for(len(codes), 64)
         last = len(cuts)

@@ -13,6 +13,7 @@ class _Conditional(Likelihood):
     """y @ eta, less each group's log normaliser. Groups of like size are padded into arrays."""
 
     unimodal = True
+    calibration = "count"
 
     def __init__(
         self, y: Floats, design: Floats, names: list[str], groups: Ints, offset: Floats | None
@@ -89,6 +90,13 @@ class ConditionalPoissonLikelihood(_Conditional):
 
 class ConditionalLogitLikelihood(_Conditional):
     """Given their number, a group's cases are any subset of that size."""
+
+    def __init__(
+        self, y: Floats, design: Floats, names: list[str], groups: Ints, offset: Floats | None
+    ) -> None:
+        super().__init__(y, design, names, groups, offset)
+        # Each group's total decides one of its outcomes.
+        self.n_trials = self.n_informative = len(y) - len(np.unique(groups))
 
     def _normaliser(
         self, eta: Floats, columns: Floats, totals: Floats, order: int

@@ -61,8 +61,8 @@ class CountLikelihood(RowLikelihood):
         self.n_coefficients = mean.columns.shape[1]
         self.df_model, self.df_resid = self.n_coefficients - 1, len(y) - self.n_coefficients
         self.alternatives: list[dict[int, float]] = []  # Other starts: a value for some predictors.
-        if distribution.has_alpha:
-            self.calibration = "dispersion"
+        if distribution.kind != "geometric":
+            self.calibration = "dispersion" if distribution.has_alpha else "count"
         if distribution.kind == "negbin":
             self.lower[-1] = 0
         if distribution.kind == "generalised" and (y == 1).any():
@@ -80,6 +80,12 @@ class CountLikelihood(RowLikelihood):
         if stretched:
             self.curved[-1] = True
             self.walls = -self.matrix[-1:], np.zeros(1)
+
+    def note_own_zeros(self, y: Floats) -> None:
+        """Record that zeros have a part to themselves, so they say little of a dispersion."""
+        self.n_trials = len(y)
+        if self.calibration == "dispersion":
+            self.n_informative = max(int(np.count_nonzero(y)), self.n_coefficients + 1)
 
     def parameters(self, u: Floats) -> Floats:
         values = super().parameters(u)
@@ -221,6 +227,7 @@ def inflated(
     ]
     likelihood = InflatedLikelihood(predictors, row_loglike, y, distribution)
     likelihood.zeros = y == 0
+    likelihood.note_own_zeros(y)
     if np.ptp(extra.matrix, axis=0).any():
         likelihood.n_scouts = scouts_for(len(y), 64)
     # Zeros can be put down to inflation or to dispersion, and each account may be a maximum.
@@ -256,6 +263,7 @@ def hurdle(
             )
         )
     likelihood = HurdleLikelihood(predictors, row_loglike, y, positive, stretched=True)
+    likelihood.note_own_zeros(y)
     _note_ridges(likelihood, positive, y > 1, design)
     likelihood.unimodal &= not zero.has_alpha
     likelihood.df_model += predictors[0].basis.columns.shape[1] - 1

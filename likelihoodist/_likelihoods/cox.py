@@ -59,6 +59,7 @@ class CoxLikelihood(Likelihood):
     """A row is at risk after its `entry`, up to and including its `time`."""
 
     unimodal = True
+    calibration = "count"
 
     def __init__(
         self,
@@ -112,6 +113,8 @@ class CoxLikelihood(Likelihood):
         self._offset = 0.0 if offset is None else offset
         super().__init__(names, basis.to_coefficients / size, len(time))
         self.note_aliases(basis)
+        self.n_trials = len(time)
+        self.n_coefficients += 1  # The baseline hazard holds an intercept.
         self._observed = self._columns[self._events].sum(axis=0)
 
     def _shares(self, u: Floats) -> tuple[float, sparse.csr_array, sparse.csr_array]:

@@ -102,7 +102,10 @@ class Binomial(Family):
         return special.xlogy(y, y) + special.xlogy(1 - y, 1 - y)
 
     def constant(self, y: Floats) -> Floats:
-        return self.saturated(y)
+        if not (y * (1 - y)).any():
+            return np.zeros_like(y)
+        # As in statsmodels, a proportion has the binomial coefficient of one trial.
+        return self.saturated(y) - special.gammaln(y + 1) - special.gammaln(2 - y)
 
     def variance(self, mean: Floats) -> Floats:
         return mean * (1 - mean)

@@ -1,8 +1,7 @@
 """One generalised linear model, on the exponential-family kernel."""
 
-import copy
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -155,9 +154,9 @@ class GLMLikelihood(Likelihood):
                 gradients[some] += slope @ columns
         return values / self.unit, gradients / self.unit
 
-    def standardised(self, u: Floats) -> Self:
+    def rescale(self, u: Floats) -> bool:
         if self.scale is None and self.quasi_scale is None:
-            return self
+            return False
         deviance = -2 * self.unit * self.value(u)
         if (
             deviance <= 1e-14 * self._magnitude + 1e-24 * self.unit * self.nobs
@@ -169,10 +168,9 @@ class GLMLikelihood(Likelihood):
         else:
             best = (self.pearson(u) if self.quasi_scale == "x2" else deviance) / self.df_resid
         if abs(best / self.unit - 1) < 1e-8 + self.noise:
-            return self
-        other = copy.copy(self)
-        other.unit, other.noise = best, self.noise * self.unit / best
-        return other
+            return False
+        self.unit, self.noise = best, self.noise * self.unit / best
+        return True
 
     def _weighted(self, values: Any) -> Floats:
         return values if self.weights is None else values * self.weights

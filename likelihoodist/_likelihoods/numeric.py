@@ -61,6 +61,11 @@ class NumericLikelihood(Likelihood):
         self._approach_maximum()
         self._measure_noise()
 
+    def note_free_scale(self, n_informative: int, n_coefficients: int) -> None:
+        """Record that a scale is estimated from so many values, beside so many coefficients."""
+        self.calibration, self.n_coefficients = "dispersion", max(n_coefficients, 1)
+        self.n_informative = max(n_informative, self.n_coefficients + 1)
+
     def _approach_maximum(self) -> None:
         """Climb and even out in turn, since the right coordinates change on the way."""
         self._even_out()

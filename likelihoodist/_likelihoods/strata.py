@@ -17,6 +17,14 @@ _FEWEST_STRATA = 5  # Fewer make a small model like any other, whose p-values al
 _LARGEST_SIZE = 6  # In larger strata the inflation is under 20%.
 _SMALLEST_ADJUSTED = 4  # In smaller strata the estimates are too far out to be of use.
 
+USE_CONDITIONAL = (
+    "Leave it out of the formula, and pass it as `groups` with model=ConditionalLogit."
+)
+SPLIT_AND_CONDITION = (
+    "Split the response into two levels, and pass the factor as `groups` with "
+    "model=ConditionalLogit."
+)
+
 
 @dataclass(frozen=True)
 class TinyStrata:
@@ -41,7 +49,8 @@ class TinyStrata:
                 "likelihood in spite of that, pass adjust=False."
             )
         warn(
-            f"{cause}. Their weights against 0 allow for that, but not their intervals. {self.advice}"
+            f"{cause}. Their weights against 0 allow for that, but their intervals do not. "
+            f"{self.advice}"
         )
 
 
@@ -80,7 +89,7 @@ def _factors(design: Floats, terms: dict[str, list[int]]) -> Iterable[tuple[str,
     singles = {name: own[0] for name, own in terms.items() if len(own) == 1}
     factors = {repr(name): own for name, own in terms.items()}
     if len(singles) >= _FEWEST_STRATA - 1:
-        rare = np.count_nonzero(design, axis=0) <= 2 * _LARGEST_SIZE
+        rare = np.count_nonzero(design, axis=0) <= _LARGEST_SIZE
         if dummies := {name: j for name, j in singles.items() if rare[j]}:
             factors[f"the set of dummies from {next(iter(dummies))!r} on"] = list(dummies.values())
     return [(name, own) for name, own in factors.items() if len(own) >= _FEWEST_STRATA - 1]

@@ -6,6 +6,9 @@ A ROW selects the rows whose names hold it, as in "cluster" or "PHReg, 2 groups"
 data in which the term x has no effect, and calls `evidence` with default settings. A false alarm
 is a grade of fairly strong or more, or p < 0.05, for x in `feature_table()`. The rate is among the
 data sets that give x a weight. Every data set has its own seed, which comes from its row's name.
+
+Unless --datasets is given, a row whose rate is too near the limit of 7.5% to call, on either side,
+gets more data sets. The whole table takes about eight minutes on two cores.
 """
 
 import argparse
@@ -29,10 +32,9 @@ from statsmodels.othermod.betareg import BetaModel
 import likelihoodist as lk
 
 LIMIT = 0.075
-# Data sets in a row, by how long one fit takes. A rate of 5% then has a standard error of 0.5, 0.7
-# and 1.1 points.
-QUICK, MIDDLING, SLOW = 2000, 1000, 400
-CHUNK = 50  # Data sets in one parallel task.
+QUICK, SLOW = 600, 200  # The data sets that a row starts with, by how long one fit takes.
+DOUBT, DOUBLINGS = 1.5, 3  # Within so many standard errors of the limit, double so many times.
+CHUNK = 25  # Data sets in one parallel task.
 
 Data = dict[str, np.ndarray]
 Design = Callable[[np.random.Generator], tuple[str, Data, np.ndarray]]
@@ -67,12 +69,12 @@ def slopes(rows: int) -> Design:
     return draw
 
 
-def pairs(count: int, term: str = "") -> Design:
-    """Pairs with levels of their own, in each of which one member is treated."""
+def pairs(count: int, term: str = "", size: int = 2) -> Design:
+    """Pairs, or larger sets, with levels of their own. Half of each is treated."""
 
     def draw(rng):
-        unit = np.repeat(np.arange(count), 2)
-        data = {"x": np.tile([0, 1], count), "unit": unit}
+        unit = np.repeat(np.arange(count), size)
+        data = {"x": np.arange(len(unit)) % 2, "unit": unit}
         return f"{term}x", data, rng.normal(size=count)[unit]
 
     return draw
@@ -260,25 +262,23 @@ def row(
 
 
 def each_design(name: str, response: Response, datasets: int = QUICK, **options: Any) -> dict:
-    """Make a class's rows: the smallest experiment, a factor of several columns, and slopes."""
-    designs = {
-        "2 groups of 4": groups(2, 4),
-        "4 groups of 5": groups(4, 5),
-        "4 coefficients, 20 rows": slopes(20),
-    }
+    """Make a class's rows: a small experiment, slopes, and if it is quick, a larger factor."""
+    designs = {"2 groups of 4": groups(2, 4), "4 coefficients, 20 rows": slopes(20)}
+    if datasets == QUICK:
+        designs["4 groups of 5"] = groups(4, 5)
     return {
         f"{name}, {size}": row(design, response, datasets, **options)
         for size, design in designs.items()
     }
 
 
-def glm(name: str, response: Response, family: Any, datasets: int = MIDDLING, **options: Any):
+def glm(name: str, response: Response, family: Any, datasets: int = QUICK, **options: Any):
     return each_design(f"GLM {name}", response, datasets, model=sm.GLM, family=family, **options)
 
 
 def robust(design: Design, kind: str, response: Response = normal, **keywords: Any) -> Row:
     model = {normal: sm.OLS, binary: sm.Logit, poisson: sm.Poisson}[response]
-    return row(design, response, MIDDLING, model=model, cov_type=kind, cov_kwds=keywords)
+    return row(design, response, model=model, cov_type=kind, cov_kwds=keywords)
 
 
 def mixed(design: Design, **options: Any) -> Row:
@@ -292,13 +292,12 @@ def sampling_weights(rng, eta):
 families, LOG = sm.families, sm.families.links.Log()
 CORRELATION = 0.5 ** np.abs(np.subtract.outer(np.arange(8), np.arange(8)))
 ROWS: dict[str, Row] = {
-    **each_design("OLS", normal, MIDDLING),
-    "OLS, 10 pairs as a factor": row(pairs(10, "C(unit) + "), normal, MIDDLING),
-    "WLS, 2 groups of 4": row(groups(2, 4), weighted, MIDDLING, model=sm.WLS, weights="w"),
+    **each_design("OLS", normal),
+    "OLS, 10 pairs as a factor": row(pairs(10, "C(unit) + "), normal),
+    "WLS, 2 groups of 4": row(groups(2, 4), weighted, model=sm.WLS, weights="w"),
     "GLS, 2 groups of 4": row(
         groups(2, 4),
         lambda rng, eta: rng.multivariate_normal(eta, CORRELATION, method="cholesky"),
-        MIDDLING,
         model=sm.GLS,
         sigma=CORRELATION,
     ),
@@ -311,16 +310,18 @@ ROWS: dict[str, Row] = {
     **glm("NegativeBinomial", negative_binomial, families.NegativeBinomial(alpha=0.5)),
     **glm("Gamma", gamma, families.Gamma(LOG)),
     **glm("InverseGaussian", inverse_gaussian, families.InverseGaussian(LOG), SLOW),
-    **glm("Tweedie", tweedie, families.Tweedie(var_power=1.5), SLOW),
-    **each_design("Logit", binary, MIDDLING, model=sm.Logit),
+    **glm("Tweedie", tweedie, families.Tweedie(var_power=1.5)),
+    **each_design("Logit", binary, model=sm.Logit),
     "Logit, 30 pairs as a factor": row(pairs(30, "C(unit) + "), binary, SLOW, model=sm.Logit),
-    **each_design("Probit", probit, MIDDLING, model=sm.Probit),
-    **each_design("Poisson", poisson, MIDDLING, model=sm.Poisson),
-    **each_design("NegativeBinomial", negative_binomial, MIDDLING, model=sm.NegativeBinomial),
+    "Logit, 20 sets of 4 as a factor": row(
+        pairs(20, "C(unit) + ", size=4), binary, SLOW, model=sm.Logit
+    ),
+    **each_design("Probit", probit, model=sm.Probit),
+    **each_design("Poisson", poisson, model=sm.Poisson),
+    **each_design("NegativeBinomial", negative_binomial, SLOW, model=sm.NegativeBinomial),
     **each_design(
         "NegativeBinomial (geometric)",
         geometric,
-        MIDDLING,
         model=sm.NegativeBinomial,
         loglike_method="geometric",
     ),
@@ -331,7 +332,7 @@ ROWS: dict[str, Row] = {
         model=sm.NegativeBinomialP,
         p=1,
     ),
-    **each_design("GeneralizedPoisson", generalised_poisson, SLOW, model=sm.GeneralizedPoisson),
+    **each_design("GeneralizedPoisson", generalised_poisson, model=sm.GeneralizedPoisson),
     **each_design("ZeroInflatedPoisson", inflated(poisson), SLOW, model=sm.ZeroInflatedPoisson),
     **each_design(
         "ZeroInflatedNegativeBinomialP",
@@ -347,7 +348,7 @@ ROWS: dict[str, Row] = {
         p=1,
     ),
     **each_design(
-        "TruncatedLFPoisson", positive(poisson), SLOW, model=truncated_model.TruncatedLFPoisson
+        "TruncatedLFPoisson", positive(poisson), model=truncated_model.TruncatedLFPoisson
     ),
     **each_design(
         "TruncatedLFNegativeBinomialP",
@@ -372,17 +373,19 @@ ROWS: dict[str, Row] = {
         model=truncated_model.HurdleCountModel,
         dist="negbin",
     ),
-    **each_design("MNLogit", unordered, MIDDLING, model=sm.MNLogit),
-    **each_design("OrderedModel (probit)", ordinal, MIDDLING, model=OrderedModel),
+    **each_design("MNLogit", unordered, model=sm.MNLogit),
+    **each_design("OrderedModel (probit)", ordinal, model=OrderedModel),
     **each_design(
         "OrderedModel (logit)",
         partial(ordinal, errors="logistic"),
-        MIDDLING,
         model=OrderedModel,
         distr="logit",
     ),
-    **each_design("BetaModel", beta, MIDDLING, model=BetaModel),
-    **each_design("PHReg", survival, MIDDLING, model=sm.PHReg, status="event"),
+    **each_design("BetaModel", beta, model=BetaModel),
+    **each_design("PHReg", survival, model=sm.PHReg, status="event"),
+    "PHReg, 10 sets of 4 as a factor": row(
+        pairs(10, "C(unit) + ", size=4), survival, SLOW, model=sm.PHReg, status="event"
+    ),
     "ConditionalLogit, 10 pairs": row(
         pairs(10), binary, model=conditional_models.ConditionalLogit, groups="unit"
     ),
@@ -434,10 +437,10 @@ ROWS: dict[str, Row] = {
     "HC0, Poisson, 2 groups of 4": robust(groups(2, 4), "HC0", poisson),
     "HC0, Logit, 4 coefficients, 20 rows": robust(slopes(20), "HC0", binary),
     "HC0, sampling weights as freq_weights, 20 rows": row(
-        slopes(20), sampling_weights, MIDDLING, model=sm.GLM, freq_weights="w", cov_type="HC0"
+        slopes(20), sampling_weights, model=sm.GLM, freq_weights="w", cov_type="HC0"
     ),
     "HC0, sampling weights as var_weights, 20 rows": row(
-        slopes(20), sampling_weights, MIDDLING, model=sm.GLM, var_weights="w", cov_type="HC0"
+        slopes(20), sampling_weights, model=sm.GLM, var_weights="w", cov_type="HC0"
     ),
     "cluster, 4 clusters of 5": robust(clusters([5] * 4, 2), "cluster", groups="unit"),
     "cluster, 6 clusters of 5": robust(clusters([5] * 6, 3), "cluster", groups="unit"),
@@ -457,14 +460,13 @@ ROWS: dict[str, Row] = {
     "cluster, PHReg, 8 clusters of 5": row(
         clusters([5] * 8, 4),
         survival,
-        MIDDLING,
         model=sm.PHReg,
         status="event",
         cov_type="cluster",
         cov_kwds={"groups": "unit"},
     ),
     "HAC, 2 lags, 20 rows": row(
-        series(20), autocorrelated, MIDDLING, cov_type="HAC", cov_kwds={"maxlags": 2}
+        series(20), autocorrelated, cov_type="HAC", cov_kwds={"maxlags": 2}
     ),
     "hac-panel, 2 lags, 4 units at 5 times": robust(
         panel(4, 5), "hac-panel", groups="unit", maxlags=2
@@ -496,6 +498,24 @@ def count(name: str, numbers: range) -> Counter:
     return Counter(outcome(name, number) for number in numbers)
 
 
+def is_doubtful(counts: Counter) -> bool:
+    weighed = counts["alarm"] + counts["quiet"]
+    return abs(counts["alarm"] - LIMIT * weighed) < DOUBT * np.sqrt(weighed * LIMIT * (1 - LIMIT))
+
+
+def simulate(name: str, datasets: int | None, parallel: joblib.Parallel) -> Counter:
+    """Count a row's outcomes."""
+    counts: Counter = Counter()
+    totals = [datasets] if datasets else ROWS[name].datasets * 2 ** np.arange(DOUBLINGS + 1)
+    for total in totals:
+        numbers = range(counts.total(), total)
+        chunks = (numbers[first : first + CHUNK] for first in range(0, len(numbers), CHUNK))
+        counts = sum(parallel(joblib.delayed(count)(name, chunk) for chunk in chunks), counts)
+        if not is_doubtful(counts):
+            break
+    return counts
+
+
 def line(name: str, counts: Counter) -> str:
     """Format a row of the table. A rate above the limit is bold."""
     total, weighed = counts.total(), counts["alarm"] + counts["quiet"]
@@ -521,10 +541,7 @@ def main() -> None:
     with joblib.Parallel(arguments.jobs) as parallel:
         for name in ROWS:
             if any(part in name for part in arguments.rows or [""]):
-                numbers = range(arguments.datasets or ROWS[name].datasets)
-                chunks = (numbers[first : first + CHUNK] for first in numbers[::CHUNK])
-                counts = parallel(joblib.delayed(count)(name, chunk) for chunk in chunks)
-                print(line(name, sum(counts, Counter())), flush=True)
+                print(line(name, simulate(name, arguments.datasets, parallel)), flush=True)
 
 
 if __name__ == "__main__":
