@@ -109,10 +109,12 @@ def test_weights_ignore_units_and_aliased_columns(data, model, response, options
     table = lk.evidence(
         f"{response} ~ x + z + copy + f", moved, model=model, **options
     ).feature_table()
-    assert table.loc["copy", "status"] == "not identifiable"
-    assert_allclose(
-        table.loc[plain.index, ["log_w", "pvalue"]], plain[["log_w", "pvalue"]], rtol=1e-6
-    )
+    twins = table.index.str.endswith(("z", "copy"))  # Either can stand in for the other.
+    assert (table["status"][twins] == "not identifiable").all()
+    others = table.loc[~twins, ["log_w", "pvalue"]]
+    assert_allclose(others, plain.loc[others.index, ["log_w", "pvalue"]], rtol=1e-6)
+    in_other_units = lk.evidence(f"{response} ~ x + z + f", moved, model=model, **options)
+    assert_allclose(in_other_units.feature_table()["log_w"], plain["log_w"], rtol=1e-6)
 
 
 @pytest.mark.parametrize("model", [sm.NegativeBinomial, sm.NegativeBinomialP])

@@ -96,7 +96,7 @@ def test_tiny_strata_are_found_however_they_are_coded():
         with pytest.raises(lk.InputError, match="ConditionalLogit"):
             lk.evidence(f"y ~ {right}", data, model=sm.Logit)
     dummies = pd.get_dummies(data["unit"], prefix="pair", dtype=float).assign(x=data["x"])
-    with pytest.raises(lk.InputError, match="'pair_0'.*ConditionalLogit"):
+    with pytest.raises(lk.InputError, match=r"'pair_0'.*ConditionalLogit"):
         lk.evidence(sm.Logit(data["y"], dummies))
     with pytest.raises(lk.InputError, match="ConditionalLogit"):
         lk.scan("y ~ C(unit) + feature", data, features=np.eye(24), model=sm.Logit)
