@@ -170,7 +170,8 @@ def test_two_way_clusters_take_the_largest_variance(data):
     [("y", sm.OLS), ("count", sm.Poisson), ("count", sm.NegativeBinomial), ("t", sm.PHReg)],
 )
 def test_one_treated_cluster_has_no_weight(data, response, model):
-    res = lk.evidence(f"{response} ~ first + x", data, model=model, **CLUSTERED)
+    options = {"strata": "f"} if model is sm.PHReg else {}
+    res = lk.evidence(f"{response} ~ first + x", data, model=model, **options, **CLUSTERED)
     table = res.feature_table()
     assert table["status"].tolist() == ["no robust variance", "ok"]
     assert table["log_w"].isna().tolist() == [True, False]

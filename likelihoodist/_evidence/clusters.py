@@ -14,6 +14,8 @@ Each H_g is kept as its eigenvectors, of which there are no more than the cluste
 model has parameters. So nothing here is larger than the design matrix.
 """
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 from scipy import sparse
 
@@ -66,9 +68,31 @@ class Clusters:
         traces = self._summing @ (loadings**2).sum(axis=1)
         return (loadings.T * traces[self._owners]) @ loadings
 
-    def couplings(self, contrast: Floats) -> Floats:
-        """Return the b_g of one contrast, in rows."""
-        return self._summing @ (self._axes * (self._axes @ contrast * self._inflation)[:, None])
+    def linked(self, pairs: Iterable[tuple[Ints, Ints]]) -> Iterator[Floats]:
+        """For each list of pairs of clusters, yield the Q whose c Q c' is the sum of their P_gh."""
+        order, depths = np.argsort(self._owners, kind="stable"), np.bincount(self._owners)
+        layers = np.arange(len(order)) - np.repeat(np.cumsum(depths) - depths, depths)
+        padded = np.zeros((len(depths), depths.max(), self._axes.shape[1]))
+        padded[self._owners[order], layers] = (self._axes * self._inflation[:, None] ** 0.5)[order]
+        for first, second in pairs:
+            one, other = padded[first], padded[second]
+            yield -np.tensordot(one, one @ other.mT @ other, ([0, 1], [0, 1]))
+
+    def covariances(self, contrasts: Floats) -> tuple[Ints, Floats]:
+        """Return the most influential clusters, and their P_gh for g other than h.
+
+        The axes run over the contrasts, g, the contrasts, and h.
+        """
+        loadings, size = self._loadings(contrasts), len(contrasts)
+        corrected = loadings * self._inflation[:, None]
+        influence = self._summing @ (corrected**2 - loadings**2).sum(axis=1)
+        count = min(len(influence), _MOST_PAIRED, max(_LARGEST_ORDER // size, 1))
+        chosen = np.argpartition(-influence, count - 1)[:count]
+        summing = self._summing[chosen]
+        b = np.vstack([summing.multiply(column) @ self._axes for column in corrected.T])
+        pairs = -(b @ b.T).reshape(size, count, size, count)
+        pairs[:, np.arange(count), :, np.arange(count)] = 0
+        return chosen, pairs
 
     def df(self, contrasts: Floats) -> float:
         """Return the degrees of freedom of the covariance of some orthonormal contrasts."""
@@ -77,16 +101,9 @@ class Clusters:
         variance = traces @ traces
         for column in loadings.T:
             variance += ((self._summing @ (loadings * column[:, None])) ** 2).sum()
-
-        corrected = loadings * self._inflation[:, None]
-        count = min(len(traces), _MOST_PAIRED, max(_LARGEST_ORDER // size, 1))
-        influence = self._summing @ (corrected**2 - loadings**2).sum(axis=1)
-        paired = self._summing[np.argpartition(-influence, count - 1)[:count]]
-        b = np.vstack([paired.multiply(column) @ self._axes for column in corrected.T])
-        pairs = (b @ b.T).reshape(size, count, size, count)
-        terms = np.einsum("sgsh->gh", pairs) ** 2 + np.einsum("sgth,tgsh->gh", pairs, pairs)
-        np.fill_diagonal(terms, 0)
-        return float(size * (size + 1) * (traces.sum() / size) ** 2 / (variance + terms.sum()))
+        pairs = self.covariances(contrasts)[1]
+        variance += (np.einsum("sgsh->gh", pairs) ** 2).sum() + np.einsum("sgth,tgsh", pairs, pairs)
+        return float(size * (size + 1) * (traces.sum() / size) ** 2 / variance)
 
 
 def _summing(codes: Ints) -> sparse.csr_array:

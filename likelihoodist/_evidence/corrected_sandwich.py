@@ -154,7 +154,17 @@ class _Serial(_Corrected):
         longer = np.cumsum(np.bincount(lengths)[::-1])[::-1]
         self._pairs = 2.0 * np.cumsum(longer[:0:-1])[::-1]
         self._pairs[0] /= 2
+        lags = range(1, len(self._kernel))
+        linked = list(self._units.linked(map(self._apart, lags)))
+        # The sums of P_gh over neighbouring periods, and over all that the kernel reaches.
+        self._adjacent = 2 * sum(linked[:1], np.zeros((self._whiten.shape[1],) * 2))
+        self._reached = sum(map(np.multiply, 2 * self._kernel[1:], linked), 0 * self._adjacent)
         self._finish(self._units.scores.T @ self._lagged(self._units.scores, self._kernel))
+
+    def _apart(self, lag: int) -> tuple[Ints, Ints]:
+        """Return the pairs of periods that are a lag apart."""
+        places = self._places
+        return np.intersect1d(places + lag, places, assume_unique=True, return_indices=True)[1:]
 
     def _lagged(self, values: Floats, weights: Floats) -> Floats:
         """Replace each period's values by the sum of its neighbours', weighted by lag."""
@@ -165,28 +175,26 @@ class _Serial(_Corrected):
 
     def _moments(self, contrast: Floats) -> tuple[float, float]:
         """Return the share of a variance that the estimate finds, and the share of df it keeps."""
-        kernel, b = self._kernel, self._units.couplings(contrast)
-        shares = self._units.shares(contrast[None])[:, 0]
-        diagonal = shares + (b**2).sum(axis=1)
-
-        def mean_and_df(weights: Floats) -> tuple[float, float]:
-            lagged = self._lagged(b, weights)
-            mean = weights[0] * diagonal.sum() - (b * lagged).sum()
-            square = diagonal @ (self._lagged(diagonal, weights**2) - 2 * (lagged**2).sum(axis=1))
-            return mean, mean**2 / (square + ((b.T @ lagged) ** 2).sum())
-
-        mean, df = mean_and_df(kernel)
+        kernel, shares = self._kernel, self._units.shares(contrast[None])[:, 0]
+        mean = kernel[0] * shares.sum() + contrast @ self._reached @ contrast
+        # P is taken to be diagonal, except among the most influential periods.
+        chosen, pairs = self._units.covariances(contrast[None])
+        lags = np.abs(np.subtract.outer(self._places[chosen], self._places[chosen]))
+        weights, between = np.append(kernel, 0)[lags.clip(max=len(kernel))], pairs[0, :, 0]
+        within, across = weights * shares[chosen], weights @ between
+        square = shares @ self._lagged(shares, kernel**2) + ((2 * within + across) * across.T).sum()
+        kept = mean**2 / square * (shares @ shares + (between**2).sum()) / shares.sum() ** 2
         if len(kernel) > 1:
-            scores, next_to = self._units.scores @ contrast, np.array([0.0, 1.0])
-            # Fitting alone makes neighbouring scores covary negatively, which is added back.
-            products = scores @ self._lagged(scores, next_to) / (scores @ scores)
-            products += (b * self._lagged(b, next_to)).sum()
+            scores = self._units.scores @ contrast
+            products = scores @ self._lagged(scores, np.array([0.0, 1.0])) / (scores @ scores)
+            # Fitting alone makes neighbouring scores covary, which is taken off.
+            products -= contrast @ self._adjacent @ contrast
             correlation = np.clip(
                 products * self._pairs[0] / self._pairs[1], 0, _MOST_AUTOCORRELATION
             )
             covariances = self._pairs * correlation ** np.arange(len(self._pairs))
             mean *= covariances[: len(kernel)] @ kernel / kernel[0] / covariances.sum()
-        return mean, df / mean_and_df(np.ones(1))[1]
+        return mean, kept
 
     def reference(self, normals: Floats) -> Reference:
         if (contrasts := self._contrasts(normals, self._units)) is None:

@@ -228,10 +228,7 @@ class Regression:
         return tuple(compare(*limit) for limit in limits if np.isfinite(limit[2]))  # type: ignore[arg-type]
 
     def best(self, piece: Piece, term_of: Mapping[int, str]) -> Restricted | None:
-        """Return the best point of a piece, or None if it is empty.
-
-        Equations about the same terms make one block, so that a factor's coding does not matter.
-        """
+        """Return the best point of a piece, or None if it is empty."""
         for flat in piece.excluded:
             for equation in flat:
                 self.quantity(equation.weights)  # Refuses what cannot be estimated.
@@ -240,15 +237,16 @@ class Regression:
             is None
         ):
             return None
-        blocks: dict[Any, list[Region]] = {}
-        for c in dict.fromkeys(piece.constraints):
-            key = frozenset(term_of.get(j, j) for j, _ in c.weights) if c.relation == "=" else c
-            region = self.quantity(c.weights).region(float(c.constant), c.relation == "=")
-            blocks.setdefault(key, []).append(region)
+        constraints = list(dict.fromkeys(piece.constraints))
+        regions = [
+            self.quantity(c.weights).region(float(c.constant), c.relation == "=")
+            for c in constraints
+        ]
+        blocks = [[regions[i] for i in block] for block in blocks_of(constraints, term_of)]
         u = self.fit.peak.u
         if not blocks:
             return Restricted(0.0, u, np.zeros((0, len(u))), np.zeros((0, len(u))))
-        best = self.within([reduce(and_, regions) for regions in blocks.values()])
+        best = self.within([reduce(and_, block) for block in blocks])
         if np.isnan(best.log_ratio):
             raise self.no_weight()
         return best
@@ -336,6 +334,18 @@ class Regression:
         infinite = np.flatnonzero(np.isinf(estimates))
         covariance[infinite, infinite] = np.inf
         return covariance
+
+
+def blocks_of(constraints: Sequence[Linear], term_of: Mapping[int, str]) -> list[list[int]]:
+    """Group the positions of constraints into the blocks that have a `Correction` each.
+
+    Equations about the same terms make one block, so that a factor's coding does not matter.
+    """
+    blocks: dict[Any, list[int]] = {}
+    for i, c in enumerate(constraints):
+        terms = frozenset(term_of.get(j, j) for j, _ in c.weights)
+        blocks.setdefault(terms if c.relation == "=" else i, []).append(i)
+    return list(blocks.values())
 
 
 def _unit_rows(rows: Floats) -> Floats:

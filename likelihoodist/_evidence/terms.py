@@ -59,7 +59,9 @@ class Terms:
         if not aliased.any() or aliased[own].all():
             return []
         around = {name, *(outer.name for outer in self.interactions.get(name, ()))}
-        owners = [self.term_of.get(j, likelihood.names[j]) for j in np.flatnonzero(aliased)]
+        owners = [
+            self.term_of.get(j, likelihood.names[j]) for j in np.flatnonzero(aliased).tolist()
+        ]
         shares = likelihood.aliases[[j for j in own if not aliased[j]]]
         touching = [
             k for k, owner in enumerate(owners) if owner not in around and shares[:, k].any()

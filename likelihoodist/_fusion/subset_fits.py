@@ -6,10 +6,13 @@ marginalises it. Both are done on a triangular root of the covariance, which unl
 itself keeps its digits when terms are nearly collinear.
 """
 
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, reduce
+from operator import and_
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.many_fits import on_flats
@@ -33,19 +36,25 @@ def refuse_too_many(terms: Terms, size: int) -> None:
 
 
 def subset_fits(
-    terms: Terms, members: Ints, held: tuple[Floats, Floats], watched: Floats
+    terms: Terms, members: Ints, held: Sequence[Region], watched: Floats
 ) -> tuple[Floats, Floats]:
     """Return each subset's log ratio, and ``watched @ u`` at its fit.
 
-    The equations `held`, as rows and values in u, apply to every subset.
+    The flats `held`, which must meet, apply to every subset. Each is one block of constraints.
     """
     rows, _, owned = terms.equations(members)
-    blocks = [rows[own] for own in owned] + [held[0]] * bool(len(held[1]))
-    drops, factors, seen = _falls(terms, members, held, watched)
+    blocks = [rows[own] for own in owned] + [flat.rows for flat in held]
 
     @cache
-    def unheld() -> tuple[Floats, Floats]:
-        return _falls(terms, members, (rows[:0], np.zeros(0)), rows[:0])[:2]
+    def fitted(*holding: int) -> tuple[Floats, Floats, Floats]:
+        flat = reduce(and_, (held[i] for i in holding), Region.whole(rows.shape[1]))
+        normals, values = flat.rows, flat.values
+        if holding:  # The equations may repeat one another.
+            normals = linalg.orth(flat.rows.T).T
+            values = np.linalg.lstsq(flat.rows @ normals.T, flat.values)[0]
+        return _falls(terms, members, (normals, values), watched)
+
+    drops, factors, seen = fitted(*range(len(held)))
 
     def falls(chosen: list[int]) -> tuple[Floats, Floats]:
         if len(chosen) == len(blocks):
@@ -53,7 +62,7 @@ def subset_fits(
         # With only some blocks imposed, each subset has the fit of the one that keeps the others.
         kept = sum(1 << j for j in range(len(members)) if j not in chosen)
         subsets = np.arange(len(drops)) | kept
-        own = (drops, factors) if len(members) in chosen or not len(held[1]) else unheld()
+        own = fitted(*(i - len(members) for i in chosen if i >= len(members)))
         return own[0][subsets], own[1][subsets]
 
     log_ratios = np.broadcast_to(terms.regression.joint_log_ratio(blocks, falls), len(drops))

@@ -5,16 +5,18 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.patterns import IMPOSSIBLE, Block, Limit, Pattern, Search
+from likelihoodist._evidence.regression import blocks_of
 from likelihoodist._evidence.terms import Terms
 from likelihoodist._fusion.subset_fits import refuse_too_many, subset_fits
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece, meet
 from likelihoodist._hypotheses.tree import Linear, compare
 from likelihoodist._solvers.quadratic import solve_equalities
+from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
 
 MOST_INEQUALITIES, MOST_NAMED_TERMS = 4, 6
@@ -38,9 +40,7 @@ class TermBlock(Block):
             price = (special.chdtri(df, 0.05) - special.chdtri(1, 0.05)) / 2
             self._prices = np.concatenate([self._prices, self._prices + price])
         nothing = np.zeros((0, len(terms.fit.peak.u)))
-        self._fits = (
-            -subset_fits(terms, self.members, (nothing, np.zeros(0)), nothing)[0] - self._prices
-        )
+        self._fits = -subset_fits(terms, self.members, [], nothing)[0] - self._prices
 
     def scores(self) -> Floats:
         """Return g's scores, largest first, by dropping the weakest term and refitting in turn.
@@ -151,7 +151,10 @@ class TermBlock(Block):
         rows = np.array([q.row / q.unit for q in quantities])
         each = zip(constraints, quantities, strict=True)
         values = np.array([(float(c.constant) - q.shift) / q.unit for c, q in each])
-        best = np.full(2 ** len(others), np.inf)
+        best, grouped = (
+            np.full(2 ** len(others), np.inf),
+            blocks_of(constraints, self.terms.term_of),
+        )
         for tight in product(
             *([True] if c.relation == "=" else [False, True] for c in constraints)
         ):
@@ -160,12 +163,11 @@ class TermBlock(Block):
             if witness(meet(Piece(exact), bounds)) is None:
                 continue
             face = np.array(tight)
-            if (solved := solve_equalities(rows[face], values[face])) is None:
+            if solve_equalities(rows[face], values[face]) is None:
                 continue
-            normals = linalg.orth(rows[face].T).T if face.any() else rows[:0]
-            log_ratios, seen = subset_fits(
-                self.terms, others, (normals, normals @ solved[0]), rows[~face]
-            )
+            blocks = ([i for i in block if face[i]] for block in grouped)
+            held = [Region.flat(rows[block], values[block]) for block in blocks if block]
+            log_ratios, seen = subset_fits(self.terms, others, held, rows[~face])
             limits = values[~face, None]
             inside = (seen <= limits + 1e-9 * (1 + np.abs(limits))).all(axis=0)
             best = np.minimum(best, np.where(inside, log_ratios, np.inf))

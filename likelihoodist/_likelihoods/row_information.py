@@ -4,6 +4,8 @@ from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.categories import OrdinalLikelihood
@@ -15,6 +17,8 @@ from likelihoodist._types import Floats
 
 # In standard errors. The scores may be differences themselves, so a smaller step would be noisy.
 _STEP = 1e-2
+# More strata than this share one intercept, so that matched sets do not cost a column each.
+_MOST_STRATA = 50
 
 
 class RowInformation(NamedTuple):
@@ -80,14 +84,23 @@ def _ordinal(likelihood: OrdinalLikelihood, u: Floats) -> RowInformation:
 
 @row_information.register
 def _cox(likelihood: CoxLikelihood, u: Floats) -> RowInformation:
-    # The leverage is that of the matching Poisson regression. Its intercept stands for the level
-    # of the baseline hazard, and has the martingale residuals as its scores.
+    # The leverage is that of the matching Poisson regression. Its intercepts stand for the level
+    # of each stratum's baseline hazard, and have the martingale residuals as their scores.
     _, in_nodes, in_events = likelihood._shares(u)
     expected = in_events.sum(axis=0) @ in_nodes
     residuals = np.bincount(likelihood._events, minlength=len(expected)) - expected
-    columns = likelihood._columns - expected @ likelihood._columns / expected.sum()
-    intercept = np.full(len(expected), expected.sum() ** -0.5)
+    # Rows are in one stratum if a chain of risk sets joins them.
+    links = sparse.hstack([in_nodes, in_events.T])
+    graph = sparse.block_array([[None, links.T], [links, None]])
+    strata = csgraph.connected_components(graph, directed=False)[1][: len(expected)]
+    at_risk = np.unique(strata[expected > 0])
+    if len(at_risk) > _MOST_STRATA:
+        intercepts = np.ones((len(strata), 1))
+    else:
+        intercepts = 1.0 * (strata[:, None] == at_risk)
+    intercepts /= np.sqrt(expected @ intercepts)
+    columns = likelihood._columns - intercepts @ ((intercepts.T * expected) @ likelihood._columns)
     return RowInformation(
-        (np.column_stack([columns, intercept]) * np.sqrt(expected)[:, None])[:, None],
-        np.column_stack([likelihood.row_scores(u), intercept * residuals]),
+        (np.hstack([columns, intercepts]) * np.sqrt(expected)[:, None])[:, None],
+        np.hstack([likelihood.row_scores(u), intercepts * residuals[:, None]]),
     )
