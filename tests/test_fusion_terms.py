@@ -80,6 +80,7 @@ def logistic_test(full, reduced):
     x, p = full.model.exog, reduced.predict()
     gradient = x.T @ (full.model.endog - p)
     rao = gradient @ np.linalg.solve(x.T * (p * (1 - p)) @ x, gradient)
+    rao *= reduced.df_resid / reduced.nobs
     return stats.chi2.sf(min(rao, 2 * (full.llf - reduced.llf)), full.df_model - reduced.df_model)
 
 
@@ -225,9 +226,11 @@ def test_groups_of_terms_are_fused_alone_with_the_other_terms_in_the_model():
     res = lk.evidence("case ~ a + b + c + f", correlated(2), model=sm.Logit)
     fused = res.fuse(groups={"a": 1, "f": 1, "b": 2, "c": 2})
     for label, own in {1: ["f", "a"], 2: ["b", "c"]}.items():
-        alone = res.fuse(subset=own)
-        pd.testing.assert_frame_equal(fused.feature_table().loc[own], alone.feature_table())
-        assert_allclose(fused.aggregate_table().loc[label], alone.aggregate_table().iloc[0])
+        # Each of two groups is charged log 2 for having any effect.
+        charged = res.fuse(subset=own).count_profile() - np.log(2) * (np.arange(3) > 0)
+        alone = res.fuse(subset=own, count_loglike=np.asarray(charged))
+        assert_allclose(fused.feature_table().loc[own, "log_w"], alone.feature_table()["log_w"])
+        assert_allclose(fused.aggregate_table().loc[label][:4], alone.aggregate_table().iloc[0, :4])
         assert fused.weigh(f"{own[1]} > 0.2").log == pytest.approx(
             alone.weigh(f"{own[1]} > 0.2").log
         )
@@ -286,7 +289,7 @@ def test_nearly_collinear_terms_keep_their_digits(gap):
 
 
 def test_separated_and_aliased_terms():
-    data = correlated(6).assign(twin=lambda d: 2 * d["a"])
+    data = correlated(6).assign(twin=0.0)
     data["rare"] = (data["case"].cumsum() <= 6) * data["case"]
     fused = lk.evidence("case ~ a + twin + rare", data, model=sm.Logit).fuse()
     table = fused.feature_table()

@@ -41,6 +41,17 @@ def test_terms_that_replace_each_other_have_no_weight(trial, terms):
     assert "cannot tell its effect" in " ".join(str(res.summary()).split())
 
 
+def test_a_factor_is_never_credited_with_the_effect_of_a_coarser_one(trial):
+    rows = trial.assign(batch=np.where(trial["dose"] == "low", "early", "late"))
+    first, last = (lk.evidence(f"y ~ {terms}", rows) for terms in ("dose + batch", "batch + dose"))
+    assert first.feature_table()["log_w"].isna().all()
+    assert last.feature_table()["df"].tolist() == [0, 1]
+    for res in (first, last):
+        with pytest.raises(lk.InputError, match="not identifiable"):
+            res.weigh("dose[T.low] != 0")
+    assert first.weigh("dose[T.mid] != 0").log == pytest.approx(last.weigh("dose != 0").log)
+
+
 def test_their_estimable_sum_has_a_weight(trial):
     both = lk.evidence("y ~ arm + site", trial).weigh("arm + site < 0")
     assert both.log == pytest.approx(lk.evidence("y ~ arm", trial).weigh("arm < 0").log)

@@ -48,30 +48,19 @@ class Terms:
         self.identifiable = (self.df > 0) & ~self.names.isin(list(self.replaced))
 
     def _rivals(self, name: str, terms: Mapping[str, Sequence[int]]) -> list[str]:
-        """Name the later terms whose aliased columns could take a term's place.
+        """Name the later terms whose aliased columns could take the place of some of a term's.
 
-        A term has no weight if they could replace all of it. Nor has it if they are part of a
-        factor, since dropping it would then compare levels that only the coding singles out.
-        Otherwise a term that is wholly aliased counts as left out of the model.
+        Dropping such a term would test their effect along with its own, so it has no weight. An
+        interaction is no rival of the terms inside it: its aliased columns are empty cells.
         """
         likelihood, own = self.regression.likelihood, list(terms[name])
         aliased = likelihood.aliased
-        if not aliased.any() or aliased[own].all():
+        if aliased[own].all():
             return []
         around = {name, *(outer.name for outer in self.interactions.get(name, ()))}
-        owners = [
-            self.term_of.get(j, likelihood.names[j]) for j in np.flatnonzero(aliased).tolist()
-        ]
-        shares = likelihood.aliases[[j for j in own if not aliased[j]]]
-        touching = [
-            k for k, owner in enumerate(owners) if owner not in around and shares[:, k].any()
-        ]
-        rivals = list(dict.fromkeys(owners[k] for k in touching))
-        if not rivals or any(not aliased[list(terms.get(rival, ()))].all() for rival in rivals):
-            return rivals
-        pattern = shares[:, touching] / np.abs(shares[:, touching]).max(axis=0)
-        pattern /= np.abs(pattern).max(axis=1, keepdims=True).clip(1e-300)
-        return rivals if np.linalg.matrix_rank(pattern, tol=1e-7) == len(pattern) else []
+        touching = np.flatnonzero(aliased)[likelihood.aliases[own].any(axis=0)].tolist()
+        owners = dict.fromkeys(self.term_of.get(j, likelihood.names[j]) for j in touching)
+        return [owner for owner in owners if owner not in around]
 
     def refuse_replaced(self, piece: Piece) -> None:
         """Refuse statements about a term that others could replace, unless they are estimable."""
@@ -85,7 +74,8 @@ class Terms:
                 if name in self.replaced and not estimable(likelihood, weights):
                     raise InputError(
                         f"{name!r} is not identifiable: the data cannot tell its effect from that "
-                        f"of {listed(self.replaced[name])}. Leave one of them out of the model."
+                        f"of {listed(self.replaced[name])}. Leave one of them out of the model. Or, "
+                        "to weigh what a factor adds to a coarser factor, write the coarser first."
                     )
 
     def equations(self, terms: Ints) -> tuple[Floats, Floats, Bools]:

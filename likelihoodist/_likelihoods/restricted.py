@@ -14,7 +14,7 @@ degrees of freedom.
 """
 
 import copy
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class FixedCovariance(NamedTuple):
 
 
 class RestrictedMixedLikelihood(MixedLikelihood):
-    """Until `standardised` has centred it on a maximum, its quadratic part is a stand-in."""
+    """Until `rescale` has centred it on a maximum, its quadratic part is a stand-in."""
 
     calibration = "chi2"
     covariance: FixedCovariance
@@ -90,20 +90,19 @@ class RestrictedMixedLikelihood(MixedLikelihood):
         pull = gaps @ information
         return values - (gaps * pull).sum(axis=1) / 2, np.hstack([-pull, gradients])
 
-    def standardised(self, u: Floats) -> Self:
+    def rescale(self, u: Floats) -> bool:
         best = self._profiled(u[None])[2][0]
         if self._quadratic is not None and np.allclose(best, self._quadratic[0], 0, 1e-6):
-            return self
+            return False
         restricted = copy.copy(self)
         restricted._integrated = True
         # A variance of 0 is a stationary point, so the search must not start only from there.
-        starts = [u, *self.fresh_starts()[: 2 * (not self.is_ordinary(u))]]
+        starts = [u] if self.is_ordinary(u) else [u, *self.fresh_starts()]
         peaks = [maximise(restricted, start, Region.whole(len(u))) for start in starts]
-        centred = copy.copy(self)
-        centred.covariance = self._fixed_covariance(max(peaks, key=lambda peak: peak.value).u)
-        centred.by_design = self._fixed_covariance(self._with_effects(u, _LARGE_EFFECTS))
-        centred._quadratic = best, np.linalg.inv(centred.covariance.inflated)
-        return centred
+        self.covariance = self._fixed_covariance(max(peaks, key=lambda peak: peak.value).u)
+        self.by_design = self._fixed_covariance(self._with_effects(u, _LARGE_EFFECTS))
+        self._quadratic = best, np.linalg.inv(self.covariance.inflated)
+        return True
 
     def _fixed_covariance(self, u: Floats) -> FixedCovariance:
         rank, (n_groups, depth, _) = self._rank, self._triangles.shape
