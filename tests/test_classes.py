@@ -109,7 +109,7 @@ def test_weights_ignore_units_and_aliased_columns(data, model, response, options
     table = lk.evidence(
         f"{response} ~ x + z + copy + f", moved, model=model, **options
     ).feature_table()
-    twins = table.index.str.endswith(("z", "copy"))  # Either can stand in for the other.
+    twins = table.index.isin(["z", "copy", "zm_z", "zm_copy"])  # Each can replace the other.
     assert (table["status"][twins] == "not identifiable").all()
     others = table.loc[~twins, ["log_w", "pvalue"]]
     assert_allclose(others, plain.loc[others.index, ["log_w", "pvalue"]], rtol=1e-6)
