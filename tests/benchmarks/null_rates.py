@@ -311,6 +311,9 @@ ROWS: dict[str, Row] = {
     **glm("Gamma", gamma, families.Gamma(LOG)),
     **glm("InverseGaussian", inverse_gaussian, families.InverseGaussian(LOG), SLOW),
     **glm("Tweedie", tweedie, families.Tweedie(var_power=1.5)),
+    "GLM Gamma, 10 pairs as a factor": row(
+        pairs(10, "C(unit) + "), gamma, model=sm.GLM, family=families.Gamma(LOG)
+    ),
     **each_design("Logit", binary, model=sm.Logit),
     "Logit, 30 pairs as a factor": row(pairs(30, "C(unit) + "), binary, SLOW, model=sm.Logit),
     "Logit, 20 sets of 4 as a factor": row(
@@ -331,6 +334,9 @@ ROWS: dict[str, Row] = {
         SLOW,
         model=sm.NegativeBinomialP,
         p=1,
+    ),
+    "NegativeBinomial, 10 pairs as a factor": row(
+        pairs(10, "C(unit) + "), negative_binomial, SLOW, model=sm.NegativeBinomial
     ),
     **each_design("GeneralizedPoisson", generalised_poisson, model=sm.GeneralizedPoisson),
     **each_design("ZeroInflatedPoisson", inflated(poisson), SLOW, model=sm.ZeroInflatedPoisson),
