@@ -9,7 +9,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from oracles import hushed, study
-from scipy import linalg, optimize, stats
+from scipy import linalg, optimize, signal, stats
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
@@ -154,6 +154,15 @@ def test_kernels_by_brute_force(data, kind):
     assert_allclose(row(res, "x"), t_row(fit.params["x"] / np.sqrt(variance / mean), df))
 
 
+def test_autocorrelation_beyond_the_kernel_is_allowed_for():
+    # With unit shocks and a correlation of 0.5, the mean's standard error is 2 / sqrt(n). A
+    # Bartlett kernel of two lags finds only 61% of that variance.
+    y = signal.lfilter([1], [1, -0.5], np.random.default_rng(0).normal(size=10_000))
+    res = lk.evidence("y ~ 1", {"y": y}, cov_type="HAC", cov_kwds={"maxlags": 2})
+    assert res.bse.item() == pytest.approx(0.02 * 0.61**0.5, rel=0.04)
+    assert np.ptp(res.conf_int().to_numpy()) == pytest.approx(2 * 1.96 * 0.02, rel=0.04)
+
+
 def test_two_way_clusters_take_the_largest_variance(data):
     fit = smf.ols("y ~ x", data).fit()
     first, second, both = (
@@ -278,6 +287,15 @@ def test_a_variance_best_at_zero_still_costs_degrees_of_freedom():
     res = lk.evidence("y ~ 1", {"y": y, "g": np.repeat(range(4), 3)}, **MIXED)
     assert res.params["g Var"] == 0
     assert_allclose(res.conf_int().loc["Intercept"], stats.t.interval(0.95, 3, 2, stats.sem(y)))
+
+
+def test_a_balanced_design_is_exact_though_its_variance_is_best_at_zero():
+    y = np.array([[1, 2, 4], [3, 1, 2], [2, 3, 1], [0, 2, 6], [5, 1, 4], [3, 7, 1]])
+    rows = {"y": y.ravel(), "x": np.repeat([0, 1], 9), "g": np.repeat(range(6), 3)}
+    res = lk.evidence("y ~ x", rows, **MIXED)
+    assert res.params["g Var"] == 0
+    test = stats.ttest_ind(*y.mean(axis=1).reshape(2, 3))
+    assert_allclose(row(res, "x"), t_row(test.statistic, 4))
 
 
 def test_two_groups_cannot_show_an_effect_between_them(data):

@@ -138,7 +138,8 @@ class _Serial(_Corrected):
     With the kernel's weights K between them, and P as in `Clusters`, the variance estimate has
     the mean tr(K P) and the variance 2 tr(K P K P). These give its bias from fitting, and its
     degrees of freedom. The kernel also discounts real autocorrelation. That bias is taken to be
-    what it would be if the contrast's scores were a first-order autoregression.
+    what it would be if the contrast's scores were a first-order autoregression. Their squares are
+    then correlated too, which leaves fewer degrees of freedom.
     """
 
     def __init__(self, sandwich: Sandwich, fit: Fit, per_row: Mapping[str, Any]) -> None:
@@ -189,11 +190,13 @@ class _Serial(_Corrected):
             products = scores @ self._lagged(scores, np.array([0.0, 1.0])) / (scores @ scores)
             # Fitting alone makes neighbouring scores covary, which is taken off.
             products -= contrast @ self._adjacent @ contrast
-            correlation = np.clip(
-                products * self._pairs[0] / self._pairs[1], 0, _MOST_AUTOCORRELATION
-            )
+            # The correlation r of n neighbours falls short by about 4 r / n (Kendall's bias).
+            neighbours = self._pairs[1] / 2
+            correlation = products / 2 * self._pairs[0] / neighbours * (1 + 4 / neighbours)
+            correlation = np.clip(correlation, 0, _MOST_AUTOCORRELATION)
             covariances = self._pairs * correlation ** np.arange(len(self._pairs))
             mean *= covariances[: len(kernel)] @ kernel / kernel[0] / covariances.sum()
+            kept *= (1 - correlation**2) / (1 + correlation**2)
         return mean, kept
 
     def reference(self, normals: Floats) -> Reference:

@@ -74,8 +74,8 @@ class Terms:
                 if name in self.replaced and not estimable(likelihood, weights):
                     raise InputError(
                         f"{name!r} is not identifiable: the data cannot tell its effect from that "
-                        f"of {listed(self.replaced[name])}. Leave one of them out of the model. Or, "
-                        "to weigh what a factor adds to a coarser factor, write the coarser first."
+                        f"of {listed(self.replaced[name])}. Leave one of them out of the model. To "
+                        "weigh what a factor adds to a coarser factor, write the coarser first."
                     )
 
     def equations(self, terms: Ints) -> tuple[Floats, Floats, Bools]:

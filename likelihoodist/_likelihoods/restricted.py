@@ -25,6 +25,7 @@ from likelihoodist._types import Floats
 
 # In residual standard deviations. Groups of any size then get nearly the same weight.
 _LARGE_EFFECTS = 5.0
+_NO_GAIN = 1e-9  # In log-likelihood: a hundred times that at which the search for a maximum stops.
 
 
 class FixedCovariance(NamedTuple):
@@ -99,17 +100,37 @@ class RestrictedMixedLikelihood(MixedLikelihood):
         # A variance of 0 is a stationary point, so the search must not start only from there.
         starts = [u] if self.is_ordinary(u) else [u, *self.fresh_starts()]
         peaks = [maximise(restricted, start, Region.whole(len(u))) for start in starts]
-        self.covariance = self._fixed_covariance(max(peaks, key=lambda peak: peak.value).u)
-        self.by_design = self._fixed_covariance(self._with_effects(u, _LARGE_EFFECTS))
+        self.covariance, stepped, gain = self._scored(
+            *self._variances(max(peaks, key=lambda peak: peak.value).u)
+        )
+        # In a balanced design one step of Fisher scoring lands on the estimates of the analysis
+        # of variance. They give exact tests, even where they make a variance negative.
+        if gain > _NO_GAIN and np.linalg.eigvalsh(stepped[0]).min() > 1e-8 * stepped[1] > 0:
+            unbounded, _, gain = self._scored(*stepped)
+            self.covariance = unbounded if gain < _NO_GAIN else self.covariance
+        self.by_design = self._scored(*self._variances(self._with_effects(u, _LARGE_EFFECTS)))[0]
         self._quadratic = best, np.linalg.inv(self.covariance.inflated)
         return True
 
-    def _fixed_covariance(self, u: Floats) -> FixedCovariance:
+    def _variances(self, u: Floats) -> tuple[Floats, float]:
+        """Return each group's covariance along its random effects, and the residual variance."""
+        loadings, scale = (
+            self._triangles @ self._factors(u[None]),
+            np.exp(2 * self._log_unit * u[-1]),
+        )
+        return scale * (loadings @ loadings.mT + np.eye(loadings.shape[1])), scale
+
+    def _scored(
+        self, groups: Floats, scale: float
+    ) -> tuple[FixedCovariance, tuple[Floats, float], float]:
+        """Return the covariance at some variances, and their next step of REML's Fisher scoring.
+
+        That is the variances to which it leads, and twice the gain that it expects.
+        """
         rank, (n_groups, depth, _) = self._rank, self._triangles.shape
-        loadings = self._triangles @ self._factors(u[None])
-        lower = np.linalg.cholesky(loadings @ loadings.mT + np.eye(depth))
+        lower = np.linalg.cholesky(groups)
         inverse = np.linalg.inv(lower)
-        effects, design = inverse @ self._triangles, inverse @ self._along[:, :, :rank]
+        effects = inverse @ self._triangles
         # The V_k, whitened. The last is the residual variance's, which the `_rest` has too.
         parts = []
         for k in range(self._owners[-1] + 1):
@@ -117,36 +138,44 @@ class RestrictedMixedLikelihood(MixedLikelihood):
             part = effects[:, :, rows] @ effects[:, :, columns].mT
             parts.append(part + part.mT)
         changes = np.array([*parts, inverse @ inverse.mT])
-        flat = (n_groups * depth, rank)
-        design, rest = design.reshape(flat), self._rest[:, :rank]
-        # In these coordinates Phi is the identity.
-        root = np.linalg.inv(np.linalg.cholesky(design.T @ design + rest.T @ rest)).T
-        design, rest = design @ root, rest @ root
-        moved = (changes @ design.reshape(n_groups, depth, rank)).reshape(len(changes), *flat)
-        moved = np.pad(moved, ((0, 0), (0, len(rest)), (0, 0)))
-        moved[-1, flat[0] :], design = rest, np.vstack([design, rest])
-        slopes = design.T @ moved
-        left = moved - design @ slopes
+        size = n_groups * depth
+        data = np.vstack([(inverse @ self._along).reshape(size, -1), self._rest / np.sqrt(scale)])
+        # In these coordinates Phi is the identity. The last column becomes the residuals.
+        root = np.linalg.inv(np.linalg.cholesky(data[:, :rank].T @ data[:, :rank])).T
+        design = data[:, :rank] = data[:, :rank] @ root
+        data[:, rank] -= design @ (design.T @ data[:, rank])
+        moved = np.zeros((len(changes), *data.shape))
+        moved[:, :size] = (changes @ data[:size].reshape(n_groups, depth, -1)).reshape(
+            len(changes), size, -1
+        )
+        moved[-1, size:] = data[size:] / scale
+        slopes = design.T @ moved[:, :, :rank]
+        left = moved[:, :, :rank] - design @ slopes
 
         def products(stack: Floats) -> Floats:
             rows = stack.reshape(len(stack), -1)
             return rows @ rows.T
 
         known_effects = products(changes)
-        known_effects[-1, -1] += self.nobs - flat[0]
+        known_effects[-1, -1] += (self.nobs - size) / scale**2
         information = (known_effects - 2 * products(left) - products(slopes)) / 2
         sizes = np.sqrt(np.diag(known_effects)).clip(1e-150)
         values, vectors = np.linalg.eigh(information / np.outer(sizes, sizes))
         informed, vectors = values > 1e-10, vectors.T / sizes
         steps = vectors[informed] / np.sqrt(values[informed])[:, None]
         lost = np.tensordot(steps, left, 1).reshape(len(steps) * len(design), rank)
-        root = root * np.exp(self._log_unit * u[-1])
-        return FixedCovariance(
+        covariance = FixedCovariance(
             root @ root.T,
             root @ (np.eye(rank) + 2 * lost.T @ lost) @ root.T,
             root @ np.tensordot(steps, slopes, 1) @ root.T,
             root @ np.tensordot(vectors[~informed], slopes, 1) @ root.T,
         )
+        traces = np.einsum("kgii->k", changes) - np.einsum("kii->k", slopes)
+        traces[-1] += (self.nobs - size) / scale
+        score = steps @ (moved[:, :, rank] @ data[:, rank] - traces) / 2
+        step = score @ steps
+        stepped = groups + lower @ np.tensordot(step, changes, 1) @ lower.mT, scale + step[-1]
+        return covariance, stepped, float(score @ score)
 
     def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
         values, vectors = np.linalg.eigh(np.nan_to_num(self._plain.derivatives(u)[2]))
