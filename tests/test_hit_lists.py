@@ -30,6 +30,11 @@ def test_groups_take_one_chance_between_them():
     assert rates("none of 5,000; 10 groups", 25)["fused any"] <= 0.08
 
 
+def test_groups_lose_little_power_in_a_study_that_plainly_has_effects():
+    rows = pd.DataFrame(real_nulls.tally("Golub", 0, 12, 0, True)).set_index("route")
+    assert rows.loc["long; 22 groups", "true"] > 0.7 * rows.loc["BH", "true"]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_middling_scores_make_no_hit_that_has_a_large_q_value(seed):
     # One strong hidden factor gives scores like these, whose tails are no longer than a normal's.

@@ -17,7 +17,7 @@ from likelihoodist._fusion.cells import FusedBlock, FusionOptions
 from likelihoodist._fusion.count_model import log_count_likelihood
 from likelihoodist._fusion.counts import CountFusion, whole_row
 from likelihoodist._fusion.subset_fits import refuse_too_many
-from likelihoodist._fusion.tempering import Tempering
+from likelihoodist._fusion.tempering import Tempering, rejects_any
 from likelihoodist._fusion.term_block import TermBlock
 from likelihoodist._hypotheses.tree import as_names
 from likelihoodist._progress import progress_bar
@@ -41,6 +41,7 @@ def _fused_block(
     members: Ints,
     options: FusionOptions,
     chances: float,
+    has_hits: bool = False,
 ) -> FusedBlock:
     """Fuse some features as one of several `chances` of a false alarm that a study takes."""
     block: Block
@@ -56,7 +57,8 @@ def _fused_block(
         log_g = options.own_log_g(size)
     else:
         scores = block.scores()
-        log_g = tempering.apply(log_count_likelihood(scores, options.min_effect), scores, chances)
+        log_g = log_count_likelihood(scores, options.min_effect)
+        log_g = tempering.apply(log_g, scores, chances, has_hits)
     return FusedBlock(block, log_g, options.cell_starts(size), tempering.design_effect)
 
 
@@ -76,6 +78,7 @@ def _strata(
     sparse: Ints,
     options: FusionOptions,
     n_groups: int = 1,
+    has_hits: bool = False,
 ) -> list[FusedBlock]:
     """Fuse one group, with a count of their own for the sparse features.
 
@@ -84,9 +87,9 @@ def _strata(
     """
     is_sparse = np.isin(members, sparse)
     if is_sparse.all() or not is_sparse.any():
-        return [_fused_block(pure, members, options, n_groups)]
+        return [_fused_block(pure, members, options, n_groups, has_hits)]
     return [
-        _fused_block(pure, members[~is_sparse], options, n_groups),
+        _fused_block(pure, members[~is_sparse], options, n_groups, has_hits),
         _fused_block(pure, members[is_sparse], options, n_groups / is_sparse.mean()),
     ]
 
@@ -111,8 +114,10 @@ def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -
     if isinstance(pure, RegressionWeighing):
         refuse_too_many(pure.terms, max(map(len, grouped.values())))
     sparse = _sparse(pure, members, options)
+    has_hits = len(grouped) > 1 and rejects_any(pure.tests().score[members])
     strata = {
-        label: _strata(pure, own, sparse, options, len(grouped)) for label, own in grouped.items()
+        label: _strata(pure, own, sparse, options, len(grouped), has_hits)
+        for label, own in grouped.items()
     }
     return CountFusion(pure, strata, options, shown)
 

@@ -48,17 +48,18 @@ class Tempering:
         """Return the default for features whose design effect is only an estimate."""
         return cls(design_effect, max(design_effect, size / _MOST_INDEPENDENT), True)
 
-    def apply(self, log_g: Floats, scores: Floats, chances: float) -> Floats:
+    def apply(self, log_g: Floats, scores: Floats, chances: float, has_hits: bool) -> Floats:
         """Temper log g, given the scores in decreasing order. Its maximum stays at 0.
 
         Where a study takes several `chances` of a false alarm, any count above 0 pays for them.
+        `has_hits` says that BH's procedure rejects something in the study as a whole.
         """
         if self.spread_effect > 1:
             log_g = self._stepwise(log_g, scores)
         if chances > 1:
             log_g = np.append(log_g[0] + np.log(chances), log_g[1:])
         if self.spread_effect > 1 and self.has_ceiling:
-            log_g = np.minimum(log_g, _ceiling(log_g, scores, chances))
+            log_g = np.minimum(log_g, _ceiling(log_g, scores, 1 if has_hits else chances))
         return log_g - log_g.max()
 
     def _stepwise(self, log_g: Floats, scores: Floats) -> Floats:
@@ -75,19 +76,28 @@ class Tempering:
         return np.concatenate([-np.cumsum(steps[:peak][::-1])[::-1], [0], np.cumsum(steps[peak:])])
 
 
+def rejects_any(scores: Floats) -> bool:
+    """Tell whether BH's procedure, at the ceiling's level, rejects any of some scores."""
+    return bool(_bh_ratios(-np.sort(-scores)).min(initial=1) <= _LARGEST_Q)
+
+
+def _bh_ratios(scores: Floats) -> Floats:
+    """Return N p / rank for those scores, in decreasing order, that BH could reject."""
+    p = pvalue(scores[scores >= score_of_log_p(np.log(_LARGEST_Q))])
+    return p * len(scores) / np.arange(1, len(p) + 1)
+
+
 def _ceiling(log_g: Floats, scores: Floats, chances: float) -> float:
     """Return how high log g may go if the first feature that BH passes over is to stay weak.
 
     At a count k, making that feature null costs its gain less that of the (k + 1)-th feature. The
     best of log g_k less that cost is the support for its null, and no count may far outdo it.
     """
-    size = len(scores)
-    p = pvalue(scores[scores >= score_of_log_p(np.log(_LARGEST_Q))])
-    q = p * size / np.arange(1, len(p) + 1)
-    # A group may have hits only if its smallest q-value also allows for the other groups.
+    q = _bh_ratios(scores)
+    # The first hit of a study must have a q-value that also allows for the other groups.
     is_open = q.min(initial=1) * chances <= _LARGEST_Q
     first = np.flatnonzero(q <= _LARGEST_Q)[-1] + 1 if is_open else 0
-    if first == size:
+    if first == len(scores):
         return np.inf
     near = scores[scores**2 >= scores[first] ** 2 - 2 * _LOG_WEAK]
     costs = np.maximum(scores[first] ** 2 - near**2, 0) / 2

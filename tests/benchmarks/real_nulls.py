@@ -87,15 +87,14 @@ def tally(study: str, group: int, size: int, number: int, spiked: bool, routes=R
 
 
 def rates(tallies: pd.DataFrame) -> pd.Series:
-    """Pool some studies."""
-    true, false = tallies["true"].sum(), tallies["false"].sum()
+    """Pool some studies. The share of false hits is each study's own, averaged."""
     return pd.Series(
         {
             "studies": len(tallies),
             "any": (tallies["false"] > 0).mean(),
             "20": (tallies["false"] >= 20).mean(),
-            "power": true / max(tallies["real"].sum(), 1),
-            "false": false / max(true + false, 1),
+            "power": tallies["true"].sum() / max(tallies["real"].sum(), 1),
+            "false": (tallies["false"] / (tallies["true"] + tallies["false"])).fillna(0).mean(),
         }
     )
 
