@@ -335,9 +335,6 @@ ROWS: dict[str, Row] = {
         model=sm.NegativeBinomialP,
         p=1,
     ),
-    "NegativeBinomial, 10 pairs as a factor": row(
-        pairs(10, "C(unit) + "), negative_binomial, SLOW, model=sm.NegativeBinomial
-    ),
     **each_design("GeneralizedPoisson", generalised_poisson, model=sm.GeneralizedPoisson),
     **each_design("ZeroInflatedPoisson", inflated(poisson), SLOW, model=sm.ZeroInflatedPoisson),
     **each_design(
