@@ -101,10 +101,11 @@ class TestDesigns:
             model=model,
         )
         plain = lk.evidence(f"{response} ~ x + z + f", data, model=model)
-        assert res.feature_table().loc["both", "status"] == "not identifiable"
+        assert (res.feature_table()["status"].drop("f") == "not identifiable").all()
+        assert_allclose(res.params.drop("both"), plain.params, rtol=1e-7)
         assert res.support_int().loc["both"].isna().all()
         pd.testing.assert_frame_equal(
-            res.feature_table().drop("both"), plain.feature_table(), rtol=1e-7
+            res.feature_table().loc[["f"]], plain.feature_table().loc[["f"]], rtol=1e-7
         )
         assert (res.df_resid, res.aic) == (plain.df_resid, pytest.approx(plain.aic))
         assert_allclose(res.profile("x + both").support_int(), plain.support_int().loc["x"])

@@ -61,8 +61,8 @@ def test_a_short_fit_is_finished_and_left_alone(data):
         fit = Normal.from_formula("y ~ x + z + f", data).fit(maxiter=20)
     names = list(fit.model.exog_names)
     with pytest.warns(lk.EvidenceWarning, match="not at the maximum"):
-        res = lk.evidence(fit, cov_type="HC0")
-    linear = lk.evidence("y ~ x + z + f", data, cov_type="HC0")
+        res = lk.evidence(fit, cov_type="HC0", adjust=False)
+    linear = lk.evidence("y ~ x + z + f", data, cov_type="HC0", adjust=False)
     assert list(res.params.index) == names == fit.model.exog_names
     assert_allclose(res.bse[:-1], linear.bse, rtol=1e-5)
     assert_allclose(

@@ -162,7 +162,7 @@ def test_aliased_regressors_are_left_out():
     plain = lk.evidence("y ~ construction", rows, model=ARIMA, order=(1, 0, 0))
     res = lk.evidence("y ~ construction + I(2 * construction)", rows, model=ARIMA, order=(1, 0, 0))
     assert_allclose(
-        res.feature_table()["log_w"].dropna(), plain.feature_table()["log_w"], atol=1e-7
+        res.feature_table()["log_w"].dropna(), plain.feature_table()["log_w"]["ar.L1"], atol=1e-7
     )
     assert list(lk.evidence(plain.model).feature_table().index) == ["construction", "ar.L1"]
 
