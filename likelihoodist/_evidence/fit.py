@@ -13,6 +13,7 @@ from likelihoodist._errors import FitError, warn
 from likelihoodist._evidence.search import Search, highest
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._solvers.batch import Summit, reach_drops
+from likelihoodist._solvers.brackets import bisect
 from likelihoodist._solvers.newton import Peak, Unconverged, maximise
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
@@ -178,12 +179,11 @@ class Fit:
         # Leave along the directions of escape first, since any other way the likelihood falls.
         start = self.likelihood.start
         goal = start if len(self.walls) else u - self.weak @ (self.weak.T @ (u - start))
-        near, far = 0.0, 1.0
-        for _ in range(50):
-            middle = (near + far) / 2
-            fallen = not self.peak.value - self.likelihood.value(u + middle * (goal - u)) < 0.2
-            near, far = (near, middle) if fallen else (middle, far)
-        return u + near * (goal - u)
+
+        def is_supported(share: float) -> bool:
+            return self.peak.value - self.likelihood.value(u + share * (goal - u)) < 0.2
+
+        return u + bisect(is_supported, 0.0, 1.0, halvings=50) * (goal - u)
 
     @property
     def needs_one_start(self) -> bool:

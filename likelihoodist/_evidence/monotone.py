@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
+from likelihoodist._solvers.brackets import bisect
 from likelihoodist._solvers.crossings import End
 from likelihoodist._types import Floats
 
@@ -38,8 +39,8 @@ class Monotone:
         if not len(defined) or len(defined) <= np.ptp(defined):
             return None
         first, last = defined[[0, -1]]
-        edges = [
-            _edge(function, grid[i], grid[j])
+        edges = [  # The last points at which the function is defined.
+            bisect(lambda t: not np.isnan(function(t)), grid[i], grid[j], halvings=100)
             for i, j in ((first, first - 1), (last, last + 1))
             if 0 <= j < len(grid) and np.isfinite(grid[j])
         ]
@@ -86,11 +87,3 @@ class Monotone:
             if a.value <= self.grid[-1] and b.value >= self.grid[0]
         ]
         return kept if self.values[-1] > self.values[0] else [(b, a) for a, b in reversed(kept)]
-
-
-def _edge(function: Callable[[float], float], inside: float, outside: float) -> float:
-    """Return the last point at which a function is defined."""
-    for _ in range(100):
-        middle = (inside + outside) / 2
-        inside, outside = (inside, middle) if np.isnan(function(middle)) else (middle, outside)
-    return inside

@@ -7,12 +7,14 @@ The Poisson limit can be a second maximum, so it is always compared.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from likelihoodist._likelihoods.dispersion import log1p_over, log_rising
 from likelihoodist._scan.batch import dot, product, total
 from likelihoodist._scan.newton import TOLERANCE, Peaks, Problem, maximise
+from likelihoodist._solvers.brackets import bracketed_step
 from likelihoodist._types import Floats, Ints
 
 
@@ -29,37 +31,39 @@ def maximise_with_dispersion(problem: Problem, start: Floats | None = None) -> P
     # Moments can put alpha near a minor maximum, so the search comes down from above.
     spread = total(((y - mean) ** 2 - y) / (mean + 1) ** 2, weights) / len(y)
     alpha = np.maximum(np.where(rises, excess / squares, shift), np.clip(spread, 0, 10))
-    low: Floats = np.zeros(width)
-    high, u = low + np.inf, peaks.u.copy()
+    bracket, u = np.tile([[0.0], [np.inf]], width), peaks.u.copy()
     live: Ints = np.arange(width)
     for _ in range(60):
         inner = maximise(replace(problem, alpha=alpha), u)
         value, slope, bend, cross = _profile_terms(problem, inner, alpha)
-        low, high = np.where(slope > 0, alpha, low), np.where(slope > 0, high, alpha)
         here = alpha + shift
         curvature = bend * here - slope
         step = np.where(curvature > 0, slope / curvature, 2 * np.sign(slope)).clip(-2, 2)
         proposal = here * np.exp(step) - shift
+        middle = partial(_log_middle, shift)
+        following, bracket = bracketed_step(alpha, proposal, slope > 0, bracket, middle)
 
         done = (bend > 0) & (slope * slope < 2 * TOLERANCE * bend)
         if (higher := done & (rises | (value > peaks.value[live]))).any():
             peaks.put(live[higher], higher, inner.u, value, inner.factor)
             peaks.alpha[live[higher]] = alpha[higher]
             peaks.inflation[live[higher]] = (1 + cross[-1:].sum(axis=0) ** 2 / bend)[higher]
-        done |= ~rises & (low == 0) & (proposal <= 0)
+        done |= ~rises & (bracket[0] == 0) & (proposal <= 0)
         peaks.value[live[failed := ~np.isfinite(value + slope + bend)]] = np.nan
 
-        middle = np.sqrt((low + shift) * (high + shift)) - shift
-        following = np.where((low < proposal) & (proposal < high), proposal, middle)
         u = inner.u + inner.factor.backward(cross) * (following - alpha) * (np.abs(step) < 0.5)
         going = np.flatnonzero(~done & ~failed)
         if not len(going):
             return peaks
         problem, u = problem.take(going), u[:, going]
         live, alpha, rises = live[going], following[going], rises[going]
-        low, high, shift = low[going], high[going], shift[going]
+        bracket, shift = bracket[:, going], shift[going]
     peaks.value[live] = np.nan
     return peaks
+
+
+def _log_middle(shift: Floats, low: Floats, high: Floats) -> Floats:
+    return np.sqrt((low + shift) * (high + shift)) - shift
 
 
 def _profile_terms(problem: Problem, inner: Peaks, alpha: Floats) -> tuple[Floats, ...]:

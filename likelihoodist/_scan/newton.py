@@ -14,6 +14,7 @@ from likelihoodist._scan.batch import Cholesky, Columns, dot, pick, product, tot
 from likelihoodist._types import Bools, Floats
 
 TOLERANCE = 1e-12  # The gain in log-likelihood at which a feature has converged.
+_DIVERGING = 0.37  # This is 1 / e: on a tail like -exp(-x), Newton's step is 1.
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def maximise(problem: Problem, start: Floats | None = None, tolerance: float = T
         if (done := better & (gain < tolerance)).any():
             peaks.put(live[done], done, trial + newton, value + gain, factor)
         # Towards infinity each step gains 1 / e of the last, so many can be taken at once.
-        escaping = (gain < 1e-3) & (np.abs(gain / last_gain - 0.37) < 0.08)
+        escaping = (gain < 1e-3) & (np.abs(gain / last_gain - _DIVERGING) < 0.08)
         newton *= np.where(escaping, np.log(gain / tolerance) + 1, 1)
         if better.all():
             u, step, best, last_gain = trial, newton, value, gain

@@ -16,6 +16,7 @@ from likelihoodist._scan.batch import PENDING, Batch, Cholesky, dot, pick, produ
 from likelihoodist._scan.blocks import Record
 from likelihoodist._scan.dispersion import maximise_with_dispersion
 from likelihoodist._scan.newton import Peaks, Problem, maximise
+from likelihoodist._solvers.brackets import bracketed_step
 from likelihoodist._types import Floats, Ints
 
 
@@ -43,6 +44,10 @@ def log_constants(batch: Batch, family: Family) -> Floats:
     if (trials := batch.trials) is None:
         return family.constant(batch.y) - family.saturated(batch.y)
     return -special.betaln(trials * batch.y + 1, trials * (1 - batch.y) + 1) - np.log1p(trials)
+
+
+def _halfway(inner: Floats, outer: Floats) -> Floats:
+    return np.where(np.isinf(outer), 2 * inner, (inner + outer) / 2)
 
 
 class Regressions:
@@ -239,7 +244,7 @@ class Regressions:
         if not self.rules.free_scale:  # Near separation, Wald's interval is absurdly wide.
             guess = np.fmin(guess, 10 * np.sqrt(self.nobs[live]) / length)
         x = np.where(finite, guess, np.abs(centre))
-        inner, outer = np.zeros(len(live)), np.full(len(live), np.inf)
+        bracket = np.tile([[0.0], [np.inf]], len(live))
         for _ in range(60):
             if not len(live):
                 break
@@ -249,9 +254,6 @@ class Regressions:
             proposal = np.minimum(x + (goal[live] - root) * root / slope, 3 * x)
             done = np.abs(root - goal[live]) < 1e-5 * goal[live]
             ends[live[done]] = (centre + side * proposal)[done]
-            inside = root < goal[live]
-            inner, outer = np.where(inside, x, inner), np.where(inside, outer, x)
-            halfway = np.where(np.isinf(outer), 2 * x, (inner + outer) / 2)
-            x = np.where((inner < proposal) & (proposal < outer), proposal, halfway)
-            live, centre, x, inner, outer = (a[~done] for a in (live, centre, x, inner, outer))
+            x, bracket = bracketed_step(x, proposal, root < goal[live], bracket, _halfway)
+            live, centre, x, bracket = (a[..., ~done] for a in (live, centre, x, bracket))
         return ends
