@@ -8,18 +8,18 @@ from importlib.metadata import version
 
 from likelihoodist import datasets
 from likelihoodist._display.summary import Summary
+from likelihoodist._entry_points.from_model import evidence
+from likelihoodist._entry_points.from_scan import scan
+from likelihoodist._entry_points.from_summaries import from_estimates, from_pvalues
+from likelihoodist._entry_points.two_models import compare, fuse_models
 from likelihoodist._errors import EvidenceWarning, FitError, InputError
 from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
 from likelihoodist._planning.questions import evidence_probabilities, sample_size
-from likelihoodist._results.from_model import evidence
-from likelihoodist._results.from_scan import scan
-from likelihoodist._results.from_summaries import from_estimates, from_pvalues
-from likelihoodist._results.prediction import Prediction
-from likelihoodist._results.profile import Profile
+from likelihoodist._results.parts.profile import Profile
+from likelihoodist._results.parts.weight import Weight
 from likelihoodist._results.results import EvidenceResults
-from likelihoodist._results.two_models import compare, fuse_models
-from likelihoodist._results.weight import Weight
-from likelihoodist._scan.size_factors import size_factors
+from likelihoodist._results.sources.prediction import Prediction
+from likelihoodist._scan.sharing.size_factors import size_factors
 
 __version__ = version("likelihoodist")
 

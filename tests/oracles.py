@@ -107,7 +107,7 @@ def check_errors(res, loglike):
     """Standard errors are those of the observed information."""
     scales = res.bse.to_numpy()
     with hushed():
-        bend = approx_hess(
+        curvature = approx_hess(
             np.zeros(len(scales)), lambda v: loglike(res.params.to_numpy() + v * scales), 1e-3
         )
-    np.testing.assert_allclose(np.diag(np.linalg.inv(-bend)), 1, rtol=1e-3)
+    np.testing.assert_allclose(np.diag(np.linalg.inv(-curvature)), 1, rtol=1e-3)

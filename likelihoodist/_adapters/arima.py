@@ -9,7 +9,7 @@ from scipy import linalg
 
 from likelihoodist._errors import FitError
 from likelihoodist._likelihoods.arma import ArmaRegression
-from likelihoodist._likelihoods.base import scouts_for
+from likelihoodist._likelihoods.base import count_random_starts
 from likelihoodist._likelihoods.numeric import NumericLikelihood
 from likelihoodist._solvers import differences
 from likelihoodist._types import Floats
@@ -55,7 +55,7 @@ class Polynomial:
             roots.remove(min(roots, key=lambda other: abs(other - root)))
         return self.sign * np.poly([*roots, *new]).real[self.lags // self._period]
 
-    def walls(self, size: int) -> Floats:
+    def inequalities(self, size: int) -> Floats:
         """Return rows with ``rows @ parameters <= 1``, which are the whole space up to order 2."""
         rows = np.zeros((3, size))
         rows[:2, self.positions] = -self.sign * np.array([[1], [-1]]) ** (self.lags // self._period)
@@ -152,7 +152,7 @@ class ArimaLikelihood(NumericLikelihood):
             np.flatnonzero([bool(_LAG.fullmatch(n)) for n in arima.names]),
         )
         super().__init__(*arguments, **options)
-        self.n_scouts = 8 if arima.ma else 0
+        self.n_random_starts = 8 if arima.ma else 0
         self.elusive = bool(arima.ar and arima.ma) and len(self._lags) > 2
 
     def _gaps(self, parameters: Floats) -> Floats:
@@ -167,7 +167,7 @@ class ArimaLikelihood(NumericLikelihood):
         ar, ma = map(np.roots, self.arima.polynomials(self.parameters(u)))
         return bool((np.abs(ar[np.abs(ar) > 1 - gap, None] - ma) ** 2 < gap).any())
 
-    def is_cornered(self, u: Floats) -> bool:
+    def is_near_singular_corner(self, u: Floats) -> bool:
         gap = self._gaps(self.parameters(u))[0]
         return gap < 0.02 / self.nobs or self._cancel_within(u, 0.3 / self.nobs)
 
@@ -219,9 +219,9 @@ class ArimaLikelihood(NumericLikelihood):
             point[polynomial.positions] = polynomial.with_root(best, radius, angle)
         return point
 
-    def scatter(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
+    def draw_starts(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
         # A gradient costs many values, so the lags are surveyed first, and only tops get a scout.
-        count, here = scouts_for(self.nobs, 160), self.parameters(best)
+        count, here = count_random_starts(self.nobs, 160), self.parameters(best)
         points = self._in_u([self._with_other_roots(here, rng) for _ in range(count)])
         starts = best + (np.reshape([best, *points], (-1, len(best))) - best) @ free @ free.T
         starts = starts[self._domain.holds(starts) | (np.arange(len(starts)) == 0)]
@@ -229,7 +229,7 @@ class ArimaLikelihood(NumericLikelihood):
         lags = np.array(points)[:, self._lags]
         neighbours = np.linalg.norm(lags[:, None] - lags, axis=2).argsort(axis=1)[:, :5]
         is_top = (heights >= heights[neighbours].max(axis=1)) & (heights > heights[0] - depth)
-        tops = [i for i in np.argsort(-heights) if is_top[i] and i][: self.n_scouts]
+        tops = [i for i in np.argsort(-heights) if is_top[i] and i][: self.n_random_starts]
         return np.reshape(self._in_u([points[i] for i in tops]), (-1, len(best)))
 
     def _survey(self, starts: Floats, free: Floats) -> tuple[Floats, list[Floats], float]:

@@ -27,7 +27,7 @@ from likelihoodist._types import Floats
 
 
 @dataclass(frozen=True)
-class Built:
+class ModelSpec:
     """A likelihood, with what it takes to present it."""
 
     likelihood: Likelihood
@@ -185,7 +185,7 @@ class Adapter(ABC):
         return declaration
 
     @abstractmethod
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         """Check the data, and make the likelihood."""
 
     def fitted_parameters(self, results: Any) -> Floats:
@@ -227,16 +227,16 @@ class Adapter(ABC):
         return {k: v for k, v in declaration.options.items() if k in self.other_options}
 
     def means(
-        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+        self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
     ) -> LinearMeans | SmoothMeans:
         """Describe the predicted means of new rows, or of the model's own if `data` is None."""
-        if built.link is None:
+        if spec.link is None:
             raise InputError(f"{declaration.model_class.__name__} has no predicted mean.")
         data = collected(data)
         rows = declaration.rows_of(declaration.design, data)
         index, matrix = rows.index, rows.to_numpy()
-        weights = np.pad(matrix, ((0, 0), (0, len(built.likelihood.names) - matrix.shape[1])))
-        return LinearMeans(index, weights, declaration.new_offset(data, index, options), built.link)
+        weights = np.pad(matrix, ((0, 0), (0, len(spec.likelihood.names) - matrix.shape[1])))
+        return LinearMeans(index, weights, declaration.new_offset(data, index, options), spec.link)
 
 
 def choice(options: Mapping[str, Any], name: str, choices: Mapping[Any, Any]) -> Any:

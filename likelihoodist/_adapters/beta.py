@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import Adapter, Built, prefixed_terms
+from likelihoodist._adapters.base import Adapter, ModelSpec, prefixed_terms
 from likelihoodist._adapters.families import kernel_link
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
@@ -28,7 +28,7 @@ class BetaModel(Adapter):
         names = [name.removeprefix("precision-") for name in model.exog_names[-matrix.shape[1] :]]
         return None if names == ["precision"] else Design.of_columns(matrix, names)
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         y, design, options = declaration.vector()[0], declaration.design, declaration.options
         declaration.refuse_rows(
             (y <= 0) | (y >= 1),
@@ -54,7 +54,7 @@ class BetaModel(Adapter):
             "other profiles."
         )
         ratio = "odds ratio" if link.name == "logit" and not second else None
-        return Built(
+        return ModelSpec(
             likelihood,
             terms,
             features,

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMeans, choice
+from likelihoodist._adapters.base import Adapter, LinearMeans, ModelSpec, SmoothMeans, choice
 from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
@@ -65,7 +65,7 @@ class _LevelsAdapter(Adapter):
 class MNLogit(_LevelsAdapter):
     """The multinomial logit. A term's feature is its columns for all the levels together."""
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         outcome, design = self.outcome(declaration), declaration.design
         reference, *levels = outcome.categories
         names = [[f"{level}:{column}" for column in design.columns] for level in levels]
@@ -79,7 +79,7 @@ class MNLogit(_LevelsAdapter):
             name: np.add.outer(firsts, own).ravel().tolist() for name, own in design.terms.items()
         }
         note = f"Each level of {declaration.response.name} is compared with {reference}."
-        return Built(
+        return ModelSpec(
             likelihood,
             terms,
             design.features,
@@ -90,7 +90,7 @@ class MNLogit(_LevelsAdapter):
         )
 
     def means(
-        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+        self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
     ) -> LinearMeans | SmoothMeans:
         if options:
             raise TypeError(f"Predictions from MNLogit do not take {listed(options)}.")
@@ -151,7 +151,7 @@ class OrderedModel(_LevelsAdapter):
         values = pd.Categorical.from_codes(np.asarray(model.endog, dtype=int), labels)
         return replace(declaration, response=replace(declaration.response, values=values))
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         outcome, design, link = (
             self.outcome(declaration),
             declaration.design,
@@ -179,7 +179,7 @@ class OrderedModel(_LevelsAdapter):
             "from the one before.",
         ]
         ratio = "odds ratio" if link.name == "logit" else None
-        return Built(
+        return ModelSpec(
             likelihood,
             design.terms,
             design.features,
@@ -201,7 +201,7 @@ class OrderedModel(_LevelsAdapter):
         return None
 
     def means(
-        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+        self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
     ) -> LinearMeans | SmoothMeans:
         rows, link = declaration.rows_of(declaration.design, data), self._link(declaration)
         matrix, offset = rows.to_numpy(), declaration.new_offset(data, rows.index, options)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import Adapter, Built
+from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._adapters.responses import count_response
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
@@ -48,7 +48,7 @@ class ConditionalLogit(Adapter):
         note = f"Dropped {plural((~kept).sum(), 'group')} whose total decides all of the responses."
         return declaration if kept.all() else declaration.on_rows(kept[groups], note)
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         (y, notes), design, groups = (
             self.response(declaration),
             declaration.design,
@@ -58,9 +58,9 @@ class ConditionalLogit(Adapter):
         notes.append(
             "The likelihood is conditional on each group's total, which removes its intercept."
         )
-        observed = np.column_stack([y, declaration.fellows(groups)])
+        observed = np.column_stack([y, declaration.group_fingerprints(groups)])
         facts = [("Groups", f"{groups.max() + 1:,}")]
-        return Built(
+        return ModelSpec(
             likelihood,
             design.terms,
             design.features,

@@ -14,8 +14,8 @@ import pandas as pd
 
 from likelihoodist._adapters.base import (
     Adapter,
-    Built,
     LinearMeans,
+    ModelSpec,
     SmoothMeans,
     choice,
     prefixed_terms,
@@ -75,14 +75,14 @@ class _CountAdapter(Adapter):
             )
         return y
 
-    def built(
+    def spec(
         self,
         likelihood: CountLikelihood,
         y: Floats,
         parts: Mapping[str, Design],
         notes: list[str],
         **more: Any,
-    ) -> Built:
+    ) -> ModelSpec:
         """Name the terms of each part of the model, by the prefix that its parameters have."""
         terms, features = prefixed_terms(likelihood.names, parts)
         if any(name.endswith("alpha") for name in likelihood.names):
@@ -90,7 +90,7 @@ class _CountAdapter(Adapter):
                 *notes,
                 "The dispersion alpha is maximised out of the other parameters' profiles.",
             ]
-        return Built(
+        return ModelSpec(
             likelihood,
             terms,
             features,
@@ -120,12 +120,10 @@ class Overdispersed(_CountAdapter):
 
     other_options: tuple[str, ...] = ("p",)
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         y, design = self.counts(declaration), declaration.design
         likelihood = truncated(self.distribution(declaration), y, design, declaration.offset(), -1)
-        return self.built(
-            likelihood, y, {"": design}, [], ratio_name="rate ratio", link=links.Log()
-        )
+        return self.spec(likelihood, y, {"": design}, [], ratio_name="rate ratio", link=links.Log())
 
 
 class NegativeBinomial(Overdispersed):
@@ -173,12 +171,12 @@ class Truncated(_CountAdapter):
         )
         return declaration if seen.all() else declaration.on_rows(seen, note)
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         y, design, limit = self.counts(declaration), declaration.design, self._limit(declaration)
         likelihood = truncated(
             self.distribution(declaration), y, design, declaration.offset(), limit
         )
-        return self.built(likelihood, y, {"": design}, [], ratio_name="rate ratio")
+        return self.spec(likelihood, y, {"": design}, [], ratio_name="rate ratio")
 
     def statsmodels(self, declaration: Declaration) -> Any:
         # statsmodels mishandles an exposure here, but not the offset that it stands for.
@@ -188,7 +186,7 @@ class Truncated(_CountAdapter):
         )
 
     def means(
-        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+        self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
     ) -> LinearMeans | SmoothMeans:
         distribution, limit = self.distribution(declaration), self._limit(declaration)
 
@@ -232,7 +230,7 @@ class ZeroInflated(_CountAdapter):
             np.ones((len(declaration.index), 1)), ["const"]
         )
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         y, design, extra = (
             self.counts(declaration),
             declaration.design,
@@ -247,7 +245,7 @@ class ZeroInflated(_CountAdapter):
             declaration.offset(),
         )
         note = "Parameters named inflate_ give the chance of an extra zero."
-        return self.built(
+        return self.spec(
             likelihood,
             y,
             {"inflate_": extra, "": design},
@@ -256,7 +254,7 @@ class ZeroInflated(_CountAdapter):
         )
 
     def means(
-        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+        self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
     ) -> LinearMeans | SmoothMeans:
         options, link, extra = dict(options), self._link(declaration), self._inflation(declaration)
         given = options.pop("exog_infl", None)
@@ -333,13 +331,13 @@ class Hurdle(_CountAdapter):
             for kind, power in (("zerodist", "pzero"), ("dist", "p"))
         ]
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         y, design = self.counts(declaration), declaration.design
         zero, positive = self._parts(declaration)
         note = "Parameters named zm_ give the chance that a count is above zero."
         likelihood = hurdle(zero, positive, y, design)
         likelihood.strata = tiny_strata(design.matrix, design.terms, y, SPLIT_AND_CONDITION)
-        return self.built(
+        return self.spec(
             likelihood,
             y,
             {"zm_": design, "": design},
@@ -348,7 +346,7 @@ class Hurdle(_CountAdapter):
         )
 
     def means(
-        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+        self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
     ) -> LinearMeans | SmoothMeans:
         parts = self._parts(declaration)
 

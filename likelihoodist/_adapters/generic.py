@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMeans
+from likelihoodist._adapters.base import Adapter, LinearMeans, ModelSpec, SmoothMeans
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.tables import as_frame
-from likelihoodist._likelihoods.base import scouts_for
+from likelihoodist._likelihoods.base import count_random_starts
 from likelihoodist._likelihoods.numeric import NumericLikelihood
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats
@@ -199,7 +199,7 @@ class Generic(Adapter):
             raise InputError(f"The model's parameters need different names; they are {names}.")
         return [guess for guess in guesses if guess.shape == (size,)], names
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         options, design = declaration.options, declaration.design
         with hushed():
             model = self.statsmodels(declaration)
@@ -244,7 +244,7 @@ class Generic(Adapter):
             design=(0, design.matrix) if has_terms else None,
             row_loglike=row_loglike,
         )
-        likelihood.n_scouts = scouts_for(len(declaration.index), 16)
+        likelihood.n_random_starts = count_random_starts(len(declaration.index), 16)
         likelihood.df_model = (
             (design.matrix.shape[1] - likelihood.aliased.sum()) - 1 if width else np.nan
         )
@@ -252,7 +252,7 @@ class Generic(Adapter):
         observed = values.codes if isinstance(values, pd.Categorical) else values
         _choose_calibration(likelihood, observed, width if has_terms else None)
         note = "The likelihood is the model's own."
-        return Built(
+        return ModelSpec(
             likelihood,
             design.terms if has_terms else {},
             design.features if has_terms else [],
@@ -262,7 +262,7 @@ class Generic(Adapter):
         )
 
     def means(
-        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+        self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
     ) -> LinearMeans | SmoothMeans:
         rows = declaration.rows_of(declaration.design, data)
         with hushed():

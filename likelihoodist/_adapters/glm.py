@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from likelihoodist._adapters.base import Adapter, Built
+from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._adapters.families import kernel_family
 from likelihoodist._adapters.linear import known_scale, weighted_least_squares, without_weightless
 from likelihoodist._adapters.responses import ROUND
@@ -76,7 +76,7 @@ class GLM(Adapter):
             )
         return declaration
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         family, design = self.family(declaration.options), declaration.design
         if "exposure" in declaration.per_row and not isinstance(family.link, links.Log):
             raise InputError("`exposure` needs the log link. For another link, give an `offset`.")
@@ -118,7 +118,7 @@ class GLM(Adapter):
             if "family" in self.other_options
             else []
         )
-        return Built(
+        return ModelSpec(
             likelihood,
             design.terms,
             design.features,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from likelihoodist._adapters.base import Adapter, Built
+from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
@@ -82,7 +82,7 @@ class OLS(Adapter):
             declaration, y, declaration.numeric("weights"), None, known_scale(declaration.options)
         )
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         from statsmodels.regression import linear_model
 
         known = (linear_model.OLS.whiten, linear_model.WLS.whiten, linear_model.GLS.whiten)
@@ -104,7 +104,7 @@ class OLS(Adapter):
             if free
             else f"The error variance is fixed at {likelihood.unit:g}."
         )
-        return Built(
+        return ModelSpec(
             likelihood,
             design.terms,
             design.features,

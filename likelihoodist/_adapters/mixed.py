@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import Adapter, Built
+from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
@@ -88,7 +88,7 @@ class MixedLM(Adapter):
             return pd.DataFrame(designs["exog_re"].matrix, columns=names), components
         return pd.DataFrame(1.0, range(len(groups)), [] if components else [label]), components
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         (y, notes), design, groups = (
             declaration.vector(),
             declaration.design,
@@ -114,7 +114,7 @@ class MixedLM(Adapter):
             "The fit is by maximum likelihood, not REML. The residual variance is maximised out, "
             "and the other variances are in the units of the data."
         )
-        return Built(
+        return ModelSpec(
             likelihood,
             design.terms,
             design.features,

@@ -17,7 +17,13 @@ import pandas as pd
 import patsy
 
 from likelihoodist._adapters.arima import Arima, ArimaLikelihood
-from likelihoodist._adapters.base import Adapter, Built, LinearMeans, SmoothMeans, prefixed_terms
+from likelihoodist._adapters.base import (
+    Adapter,
+    LinearMeans,
+    ModelSpec,
+    SmoothMeans,
+    prefixed_terms,
+)
 from likelihoodist._adapters.generic import guarded, hushed
 from likelihoodist._errors import FitError, InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
@@ -168,7 +174,7 @@ class StateSpace(Adapter):
             options["exog"] = pd.DataFrame(design.matrix, columns=design.columns)
         return declaration.model_class(self.endog(declaration).reset_index(drop=True), **options)
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         with hushed():
             own = _Filter(self.statsmodels(declaration))
             starts = _starts(own.model.ssm.initialization)
@@ -201,10 +207,10 @@ class StateSpace(Adapter):
         notes = [
             "This is the exact Gaussian likelihood, with any diffuse start taken to its limit."
         ]
-        return Built(likelihood, terms, features, kind, np.asarray(model.endog), notes=notes)
+        return ModelSpec(likelihood, terms, features, kind, np.asarray(model.endog), notes=notes)
 
     def means(
-        self, declaration: Declaration, built: Built, data: Any, options: dict[str, Any]
+        self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
     ) -> LinearMeans | SmoothMeans:
         if data is not None or options or np.ndim(declaration.response.values) > 1:
             raise InputError(
@@ -274,8 +280,10 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
     # A moving average is often best on the edge of its space, and is smooth beyond it.
     hard, soft = ([polynomial.last for polynomial in part] for part in (stationary, invertible))
     lower[hard], upper[hard], lower[soft], upper[soft] = -1, 1, -np.inf, np.inf
-    walls = [(1 + 1e-8 * (p in stationary)) * p.walls(len(lower)) for p in stationary + invertible]
-    rows = np.reshape(walls, (-1, len(lower)))
+    inequalities = [
+        (1 + 1e-8 * (p in stationary)) * p.inequalities(len(lower)) for p in stationary + invertible
+    ]
+    rows = np.reshape(inequalities, (-1, len(lower)))
     names = [str(name) for name in model.param_names]
     guess = next((one for one in guesses if np.isfinite(loglike(one))), guesses[-1])
     regressors = [str(name) for name in model.exog_names or ()] if model.exog is not None else []
@@ -294,7 +302,7 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
         model.nobs,
         bounds=bounds,
         design=None if first is None else (first, model.exog),
-        walls=(rows, np.ones(len(rows))),
+        inequalities=(rows, np.ones(len(rows))),
         limits=[polynomial.excess for polynomial in invertible if polynomial.order > 2],
         row_loglike=lambda parameters: own.model.loglikeobs(parameters),
     )

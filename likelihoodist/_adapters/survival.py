@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import Adapter, Built, choice
+from likelihoodist._adapters.base import Adapter, ModelSpec, choice
 from likelihoodist._adapters.responses import numeric_response
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.declaration import Declaration
@@ -72,7 +72,7 @@ class PHReg(Adapter):
             np.isin(entry[entry < time], time if status is None else time[status == 1]).any()
         )
 
-    def build(self, declaration: Declaration) -> Built:
+    def build(self, declaration: Declaration) -> ModelSpec:
         time = numeric_response(declaration, "times, with the events as `status`")
         design = declaration.design
         status, entry = declaration.numeric("status"), declaration.numeric("entry")
@@ -117,12 +117,12 @@ class PHReg(Adapter):
             [
                 time,
                 status,
-                declaration.fellows(strata),
+                declaration.group_fingerprints(strata),
                 np.zeros(len(time)) if entry is None else entry,
             ]
         )
         facts = [("Ties", ties), ("Events", f"{int(status.sum()):,}")]
-        return Built(
+        return ModelSpec(
             likelihood,
             design.terms,
             design.features,

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from likelihoodist._evidence.nulls import Null
-from likelihoodist._evidence.weighing import Description
+from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._evidence.common.weighing import Description
 
 
 @dataclass(frozen=True)

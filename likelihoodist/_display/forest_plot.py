@@ -8,7 +8,7 @@ import pandas as pd
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes
 from likelihoodist._display.numbers import weight_text
-from likelihoodist._evidence.nulls import Null
+from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._types import Floats
 
 _LARGEST_EXPONENT = 230  # Past about 1e100, a logarithmic axis overflows as it looks for ticks.

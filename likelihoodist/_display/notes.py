@@ -2,7 +2,7 @@
 
 from likelihoodist._display.findings import Checks, Findings
 from likelihoodist._errors import plural
-from likelihoodist._evidence.grades import is_lowered
+from likelihoodist._evidence.common.grades import is_lowered
 
 LOWERED = "*"  # The mark of a grade that is lower than its weight suggests.
 

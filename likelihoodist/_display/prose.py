@@ -8,7 +8,7 @@ from likelihoodist._display.notes import null_words
 from likelihoodist._display.numbers import brief_text, pvalue_text, weight_text
 from likelihoodist._display.ranking import strongest
 from likelihoodist._errors import plural
-from likelihoodist._evidence.grades import is_lowered
+from likelihoodist._evidence.common.grades import is_lowered
 
 _MOST_NAMES = 4
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Span
-from likelihoodist._evidence.grades import FAIRLY_STRONG, STRONG
+from likelihoodist._evidence.common.grades import FAIRLY_STRONG, STRONG
 from likelihoodist._types import Floats
 
 # Past this log weight an axis is compressed, so that one huge weight does not flatten the rest.

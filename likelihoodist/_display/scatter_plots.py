@@ -8,8 +8,8 @@ from likelihoodist._display.canvas import Axes
 from likelihoodist._display.labels import width
 from likelihoodist._display.scales import Scale, plain_axis, weight_axis
 from likelihoodist._errors import plural
-from likelihoodist._evidence.grades import is_lowered
-from likelihoodist._evidence.nulls import Null
+from likelihoodist._evidence.common.grades import is_lowered
+from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._types import Floats, Ints
 
 _COLOURS = {

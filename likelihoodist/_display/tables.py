@@ -12,8 +12,8 @@ from likelihoodist._display.notes import LOWERED, has_intervals, notes
 from likelihoodist._display.numbers import number_text, pvalue_text
 from likelihoodist._display.ranking import strongest
 from likelihoodist._display.summary import Facts, Summary, Table
-from likelihoodist._evidence.grades import is_lowered
-from likelihoodist._evidence.status import LABELS, Status
+from likelihoodist._evidence.common.grades import is_lowered
+from likelihoodist._evidence.common.status import LABELS, Status
 
 MOST_LINES = 79
 _FEWEST_ROWS = 3

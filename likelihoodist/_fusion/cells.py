@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.grades import FAIRLY_STRONG
-from likelihoodist._evidence.patterns import Block
+from likelihoodist._evidence.common.grades import FAIRLY_STRONG
+from likelihoodist._evidence.common.patterns import Block
 from likelihoodist._inputs.tables import numbers
 from likelihoodist._types import Bools, Floats, Ints
 

@@ -103,17 +103,17 @@ def _condition_on_count(chance: Floats, counts: Floats, k: Floats) -> tuple[Floa
     sine, versine = np.sin(angle), 2 * np.sin(angle / 2) ** 2
 
     # One feature's factor is 1 - chance + chance * exp(i angle). Real arithmetic is faster.
-    shrinkage = -2 * versine[:, :, None] * variance[:, None, :]
+    df_adjustment = -2 * versine[:, :, None] * variance[:, None, :]
     turn = np.arctan2(
         sine[:, :, None] * chance[:, None, :], 1 - versine[:, :, None] * chance[:, None, :]
     )
-    modulus = np.exp(0.5 * (np.log1p(shrinkage) @ counts))
+    modulus = np.exp(0.5 * (np.log1p(df_adjustment) @ counts))
     phase = turn @ counts - angle * k[:, None]
     real, imaginary = modulus * np.cos(phase), modulus * np.sin(phase)
     total = real.sum(axis=1)
 
     # Forcing a feature in multiplies the integrand by chance * exp(i angle) / its factor.
-    inverse_square = 1 / (1 + shrinkage)
+    inverse_square = 1 / (1 + df_adjustment)
     rotated = real * (1 - versine) - imaginary * sine
     sums = np.stack([real, rotated], axis=1) @ inverse_square
     inclusion = (chance * chance * sums[:, 0] + variance * sums[:, 1]) / total[:, None]

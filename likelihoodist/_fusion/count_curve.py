@@ -35,11 +35,11 @@ def interpolated_steps(knots: Floats, values: Floats) -> Floats:
     if widths.max() == 1:
         return np.diff(values)
     first = _stencil_starts(knots)
-    slope, bend, twist = (order[first] for order in _divided_differences(knots, values, 3))
+    slope, curvature, twist = (order[first] for order in _divided_differences(knots, values, 3))
     # In powers of x, the distance from the interval's left end.
     a, b, c = (knots[first + i] - knots[:-1] for i in range(3))
-    linear = slope - bend * (a + b) + twist * (a * b + a * c + b * c)
-    square = bend - twist * (a + b + c)
+    linear = slope - curvature * (a + b) + twist * (a * b + a * c + b * c)
+    square = curvature - twist * (a + b + c)
     # The rise from x to x + 1 is a quadratic in x.
     coefficients = np.column_stack([3 * twist, 3 * twist + 2 * square, twist + square + linear])
     x = np.arange(float(widths.max()))

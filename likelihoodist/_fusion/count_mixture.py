@@ -178,7 +178,7 @@ class EffectMixture:
         movable = (atoms > 0) | (slope > 0)
         slope *= movable
         # The lower limit keeps each move within the grid's step, where the expansion holds.
-        bend = np.maximum(-np.vecdot(second, expected), 2 * np.abs(slope) / WIDEST_SPACING)
+        curvature = np.maximum(-np.vecdot(second, expected), 2 * np.abs(slope) / WIDEST_SPACING)
 
         # Neighbours on the grid stand for one atom between them, so they change weight as one.
         cluster = np.cumsum(np.diff(atoms, axis=1, prepend=atoms[:, :1]) > 1, axis=1)
@@ -188,7 +188,7 @@ class EffectMixture:
         alone, together = moves * own[:, None, :], moves @ shared[:, :, None]
         hessian = alone @ alone.mT + together @ together.mT
         diagonal = np.einsum("rii->ri", hessian)
-        diagonal[:, :most] += bend
+        diagonal[:, :most] += curvature
         diagonal += 1e-9 * (1 + diagonal)
         gradient = np.zeros(diagonal.shape)
         gradient[:, :most] = slope
@@ -214,8 +214,8 @@ def effect_grid(scores: Floats, min_effect: float, *, near: float, far: float) -
 
 def _peaks(gradient: Floats) -> NDArray[np.bool_]:
     """Mark the positive local maxima of each row."""
-    peaks = gradient > 0
+    optima = gradient > 0
     rises = gradient[:, 1:] > gradient[:, :-1]
-    peaks[:, 1:] &= rises
-    peaks[:, :-1] &= ~rises
-    return peaks
+    optima[:, 1:] &= rises
+    optima[:, :-1] &= ~rises
+    return optima

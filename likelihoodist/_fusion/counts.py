@@ -15,14 +15,12 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import FitError, InputError, listed, plural, suggestion
-from likelihoodist._evidence.feature_weighing import FeatureWeighing
-from likelihoodist._evidence.features import SPARSE_TOTAL
-from likelihoodist._evidence.grades import FAIRLY_STRONG
-from likelihoodist._evidence.nulls import NullTests
-from likelihoodist._evidence.patterns import best_of_pieces
-from likelihoodist._evidence.regression_weighing import RegressionWeighing
-from likelihoodist._evidence.sets import Row
-from likelihoodist._evidence.weighing import (
+from likelihoodist._evidence.common.features import SPARSE_TOTAL
+from likelihoodist._evidence.common.grades import FAIRLY_STRONG
+from likelihoodist._evidence.common.nulls import NullTests
+from likelihoodist._evidence.common.patterns import best_of_pieces
+from likelihoodist._evidence.common.sets import Row
+from likelihoodist._evidence.common.weighing import (
     NOWHERE,
     Best,
     Description,
@@ -31,6 +29,8 @@ from likelihoodist._evidence.weighing import (
     Weighing,
     relative_to,
 )
+from likelihoodist._evidence.independent.weighing import FeatureWeighing
+from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._fusion.cells import FusedBlock, FusionOptions
 from likelihoodist._fusion.conditions import allowed_counts, check_about_counts
 from likelihoodist._fusion.totals import best_split, best_totals, members_of, total_columns

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.feature_weighing import FeatureWeighing
-from likelihoodist._evidence.nulls import Null
-from likelihoodist._evidence.patterns import Block
-from likelihoodist._evidence.regression_weighing import RegressionWeighing
-from likelihoodist._evidence.sets import COLUMNS, Row, Sets, read_sets, set_table
-from likelihoodist._evidence.weighing import Weighing
+from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._evidence.common.patterns import Block
+from likelihoodist._evidence.common.sets import COLUMNS, Row, Sets, read_sets, set_table
+from likelihoodist._evidence.common.weighing import Weighing
+from likelihoodist._evidence.independent.weighing import FeatureWeighing
+from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._fusion.cells import FusedBlock, FusionOptions
 from likelihoodist._fusion.count_model import log_count_likelihood
 from likelihoodist._fusion.counts import CountFusion, whole_row
@@ -114,7 +114,7 @@ def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -
     if isinstance(pure, RegressionWeighing):
         refuse_too_many(pure.terms, max(map(len, grouped.values())))
     sparse = _sparse(pure, members, options)
-    has_hits = len(grouped) > 1 and rejects_any(pure.tests().score[members])
+    has_hits = len(grouped) > 1 and rejects_any(pure.tests().z[members])
     strata = {
         label: _strata(pure, own, sparse, options, len(grouped), has_hits)
         for label, own in grouped.items()

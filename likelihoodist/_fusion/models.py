@@ -14,10 +14,9 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.feature_weighing import FeatureWeighing
-from likelihoodist._evidence.grades import FAIRLY_STRONG
-from likelihoodist._evidence.nulls import NullTests
-from likelihoodist._evidence.weighing import (
+from likelihoodist._evidence.common.grades import FAIRLY_STRONG
+from likelihoodist._evidence.common.nulls import NullTests
+from likelihoodist._evidence.common.weighing import (
     NOWHERE,
     Best,
     Description,
@@ -25,6 +24,7 @@ from likelihoodist._evidence.weighing import (
     Verdict,
     Weighing,
 )
+from likelihoodist._evidence.independent.weighing import FeatureWeighing
 from likelihoodist._fusion.partition import Cell, Phi, read_partition
 from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, Not
 from likelihoodist._types import Floats, Ints

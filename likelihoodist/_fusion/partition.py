@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.weighing import Weighing
+from likelihoodist._evidence.common.weighing import Weighing
 from likelihoodist._hypotheses.geometry import Point, eliminate, witness
 from likelihoodist._hypotheses.parser import Expression, parse_linear
 from likelihoodist._hypotheses.pieces import Piece, meet, pieces, refuse_past_limit

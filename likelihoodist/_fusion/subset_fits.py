@@ -15,8 +15,8 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.many_fits import on_flats
-from likelihoodist._evidence.terms import Terms
+from likelihoodist._evidence.fits.constrained_fits import on_subspaces
+from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._progress import progress_bar
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
@@ -78,12 +78,12 @@ def _falls(
     regression, fit = terms.regression, terms.fit
     term_rows, term_values, owned = terms.equations(members)
     rows, values = np.vstack([held[0], term_rows]), np.concatenate([held[1], term_values])
-    if np.isnan(regression.robust_factor(Region.flat(rows, values))):
+    if np.isnan(regression.robust_factor(Region.subspace(rows, values))):
         raise InputError(
             "These terms have no joint robust covariance: there are too few clusters for them. "
             "Fuse fewer terms with `subset`."
         )
-    n_held, widths, centre = len(held[1]), terms.df[members], fit.peak.u
+    n_held, widths, centre = len(held[1]), terms.df[members], fit.optimum.u
     everything = np.vstack([rows, watched])
     means = everything @ centre - np.append(values, np.zeros(len(watched)))
 
@@ -96,7 +96,7 @@ def _falls(
     else:
         total = 2 ** len(members)
         drops, seen = np.empty(total), np.empty((len(watched), total))
-        batch = 512 if fit.summit is not None and regression.likelihood.unimodal else 8
+        batch = 512 if fit.whitened is not None and regression.likelihood.unimodal else 8
         batch = max(1, min(batch, 4_000_000 // max(rows.size, 1)))
         # Subsets of one size are solved together.
         order = np.argsort(np.bitwise_count(np.arange(total)), kind="stable")
@@ -105,7 +105,7 @@ def _falls(
                 subsets = order[first : first + batch]
                 dropped = (subsets[:, None] >> np.arange(len(members))) & 1 == 0
                 chosen = np.hstack([np.ones((len(subsets), n_held), dtype=bool), dropped @ owned])
-                drops[subsets], points = on_flats(fit, rows, values, chosen)
+                drops[subsets], points = on_subspaces(fit, rows, values, chosen)
                 seen[:, subsets] = watched @ points.T
                 bar.update(len(subsets))
     if (robust_root := regression.robust_root()) is None:

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from likelihoodist._evidence.calibration import pvalue, score_of_log_p
+from likelihoodist._evidence.common.calibration import pvalue, z_of_log_p
 from likelihoodist._types import Floats
 
 # Mere spread counts as this many independent features at most. That needs no residuals, so it
@@ -83,7 +83,7 @@ def rejects_any(scores: Floats) -> bool:
 
 def _bh_ratios(scores: Floats) -> Floats:
     """Return N p / rank for those scores, in decreasing order, that BH could reject."""
-    p = pvalue(scores[scores >= score_of_log_p(np.log(_LARGEST_Q))])
+    p = pvalue(scores[scores >= z_of_log_p(np.log(_LARGEST_Q))])
     return p * len(scores) / np.arange(1, len(p) + 1)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import special
 
 from likelihoodist._errors import FitError, InputError, listed
-from likelihoodist._evidence.patterns import IMPOSSIBLE, Block, Limit, Pattern, Search
-from likelihoodist._evidence.regression import blocks_of
-from likelihoodist._evidence.terms import Terms
+from likelihoodist._evidence.common.patterns import IMPOSSIBLE, Block, Limit, Pattern, Search
+from likelihoodist._evidence.regression.log_ratios import blocks_of
+from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._fusion.subset_fits import refuse_too_many, subset_fits
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece, meet
@@ -39,7 +39,7 @@ class TermBlock(Block):
         for df in terms.df[self.members]:
             price = (special.chdtri(df, 0.05) - special.chdtri(1, 0.05)) / 2
             self._prices = np.concatenate([self._prices, self._prices + price])
-        nothing = np.zeros((0, len(terms.fit.peak.u)))
+        nothing = np.zeros((0, len(terms.fit.optimum.u)))
         self._fits = -subset_fits(terms, self.members, [], nothing)[0] - self._prices
 
     def scores(self) -> Floats:
@@ -54,7 +54,7 @@ class TermBlock(Block):
             left = np.flatnonzero(~dropped)
             fits = terms.without(members, dropped | np.eye(len(members), dtype=bool)[left])
             each = zip(fits, terms.df[members[left]], strict=True)
-            tried = [terms.regression.score(fit, df, outer) for fit, df in each]
+            tried = [terms.regression.z_value(fit, df, outer) for fit, df in each]
             weakest = int(np.argmin(tried))
             dropped[left[weakest]], outer = True, fits[weakest]
             scores.append(tried[weakest])
@@ -166,7 +166,7 @@ class TermBlock(Block):
             if solve_equalities(rows[face], values[face]) is None:
                 continue
             blocks = ([i for i in block if face[i]] for block in grouped)
-            held = [Region.flat(rows[block], values[block]) for block in blocks if block]
+            held = [Region.subspace(rows[block], values[block]) for block in blocks if block]
             log_ratios, seen = subset_fits(self.terms, others, held, rows[~face])
             limits = values[~face, None]
             inside = (seen <= limits + 1e-9 * (1 + np.abs(limits))).all(axis=0)

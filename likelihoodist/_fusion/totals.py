@@ -6,8 +6,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from likelihoodist._evidence.grades import FAIRLY_STRONG
-from likelihoodist._evidence.sets import Row
+from likelihoodist._evidence.common.grades import FAIRLY_STRONG
+from likelihoodist._evidence.common.sets import Row
 from likelihoodist._fusion.cells import FusedBlock, count_columns
 from likelihoodist._types import Floats, Ints
 

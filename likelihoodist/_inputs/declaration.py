@@ -71,7 +71,7 @@ class Declaration:
         table = pd.DataFrame(self.per_row[name])
         return table.groupby(list(table.columns), sort=False, dropna=False).ngroup().to_numpy()
 
-    def fellows(self, groups: Ints) -> Floats:
+    def group_fingerprints(self, groups: Ints) -> Floats:
         """Return a fingerprint of each row's group, whatever the order of rows or the labels."""
         marks = pd.util.hash_pandas_object(self.index).to_numpy() % 2**20
         return np.bincount(groups, marks.astype(float))[groups] * groups.any()

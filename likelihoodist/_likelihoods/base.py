@@ -15,7 +15,7 @@ from likelihoodist._errors import InputError
 from likelihoodist._likelihoods.basis import Basis
 from likelihoodist._likelihoods.scales import Scale
 from likelihoodist._likelihoods.strata import TinyStrata
-from likelihoodist._solvers.region import Curve, Region
+from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Floats
 
 # Which rule turns a log ratio into a p-value: see `_evidence/calibration.py`.
@@ -27,7 +27,7 @@ UNBOUNDED = (
 )
 
 
-def scouts_for(nobs: float, most: int) -> int:
+def count_random_starts(nobs: float, most: int) -> int:
     """Return how many scouts to send. More rows cost more, and leave fewer rival maxima."""
     return int(np.clip(most * np.sqrt(30 / nobs), 4, most))
 
@@ -51,7 +51,7 @@ class Likelihood(ABC):
     """A log-likelihood with its parameters, their bounds, and its derivatives."""
 
     unimodal = False  # If true, a local maximum over a convex set is the only one.
-    n_scouts = 0  # How many scattered starts are tried, if it can have many maxima.
+    n_random_starts = 0  # How many scattered starts are tried, if it can have many maxima.
     elusive = False  # If true, scouts are known to miss maxima once several are about as high.
     sure_depth = np.inf  # Scouts are known to miss maxima of constrained fits that fall further.
     quadratic = False  # If true, `value` is exactly -|u|**2 / 2.
@@ -79,7 +79,7 @@ class Likelihood(ABC):
         self.aliased = np.zeros(size, dtype=bool)
         self.aliases: Floats = np.zeros((size, 0))
         # Further limits on u, as ``rows @ u <= values``. Bounds on linear parameters are implied.
-        self.walls: tuple[Floats, Floats] = (np.zeros((0, dimension)), np.zeros(0))
+        self.inequalities: tuple[Floats, Floats] = (np.zeros((0, dimension)), np.zeros(0))
         self.limits: list[Callable[[Floats], float]] = []  # And functions that are at most 0.
         # Quantities that can be profiled although they are not in `params`.
         self.extras: dict[str, Callable[[Floats], float]] = {}
@@ -117,12 +117,14 @@ class Likelihood(ABC):
 
     def domain(self) -> Region:
         """Return the parameter space, in u."""
-        rows, values = [self.walls[0]], [self.walls[1]]
+        rows, values = [self.inequalities[0]], [self.inequalities[1]]
         for sign, bounds in ((-1, self.lower), (1, self.upper)):
             bounded = np.isfinite(bounds) & ~self.curved & ~self.aliased
             rows.append(sign * self.matrix[bounded])
             values.append(sign * (bounds - self.origin)[bounded])
-        curves = tuple(Curve(limit, np.eye(len(self.start)), 1e-2) for limit in self.limits)
+        curves = tuple(
+            NonlinearFunction(limit, np.eye(len(self.start)), 1e-2) for limit in self.limits
+        )
         limits = np.concatenate([*values, np.zeros(len(curves))])
         return Region(np.vstack(rows), limits, np.zeros(len(limits), dtype=bool), curves)
 
@@ -134,7 +136,7 @@ class Likelihood(ABC):
         """Tell whether profiles can be followed from an interior maximum by gradients alone."""
         return True
 
-    def is_cornered(self, u: Floats) -> bool:
+    def is_near_singular_corner(self, u: Floats) -> bool:
         """Tell whether a point is near a corner of the domain at which derivatives blow up."""
         return False
 
@@ -164,11 +166,14 @@ class Likelihood(ABC):
     def _nearest_to_start(self, u: Floats, free: Floats) -> Floats:
         return u + free @ ((self.start - u) @ free)
 
-    def scatter(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
+    def draw_starts(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
         """Return starts for scouts, on the flat through `best` along orthonormal columns."""
         neutral = self._nearest_to_start(best, free)
         # Most long rays leave a walled domain, so there are spares to take their place.
-        shape = self.n_scouts * (8 if len(self.walls[1]) > len(best) else 1), free.shape[1]
+        shape = (
+            self.n_random_starts * (8 if len(self.inequalities[1]) > len(best) else 1),
+            free.shape[1],
+        )
         centres = np.array([neutral, best])[np.arange(shape[0]) % 2]
         rays = random_rays(rng, shape)
         # At a length of sqrt(nobs), each row has moved by about its own standard deviation.
@@ -176,9 +181,11 @@ class Likelihood(ABC):
         most += 3 * np.linalg.norm(neutral - self.start)
         lengths = np.exp(rng.uniform(np.log(least), np.log(most), len(rays)))
         starts = centres + (rays * (lengths / np.linalg.norm(rays, axis=1))[:, None]) @ free.T
-        outside = (starts @ self.walls[0].T > self.walls[1]).any(axis=1)
-        outside[: self.n_scouts // 2] = False  # These are drawn in, to search near the walls.
-        return starts[np.argsort(outside, kind="stable")[: self.n_scouts]]
+        outside = (starts @ self.inequalities[0].T > self.inequalities[1]).any(axis=1)
+        outside[: self.n_random_starts // 2] = (
+            False  # These are drawn in, to search near the walls.
+        )
+        return starts[np.argsort(outside, kind="stable")[: self.n_random_starts]]
 
     def loglike(self, value: float) -> float:
         """Convert a `value` to the log-likelihood, with its constants and its best scale."""

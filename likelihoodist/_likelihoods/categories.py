@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._likelihoods.base import Likelihood, few_at_a_time, scouts_for
+from likelihoodist._likelihoods.base import Likelihood, count_random_starts, few_at_a_time
 from likelihoodist._likelihoods.basis import centred_basis, orthonormal_basis
 from likelihoodist._likelihoods.jets import Jet
-from likelihoodist._likelihoods.links import Curve, Link, SymmetricLink
+from likelihoodist._likelihoods.links import Link, NonlinearFunction, SymmetricLink
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._likelihoods.special import times
 from likelihoodist._types import Floats, Ints
@@ -88,7 +88,7 @@ class OrdinalLikelihood(Likelihood):
         self.n_coefficients, self.df_model = rank + 1, rank  # The thresholds hold an intercept.
         self.calibration, self.n_trials = "count", len(codes)
         self.unimodal = not isinstance(link, ScipyLink)
-        self.n_scouts = 0 if self.unimodal else scouts_for(len(codes), 64)
+        self.n_random_starts = 0 if self.unimodal else count_random_starts(len(codes), 64)
         last = len(cuts)
         self._above, self._below = np.minimum(codes, last - 1), np.maximum(codes - 1, 0)
         self._is_top, self._is_bottom = codes == last, codes == 0
@@ -110,14 +110,14 @@ class OrdinalLikelihood(Likelihood):
         share = -np.expm1(gap)
         weights = 1 / share, -np.exp(gap) / share
         slopes = [times(w, end[1]) for w, end in zip(weights, (big, small), strict=True)]
-        bends = [
+        curvatures = [
             times(w, end[2] + end[1] ** 2) for w, end in zip(weights, (big, small), strict=True)
         ]
 
         def by_end(pair: list[Any]) -> list[Any]:
             return [np.where(right, pair[1], pair[0]), np.where(right, pair[0], pair[1])]
 
-        return big[0] + np.log(share), by_end(slopes), by_end(bends)
+        return big[0] + np.log(share), by_end(slopes), by_end(curvatures)
 
     def _stretch(self, u: Floats) -> Floats:
         """Return the derivative of each step, the first threshold or an increment, in its u."""
@@ -146,12 +146,12 @@ class OrdinalLikelihood(Likelihood):
         )
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
-        values, slopes, bends = self._rows(u)
+        values, slopes, curvatures = self._rows(u)
         scores = self._scores(u, slopes)
         gradient, information = scores.sum(axis=0), scores.T @ scores
-        for sums, bend in zip(self._sums, bends, strict=True):
+        for sums, curvature in zip(self._sums, curvatures, strict=True):
             end = np.hstack([-self._columns, sums * self._stretch(u)])
-            information -= (end.T * bend) @ end
+            information -= (end.T * curvature) @ end
         increments = np.arange(self._rank + 1, len(u))
         information[increments, increments] -= gradient[increments] * self._units[1:]
         return float(values.sum()), gradient, information
@@ -167,20 +167,20 @@ class ScipyLink(Link):
     def predictor(self, mean: Any) -> Floats:
         return self.distribution.ppf(mean)
 
-    def _tail(self, eta: Floats, log_p: Floats, sign: int) -> Curve:
+    def _tail(self, eta: Floats, log_p: Floats, sign: int) -> NonlinearFunction:
         log_density = self.distribution.logpdf
         ratio = sign * np.exp(log_density(eta) - log_p)
         score = np.nan_to_num((log_density(eta + 1e-5) - log_density(eta - 1e-5)) / 2e-5)
         return log_p, ratio, ratio * (score - ratio)
 
-    def log_mean(self, eta: Floats) -> Curve:
+    def log_mean(self, eta: Floats) -> NonlinearFunction:
         return self._tail(eta, self.distribution.logcdf(eta), 1)
 
-    def log_complement(self, eta: Floats) -> Curve:
+    def log_complement(self, eta: Floats) -> NonlinearFunction:
         return self._tail(eta, self.distribution.logsf(eta), -1)
 
 
-def _log_tail(link: Link, x: Floats, right: Any) -> Curve:
+def _log_tail(link: Link, x: Floats, right: Any) -> NonlinearFunction:
     """Return log F(x), or log(1 - F(x)) where `right`."""
     if isinstance(link, SymmetricLink):
         sign = np.where(right, -1.0, 1.0)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import FitError
-from likelihoodist._likelihoods.base import random_rays, scouts_for
+from likelihoodist._likelihoods.base import count_random_starts, random_rays
 from likelihoodist._likelihoods.counts import Counts, Distribution
 from likelihoodist._likelihoods.families import PowerVariance
 from likelihoodist._likelihoods.glm import GLMLikelihood
@@ -79,7 +79,7 @@ class CountLikelihood(RowLikelihood):
             self.limits = [partial(impossible, ones[turns == k]) for k in np.unique(turns)]
         if stretched:
             self.curved[-1] = True
-            self.walls = -self.matrix[-1:], np.zeros(1)
+            self.inequalities = -self.matrix[-1:], np.zeros(1)
 
     def note_own_zeros(self, y: Floats) -> None:
         """Record that zeros have a part to themselves, so they say little of a dispersion."""
@@ -92,7 +92,7 @@ class CountLikelihood(RowLikelihood):
         return np.append(values[:-1], np.expm1(values[-1])) if self._stretched else values
 
     def level_set(self, index: int, value: float) -> Region | None:
-        return Region.flat(self.matrix[-1:], np.log1p([value]))
+        return Region.subspace(self.matrix[-1:], np.log1p([value]))
 
     def other_starts(self, u: Floats) -> list[Floats]:
         starts = []
@@ -112,8 +112,8 @@ class InflatedLikelihood(CountLikelihood):
 
     zeros: Bools
 
-    def scatter(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
-        starts, own, zeros = super().scatter(best, free, rng), self.spans[0], self.zeros
+    def draw_starts(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
+        starts, own, zeros = super().draw_starts(best, free, rng), self.spans[0], self.zeros
         # The free directions that move nothing but the inflation.
         axes = free @ linalg.null_space(free[own.stop :], rcond=1e-9)
         if not axes.size or zeros.all() or not zeros.any():
@@ -174,7 +174,7 @@ def _note_ridges(
     loose fit to all. In simulations that was seen with up to 30 rows.
     """
     spare = informative.sum() - len(design.columns) if distribution.kind == "negbin" else np.inf
-    likelihood.unimodal, likelihood.n_scouts = bool(spare >= 100), 24 if spare < 5 else 0
+    likelihood.unimodal, likelihood.n_random_starts = bool(spare >= 100), 24 if spare < 5 else 0
 
 
 def truncated(
@@ -229,7 +229,7 @@ def inflated(
     likelihood.zeros = y == 0
     likelihood.note_own_zeros(y)
     if np.ptp(extra.matrix, axis=0).any():
-        likelihood.n_scouts = scouts_for(len(y), 64)
+        likelihood.n_random_starts = count_random_starts(len(y), 64)
     # Zeros can be put down to inflation or to dispersion, and each account may be a maximum.
     mostly_inflation = {0: float(link.predictor(zeros))} | (
         {2: 0.1 * predictors[2].guess} if distribution.has_alpha else {}

@@ -74,8 +74,8 @@ class Family(ABC):
     def _chain(self, eta: Floats, in_mean: Any) -> Terms:
         """Apply the chain rule to terms that are given as functions of the mean."""
         mean, first, second = self.link.mean(eta)
-        value, slope, bend = in_mean(mean)
-        return value, slope * first, bend * first**2 - slope * second
+        value, slope, curvature = in_mean(mean)
+        return value, slope * first, curvature * first**2 - slope * second
 
 
 class Binomial(Family):
@@ -90,11 +90,11 @@ class Binomial(Family):
             return _logistic(y, eta, order)
         if isinstance(self.link, SymmetricLink) and not (y * (1 - y)).any():
             sign = 2 * y - 1
-            value, slope, bend = self.link.log_mean(sign * eta)
-            return value, sign * slope, -bend
+            value, slope, curvature = self.link.log_mean(sign * eta)
+            return value, sign * slope, -curvature
         pairs = zip(self.link.log_mean(eta), self.link.log_complement(eta), strict=True)
-        value, slope, bend = (times(y, event) + times(1 - y, other) for event, other in pairs)
-        return value, slope, -bend
+        value, slope, curvature = (times(y, event) + times(1 - y, other) for event, other in pairs)
+        return value, slope, -curvature
 
     def saturated(self, y: Floats) -> Floats:
         if not (y * (1 - y)).any():
@@ -198,8 +198,8 @@ class NegativeBinomial(Family):
         if order == 0:
             return value, None, None
         shrink = 1 / (1 + excess)
-        bend = mean * shrink * shrink * (1 + self.alpha * y) if order == 2 else None
-        return value, (y - mean) * shrink, bend
+        curvature = mean * shrink * shrink * (1 + self.alpha * y) if order == 2 else None
+        return value, (y - mean) * shrink, curvature
 
     def _in_mean(self, y: Floats, mean: Floats) -> Terms:
         size = y + 1 / self.alpha

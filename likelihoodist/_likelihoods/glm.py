@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._errors import FitError
-from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood, scouts_for
+from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood, count_random_starts
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.families import Binomial, Family, NegativeBinomial, Terms
 from likelihoodist._likelihoods.links import Cauchit, Foreign, Log, Power
@@ -50,7 +50,7 @@ class GLMLikelihood(Likelihood):
         self._range = family.predictor_range
         self.unimodal = _is_concave(family)
         if not self.unimodal:  # There can be a maximum for each choice of rows to give up on.
-            self.n_scouts = scouts_for(len(y), 400)
+            self.n_random_starts = count_random_starts(len(y), 400)
             if getattr(family, "power", 0) > 2 and isinstance(family.link, Power):
                 self.sure_depth = 10.0  # Any row can be given up on, at a bounded cost.
             # With a pole in the link, there is one for each pattern of signs of the means.
@@ -70,9 +70,9 @@ class GLMLikelihood(Likelihood):
 
         shift = np.zeros(len(y)) if offset is None else offset
         self._slack = 1e-12 * (abs(level) + np.abs(shift).max())
-        self.walls = self._walls(shift, 0.0)
+        self.inequalities = self._walls(shift, 0.0)
         self.start = self.columns.T @ (prior * (level - shift)) * information
-        if len(self.walls[1]) and not np.isfinite(self.value(self.start)):
+        if len(self.inequalities[1]) and not np.isfinite(self.value(self.start)):
             self.start = self._inside(shift, level)
 
     def _walls(self, shift: Floats, margin: float) -> tuple[Floats, Floats]:
@@ -110,19 +110,19 @@ class GLMLikelihood(Likelihood):
             # A point on a wall is on it only to rounding.
             for end in self._range:
                 eta = np.where(np.abs(eta - end) < self._slack, end, eta)
-        value, slope, bend = self.family.terms(self.y[rows], eta, max(order, walled))
+        value, slope, curvature = self.family.terms(self.y[rows], eta, max(order, walled))
         if walled:
             # A wall with an infinite slope, as at an infinite mean, never has the best point.
             value = np.where((eta < low) | (eta > high) | ~np.isfinite(slope), -np.inf, value)
         if self._saturated is not None:
             value = value - self._saturated[rows]
         if self.weights is None:
-            return value, slope, bend
+            return value, slope, curvature
         weights = self.weights[rows]
         return (
             value * weights,
             slope * weights if order else None,
-            bend * weights if order > 1 else None,
+            curvature * weights if order > 1 else None,
         )
 
     def _blocks(self, width: int) -> Iterator[slice]:
@@ -137,10 +137,10 @@ class GLMLikelihood(Likelihood):
         value, gradient, information = 0.0, np.zeros(len(u)), np.zeros((len(u), len(u)))
         for rows in self._blocks(4):
             columns = self.columns[rows]
-            values, slope, bend = self._terms(rows, columns @ u, 2)
+            values, slope, curvature = self._terms(rows, columns @ u, 2)
             value += values.sum()
             gradient += slope @ columns
-            information += (columns.T * bend) @ columns
+            information += (columns.T * curvature) @ columns
         return value / self.unit, gradient / self.unit, information / self.unit
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._likelihoods.links import Curve, Logit
+from likelihoodist._likelihoods.links import Logit, NonlinearFunction
 from likelihoodist._types import Floats
 
 
@@ -65,13 +65,13 @@ class Jet:
     def __sub__(self, other: Any) -> "Jet":
         return self + -other
 
-    def through(self, curve: Curve) -> "Jet":
+    def through(self, curve: NonlinearFunction) -> "Jet":
         """Apply a function, given its value and two derivatives at this jet's value."""
-        value, slope, bend = curve
+        value, slope, curvature = curve
         second = None
         if self.second is not None:
             pairs = [(i, j) for i in self.first for j in self.first if i <= j]
-            outer = {(i, j): bend * self.first[i] * self.first[j] for i, j in pairs}
+            outer = {(i, j): curvature * self.first[i] * self.first[j] for i, j in pairs}
             second = _sum(_scaled(self.second, slope), outer)
         return Jet(value, _scaled(self.first, slope), second)
 

@@ -157,7 +157,7 @@ class MixedLikelihood(Likelihood):
             rows = np.zeros((len(self._to_effects), len(self.start)))
             own = self._to_effects[self._rows[which], self._rows]
             rows[self._cols, self._rank + np.arange(len(self._rows))] = own
-        return Region.flat(rows, np.zeros(len(rows)))
+        return Region.subspace(rows, np.zeros(len(rows)))
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         return few_at_a_time(self._some_slopes, points, 200_000 / self._triangles.size)

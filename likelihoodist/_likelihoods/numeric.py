@@ -36,7 +36,7 @@ class NumericLikelihood(Likelihood):
         *,
         bounds: tuple[Floats, Floats],
         design: tuple[int, Floats] | None = None,
-        walls: tuple[Floats, Floats] | None = None,
+        inequalities: tuple[Floats, Floats] | None = None,
         limits: Sequence[Callable[[Floats], float]] = (),
         row_loglike: Callable[[Floats], Floats] | None = None,
     ) -> None:
@@ -46,7 +46,7 @@ class NumericLikelihood(Likelihood):
         if basis and design:
             self.note_aliases(basis, design[0])
         self._loglike, self._row_loglike = loglike, row_loglike
-        self._parameter_walls = walls or (np.zeros((0, len(guess))), np.zeros(0))
+        self._parameter_walls = inequalities or (np.zeros((0, len(guess))), np.zeros(0))
         self.lower, self.upper = self._bounds = bounds
         self.limits = [lambda u, limit=limit: limit(self.parameters(u)) for limit in limits]  # type: ignore[misc]
         self.guesses: Callable[[Floats], list[Floats]] = self._scan
@@ -90,7 +90,7 @@ class NumericLikelihood(Likelihood):
     def _move(self, origin: Floats, matrix: Floats) -> None:
         self.origin, self.matrix = origin, matrix
         rows, values = self._parameter_walls
-        self.walls = rows @ matrix, values - rows @ origin
+        self.inequalities = rows @ matrix, values - rows @ origin
         self._domain = self.domain()
 
     def _length(self, direction: Floats, length: float) -> float:
@@ -101,12 +101,12 @@ class NumericLikelihood(Likelihood):
             falls = [
                 centre - self.value(end) for end in ends if not self._domain.violations(end).any()
             ]
-            bend = abs(sum(falls)) if len(falls) == 2 else abs(falls[0]) if falls else np.inf
-            if 0.3 < bend < 3 or long < 1.5 * short:
+            curvature = abs(sum(falls)) if len(falls) == 2 else abs(falls[0]) if falls else np.inf
+            if 0.3 < curvature < 3 or long < 1.5 * short:
                 return length
-            short, long = (length, long) if bend <= 0.3 else (short, length)
+            short, long = (length, long) if curvature <= 0.3 else (short, length)
             length *= float(
-                np.clip(1 / np.sqrt(np.nan_to_num(bend, nan=np.inf) + 1e-300), 0.03, 30)
+                np.clip(1 / np.sqrt(np.nan_to_num(curvature, nan=np.inf) + 1e-300), 0.03, 30)
             )
             length = length if short < length < long else float(np.sqrt(short * long))
             if length > 1e12:
@@ -148,7 +148,7 @@ class NumericLikelihood(Likelihood):
 
     def _inside(self, u: Floats, steps: Floats) -> Floats:
         """Return the nearest point around which differences stay within the bounds."""
-        bounds = slice(len(self.walls[1]), len(self._domain.rows))
+        bounds = slice(len(self.inequalities[1]), len(self._domain.rows))
         rows, values = self._domain.rows[bounds], self._domain.values[bounds]
         # Nearest in units of the steps, since the slope at u is extrapolated from there.
         rows, room = rows @ steps.T, values - rows @ u
@@ -168,10 +168,10 @@ class NumericLikelihood(Likelihood):
                 steps = steps / 20
                 continue
             # Near an edge the likelihood can bend far more sharply, and the steps must follow.
-            bends, axes = np.linalg.eigh(second / self._step**2)
-            if np.abs(bends).max(initial=0) < 100:
+            curvatures, axes = np.linalg.eigh(second / self._step**2)
+            if np.abs(curvatures).max(initial=0) < 100:
                 break
-            steps = (axes / np.sqrt(np.abs(bends).clip(1))).T @ steps
+            steps = (axes / np.sqrt(np.abs(curvatures).clip(1))).T @ steps
         back = np.linalg.inv(steps)
         information = -back @ second @ back.T
         return (

@@ -99,9 +99,9 @@ class RestrictedMixedLikelihood(MixedLikelihood):
         restricted._integrated = True
         # A variance of 0 is a stationary point, so the search must not start only from there.
         starts = [u] if self.is_ordinary(u) else [u, *self.fresh_starts()]
-        peaks = [maximise(restricted, start, Region.whole(len(u))) for start in starts]
+        optima = [maximise(restricted, start, Region.whole(len(u))) for start in starts]
         self.covariance, stepped, gain = self._scored(
-            *self._variances(max(peaks, key=lambda peak: peak.value).u)
+            *self._variances(max(optima, key=lambda optimum: optimum.value).u)
         )
         # In a balanced design one step of Fisher scoring lands on the estimates of the analysis
         # of variance. They give exact tests, even where they make a variance negative.

@@ -63,8 +63,8 @@ def _generalised(likelihood: GLMLikelihood, u: Floats) -> RowInformation:
 def _several_predictors(likelihood: RowLikelihood, u: Floats) -> RowInformation:
     rows, size = likelihood._evaluate(u, 2), len(likelihood.spans)
     curvatures = np.zeros((len(rows.value), size, size))
-    for (i, j), bend in (rows.second or {}).items():
-        curvatures[:, i, j] = curvatures[:, j, i] = -bend
+    for (i, j), curvature in (rows.second or {}).items():
+        curvatures[:, i, j] = curvatures[:, j, i] = -curvature
     roots = _roots(curvatures)
     parts = [roots[:, :, k, None] * own[:, None] for k, own in enumerate(likelihood._columns)]
     return RowInformation(np.concatenate(parts, axis=2), likelihood.row_scores(u))

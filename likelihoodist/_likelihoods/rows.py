@@ -109,9 +109,9 @@ class RowLikelihood(Likelihood):
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
         rows = self._evaluate(u, 2)
         information = np.zeros((len(u), len(u)))
-        for (i, j), bend in (rows.second or {}).items():
+        for (i, j), curvature in (rows.second or {}).items():
             block = -self._pulled_back(
-                j, self._columns[i].T * np.broadcast_to(bend, rows.value.shape)
+                j, self._columns[i].T * np.broadcast_to(curvature, rows.value.shape)
             )
             information[self.spans[i], self.spans[j]], information[self.spans[j], self.spans[i]] = (
                 block,

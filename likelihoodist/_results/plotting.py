@@ -15,15 +15,20 @@ from likelihoodist._display.forest_plot import draw_forest, forest_height
 from likelihoodist._display.qq_plot import draw_qq
 from likelihoodist._display.scatter_plots import draw_along, draw_fusion, draw_volcano
 from likelihoodist._errors import InputError, listed, warn
-from likelihoodist._evidence.weighing import Weighing
+from likelihoodist._evidence.common.weighing import Weighing
 from likelihoodist._fusion.cells import count_columns
 from likelihoodist._fusion.counts import CountFusion
-from likelihoodist._results import plot_data
-from likelihoodist._results.diagnostics import quantiles
-from likelihoodist._results.gathering import FEW_FEATURES, in_term, interval_ends, ratio_name
-from likelihoodist._results.profile_grid import Extent, plotted_levels
-from likelihoodist._results.regression import RegressionSource
-from likelihoodist._results.twins import Estimates
+from likelihoodist._results.estimates import Estimates
+from likelihoodist._results.parts.profile_grid import Extent, plotted_levels
+from likelihoodist._results.presenting import plot_data
+from likelihoodist._results.presenting.diagnostics import quantiles
+from likelihoodist._results.presenting.gathering import (
+    FEW_FEATURES,
+    in_term,
+    interval_ends,
+    ratio_name,
+)
+from likelihoodist._results.sources.regression import RegressionSource
 
 _MOST_FOREST_ROWS = 500
 

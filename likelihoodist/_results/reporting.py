@@ -11,10 +11,10 @@ from likelihoodist._display.report import page
 from likelihoodist._display.saving import check_replaceable, save
 from likelihoodist._display.summary import Summary
 from likelihoodist._display.tables import summarise, summarise_on_one_page
-from likelihoodist._evidence.weighing import Description
-from likelihoodist._results.gathering import describe, gather
-from likelihoodist._results.pictures import figures
+from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._results.plotting import Plotting
+from likelihoodist._results.presenting.gathering import describe, gather
+from likelihoodist._results.presenting.pictures import figures
 
 
 class Reporting(Plotting):

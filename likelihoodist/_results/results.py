@@ -7,15 +7,15 @@ import pandas as pd
 
 from likelihoodist._calls import public
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.nulls import Null
-from likelihoodist._evidence.weighing import Weighing
+from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._evidence.common.weighing import Weighing
 from likelihoodist._fusion.cells import FusionOptions
 from likelihoodist._fusion.fuse import fuse, fuse_sets
 from likelihoodist._fusion.models import ModelFusion
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis
+from likelihoodist._results.parts.weight import Weight, weigh
 from likelihoodist._results.reporting import Reporting
-from likelihoodist._results.source import Source
-from likelihoodist._results.weight import Weight, weigh
+from likelihoodist._results.sources.source import Source
 
 Sets = Mapping[Hashable, Iterable[Hashable]]
 

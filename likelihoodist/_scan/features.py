@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._errors import listed, warn
-from likelihoodist._evidence.calibration import adjustment, f_score
-from likelihoodist._evidence.features import (
+from likelihoodist._evidence.common.calibration import adjustment, z_of_f
+from likelihoodist._evidence.common.features import (
     ALL,
     SPARSE_TOTAL,
     IndependentFeatures,
@@ -14,13 +14,13 @@ from likelihoodist._evidence.features import (
     Test,
     TFeatures,
 )
-from likelihoodist._evidence.status import Status
+from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.scales import NormalScale
-from likelihoodist._scan.blocks import Record
-from likelihoodist._scan.correlation import Correlation
-from likelihoodist._scan.moderation import VariancePrior
-from likelihoodist._scan.shapes import Wide
-from likelihoodist._scan.study import Question, Study
+from likelihoodist._scan.design.shapes import Wide
+from likelihoodist._scan.reading.blocks import Record
+from likelihoodist._scan.sharing.correlation import Correlation
+from likelihoodist._scan.sharing.moderation import VariancePrior
+from likelihoodist._scan.solving.study import Question, Study
 from likelihoodist._types import Bools, Floats, Ints
 
 
@@ -87,7 +87,7 @@ class LinearFeatures(TFeatures):
         df = np.maximum(df, 1)
         # Without the untested features, the rest often share their degrees of freedom.
         score, tested = np.full(len(df), np.nan), ~np.isnan(squares)
-        score[tested] = f_score((squares / df)[tested], df[tested], self.df_resid[tested])
+        score[tested] = z_of_f((squares / df)[tested], df[tested], self.df_resid[tested])
         return Test(log_ratio, score)
 
     def wald_df(self) -> Floats:
@@ -108,7 +108,7 @@ class RefittedFeatures(IndependentFeatures):
 
     def __init__(self, study: Study, record: Record, wald_df: Any) -> None:
         status = record["status"]
-        estimate, se, *at_zero = _blanked(record, status, "estimate", "se", "log_ratio", "score")
+        estimate, se, *at_zero = _blanked(record, status, "estimate", "se", "log_ratio", "z")
         if "outlier" in study.arguments:
             status[study.arguments["outlier"] & (status <= Status.AT_BOUND)] = Status.OUTLIER
         super().__init__(study.names, estimate, se, _term_df(record, status), status)

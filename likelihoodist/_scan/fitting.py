@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import Built
+from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._adapters.linear import known_scale
 from likelihoodist._errors import InputError, plural
-from likelihoodist._evidence.status import Status
+from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.linear import LinearLikelihood
-from likelihoodist._scan.blocks import Record, Runner
-from likelihoodist._scan.counts import ModeratedSolver, census, feature_totals
-from likelihoodist._scan.dispersion_prior import DispersionPrior
+from likelihoodist._scan.design.groups import Long
+from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares
-from likelihoodist._scan.glm import GLMSolver, batched_rules
-from likelihoodist._scan.groups import Long
-from likelihoodist._scan.linear import LinearSolver, has_variance
-from likelihoodist._scan.moderation import Moderation, VariancePrior
-from likelihoodist._scan.outliers import has_wild_count
-from likelihoodist._scan.predictors import PredictorSolver, suits_expansion
-from likelihoodist._scan.shapes import Shape, Wide
-from likelihoodist._scan.study import Question, Solver, Study
-from likelihoodist._scan.variance_trend import trend_prior
+from likelihoodist._scan.reading.blocks import Record, Runner
+from likelihoodist._scan.sharing.counts import ModeratedSolver, census, feature_totals
+from likelihoodist._scan.sharing.dispersion_prior import DispersionPrior
+from likelihoodist._scan.sharing.moderation import Moderation, VariancePrior
+from likelihoodist._scan.sharing.outliers import has_wild_count
+from likelihoodist._scan.sharing.variance_trend import trend_prior
+from likelihoodist._scan.solving.glm import GLMSolver, batched_rules
+from likelihoodist._scan.solving.linear import LinearSolver, has_variance
+from likelihoodist._scan.solving.predictors import PredictorSolver, suits_expansion
+from likelihoodist._scan.solving.study import Question, Solver, Study
 from likelihoodist._types import Floats
 
 
@@ -39,10 +39,10 @@ class Fitted:
 
 
 def fit_study(
-    source: Any, shape: Shape, built: Built, runner: Runner, moderation: Moderation
+    source: Any, shape: Shape, spec: ModelSpec, runner: Runner, moderation: Moderation
 ) -> Fitted:
     """Fit every feature."""
-    study = Study(source, source.names, _solver(shape, built, len(source.names)), runner)
+    study = Study(source, source.names, _solver(shape, spec, len(source.names)), runner)
     solver, options = study.solver, shape.template.options
     linear = isinstance(solver, LinearSolver)
     scale = known_scale(options) if linear else None
@@ -55,7 +55,7 @@ def fit_study(
             "NegativeBinomial, without a robust covariance or a fixed scale, and with `by` only "
             "if the formula works row by row. Leave out `moderate`."
         )
-    if responses and built.ratio_name == "rate ratio":
+    if responses and spec.ratio_name == "rate ratio":
         study.totals = feature_totals(study)
         if solver.batched and moderation.shares_among(len(study.names)):
             study.arguments["outlier"] = has_wild_count(study)
@@ -64,22 +64,22 @@ def fit_study(
     facts, notes = _share_dispersions(study, moderation) if has_alpha else ([], [])
     record = study.ask(Question("summary"), np.arange(len(study.names)))
     if linear:
-        fitted = _linear(study, record, moderation, scale, built.uses_t)
+        fitted = _linear(study, record, moderation, scale, spec.uses_t)
     else:
-        df = record["df_resid"] if built.uses_t and "cov_type" not in options else np.inf
+        df = record["df_resid"] if spec.uses_t and "cov_type" not in options else np.inf
         features = RefittedFeatures(study, record, study.arguments.get("df_total", df))
         fitted = Fitted(features, facts, notes)
-    _describe(fitted, study, record, built)
+    _describe(fitted, study, record, spec)
     return fitted
 
 
-def _solver(shape: Shape, built: Built, n_features: int) -> Solver:
+def _solver(shape: Shape, spec: ModelSpec, n_features: int) -> Solver:
     adapter, options = type(shape.model.adapter).__name__, shape.template.options
     if "cov_type" in options or (isinstance(shape, Long) and not shape.shares_design):
         return Solver(shape)
-    if isinstance(built.likelihood, LinearLikelihood) and adapter in ("OLS", "WLS", "GLM"):
+    if isinstance(spec.likelihood, LinearLikelihood) and adapter in ("OLS", "WLS", "GLM"):
         return LinearSolver(shape)
-    rules = batched_rules(shape, built)
+    rules = batched_rules(shape, spec)
     if rules is None:
         return Solver(shape)
     if suits_expansion(shape, rules):
@@ -147,9 +147,9 @@ def _linear(
     return Fitted(features, [("Moderation", f"prior df {typical_df:.3g}")], [note])
 
 
-def _describe(fitted: Fitted, study: Study, record: Record, built: Built) -> None:
+def _describe(fitted: Fitted, study: Study, record: Record, spec: ModelSpec) -> None:
     """Add what every scan reports."""
-    shape, likelihood, status = study.solver.shape, built.likelihood, fitted.features.status
+    shape, likelihood, status = study.solver.shape, spec.likelihood, fitted.features.status
     fitted.failure, moderated = study.failure, bool(fitted.facts)
     unfitted = (status > Status.NOT_IDENTIFIABLE) | np.isnan(record["df_resid"])
     nobs, llf = record["nobs"], np.where(unfitted, np.nan, fitted.features.llf)
@@ -165,7 +165,7 @@ def _describe(fitted: Fitted, study: Study, record: Record, built: Built) -> Non
         "aic": partial(_criterion, llf, count, None),
         "bic": partial(_criterion, llf, count, nobs),
     }
-    fitted.notes[:0] = [note for note in built.notes if not (moderated and "maximised out" in note)]
+    fitted.notes[:0] = [note for note in spec.notes if not (moderated and "maximised out" in note)]
     repeats = shape.per_row["repeats"]
     most = len(shape.rows) if repeats is None else repeats.sum()
     if (outliers := status == Status.OUTLIER).any():

@@ -29,7 +29,7 @@ class BatchObjective(Objective, Protocol):
 
 
 @dataclass(frozen=True)
-class Summit:
+class WhitenedObjective:
     """An objective in the coordinates v, as a drop from its `value` at the maximum `centre`."""
 
     objective: BatchObjective
@@ -55,8 +55,8 @@ class Summit:
         return drops, gradients
 
 
-def reach_drops(
-    summit: Summit,
+def profile_ends(
+    whitened: WhitenedObjective,
     directions: Floats,
     drops: Floats,
     turn: Callable[[Ints, Floats], Floats] | None = None,
@@ -69,14 +69,14 @@ def reach_drops(
     current points. A problem that is not settled gets NaN.
     """
     goal = np.sqrt(2 * drops)
-    if summit.objective.quadratic and turn is None:
+    if whitened.objective.quadratic and turn is None:
         return goal[:, None] * directions
     out = np.full(directions.shape, np.nan)
     live: Ints = np.arange(len(goal))
     v = goal[:, None] * directions
     previous = np.full(len(goal), np.nan)
     for _ in range(40):
-        drop, gradient = summit.drops(v)
+        drop, gradient = whitened.drops(v)
         directions = directions if turn is None else turn(live, v)
         slope = np.vecdot(gradient, directions)
         nuisance = gradient - slope[:, None] * directions
@@ -102,23 +102,25 @@ def reach_drops(
     return out
 
 
-def climb_flats(summit: Summit, starts: Floats, normals: Floats) -> tuple[Floats, Floats]:
+def maximise_on_subspaces(
+    whitened: WhitenedObjective, starts: Floats, normals: Floats
+) -> tuple[Floats, Floats]:
     """Maximise from each start, at right angles to its orthonormal `normals`, by BFGS.
 
     Returns the drops, which are NaN where unsettled, and the points in v.
     """
 
     def evaluate(live: Ints, v: Floats) -> tuple[Floats, Floats]:
-        (drop, gradient), own = summit.drops(v), normals[live]
+        (drop, gradient), own = whitened.drops(v), normals[live]
         return drop, gradient - ((own @ gradient[:, :, None]) * own).sum(axis=1)
 
     drops, points = np.full(len(starts), np.nan), starts.copy()
-    noise = summit.objective.noise + _DROP_ROUNDING * abs(summit.value)
+    noise = whitened.objective.noise + _DROP_ROUNDING * abs(whitened.value)
     bfgs = BatchedBFGS(evaluate, starts, noise)
     for _ in range(MOST_STEPS):
         move, finite = bfgs.solve(bfgs.gradient), np.isfinite(bfgs.drop)
         gain = (move * bfgs.gradient).sum(axis=0) / 2
-        done = finite & (gain < summit.objective.tolerance)
+        done = finite & (gain < whitened.objective.tolerance)
         settled = bfgs.live[done]
         drops[settled], points[settled] = (bfgs.drop - gain)[done], (bfgs.v + move).T[done]
         going = finite & ~done & (bfgs.length > _LEAST_LENGTH)

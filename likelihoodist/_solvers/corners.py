@@ -50,7 +50,7 @@ class LogGapObjective:
         best = max(x + moves, key=self.value, default=x)
         return best if self.value(best) > self.value(x) + _REAL_GAIN else x
 
-    def is_cornered(self, x: Floats) -> bool:
+    def is_near_singular_corner(self, x: Floats) -> bool:
         return False
 
     def value(self, x: Floats) -> float:

@@ -37,7 +37,7 @@ class End:
     status: Status
 
 
-def pieces_below(
+def sublevel_intervals(
     drop: Callable[[float], float],
     level: float,
     seeds: Sequence[float],

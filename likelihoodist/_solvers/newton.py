@@ -54,11 +54,11 @@ class Objective(Protocol):
 
     def value(self, u: Floats) -> float: ...
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]: ...
-    def is_cornered(self, u: Floats) -> bool: ...
+    def is_near_singular_corner(self, u: Floats) -> bool: ...
 
 
 @dataclass(frozen=True)
-class Peak:
+class Optimum:
     """A supremum and where it was reached. It is minus infinity outside the domain."""
 
     u: Floats
@@ -66,11 +66,11 @@ class Peak:
 
 
 class Unconverged(FitError):
-    """A search stopped short. Its `peak` is in the region, and so a lower bound."""
+    """A search stopped short. Its `optimum` is in the region, and so a lower bound."""
 
-    def __init__(self, peak: Peak) -> None:
-        super().__init__(peak)
-        self.peak = peak
+    def __init__(self, optimum: Optimum) -> None:
+        super().__init__(optimum)
+        self.optimum = optimum
 
     def __str__(self) -> str:
         return (
@@ -79,14 +79,16 @@ class Unconverged(FitError):
         )
 
 
-def maximise(objective: Objective, start: Floats, region: Region, tolerance: float = 0) -> Peak:
+def maximise(objective: Objective, start: Floats, region: Region, tolerance: float = 0) -> Optimum:
     """Return the supremum over a region, from a start at which the objective is finite.
 
     A `tolerance` above the objective's own makes the search rougher.
     """
-    if objective.is_cornered(start) and not region.equal[len(region.rows) :].any():
+    if objective.is_near_singular_corner(start) and not region.equal[len(region.rows) :].any():
         logs = LogGapObjective(objective.value, start, region)
-        if logs.value(logs.start) > -np.inf and objective.is_cornered(logs.point(logs.start)):
+        if logs.value(logs.start) > -np.inf and objective.is_near_singular_corner(
+            logs.point(logs.start)
+        ):
             return _from_corner(objective, start, region, tolerance)
     allowed = INSIDE / (1 if region.curves else 1 + np.linalg.norm(start))
     if region.distance(start, region.normals(start)) <= allowed:
@@ -99,28 +101,28 @@ def _value(objective: Objective, u: Floats | None, region: Region) -> float:
     return value if np.isfinite(value) else -np.inf
 
 
-def _from_inside(objective: Objective, u: Floats, region: Region, tolerance: float) -> Peak:
+def _from_inside(objective: Objective, u: Floats, region: Region, tolerance: float) -> Optimum:
     most_steps = 80 if region.curves else 200  # Here and below, curves make each try dearer.
-    peak, converged = _Newton(objective, region, tolerance).run(u, most_steps)
+    optimum, converged = _Newton(objective, region, tolerance).run(u, most_steps)
     if converged:
-        return peak
-    if objective.is_cornered(peak.u):
-        return _from_corner(objective, peak.u, region, tolerance)
-    raise Unconverged(peak)
+        return optimum
+    if objective.is_near_singular_corner(optimum.u):
+        return _from_corner(objective, optimum.u, region, tolerance)
+    raise Unconverged(optimum)
 
 
-def _from_corner(objective: Objective, u: Floats, region: Region, tolerance: float) -> Peak:
+def _from_corner(objective: Objective, u: Floats, region: Region, tolerance: float) -> Optimum:
     for _ in range(6):  # A search can come near other bounds, so the coordinates are made anew.
         logs = LogGapObjective(objective.value, u, region)
         newton = _Newton(logs, Region.whole(len(logs.start)), tolerance)
-        peak, converged = newton.run(logs.widened(logs.start), most_steps=40)
-        u = logs.point(wider := logs.widened(peak.u))
-        if converged and wider is peak.u:
-            return Peak(u, peak.value)
-    raise Unconverged(Peak(u, logs.value(wider)))
+        optimum, converged = newton.run(logs.widened(logs.start), most_steps=40)
+        u = logs.point(wider := logs.widened(optimum.u))
+        if converged and wider is optimum.u:
+            return Optimum(u, optimum.value)
+    raise Unconverged(Optimum(u, logs.value(wider)))
 
 
-def _from_outside(objective: Objective, start: Floats, region: Region, tolerance: float) -> Peak:
+def _from_outside(objective: Objective, start: Floats, region: Region, tolerance: float) -> Optimum:
     """Follow the path of constrained maxima into the region."""
     # `lost` is the value given up so far, and `blocked` counts the stages in a row at which the
     # whole way into the region led out of the domain.
@@ -130,7 +132,7 @@ def _from_outside(objective: Objective, start: Floats, region: Region, tolerance
         if way is None or (blocked and region.distance(u, way.normals) < 100 * INSIDE):
             break
         if objective.quadratic and linear and not u.any():
-            return Peak(way.move, objective.value(way.move))
+            return Optimum(way.move, objective.value(way.move))
         blocked = blocked + 1 if linear and way.value_short_by(0) == -np.inf else 0
         if blocked > _MOST_BLOCKED and (near_edge := way.value_short_by(1e-6)) > -np.inf:
             # The domain ends just where the region begins, so the supremum is the limit there,
@@ -144,14 +146,16 @@ def _from_outside(objective: Objective, start: Floats, region: Region, tolerance
         fraction, relaxed, trial = stage
         if fraction == 1:
             return _from_inside(objective, way.better_entry(trial), region, tolerance)
-        peak, _ = _Newton(objective, relaxed, _STAGE_TOLERANCE).run(trial, 30 if linear else 4)
-        u, lost = peak.u, max(lost + way.value - peak.value, 0)
+        optimum, _ = _Newton(objective, relaxed, _STAGE_TOLERANCE).run(trial, 30 if linear else 4)
+        u, lost = optimum.u, max(lost + way.value - optimum.value, 0)
     else:
         if not blocked and (linear or fraction >= 0.25):  # Nothing was holding the path back.
-            raise Unconverged(Peak(u, -np.inf))
+            raise Unconverged(Optimum(u, -np.inf))
     # The path ends before the region begins. Unless another way leads in, so does the domain.
     inner = _inner_point(objective, start, region) if linear else None
-    return Peak(u, -np.inf) if inner is None else _from_inside(objective, inner, region, tolerance)
+    return (
+        Optimum(u, -np.inf) if inner is None else _from_inside(objective, inner, region, tolerance)
+    )
 
 
 def _inner_point(objective: Objective, u: Floats, region: Region) -> Floats | None:
@@ -228,14 +232,14 @@ class _Newton:
         self.active = np.flatnonzero(region.equal)  # The constraints that the last step ended on.
         self.known: tuple[float, Floats, Floats] | None = None  # Derivatives at the next point.
 
-    def run(self, u: Floats, most_steps: int) -> tuple[Peak, bool]:
+    def run(self, u: Floats, most_steps: int) -> tuple[Optimum, bool]:
         """Return the highest point reached, and whether it is a maximum."""
         objective, stalls, record = self.objective, 0, -np.inf
         for _ in range(most_steps):
-            if objective.is_cornered(u):
-                return Peak(u, _value(objective, u, self.region)), False
+            if objective.is_near_singular_corner(u):
+                return Optimum(u, _value(objective, u, self.region)), False
             value, gradient, information = self.known or objective.derivatives(u)
-            self.known, self.normals, here = None, self.region.normals(u), Peak(u, value)
+            self.known, self.normals, here = None, self.region.normals(u), Optimum(u, value)
             self.noise = objective.noise + _VALUE_ROUNDING * abs(value)
             if (step := self.propose(here, gradient, information)) is None:
                 return here, False
@@ -248,9 +252,9 @@ class _Newton:
             record = max(record, value)
             stalls = stalls + 1 if higher.value - record <= self.noise + _STALLED * gain else 0
             u = higher.u
-        return Peak(u, _value(objective, u, self.region)), gain < _LEFT_IF_SLOW
+        return Optimum(u, _value(objective, u, self.region)), gain < _LEFT_IF_SLOW
 
-    def propose(self, here: Peak, gradient: Floats, information: Floats) -> Step | None:
+    def propose(self, here: Optimum, gradient: Floats, information: Floats) -> Step | None:
         """Return the step that the quadratic model asks for, if there is one."""
         u, region, normals = here.u, self.region, self.normals
         if not np.isfinite(here.value + gradient.sum() + normals.sum()):
@@ -264,20 +268,20 @@ class _Newton:
         longest = 10 * np.sqrt(self.objective.nobs) + 2 * np.linalg.norm(u)
         return quadratic_step(gradient, information, normals, gaps, region.equal, longest)
 
-    def at(self, u: Floats) -> Peak:
+    def at(self, u: Floats) -> Optimum:
         point = project_onto_curves(u, self.region, self.normals)
-        return Peak(u if point is None else point, _value(self.objective, point, self.region))
+        return Optimum(u if point is None else point, _value(self.objective, point, self.region))
 
     def is_inside(self, u: Floats) -> bool:
         return self.region.distance(u, self.normals) <= NEARLY_INSIDE
 
-    def line_search(self, here: Peak, move: Floats, gain: float) -> Peak | None:
+    def line_search(self, here: Optimum, move: Floats, gain: float) -> Optimum | None:
         """Halve a step until it gains enough, or extend it if the estimates are diverging."""
         for fraction in 0.5 ** np.arange(20 if self.region.curves else 45):
             if fraction == 1 and self.unconstrained and not self.region.is_too_far(here.u + move):
                 # The full step nearly always holds, and then its derivatives are wanted next.
                 self.known = self.objective.derivatives(here.u + move)
-                trial = Peak(here.u + move, self.known[0] if self.known[0] < np.inf else -np.inf)
+                trial = Optimum(here.u + move, self.known[0] if self.known[0] < np.inf else -np.inf)
             else:
                 self.known, trial = None, self.at(here.u + fraction * move)
             if trial.value >= here.value + _SUFFICIENT * fraction * gain - self.noise:
@@ -287,7 +291,7 @@ class _Newton:
                 return trial
         return None
 
-    def extend(self, here: Peak, best: Peak, move: Floats, doublings: int) -> Peak:
+    def extend(self, here: Optimum, best: Optimum, move: Floats, doublings: int) -> Optimum:
         """Keep doubling a step while that pays."""
         for length in 2.0 ** np.arange(1, doublings + 1):
             further = self.at(here.u + length * move)
@@ -299,7 +303,7 @@ class _Newton:
             best, self.known = further, None
         return best
 
-    def look_further(self, here: Peak, step: Step) -> Peak | None:
+    def look_further(self, here: Optimum, step: Step) -> Optimum | None:
         """Look past a point that Newton's method would stop at: a saddle, or a slow divergence."""
         enough = here.value + max(_REAL_GAIN, 10 * self.tolerance) + self.noise
         if step.convex is not None:
@@ -312,9 +316,9 @@ class _Newton:
             return trial
         return None
 
-    def finish(self, here: Peak, move: Floats, gain: float) -> Peak:
+    def finish(self, here: Optimum, move: Floats, gain: float) -> Optimum:
         """Take the last step, which doubles the digits of the point. A tiny one needs no check."""
         if self.unconstrained and gain < self.tolerance and np.linalg.norm(move) < 1e-3:
-            return Peak(here.u + move, here.value + gain)
+            return Optimum(here.u + move, here.value + gain)
         last = self.at(here.u + move)
         return last if last.value >= here.value - self.noise else here

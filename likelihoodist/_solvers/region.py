@@ -16,7 +16,7 @@ _FAR = 1e10  # A larger coordinate leaves the others fewer than six decimal plac
 
 
 @dataclass(frozen=True)
-class Curve:
+class NonlinearFunction:
     """A smooth function of u, which varies only along the orthonormal rows of `directions`."""
 
     function: Callable[[Floats], float]
@@ -41,17 +41,17 @@ class Region:
     rows: Floats
     values: Floats
     equal: Bools
-    curves: tuple[Curve, ...] = ()
+    curves: tuple[NonlinearFunction, ...] = ()
 
     @classmethod
-    def flat(cls, rows: Floats, values: Floats) -> "Region":
+    def subspace(cls, rows: Floats, values: Floats) -> "Region":
         """Make the affine subspace ``rows @ u == values``."""
         return cls(rows, values, np.ones(len(rows), dtype=bool))
 
     @classmethod
     def whole(cls, size: int) -> "Region":
         """Make the region with no constraints."""
-        return cls.flat(np.zeros((0, size)), np.zeros(0))
+        return cls.subspace(np.zeros((0, size)), np.zeros(0))
 
     def __and__(self, other: "Region") -> "Region":
         mine, theirs = len(self.rows), len(other.rows)

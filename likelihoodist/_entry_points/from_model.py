@@ -1,0 +1,196 @@
+"""The entry point for one regression."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._adapters.base import Adapter
+from likelihoodist._adapters.registry import USE_ESTIMATES, adapter_for
+from likelihoodist._calls import public
+from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS, Sandwich
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.formula import ModelFrame, caller_namespace
+from likelihoodist._inputs.options import row_option
+from likelihoodist._inputs.tables import align, as_frame
+from likelihoodist._results.results import EvidenceResults
+from likelihoodist._results.sources.regression import RegressionSource
+
+# Covariance types that are estimates of the model's own information, or that fix its scale.
+_NOT_ROBUST = {"nonrobust", "fixed scale", "fixed_scale", "opg", "oim", "eim", "approx", "none"}
+
+
+@public
+def evidence(
+    formula: Any,
+    data: Any = None,
+    *,
+    model: type | None = None,
+    adjust: bool = True,
+    cov_type: str | None = None,
+    cov_kwds: Mapping[str, Any] | None = None,
+    **model_options: Any,
+) -> EvidenceResults:
+    """Weigh the evidence about the parameters of one regression.
+
+    Parameters
+    ----------
+    formula : str, or a statsmodels model or result
+        A patsy formula. A model or result brings its own rows, weights, offsets and covariance
+        type. It is never changed, and is refitted if it is not at the maximum.
+    data : DataFrame, Polars frame or dict of columns
+        For a formula. Rows with a missing value are dropped once, for every comparison.
+    model : type, optional
+        A statsmodels class; by default ``OLS``.
+    adjust : bool, default True
+        Use the likelihood that allows for a small sample. Where a scale is estimated, log ratios
+        are multiplied by (n - p + 1) / n, for p coefficients. Robust fits and mixed models get a
+        t likelihood, with degrees of freedom for each contrast. False gives the plain profile
+        likelihood. ``params``, ``bse``, ``pvalues``, ``llf`` and `compare` never depend on it.
+    cov_type, cov_kwds : optional
+        A robust covariance, as in statsmodels' ``fit``: ``"HC0"`` to ``"HC3"``, ``"cluster"``,
+        ``"HAC"``, ``"hac-panel"`` or ``"hac-groupsum"``. The likelihood is adjusted to match.
+    **model_options
+        Those of the class's constructor, such as ``family``, ``offset`` or ``groups``. One with a
+        value for each row may be a column name, and a Series is aligned by its index. Linear
+        models and GLMs also take ``scale``: a known value, or ``"X2"`` for a quasi-likelihood.
+
+    Returns
+    -------
+    EvidenceResults
+
+    Examples
+    --------
+    >>> import statsmodels.api as sm
+    >>> import likelihoodist as lk
+    >>> voters = sm.datasets.anes96.load_pandas().data
+    >>> res = lk.evidence("vote ~ selfLR + income", voters, model=sm.Logit)
+    >>> res.weigh("exp(selfLR) > 2.5").grade
+    'strong'
+    """
+    if isinstance(formula, str):
+        if data is None:
+            raise TypeError("A formula needs `data`.")
+        model_class = default_model() if model is None else model
+        adapter = adapter_for(model_class)
+        options = model_options | {"cov_type": cov_type, "cov_kwds": cov_kwds}
+        declaration = declare(adapter, model_class, formula, data, caller_namespace(), options)
+        return EvidenceResults(RegressionSource(adapter, declaration, adjust=adjust))
+
+    results, given = (
+        (formula, formula.model)
+        if "params" in dir(formula) and hasattr(formula, "model")
+        else (None, formula)
+    )
+    if not hasattr(given, "endog") or isinstance(formula, EvidenceResults):
+        raise TypeError(
+            "evidence() takes a formula, or a statsmodels model or result; got "
+            f"{type(formula).__name__}."
+        )
+    adapter = adapter_for(type(given))
+    extra = [name for name, value in (("data", data), ("model", model)) if value is not None]
+    if extra := extra + [name for name in model_options if name not in adapter.fit_options]:
+        raise TypeError(
+            f"A statsmodels model brings its own data and options, so leave out {listed(extra)}."
+        )
+    _refuse_restricted(results)
+    declaration = adapter.read(given, results)
+    strict = cov_type is not None or cov_kwds is not None
+    if not strict and results is not None:
+        cov_type, cov_kwds = adapter.read_covariance(results)
+    sandwich, rows = _sandwich(adapter, cov_type, cov_kwds, strict=strict)
+    if not strict:  # statsmodels matched these by position, whatever their labels.
+        rows = {name: np.asarray(value) for name, value in rows.items()}
+    arrays = {
+        name: row_option(name, value, _own_rows(given, declaration, value)).to_numpy(copy=True)
+        for name, value in rows.items()
+    }
+    declaration = replace(
+        declaration,
+        per_row=declaration.per_row | arrays,
+        options=declaration.options | model_options | sandwich,
+    )
+    wald_df = None if strict or results is None else _wald_df(results)
+    source = RegressionSource(adapter, declaration, adjust=adjust, model=given, wald_df=wald_df)
+    if results is not None:
+        source.compare_with(results)
+    return EvidenceResults(source)
+
+
+def default_model() -> type:
+    """Return statsmodels' OLS, which is imported late because that takes most of a second."""
+    from statsmodels.regression.linear_model import OLS
+
+    return OLS
+
+
+def declare(
+    adapter: Adapter,
+    model_class: type,
+    formula: str,
+    data: Any,
+    namespace: Mapping[str, Any],
+    options: Mapping[str, Any],
+) -> Declaration:
+    """Declare a model from a formula, with the options that `evidence` takes."""
+    options = {name: value for name, value in options.items() if value is not None}
+    sandwich, rows = _sandwich(
+        adapter, options.pop("cov_type", None), options.pop("cov_kwds", None), strict=True
+    )
+    missing = options.pop("missing", "drop")
+    adapter.check_options(model_class, options)
+    rows |= {name: options.pop(name) for name in adapter.per_row_names(options, data)}
+    frame = ModelFrame(data, [formula, *adapter.formulas(options).values()], namespace, rows)
+    if missing != "drop" and not frame.kept.all():
+        raise InputError(
+            f"There are missing values in {listed(frame.incomplete)}, and missing={missing!r}."
+        )
+    declaration = adapter.declare(model_class, formula, frame, options)
+    named = {name: value for name, value in rows.items() if isinstance(value, str)}
+    return replace(declaration, options=declaration.options | sandwich, column_names=named)
+
+
+def _sandwich(
+    adapter: Adapter, cov_type: str | None, cov_kwds: Mapping[str, Any] | None, *, strict: bool
+) -> tuple[dict[str, Sandwich], dict[str, Any]]:
+    """Return the option that asks for a robust covariance, and its per-row keywords."""
+    if cov_type is None or str(cov_type).lower() in (_NOT_ROBUST if not strict else {"nonrobust"}):
+        if strict and cov_kwds:
+            raise InputError("`cov_kwds` needs a robust `cov_type`, such as 'cluster'.")
+        return {}, {}
+    sandwich = Sandwich.checked(cov_type, cov_kwds or {}, strict=strict)
+    keywords = dict(sandwich.keywords) | {"leverage": adapter.corrects_for_leverage}
+    rows = {f"cov_{name}": keywords.pop(name) for name in PER_ROW_KEYWORDS if name in keywords}
+    return {"cov_type": replace(sandwich, keywords=keywords)}, rows
+
+
+def _wald_df(results: Any) -> float:
+    """Return the degrees of freedom to which a fit refers its statistics, as its `use_t` says."""
+    if not getattr(results, "use_t", False):
+        return np.inf
+    return float(getattr(results, "df_resid_inference", results.df_resid))
+
+
+def _own_rows(model: Any, declaration: Declaration, value: Any) -> pd.DataFrame:
+    """Return the model's rows, with their columns if an option names one."""
+    frame = getattr(model.data, "frame", None)
+    if frame is not None and isinstance(value, str | list) and np.size(value) <= 2:
+        return align("data", as_frame(frame), declaration.index)
+    return pd.DataFrame(index=declaration.index)
+
+
+def _refuse_restricted(results: Any) -> None:
+    inner = getattr(results, "_results", results)
+    penalised = any(cls.__name__.startswith(("L1", "Regularized")) for cls in type(inner).__mro__)
+    if penalised or getattr(inner, "regularized", False):
+        raise InputError(
+            f"This fit is penalised, so it is not the maximum of a likelihood. {USE_ESTIMATES}"
+        )
+    if getattr(inner, "constraints", None) is not None or getattr(inner, "fixed_params", None):
+        raise InputError(
+            f"This fit is constrained, and its model is not. {USE_ESTIMATES} Or pass the "
+            "unconstrained fit, and state the constraint as `given`."
+        )

@@ -1,0 +1,210 @@
+"""The entry point for many features."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from likelihoodist._adapters.base import ModelSpec
+from likelihoodist._calls import public
+from likelihoodist._entry_points.from_model import default_model
+from likelihoodist._errors import FitError, InputError, listed, plural, warn
+from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._inputs.formula import caller_namespace, variables
+from likelihoodist._inputs.tables import as_frame, collected
+from likelihoodist._results.results import EvidenceResults
+from likelihoodist._results.sources.source import FeatureSource
+from likelihoodist._scan.design.groups import Groups, Long
+from likelihoodist._scan.design.model import FEATURE, Model, Target, mentions_feature
+from likelihoodist._scan.design.shapes import Shape, Wide
+from likelihoodist._scan.design.template import template_feature
+from likelihoodist._scan.fitting import Fitted, fit_study
+from likelihoodist._scan.reading.blocks import Runner
+from likelihoodist._scan.reading.matrix import FeatureMatrix
+from likelihoodist._scan.reading.samples import sample_order
+from likelihoodist._scan.sharing.moderation import Moderation
+
+
+@public
+def scan(
+    formula: str,
+    data: Any = None,
+    *,
+    features: Any = None,
+    by: Any = None,
+    term: str | None = None,
+    missing_value: Any = None,
+    model: type | None = None,
+    moderate: bool | Literal["auto"] = "auto",
+    prior: Literal["trend", "constant"] = "trend",
+    adjust: bool = True,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    cov_type: str | None = None,
+    cov_kwds: Mapping[str, Any] | None = None,
+    **model_options: Any,
+) -> EvidenceResults:
+    """Weigh one term of the same model for each of many features.
+
+    Without moderation, a feature's row equals what `evidence` gives for that feature alone.
+
+    Parameters
+    ----------
+    formula : str
+        A patsy formula. With `features`, the word ``feature`` stands for each column in turn, on
+        either side: ``"feature ~ group"`` or ``"case ~ feature + age"``.
+    data : DataFrame, Polars frame or dict of columns
+        The other variables. For an AnnData object it is by default ``features.obs``.
+    features : DataFrame, array, memory map, sparse matrix, AnnData or Dask array, optional
+        Samples in rows. Their labels are aligned with the index of `data`, or with its column of
+        ids; without labels they are matched by position. Missing values are dropped for each
+        feature, and text with two levels is read as 0 and 1. The result keeps a reference, and
+        refuses to go on if the values change.
+    by : str or list of str, optional
+        In place of `features`, the columns of long data whose groups are each fitted.
+    term : str, optional
+        A term, a coefficient, or a linear contrast such as ``"g[T.c] - g[T.b]"``. It may be left
+        out if the formula has one term, or one that involves ``feature``.
+    missing_value : number or str, or a list of them, optional
+        What stands for a missing value in `features`, such as -9 among genotypes. Left undeclared,
+        such a code among values of 0 to 2 is refused; ``np.nan`` says that there is none.
+    model : type, optional
+        A statsmodels class; by default ``OLS``. ``NegativeBinomial`` estimates a dispersion for
+        each feature.
+    moderate : bool or "auto", default "auto"
+        Share variances, or negative binomial dispersions, among responses. ``"auto"`` does so for
+        100 or more whose median residual degrees of freedom are at most 10.
+    prior : {"trend", "constant"}, default "trend"
+        What moderated variances are drawn towards. ``"trend"`` follows the features' means and
+        resists outlying variances. ``"constant"`` is one value for all, as in limma's plain
+        ``eBayes``.
+    adjust : bool, default True
+        As in `evidence`. A moderated ``NegativeBinomial`` scan gets the t likelihood that its
+        p-value implies. It has no effect on a moderated linear scan.
+    n_jobs : int, optional
+        The cores to use; by default all. A Dask array uses its own scheduler.
+    progress : bool, optional
+        Whether to show a bar. By default long work does, on a terminal or in a notebook.
+    cov_type, cov_kwds, **model_options
+        As in `evidence`, such as ``family``, ``weights``, ``offset`` or ``exposure``.
+
+    Returns
+    -------
+    EvidenceResults
+
+    See Also
+    --------
+    size_factors : The exposure for a scan of sequencing counts.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> samples, expression = lk.datasets.load_golub()
+    >>> res = lk.scan("feature ~ leukemia", samples, features=expression)
+    >>> res.feature_table()["log_w"].nlargest(2).round(1).to_dict()
+    {'M27891_at': 25.3, 'D88422_at': 20.2}
+    """
+    if not isinstance(formula, str):
+        raise TypeError(f"scan() takes a formula, as text; got {type(formula).__name__}.")
+    if (features is None) == (by is None):
+        raise TypeError(
+            "Give either `features`, a matrix with a column for each feature, or `by`, the column "
+            "of long data that names each row's feature."
+        )
+    if by is not None and missing_value is not None:
+        raise TypeError(
+            "`missing_value` applies to `features`. With `by`, replace the code in the data, as "
+            "data.replace(-9, np.nan) does."
+        )
+    moderation = Moderation(moderate, prior)
+    if data is None and (data := getattr(features, "obs", None)) is None:
+        raise TypeError("A formula needs `data`.")
+    runner = Runner(n_jobs, progress)
+    options = model_options | {"cov_type": cov_type, "cov_kwds": cov_kwds}
+    model_class = default_model() if model is None else model
+    data = collected(data)
+    frame = as_frame(data)
+    declare = partial(Model, model_class, formula, frame, caller_namespace(), options, adjust)
+    if by is not None:
+        declared, groups = declare(), Groups(by, frame)
+        template, spec = groups.template(declared)
+        long = Long(declared, template, spec, Target.read(term, spec, []), groups)
+        return _scanned(groups, long, spec, moderation, runner)
+
+    matrix = FeatureMatrix(features, missing_value)
+    order = sample_order(data, frame, matrix, variables(formula))
+    samples = matrix.samples if matrix.samples is None or order is None else matrix.samples[order]
+    declared = declare(samples)
+    _check_the_word_feature(declared)
+    # A few dozen counts or scores can lie between 0 and 2, but for a -1 or a 9, by chance.
+    matrix.watch_for_codes(doubtful=not declared.is_response or len(frame) >= 50)
+    declared, template, spec, target = template_feature(declared, matrix, order, term)
+    return _scanned(matrix, Wide(declared, template, spec, target, order), spec, moderation, runner)
+
+
+def _check_the_word_feature(declared: Model) -> None:
+    if not any(map(mentions_feature, declared.codes)):
+        raise InputError(
+            f"The formula {declared.formula!r} must use the word `feature`, which stands for "
+            "each column of `features`, as in 'feature ~ group'."
+        )
+    if FEATURE in declared.known_columns:
+        raise InputError(
+            "The data have a column named 'feature', the word that stands for each column of "
+            "`features`. Rename or drop it."
+        )
+
+
+def _scanned(
+    source: FeatureMatrix | Groups,
+    shape: Shape,
+    spec: ModelSpec,
+    moderation: Moderation,
+    runner: Runner,
+) -> EvidenceResults:
+    fitted = fit_study(source, shape, spec, runner, moderation)
+    if (fitted.features.status == Status.FAILED).all():
+        raise FitError(f"No feature could be fitted. The first failed thus: {fitted.failure}")
+    notes = [*shape.template.notes, *fitted.notes]
+    likelihood = spec.likelihood
+    # An empty column, as of an unused level, explains nothing and is no loss.
+    explained = np.flatnonzero(likelihood.aliased)[np.count_nonzero(likelihood.aliases, axis=0) > 1]
+    if len(explained):
+        notes.append(
+            "Left out, since earlier columns explain them: "
+            f"{listed(likelihood.names[j] for j in explained)}. The results are not adjusted for "
+            "them."
+        )
+        # A contrast is weighed only if it is estimable, but a term can be confounded in part.
+        tested = spec.terms[shape.target.label] if shape.target.weights is None else []
+        if likelihood.aliases[tested][
+            :, ~np.isin(np.flatnonzero(likelihood.aliased), tested)
+        ].any():
+            warn(f"{shape.target.label!r} is confounded with a later term. {notes[-1]}")
+    if isinstance(source, FeatureMatrix) and source.levels:
+        shown = ", ".join(f"{second} against {first}" for first, second in source.levels[:3])
+        more = ", and so on" * (len(source.levels) > 3)
+        notes.append(f"A feature of text is 1 at its second level: {shown}{more}.")
+    if isinstance(source, Groups) and (lost := int((source.codes < 0).sum())):
+        notes.append(f"Dropped {plural(lost, 'row')} with a missing value in `by`.")
+    description = Description(
+        "Evidence from a scan", _facts(shape, spec, fitted), notes, spec.ratio_name
+    )
+    return EvidenceResults(FeatureSource(fitted.features, description, fitted.statistics))
+
+
+def _facts(shape: Shape, spec: ModelSpec, fitted: Fitted) -> list[tuple[str, str]]:
+    label = shape.target.label
+    columns = [j for j in spec.terms.get(label, []) if not spec.likelihood.aliased[j]]
+    # A coefficient's name says which level is compared with the reference.
+    shown = spec.likelihood.names[columns[0]] if len(columns) == 1 else label
+    return [
+        ("Model", shape.model.model_class.__name__),
+        *spec.facts,
+        ("Formula", shape.model.formula),
+        ("Term", shown),
+        ("Samples" if isinstance(shape, Wide) else "Observations", f"{len(shape.rows):,}"),
+        *fitted.facts,
+    ]

@@ -1,0 +1,160 @@
+"""The entry points for published numbers: estimates with standard errors, and p-values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._calls import public
+from likelihoodist._entry_points.zero_pvalues import stand_in_for_zero
+from likelihoodist._errors import InputError, listed, plural
+from likelihoodist._evidence.common.calibration import z_of_log_p
+from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Test, TFeatures
+from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._inputs.tables import align, feature_names, numbers
+from likelihoodist._results.results import EvidenceResults
+from likelihoodist._results.sources.source import FeatureSource
+from likelihoodist._types import Floats
+
+
+def _named_columns(**columns: Any) -> tuple[pd.Index, list[Floats]]:
+    """Read vectors with a value for each feature. The first that has labels names them."""
+    columns = {
+        name: pd.Series(values) if isinstance(values, Mapping) else values
+        for name, values in columns.items()
+    }
+    first = np.atleast_1d(next(iter(columns.values())))
+    labelled = [values for values in columns.values() if isinstance(values, pd.Series)]
+    names = feature_names(labelled[0].index if labelled else pd.RangeIndex(len(first)))
+    arrays = []
+    for name, values in columns.items():
+        if isinstance(values, pd.Series):
+            if len(values) > len(names):
+                raise InputError(
+                    f"`{name}` has labels that the others lack: "
+                    f"{listed(values.index.difference(names))}."
+                )
+            values = align(name, values, names)
+        array = numbers(name, values)
+        if array.shape not in ((), (len(names),)):
+            raise InputError(
+                f"`{name}` must have one value for each of {len(names):,} features; got shape "
+                f"{array.shape}."
+            )
+        arrays.append(np.array(np.broadcast_to(array, len(names))))
+    return names, arrays
+
+
+def _refuse(bad: Any, names: pd.Index, values: Floats, problem: str) -> None:
+    if bad.any():
+        raise InputError(f"{problem}: it is {values[bad][0]:g} for {listed(names[bad][:1])}.")
+
+
+@public
+def from_estimates(estimate: Any, se: Any, *, df_resid: Any = None) -> EvidenceResults:
+    """Weigh independent estimates that come with standard errors.
+
+    Parameters
+    ----------
+    estimate : Series, mapping or array_like
+        One for each feature. A Series' index names them.
+    se : Series, mapping, array_like or float
+        The standard errors. A Series is aligned by its index. A feature gets no weight, and the
+        status ``empty``, if a value is missing or masked; ``no standard error`` if that is 0 or
+        infinite; and ``infinite value`` if its estimate is infinite.
+    df_resid : float or array_like, optional
+        The degrees of freedom of each standard error. The log likelihood ratio against a value is
+        z**2 / 2 without them, and (d + 1) / 2 * log(1 + t**2 / d) with them.
+
+    Returns
+    -------
+    EvidenceResults
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> schools = lk.datasets.load_eight_schools()
+    >>> lk.from_estimates(schools["estimate"], schools["se"]).weigh("A > 0").ratio
+    5.71
+    """
+    known = df_resid is None
+    names, (estimates, errors, *rest) = _named_columns(
+        estimate=estimate, se=se, **({} if known else {"df_resid": df_resid})
+    )
+    df: Any = np.inf if known else rest[0]
+    _refuse(errors < 0, names, errors, "A standard error cannot be negative")
+    if not known:
+        _refuse(df <= 0, names, df, "`df_resid` must be positive")
+    status = np.zeros(len(names), dtype=np.int8)
+    status[(errors == 0) | (errors == np.inf)] = Status.NO_STANDARD_ERROR
+    status[np.isinf(estimates)] = Status.INFINITE_VALUE
+    status[np.isnan(estimates) | np.isnan(errors) | np.isnan(df)] = Status.EMPTY
+    # Without a standard error, a feature has no weight, p-value or interval.
+    errors[np.isin(status, (Status.NO_STANDARD_ERROR, Status.INFINITE_VALUE))] = np.nan
+    features = TFeatures(names, estimates, errors, status, df, df + 1)
+    description = Description(
+        "Evidence from estimates",
+        [("Likelihood", "normal" if known else "t")],
+        ["The estimates are taken to be independent."],
+    )
+    return EvidenceResults(FeatureSource(features, description, {} if known else {"df_resid": df}))
+
+
+class _Scores(IndependentFeatures):
+    """Features that are known by their p-values alone."""
+
+    has_values = False
+
+    def __init__(self, names: pd.Index, scores: Floats) -> None:
+        unknown = np.full(len(names), np.nan)
+        super().__init__(names, unknown, unknown, 1, np.isnan(scores) * np.int8(Status.EMPTY))
+        self.scores = scores
+
+    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+        return Test(self.scores[rows] ** 2 / 2, self.scores[rows])
+
+    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        return self.estimate[rows], self.estimate[rows]
+
+    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        return self.estimate[rows], self.estimate[rows]
+
+
+@public
+def from_pvalues(p: Any) -> EvidenceResults:
+    """Weigh independent two-sided p-values.
+
+    Each has the log weight z**2 / 2, where z is the normal deviate with that p-value. There are
+    no estimates, so there are no intervals, and no null but the one that was tested.
+
+    Parameters
+    ----------
+    p : Series, mapping or array_like
+        A Series' index names the features. A 0 counts as no stronger than the other values allow:
+        as 1/1001 among multiples of 0.001, as 1e-200 if that is the next smallest, and as 1e-16
+        among unrounded values. The summary says which. If you know better, replace the zeros.
+
+    Returns
+    -------
+    EvidenceResults
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> lk.from_pvalues({"a": 0.05, "b": 1e-6}).feature_table()["log_w"].to_dict()
+    {'a': 1.92, 'b': 11.96}
+    """
+    names, (values,) = _named_columns(p=p)
+    _refuse((values < 0) | (values > 1), names, values, "A p-value must lie between 0 and 1")
+    notes = ["The p-values are taken to be independent and two-sided."]
+    if (zeros := values == 0).any():
+        values[zeros] = stand_in = stand_in_for_zero(values)
+        notes.append(
+            f"A p-value of 0 ({plural(zeros.sum(), 'feature')}) counts as {stand_in:.3g}, since "
+            "the others show no finer precision. If you know better, replace the zeros."
+        )
+    scores = z_of_log_p(np.log(values))
+    description = Description("Evidence from p-values", [], notes)
+    return EvidenceResults(FeatureSource(_Scores(names, scores), description))

@@ -1,0 +1,172 @@
+"""The entry points that take several results: fusing two models, and comparing any number."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from likelihoodist._calls import public
+from likelihoodist._entry_points.from_model import evidence
+from likelihoodist._errors import InputError
+from likelihoodist._fusion.models import ModelFusion
+from likelihoodist._hypotheses.tree import Hypothesis
+from likelihoodist._results.results import EvidenceResults
+from likelihoodist._results.sources.regression import RegressionSource
+
+
+def _as_evidence(result: Any) -> EvidenceResults:
+    return result if isinstance(result, EvidenceResults) else evidence(result)
+
+
+@public
+def fuse_models(
+    f: EvidenceResults,
+    g: EvidenceResults,
+    *,
+    phi: Mapping[Any, str],
+    partition: Sequence[str | Hypothesis] | Sequence[float],
+) -> EvidenceResults:
+    """Fuse a detailed model with a coarser one (Bickel, 2015, equations 16 to 22).
+
+    The coarser model weighs the cells of a partition, and the detailed model weighs hypotheses
+    within each cell: L(H) is the largest, over the cells I, of L_f(H | I) L_g(I).
+
+    Parameters
+    ----------
+    f, g : EvidenceResults
+        The detailed model, and the coarser one.
+    phi : mapping
+        From parameters of `g` to linear expressions in the parameters of `f`.
+    partition : list
+        Hypotheses about the keys of `phi`, which must be disjoint and cover the space. If `phi`
+        has one key, cut points will do: ``[0]`` is ``["x <= 0", "x > 0"]``.
+
+    Returns
+    -------
+    EvidenceResults
+        Hypotheses use the names of `f`, and ``given`` those of `g`. Estimates and intervals are
+        those of `f`.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> trial = lk.from_estimates({"young": 0.4, "old": 0.2}, 0.3)
+    >>> published = lk.from_estimates({"total": 0.9}, 0.3)
+    >>> fused = lk.fuse_models(trial, published, phi={"total": "young + old"}, partition=[0])
+    >>> fused.weigh("young + old > 0").log
+    4.5
+    """
+    f, g = _as_evidence(f), _as_evidence(g)
+    return EvidenceResults(
+        f._source, ModelFusion(f._weighing, g._weighing, phi, partition, g._describe())
+    )
+
+
+@public
+def compare(*models: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
+    """Compare regressions, nested or not, that were fitted to the same rows and response.
+
+    Parameters
+    ----------
+    *models : EvidenceResults, or statsmodels models or results
+        Two or more. Each is taken at its true maximum, whatever its ``adjust``.
+    names : list of str, optional
+        Labels for the rows. By default, the formulas.
+
+    Returns
+    -------
+    DataFrame
+        ``llf``; ``n_params``, which counts a free scale; ``log_lr``, the log likelihood ratio
+        against the first model; ``aic`` and ``bic`` from those; and ``aic_weight`` and
+        ``bic_weight``, which sum to 1. A likelihood ratio favours the larger of two nested
+        models by chance alone, and the weights allow for that.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> data = {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]}
+    >>> table = lk.compare(lk.evidence("y ~ 1", data), lk.evidence("y ~ x", data))
+    >>> table[["log_lr", "aic_weight"]].round(2)
+           log_lr  aic_weight
+    model
+    y ~ 1    0.00         0.2
+    y ~ x    2.41         0.8
+    """
+    if len(models) < 2 or (names is not None and len(names) != len(models)):
+        raise InputError("compare() takes two or more models, and as many `names` if any.")
+    sources = [_comparable(_as_evidence(model), number) for number, model in enumerate(models, 1)]
+    for number, source in enumerate(sources[1:], 2):
+        _check_same_data(sources[0], source, number)
+    llf = np.array([source.statistic("llf") for source in sources])
+    likelihoods = [source.fit.likelihood for source in sources]
+    size = np.array([len(own.start) + (own.scale is not None) for own in likelihoods])
+    table = {"llf": llf, "n_params": size, "log_lr": llf - llf[0]}
+    for name, price in (("aic", 2), ("bic", np.log(likelihoods[0].nobs))):
+        table[name] = price * size - 2 * llf
+        table[f"{name}_weight"] = special.softmax(-table[name] / 2)
+    return pd.DataFrame(table, pd.Index(names or _labels(sources), name="model"))
+
+
+def _comparable(result: EvidenceResults, number: int) -> RegressionSource:
+    source = result._source
+    if not isinstance(source, RegressionSource) or result._weighing.fused:
+        raise InputError(
+            f"Model {number} is not a pure regression, so it has no one likelihood to compare."
+        )
+    if source.sandwich or source.fit.likelihood.calibration == "quasi":
+        raise InputError(
+            f"Model {number} has a robust or quasi-likelihood, whose ratios hold only "
+            "within one model. Fit the larger model, and weigh the terms in which they differ."
+        )
+    return source
+
+
+def _check_same_data(first: RegressionSource, other: RegressionSource, number: int) -> None:
+    labels, other_labels = first.declaration.index, other.declaration.index
+    one, two = (
+        np.reshape(source.spec.observed, (len(source.spec.observed), -1))
+        for source in (first, other)
+    )
+    # Rows that were never labelled can be matched by position only.
+    labelled = not any(
+        source.declaration.formula is None and isinstance(source.declaration.index, pd.RangeIndex)
+        for source in (first, other)
+    )
+    same_rows = len(labels) == len(other_labels)
+    if same_rows and labelled and not labels.equals(other_labels):
+        same_rows = (
+            other_labels.is_unique and labels.is_unique and bool(labels.isin(other_labels).all())
+        )
+        two = two[other_labels.get_indexer(labels)] if same_rows else two
+    if not same_rows:
+        raise InputError(
+            f"Models 1 and {number} were fitted to different rows ({len(labels):,} and "
+            f"{len(other_labels):,} of them). Drop the rows that either lacks, and fit both again."
+        )
+    if first.spec.kind and other.spec.kind and first.spec.kind != other.spec.kind:
+        raise InputError(
+            f"Model 1 gives the response a {first.spec.kind}, and model {number} a "
+            f"{other.spec.kind}, so their likelihoods are in different units. Compare models of "
+            "one kind."
+        )
+    if one.shape != two.shape or not np.allclose(one, two, rtol=1e-12, atol=0, equal_nan=True):
+        raise InputError(
+            f"Models 1 and {number} have different responses, weights or strata "
+            f"({first.declaration.response.name!r} and {other.declaration.response.name!r}). "
+            "Likelihoods of different data cannot be compared."
+        )
+
+
+def _labels(sources: Sequence[RegressionSource]) -> list[str]:
+    formulas = [source.declaration.formula or "" for source in sources]
+    classes = [
+        " ".join([s.declaration.model_class.__name__, *(value for _, value in s.spec.facts[:1])])
+        for s in sources
+    ]
+    both = [f"{name}: {formula}" for name, formula in zip(classes, formulas, strict=True)]
+    for labels in (formulas, classes, both):
+        if all(labels) and len(set(labels)) == len(labels):
+            return labels
+    return [f"model {number}" for number in range(1, len(sources) + 1)]

@@ -1,0 +1,1 @@
+"""Likelihoods that allow for a robust or an estimated variance."""

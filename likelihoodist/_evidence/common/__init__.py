@@ -1,0 +1,1 @@
+"""What every kind of result shares: features, nulls, calibration, grades and tables."""

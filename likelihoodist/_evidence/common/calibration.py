@@ -1,0 +1,156 @@
+"""Scores: the normal deviate z >= 0 that has a test's two-sided p-value.
+
+Everything goes through log p, so that a score keeps growing long after p has underflowed.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev
+from scipy import special
+
+from likelihoodist._likelihoods.base import Calibration, Likelihood
+from likelihoodist._types import Floats
+
+_TINY = 1e-280  # Below this a library tail probability is about to lose its digits.
+
+
+def pvalue(score: Any) -> Floats:
+    """Return the two-sided p-value of a score."""
+    return special.erfc(np.multiply(score, np.sqrt(0.5)))
+
+
+def t_pvalue(t: Any, df: Any) -> Floats:
+    """Return the two-sided p-value of a t statistic; of a normal one for infinite `df`."""
+    return np.where(np.isinf(df), pvalue(np.abs(t)), 2 * special.stdtr(df, -np.abs(t)))
+
+
+def z_of_log_p(log_p: Any) -> Floats:
+    """Return the score with this log p-value."""
+    return np.abs(special.ndtri_exp(np.minimum(log_p, 0) - np.log(2)))
+
+
+def z_of_chi2(statistic: Any, df: Any) -> Floats:
+    """Return the score of a chi-square statistic."""
+    if np.all(df == 1):
+        return np.sqrt(np.maximum(statistic, 0))
+    x, a = np.broadcast_arrays(np.maximum(statistic, 0) / 2, np.divide(df, 2))
+    p = special.gammaincc(a, x)
+    log_p = np.array(np.log(p))
+    if (far := (p < _TINY) & np.isfinite(x)).any():
+        x, a = x[far], a[far]
+        # Legendre's continued fraction, which converges at once this far out.
+        tail = np.zeros_like(x)
+        for k in range(40, 0, -1):
+            tail = k * (a - k) / (x - a + 2 * k + 1 + tail)
+        log_p[far] = a * np.log(x) - x - special.gammaln(a) - np.log(x - a + 1 + tail)
+    return z_of_log_p(log_p)
+
+
+def z_of_f(statistic: Any, df: Any, df_resid: Any) -> Floats:
+    """Return the score of an F statistic; of a t statistic, when given its square."""
+    if np.ndim(statistic) == 1 and len(statistic) > 2000 and np.all(df == 1):
+        shared = float(np.ravel(df_resid)[0])
+        if np.isfinite(shared) and np.all(df_resid == shared):
+            return _many_t_scores(np.maximum(statistic, 0), shared)
+    return _z_of_f(statistic, df, df_resid)
+
+
+def _many_t_scores(squares: Floats, df: float) -> Floats:
+    """Interpolate, which is several times faster than the tail probability and as accurate.
+
+    The score is nearly u = sqrt(df * log(1 + t**2 / df)), and their ratio is smooth in u.
+    """
+    u = np.sqrt(df * np.log1p(squares / df))
+    ratio = Chebyshev.interpolate(
+        lambda u: _z_of_f(df * np.expm1(u * u / df), 1, df) / u, 20, domain=[0, 5]
+    )
+    rest = ~(u <= 5) | ~(np.abs(ratio.coef[-3:]).max() < 1e-13)
+    scores = u * ratio(np.where(rest, 0, u))
+    scores[rest] = _z_of_f(squares[rest], 1, df)
+    return scores
+
+
+def _z_of_f(statistic: Any, df: Any, df_resid: Any) -> Floats:
+    statistic, df, df_resid = np.broadcast_arrays(np.maximum(statistic, 0), df, df_resid)
+    known = np.isinf(df_resid)
+    ratio, a, b = statistic * df / df_resid, df_resid / 2, df / 2
+    p = special.fdtrc(df, df_resid, statistic)
+    log_p = np.array(np.log(p))
+    if (far := (p < _TINY) & np.isfinite(ratio) & ~known).any():
+        ratio, a, b = ratio[far], a[far], b[far]
+        x, tail = 1 / (1 + ratio), np.zeros_like(ratio)
+        # The continued fraction of the incomplete beta function (DLMF 8.17.22).
+        for m in range(60, 0, -1):
+            even = m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m)) / (1 + tail)
+            tail = (
+                -(a + m - 1)
+                * (a + b + m - 1)
+                * x
+                / ((a + 2 * m - 2) * (a + 2 * m - 1))
+                / (1 + even)
+            )
+        leading = -a * np.log1p(ratio) - b * np.log1p(1 / ratio) - special.betaln(a, b)
+        log_p[far] = leading - np.log(a) - np.log1p(tail)
+    score = z_of_log_p(log_p)
+    return np.where(known, z_of_chi2(statistic * df, df), score) if known.any() else score
+
+
+def calibrated_z(
+    rule: Calibration,
+    log_ratio: Any,
+    df: Any,
+    nobs: Any,
+    df_resid: Any,
+    rao: Any = np.inf,
+    n_trials: Any = None,
+) -> Floats:
+    """Return the score of an unadjusted log ratio, by the rule that suits the model.
+
+    A free scale makes chi-square far too liberal in small samples, so the ratio is read as the
+    F statistic that it would be in a linear model. For sparse counts the likelihood ratio and
+    Rao's statistic each run high in different places, so the smaller is taken.
+
+    Fitted chances understate the variance of categories or ranks, as residuals do. So with N
+    trials and k coefficients under the null, Rao's statistic is multiplied by (N - k) / N. That
+    gives the "N - 1" chi-square of a table, and McNemar's and Mantel and Haenszel's statistics.
+    """
+    if rule in ("linear", "dispersion"):
+        return z_of_f(df_resid / df * np.expm1(2 * log_ratio / nobs), df, df_resid)
+    if rule == "quasi":
+        return z_of_f(2 * log_ratio / df, df, df_resid)
+    if n_trials is not None:
+        rao = rao * (1 - np.maximum(nobs - df_resid - df, 0) / np.maximum(n_trials, nobs))
+    return z_of_chi2(np.minimum(2 * log_ratio, rao), df)
+
+
+def likelihood_score(
+    likelihood: Likelihood, log_ratio: float, df: int, at: Floats, free: Floats
+) -> float:
+    """Return the score of an unadjusted log ratio, for a null fit `at` a point.
+
+    The alternative is free along the orthonormal columns of `free`.
+    """
+    rule, nobs = likelihood.calibration, likelihood.n_informative
+    uses_rao = rule == "count" and 0 < log_ratio < np.inf
+    rao = likelihood.score_statistic(at, free) if uses_rao else np.inf
+    df_resid = nobs - likelihood.n_coefficients + len(free) - free.shape[1]
+    return float(calibrated_z(rule, log_ratio, df, nobs, df_resid, rao, likelihood.n_trials))
+
+
+def adjustment(nobs: Any, n_coefficients: Any) -> Any:
+    """Return the factor by which ``adjust=True`` multiplies log ratios."""
+    return (nobs - n_coefficients + 1) / nobs
+
+
+def adjustment_of(likelihood: Likelihood) -> float:
+    """Return that factor for a likelihood: 1 if it has neither a free scale nor tiny strata.
+
+    Strata that are too tiny for any factor to put right are refused.
+    """
+    if (strata := likelihood.strata) is not None:
+        strata.refuse_or_warn()
+        return float(adjustment(strata.rows, strata.count + 1))
+    if likelihood.calibration in ("linear", "dispersion"):
+        return float(adjustment(likelihood.n_informative, likelihood.n_coefficients))
+    return 1.0

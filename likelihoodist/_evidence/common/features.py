@@ -1,0 +1,116 @@
+"""Features: what the terms of a regression, a scan and a list of estimates have in common."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from likelihoodist._evidence.common.calibration import z_of_f
+from likelihoodist._types import Bools, Floats, Ints
+
+Rows = Ints | slice
+ALL = slice(None)
+
+# A feature with fewer counts than this in all is sparse. Its p-value is too coarse to become small,
+# and its residuals say little about its correlation with other features.
+SPARSE_TOTAL = 40
+
+
+class Test(NamedTuple):
+    """Each feature's evidence against one value. Both are NaN for a feature that has none."""
+
+    log_ratio: Floats  # The fall of its profile there, after any adjustment.
+    z: Floats  # The calibrated z, which `adjust` leaves alone.
+
+
+class Features(ABC):
+    """Things with a null hypothesis each. A profile rises to its estimate and then falls.
+
+    `estimate` and `se` are NaN for a term of several columns, which can be tested at 0 only.
+    """
+
+    has_values = True  # False for bare p-values, which can also be tested at 0 only.
+    # True for the columns of one matrix, whose estimates can be correlated. Each profile is then
+    # right by itself, but the product of two is not their joint likelihood.
+    share_samples = False
+
+    def __init__(
+        self, names: pd.Index, estimate: Floats, se: Floats, df: Any, status: Ints
+    ) -> None:
+        self.names, self.estimate, self.se, self.status = names, estimate, se, status
+        self.df: Ints = np.broadcast_to(df, len(names))
+
+    @abstractmethod
+    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+        """Test features at a value, or at one value each. `rows` may repeat a feature."""
+
+    def is_sparse(self, rows: Ints) -> Bools:
+        """Mark the responses of a count scan that have fewer than `SPARSE_TOTAL` counts."""
+        return np.zeros(len(rows), dtype=bool)
+
+
+class IndependentFeatures(Features):
+    """Features that each have data, and so a likelihood, of their own."""
+
+    @abstractmethod
+    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        """Return where each profile, after any adjustment, has fallen by `log_k`."""
+
+    @abstractmethod
+    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        """Return exact t intervals for linear models, and profile intervals otherwise."""
+
+    def wald_df(self) -> float | Floats:
+        """Return the degrees of freedom of ``estimate / se``."""
+        return np.inf
+
+    def design_effect(self, rows: Ints) -> float:
+        """Return 1 + (N - 1) times the mean squared correlation of these features, at least 1."""
+        return 1.0
+
+
+class TFeatures(IndependentFeatures):
+    """Features whose log ratio is ``power / 2 * log(1 + t**2 / df_resid)``.
+
+    The power is `df_resid` + 1 for a t likelihood, and n for an unadjusted linear model. With
+    infinite `df_resid` the likelihood is normal. Either may be a number or an array.
+    """
+
+    def __init__(
+        self, names: pd.Index, estimate: Floats, se: Floats, status: Ints, df_resid: Any, power: Any
+    ) -> None:
+        super().__init__(names, estimate, se, 1, status)
+        self._normal = bool(np.isinf(df_resid).all())
+        self.df_resid: Floats = np.broadcast_to(df_resid, len(names))
+        self.power: Floats = np.broadcast_to(power, len(names))
+
+    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+        t = np.abs((self.estimate[rows] - value) / self.se[rows])
+        if self._normal:
+            return Test(0.5 * t * t, t)
+        df = self.df_resid[rows]
+        log_ratio = np.where(np.isinf(df), t * t, self.power[rows] * np.log1p(t * t / df)) / 2
+        return Test(log_ratio, z_of_f(t * t, 1, df))
+
+    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        df = self.df_resid[rows]
+        squared = np.where(np.isinf(df), 2 * log_k, df * np.expm1(2 * log_k / self.power[rows]))
+        return self._around(np.sqrt(squared), rows)
+
+    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        distinct, position = np.unique(self.df_resid[rows], return_inverse=True)
+        return self._around(t_quantile(distinct, alpha)[position], rows)
+
+    def _around(self, t: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        reach = t * self.se[rows]
+        return self.estimate[rows] - reach, self.estimate[rows] + reach
+
+    def wald_df(self) -> Floats:
+        return self.df_resid
+
+
+def t_quantile(df: Any, alpha: float) -> Floats:
+    """Return the t value with two-sided tail `alpha`; the normal one for infinite `df`."""
+    return -np.where(np.isinf(df), special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))

@@ -1,0 +1,100 @@
+"""Each feature's evidence against its null, which is a point or an interval."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.features import Features
+from likelihoodist._evidence.common.status import Status
+from likelihoodist._hypotheses.tree import And, Hypothesis, compare
+from likelihoodist._types import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Null:
+    """The closed interval of values that count as no effect."""
+
+    low: float = 0.0
+    high: float = 0.0
+
+    @classmethod
+    def read(cls, null: Any) -> "Null":
+        """Check a user's number or pair."""
+        ends = np.atleast_1d(null)
+        if ends.dtype.kind in "fiu" and ends.shape in ((1,), (2,)):
+            low, high = float(ends[0]), float(ends[-1])
+            if low <= high and (np.isfinite(low) or np.isfinite(high)):
+                return cls(low, high)
+        raise InputError(
+            f"A null is a finite number, or a pair (low, high) with low <= high; got {null!r}."
+        )
+
+    @property
+    def is_point(self) -> bool:
+        """Whether it is a single value."""
+        return self.low == self.high
+
+    def holds_for(self, index: int) -> Hypothesis:
+        """State that a parameter is null."""
+        if self.is_point:
+            return compare(index, "=", self.low)
+        limits = [compare(index, ">=", self.low)] if self.low > -np.inf else []
+        return And((*limits, *([compare(index, "<=", self.high)] if self.high < np.inf else [])))
+
+    def __str__(self) -> str:
+        return f"{self.low:g}" if self.is_point else f"[{self.low:g}, {self.high:g}]"
+
+
+class NullTests:
+    """Features weighed against a null.
+
+    Attributes
+    ----------
+    log_w : ndarray
+        The pure log weight for "not null". It is negative for an estimate inside an interval.
+    gain : ndarray
+        The same for the model that sees each feature through its score.
+    score : ndarray
+        The score against the nearer end, or 0 for an estimate inside.
+    """
+
+    def __init__(self, features: Features, null: Null) -> None:
+        self.features, self.null = features, null
+        self.status = features.status
+        if null.is_point:
+            self.log_w, self.z = features.against(null.low)
+            self.gain: Floats = 0.5 * self.z * self.z
+        else:
+            tests = [features.against(end) for end in (null.low, null.high) if np.isfinite(end)]
+            estimate = features.estimate
+            inside = (null.low <= estimate) & (estimate <= null.high)
+
+            def nearer(values: list[Floats]) -> Floats:
+                outside = np.where(estimate < null.low, values[0], values[-1])
+                return np.where(inside, np.minimum(values[0], values[-1]), outside)
+
+            log_ratio, score = (nearer(list(values)) for values in zip(*tests, strict=True))
+            sign = np.where(inside, -1.0, 1.0)
+            self.log_w, self.gain = sign * log_ratio, sign * score * score / 2
+            self.z = np.where(inside & ~np.isnan(score), 0, score)
+        if null != Null():
+            several = (features.df > 1) & (self.status <= Status.PERFECT_FIT)
+            self.status = np.where(several, Status.SEVERAL_COLUMNS, self.status)
+            self.log_w, self.gain, self.z = (
+                np.where(several, np.nan, values) for values in (self.log_w, self.gain, self.z)
+            )
+
+    @cached_property
+    def usable(self) -> Ints:
+        """The features that have a finite weight: those that N counts."""
+        return np.flatnonzero(np.isfinite(self.log_w))
+
+    @property
+    def graded(self) -> Floats:
+        """The pure log weights, less what free parameters gain by chance."""
+        return np.where(
+            self.log_w > 0, np.minimum(self.log_w, self.gain), np.maximum(self.log_w, self.gain)
+        )

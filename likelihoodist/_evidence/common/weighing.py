@@ -1,0 +1,283 @@
+"""The one question that every kind of result answers: log L(H | R).
+
+Weights and tables are written once on top of it. Subclasses add closed forms.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import InputError, listed, suggestion
+from likelihoodist._evidence.common.calibration import pvalue
+from likelihoodist._evidence.common.features import IndependentFeatures
+from likelihoodist._evidence.common.grades import grades
+from likelihoodist._evidence.common.multiplicity import qvalues
+from likelihoodist._evidence.common.nulls import Null, NullTests
+from likelihoodist._evidence.common.sets import Row, Sets, locate, read_sets, set_rows, set_table
+from likelihoodist._evidence.common.status import LABELS, labelled
+from likelihoodist._hypotheses.parser import parse_hypothesis
+from likelihoodist._hypotheses.tokens import Vocabulary
+from likelihoodist._hypotheses.tree import (
+    TRUE,
+    And,
+    AtLeast,
+    Count,
+    Hypothesis,
+    Linear,
+    Text,
+    hypothesis,
+    leaves,
+    rewrite,
+)
+from likelihoodist._types import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Best:
+    """The support for a hypothesis, and where it is reached."""
+
+    log: float
+    values: Mapping[int, float] = field(default_factory=dict)  # Of the parameters that it names.
+    remark: str = ""  # Whatever else says where: a count, or a cell.
+    detail: Any = None  # What the weighing that found it needs in order to grade it.
+
+
+NOWHERE = Best(-np.inf)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How a weight is graded: by `log`, which is NaN for no grade."""
+
+    log: float
+    df: int | None = None
+    pvalue: float | None = None
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a summary says besides its tables."""
+
+    title: str
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    ratio_name: str | None = None  # What exp(estimate) is, such as "odds ratio".
+
+
+class Weighing(ABC):
+    """Support for hypotheses about the parameters and features of one result."""
+
+    fused = False
+    vocabulary: Vocabulary
+    null: Null
+
+    @abstractmethod
+    def tests(self) -> NullTests:
+        """Return the pure test of each feature."""
+
+    @abstractmethod
+    def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
+        """Return log L(h | given), for bound hypotheses."""
+
+    @abstractmethod
+    def verdict(
+        self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]
+    ) -> Verdict:
+        """Grade the weight of the first side against the second, which has no more support."""
+
+    @abstractmethod
+    def null_of(self, feature: int) -> Hypothesis:
+        """State, in parameters, that a feature is null."""
+
+    @abstractmethod
+    def set_pvalue(self, members: Ints) -> float:
+        """Return the p-value for no effect among some features."""
+
+    def moves(self) -> int:
+        """Return how often a maximum has moved, which makes stale what was worked out before."""
+        return 0
+
+    def bounds(self, parameters: Iterable[int]) -> tuple[Linear, ...]:
+        """State the limits of the parameter space."""
+        return ()
+
+    def describe(self, fit: Description) -> Description:
+        """Add to the description of the fit."""
+        return (
+            fit
+            if self.null == Null()
+            else replace(fit, facts=[*fit.facts, ("Null", str(self.null))])
+        )
+
+    def shown(self) -> Ints | slice:
+        """Return the features that the feature table lists."""
+        return slice(None)
+
+    def counted(self) -> Ints:
+        """Return the features that a hypothesis about all of them counts."""
+        return self.tests().usable
+
+    def allows_for_chance(self, members: Ints, count: int) -> bool:
+        """Tell whether the weight of so many effects in a set allows for the size of the set."""
+        return False
+
+    def bind(self, statement: str | Hypothesis) -> Hypothesis:
+        """Resolve the names in a hypothesis."""
+
+        def resolve(leaf: Hypothesis) -> Hypothesis:
+            if isinstance(leaf, Text):
+                return parse_hypothesis(leaf.source, self.vocabulary)
+            if not isinstance(leaf, AtLeast):
+                return leaf
+            members = self.counted() if leaf.names is None else self.members(leaf.names)
+            return self.at_least(len(members) if leaf.count is None else leaf.count, members)
+
+        return rewrite(hypothesis(statement), resolve)
+
+    def bind_given(self, statement: str | Hypothesis) -> Hypothesis:
+        """Resolve the names in a condition."""
+        return self.bind(statement)
+
+    def at_least(self, count: int, members: Ints) -> Count:
+        """State a count. A perfect fit is certain to be null, or not to be."""
+        log_w = self.tests().log_w[members]
+        uncertain = members[np.isfinite(log_w)]
+        return Count(uncertain, count - int((log_w == np.inf).sum()), len(uncertain))
+
+    def positions(self, names: Sequence[Hashable]) -> Ints:
+        """Find features by name, and name any that is unknown."""
+        known = self.tests().features.names
+        found = locate(known, names)
+        if (found < 0).any():
+            name = names[int(np.argmax(found < 0))]
+            hint = suggestion(name, known)
+            if hint == f"Did you mean {str(name)!r}?":
+                hint = f"The features are named by {known.inferred_type} values: give it as one."
+            if self.vocabulary.terms and self.vocabulary.find(str(name)):
+                hint = f"The features are whole terms outside any interaction: {listed(known, 12)}."
+            raise InputError(f"No feature {name!r}. {hint}")
+        return found
+
+    def members(self, names: Sequence[Hashable]) -> Ints:
+        """Find features that have a weight, in order."""
+        found, tests = np.sort(self.positions(names)), self.tests()
+        if len(lacking := found[~self.weighable()[found]]):
+            feature = lacking[0]
+            cause = "is not in the fused subset"
+            if np.isnan(tests.log_w[feature]):
+                cause = f"has no weight ({LABELS[tests.status[feature]]})"
+            raise InputError(
+                f"The feature {str(tests.features.names[feature])!r} {cause}. Leave it out."
+            )
+        return found
+
+    def weighable(self) -> Bools:
+        """Mark the features that have a weight, finite or not."""
+        weighable = np.zeros(len(self.tests().log_w), dtype=bool)
+        weighable[self.shown()] = True
+        return weighable & ~np.isnan(self.tests().log_w)
+
+    def is_gradable(self, h: Hypothesis) -> bool:
+        """Tell whether a weight can have a grade: "any of" a set grows with the set by chance."""
+        return all(
+            self.allows_for_chance(leaf.members, leaf.low)
+            for leaf in leaves(h)
+            if isinstance(leaf, Count) and 0 < leaf.low < len(leaf.members)
+        )
+
+    def graded(
+        self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]
+    ) -> Verdict:
+        """Grade the weight of the first side against the second, whichever is better supported."""
+        if bests[0].log >= bests[1].log:
+            verdict = self.verdict(sides, given, bests)
+        else:
+            verdict = self.verdict(sides[::-1], given, bests[::-1])
+            verdict = replace(verdict, log=-verdict.log)
+        return verdict if all(map(self.is_gradable, sides)) else replace(verdict, log=np.nan)
+
+    def log_weight(self, h: Hypothesis) -> float:
+        """Return log W(h)."""
+        return self.best(h).log - self.best(~h).log
+
+    def feature_weights(self) -> tuple[Floats, Floats]:
+        """Return every feature's log weight, and the log weight by which it is graded."""
+        return self.tests().log_w, self.tests().graded
+
+    def feature_table(self) -> pd.DataFrame:
+        """Return a row for each feature."""
+        tests, rows = self.tests(), self.shown()
+        features = tests.features
+        log_w, graded = self.feature_weights()
+        pvalues = pvalue(tests.z[rows])
+        columns = {
+            "estimate": features.estimate[rows].copy(),
+            "se": features.se[rows].copy(),
+            "df": features.df[rows].copy(),
+            "log_w": log_w[rows].copy(),
+            "grade": grades(graded[rows]),
+            "pvalue": pvalues,
+            **({"qvalue": qvalues(pvalues)} if isinstance(features, IndependentFeatures) else {}),
+            "status": labelled(tests.status[rows].astype(np.int8)),
+        }
+        if self.fused:
+            columns["log_w_pure"] = tests.log_w[rows].copy()
+        return pd.DataFrame(columns, index=features.names[rows], copy=False)
+
+    def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
+        """Return the log weights of "any of" and "all of" each set, whose own are all finite."""
+        for members in sets:
+            size = len(members)
+            yield (
+                self.log_weight(Count(members, 1, size)),
+                self.log_weight(Count(members, size, size)),
+            )
+
+    def set_rows(self, sets: Sequence[Ints]) -> list[Row]:
+        """Return each set's row of the aggregate table."""
+        return set_rows(sets, self.tests().log_w, self.set_weights, self.set_pvalue)
+
+    def standing_rows(self) -> dict[Hashable, Row]:
+        """Return the rows of the aggregate table when no sets are given."""
+        return {"all": self.set_rows([self.counted()])[0]}
+
+    def aggregate_table(self, sets: Sets | None) -> pd.DataFrame:
+        """Return a row for each set of features."""
+        if sets is None:
+            return set_table(self.standing_rows())
+        members, missing = read_sets(sets, self.tests().features.names, self.weighable())
+        rows = self.set_rows(list(members.values()))
+        return set_table(dict(zip(members, rows, strict=True)), missing)
+
+
+class PureWeighing(Weighing):
+    """The pure model, in which a condition only restricts the parameter space."""
+
+    @abstractmethod
+    def supremum(self, h: Hypothesis) -> Best:
+        """Return log L(h)."""
+
+    def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
+        if given is TRUE:
+            return self.supremum(h)
+        return relative_to(self.supremum(And((h, given))), self.supremum(given).log)
+
+
+class ImpossibleCondition(InputError):
+    """What is given has likelihood zero."""
+
+    def __init__(
+        self, message: str = "What is `given` has likelihood 0. Check it for contradictions."
+    ) -> None:
+        super().__init__(message)
+
+
+def relative_to(best: Best, log_given: float) -> Best:
+    """Divide by the support of a condition."""
+    if log_given == -np.inf:
+        raise ImpossibleCondition
+    return replace(best, log=min(best.log - log_given, 0.0))

@@ -1,0 +1,1 @@
+"""A likelihood at its maximum, and its maxima under constraints."""

@@ -1,0 +1,250 @@
+"""A likelihood at its maximum, and its maxima under constraints."""
+
+import functools
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import linalg
+
+from likelihoodist._calls import MaximumMoved
+from likelihoodist._errors import FitError, warn
+from likelihoodist._evidence.fits.search import Search, highest
+from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._solvers.batch import WhitenedObjective, profile_ends
+from likelihoodist._solvers.brackets import bisect
+from likelihoodist._solvers.newton import Optimum, Unconverged, maximise
+from likelihoodist._solvers.region import Region
+from likelihoodist._types import Floats
+
+R = TypeVar("R")
+# A scale does not move the maximum, so it settles at once, but for the rounding in its own search.
+_MOST_RESCALINGS = 4
+
+
+def per_optimum(method: Callable[[Any], R]) -> Callable[[Any], R]:
+    """Cache a method of an object with a `fit`, until the maximum moves."""
+
+    @functools.wraps(method)
+    def cached(self: Any) -> R:
+        cache = vars(self).setdefault("_per_optimum", {})
+        moves, value = cache.get(method.__name__, (None, None))
+        if moves != self.fit.moves:
+            moves, value = cache[method.__name__] = self.fit.moves, method(self)
+        return value
+
+    return cached
+
+
+class Fit:
+    """The maximum of a likelihood.
+
+    Attributes
+    ----------
+    peak : Peak
+        The highest maximum known. Under separation it stands in for a point at infinity.
+    modes : list of Peak
+        All the local maxima known, the highest first.
+    covariance : ndarray
+        The inverse information in u, along the face of the domain on which the peak lies.
+    weak : ndarray
+        Orthonormal columns along which the likelihood has almost no curvature.
+    summit : Summit or None
+        For the batched solvers, if the maximum is an ordinary one.
+    """
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self.likelihood, self.domain = likelihood, likelihood.domain()
+        self.moves = 0
+        self.modes: list[Optimum] = []
+        try:
+            self._search(likelihood.start)
+        except Unconverged as error:
+            likelihood.refuse_degenerate(error.optimum.u)  # Which may know the cause.
+            raise
+        if likelihood.elusive and self.other_maxima(3):
+            warn(
+                "The likelihood has several maxima of nearly equal height. In a model of this kind "
+                "there can then be many more, and a higher one may have been missed. Lower an ARMA "
+                "model's orders, or replace an inverse link by a log link."
+            )
+
+    def _climb(self, start: Floats) -> Optimum:
+        """Climb to a maximum, and estimate any scale there."""
+        likelihood = self.likelihood
+        optimum = maximise(likelihood, start, self.domain)
+        for _ in range(_MOST_RESCALINGS):
+            if not likelihood.rescale(optimum.u):
+                break
+            optimum = maximise(likelihood, optimum.u, self.domain)
+            self.modes = [Optimum(mode.u, likelihood.value(mode.u)) for mode in self.modes]
+        return optimum
+
+    def _search(self, start: Floats) -> None:
+        likelihood, optimum = self.likelihood, self._climb(start)
+        if not np.isfinite(optimum.value):
+            raise FitError("The likelihood is zero at the starting values, so it cannot be fitted.")
+        search = Search(likelihood, self.domain, Region.whole(len(start)), [optimum])
+        for other in likelihood.other_starts(optimum.u):
+            search.maximise_from(other)
+        search.try_random_starts(20)
+        best = search.best()
+        if best.value > optimum.value + 1e-6 and likelihood.rescale(best.u):
+            self._search(best.u)  # The scale was that of a lower maximum.
+        else:
+            self._settle([self._onto_boundary(likelihood, found) for found in search.found])
+
+    def _onto_boundary(self, likelihood: Likelihood, optimum: Optimum) -> Optimum:
+        """Close the last gap to a wall on which the slope is zero, as symmetry can make it."""
+        rows = self.domain.rows
+        values, lengths = self.domain.values[: len(rows)], np.linalg.norm(rows, axis=1)
+        gaps = values - rows @ optimum.u
+        if likelihood.unimodal or not (near := (gaps > 0) & (gaps < 1e-4 * lengths)).any():
+            return optimum
+        with suppress(FitError):
+            held = maximise(
+                likelihood, optimum.u, Region.subspace(rows[near], values[near]) & self.domain
+            )
+            return held if held.value >= optimum.value - 1e-10 - likelihood.noise else optimum
+        return optimum
+
+    def _has_one_ridge_to(self, drop: float) -> bool:
+        """Tell whether a fit that falls this little needs no scouts.
+
+        In simulations, other ridges were higher only where some parameter's profile strayed from
+        the quadratic model's by twice as much as is allowed here.
+        """
+        if drop < 1e-7 or not self.likelihood.n_random_starts:
+            return True
+        if self.whitened is None or self.other_maxima(20) or not drop < 5:
+            return False
+        depth = 2.5 if drop < 2.5 else 5.0
+        if depth not in self._is_plain:
+            rows = self.likelihood.matrix[~self.likelihood.aliased] @ self.root
+            axes = np.vstack([rows, -rows]) / np.tile(np.linalg.norm(rows, axis=1), 2)[:, None]
+            ends = profile_ends(self.whitened, axes, np.full(len(axes), depth)) / np.sqrt(2 * depth)
+            self._is_plain[depth] = bool((np.linalg.norm(ends - axes, axis=1) < 0.5).all())
+        return self._is_plain[depth]
+
+    def _supremum(self, search: Search, *, widely: bool = True) -> Optimum:
+        if widely and not self._has_one_ridge_to(self.optimum.value - search.height):
+            search.try_random_starts()
+            if self.likelihood.sure_depth < self.optimum.value - search.height < np.inf:
+                warn(
+                    "So far from its estimates this likelihood has many maxima, and the highest "
+                    "may have been missed, which would overstate the evidence. Try a log link."
+                )
+        self.check(best := search.best())
+        return best
+
+    def best_of_all_starts(self, best: Optimum, region: Region) -> Optimum:
+        """Return the supremum over a region, given the maximum on one ridge."""
+        search = Search(self.likelihood, self.domain, region, [best])
+        for mode in self.other_maxima(self.optimum.value - best.value):
+            search.maximise_from(mode.u)
+        return self._supremum(search)
+
+    def _settle(self, found: list[Optimum]) -> None:
+        # The first of equal maxima stays, so that rounding does not choose between mirror images.
+        self.likelihood.refuse_degenerate(highest(self.modes + found).u)
+        known, self.modes = self.modes + found, []
+        best = max(optimum.value for optimum in known)
+        known.sort(key=lambda optimum: 0.0 if optimum.value > best - 1e-9 else best - optimum.value)
+        for optimum in known:
+            if np.isfinite(optimum.value) and not any(self._same(optimum, m) for m in self.modes):
+                self.modes.append(optimum)
+        self.optimum = self.modes[0]
+        u, likelihood = self.optimum.u, self.likelihood
+        information = likelihood.derivatives(u)[2]
+        normals = self.domain.normals(u)
+        slack = 1e-10 * np.linalg.norm(normals, axis=1) * (1 + np.linalg.norm(u))
+        self.inequalities = normals[self.domain.gaps(u) <= slack]
+        face = np.eye(len(u))
+        if len(self.inequalities):
+            face = linalg.null_space(self.inequalities.T @ self.inequalities, rcond=1e-14)
+        values, vectors = np.linalg.eigh(face.T @ np.nan_to_num(information) @ face)
+        vectors, top = face @ vectors, values.max(initial=1e-200)
+        self.weak = vectors[:, values < max(1e-6, 1e-12 * top)]
+        root = vectors / np.sqrt(np.maximum(values, 1e-15 * top))
+        self.root, self.covariance = root, root @ root.T
+        self.whitened: WhitenedObjective | None = None
+        self._is_plain: dict[float, bool] = {}
+        if not len(self.inequalities) and not self.weak.size and likelihood.is_ordinary(u):
+            self.whitened = WhitenedObjective(likelihood, u, self.optimum.value, root, self.domain)
+
+    def interior_point(self) -> Floats:
+        """Return a well supported point with ordinary values, as a peak at an edge has not."""
+        u = self.optimum.u
+        if not self.weak.size and not len(self.inequalities):
+            return u
+        # Leave along the directions of escape first, since any other way the likelihood falls.
+        start = self.likelihood.start
+        goal = start if len(self.inequalities) else u - self.weak @ (self.weak.T @ (u - start))
+
+        def is_supported(share: float) -> bool:
+            return self.optimum.value - self.likelihood.value(u + share * (goal - u)) < 0.2
+
+        return u + bisect(is_supported, 0.0, 1.0, halvings=50) * (goal - u)
+
+    @property
+    def needs_one_start(self) -> bool:
+        """Whether the first maximum on a flat will do. A wall can hold a search back from more."""
+        return self.likelihood.unimodal and len(self.modes) == 1 and not len(self.inequalities)
+
+    def other_maxima(self, drop: float) -> list[Optimum]:
+        """Return the other local maxima that are within a drop of the highest."""
+        return [mode for mode in self.modes[1:] if self.optimum.value - mode.value <= drop]
+
+    def _same(self, one: Optimum, other: Optimum) -> bool:
+        """Tell whether two maxima are equally high, and joined or with equal parameters."""
+        likelihood = self.likelihood
+        if abs(one.value - other.value) > 1e-6 + likelihood.rounding(one.u):
+            return False
+        if likelihood.value((one.u + other.u) / 2) > one.value - 1e-6 - likelihood.rounding(one.u):
+            return True
+        first, second = likelihood.parameters(one.u), likelihood.parameters(other.u)
+        return bool(np.allclose(first, second, rtol=1e-3, atol=1e-8 * np.abs(first).max()))
+
+    def check(self, optimum: Optimum) -> None:
+        """Move to a point that beats the maximum, since no relative likelihood may exceed 1."""
+        slack = 1e-7 + 100 * self.likelihood.noise + self.likelihood.rounding(optimum.u)
+        if optimum.value > self.optimum.value + slack:
+            likelihood, old = self.likelihood, self.optimum.u
+            self._settle([self._climb(optimum.u)])
+            self.moves += 1
+            now, before = self.optimum.value, likelihood.value(old)
+            gain = now - before
+            if likelihood.scale is not None:
+                gain = likelihood.loglike(now) - likelihood.loglike(before)
+            warn(
+                f"Profiling found a higher maximum, by {gain:.3g} in log-likelihood. The fit has "
+                "moved there and started again; estimates read before this are out of date."
+            )
+            raise MaximumMoved
+
+    def within(
+        self,
+        region: Region,
+        hints: Iterable[Floats] = (),
+        *,
+        local: bool = False,
+        acceptable_drop: float = -np.inf,
+    ) -> Optimum:
+        """Return the supremum over a region.
+
+        `hints` are good places to start from. With `nearby`, the first maximum found will do.
+        A search that fails within `content` of the maximum is not tried again from elsewhere.
+        """
+        likelihood = self.likelihood
+        if not region.curves and not region.violations(self.optimum.u).any():
+            return self.optimum
+        enough = local or (self.needs_one_start and not region.curves)
+        search = Search(likelihood, self.domain, region)
+        for start in [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]:
+            search.maximise_from(start, rough=True)  # Most starts lead to the same place.
+            if enough and search.height > -np.inf:
+                break
+            if any(self.optimum.value - stop.value < acceptable_drop for stop in search.failed):
+                break
+        return self._supremum(search, widely=not enough)

@@ -1,0 +1,175 @@
+"""Functions of a regression's parameters, expressed in its likelihood's coordinates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from likelihoodist._errors import InputError, listed
+from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._solvers.region import NonlinearFunction, Region
+from likelihoodist._types import Bools, Floats
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """``shift + row @ u``, or a `curve`."""
+
+    row: Floats
+    shift: float = 0.0
+    curve: NonlinearFunction | None = None
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    # The points where a curve has a value, for those values at which they make a flat.
+    level_set: Callable[[float], Region | None] | None = None
+    centre: float | None = None  # A well supported value, if it is a curve that may have poles.
+
+    def value(self, u: Floats) -> float:
+        """Return the quantity at a point."""
+        return float(self.shift + self.row @ u) if self.curve is None else self.curve.function(u)
+
+    def gradient(self, u: Floats) -> Floats:
+        """Return its gradient at a point."""
+        return self.row if self.curve is None else self.curve.gradient(u)
+
+    @property
+    def unit(self) -> float:
+        """An ordinary standard error for it."""
+        return float(np.linalg.norm(self.row)) if self.curve is None else self.curve.unit
+
+    def region(self, value: float, equal: bool = True) -> Region:
+        """Return the points where the quantity equals a value, or is at most that."""
+        nothing = np.zeros((0, len(self.row)))
+        if not equal and value >= self.bounds[1]:
+            return Region.subspace(nothing, np.zeros(0))
+        if (
+            self.level_set
+            and (equal or value == self.bounds[0])
+            and (flat := self.level_set(value))
+        ):
+            return flat
+        if self.curve is None:
+            return Region(self.row[None], np.array([value - self.shift]), np.array([equal]))
+        if self.centre is None:
+            return Region(nothing, np.array([value]), np.array([equal]), (self.curve,))
+        # Values are read as points on a circle, through infinity. The angle from one to another
+        # is smooth across the pole of a ratio, so a search can pass from one branch to the other.
+        function, centre, radius = self.curve.function, self.centre, 10 * self.unit
+
+        def angle(u: Floats) -> float:
+            here = np.float64(function(u))
+            return float(
+                np.arctan(
+                    (here - value) * radius / (radius**2 + (here - centre) * (value - centre))
+                )
+            )
+
+        return Region(
+            nothing,
+            np.zeros(1),
+            np.array([equal]),
+            (NonlinearFunction(angle, self.curve.directions, 0.1),),
+        )
+
+
+def estimable(likelihood: Likelihood, weights: Floats) -> Bools:
+    """Tell which rows of weights give the same value whichever aliased columns are dropped."""
+    aliases = likelihood.aliases
+    return (np.abs(weights @ aliases) <= 1e-7 * (np.abs(weights) @ np.abs(aliases))).all(axis=-1)
+
+
+def linear_quantity(likelihood: Likelihood, weights: Floats, constant: float = 0.0) -> Quantity:
+    """Express ``constant + weights @ parameters``. Aliased columns count as dropped, as in R."""
+    used = np.flatnonzero(weights)
+    if likelihood.aliased[used].any() and not estimable(likelihood, weights):
+        names = [likelihood.names[j] for j in used if likelihood.aliased[j]]
+        raise InputError(
+            f"{listed(names)} is not identifiable: its column is empty, or earlier columns "
+            "explain it. Leave it out, or use a contrast that the data can estimate."
+        )
+    ends = np.sort(
+        weights[used] * np.array([likelihood.lower[used], likelihood.upper[used]]), axis=0
+    )
+    bounds = (constant + float(ends[0].sum()), constant + float(ends[1].sum()))
+    row = weights[used] @ likelihood.matrix[used]
+    if not likelihood.curved[used].any():
+        return Quantity(row, constant + float(weights @ likelihood.origin), bounds=bounds)
+    curve = _curve(likelihood, lambda u: constant + float(weights @ likelihood.parameters(u)))
+
+    def level_set(value: float) -> Region | None:
+        return likelihood.level_set(int(used[0]), (value - constant) / weights[used[0]])
+
+    return Quantity(
+        row, curve=curve, bounds=bounds, level_set=level_set if len(used) == 1 else None
+    )
+
+
+def used_parameters(
+    likelihood: Likelihood, function: Callable[[Floats], float], u: Floats
+) -> Bools:
+    """Mark the parameters that a function depends on, by trying each from several points."""
+    centre = likelihood.parameters(u)
+    sizes = (
+        np.linalg.norm(likelihood.matrix, axis=1) + 1e-3 * np.abs(centre) + 1e-3 * likelihood.curved
+    )
+    used = np.zeros(len(centre), dtype=bool)
+    # Far out, as beside a step, a function can be flat in parameters that matter elsewhere.
+    ordinary = likelihood.parameters(likelihood.start)
+    for base in (centre, centre + 0.37 * sizes, centre - 2.3 * sizes, ordinary + 0.37 * sizes):
+        if not np.isnan(here := function(base)):
+            for reach in (0.61, -5.5):
+                used |= [function(base + step) != here for step in np.diag(reach * sizes)]
+    if not (used := used & ~likelihood.aliased).any():
+        raise InputError("The function does not depend on the parameters, so it has no profile.")
+    return used
+
+
+def smooth_quantity(
+    likelihood: Likelihood,
+    function: Callable[[Floats], float],
+    interior_point: Floats,
+    bounds: tuple[float, float] | None = None,
+) -> Quantity:
+    """Express any smooth function of the parameters. One that comes with bounds has no poles."""
+    used = used_parameters(
+        likelihood, function, interior_point
+    )  # Differences are taken along these only.
+    span = None
+    if not likelihood.curved[used].any():
+        rows = likelihood.matrix[used]
+        span = linalg.orth((rows / np.linalg.norm(rows, axis=1)[:, None]).T).T
+    curve = _curve(likelihood, lambda u: function(likelihood.parameters(u)), span, interior_point)
+    return Quantity(
+        np.zeros(len(interior_point)),
+        curve=curve,
+        bounds=bounds or (-np.inf, np.inf),
+        centre=curve.function(interior_point) if bounds is None else None,
+    )
+
+
+def extra_quantity(likelihood: Likelihood, name: str) -> Quantity:
+    """Express a positive quantity that is not among the parameters."""
+    curve = _curve(likelihood, likelihood.extras[name])
+    return Quantity(np.zeros(len(likelihood.start)), curve=curve, bounds=(0.0, np.inf))
+
+
+def _curve(
+    likelihood: Likelihood,
+    function: Callable[[Floats], float],
+    span: Floats | None = None,
+    around: Floats | None = None,
+) -> NonlinearFunction:
+    if span is None:  # Leave out the coordinates that do not enter, as seen from a general point.
+        axes, general = np.eye(len(likelihood.start)), likelihood.start + 0.37
+        span = axes[[function(general + step) != function(general) for step in axes]]
+    unit = np.nan
+    for centre in (likelihood.start if around is None else around, likelihood.start):
+        here = function(centre)
+        changes = np.abs(
+            [[function(centre + sign * step) - here for step in span] for sign in (1, -1)]
+        )
+        # The smaller side of each pair, since the other may be near a pole.
+        unit = float(np.linalg.norm(np.nan_to_num(np.fmin(*changes))))
+        if 1e-7 * max(abs(here), 1e-3) < unit < np.inf:
+            break
+    return NonlinearFunction(function, span, unit if 0 < unit < np.inf else 1.0)

@@ -1,0 +1,90 @@
+"""The search for the maxima of a likelihood in one region, from given starts and by scouts."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy import linalg
+
+from likelihoodist._errors import warn
+from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._solvers.newton import Optimum, Unconverged, maximise
+from likelihoodist._solvers.random_starts import RandomStarts
+from likelihoodist._solvers.region import Region
+from likelihoodist._types import Floats
+
+_MOST_PARTIES = 5
+_NEAR_TOP = 1.5  # A scout that stops further below the best maximum is not on a higher one.
+
+
+def highest(optima: Iterable[Optimum]) -> Optimum:
+    """Return the first of the highest."""
+    return max(optima, key=lambda optimum: optimum.value)
+
+
+class Search:
+    """The maxima `found` so far, and the points at which `failed` climbs stopped."""
+
+    def __init__(
+        self, likelihood: Likelihood, domain: Region, region: Region, found: Iterable[Optimum] = ()
+    ) -> None:
+        self.likelihood, self.domain, self.region = likelihood, domain, region
+        self.found: list[Optimum] = list(found)
+        self.failed: list[Optimum] = []
+        self._allowed = region & domain
+
+    @property
+    def height(self) -> float:
+        """The highest value found."""
+        return max((optimum.value for optimum in self.found), default=-np.inf)
+
+    def maximise_from(self, start: Floats, *, rough: bool = False) -> Optimum:
+        """Return where a climb ends. A `rough` one is finished only if it is the highest yet."""
+        if not np.isfinite(self.likelihood.value(start)):
+            return Optimum(start, -np.inf)
+        rough = rough and self.height > -np.inf
+        try:
+            optimum = maximise(self.likelihood, start, self._allowed, 1e-4 * rough)
+            if rough and optimum.value > self.height:
+                optimum = maximise(self.likelihood, optimum.u, self._allowed)
+        except Unconverged as error:
+            self.failed.append(error.optimum)
+            return error.optimum
+        self.found.append(optimum)
+        return optimum
+
+    def try_random_starts(self, depth: float = _NEAR_TOP) -> None:
+        """Look for maxima within `depth` of the best, on the face of the region that holds it.
+
+        Parties go out until one finds nothing new near the top.
+        """
+        likelihood, region = self.likelihood, self.region
+        if not likelihood.n_random_starts or self.height == -np.inf:
+            return
+        for party in range(_MOST_PARTIES):
+            best, seen = highest(self.found), np.array([optimum.value for optimum in self.found])
+            normals = region.normals(best.u)
+            slack = 1e-9 * np.linalg.norm(normals, axis=1) * (1 + np.linalg.norm(best.u))
+            free = linalg.null_space(normals[region.equal | (region.gaps(best.u) < slack)])
+            if not free.size:
+                return
+            # Fixed seeds, so that the answer does not change from run to run.
+            starts = likelihood.draw_starts(best.u, free, np.random.default_rng(party))
+            RandomStarts(likelihood, self.domain, best, free).explore(
+                starts, depth, self.maximise_from
+            )
+            near_top = (
+                optimum.value for optimum in self.found if optimum.value > self.height - _NEAR_TOP
+            )
+            if all(np.abs(value - seen).min() < 1e-3 for value in near_top):
+                return
+        warn(
+            "The likelihood has so many maxima that the search was still finding new ones when it "
+            "stopped, and a higher one may have been missed. Simplify the model."
+        )
+
+    def best(self) -> Optimum:
+        """Return the highest maximum, unless a climb that did not converge got above it."""
+        top = highest(self.found + self.failed)
+        if not self.found or top.value > self.height + 1e-6 + self.likelihood.rounding(top.u):
+            raise Unconverged(top)
+        return highest(self.found)

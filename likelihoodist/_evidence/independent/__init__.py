@@ -1,0 +1,1 @@
+"""Support for hypotheses about features that each have their own likelihood."""

@@ -1,0 +1,156 @@
+"""The pure model of independent features."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.common.calibration import pvalue, z_of_chi2
+from likelihoodist._evidence.common.features import IndependentFeatures
+from likelihoodist._evidence.common.grades import Held, denied
+from likelihoodist._evidence.common.nulls import Null, NullTests
+from likelihoodist._evidence.common.patterns import best_of_pieces
+from likelihoodist._evidence.common.status import LABELS
+from likelihoodist._evidence.common.weighing import NOWHERE, Best, PureWeighing, Verdict
+from likelihoodist._evidence.independent.named_features import NamedFeatures
+from likelihoodist._evidence.independent.sorted_block import SortedBlock
+from likelihoodist._hypotheses.geometry import with_equations
+from likelihoodist._hypotheses.pieces import pieces
+from likelihoodist._hypotheses.tokens import Vocabulary
+from likelihoodist._hypotheses.tree import TRUE, Hypothesis, Linear, leaves
+from likelihoodist._types import Ints
+
+
+def refuse_shared_samples(features: IndependentFeatures, rows: Sequence[int]) -> None:
+    """Refuse to compare features whose estimates may be correlated.
+
+    A correlation r changes the log weight of a difference by a factor of about 1 - r. No sample
+    shows that r is near enough to 0, so it is not estimated.
+    """
+    if features.share_samples:
+        raise InputError(
+            f"{listed(features.names[list(rows)])} were measured on the same samples, so their "
+            "estimates may be correlated, and a scan has no joint likelihood to compare them by. "
+            "Use evidence(): with their difference as the response if they are responses, or with "
+            "all of them in one formula if they are predictors."
+        )
+
+
+class FeatureWeighing(PureWeighing):
+    """Hypotheses about independent features. With `by_score`, each is seen through its score."""
+
+    def __init__(
+        self, features: IndependentFeatures, null: Null, *, by_score: bool = False
+    ) -> None:
+        self.features, self.null, self.by_score = features, null, by_score
+        self.vocabulary = Vocabulary(features.names)
+
+    @cached_property
+    def _tests(self) -> NullTests:
+        return NullTests(self.features, self.null)
+
+    def tests(self) -> NullTests:
+        return self._tests
+
+    def null_of(self, feature: int) -> Hypothesis:
+        return self.null.holds_for(feature)
+
+    def block(self, members: Ints) -> SortedBlock:
+        """Sort some features as a fusion sees them: through their scores."""
+        tests = self.tests()
+        return SortedBlock(members, tests.gain[members], NamedFeatures(tests, by_score=True))
+
+    @cached_property
+    def _block(self) -> SortedBlock:
+        tests, members = self.tests(), self.counted()
+        if self.by_score:
+            return self.block(members)
+        return SortedBlock(members, tests.log_w[members], NamedFeatures(tests, by_score=False))
+
+    def check_named(self, h: Hypothesis) -> None:
+        """Refuse statements about values that the features do not have."""
+        features, tests = self.features, self.tests()
+        for leaf in leaves(h):
+            if not isinstance(leaf, Linear):
+                continue
+            is_null = len(leaf.weights) == 1 and leaf.relation == "=" and not leaf.constant
+            for j, _ in leaf.weights:
+                name = str(features.names[j])
+                if not np.isfinite(tests.log_w[j]):
+                    raise InputError(
+                        f"The feature {name!r} has no likelihood to weigh its values by "
+                        f"({LABELS[tests.status[j]]}). Leave it out."
+                    )
+                if not is_null and (not features.has_values or features.df[j] > 1):
+                    cause = "a term of several columns" if features.has_values else "a bare p-value"
+                    raise InputError(
+                        f"{name!r} is {cause}, so it can only be compared with 0, by = or !=."
+                    )
+            if len(leaf.weights) > 1:
+                refuse_shared_samples(features, [j for j, _ in leaf.weights])
+
+    def supremum(self, h: Hypothesis) -> Best:
+        self.check_named(h)
+        block, size = self._block, len(self.features.names)
+        cases = [(piece, [piece]) for piece in map(with_equations, pieces(h))]
+        pattern, piece = best_of_pieces([block], [None], cases, size)
+        if pattern.log == -np.inf:
+            return NOWHERE
+        held, remark = Held.at(piece, pattern.values), ""
+        pinned = np.zeros(size, dtype=bool)
+        if piece.counts:
+            pinned[block.members[block.gains > 0]] = True
+            pinned[pattern.non_null] = False
+            pinned[list(held.parameters)] = False  # Those are counted already.
+            nulls = int(pinned.sum())
+            held = Held(held.by_equations + nulls * self.null.is_point, held.in_all + nulls)
+            remark = f"with {len(pattern.non_null):,} of {len(block.members):,} features not null"
+        pinned[list(held.parameters)] = True
+        # A score has one degree of freedom, whatever the columns of the term behind it.
+        extra_columns = int((self.features.df[pinned] - 1).sum())
+        return Best(pattern.log + 0.0, pattern.values, remark, (held, extra_columns))
+
+    @cached_property
+    def _scored(self) -> "FeatureWeighing":
+        other = FeatureWeighing(self.features, self.null, by_score=True)
+        other._tests = self.tests()
+        return other
+
+    def verdict(
+        self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]
+    ) -> Verdict:
+        winner, loser = bests
+        log = winner.log - loser.log
+        if loser.detail is None:
+            return Verdict(log)
+        (winner_held, winner_extra), (loser_held, loser_extra) = winner.detail, loser.detail
+        df, is_point = denied(winner_held, loser_held)
+        if not df:
+            return Verdict(log)
+        scored = [self._scored.best(side, given).log for side in sides]
+        score = float(z_of_chi2(2 * (scored[0] - scored[1]), df))
+        graded = min(log, score**2 / 2)
+        if not is_point:
+            return Verdict(graded)
+        # With several features the p-value depends on their correlation: see the aggregate table.
+        plain = df == 1 and given is TRUE and winner.log == 0 and not winner_held.by_equations
+        return Verdict(
+            graded, df + loser_extra - winner_extra, float(pvalue(score)) if plain else None
+        )
+
+    def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
+        # Bickel's Theorem 4, with the negative weights that an interval null allows.
+        for members in sets:
+            log_w = self.tests().log_w[members]
+            most, least = float(log_w.max()), float(log_w.min())
+            yield (
+                float(np.maximum(log_w, 0).sum()) if most > 0 else most,
+                float(np.minimum(log_w, 0).sum()) if least < 0 else least,
+            )
+
+    def set_pvalue(self, members: Ints, design_effect: float | None = None) -> float:
+        score = self.tests().z[members]
+        effect = self.features.design_effect(members) if design_effect is None else design_effect
+        return float(special.chdtrc(len(members) / effect, score @ score / effect))

@@ -1,0 +1,158 @@
+"""The terms of one regression, as features."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.common.features import ALL, Features, Rows, Test
+from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.fits.constrained_fits import on_subspaces
+from likelihoodist._evidence.fits.fit import per_optimum
+from likelihoodist._evidence.fits.quantity import estimable
+from likelihoodist._evidence.regression.interactions import Interaction
+from likelihoodist._evidence.regression.log_ratios import Correction, Regression, Restricted
+from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._solvers.region import Region
+from likelihoodist._types import Bools, Floats, Ints
+
+
+class Terms:
+    """Which parameters each term has, and the test of each with the others left free."""
+
+    def __init__(
+        self,
+        regression: Regression,
+        terms: Mapping[str, Sequence[int]],
+        features: Sequence[str],
+        interactions: Mapping[str, Sequence[Interaction]] | None = None,
+    ) -> None:
+        self.regression, self.fit = regression, regression.fit
+        self.interactions = interactions or {}
+        aliased = regression.likelihood.aliased
+        # A term that is wholly aliased keeps its columns, so that naming it gives the right error.
+        self.all_terms = {
+            k: [j for j in own if not aliased[j]] or list(own) for k, own in terms.items()
+        }
+        self.term_of = {j: name for name, own in terms.items() for j in own}
+        self.names = pd.Index(list(features), dtype=object, name="feature")
+        self.columns = [[j for j in terms[name] if not aliased[j]] for name in features]
+        self.df = np.array([len(own) for own in self.columns], dtype=int)
+        # The terms that have columns left, and for each the terms that could take their place.
+        self.replaced = {
+            name: other_maxima
+            for name in [*features, *self.interactions]
+            if (other_maxima := self._rivals(name, terms))
+        }
+        self.identifiable = (self.df > 0) & ~self.names.isin(list(self.replaced))
+
+    def _rivals(self, name: str, terms: Mapping[str, Sequence[int]]) -> list[str]:
+        """Name the later terms whose aliased columns could take the place of some of a term's.
+
+        Dropping such a term would test their effect along with its own, so it has no weight. An
+        interaction is no rival of the terms inside it: its aliased columns are empty cells.
+        """
+        likelihood, own = self.regression.likelihood, list(terms[name])
+        aliased = likelihood.aliased
+        if aliased[own].all():
+            return []
+        around = {name, *(outer.name for outer in self.interactions.get(name, ()))}
+        touching = np.flatnonzero(aliased)[likelihood.aliases[own].any(axis=0)].tolist()
+        owners = dict.fromkeys(self.term_of.get(j, likelihood.names[j]) for j in touching)
+        return [owner for owner in owners if owner not in around]
+
+    def refuse_replaced(self, piece: Piece) -> None:
+        """Refuse statements about a term that others could replace, unless they are estimable."""
+        likelihood = self.regression.likelihood
+        statements = (*piece.constraints, *(e for flat in piece.excluded for e in flat))
+        for statement in statements if self.replaced else ():
+            weights = np.zeros(len(likelihood.names))
+            for j, weight in statement.weights:
+                weights[j] = weight
+            for name in (self.term_of.get(j) for j, _ in statement.weights):
+                if name in self.replaced and not estimable(likelihood, weights):
+                    raise InputError(
+                        f"{name!r} is not identifiable: the data cannot tell its effect from that "
+                        f"of {listed(self.replaced[name])}. Leave one of them out of the model. To "
+                        "weigh what a factor adds to a coarser factor, write the coarser first."
+                    )
+
+    def equations(self, terms: Ints) -> tuple[Floats, Floats, Bools]:
+        """Return rows and values that set these terms to zero, and which rows each term has."""
+        likelihood = self.regression.likelihood
+        columns = [j for term in terms for j in self.columns[term]]
+        owners = np.repeat(np.arange(len(terms)), self.df[terms])
+        return (
+            likelihood.matrix[columns],
+            -likelihood.origin[columns],
+            owners == np.arange(len(terms))[:, None],
+        )
+
+    def without(self, terms: Ints, dropped: Bools, value: float = 0.0) -> list[Restricted]:
+        """Refit with some of `terms` set to a value, as one block, for each row of `dropped`."""
+        regression = self.regression
+        rows, values, owned = self.equations(terms)
+        chosen = dropped @ owned
+        drops, points = on_subspaces(self.fit, rows, values + value, chosen)
+        flats = [Region.subspace(rows[own], values[own] + value) for own in chosen]
+        each = Correction(*np.reshape([regression.correction(flat) for flat in flats], (-1, 2)).T)
+        return [
+            Restricted(log_ratio, u, flat.rows, flat.rows, drop, regression.robust_factor(flat))
+            for log_ratio, u, flat, drop in zip(
+                regression.log_ratio(drops, each).tolist(), points, flats, drops, strict=True
+            )
+        ]
+
+    def test(self, value: float, terms: Ints) -> Test:
+        """Test each of some terms at a value."""
+        fits = self.without(terms, np.eye(len(terms), dtype=bool), value)
+        scores = map(self.regression.z_value, fits, self.df[terms])
+        return Test(np.array([fit.log_ratio for fit in fits]), np.array(list(scores)))
+
+    @per_optimum
+    def features(self) -> "TermFeatures":
+        """Return the terms with their estimates."""
+        return TermFeatures(self)
+
+
+class TermFeatures(Features):
+    """The terms of a regression, for the tables that it shares with scans."""
+
+    def __init__(self, terms: Terms) -> None:
+        self._terms, regression = terms, terms.regression
+        estimates = regression.estimates()
+        errors = np.sqrt(np.diag(regression.parameter_covariance()))
+        first = np.array([own[0] if own else 0 for own in terms.columns], dtype=int)
+        shown = (terms.df == 1) & terms.identifiable
+        at_bound = regression.at_bound()
+        status = np.select(
+            [
+                ~terms.identifiable,
+                np.array(
+                    [not np.isfinite(estimates[own]).all() for own in terms.columns], dtype=bool
+                ),
+                np.array([at_bound[own].any() for own in terms.columns], dtype=bool),
+            ],
+            [Status.NOT_IDENTIFIABLE, Status.SEPARATED, Status.AT_BOUND],
+            Status.OK,
+        )
+        self._testable = terms.identifiable.copy()
+        if regression.is_corrected:
+            for term in np.flatnonzero(terms.identifiable):
+                rows, values, _ = terms.equations(np.array([term]))
+                if np.isnan(regression.correction(Region.subspace(rows, values)).factor):
+                    self._testable[term] = False
+                    status[term] = status[term] or regression.without_variance()[0]
+        estimate, se = (np.where(shown, values[first], np.nan) for values in (estimates, errors))
+        super().__init__(terms.names, estimate, se, terms.df * terms.identifiable, status)
+
+    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+        terms = np.arange(len(self.names))[rows]
+        values = np.broadcast_to(value, len(terms))
+        log_ratio, score = np.full((2, len(terms)), np.nan)
+        testable = self._testable[terms] & ((values == 0) | (self.df[terms] == 1))
+        for one in np.unique(values[testable & np.isfinite(values)]):
+            which = testable & (values == one)
+            log_ratio[which], score[which] = self._terms.test(float(one), terms[which])
+        return Test(log_ratio, score)

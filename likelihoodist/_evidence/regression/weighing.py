@@ -1,0 +1,176 @@
+"""The pure model of one regression: each piece of a hypothesis is a constrained refit."""
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import InputError, warn
+from likelihoodist._evidence.common.calibration import pvalue
+from likelihoodist._evidence.common.grades import Held, denied
+from likelihoodist._evidence.common.nulls import Null, NullTests
+from likelihoodist._evidence.common.weighing import NOWHERE, Best, PureWeighing, Verdict
+from likelihoodist._evidence.fits.fit import per_optimum
+from likelihoodist._evidence.regression.interactions import Scope
+from likelihoodist._evidence.regression.log_ratios import Restricted
+from likelihoodist._evidence.regression.terms import Terms
+from likelihoodist._hypotheses.geometry import with_equations
+from likelihoodist._hypotheses.pieces import Piece, factors, meet
+from likelihoodist._hypotheses.tokens import Vocabulary
+from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, hypothesis, leaves
+from likelihoodist._types import Ints
+
+MOST_BRANCHES = 2_000
+
+
+class RegressionWeighing(PureWeighing):
+    """Hypotheses about the parameters and terms of a regression."""
+
+    def __init__(self, terms: Terms, null: Null) -> None:
+        self.terms, self.null = terms, null
+        self.regression, self.fit = terms.regression, terms.fit
+        self.vocabulary = Vocabulary(pd.Index(self.regression.likelihood.names), terms.all_terms)
+        self._scope = Scope(self.vocabulary, terms.interactions)
+
+    def bind(self, statement: str | Hypothesis) -> Hypothesis:
+        bound = super().bind(statement)
+        return (
+            self._scope.marked(hypothesis(statement), bound) if self.terms.interactions else bound
+        )
+
+    def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
+        if not self.terms.interactions:
+            return super().best(h, given)
+        remark = self._scope.remark(h, given, factors(given, self.null_of))
+        return replace(super().best(h, given), remark=remark)
+
+    @per_optimum
+    def tests(self) -> NullTests:
+        tests = NullTests(self.terms.features(), self.null)
+        if not self.null.is_point and len(self.fit.modes) > 1:
+            # Another maximum can stand higher than the nearer end of the interval.
+            for term in tests.usable:
+                not_null = Count(np.array([term]), 1, 1)
+                outside, inside = self.supremum(not_null), self.supremum(~not_null)
+                tests.log_w[term] = outside.log - inside.log
+                if inside.detail is not None:
+                    tests.z[term] = self.regression.z_value(inside.detail[0], 1)
+            tests.gain = np.where(tests.log_w > 0, tests.z**2 / 2, tests.log_w)
+        return tests
+
+    def null_of(self, feature: int) -> Hypothesis:
+        nulls = tuple(self.null.holds_for(j) for j in self.terms.columns[feature])
+        return nulls[0] if len(nulls) == 1 else And(nulls)
+
+    def moves(self) -> int:
+        return self.fit.moves
+
+    def bounds(self, parameters: Iterable[int]) -> tuple[Linear, ...]:
+        return self.regression.bounds(parameters)
+
+    def supremum(self, h: Hypothesis) -> Best:
+        found = self._best_piece(factors(h, self.null_of))
+        if found is None:
+            return NOWHERE
+        piece, best = found
+        values = self.values_at(h, best)
+        return Best(0.0 - best.log_ratio, values, detail=(best, Held.at(piece, values)))
+
+    def _best_piece(self, unions: list[list[Piece]]) -> tuple[Piece, Restricted] | None:
+        """Pick a piece from each union, by best-first search: more constraints never fit better."""
+        forced = meet(*(union[0] for union in unions if len(union) == 1))
+        choices = sorted((union for union in unions if len(union) != 1), key=len)
+        budget, order = MOST_BRANCHES + 1 + sum(map(len, choices)), count()
+        # An entry waits under its parent's log ratio until it is fitted. Deeper ones go first.
+        queue: list[tuple[float, int, bool, int, int, Piece, Any]] = []
+
+        def push(bound: float, left: int, piece: Piece, best: Restricted | None = None) -> None:
+            size = len(piece.constraints)
+            heapq.heappush(queue, (bound, left, best is None, size, next(order), piece, best))
+
+        push(0.0, len(choices), forced)
+        while queue:
+            bound, left, _, _, _, piece, best = heapq.heappop(queue)
+            if best is None:
+                if (budget := budget - 1) < 0:
+                    raise InputError(
+                        f"The hypothesis takes more refits than the limit of {MOST_BRANCHES:,}. "
+                        "State fewer conditions, or count fewer terms."
+                    )
+                self.terms.refuse_replaced(piece)
+                best = self.regression.best(piece := with_equations(piece), self.terms.term_of)
+                if best is not None and best.log_ratio < np.inf:
+                    push(best.log_ratio, left, piece, best)
+            elif left:
+                for option in choices[-left]:
+                    push(bound, left - 1, meet(piece, option))
+            else:
+                return piece, best
+        return None
+
+    def values_at(self, h: Hypothesis, best: Restricted) -> dict[int, float]:
+        """Return the best values of the parameters that a hypothesis names."""
+        named: set[int] = set()
+        for leaf in leaves(h):
+            if isinstance(leaf, Count):
+                named.update(j for term in leaf.members for j in self.terms.columns[term])
+            elif isinstance(leaf, Linear):
+                named.update(j for j, _ in leaf.weights)
+        likelihood, estimates = self.regression.likelihood, self.regression.estimates()
+        values = likelihood.parameters(best.u)
+        size = np.abs(likelihood.matrix) @ (np.abs(best.u) + 1) + np.abs(likelihood.origin)
+        values[np.abs(values) < 1e-11 * size] = 0
+        if np.array_equal(best.u, self.fit.optimum.u):
+            values = np.where(np.isnan(estimates), values, estimates)
+        return {j: float(values[j]) for j in sorted(named)}
+
+    def verdict(
+        self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]
+    ) -> Verdict:
+        log = bests[0].log - bests[1].log
+        if bests[1].detail is None:
+            return Verdict(log)
+        (winner, winner_held), (loser, loser_held) = bests[0].detail, bests[1].detail
+        df, is_point = denied(winner_held, loser_held)
+        if not df:
+            return Verdict(log)
+        score = self.regression.z_value(loser, df, winner)
+        graded = min(log, score**2 / 2)
+        if not is_point:
+            return Verdict(graded)
+        # A p-value belongs only to a test against the unrestricted model.
+        plain = given is TRUE and winner.log_ratio == 0 and not winner_held.by_equations
+        return Verdict(graded, df, float(pvalue(score)) if plain else None)
+
+    def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
+        for members in sets:
+            any_of, all_of = (Count(members, low, len(members)) for low in (1, len(members)))
+            # If the maximum has them all, then the best way out drops the weakest.
+            least = float(self.tests().log_w[members].min())
+            yield (
+                _or_nan(self.log_weight, any_of, "log_w_any"),
+                least if least >= 0 else _or_nan(self.log_weight, all_of, "log_w_all"),
+            )
+
+    def set_pvalue(self, members: Ints, design_effect: float | None = None) -> float:
+        def joint_test(none: Hypothesis) -> float:  # It allows for correlation by itself.
+            best = self.supremum(none)
+            if best.detail is None:
+                return 0.0
+            df = int(self.terms.df[members].sum())
+            return float(pvalue(self.regression.z_value(best.detail[0], df)))
+
+        return _or_nan(joint_test, Count(members, 0, 0), "pvalue")
+
+
+def _or_nan(function: Callable[[Hypothesis], float], h: Hypothesis, column: str) -> float:
+    """Keep one entry that has no answer from costing the user the whole table."""
+    try:
+        return function(h)
+    except InputError as error:
+        warn(f"An entry of `{column}` is NaN. {error}")
+        return np.nan

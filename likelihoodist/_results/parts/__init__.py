@@ -1,0 +1,1 @@
+"""The smaller objects that users hold: profiles, weights and predictions."""

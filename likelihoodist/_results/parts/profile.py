@@ -1,0 +1,220 @@
+"""The profile likelihood of one quantity."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._calls import public
+from likelihoodist._display import canvas
+from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._display.profile_plot import draw_profile
+from likelihoodist._errors import warn
+from likelihoodist._hypotheses.tree import Hypothesis
+from likelihoodist._inputs.tables import numbers
+from likelihoodist._results.parts.levels import error_rate, log_level
+from likelihoodist._results.parts.portable import Portable
+from likelihoodist._results.parts.profile_grid import Extent, plotted_levels
+from likelihoodist._results.parts.shading import shaded_spans
+from likelihoodist._solvers.crossings import End
+from likelihoodist._types import Floats
+
+_Pieces = Callable[[float], list[tuple[End, End]]]
+
+
+class Profile(Portable):
+    """The likelihood of one quantity, with every other parameter maximised out.
+
+    Get one from `EvidenceResults.profile`. Calling it at x gives the natural log of the
+    likelihood there, relative to the maximum. Nothing is interpolated.
+
+    Attributes
+    ----------
+    name : str
+        What is profiled.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> profile = lk.from_estimates({"a": 3.0}, 1.0).profile("a")
+    >>> profile(1.0)
+    -2.0
+    """
+
+    def __init__(
+        self,
+        name: str,
+        mle: Callable[[], float],
+        log_ratios: Callable[[Floats], Floats],
+        supported: _Pieces,
+        confident: _Pieces,
+    ) -> None:
+        self.name = name
+        self._mle, self._log_ratios, self._supported, self._confident = (
+            mle,
+            log_ratios,
+            supported,
+            confident,
+        )
+
+    @public
+    def __call__(self, x: Any) -> Any:
+        """Return the log relative likelihood at a value, or at each of an array's."""
+        values = numbers("x", x)
+        out = 0.0 - self._log_ratios(values.ravel()).reshape(values.shape)
+        return out if out.ndim else float(out)
+
+    @property
+    @public
+    def mle(self) -> float:
+        """The best supported value: infinite under separation, NaN if any value does as well.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").mle
+        3.0
+        """
+        return float(self._mle())
+
+    @public
+    def support_set(self, k: float = 8) -> list[tuple[float, float]]:
+        """Return the pieces on which the likelihood is at least 1/k of its maximum, in order.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").support_set(8)
+        [(0.961, 5.039)]
+        """
+        return [
+            (float(low.value), float(high.value)) for low, high in self._supported(log_level(k))
+        ]
+
+    @public
+    def support_int(self, k: float = 8) -> tuple[float, float]:
+        """Return the outermost ends of the 1/k support set, with a warning if it has gaps.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").support_int(32)
+        (0.367, 5.633)
+        """
+        return self._hull(self._supported(log_level(k)))
+
+    @public
+    def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
+        """Return the profile-likelihood confidence interval; the t interval for a linear model.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").conf_int()
+        (1.04, 4.96)
+        """
+        return self._hull(self._confident(error_rate(alpha)))
+
+    @public
+    def end_status(self, k: float = 8) -> tuple[str, str]:
+        """Say why each end of ``support_int(k)`` is where it is.
+
+        Returns
+        -------
+        tuple of str
+            ``"crossed"`` where the likelihood falls to 1/k, ``"at_bound"`` where the parameter
+            space ends first, ``"unbounded"`` where it never falls, and ``"unknown"`` beside NaN.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").end_status()
+        ('crossed', 'crossed')
+        """
+        pieces = self._supported(log_level(k))
+        return (pieces[0][0].status, pieces[-1][1].status) if pieces else ("unknown", "unknown")
+
+    def _hull(self, pieces: list[tuple[End, End]]) -> tuple[float, float]:
+        if len(pieces) > 1:
+            warn(
+                f"The support set of {self.name!r} has gaps, and these are its outermost ends. "
+                "See support_set()."
+            )
+        return (
+            (float(pieces[0][0].value), float(pieces[-1][1].value)) if pieces else (np.nan, np.nan)
+        )
+
+    @public
+    def to_frame(self, values: Any = None) -> pd.DataFrame:
+        """Tabulate the profile.
+
+        Parameters
+        ----------
+        values : array_like, optional
+            Where. By default, about 100 points that cover the 1/100 support set.
+
+        Returns
+        -------
+        DataFrame
+            With the columns ``value``, ``log_support`` and ``support``.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").to_frame([2, 3])
+           value  log_support   support
+        0    2.0         -0.5  0.606531
+        1    3.0          0.0  1.000000
+        """
+        if values is None:
+            values = Extent(self.support_set, self.mle).grid()
+        values = numbers("values", values).ravel()
+        logs = self(values)
+        return pd.DataFrame({"value": values, "log_support": logs, "support": np.exp(logs)})
+
+    @public
+    def plot(
+        self,
+        k: float | Sequence[float] = (8, 32),
+        *,
+        shade: str | Hypothesis | float | tuple[float, float] | None = None,
+        log: bool = False,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Draw the curve with its support intervals, and return the matplotlib figure.
+
+        Parameters
+        ----------
+        k : float or sequence of float, default (8, 32)
+            Each piece of the 1/k support set is a bar at that height. An infinite end is an arrow.
+        shade : str, Hypothesis, float or (float, float), optional
+            A hypothesis about this quantity alone, such as ``"exp(smoke) > 1.5"``; or a point,
+            or a pair of ends.
+        log : bool, default False
+            Draw the log of the relative likelihood.
+        ax : Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> figure = lk.from_estimates({"a": 3.0}, 1.0).profile("a").plot(8, shade="a > 1")
+        >>> figure.axes[0].get_legend_handles_labels()[1]
+        ['best supported: 3', '1/8 support: 0.961 to 5.04', 'hypothesis: a > 1']
+        >>> plt.close(figure)
+        """
+        levels = plotted_levels(k)
+        shaded = None if shade is None else shaded_spans(shade, self.name)
+        extent = Extent(self.support_set, self.mle, levels)
+        sets = {level: extent.support_set(level) for level in levels}
+        marks = extent.ends(levels) + (
+            [end for span in shaded[1] for end in span] if shaded else []
+        )
+        curve, floor = self.to_frame(extent.grid(marks)), -np.log(extent.depth) if log else None
+        draw_profile(ax := canvas.axes(ax), self.name, curve, extent.mle, sets, shaded, floor)
+        return canvas.figure_of(ax)
+
+    def __repr__(self) -> str:
+        return f"<Profile of {self.name}, best supported at {self.mle:.4g}>"

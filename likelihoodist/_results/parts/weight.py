@@ -1,0 +1,127 @@
+"""The weight of evidence for one hypothesis against another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from likelihoodist._display.numbers import pvalue_text, weight_text
+from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.grades import grades
+from likelihoodist._evidence.common.weighing import Best, Weighing
+from likelihoodist._hypotheses.tree import TRUE, Hypothesis, hypothesis
+
+_MOST_VALUES = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Weight:
+    """How much better one hypothesis is supported than another. `EvidenceResults.weigh` makes it.
+
+    Attributes
+    ----------
+    log : float
+        The natural log of the weight. It is positive if the data favour `hypothesis`.
+    grade : str
+        ``"strong"`` from 32, ``"fairly strong"`` from 8, the same with ``" against"`` for their
+        reciprocals, and otherwise ``"weak"``. The grade discounts what free parameters gain by
+        chance, so it can be lower than the weight suggests, and ``x > 1`` is graded no higher than
+        ``x != 1``. "Any of" a set is ``"ungraded"``, unless the set is
+        exactly what was fused, or one group, and 0 is a cell by itself.
+    df, pvalue : int or float or None
+        Of the test against a point null, where there is one.
+    hypothesis, against, given : str
+        The statements. `given` is empty if there is no condition.
+    best_for, best_against : str
+        Where each side is best supported.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> lk.from_estimates({"a": 3.0}, 1.0).weigh("a > 0")
+    The evidence for "a > 0" against its negation is strong: W = 90.0 (log W = 4.50).
+    It is best supported at a = 3, and its negation at a = 0.
+    """
+
+    log: float
+    grade: str
+    df: int | None
+    pvalue: float | None
+    hypothesis: str
+    against: str
+    given: str
+    best_for: str
+    best_against: str
+
+    @property
+    def ratio(self) -> float:
+        """The weight itself. It is infinite past about 1e308, where `log` is still exact.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 3.0}, 1.0).weigh("a > 0").ratio
+        90.017
+        """
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log))
+
+    def __float__(self) -> float:
+        return self.ratio
+
+    def __repr__(self) -> str:
+        negation = self.against == f"not ({self.hypothesis})"
+        other = "its negation" if negation else f'"{self.against}"'
+        condition = f', given "{self.given}",' if self.given else ""
+        verdict = self.grade.replace(" against", ", and points the other way")
+        test = "" if self.df is None else f", {self.df} df"
+        test += (
+            "" if self.pvalue is None else f", p = {pvalue_text(self.pvalue)}".replace("= <", "< ")
+        )
+        return (
+            f'The evidence for "{self.hypothesis}" against {other}{condition} is {verdict}: '
+            f"W = {weight_text(self.log)} (log W = {self.log:.2f}{test}).\n"
+            f"It is {self.best_for}, and {other if negation else 'the other'} "
+            f"{self.best_against.removeprefix('best supported ')}."
+        )
+
+
+def _where(weighing: Weighing, best: Best) -> str:
+    if best.log == -np.inf:
+        return "impossible"
+    names, found = weighing.vocabulary.names, sorted(best.values.items())
+    values = [f"{names[j]} = {value + 0.0:.4g}" for j, value in found if not np.isnan(value)]
+    if len(values) > _MOST_VALUES:
+        values[_MOST_VALUES:] = [f"and {len(values) - _MOST_VALUES:,} more"]
+    places = [f"at {', '.join(values)}"] * bool(values) + [best.remark] * bool(best.remark)
+    return f"best supported {', '.join(places) or 'at the estimates'}"
+
+
+def weigh(
+    weighing: Weighing,
+    h: str | Hypothesis,
+    against: str | Hypothesis | None,
+    given: str | Hypothesis | None,
+) -> Weight:
+    """Weigh one hypothesis against another, or against its negation."""
+    first = weighing.bind(h)
+    second = ~first if against is None else weighing.bind(against)
+    condition = TRUE if given is None else weighing.bind_given(given)
+    one, other = weighing.best(first, condition), weighing.best(second, condition)
+    if one.log == other.log == -np.inf:
+        raise InputError(
+            "Both hypotheses have likelihood 0, so neither outweighs the other. Check them for "
+            "contradictions."
+        )
+    verdict = weighing.graded((first, second), condition, (one, other))
+    stated = repr(hypothesis(h))
+    return Weight(
+        log=float(one.log - other.log),
+        grade=str(grades([verdict.log])[0]),
+        df=verdict.df,
+        pvalue=verdict.pvalue,
+        hypothesis=stated,
+        against=f"not ({stated})" if against is None else repr(hypothesis(against)),
+        given="" if given is None else repr(hypothesis(given)),
+        best_for=_where(weighing, one),
+        best_against=_where(weighing, other),
+    )

@@ -1,0 +1,1 @@
+"""Gathering what summaries, plots and reports show."""

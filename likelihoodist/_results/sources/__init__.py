@@ -1,0 +1,1 @@
+"""What a result is evidence from: one regression, or many features."""

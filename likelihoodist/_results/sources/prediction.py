@@ -1,0 +1,147 @@
+"""Predicted means, with support intervals."""
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._adapters.base import LinearMeans, SmoothMeans
+from likelihoodist._calls import public
+from likelihoodist._errors import plural
+from likelihoodist._evidence.fits.quantity import (
+    Quantity,
+    estimable,
+    linear_quantity,
+    smooth_quantity,
+)
+from likelihoodist._evidence.regression.intervals import Confidence
+from likelihoodist._results.parts.levels import error_rate, log_level
+from likelihoodist._results.parts.portable import Portable
+from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._types import Floats
+
+
+class Prediction(Portable):
+    """The predicted means of some rows. Get one from `EvidenceResults.get_prediction`.
+
+    A row is NaN if it has a missing value, or if the data cannot estimate its mean. Where each
+    row has several outcomes, intervals are indexed by row and outcome.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+    >>> res.get_prediction({"x": [1.5]})
+    <Prediction of 1 mean>
+    """
+
+    def __init__(self, source: RegressionSource, means: LinearMeans | SmoothMeans) -> None:
+        self._source, self._means = source, means
+
+    @property
+    @public
+    def predicted_mean(self) -> pd.Series | pd.DataFrame:
+        """The best supported mean of each row.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> res.get_prediction({"x": [1.5]}).predicted_mean.tolist()
+        [3.0]
+        """
+        means, fit = self._means, self._source.fit
+        parameters = fit.likelihood.parameters(fit.optimum.u)
+        if isinstance(means, SmoothMeans):
+            values = means.function(parameters, slice(None))
+            return (
+                pd.Series(values, means.index)
+                if means.columns is None
+                else pd.DataFrame(values, means.index, means.columns)
+            )
+        eta = np.where(self._known(means), means.weights @ parameters + means.shift, np.nan)
+        if fit.weak.size:  # Under separation some predictors are infinite, or undetermined.
+            rows = means.weights @ fit.likelihood.matrix
+            escaping = np.linalg.norm(rows @ fit.weak, axis=1) > 1e-6 * np.linalg.norm(rows, axis=1)
+            # Rows of the data that are fitted perfectly need no refit to tell which way they go.
+            if means.index is not self._source.declaration.index:
+                for i in np.flatnonzero(escaping & ~np.isnan(eta)):
+                    eta[i] = self._source.regression.estimate(
+                        linear_quantity(fit.likelihood, means.weights[i], means.shift[i])
+                    )
+        return pd.Series(self._inverse(means, eta), means.index)
+
+    def _known(self, means: LinearMeans) -> np.ndarray:
+        complete = np.isfinite(means.weights.sum(axis=1) + means.shift)
+        return complete & estimable(self._source.fit.likelihood, means.weights)
+
+    @staticmethod
+    def _inverse(means: LinearMeans, eta: Floats) -> Floats:
+        return means.link.mean(eta)[0]
+
+    def _ends(self, level: float | Confidence) -> tuple[Floats, pd.Index]:
+        means, source = self._means, self._source
+        likelihood, index = source.fit.likelihood, means.index
+        quantities: list[Quantity] = []
+        if isinstance(means, LinearMeans):
+            known = self._known(means)
+            quantities = [
+                linear_quantity(likelihood, means.weights[i], means.shift[i])
+                for i in np.flatnonzero(known)
+            ]
+        else:
+            width = 1 if means.columns is None else len(means.columns)
+            known = np.isfinite(self.predicted_mean.to_numpy().ravel())
+            if means.columns is not None:
+                index = pd.MultiIndex.from_product([index, means.columns])
+            for row, outcome in (divmod(int(i), width) for i in np.flatnonzero(known)):
+
+                def mean(parameters: Floats, row: int = row, outcome: int = outcome) -> float:
+                    return float(means.function(parameters, slice(row, row + 1)).ravel()[outcome])
+
+                quantities.append(
+                    smooth_quantity(
+                        likelihood, mean, source.fit.interior_point(), bounds=means.bounds
+                    )
+                )
+        ends = np.full((len(known), 2), np.nan)
+        ends[known] = np.column_stack(source.hulls(quantities, level, index[known]))
+        if isinstance(means, LinearMeans):
+            if (
+                getattr(means.link, "power", 1) < 0
+            ):  # A mean goes to infinity as its inverse nears 0.
+                positive = (
+                    means.weights @ likelihood.parameters(source.fit.optimum.u) + means.shift > 0
+                )[:, None]
+                ends = np.where(positive, np.maximum(ends, 0.0), np.where(ends >= 0, -0.0, ends))
+            ends = np.sort(self._inverse(means, ends), axis=1)
+        return ends, index
+
+    @public
+    def support_int(self, k: float = 8) -> pd.DataFrame:
+        """Return the 1/k support interval of each mean, in the columns ``lower`` and ``upper``.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> res.get_prediction({"x": [1.5]}).support_int(8).round(2)
+           lower  upper
+        0   1.23   4.77
+        """
+        return pd.DataFrame(*self._ends(log_level(k)), columns=["lower", "upper"])
+
+    @public
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the profile-likelihood confidence interval of each mean.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> res.get_prediction({"x": [1.5]}).conf_int().round(2)
+              0     1
+        0 -0.12  6.12
+        """
+        return pd.DataFrame(*self._ends(Confidence(error_rate(alpha))))
+
+    def __repr__(self) -> str:
+        return f"<Prediction of {plural(len(self._means.index), 'mean')}>"

@@ -1,0 +1,132 @@
+"""The profiles that a regression offers: of an expression, a function, or its scale."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.features import t_quantile
+from likelihoodist._evidence.fits.monotone import Monotone
+from likelihoodist._evidence.fits.quantity import Quantity, smooth_quantity, used_parameters
+from likelihoodist._evidence.regression.intervals import (
+    Confidence,
+    SupportSet,
+    profile_function,
+    support_sets,
+)
+from likelihoodist._evidence.regression.log_ratios import Regression
+from likelihoodist._results.parts.profile import Profile
+from likelihoodist._solvers.crossings import End, sublevel_intervals
+from likelihoodist._types import Floats
+
+
+def quantity_profile(
+    regression: Regression, name: str, quantity: Quantity, through: Monotone | None = None
+) -> Profile:
+    """Profile a quantity, or a monotone function of it."""
+    own_log_ratios = profile_function(regression, quantity)
+
+    def mle() -> float:
+        estimate = regression.estimate(quantity)
+        return estimate if through is None else through(estimate)
+
+    def log_ratios(values: Floats) -> Floats:
+        if through is None:
+            return own_log_ratios(values)
+        sources = np.array([through.inverse(x) for x in values])
+        return np.where(np.isnan(sources) & ~np.isnan(values), np.inf, own_log_ratios(sources))
+
+    def pieces(level: float | Confidence) -> SupportSet:
+        found = support_sets(regression, [quantity], level)[0]
+        return found if through is None else through.image(found)
+
+    return Profile(name, mle, log_ratios, pieces, lambda alpha: pieces(Confidence(alpha)))
+
+
+def of_parameters(
+    regression: Regression, what: Callable[[pd.Series], Any]
+) -> Callable[[Floats], float]:
+    """Make a user's function of the params Series one of an array, and NaN outside its domain."""
+    likelihood = regression.likelihood
+    names = pd.Index(likelihood.names)
+
+    def labelled(parameters: Floats) -> pd.Series:
+        values = np.where(
+            likelihood.aliased, np.nan, parameters.clip(likelihood.lower, likelihood.upper)
+        )
+        return pd.Series(values + 0.0, names, copy=False)  # The sum turns -0 into 0.
+
+    def function(parameters: Floats) -> float:
+        try:
+            return float(what(labelled(parameters)))
+        except (ArithmeticError, ValueError):
+            return np.nan
+
+    first = what(labelled(likelihood.parameters(regression.fit.optimum.u)))
+    if np.ndim(first) or np.isnan(first):
+        raise InputError(f"The function must give one number at the estimates; got {first!r}.")
+    return function
+
+
+def function_profile(regression: Regression, what: Callable[[pd.Series], Any]) -> Profile:
+    """Profile any smooth function of the parameters."""
+    fit, function = regression.fit, of_parameters(regression, what)
+    name = getattr(what, "__name__", "function").replace("<lambda>", "function")
+    used = np.flatnonzero(used_parameters(fit.likelihood, function, fit.interior_point()))
+    if len(used) == 1:
+        quantity, others = (
+            regression.quantity([(used[0], 1)]),
+            fit.likelihood.parameters(fit.interior_point()),
+        )
+
+        def alone(value: float) -> float:
+            return function(np.where(np.arange(len(others)) == used[0], value, others))
+
+        if through := Monotone.find(alone, others[used[0]], quantity.unit, quantity.bounds):
+            return quantity_profile(regression, name, quantity, through)
+    return quantity_profile(
+        regression, name, smooth_quantity(fit.likelihood, function, fit.interior_point())
+    )
+
+
+def scale_profile(regression: Regression) -> Profile:
+    """Profile a scale that is otherwise maximised out. The coefficients' fit does not move."""
+    likelihood, scale = regression.likelihood, regression.likelihood.scale
+    assert scale is not None
+    if regression.robust is not None:
+        raise InputError(
+            "A robust likelihood does not trust the model's scale. Leave out `cov_type`."
+        )
+    deviance = likelihood.deviance(regression.fit.optimum.value)
+    best = float(scale.best(deviance))
+
+    def log_ratios(values: Floats) -> Floats:
+        inside = (values > 0) & (values < np.inf)
+        fall = scale.loglike(deviance) - scale.loglike(deviance, np.where(inside, values, best))
+        return np.where(
+            inside,
+            regression.df_adjustment * np.maximum(fall, 0),
+            np.where(np.isnan(values), np.nan, np.inf),
+        )
+
+    def pieces(log_k: float) -> list[tuple[End, End]]:
+        unit = best * np.sqrt(2 / likelihood.nobs)
+        return sublevel_intervals(
+            lambda x: float(log_ratios(np.array(x))),
+            log_k,
+            [best],
+            unit,
+            (0, np.inf),
+            unimodal=True,
+            far=np.inf,
+        )
+
+    return Profile(
+        "scale",
+        lambda: best,
+        log_ratios,
+        pieces,
+        lambda alpha: pieces(float(t_quantile(np.inf, alpha)) ** 2 / 2),
+    )

@@ -1,0 +1,156 @@
+"""Long data, in which each group of rows is a feature."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._adapters.base import ModelSpec
+from likelihoodist._errors import InfiniteValue, InputError
+from likelihoodist._evidence.common.status import Status
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.factors import Factor
+from likelihoodist._inputs.options import declared_column, row_option
+from likelihoodist._inputs.tables import as_frame, feature_names, names_columns
+from likelihoodist._scan.design.factors import is_elementwise
+from likelihoodist._scan.design.layout import Layout
+from likelihoodist._scan.design.model import Model, Target
+from likelihoodist._scan.design.shapes import Shape, mark_without_contrast, proportions, variation
+from likelihoodist._scan.kernels.batch import PENDING, Batch, orthonormalised, product
+from likelihoodist._scan.reading.blocks import Job, Record
+from likelihoodist._types import Floats, Ints
+
+
+class Groups:
+    """Each row's group, or -1 if it has none. A block of groups is just their numbers."""
+
+    is_dask = False
+
+    def __init__(self, by: Any, data: Any) -> None:
+        frame = as_frame(data)
+        parts = [_labels(one, frame) for one in (by if names_columns(by, frame) else [by])]
+        labels = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)
+        if isinstance(labels, pd.DataFrame):
+            complete = labels.notna().all(axis=1).to_numpy()
+            self.codes = np.full(len(labels), -1)
+            self.codes[complete], names = pd.MultiIndex.from_frame(labels[complete]).factorize()
+            names = names.set_names(labels.columns)
+        else:
+            self.codes, found = pd.factorize(labels)
+            names = pd.Index(np.asarray(found), name=labels.name, tupleize_cols=False)
+        if not len(names):
+            raise InputError("`by` is missing in every row, so there are no groups.")
+        self.names = feature_names(names)
+        self.infinite = np.zeros(len(names), dtype=bool)  # Whether each has an infinite value.
+
+    def take(self, columns: Any) -> Ints:
+        return np.arange(columns.start, columns.stop) if isinstance(columns, slice) else columns
+
+    def through(self, run: Callable[[Job], Record], job: Job, features: Ints) -> Record:
+        return run(job)
+
+    def template(self, model: Model) -> tuple[Declaration, ModelSpec]:
+        """Declare the model without the rows that have an infinite value, and mark their groups."""
+        usable = np.ones(len(self.codes), dtype=bool)
+        while True:
+            try:
+                return (model if usable.all() else model.on_rows(np.flatnonzero(usable))).template()
+            except InfiniteValue as error:
+                rows = model.data.index.get_indexer(error.labels)
+                self.infinite[self.codes[rows][self.codes[rows] >= 0]] = True
+                usable[rows] = False
+                if self.infinite.all():
+                    raise
+
+
+def _labels(by: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
+    declared = declared_column(by, frame)
+    return row_option("by", by, frame) if declared is None else declared
+
+
+class _Members:
+    """The positions of each group's rows."""
+
+    def __init__(self, codes: Ints, count: int) -> None:
+        self.sizes = np.bincount(codes[codes >= 0], minlength=count)
+        self.order = np.argsort(codes, kind="stable")[(codes < 0).sum() :]
+        self.starts = np.cumsum(self.sizes) - self.sizes
+
+    def __getitem__(self, group: int) -> Ints:
+        return self.order[self.starts[group] : self.starts[group] + self.sizes[group]]
+
+
+class Long(Shape):
+    """One model for each group. Groups of like size are padded to make a batch."""
+
+    def __init__(
+        self, model: Model, template: Declaration, spec: ModelSpec, target: Target, groups: Groups
+    ) -> None:
+        super().__init__(model, template, spec, target)
+        self.infinite = groups.infinite
+        self.all_rows = _Members(groups.codes, len(groups.names))
+        self.members = _Members(groups.codes[self.rows], len(groups.names))
+        # Otherwise, as with center(x), each group must evaluate the formula for itself.
+        self.shares_design = all(
+            code.isidentifier() or is_elementwise(Factor(code, model.data, model.namespace))
+            for code in model.codes
+        )
+
+    def plan(self, features: Ints, size: int) -> list[Any]:
+        size //= max(self.rank // 2, 1)  # Each group has a design of its own.
+        order = np.argsort(-self.members.sizes[features], kind="stable")
+        sizes, plan, first = self.members.sizes[features[order]], [], 0
+        while first < len(order):
+            alike = np.searchsorted(-sizes, -(sizes[first] // 2), side="right")
+            last = min(first + max(size // max(sizes[first], 1), 1), alike)
+            plan.append(order[first:last])
+            first = last
+        return plan
+
+    def is_faster_singly(self, block: Any) -> bool:
+        return bool(self.members.sizes[block].min() * self.rank**2 > 1e6)
+
+    def read(self, block: Ints, arguments: Record) -> tuple[Ints, Record]:
+        return block, {}
+
+    def models(self, block: Ints) -> Iterator[tuple[Model, Status]]:
+        values = self.template.response.values
+        values = values.codes if isinstance(values, pd.Categorical) else values
+        for group in block:
+            own = values[self.members[group]]
+            own = proportions(list(own.T))[0] if own.ndim == 2 else own
+            status = Status.EMPTY if not len(own) else Status.OK if np.ptp(own) else Status.CONSTANT
+            status = Status.INFINITE_VALUE if self.infinite[group] else status
+            yield self.model.on_rows(self.all_rows[group]), status
+
+    @cached_property
+    def layout(self) -> Layout:
+        design = self.template.design
+        return Layout(design, self.target, np.zeros(len(design.columns), dtype=bool), long=True)
+
+    @cached_property
+    def _response(self) -> tuple[Floats, Floats | None]:
+        return proportions(self.fixed_response())
+
+    def batch(self, block: Ints) -> Batch:
+        members = self.members
+        sizes, starts = members.sizes[block], members.starts[block]
+        places = np.arange(max(sizes.max(), 1))[:, None]
+        present = places < sizes
+        # The padding repeats a group's last row, with no weight.
+        rows = members.order.take(starts + np.minimum(places, sizes - 1), mode="clip")
+        y, trials = (None if values is None else values[rows] for values in self._response)
+        arrays = {k: None if v is None else v[rows, 0] for k, v in self.per_row.items()}
+        arrays["repeats"] = product(arrays["repeats"], present.astype(float))
+        design = {j: column[rows] for j, column in enumerate(self.template.design.matrix.T)}
+        weights = product(arrays["repeats"], arrays["precision"])
+        own = self.layout.own(design)
+        columns, doubtful = orthonormalised(np.zeros((len(rows), 0)), None, own, weights)
+        assert y is not None
+        status = variation(y, present)
+        mark_without_contrast(status, self.layout, design, present)
+        status[doubtful & (status == Status.OK)] = PENDING
+        status[self.infinite[block]] = Status.INFINITE_VALUE
+        return Batch(y, columns, len(self.layout.tested), status, trials=trials, **arrays)

@@ -1,0 +1,236 @@
+"""The model that every feature gets, and the part of it that is weighed."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._adapters.base import ModelSpec
+from likelihoodist._adapters.linear import without_weightless
+from likelihoodist._adapters.registry import adapter_for
+from likelihoodist._entry_points.from_model import declare
+from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS
+from likelihoodist._evidence.fits.quantity import estimable
+from likelihoodist._evidence.regression.terms import Terms
+from likelihoodist._hypotheses.parser import parse_linear
+from likelihoodist._hypotheses.tokens import Vocabulary
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.formula import factor_codes, parse
+from likelihoodist._inputs.options import AMOUNTS, row_option
+from likelihoodist._inputs.syntax import mentions, refuse_habits_of_r
+from likelihoodist._inputs.tables import align, as_frame, counts_rows, per_row
+from likelihoodist._types import Floats, Ints
+
+FEATURE = "feature"
+
+
+def mentions_feature(code: str) -> bool:
+    """Tell whether a factor is a function of the feature."""
+    return FEATURE in mentions(code).values
+
+
+def _shares_labels(labels: pd.Index, samples: pd.Index, rows: pd.Index) -> bool:
+    """Tell whether an option is labelled as the features' `samples` are, and not as the `rows`."""
+    if counts_rows(labels) or not labels.isin(samples).any():
+        return False
+    # Whole numbers can be both, and then only the name of the index tells.
+    return not rows.isin(labels).all() or (labels.name is not None and labels.name == samples.name)
+
+
+class Model:
+    """A call of `evidence` that lacks only its feature. It holds copies of all that it uses.
+
+    `samples` are the labels that `features` has for the rows of the data, if it has any.
+    """
+
+    def __init__(
+        self,
+        model_class: type,
+        formula: str,
+        data: Any,
+        namespace: Mapping[str, Any],
+        options: Mapping[str, Any],
+        adjust: bool,
+        samples: pd.Index | None = None,
+    ) -> None:
+        self.model_class, self.formula, self.adjust = model_class, formula, adjust
+        self.adapter = adapter = adapter_for(model_class)
+        options = {name: value for name, value in options.items() if value is not None}
+        self.formulas = [formula, *adapter.formulas(options).values()]
+        self.codes = factor_codes(
+            term
+            for text in self.formulas
+            for term in parse(text).lhs_termlist + parse(text).rhs_termlist
+        )
+        used = {name for code in self.codes for name in mentions(code).values}
+        called = {name for code in self.codes for name in mentions(code).called}
+        frame = as_frame(data)
+        refuse_habits_of_r(self.codes, frame.columns, namespace)
+        self.known_columns = frame.columns
+        # Rows are traced by label, so labels that repeat give way to positions.
+        index = frame.index if frame.index.is_unique else pd.RangeIndex(len(frame))
+
+        def own(name: str, value: Any, read: Callable[..., Any] = row_option) -> Any:
+            # What was worked out from the features, as size factors are, has their labels.
+            if samples is not None and isinstance(value, pd.Series | pd.DataFrame):
+                of_data = value.index.equals(frame.index) and value.index.names == frame.index.names
+                if not of_data and _shares_labels(value.index, samples, frame.index):
+                    value = align(name, value, samples).set_axis(frame.index)
+            return read(name, value, frame).set_axis(index).copy()
+
+        self.data = frame.loc[:, frame.columns.isin(used)].set_axis(index).copy()
+        self.namespace = {
+            name: namespace[name]
+            for name in ((used - set(frame.columns)) | called) - {FEATURE}
+            if name in namespace
+        }
+        self._tables = []  # The caller's frames and matrices that have a row for each of ours.
+        for name, value in self.namespace.items():
+            if isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
+                self.namespace[name] = value.copy()
+                if value.shape == (len(frame),):
+                    self.data[name] = own(name, value, per_row)
+                elif value.shape[:1] == (len(frame),):
+                    self._tables.append(name)
+                    if isinstance(value, pd.DataFrame):
+                        self.namespace[name] = own(name, value, per_row)
+        for name in options.keys() & AMOUNTS:
+            shape: Any = getattr(options[name], "shape", ())
+            if adapter.is_per_row(name, options[name]) and len(shape) == 2 and shape[1] > 1:
+                raise InputError(
+                    f"`{name}` must have one value for each row; got shape {shape}. A scan uses "
+                    "the same for every feature. To vary them, stack the features as long data "
+                    "and use `by`."
+                )
+        self.per_row = {k: own(k, v) for k, v in options.items() if adapter.is_per_row(k, v)}
+        self.options = {k: copy.deepcopy(v) for k, v in options.items() if k not in self.per_row}
+        keywords = self.options["cov_kwds"] = dict(self.options.get("cov_kwds", {}))
+        self.cov_rows = {k: own(k, keywords.pop(k)) for k in PER_ROW_KEYWORDS if k in keywords}
+
+    def on_rows(self, rows: Ints) -> Self:
+        """Return the model of some rows."""
+        other = copy.copy(self)
+        other.data = self.data.iloc[rows]
+        tables = {name: self.namespace[name].take(rows, axis=0) for name in self._tables}
+        other.namespace = self.namespace | tables
+        other.per_row = {name: values.iloc[rows] for name, values in self.per_row.items()}
+        other.cov_rows = {name: values.iloc[rows] for name, values in self.cov_rows.items()}
+        return other
+
+    def with_feature(self, values: Floats) -> Self:
+        """Return the model of one feature."""
+        other = copy.copy(self)
+        other.data = self.data.assign(**{FEATURE: values})
+        return other
+
+    def declare(self) -> Declaration:
+        """Declare the model as `evidence` would."""
+        options = (
+            self.options | self.per_row | {"cov_kwds": self.options["cov_kwds"] | self.cov_rows}
+        )
+        return declare(
+            self.adapter, self.model_class, self.formula, self.data, self.namespace, options
+        )
+
+    def template(self) -> tuple[Declaration, ModelSpec]:
+        """Declare the model on the rows that any feature might use, and build it."""
+        declaration = self.declare()
+        used = self.adapter.rows(declaration)
+        if self.is_response:  # Rows with no trials, say, are lost by this feature alone.
+            declaration = without_weightless(declaration, "weights", "freq_weights", "var_weights")
+        return declaration if self.is_response else used, self.adapter.build(used)
+
+    @property
+    def is_response(self) -> bool:
+        """Whether the feature enters the left of the formula."""
+        return any(map(mentions_feature, factor_codes(parse(self.formula).lhs_termlist)))
+
+    def terms_with_feature(self) -> list[str]:
+        """Name the terms on the right of the formula that the feature enters."""
+        return [
+            term.name()
+            for term in parse(self.formula).rhs_termlist
+            if any(mentions_feature(factor.code) for factor in term.factors)
+        ]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is weighed: a whole term, or else ``constant + sum of weights * coefficients``."""
+
+    label: str
+    weights: dict[str, float] | None = None
+    constant: float = 0.0
+
+    @classmethod
+    def read(cls, term: str | None, spec: ModelSpec, preferred: list[str]) -> "Target":
+        """Read `term`. If it is left out, only one term (of the `preferred`, if any) may exist."""
+        target = cls._parse(term, spec, preferred)
+        if not target.identifiable(spec):
+            raise InputError(
+                f"{target.label!r} is not identifiable: its column is empty, or other terms "
+                "explain it. Drop the term that it is confounded with, or weigh a contrast that "
+                "the data can estimate."
+            )
+        return target
+
+    @classmethod
+    def _parse(cls, term: str | None, spec: ModelSpec, preferred: list[str]) -> "Target":
+        names = spec.likelihood.names
+        if term is None:
+            choices = preferred or [name for name in spec.terms if name != "Intercept"]
+            if len(spec.features) == 1 and not preferred and ":" not in spec.features[0]:
+                choices = spec.features
+            if len(choices := choices or list(spec.terms)) != 1:
+                raise InputError(
+                    f"Say what to weigh: `term` is one of {listed(choices, 12)}, a coefficient, or "
+                    "a linear contrast of coefficients."
+                )
+            term = choices[0]
+        if not isinstance(term, str):
+            raise TypeError(
+                f"`term` is a term, a coefficient or a contrast, as text; got {term!r}."
+            )
+        vocabulary = Vocabulary(pd.Index(names), spec.terms)
+        found = vocabulary.find(term)
+        whole = next((name for name in spec.terms if tuple(spec.terms[name]) == found), None)
+        if whole in spec.features:
+            return cls(str(whole))
+        if found is not None and term.replace(" ", "") not in [n.replace(" ", "") for n in names]:
+            raise InputError(
+                f"The term {term!r} lies inside an interaction, so its meaning depends on the "
+                "other variable's zero. Name the interaction, a contrast, or a coefficient: "
+                f"{listed(names[j] for j in found)}."
+            )
+        expression = parse_linear(term, vocabulary)
+        weights = {names[j]: float(weight) for j, weight in expression.weights.items() if weight}
+        return cls(term, weights, float(expression.constant))
+
+    def identifiable(self, spec: ModelSpec) -> bool:
+        """Tell whether the data can tell the target from the other terms."""
+        likelihood = spec.likelihood
+        if self.weights is None:
+            # Terms reads no more of a regression than this until it is asked for a test.
+            unfitted: Any = SimpleNamespace(likelihood=likelihood, fit=None)
+            return bool(Terms(unfitted, spec.terms, [self.label]).identifiable[0])
+        if not set(self.weights) <= set(likelihood.names):
+            return False
+        return bool(estimable(likelihood, self.row(likelihood.names)))
+
+    def row(self, names: list[str]) -> Floats:
+        """Return a contrast's weight on each of some coefficients."""
+        assert self.weights is not None
+        return np.array([self.weights.get(name, 0.0) for name in names])
+
+    def recoded(self, declaration: Declaration, template: Declaration, data: Any) -> Declaration:
+        """Keep a coefficient's meaning for a feature that lacks some of a factor's levels."""
+        design = template.design
+        if self.weights is None or declaration.design.columns == design.columns:
+            return declaration
+        matrix = design.new_rows(data.loc[declaration.index]).to_numpy()
+        return replace(declaration, design=replace(design, matrix=matrix))

@@ -1,0 +1,1 @@
+"""Linear algebra and Newton's method across a block of regressions."""

@@ -1,0 +1,79 @@
+"""Maximising out a negative binomial dispersion for each feature of a block.
+
+The search is in one dimension, along the profile of alpha: the coefficients are refitted at each
+step, and the profile's curvature is that of alpha less what the coefficients explain. Steps are
+taken in log(alpha + 1 / mean), in which the profile is nearly quadratic right down to alpha = 0.
+The Poisson limit can be a second maximum, so it is always compared.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from likelihoodist._likelihoods.dispersion import log1p_over, log_rising
+from likelihoodist._scan.kernels.batch import dot, product, total
+from likelihoodist._scan.kernels.newton import TOLERANCE, Optima, Problem, maximise
+from likelihoodist._solvers.brackets import bracketed_step
+from likelihoodist._types import Floats, Ints
+
+
+def maximise_with_dispersion(problem: Problem, start: Floats | None = None) -> Optima:
+    """Maximise over the coefficients and alpha >= 0. Values leave out only log(y!)."""
+    width = problem.width
+    optima = maximise(replace(problem, alpha=np.zeros(width)), start)
+    optima.inflation = np.ones(width)
+    assert optima.alpha is not None
+    y, mean, weights = problem.y, np.exp(problem.predictor(optima.u)), problem.weights
+    excess = total((y - mean) ** 2 - y, weights)  # Twice the profile's slope at 0.
+    squares = total(mean * mean, weights)
+    shift, rises = total(mean, weights) / squares, excess > 0
+    # Moments can put alpha near a minor maximum, so the search comes down from above.
+    spread = total(((y - mean) ** 2 - y) / (mean + 1) ** 2, weights) / len(y)
+    alpha = np.maximum(np.where(rises, excess / squares, shift), np.clip(spread, 0, 10))
+    bracket, u = np.tile([[0.0], [np.inf]], width), optima.u.copy()
+    live: Ints = np.arange(width)
+    for _ in range(60):
+        inner = maximise(replace(problem, alpha=alpha), u)
+        value, slope, curvature, cross = _profile_terms(problem, inner, alpha)
+        here = alpha + shift
+        log_curvature = curvature * here - slope
+        step = np.where(log_curvature > 0, slope / log_curvature, 2 * np.sign(slope)).clip(-2, 2)
+        proposal = here * np.exp(step) - shift
+        middle = partial(_log_middle, shift)
+        following, bracket = bracketed_step(alpha, proposal, slope > 0, bracket, middle)
+
+        done = (curvature > 0) & (slope * slope < 2 * TOLERANCE * curvature)
+        if (higher := done & (rises | (value > optima.value[live]))).any():
+            optima.put(live[higher], higher, inner.u, value, inner.factor)
+            optima.alpha[live[higher]] = alpha[higher]
+            optima.inflation[live[higher]] = (1 + cross[-1:].sum(axis=0) ** 2 / curvature)[higher]
+        done |= ~rises & (bracket[0] == 0) & (proposal <= 0)
+        optima.value[live[failed := ~np.isfinite(value + slope + curvature)]] = np.nan
+
+        u = inner.u + inner.factor.backward(cross) * (following - alpha) * (np.abs(step) < 0.5)
+        going = np.flatnonzero(~done & ~failed)
+        if not len(going):
+            return optima
+        problem, u = problem.take(going), u[:, going]
+        live, alpha, rises = live[going], following[going], rises[going]
+        bracket, shift = bracket[:, going], shift[going]
+    optima.value[live] = np.nan
+    return optima
+
+
+def _log_middle(shift: Floats, low: Floats, high: Floats) -> Floats:
+    return np.sqrt((low + shift) * (high + shift)) - shift
+
+
+def _profile_terms(problem: Problem, inner: Optima, alpha: Floats) -> tuple[Floats, ...]:
+    """Return the profile's value, slope and minus its curvature, and L^-1 of the cross terms."""
+    y, weights = problem.y, problem.weights
+    mean = np.exp(problem.predictor(inner.u))
+    rising, spread = log_rising(y, alpha), log1p_over(alpha, mean)
+    pull = mean / (1 + alpha * mean)
+    slope = total(rising[1] - spread[1] - y * pull, weights)
+    curvature = total(spread[2] - rising[2] - y * pull * pull, weights)
+    rows = product((mean - y) * pull / (1 + alpha * mean), weights)
+    cross = inner.factor.forward(problem.columns.project(rows))
+    return inner.value + total(rising[0], weights), slope, curvature - dot(cross, cross), cross

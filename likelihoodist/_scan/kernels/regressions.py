@@ -1,0 +1,259 @@
+"""A block of fitted generalised linear models: estimates, tests and interval ends."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from likelihoodist._evidence.common.calibration import adjustment, calibrated_z
+from likelihoodist._evidence.common.status import Status, settle_estimate
+from likelihoodist._likelihoods.base import Calibration
+from likelihoodist._likelihoods.families import Family
+from likelihoodist._likelihoods.scales import GammaScale
+from likelihoodist._scan.kernels.batch import PENDING, Batch, Cholesky, dot, pick, product, total
+from likelihoodist._scan.kernels.dispersion import maximise_with_dispersion
+from likelihoodist._scan.kernels.newton import Optima, Problem, maximise
+from likelihoodist._scan.reading.blocks import Record
+from likelihoodist._solvers.brackets import bracketed_step
+from likelihoodist._types import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How `evidence` treats the model."""
+
+    family: Family
+    calibration: Calibration
+    expected_information: bool  # Whether standard errors use it, or the observed.
+    adjust: bool = False
+    constant: float = 0.0  # The target's.
+    free_alpha: bool = False
+    quasi_scale: str | None = None
+    has_trials: bool = False  # Whether the weights count trials, which Rao's statistic allows for.
+
+    @property
+    def free_scale(self) -> bool:
+        """Whether a Gamma scale is maximised out."""
+        return self.calibration == "dispersion" and not self.free_alpha
+
+
+def log_constants(batch: Batch, family: Family) -> Floats:
+    """Return what the kernel leaves out of each row's log probability."""
+    if (trials := batch.trials) is None:
+        return family.constant(batch.y) - family.saturated(batch.y)
+    return -special.betaln(trials * batch.y + 1, trials * (1 - batch.y) + 1) - np.log1p(trials)
+
+
+def _halfway(inner: Floats, outer: Floats) -> Floats:
+    return np.where(np.isinf(outer), 2 * inner, (inner + outer) / 2)
+
+
+class Regressions:
+    """The full fits of a batch. Where a number is NaN, the feature is left to `Single`."""
+
+    def __init__(self, batch: Batch, problem: Problem, rules: Rules) -> None:
+        self.batch, self.problem, self.rules = batch, problem, rules
+        self.everyone = np.arange(len(batch.status))
+        self.nobs = batch.nobs
+        self.df_resid = self.nobs - (~problem.aliased).sum(axis=0)
+        self._maximise: Any = maximise_with_dispersion if rules.free_alpha else maximise
+        self._shared_null = None
+        null = self._restricted_problem(-rules.constant, problem)
+        start = None
+        if null.width < len(self.everyone):
+            self._shared_null = self._maximise(null)
+            start = np.zeros((batch.columns.size, len(self.everyone)))
+            start[: -batch.n_tested] = self._shared_null.u
+        self.optima: Optima = self._maximise(problem, start)
+        self.stand_in = self.optima.u[-1] / batch.columns.length + rules.constant
+        self.df_adjustment = np.ones(len(self.everyone))
+        if rules.adjust and rules.calibration == "dispersion":
+            self.df_adjustment = adjustment(self.nobs, self.nobs - self.df_resid)
+
+    @cached_property
+    def fitted(self) -> Problem:
+        """The problem, with any dispersions at their estimates."""
+        return replace(self.problem, alpha=self.optima.alpha)
+
+    @cached_property
+    def deviance(self) -> Floats:
+        """The deviance, or NaN if it is too near its rounding error to give a scale."""
+        saturated = self.fitted.kernel.saturated(self.problem.y)
+        deviance = 2 * (total(saturated, self.problem.weights) - self.optima.value)
+        sound = deviance > 1e-7 * total(np.abs(saturated) + 1, self.problem.weights)
+        return np.where(sound & (self.df_resid > 0), deviance, np.nan)
+
+    def residuals(self) -> Floats:
+        """Return Pearson's residuals."""
+        family, problem = self.fitted.kernel, self.problem
+        mean = family.link.mean(problem.predictor(self.optima.u))[0]
+        precision = product(1 / family.variance(mean), problem.weights)
+        return np.nan_to_num((problem.y - mean) * np.sqrt(precision))
+
+    @cached_property
+    def dispersion(self) -> Floats:
+        """What the inverse information is multiplied by, for standard errors."""
+        if not (self.rules.free_scale or self.rules.quasi_scale):
+            return np.ones(len(self.everyone))
+        squares = self.deviance if self.rules.quasi_scale == "dev" else total(self.residuals() ** 2)
+        return squares / self.df_resid + 0 * self.deviance
+
+    @cached_property
+    def _scale(self) -> GammaScale:
+        batch = self.batch
+        counts = np.ones((len(batch.y), 1)) if batch.repeats is None else batch.repeats
+        constant = -total(np.log(batch.y), counts)
+        if batch.precision is None:
+            return GammaScale(self.nobs[:, None], np.ones(1), constant)
+        return GammaScale(counts.T, batch.precision.T, constant)
+
+    @cached_property
+    def status(self) -> Ints:
+        """OK, SEPARATED or PENDING."""
+        optima, batch = self.optima, self.batch
+        status = np.where(np.isfinite(optima.value + self.dispersion), Status.OK, PENDING)
+        pivots = np.einsum("jjb->jb", optima.factor.lower) ** 2
+        weak = np.flatnonzero(pivots.min(axis=0) < 1e-6 * np.maximum(pivots.max(axis=0), 1))
+        if len(weak) and self.rules.family.name != "Gamma":
+            # Rows that are fitted perfectly at the edge have escaped. The target is finite just
+            # if the other rows determine it.
+            problem, part = self.fitted.take(weak), batch.take(weak)
+            slope = problem.terms(optima.u[:, weak], 1)[1]
+            escaped = np.isin(problem.y, self.rules.family.mean_range) & (np.abs(slope) < 1e-9)
+            _, aliased, doubtful = replace(
+                part, repeats=product(part.repeats, 1.0 - escaped)
+            ).rank()
+            separated = aliased[-batch.n_tested :].any(axis=0)
+            own = np.select([doubtful, separated], [PENDING, Status.SEPARATED], Status.OK)
+            status[weak] = np.where(status[weak] == PENDING, PENDING, own)
+        return status
+
+    def _restricted_problem(self, shift: Any, problem: Problem) -> Problem:
+        """Fix the target's coefficient, or set all its columns' to zero."""
+        columns, kept = problem.columns, problem.columns.size - self.batch.n_tested
+        offset = problem.offset
+        if np.any(shift):
+            offset = columns.last * (shift * columns.length) + (0 if offset is None else offset)
+        return replace(
+            problem, columns=columns.first(kept), aliased=problem.aliased[:kept], offset=offset
+        )
+
+    def restricted(self, value: Floats, some: Ints) -> tuple[Floats, Problem, Floats]:
+        """Fit some features with the target at a value: the drop, the full problem and point."""
+        full = self.problem if len(some) == len(self.everyone) else self.problem.take(some)
+        shift, count = value - self.rules.constant, self.batch.n_tested
+        fixed = np.broadcast_to(shift * full.columns.length, (count, len(some)))
+        optima = self._shared_null
+        if optima is None or value.any():
+            problem = self._restricted_problem(shift, full)
+            optima = self._maximise(problem, self._warm_start(fixed, some, problem))
+        point = np.vstack([np.broadcast_to(optima.u, (len(optima.u), len(some))), fixed])
+        drop = self.optima.value[some] - optima.value
+        # A restricted fit that beats the full one shows that the full one missed its maximum.
+        drop = np.where(drop < -1e-8 - 1e-14 * np.abs(optima.value), np.nan, np.maximum(drop, 0))
+        return drop, replace(full, alpha=optima.alpha), point
+
+    def _warm_start(self, fixed: Floats, some: Ints, problem: Problem) -> Floats:
+        """Follow the quadratic approximation's ridge, where that is near enough to trust."""
+        u, lower, count = self.optima.u[:, some], self.optima.factor.lower[..., some], len(fixed)
+        scaled = np.zeros(u.shape)
+        scaled[-count:] = np.einsum("ijb,ib->jb", lower[-count:, -count:], fixed - u[-count:])
+        move = Cholesky.of(lower).backward(scaled)
+        near = (dot(scaled, scaled) < 25 * self.dispersion[some]) & (self.status[some] == Status.OK)
+        near &= np.isfinite(problem.family.predictor_range).any() | (
+            dot(move, move) < len(problem.y)
+        )
+        start = (u + move)[:-count]
+        return start if near.all() else np.where(near, start, problem.start())
+
+    def against(self, value: Floats) -> Record:
+        """Test each feature at a value."""
+        drop, problem, point = self.restricted(value, self.everyone)
+        rules = self.rules
+        rao: Any = np.inf
+        if rules.free_scale:
+            log_ratio = self._scale.log_ratio(self.deviance, 2 * drop)
+        else:
+            log_ratio = drop / self.dispersion
+        if rules.calibration == "count":
+            eta = problem.predictor(point)
+            _, slope, curvature = rules.family.terms(problem.y, eta)
+            fisher = curvature if rules.family.is_canonical else rules.family.fisher(eta)
+            gradient = problem.columns.project(product(slope, problem.weights))
+            scaled = problem.factor(product(fisher, problem.weights)).forward(gradient)
+            rao = dot(scaled, scaled)
+        df = self.batch.n_tested
+        weights = self.batch.weights
+        trials = (self.nobs if weights is None else total(weights)) if rules.has_trials else None
+        score = calibrated_z(
+            rules.calibration, log_ratio, df, self.nobs, self.df_resid, rao, trials
+        )
+        return {"log_ratio": log_ratio * self.df_adjustment, "z": score}
+
+    @cached_property
+    def se(self) -> Floats:
+        """Wald's standard error of the last coefficient."""
+        factor, problem = self.optima.factor, self.fitted
+        if self.rules.expected_information and not self.rules.family.is_canonical:
+            fisher = problem.kernel.fisher(problem.predictor(self.optima.u))
+            factor = problem.factor(product(fisher, problem.weights))
+        variance = self.dispersion * self.optima.inflation
+        return np.sqrt(variance) / (factor.lower[-1, -1] * problem.columns.length)
+
+    def summary(self) -> Record:
+        """Return each feature's row."""
+        test = self.against(np.zeros(len(self.everyone)))
+        separated = self.status == Status.SEPARATED
+        estimate = np.where(
+            separated, settle_estimate(self.stand_in, 0, test["log_ratio"]), self.stand_in
+        )
+        se = np.where(separated, np.abs(estimate), self.se)
+        single = 1 if self.batch.n_tested == 1 else np.nan
+        return test | {"estimate": estimate * single, "se": se * single, "llf": self._llf()}
+
+    def _llf(self) -> Floats:
+        batch = self.batch
+        if self.rules.free_scale:
+            return self._scale.loglike(self.deviance)
+        if self.rules.calibration == "quasi":
+            return self.optima.value * np.nan
+        if self.rules.free_alpha:
+            return self.optima.value - total(special.gammaln(batch.y + 1), batch.weights)
+        rows = log_constants(batch, self.fitted.kernel)
+        return self.optima.value + total(rows, product(batch.repeats, batch.precision))
+
+    def ends(self, log_ratio: Any, estimate: Floats) -> Record:
+        """Return where each profile has fallen by an unadjusted log ratio."""
+        if self.rules.free_scale:
+            drop = self._scale.extra_deviance(self.deviance, log_ratio) / 2
+        else:
+            drop = log_ratio * self.dispersion
+        lower, upper = (self._end(side, np.sqrt(2 * drop), estimate) for side in (-1, 1))
+        return {"lower": lower, "upper": upper}
+
+    def _end(self, side: int, goal: Floats, estimate: Floats) -> Floats:
+        """Run Newton's method on the root of twice the drop, kept within a bracket."""
+        ends = np.where(side * estimate < np.inf, np.nan, side * np.inf)
+        live = np.flatnonzero(np.isnan(ends) & (self.status != PENDING))
+        length = pick(self.problem.columns.length, live)
+        # Positions are distances from the estimate, or from the point that stands in for it.
+        centre, finite = self.stand_in[live], np.isfinite(estimate[live])
+        guess = goal[live] / (self.optima.factor.lower[-1, -1, live] * length)
+        if not self.rules.free_scale:  # Near separation, Wald's interval is absurdly wide.
+            guess = np.fmin(guess, 10 * np.sqrt(self.nobs[live]) / length)
+        x = np.where(finite, guess, np.abs(centre))
+        bracket = np.tile([[0.0], [np.inf]], len(live))
+        for _ in range(60):
+            if not len(live):
+                break
+            drop, problem, point = self.restricted(centre + side * x, live)
+            columns, root = problem.columns, np.sqrt(2 * drop)
+            slope = -side * dot(problem.terms(point, 1)[1], columns.last) * columns.length
+            proposal = np.minimum(x + (goal[live] - root) * root / slope, 3 * x)
+            done = np.abs(root - goal[live]) < 1e-5 * goal[live]
+            ends[live[done]] = (centre + side * proposal)[done]
+            x, bracket = bracketed_step(x, proposal, root < goal[live], bracket, _halfway)
+            live, centre, x, bracket = (a[..., ~done] for a in (live, centre, x, bracket))
+        return ends

@@ -1,0 +1,1 @@
+"""Reading a matrix of features in blocks, and running work on them."""

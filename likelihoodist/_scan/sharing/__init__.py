@@ -1,0 +1,1 @@
+"""What features learn from each other: priors, outliers, depths and correlation."""

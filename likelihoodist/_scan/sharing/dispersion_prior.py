@@ -1,0 +1,132 @@
+"""Sharing negative binomial dispersions among features, around a trend in the mean count.
+
+Each feature brings the likelihood of its alpha, with the coefficients profiled out and Cox and
+Reid's (1987) correction for that. The prior is Smyth's for a variance, around a trend a(mean):
+
+    1 / alpha ~ chi^2(d0) / (d0 a(mean))
+
+log a is piecewise linear in the log mean count. It and d0 maximise the marginal likelihood, and a
+feature's dispersion is then 1 / E[1 / alpha] under its posterior. For large counts this is the
+moderated variance (d0 a + d alpha) / (d0 + d), which is why the test is against F(q, d + d0).
+
+A small share of the features are taken to be outliers, whose d0 is `OUTLIER_DF`. They then do not
+lower the others' d0, and their own dispersions are hardly moderated.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from likelihoodist._scan.reading.blocks import spans
+from likelihoodist._scan.sharing.moderation import (
+    DF_RANGE,
+    OUTLIER_DF,
+    df_with_outliers,
+    refuse_too_few,
+)
+from likelihoodist._types import Floats
+
+GRID = np.arange(-12.0, 6.0)  # The values of log alpha at which features report.
+_OUTLIER_SHARE = (
+    0.01  # Enough to absorb a few wild dispersions, and too few to cost the rest power.
+)
+_MOST_FEATURES, _BINS = 20_000, 64
+
+
+@dataclass(frozen=True)
+class DispersionPrior:
+    """The trend, as log alpha at some log means, and the degrees of freedom around it."""
+
+    knots: Floats
+    heights: Floats
+    df: float
+    outlier_share: float
+
+    @classmethod
+    def fit(cls, profiles: Floats, levels: Floats, *, constant: bool = False) -> "DispersionPrior":
+        """Estimate the prior from features' log-likelihoods on `GRID`, and their log means."""
+        refuse_too_few(np.ones(len(levels)))
+        share = 0.0 if constant else _OUTLIER_SHARE
+        # Features of like mean share one prior, so that an evaluation is one matrix product.
+        each = -(-min(len(levels), _MOST_FEATURES) // _BINS)
+        count = min(len(levels), _MOST_FEATURES) // each * each
+        order = np.lexsort((profiles[-1], levels))
+        bins = order[np.linspace(0, len(order) - 1, count).round().astype(int)].reshape(-1, each)
+        fine, spline = _refinement(0.125)
+        likelihoods = _relative(profiles.T[bins] @ spline)
+        n_knots = 1 if constant else np.clip(count // 50, 1, 7)
+        knots = np.unique(np.quantile(levels, np.linspace(0.01, 0.99, n_knots)))
+        centres = levels[bins].mean(axis=1)
+        hats = np.array([np.interp(centres, knots, unit) for unit in np.eye(len(knots))])
+        # A weak penalty carries the trend across counts too low to say anything about it.
+        steps = np.diff(np.eye(len(knots)), axis=0)
+        roughness = steps.T @ steps / 4
+
+        def loss(parameters: Floats) -> tuple[float, Floats]:
+            heights, half = parameters[1:], np.exp(parameters[0])
+            gaps = fine - (heights @ hats)[:, None]
+            halves = np.array([half, OUTLIER_DF / 2])[:, None, None]
+            log_priors = _log_prior(gaps, halves)
+            priors, shares = special.softmax(log_priors, axis=2), np.array([1 - share, share])
+            prior = np.tensordot(shares, priors, 1)
+            marginals = (likelihoods @ prior[:, :, None])[:, :, 0] + 1e-300
+            gains = ((1 / marginals)[:, None] @ likelihoods)[:, 0]
+            gains = gains - (priors * gains).sum(axis=2, keepdims=True)
+            surplus = shares[:, None, None] * priors * gains
+            slopes = hats @ (surplus * -halves * np.expm1(-gaps)).sum(axis=(0, 2))
+            slopes = np.append((surplus[0] * log_priors[0]).sum(), slopes - roughness @ heights)
+            value = np.log(marginals).sum() - heights @ roughness @ heights / 2
+            return -value / count, -slopes / count
+
+        pooled = GRID[np.log(likelihoods[:, :, ::8] + 1e-3).sum(axis=1).argmax(axis=1)]
+        found = optimize.minimize(
+            loss,
+            np.append(1.0, np.interp(knots, centres, np.clip(pooled, -6, 1))),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[np.log(np.divide(DF_RANGE, 2)), *[(GRID[0], GRID[-1] - 1)] * len(knots)],
+            options={"ftol": 1e-13, "gtol": 1e-7, "maxcor": 20},
+        )
+        return cls(knots, found.x[1:], 2 * float(np.exp(found.x[0])), share)
+
+    def trend(self, levels: Floats) -> Floats:
+        """Return the prior's log alpha at some log means."""
+        return np.interp(levels, self.knots, self.heights)
+
+    def moderated(self, profiles: Floats, levels: Floats, df: Floats) -> tuple[Floats, Floats]:
+        """Return each feature's dispersion, and its own and the prior's degrees of freedom."""
+        # The spacing is no more than the narrowest posterior's standard deviation.
+        fine, spline = _refinement(np.clip(np.sqrt(2 / (df.max() + self.df)), 0.02, 0.25))
+        precision, trend = np.exp(-fine), np.exp(self.trend(levels))
+        alpha, marginal = np.empty((2, 2, len(levels)))
+        for some in spans(len(levels), 500):
+            likelihoods = _relative(profiles.T[some] @ spline)
+            log_prior = np.outer(-trend[some], precision) - fine  # For d0 = 2, less a constant.
+            for i, half in enumerate((self.df / 2, OUTLIER_DF / 2)):
+                prior = _relative(half * log_prior)
+                posterior = likelihoods * prior
+                mass = posterior.sum(axis=1)
+                alpha[i, some] = mass / (posterior @ precision)
+                marginal[i, some] = mass / prior.sum(axis=1)
+        outlying = self.outlier_share * marginal[1]
+        chance = outlying / (outlying + (1 - self.outlier_share) * marginal[0])
+        df_total = df + df_with_outliers(df, self.df, chance)
+        return (1 - chance) * alpha[0] + chance * alpha[1], df_total
+
+
+def _log_prior(gaps: Floats, half_df: Floats) -> Floats:
+    return -half_df * (gaps + np.expm1(-gaps))
+
+
+def _relative(logs: Floats) -> Floats:
+    logs -= logs.max(axis=-1, keepdims=True)
+    return np.exp(np.maximum(logs, -300, out=logs), out=logs)  # Subnormal numbers are slow.
+
+
+def _refinement(spacing: float) -> tuple[Floats, Floats]:
+    """Return a finer grid, and the matrix that interpolates onto it."""
+    from scipy.interpolate import CubicSpline
+
+    fine = np.linspace(GRID[0], GRID[-1], round((GRID[-1] - GRID[0]) / spacing) + 1)
+    return fine, CubicSpline(GRID, np.eye(len(GRID)))(fine).T

@@ -1,0 +1,161 @@
+"""Library sizes of sequencing counts.
+
+Deep counts get the median of ratios. It rests on the features that have no zero, so it fails for
+sparse counts: those features are few, and their counts in a shallow sample are too high, since
+they were chosen for not being 0.
+
+Sparse counts get a weighted total instead. A sum of counts is proportional to depth whatever its
+weights, provided that its features do not differ between the samples. So the weights keep any one
+feature from ruling the sum, and are 0 for those that follow a pattern among the samples.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._calls import public
+from likelihoodist._errors import InputError, listed
+from likelihoodist._scan.design.shapes import BLOCK
+from likelihoodist._scan.reading.blocks import Job, Record, Runner, spans
+from likelihoodist._scan.reading.matrix import FeatureMatrix, as_floats
+from likelihoodist._scan.sharing.stable_features import stable_features
+from likelihoodist._types import Floats, Ints
+
+Run = Callable[[Job, Ints, Record], Record]
+
+# A median of this many ratios is precise, however many other features have zeros.
+_MANY_FEATURES = 1_000
+# The median of counts much below this is too coarse, and is raised by leaving out the zeros.
+_LEAST_MEDIAN_COUNT = 10
+# A typical negative binomial dispersion. Any value is unbiased, and the true one is most precise.
+_DISPERSION = 0.3
+# A feature that varies this many times more than is typical, as with one wild count, counts less.
+_ERRATIC = 5
+# Patterns are sought in this much of the matrix, which bounds the time and the memory.
+_MOST_SAMPLES, _MOST_FEATURES = 1_500, 5_000
+
+
+@public
+def size_factors(counts: Any) -> pd.Series | np.ndarray:
+    """Return each sample's sequencing depth, unswayed by a minority of features that differ.
+
+    For deep counts, such as bulk RNA-seq, it is the median of ratios (Anders and Huber, 2010). Each
+    count is divided by its feature's geometric mean, and a sample's size factor is the median of
+    its ratios, on the log scale. Only features that are positive in every sample take part.
+
+    Counts are deep if those features number 1,000 or hold half of the positive counts, and their
+    median is 10 or more in every sample. Otherwise, as with single cells, a size factor is a
+    weighted total. An abundant feature weighs little more in it than a moderate one, and features
+    that differ between kinds of samples are left out. These factors have a geometric mean of 1.
+
+    Parameters
+    ----------
+    counts : DataFrame, array, sparse matrix, AnnData or Dask array
+        Samples in rows, as `scan` takes them. Each sample needs a positive count.
+
+    Returns
+    -------
+    Series or ndarray
+        A Series if the samples have labels. Pass it to `scan` as ``exposure``.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> lk.size_factors([[10, 20, 5], [40, 80, 900]])
+    array([0.5, 2. ])
+    """
+    matrix, runner = FeatureMatrix(counts), Runner(progress=False)
+    n_samples = matrix.values.shape[0]
+
+    def run(job: Job, features: Ints, arguments: Record) -> Record:
+        plan = spans(len(features), max(BLOCK // n_samples, 1))
+        return runner.run(job, matrix, features, arguments, plan)
+
+    seen = run(_survey, np.arange(len(matrix.names)), {})
+    if (bad := np.flatnonzero(seen["least"] < 0)).size:
+        raise InputError(
+            f"Counts must be finite and not negative, but those of {matrix.names[bad[0]]!r} are "
+            "not. Pass raw counts."
+        )
+    if (empty := np.flatnonzero(seen["total"] == 0)).size:
+        labels = empty if matrix.samples is None else matrix.samples[empty]
+        raise InputError(
+            f"There are no counts in the sample {listed(labels)}, so its depth is 0. Drop the "
+            "empty samples, and check that the samples are in rows."
+        )
+    factors = _median_of_ratios(run, seen["n_positive"], n_samples)
+    if factors is None:
+        factors = _weighted_totals(run, seen["mean"], seen["n_positive"])
+    if matrix.samples is None:
+        return factors
+    return pd.Series(factors, matrix.samples, name="size_factor")
+
+
+def _median_of_ratios(run: Run, n_positive: Ints, n_samples: int) -> Floats | None:
+    """Return the factors of deep counts, or None if the counts are sparse."""
+    complete = np.flatnonzero(n_positive == n_samples)
+    if len(complete) < min(_MANY_FEATURES, n_positive.sum() / n_samples / 2):
+        return None
+    counts = run(partial(_rows, slice(None)), complete, {})["counts"]
+    if np.median(counts, axis=1).min() < _LEAST_MEDIAN_COUNT:
+        return None
+    logs = np.log(counts, out=counts)
+    logs -= logs.mean(axis=0)
+    return np.exp(np.median(logs, axis=1))
+
+
+def _weighted_totals(run: Run, mean: Floats, n_positive: Ints) -> Floats:
+    features = np.flatnonzero(n_positive)
+    mean, n_positive = mean[features], n_positive[features]
+
+    def depths(weights: Floats) -> Floats:
+        observed, expected = run(_totals, features, {"mean": mean, "weight": weights})["total"]
+        return observed / expected
+
+    # The efficient weight of a count is its mean over its variance.
+    typical = 1 + _DISPERSION * mean
+    pearson = run(partial(_pearson, depths(1 / typical)), features, {"mean": mean})["pearson"]
+    weights = 1 / np.maximum(typical, pearson / _ERRATIC)
+    rough = depths(weights)
+
+    rows = np.sort(np.random.default_rng(0).permutation(len(rough))[:_MOST_SAMPLES])
+    columns = np.sort(np.argsort(-n_positive, kind="stable")[:_MOST_FEATURES])
+    counts = run(partial(_rows, rows), features[columns], {})["counts"]
+    weights[columns] *= stable_features(counts, rough[rows], weights[columns])
+    factors = depths(weights)
+    # A very shallow sample may have no count among the stable features.
+    factors = np.where(factors > 0, factors, rough)
+    return factors / np.exp(np.log(factors).mean())
+
+
+def _survey(block: Any, arguments: Record) -> Record:
+    values = as_floats(block)
+    counts = np.nan_to_num(values, nan=0, posinf=-1)
+    return {
+        "least": counts.min(axis=0),
+        "n_positive": (counts > 0).sum(axis=0),
+        "mean": counts.sum(axis=0) / (~np.isnan(values)).sum(axis=0),
+        "total": counts.sum(axis=1),
+    }
+
+
+def _rows(rows: Ints | slice, block: Any, arguments: Record) -> Record:
+    return {"counts": as_floats(block)[rows]}
+
+
+def _totals(block: Any, arguments: Record) -> Record:
+    """Sum each sample's weighted counts, and the same features' means, skipping missing counts."""
+    counts, weights = as_floats(block), arguments["weight"]
+    known = ~np.isnan(counts)
+    sums = [np.where(known, counts, 0) @ weights, known @ (weights * arguments["mean"])]
+    return {"total": np.array(sums)}
+
+
+def _pearson(depths: Floats, block: Any, arguments: Record) -> Record:
+    """Estimate each feature's variance over its mean."""
+    expected = np.outer(depths, arguments["mean"])
+    squares = (as_floats(block) - expected) ** 2
+    return {"pearson": np.nansum(squares / depths[:, None], axis=0) / expected.sum(axis=0)}

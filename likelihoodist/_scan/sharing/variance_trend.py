@@ -1,0 +1,191 @@
+"""A prior for variances that follows the features' means, and resists outlying variances.
+
+As in `moderation`, 1 / sigma^2 ~ chi^2(d0) / (d0 s0^2), but with two changes.
+
+- log s0^2 and log d0 are piecewise linear in the normal score of a feature's rank by mean. Ranks
+  serve logged and unlogged values alike.
+- A small share of the features are outliers, whose d0 is `OUTLIER_DF`. They then do not lower the
+  others' d0, and their own variances are hardly moderated.
+
+Given its prior, a feature's s^2 / s0^2 is F(d, d0). All the parameters maximise that likelihood,
+which, unlike the moments of log s^2, takes a variance of 0 in its stride.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from likelihoodist._scan.sharing.moderation import (
+    DF_RANGE,
+    OUTLIER_DF,
+    VariancePrior,
+    df_with_outliers,
+    refuse_too_few,
+)
+from likelihoodist._types import Bools, Floats, Ints
+
+_FEATURES_PER_KNOT, _MOST_KNOTS = 200, 12
+_TAIL = 0.03  # The share of features at each end on which the trend is too uncertain to fall.
+_OUTLIER_SHARES = (0.002, 0.2)  # Even a study with no outliers should not trust a wild variance.
+# The precisions of the change from one knot to the next. That of log s0^2 only has to bridge knots
+# that have no features. d0 is much harder to estimate, so it changes only on good evidence.
+_SMOOTHNESS_OF_VARIANCE, _SMOOTHNESS_OF_DF = 0.25, 10.0
+_SHARE_SCALE = 20  # The share is known about this much more closely than a knot's log variance.
+_BINS_PER_UNIT = 16  # Features within this fraction of a normal score share a prior in the fit.
+
+
+def trend_prior(rss: Floats, df: Floats, means: Floats, usable: Bools) -> VariancePrior:
+    """Estimate each feature's prior from the `usable` ones, which have degrees of freedom."""
+    refuse_too_few(rss[usable])
+    levels = _rounded(means, means[usable])
+    usable = _without_copies(usable, levels, rss)
+    scores = _normal_scores(levels, usable) * _have_levels(means[usable], rss[usable] / df[usable])
+    n_knots = np.clip(usable.sum() // _FEATURES_PER_KNOT, 2, _MOST_KNOTS)
+    knots = np.unique(np.quantile(scores[usable], np.linspace(0, 1, n_knots)))
+    cells = _Cells.of(scores[usable], rss[usable], df[usable])
+    log_variance, log_half_df, share = _fit(cells, knots)
+    variance, half = (np.exp(np.interp(scores, knots, own)) for own in (log_variance, log_half_df))
+    # The outermost features set their own trend, so it may rise out there but not fall.
+    inner = np.clip(scores, *np.quantile(scores[usable], [_TAIL, 1 - _TAIL]))
+    variance = np.maximum(variance, np.exp(np.interp(inner, knots, log_variance)))
+    ratio = rss / (2 * variance)
+    ordinary, outlying = (
+        _log_constant(df / 2, h) - (df / 2 + h) * np.log1p(ratio / h)
+        for h in (half, OUTLIER_DF / 2)
+    )
+    chance = special.expit(outlying - ordinary + special.logit(share))
+    # Each knot's variance rests on its own share of the residuals.
+    pooled = float(df[usable].sum()) / len(knots)
+    return VariancePrior(variance, df_with_outliers(df, 2 * half, chance), np.maximum(pooled, df))
+
+
+def _rounded(values: Floats, typical: Floats) -> Floats:
+    """Rescale values, and tie those that differ only by rounding error, as equal totals can."""
+    low = typical.min()
+    return np.round((values - low) / max(np.ptp(typical), 1e-3 * abs(low), 1e-300), 9)
+
+
+def _without_copies(usable: Bools, means: Floats, rss: Floats) -> Bools:
+    """Keep one of each set of features with the same mean and variance.
+
+    Features that lie at a detection limit in every sample are copies of each other. However many
+    they are, they give one estimate of a variance, and no sign that variances are alike.
+    """
+    some = np.flatnonzero(usable)
+    keys = means[some] + 1j * np.round(np.log(np.maximum(rss[some] / rss[some].max(), 1e-100)), 8)
+    kept = np.zeros(len(usable), dtype=bool)
+    kept[some[np.unique(keys, return_index=True)[1]]] = True
+    return kept
+
+
+def _have_levels(means: Floats, variances: Floats) -> bool:
+    """Tell whether the means differ by more than a typical feature's values do.
+
+    Where they do not, as in centred data and log ratios, a mean is only noise and effect. A trend
+    would then give the real effects the variances of the noisiest features.
+    """
+    low, high = np.quantile(means, special.ndtr([-0.5, 0.5]))  # One standard deviation apart.
+    return bool((high - low) ** 2 > np.median(variances))
+
+
+def _normal_scores(means: Floats, usable: Bools) -> Floats:
+    """Return the normal score of each mean's rank among the usable ones."""
+    values, counts = np.unique(means[usable], return_counts=True)
+    scores = special.ndtri((np.cumsum(counts) - counts / 2) / counts.sum())
+    return np.interp(np.nan_to_num(means), values, scores)
+
+
+def _log_constant(half_df: Floats, half_prior_df: Floats | float) -> Floats:
+    """Return the part of the F density that depends on the degrees of freedom alone."""
+    h = half_prior_df
+    return special.gammaln(half_df + h) - special.gammaln(h) - half_df * np.log(h)
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """Features of like rank, degrees of freedom and variance, so that a fit's cost is fixed."""
+
+    scores: Floats  # Of each bin of like rank and equal degrees of freedom.
+    half_df: Floats
+    bins: Ints  # Of each cell.
+    half_rss: Floats
+    sizes: Floats
+
+    @classmethod
+    def of(cls, scores: Floats, rss: Floats, df: Floats) -> "_Cells":
+        _, bins = np.unique(np.round(scores * _BINS_PER_UNIT) + 1e3 * df, return_inverse=True)
+        # A cell is a quarter as wide as the sampling error of a log variance.
+        logs = np.log(np.maximum(rss / rss.max(), 1e-100))
+        steps = np.round(-4 * np.sqrt(df / 2) * logs).astype(np.int64)
+        keys, cells = np.unique(steps * len(rss) + bins, return_inverse=True)
+        in_bin, sizes = np.bincount(bins), np.bincount(cells).astype(float)
+        return cls(
+            np.bincount(bins, scores) / in_bin,
+            np.bincount(bins, df) / in_bin / 2,
+            keys % len(rss),
+            np.bincount(cells, rss) / sizes / 2,
+            sizes,
+        )
+
+
+def _fit(cells: _Cells, knots: Floats) -> tuple[Floats, Floats, float]:
+    """Return log s0^2 and log(d0 / 2) at the knots, and the share of outliers."""
+    hats = np.array([np.interp(cells.scores, knots, unit) for unit in np.eye(len(knots))])
+    steps = np.diff(np.eye(len(knots)), axis=0)
+    roughness, bins, sizes = steps.T @ steps, cells.bins, cells.sizes
+    a, outlier_half = cells.half_df[bins], OUTLIER_DF / 2
+    outlier_constant = _log_constant(cells.half_df, outlier_half)[bins]
+    # The search is in units of about one standard error, and starts from local mean log variances.
+    unit = np.sqrt(len(knots) / sizes.sum())
+    positive = cells.half_rss > 0
+    logs = np.log(cells.half_rss[positive] / a[positive])
+    mass = hats[:, bins[positive]] * sizes[positive]
+    start = (mass @ logs + logs.mean()) / (mass.sum(axis=1) + 1)
+
+    def unpack(x: Floats) -> tuple[Floats, Floats, float]:
+        return (
+            start + unit * x[: len(knots)],
+            2 * unit * x[len(knots) : -1],
+            x[-1] * unit / _SHARE_SCALE,
+        )
+
+    def loss(x: Floats) -> tuple[float, Floats]:
+        heights, log_halves, share = unpack(x)
+        log_variance, half = heights @ hats, np.exp(log_halves @ hats)
+        ratio, h = cells.half_rss * np.exp(-log_variance)[bins], half[bins]
+        growth = np.log1p(ratio / h)
+        ordinary = _log_constant(cells.half_df, half)[bins] - (a + h) * growth + np.log1p(-share)
+        outlying = outlier_constant - (a + outlier_half) * np.log1p(ratio / outlier_half)
+        both = np.logaddexp(ordinary, outlying + np.log(share))
+        inside = sizes * np.exp(ordinary - both)
+        outside = sizes - inside
+        pull = (a + h) * ratio / (h + ratio) - a
+        outlier_pull = (a + outlier_half) * ratio / (outlier_half + ratio) - a
+        digammas = special.digamma(cells.half_df + half) - special.digamma(half)
+        by_variance = hats @ np.bincount(bins, inside * pull + outside * outlier_pull)
+        by_df = hats @ np.bincount(bins, inside * (h * (digammas[bins] - growth) + pull))
+        by_share = outside.sum() / share - inside.sum() / (1 - share)
+        curvature = _SMOOTHNESS_OF_VARIANCE * roughness @ heights
+        df_bend = _SMOOTHNESS_OF_DF * roughness @ log_halves
+        value = sizes @ (both - a * (log_variance - start @ hats)[bins])
+        value -= (heights @ curvature + log_halves @ df_bend) / 2
+        slopes = np.hstack(
+            [by_variance - curvature, 2 * (by_df - df_bend), by_share / _SHARE_SCALE]
+        )
+        return -value, -unit * slopes
+
+    # Bounds on the variance keep it finite where every feature's is 0.
+    bounds = np.vstack(
+        [
+            (np.array([logs.min(), logs.max()]) - start[:, None]) / unit,
+            np.tile(np.log(np.divide(DF_RANGE, 2)) / (2 * unit), (len(knots), 1)),
+            np.multiply(_OUTLIER_SHARES, _SHARE_SCALE / unit),
+        ]
+    )
+    first = np.concatenate([np.zeros(len(knots)), np.full(len(knots), 0.5 / unit), [0.2 / unit]])
+    options = {"ftol": 1e-14, "gtol": 1e-4, "maxcor": 30}
+    found = optimize.minimize(
+        loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return unpack(found.x)

@@ -1,0 +1,113 @@
+"""Least squares for a block of features.
+
+With X' W X = L L' and the target last, the last entries of L^-1 X' W y are the target's effects:
+their squares sum to the rise in the residual sum of squares when it is dropped. Everything is
+worked out at unit variance, so that the variance can afterwards be each feature's own, or shared.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from likelihoodist._adapters.base import Adapter
+from likelihoodist._evidence.common.status import Status
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._likelihoods.linear import PERFECT_FIT
+from likelihoodist._scan.design.shapes import BLOCK, Shape
+from likelihoodist._scan.kernels.batch import PENDING, Batch, Cholesky, dot, pick, product, total
+from likelihoodist._scan.reading.blocks import Record
+from likelihoodist._scan.solving.single import with_unit_scale
+from likelihoodist._scan.solving.study import Question, Solver
+from likelihoodist._types import Bools, Floats, Ints
+
+
+class LinearSolver(Solver):
+    """Gives the summary at unit variance. Its `llf` is only the weights' share of that."""
+
+    batched = True
+    extra_fields = ("rss", "rounding", "mean")
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        # Few arrays are made, so blocks can be large, unless each feature needs a large matrix.
+        self.block_size = int(np.clip(4e6 / shape.rank, BLOCK, 4 * BLOCK))
+
+    def declared(self, declaration: Declaration, arguments: Record) -> tuple[Adapter, Declaration]:
+        return self.shape.model.adapter, with_unit_scale(declaration)
+
+    def solve(self, block: Any, question: Question, arguments: Record) -> Record:
+        batch = self.shape.batch(block)
+        factor, aliased, doubtful = batch.rank()
+        effects, rss, squares = _sums_of_squares(batch, factor)
+        tested, nobs = effects[-batch.n_tested :], batch.nobs
+        unit_se = 1 / (factor.lower[-1, -1] * batch.columns.length)
+        if batch.n_tested > 1:
+            unit_se = unit_se * np.nan
+        estimate = tested[-1] * unit_se + self.shape.target.constant
+        extra = dot(tested, tested) if batch.n_tested > 1 else (estimate / unit_se) ** 2
+        jacobian = 0 if batch.precision is None else total(np.log(batch.precision), batch.repeats)
+
+        status = batch.status
+        status[(status == Status.OK) & aliased[-batch.n_tested :].any(axis=0)] = PENDING
+        status[has_variance(status) & doubtful] = PENDING
+        record = {
+            "estimate": estimate,
+            "se": unit_se,
+            "log_ratio": extra / 2,
+            "z": np.sqrt(extra),
+            "df": float(batch.n_tested),
+            "nobs": nobs,
+            "df_resid": nobs - len(aliased) + aliased.sum(axis=0),
+            "llf": jacobian / 2,
+            "rss": rss,
+            "mean": total(batch.y, batch.repeats) / nobs,
+            "rounding": (2 * PERFECT_FIT) ** 2 * squares,
+        }
+        return {k: np.broadcast_to(v, len(status)) for k, v in record.items()} | {"status": status}
+
+    def _single(self, model: Any, question: Question, arguments: Record) -> Record:
+        record = super()._single(model, question, arguments)
+        if (single := arguments["latest"].get(int(arguments["position"]))) is None:
+            return record
+        response, declaration = single.source.spec.observed, single.source.declaration
+        repeats = declaration.numeric("freq_weights")
+        record["mean"] = np.average(declaration.vector()[0], weights=repeats)
+        record["rounding"] = (2 * PERFECT_FIT) ** 2 * np.vdot(response, response)
+        record["llf"] += (record["nobs"] * np.log(2 * np.pi) + record["rss"]) / 2
+        return record
+
+    def residuals(self, batch: Batch, arguments: Record) -> Floats:
+        weights = batch.weights
+        residuals = least_squares(batch, batch.rank()[0])[1]
+        return residuals if weights is None else residuals * np.sqrt(weights)
+
+
+def has_variance(status: Ints) -> Bools:
+    """Mark the fitted features. One that lacks a group has no effect, but it has a variance."""
+    return (status == Status.OK) | (status == Status.NOT_IDENTIFIABLE)
+
+
+def _sums_of_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats, Floats]:
+    """Return the effects, and the residual and total sums of squares."""
+    y = batch.y if batch.offset is None else batch.y - batch.offset
+    weighted = product(y, batch.weights)
+    effects, squares = factor.forward(batch.columns.project(weighted)), dot(weighted, y)
+    rss = squares - dot(effects, effects)
+    # Subtraction loses the digits that the fit explains, so a close fit needs its residuals.
+    lossy = rss * factor.pivots.min(axis=0) < 1e-4 * squares
+    if len(close := np.flatnonzero(lossy & has_variance(batch.status))):
+        part, lower = batch.take(close), pick(factor.lower, close)
+        effects[:, close], residuals = least_squares(part, Cholesky.of(lower))
+        rss[close] = dot(product(residuals, part.weights), residuals)
+    return effects, rss, squares
+
+
+def least_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats]:
+    """Return the effects and the residuals."""
+    columns, weights = batch.columns, batch.weights
+    residuals = batch.y if batch.offset is None else batch.y - batch.offset
+    effects: Any = 0
+    for _ in range(2):  # The second pass removes the first's rounding error.
+        step = factor.forward(columns.project(product(residuals, weights)))
+        effects, residuals = effects + step, residuals - columns.predict(factor.backward(step))
+    return effects, residuals
