@@ -8,8 +8,8 @@ them. That also undoes whatever our dependencies' own `catch_warnings` leave beh
 import functools
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from threadpoolctl import ThreadpoolController
 
@@ -26,29 +26,32 @@ class _Ignored(Warning, metaclass=_ByThread):
     """A filter's category that matches the warnings which the current thread is ignoring."""
 
 
-class _SharedSettings:
+class _SharedSetting:
     """A context that any number of threads can be inside at once."""
 
-    def __init__(self) -> None:
-        self._lock, self._calls, self._changes = threading.Lock(), 0, ExitStack()
+    def __init__(self, change: Callable[[], AbstractContextManager[object]]) -> None:
+        self._change, self._undo = change, ExitStack()
+        self._lock, self._calls = threading.Lock(), 0
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._calls:
-                # Our products are small, and BLAS's threads stall on a busy machine.
-                self._changes.enter_context(_blas().limit(limits=1, user_api="blas"))
-                self._changes.enter_context(warnings.catch_warnings())
-                warnings.simplefilter("ignore", _Ignored)
+                self._undo.enter_context(self._change())
             self._calls += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._calls -= 1
             if not self._calls:
-                self._changes.close()
+                self._undo.close()
 
 
-shared_settings = _SharedSettings()
+# Our products are small, and BLAS's threads stall on a busy machine.
+one_blas_thread = _SharedSetting(lambda: _blas().limit(limits=1, user_api="blas"))
+shared_settings = one_blas_thread
+own_warning_filters = _SharedSetting(
+    lambda: warnings.catch_warnings(action="ignore", category=_Ignored)
+)
 
 
 @contextmanager
@@ -57,7 +60,7 @@ def ignoring_warnings(category: type[Warning] = Warning) -> Iterator[None]:
     before = getattr(_this_thread, "ignored", ())
     _this_thread.ignored = (*before, category)
     try:
-        with shared_settings:
+        with own_warning_filters:
             yield
     finally:
         _this_thread.ignored = before

@@ -1,37 +1,23 @@
 """One regression as the source of a result."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import Adapter
 from likelihoodist._errors import listed, warn
-from likelihoodist._evidence.adjustments.corrected_sandwich import corrected_sandwich
-from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS, Sandwich
-from likelihoodist._evidence.adjustments.satterthwaite import MixedVariance
-from likelihoodist._evidence.adjustments.t_likelihood import EstimatedVariance, TRegression
 from likelihoodist._evidence.common.calibration import t_pvalue
 from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
-from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.fits.quantity import Quantity, extra_quantity, smooth_quantity
-from likelihoodist._evidence.regression.interactions import interactions_of
+from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import (
     Confidence,
-    support_sets,
 )
-from likelihoodist._evidence.regression.log_ratios import Regression
-from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._hypotheses.parser import parse_linear
-from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._likelihoods.mixed import MixedLikelihood
-from likelihoodist._likelihoods.restricted import RestrictedMixedLikelihood
-from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.sources.regression_profiles import (
     function_profile,
@@ -43,77 +29,8 @@ from likelihoodist._results.sources.source import Source
 from likelihoodist._types import Floats
 
 
-class RegressionSource(Source):
-    """A declared model, fitted.
-
-    A robust covariance is the declaration's option ``cov_type``, a `Sandwich`, whose per-row
-    keywords are among the declaration's with the prefix ``cov_``. `wald_df` is that to which a
-    user's fit refers its statistics: infinite for the normal distribution.
-    """
-
-    def __init__(
-        self,
-        adapter: Adapter,
-        declaration: Declaration,
-        *,
-        adjust: bool = True,
-        model: Any = None,
-        wald_df: float | None = None,
-    ) -> None:
-        self.adapter, self.declaration = adapter, adapter.rows(declaration)
-        self.spec = adapter.build(self.declaration)
-        self.sandwich: Sandwich | None = declaration.options.get("cov_type")
-        self._wald_df = wald_df
-        self.regression = self._regression(adjust)
-        self.fit = self.regression.fit
-        terms, designs = self.spec.terms, [declaration.design, *declaration.designs.values()]
-        self.terms = Terms(
-            self.regression, terms, self.spec.features, interactions_of(terms, designs)
-        )
-        self.names = pd.Index(self.fit.likelihood.names)
-        self.notes: list[str] = []
-        if self.sandwich:
-            self.regression.robust_root()  # So that a bad request fails now.
-        if model is not None:
-            self.model = model
-
-    def _regression(self, adjust: bool) -> Regression:
-        """Fit the model, with the likelihood that its kind and `adjust` call for."""
-        likelihood, robust = self.spec.likelihood, self._robust if self.sandwich else None
-        if self.sandwich:
-            self.sandwich.check_repeats(self.declaration.numeric("freq_weights"), adjust)
-        if adjust and self.sandwich:
-            if likelihood.strata is not None:  # A sandwich does not remove their bias.
-                likelihood.strata.refuse_or_warn()
-            return TRegression(Fit(likelihood), self._corrected, robust=robust)
-        if adjust and isinstance(likelihood, MixedLikelihood):
-            return TRegression(Fit(RestrictedMixedLikelihood(likelihood)), MixedVariance)
-        return Regression(
-            Fit(likelihood), adjust=adjust, robust=robust, wald_df=self._wald_df or np.inf
-        )
-
-    def _robust_rows(self) -> dict[str, Any]:
-        rows = self.declaration.per_row
-        return {name: rows[f"cov_{name}"] for name in PER_ROW_KEYWORDS if f"cov_{name}" in rows}
-
-    def _robust(self, fit: Fit) -> Floats:
-        assert self.sandwich is not None
-        repeats = self.declaration.numeric("freq_weights")
-        return self.sandwich.covariance(fit, self._robust_rows(), repeats)
-
-    def _corrected(self, fit: Fit) -> EstimatedVariance:
-        assert self.sandwich is not None
-        return corrected_sandwich(self.sandwich, fit, self._robust_rows())
-
-    @cached_property
-    def model(self) -> Any:
-        """The user's statsmodels model, or else one on the same rows."""
-        with ignoring_warnings():
-            return self.adapter.statsmodels(self.declaration)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Many statsmodels models do not survive pickling; an equal one is built when asked for.
-        return {key: value for key, value in vars(self).items() if key != "model"}
+class RegressionSource(FittedModel, Source):
+    """A fitted model, with its profiles, its weighing and its description."""
 
     def compare_with(self, results: Any) -> None:
         """Say so if a user's fit is not the maximum that we found."""
@@ -132,33 +49,10 @@ class RegressionSource(Source):
             self.notes.append(cause)
             warn(cause)
 
-    def estimates(self) -> Floats:
-        return self.regression.estimates()
-
-    def errors(self) -> Floats:
-        return np.sqrt(np.diag(self.regression.parameter_covariance()))
-
     def wald_pvalues(self) -> Floats:
         uses_t = self.spec.uses_t and not self.sandwich
         df = self._wald_df or (self.fit.likelihood.df_resid if uses_t else np.inf)
         return t_pvalue(self.estimates() / self.errors(), df)
-
-    def hulls(
-        self, quantities: Sequence[Quantity], level: float | Confidence, labels: Sequence[Any]
-    ) -> tuple[Floats, Floats]:
-        """Return the outermost ends of each support set, with a warning where it has gaps."""
-        sets = support_sets(self.regression, quantities, level)
-        if broken := [label for label, pieces in zip(labels, sets, strict=True) if len(pieces) > 1]:
-            warn(
-                f"The support set of {listed(broken)} has gaps, and these are its outermost ends. "
-                "See profile().support_set()."
-            )
-        ends = [
-            (pieces[0][0].value, pieces[-1][1].value) if pieces else (np.nan, np.nan)
-            for pieces in sets
-        ]
-        lower, upper = np.reshape(ends, (-1, 2)).T
-        return lower, upper
 
     def support_ends(self, log_k: float | Confidence, rows: Rows) -> tuple[Floats, Floats]:
         wanted = np.arange(len(self.names))[rows]
@@ -207,7 +101,7 @@ class RegressionSource(Source):
                 self.regression.parameter_covariance(), self.names, self.names, copy=True
             )
         if name in ("llf", "aic", "bic"):
-            llf = likelihood.loglike(self.fit.optimum.value)
+            llf = self.llf
             price = 2 if name == "aic" else float(np.log(likelihood.bic_nobs))
             return llf if name == "llf" else price * likelihood.n_penalised - 2 * llf
         return float(getattr(likelihood, name))

@@ -1,0 +1,130 @@
+"""A declared model, fitted with the likelihood that its options call for."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._adapters.base import Adapter
+from likelihoodist._errors import listed, warn
+from likelihoodist._evidence.adjustments.corrected_sandwich import corrected_sandwich
+from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS, Sandwich
+from likelihoodist._evidence.adjustments.satterthwaite import MixedVariance
+from likelihoodist._evidence.adjustments.t_likelihood import EstimatedVariance, TRegression
+from likelihoodist._evidence.fits.fit import Fit
+from likelihoodist._evidence.fits.quantity import Quantity
+from likelihoodist._evidence.regression.interactions import interactions_of
+from likelihoodist._evidence.regression.intervals import (
+    Confidence,
+    support_sets,
+)
+from likelihoodist._evidence.regression.log_ratios import Regression
+from likelihoodist._evidence.regression.terms import Terms
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._likelihoods.mixed import MixedLikelihood
+from likelihoodist._likelihoods.restricted import RestrictedMixedLikelihood
+from likelihoodist._process_state import ignoring_warnings
+from likelihoodist._types import Floats
+
+
+class FittedModel:
+    """A declared model, fitted.
+
+    A robust covariance is the declaration's option ``cov_type``, a `Sandwich`, whose per-row
+    keywords are among the declaration's with the prefix ``cov_``. `wald_df` is that to which a
+    user's fit refers its statistics: infinite for the normal distribution.
+    """
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        declaration: Declaration,
+        *,
+        adjust: bool = True,
+        model: Any = None,
+        wald_df: float | None = None,
+    ) -> None:
+        self.adapter, self.declaration = adapter, adapter.rows(declaration)
+        self.spec = adapter.build(self.declaration)
+        self.sandwich: Sandwich | None = declaration.options.get("cov_type")
+        self._wald_df = wald_df
+        self.regression = self._regression(adjust)
+        self.fit = self.regression.fit
+        terms, designs = self.spec.terms, [declaration.design, *declaration.designs.values()]
+        self.terms = Terms(
+            self.regression, terms, self.spec.features, interactions_of(terms, designs)
+        )
+        self.names = pd.Index(self.fit.likelihood.names)
+        self.notes: list[str] = []
+        if self.sandwich:
+            self.regression.robust_root()  # So that a bad request fails now.
+        if model is not None:
+            self.model = model
+
+    def _regression(self, adjust: bool) -> Regression:
+        """Fit the model, with the likelihood that its kind and `adjust` call for."""
+        likelihood, robust = self.spec.likelihood, self._robust if self.sandwich else None
+        if self.sandwich:
+            self.sandwich.check_repeats(self.declaration.numeric("freq_weights"), adjust)
+        if adjust and self.sandwich:
+            if likelihood.strata is not None:  # A sandwich does not remove their bias.
+                likelihood.strata.refuse_or_warn()
+            return TRegression(Fit(likelihood), self._corrected, robust=robust)
+        if adjust and isinstance(likelihood, MixedLikelihood):
+            return TRegression(Fit(RestrictedMixedLikelihood(likelihood)), MixedVariance)
+        return Regression(
+            Fit(likelihood), adjust=adjust, robust=robust, wald_df=self._wald_df or np.inf
+        )
+
+    def _robust_rows(self) -> dict[str, Any]:
+        rows = self.declaration.per_row
+        return {name: rows[f"cov_{name}"] for name in PER_ROW_KEYWORDS if f"cov_{name}" in rows}
+
+    def _robust(self, fit: Fit) -> Floats:
+        assert self.sandwich is not None
+        repeats = self.declaration.numeric("freq_weights")
+        return self.sandwich.covariance(fit, self._robust_rows(), repeats)
+
+    def _corrected(self, fit: Fit) -> EstimatedVariance:
+        assert self.sandwich is not None
+        return corrected_sandwich(self.sandwich, fit, self._robust_rows())
+
+    @cached_property
+    def model(self) -> Any:
+        """The user's statsmodels model, or else one on the same rows."""
+        with ignoring_warnings():
+            return self.adapter.statsmodels(self.declaration)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Many statsmodels models do not survive pickling; an equal one is built when asked for.
+        return {key: value for key, value in vars(self).items() if key != "model"}
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood at the maximum."""
+        return self.fit.likelihood.loglike(self.fit.optimum.value)
+
+    def estimates(self) -> Floats:
+        return self.regression.estimates()
+
+    def errors(self) -> Floats:
+        return np.sqrt(np.diag(self.regression.parameter_covariance()))
+
+    def hulls(
+        self, quantities: Sequence[Quantity], level: float | Confidence, labels: Sequence[Any]
+    ) -> tuple[Floats, Floats]:
+        """Return the outermost ends of each support set, with a warning where it has gaps."""
+        sets = support_sets(self.regression, quantities, level)
+        if broken := [label for label, pieces in zip(labels, sets, strict=True) if len(pieces) > 1]:
+            warn(
+                f"The support set of {listed(broken)} has gaps, and these are its outermost ends. "
+                "See profile().support_set()."
+            )
+        ends = [
+            (pieces[0][0].value, pieces[-1][1].value) if pieces else (np.nan, np.nan)
+            for pieces in sets
+        ]
+        lower, upper = np.reshape(ends, (-1, 2)).T
+        return lower, upper
