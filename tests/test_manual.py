@@ -22,7 +22,6 @@ FENCES = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DO
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page_prints_what_it_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "figures").mkdir()
     namespace = {"__name__": "manual"}
 
     def run(fence):
@@ -35,7 +34,25 @@ def test_page_prints_what_it_shows(page, tmp_path, monkeypatch):
         fresh = FENCES.sub(run, page.read_text(encoding="utf-8"))
     if os.environ.get("UPDATE_MANUAL"):
         page.write_text(fresh, encoding="utf-8")
-        shutil.copytree("figures", ROOT / "vignettes" / "figures", dirs_exist_ok=True)
+        for figure in tmp_path.glob("*.png"):
+            shutil.copy(figure, ROOT / "vignettes" / "figures")
     assert page.read_text(encoding="utf-8") == fresh
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", FENCES.sub("", fresh))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def prose(page):
+    text = page.read_text(encoding="utf-8")
+    return re.sub(r"^```.*?^```", "", text, flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    """Return the anchors that GitHub makes from a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
