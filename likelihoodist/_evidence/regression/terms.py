@@ -11,6 +11,7 @@ from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.constrained_fits import on_subspaces
 from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.fits.quantity import estimable
+from likelihoodist._evidence.regression.identifiability import confounded_with
 from likelihoodist._evidence.regression.interactions import Interaction
 from likelihoodist._evidence.regression.log_ratios import Correction, Regression, Restricted
 from likelihoodist._hypotheses.pieces import Piece
@@ -40,27 +41,12 @@ class Terms:
         self.columns = [[j for j in terms[name] if not aliased[j]] for name in features]
         self.df = np.array([len(own) for own in self.columns], dtype=int)
         # The terms that have columns left, and for each the terms that could take their place.
-        self.replaced = {
-            name: other_maxima
-            for name in [*features, *self.interactions]
-            if (other_maxima := self._rivals(name, terms))
-        }
+        self.replaced: dict[str, list[str]] = {}
+        for name in [*features, *self.interactions]:
+            around = [outer.name for outer in self.interactions.get(name, ())]
+            if others := confounded_with(regression.likelihood, terms, name, around):
+                self.replaced[name] = others
         self.identifiable = (self.df > 0) & ~self.names.isin(list(self.replaced))
-
-    def _rivals(self, name: str, terms: Mapping[str, Sequence[int]]) -> list[str]:
-        """Name the later terms whose aliased columns could take the place of some of a term's.
-
-        Dropping such a term would test their effect along with its own, so it has no weight. An
-        interaction is no rival of the terms inside it: its aliased columns are empty cells.
-        """
-        likelihood, own = self.regression.likelihood, list(terms[name])
-        aliased = likelihood.aliased
-        if aliased[own].all():
-            return []
-        around = {name, *(outer.name for outer in self.interactions.get(name, ()))}
-        touching = np.flatnonzero(aliased)[likelihood.aliases[own].any(axis=0)].tolist()
-        owners = dict.fromkeys(self.term_of.get(j, likelihood.names[j]) for j in touching)
-        return [owner for owner in owners if owner not in around]
 
     def refuse_replaced(self, piece: Piece) -> None:
         """Refuse statements about a term that others could replace, unless they are estimable."""
