@@ -22,8 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._evidence.common.calibration import z_of_f
-from likelihoodist._evidence.common.features import t_quantile
+from likelihoodist._evidence.common.calibration import t_log_ratio, t_quantile, t_statistic, z_of_f
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.regression.log_ratios import Correction, Falls, Regression, Restricted
@@ -57,15 +56,6 @@ class EstimatedVariance(ABC):
     @abstractmethod
     def reference(self, normals: Floats) -> Reference:
         """Describe the estimated covariance of ``normals @ u``."""
-
-
-def t_log_ratio(statistic: Any, df: Any, earlier: Any = 0.0) -> Floats:
-    """Return the t log ratio of a squared t; the normal one for infinite `df`.
-
-    `earlier` is S, the sum of T / d over the blocks that were imposed before.
-    """
-    finite = (df + 1) * np.log1p(statistic / (df * (1 + earlier)))
-    return np.where(np.isinf(df), statistic, finite) / 2
 
 
 def orthonormal_rows(rows: Floats) -> Floats:
@@ -124,9 +114,7 @@ class TRegression(Regression):
         return t_log_ratio(_statistic(drop, correction.factor), correction.df)
 
     def drop_for(self, log_ratio: Any, correction: Correction) -> Floats:
-        factor, df = correction
-        statistic = np.where(np.isinf(df), 2 * log_ratio, df * np.expm1(2 * log_ratio / (df + 1)))
-        return statistic / (2 * factor)
+        return t_statistic(log_ratio, correction.df) / (2 * correction.factor)
 
     def confidence_level(self, alpha: float, correction: Correction) -> Floats:
         return t_log_ratio(t_quantile(correction.df, alpha) ** 2, correction.df)
@@ -139,7 +127,7 @@ class TRegression(Regression):
             df, _, factor = references[block]
             statistic = np.maximum(_statistic(*falls(sorted(order[:count].tolist()))), reached)
             added = np.where(statistic == reached, 0.0, factor * (statistic - reached))
-            total = total + np.where(added == 0, 0.0, t_log_ratio(added, df, earlier))
+            total = total + np.where(added == 0, 0.0, t_log_ratio(added / (1 + earlier), df))
             reached, earlier = statistic, earlier + np.where(added == 0, 0.0, added / df)
         return np.where(np.isinf(reached) & ~np.isnan(references[order[-1]].df), np.inf, total)
 

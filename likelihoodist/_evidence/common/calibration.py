@@ -25,6 +25,21 @@ def t_pvalue(t: Any, df: Any) -> Floats:
     return np.where(np.isinf(df), pvalue(np.abs(t)), 2 * special.stdtr(df, -np.abs(t)))
 
 
+def t_quantile(df: Any, alpha: float) -> Floats:
+    """Return the t value with two-sided tail `alpha`; the normal one for infinite `df`."""
+    return -np.where(np.isinf(df), special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))
+
+
+def t_log_ratio(statistic: Any, df: Any) -> Floats:
+    """Return the t likelihood's log ratio at a squared t; the normal one for infinite `df`."""
+    return np.where(np.isinf(df), statistic, (df + 1) * np.log1p(statistic / df)) / 2
+
+
+def t_statistic(log_ratio: Any, df: Any) -> Floats:
+    """Return the squared t at which the t likelihood has a log ratio."""
+    return np.where(np.isinf(df), 2 * log_ratio, df * np.expm1(2 * log_ratio / (df + 1)))
+
+
 def z_of_log_p(log_p: Any) -> Floats:
     """Return the score with this log p-value."""
     return np.abs(special.ndtri_exp(np.minimum(log_p, 0) - np.log(2)))
@@ -122,6 +137,15 @@ def calibrated_z(
     if n_trials is not None:
         rao = rao * (1 - np.maximum(nobs - df_resid - df, 0) / np.maximum(n_trials, nobs))
     return z_of_chi2(np.minimum(2 * log_ratio, rao), df)
+
+
+def critical_log_ratio(rule: Calibration, alpha: float, nobs: Any, df_resid: Any) -> Floats:
+    """Return the unadjusted log ratio of one contrast at which `calibrated_z` has p = `alpha`.
+
+    The rule is one of those for an estimated scale: "linear", "dispersion" or "quasi".
+    """
+    squared = t_quantile(df_resid, alpha) ** 2
+    return squared / 2 if rule == "quasi" else nobs / 2 * np.log1p(squared / df_resid)
 
 
 def likelihood_score(

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from likelihoodist._evidence.common.calibration import z_of_f
+from likelihoodist._evidence.common.calibration import t_quantile, z_of_f
 from likelihoodist._types import Bools, Floats, Ints
 
 Rows = Ints | slice
@@ -109,8 +108,3 @@ class TFeatures(IndependentFeatures):
 
     def wald_df(self) -> Floats:
         return self.df_resid
-
-
-def t_quantile(df: Any, alpha: float) -> Floats:
-    """Return the t value with two-sided tail `alpha`; the normal one for infinite `df`."""
-    return -np.where(np.isinf(df), special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))

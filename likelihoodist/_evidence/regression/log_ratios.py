@@ -2,6 +2,8 @@
 
 A *drop* is a fall in the likelihood's working `value`. It becomes a log ratio once the scale is
 maximised out, and is then multiplied by the adjustment for small samples and the robust factor.
+With `adjust`, a quasi-likelihood's log ratio l then becomes that of the t likelihood,
+(d + 1) / 2 * log(1 + 2 l / d), since its scale is estimated on d degrees of freedom.
 `TRegression` converts it in another way, for robust fits and mixed models.
 """
 
@@ -16,8 +18,15 @@ from scipy import linalg
 
 from likelihoodist._errors import FitError, InputError
 from likelihoodist._evidence.adjustments.sandwich import covariance_root
-from likelihoodist._evidence.common.calibration import adjustment_of, likelihood_score, z_of_f
-from likelihoodist._evidence.common.features import t_quantile
+from likelihoodist._evidence.common.calibration import (
+    adjustment_of,
+    critical_log_ratio,
+    likelihood_score,
+    t_log_ratio,
+    t_quantile,
+    t_statistic,
+    z_of_f,
+)
 from likelihoodist._evidence.common.status import LABELS, Status, beyond, settle_estimate
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity, linear_quantity
@@ -72,9 +81,9 @@ class Regression:
         self.fit, self.robust, self.wald_df = fit, robust, wald_df
         self.is_corrected = robust is not None  # Whether each contrast has its own `Correction`.
         likelihood = self.likelihood
-        self._can_adjust = (
-            likelihood.calibration in ("linear", "dispersion") or likelihood.strata is not None
-        )
+        self._has_scale = likelihood.calibration in ("linear", "dispersion", "quasi")
+        self._can_adjust = self._has_scale or likelihood.strata is not None
+        self._uses_t = adjust and likelihood.calibration == "quasi"
         self.adjusted = adjust and self._can_adjust
         self.df_adjustment = adjustment_of(likelihood) if adjust else 1.0
 
@@ -136,6 +145,11 @@ class Regression:
                 "Chandler and Bate (2007) for several.",
                 *([clipped] if self._sandwich()[1] else []),
             ]
+        if self._uses_t:
+            return [
+                "This is the t likelihood, which allows for the scale's being estimated on "
+                f"{self.likelihood.df_resid:,.10g} degrees of freedom."
+            ]
         if self.adjusted:
             return [
                 "This is the adjusted profile likelihood: log ratios are multiplied by "
@@ -178,7 +192,17 @@ class Regression:
         if likelihood.scale is not None:
             deviance = likelihood.deviance(self.fit.optimum.value)
             drop = likelihood.scale.log_ratio(deviance, 2 * likelihood.unit * drop)
-        return np.where(drop == 0, 0.0, drop * correction.factor * self.df_adjustment)
+        return self._adjusted(np.where(drop == 0, 0.0, drop * correction.factor))
+
+    def _adjusted(self, plain: Any) -> Floats:
+        """Allow for a small sample in a plain log ratio."""
+        scaled = plain * self.df_adjustment
+        return t_log_ratio(2 * scaled, self.likelihood.df_resid) if self._uses_t else scaled
+
+    def _unadjusted(self, log_ratio: Any) -> Any:
+        """Undo `_adjusted`."""
+        scaled = t_statistic(log_ratio, self.likelihood.df_resid) / 2 if self._uses_t else log_ratio
+        return scaled / self.df_adjustment
 
     def joint_log_ratio(self, blocks: Sequence[Floats], falls: Falls) -> Floats:
         """Return the log ratio under several blocks of constraints, given by their normals."""
@@ -187,7 +211,7 @@ class Regression:
 
     def drop_for(self, log_ratio: Any, correction: Correction) -> Floats:
         """Convert log ratios to drops."""
-        likelihood, plain = self.likelihood, log_ratio / (correction.factor * self.df_adjustment)
+        likelihood, plain = self.likelihood, self._unadjusted(log_ratio) / correction.factor
         if likelihood.scale is None:
             return plain
         deviance = likelihood.deviance(self.fit.optimum.value)
@@ -196,17 +220,17 @@ class Regression:
     def confidence_level(self, alpha: float, correction: Correction) -> Floats:
         """Return the log ratio at which an interval has this error rate; exact where linear."""
         likelihood = self.likelihood
-        if likelihood.calibration != "linear" or self.robust is not None:
-            return t_quantile(self.wald_df, alpha) ** 2 / 2
-        squared = t_quantile(likelihood.df_resid, alpha) ** 2
-        return self.df_adjustment * likelihood.nobs / 2 * np.log1p(squared / likelihood.df_resid)
+        rule, nobs = likelihood.calibration, likelihood.n_informative
+        if self.robust is None and (rule == "linear" or (self.adjusted and self._has_scale)):
+            df_resid = nobs - likelihood.n_coefficients
+            return self._adjusted(critical_log_ratio(rule, alpha, nobs, df_resid))
+        return t_quantile(self.wald_df, alpha) ** 2 / 2
 
     def z_value(self, null: Restricted, df: int, outer: Restricted | None = None) -> float:
         """Calibrate the test of a null fit against an outer one, by default the maximum."""
         likelihood, at = self.likelihood, null.u
-        log_ratio = (
-            max(null.log_ratio - (outer.log_ratio if outer else 0), 0.0) / self.df_adjustment
-        )
+        base = self._unadjusted(outer.log_ratio) if outer else 0.0
+        log_ratio = max(self._unadjusted(null.log_ratio) - base, 0.0)
         if self.robust is not None:
             return float(z_of_f(2 * log_ratio / df, df, self.wald_df))
         free = np.eye(len(at))
