@@ -17,20 +17,25 @@ from likelihoodist._evidence.common.features import (
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.scales import NormalScale
 from likelihoodist._scan.design.shapes import Wide
-from likelihoodist._scan.reading.blocks import Record
+from likelihoodist._scan.kernels.answers import (
+    Ends,
+    Question,
+    Summary,
+    Tested,
+)
 from likelihoodist._scan.sharing.correlation import Correlation
 from likelihoodist._scan.sharing.moderation import VariancePrior
-from likelihoodist._scan.solving.study import Question, Study
+from likelihoodist._scan.solving.scanner import Scanner
 from likelihoodist._types import Bools, Floats, Ints
 
 
-def _blanked(record: Record, status: Ints, *names: str) -> list[Floats]:
+def _blanked(status: Ints, *answers: Floats) -> list[Floats]:
     """Return some answers, with NaN for the features that have none."""
-    return [np.where(status > Status.PERFECT_FIT, np.nan, record[name]) for name in names]
+    return [np.where(status > Status.PERFECT_FIT, np.nan, values) for values in answers]
 
 
-def _term_df(record: Record, status: Ints) -> Ints:
-    return np.where(status > Status.PERFECT_FIT, 0, np.nan_to_num(record["df"])).astype(int)
+def _term_df(fits: Summary, status: Ints) -> Ints:
+    return np.where(status > Status.PERFECT_FIT, 0, np.nan_to_num(fits.df)).astype(int)
 
 
 class LinearFeatures(TFeatures):
@@ -38,40 +43,40 @@ class LinearFeatures(TFeatures):
 
     def __init__(
         self,
-        study: Study,
-        record: Record,
+        scanner: Scanner,
+        fits: Summary,
         prior: VariancePrior | None,
         scale: float | None,
         uses_t: bool,
     ) -> None:
-        status, nobs, df = record["status"], record["nobs"], record["df_resid"]
-        rss = residual_squares(record)
+        status, nobs, df = fits.status, fits.nobs, fits.df_resid
+        rss = residual_squares(fits)
         power: Any
         if scale is not None:
             variance, df, power = np.full(len(rss), scale), np.inf, np.inf
-            self.llf = record["llf"] + NormalScale(nobs).loglike(rss, scale)
+            self.llf = fits.llf + NormalScale(nobs).loglike(rss, scale)
         else:
-            self.llf = np.where(rss == 0, np.inf, record["llf"] + NormalScale(nobs).loglike(rss))
+            self.llf = np.where(rss == 0, np.inf, fits.llf + NormalScale(nobs).loglike(rss))
             if prior is not None:
                 variance, df = prior.moderated(rss, df)
                 power = df + 1
             else:
                 variance = rss / df
-                adjust = study.solver.shape.model.adjust
+                adjust = scanner.solver.shape.model.adjust
                 power = nobs * (adjustment(nobs, nobs - df) if adjust else 1)
                 fine = status == Status.OK
                 status[fine & (rss == 0)] = Status.PERFECT_FIT
                 status[fine & (df <= 0)] = Status.TOO_FEW_SAMPLES
-        estimate, unit_se, extra = _blanked(record, status, "estimate", "se", "log_ratio")
-        super().__init__(study.names, estimate, unit_se * np.sqrt(variance), status, df, power)
-        self.df = _term_df(record, status)
+        estimate, unit_se, extra = _blanked(status, fits.estimate, fits.se, fits.log_ratio)
+        super().__init__(scanner.names, estimate, unit_se * np.sqrt(variance), status, df, power)
+        self.df = _term_df(fits, status)
         self._uses_t = uses_t or prior is not None
-        self.share_samples = isinstance(study.solver.shape, Wide)
-        self._correlation = Correlation(study, np.where(rss == 0, Status.PERFECT_FIT, status))
+        self.share_samples = isinstance(scanner.solver.shape, Wide)
+        self._correlation = Correlation(scanner, np.where(rss == 0, Status.PERFECT_FIT, status))
         # If the null fits perfectly as well, there is nothing to compare.
-        moot = (status == Status.PERFECT_FIT) & (2 * extra <= record["rounding"])
+        moot = (status == Status.PERFECT_FIT) & (2 * extra <= fits.rounding)
         self._at_zero = self.test(np.where(moot, np.nan, 2 * extra / variance), self.df)
-        self._rounding = unit_se * np.sqrt(record["rounding"])
+        self._rounding = unit_se * np.sqrt(fits.rounding)
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         if np.ndim(value) == 0 and value == 0:
@@ -86,9 +91,9 @@ class LinearFeatures(TFeatures):
         log_ratio = np.where(known, squares, self.power * np.log1p(squares / self.df_resid)) / 2
         df = np.maximum(df, 1)
         # Without the untested features, the rest often share their degrees of freedom.
-        score, tested = np.full(len(df), np.nan), ~np.isnan(squares)
-        score[tested] = z_of_f((squares / df)[tested], df[tested], self.df_resid[tested])
-        return Test(log_ratio, score)
+        z, tested = np.full(len(df), np.nan), ~np.isnan(squares)
+        z[tested] = z_of_f((squares / df)[tested], df[tested], self.df_resid[tested])
+        return Test(log_ratio, z)
 
     def wald_df(self) -> Floats:
         return self.df_resid if self._uses_t else np.array(np.inf)
@@ -97,49 +102,50 @@ class LinearFeatures(TFeatures):
         return self._correlation.design_effect(rows)
 
 
-def residual_squares(record: Record) -> Floats:
+def residual_squares(fits: Summary) -> Floats:
     """Return the residual sums of squares, with 0 for those that are only rounding error."""
-    exact = (record["rss"] <= record["rounding"]) | (record["df_resid"] <= 0)
-    return np.where(exact, 0, record["rss"])
+    exact = (fits.rss <= fits.rounding) | (fits.df_resid <= 0)
+    return np.where(exact, 0, fits.rss)
 
 
 class RefittedFeatures(IndependentFeatures):
     """Features whose profiles are found by fitting them again."""
 
-    def __init__(self, study: Study, record: Record, wald_df: Any) -> None:
-        status = record["status"]
-        estimate, se, *at_zero = _blanked(record, status, "estimate", "se", "log_ratio", "z")
-        if "outlier" in study.arguments:
-            status[study.arguments["outlier"] & (status <= Status.AT_BOUND)] = Status.OUTLIER
-        super().__init__(study.names, estimate, se, _term_df(record, status), status)
-        self.llf, self._study, self._wald_df = record["llf"], study, wald_df
+    def __init__(self, scanner: Scanner, fits: Summary, wald_df: Any) -> None:
+        status = fits.status
+        estimate, se, *at_zero = _blanked(status, fits.estimate, fits.se, *fits.pair())
+        if scanner.arguments.outlier is not None:
+            status[scanner.arguments.outlier & (status <= Status.AT_BOUND)] = Status.OUTLIER
+        super().__init__(scanner.names, estimate, se, _term_df(fits, status), status)
+        self.llf, self._scanner, self._wald_df = fits.llf, scanner, wald_df
         self._at_zero = np.array(at_zero)
-        self.share_samples = isinstance(study.solver.shape, Wide)
-        self._correlation = Correlation(study, status)
-        study.arguments["estimate"] = estimate
+        self.share_samples = isinstance(scanner.solver.shape, Wide)
+        self._correlation = Correlation(scanner, status)
+        scanner.arguments.estimate = estimate
         self._remembered: dict[Any, Floats] = {}
 
-    def _ask(self, question: Question, features: Ints, **arguments: Floats) -> Floats:
+    def _ask(self, question: Question[Any], features: Ints, value: Floats) -> Floats:
         """Return the two answers of features that have a profile, and NaN for the others."""
         answers = np.full((2, len(features)), np.nan)
         able = (self.status[features] <= Status.AT_BOUND) & (self.df[features] == 1)
         if able.any():
-            own = {name: values[able] for name, values in arguments.items()}
-            record = self._study.ask(question, features[able], **own)
-            failed = record["status"] == Status.FAILED
-            answers[:, able] = [np.where(failed, np.nan, record[name]) for name in question.fields]
+            found = self._scanner.ask(question, features[able], value[able])
+            failed = found.status == Status.FAILED
+            answers[:, able] = np.where(failed, np.nan, found.pair())
             if failed.any():
                 names = self.names[np.unique(features[able][failed])]
-                warn(f"Refitting failed for {listed(names)}, which get NaN. {self._study.failure}")
+                warn(
+                    f"Refitting failed for {listed(names)}, which get NaN. {self._scanner.failure}"
+                )
         return answers
 
-    def _remember(self, key: Any, question: Question, rows: Rows, **arguments: Floats) -> Floats:
+    def _remember(self, question: Question[Any], rows: Rows, value: float | Floats = 0.0) -> Floats:
         """Ask, keeping the last few answers that cover all the features."""
+        key = None if np.ndim(value) else (question, float(value))
         if key in self._remembered:
             return self._remembered[key][:, rows].copy()
         features = np.arange(len(self.names))[rows]
-        own = {name: np.broadcast_to(value, len(features)) for name, value in arguments.items()}
-        answers = self._ask(question, features, **own)
+        answers = self._ask(question, features, np.full(len(features), value, dtype=float))
         if key is not None and isinstance(rows, slice) and rows == ALL:
             self._remembered = dict(list(self._remembered.items())[-3:]) | {key: answers.copy()}
         return answers
@@ -147,33 +153,28 @@ class RefittedFeatures(IndependentFeatures):
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         if np.all(value == 0):
             return Test(*self._at_zero[:, rows])
-        key = None if np.ndim(value) else float(value)
-        answers = self._remember(
-            key, Question("against"), rows, value=np.asarray(value, dtype=float)
-        )
+        answers = self._remember(Question(Tested), rows, value)
         perfect = self.status[rows] == Status.PERFECT_FIT
         missed = np.abs(self.estimate[rows] - value) > 1e-9 * np.abs(value)
         answers[:, perfect & missed] = np.inf
         return Test(*np.where(value == 0, self._at_zero[:, rows], answers))
 
-    def _ends(self, question: Question, rows: Rows) -> tuple[Floats, Floats]:
+    def _ends(self, question: Question[Ends], rows: Rows) -> tuple[Floats, Floats]:
         perfect = self.status[rows] == Status.PERFECT_FIT
-        lower, upper = np.where(
-            perfect, self.estimate[rows], self._remember(question, question, rows)
-        )
+        lower, upper = np.where(perfect, self.estimate[rows], self._remember(question, rows))
         return lower, upper
 
     def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._ends(Question("ends", log_k), rows)
+        return self._ends(Question(Ends, log_k), rows)
 
     def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._ends(Question("ends", alpha=alpha), rows)
+        return self._ends(Question(Ends, alpha=alpha), rows)
 
     def wald_df(self) -> float | Floats:
         return self._wald_df
 
     def is_sparse(self, rows: Ints) -> Bools:
-        totals = self._study.totals
+        totals = self._scanner.totals
         return super().is_sparse(rows) if totals is None else totals[rows] < SPARSE_TOTAL
 
     def design_effect(self, rows: Ints) -> float:

@@ -14,16 +14,19 @@ from likelihoodist._likelihoods.linear import LinearLikelihood
 from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares
-from likelihoodist._scan.reading.blocks import Record, Runner
-from likelihoodist._scan.sharing.counts import ModeratedSolver, census, feature_totals
+from likelihoodist._scan.kernels.answers import (
+    Summary,
+)
+from likelihoodist._scan.reading.blocks import Runner
+from likelihoodist._scan.sharing.counts import dispersion_data, feature_totals
 from likelihoodist._scan.sharing.dispersion_prior import DispersionPrior
 from likelihoodist._scan.sharing.moderation import Moderation, VariancePrior
 from likelihoodist._scan.sharing.outliers import has_wild_count
 from likelihoodist._scan.sharing.variance_trend import trend_prior
-from likelihoodist._scan.solving.glm import GLMSolver, batched_rules
+from likelihoodist._scan.solving.glm import GLMSolver, ModeratedSolver, batched_rules
 from likelihoodist._scan.solving.linear import LinearSolver, has_variance
 from likelihoodist._scan.solving.predictors import PredictorSolver, suits_expansion
-from likelihoodist._scan.solving.study import Question, Solver, Study
+from likelihoodist._scan.solving.scanner import Scanner, Solver
 from likelihoodist._types import Floats
 
 
@@ -42,8 +45,8 @@ def fit_study(
     source: Any, shape: Shape, spec: ModelSpec, runner: Runner, moderation: Moderation
 ) -> Fitted:
     """Fit every feature."""
-    study = Study(source, source.names, _solver(shape, spec, len(source.names)), runner)
-    solver, options = study.solver, shape.template.options
+    scanner = Scanner(source, source.names, _solver(shape, spec, len(source.names)), runner)
+    solver, options = scanner.solver, shape.template.options
     linear = isinstance(solver, LinearSolver)
     scale = known_scale(options) if linear else None
     has_alpha = isinstance(solver, GLMSolver) and solver.rules.free_alpha
@@ -56,20 +59,20 @@ def fit_study(
             "if the formula works row by row. Leave out `moderate`."
         )
     if responses and spec.ratio_name == "rate ratio":
-        study.totals = feature_totals(study)
-        if solver.batched and moderation.shares_among(len(study.names)):
-            study.arguments["outlier"] = has_wild_count(study)
+        scanner.totals = feature_totals(scanner)
+        if solver.batched and moderation.shares_among(len(scanner.names)):
+            scanner.arguments.outlier = has_wild_count(scanner)
     if not can_moderate:
         moderation = replace(moderation, moderate=False)
-    facts, notes = _share_dispersions(study, moderation) if has_alpha else ([], [])
-    record = study.ask(Question("summary"), np.arange(len(study.names)))
+    facts, notes = _share_dispersions(scanner, moderation) if has_alpha else ([], [])
+    fits = scanner.summary()
     if linear:
-        fitted = _linear(study, record, moderation, scale, spec.uses_t)
+        fitted = _linear(scanner, fits, moderation, scale, spec.uses_t)
     else:
-        df = record["df_resid"] if spec.uses_t and "cov_type" not in options else np.inf
-        features = RefittedFeatures(study, record, study.arguments.get("df_total", df))
-        fitted = Fitted(features, facts, notes)
-    _describe(fitted, study, record, spec)
+        df = fits.df_resid if spec.uses_t and "cov_type" not in options else np.inf
+        df = df if scanner.arguments.df_total is None else scanner.arguments.df_total
+        fitted = Fitted(RefittedFeatures(scanner, fits, df), facts, notes)
+    _describe(fitted, scanner, fits, spec)
     return fitted
 
 
@@ -88,28 +91,28 @@ def _solver(shape: Shape, spec: ModelSpec, n_features: int) -> Solver:
 
 
 def _share_dispersions(
-    study: Study, moderation: Moderation
+    scanner: Scanner, moderation: Moderation
 ) -> tuple[list[tuple[str, str]], list[str]]:
     """Give the study each feature's moderated dispersion, if that is wanted, and describe it."""
-    solver, everyone = study.solver, np.arange(len(study.names))
+    solver = scanner.solver
     assert isinstance(solver, GLMSolver)
-    if not moderation.shares_among(len(everyone)):
+    if not moderation.shares_among(len(scanner.names)):
         return [], []
     if moderation.moderate == "auto":
-        found = study.run(partial(census, solver, False), everyone)
-        if not moderation.is_wanted(found["df_resid"][found["usable"] & (found["df_resid"] > 0)]):
+        found = scanner.run(partial(dispersion_data, solver, False))
+        if not moderation.is_wanted(found.df_resid[found.usable & (found.df_resid > 0)]):
             return [], []
-    found = study.run(partial(census, solver, True), everyone)
-    profiles, levels, df = found["profile"], found["level"], found["df_resid"]
+    found = scanner.run(partial(dispersion_data, solver, True))
+    profiles, levels, df = found.profiles, found.log_mean, found.df_resid
     known = np.isfinite(profiles).all(axis=0)
     if (known & (df > 0)).sum() < 2:
-        study.ask(Question("summary"), everyone)  # Names an impossible count, the likely cause.
+        scanner.summary()  # Names an impossible count, the likely cause.
     alpha, df_total = np.full((2, len(df)), np.nan)
     some, constant = known & (df > 0), moderation.prior == "constant"
     prior = DispersionPrior.fit(profiles[:, some], levels[some], constant=constant)
     alpha[known], df_total[known] = prior.moderated(profiles[:, known], levels[known], df[known])
-    study.solver = ModeratedSolver(solver)
-    study.arguments |= {"alpha": alpha, "df_total": df_total}
+    scanner.solver = ModeratedSolver(solver)
+    scanner.arguments.alpha, scanner.arguments.df_total = alpha, df_total
     trend, means = np.exp(prior.heights), np.exp(prior.knots)
     centre = f"{trend[0]:.3g}"
     if len(trend) > 1:
@@ -120,13 +123,13 @@ def _share_dispersions(
 
 
 def _linear(
-    study: Study, record: Record, moderation: Moderation, scale: float | None, uses_t: bool
+    scanner: Scanner, fits: Summary, moderation: Moderation, scale: float | None, uses_t: bool
 ) -> Fitted:
-    status, df, rss = record["status"], record["df_resid"], residual_squares(record)
+    status, df, rss = fits.status, fits.df_resid, residual_squares(fits)
     usable = has_variance(status) & (df > 0)
     all_perfect = moderation.moderate == "auto" and not rss[usable].any()
     if all_perfect or not moderation.is_wanted(df[usable]):
-        return Fitted(LinearFeatures(study, record, None, scale, uses_t))
+        return Fitted(LinearFeatures(scanner, fits, None, scale, uses_t))
     if moderation.prior == "constant":
         prior = VariancePrior.constant(rss[usable] / df[usable], df[usable])
         typical_df = prior.df
@@ -135,7 +138,7 @@ def _linear(
             f"on {prior.df:.4g} degrees of freedom."
         )
     else:
-        prior = trend_prior(rss, df, record["mean"], usable)
+        prior = trend_prior(rss, df, fits.mean, usable)
         typical_df = float(np.median(np.asarray(prior.df)[usable]))
         trend = np.asarray(prior.variance)[usable]
         note = (
@@ -143,24 +146,26 @@ def _linear(
             f"{trend.min():.3g} and {trend.max():.3g}. The median prior has {typical_df:.3g} "
             "degrees of freedom, and that of an outlying variance has fewer."
         )
-    features = LinearFeatures(study, record, prior, None, uses_t)
+    features = LinearFeatures(scanner, fits, prior, None, uses_t)
     return Fitted(features, [("Moderation", f"prior df {typical_df:.3g}")], [note])
 
 
-def _describe(fitted: Fitted, study: Study, record: Record, spec: ModelSpec) -> None:
+def _describe(fitted: Fitted, scanner: Scanner, fits: Summary, spec: ModelSpec) -> None:
     """Add what every scan reports."""
-    shape, likelihood, status = study.solver.shape, spec.likelihood, fitted.features.status
-    fitted.failure, moderated = study.failure, bool(fitted.facts)
-    unfitted = (status > Status.NOT_IDENTIFIABLE) | np.isnan(record["df_resid"])
-    nobs, llf = record["nobs"], np.where(unfitted, np.nan, fitted.features.llf)
-    df_resid = np.where(unfitted, np.nan, record["df_resid"])
+    shape, likelihood, status = scanner.solver.shape, spec.likelihood, fitted.features.status
+    fitted.failure, moderated = scanner.failure, bool(fitted.facts)
+    unfitted = (status > Status.NOT_IDENTIFIABLE) | np.isnan(fits.df_resid)
+    nobs, llf = fits.nobs, np.where(unfitted, np.nan, fitted.features.llf)
+    df_resid = np.where(unfitted, np.nan, fits.df_resid)
     # Each column that a feature's own rows alias is a parameter fewer.
     lost = likelihood.nobs - likelihood.df_resid - (nobs - df_resid)
-    count = record["n_penalised"] if "n_penalised" in record else likelihood.n_penalised - lost
+    df_model, count = fits.df_model, fits.n_penalised
+    if scanner.solver.batched:
+        df_model, count = likelihood.df_model - lost, likelihood.n_penalised - lost
     fitted.statistics = {
         "nobs": np.where(unfitted, np.nan, nobs),
         "df_resid": df_resid,
-        "df_model": record["df_model"] if "df_model" in record else likelihood.df_model - lost,
+        "df_model": df_model,
         "llf": llf,
         "aic": partial(_criterion, llf, count, None),
         "bic": partial(_criterion, llf, count, nobs),
@@ -181,13 +186,13 @@ def _describe(fitted: Fitted, study: Study, record: Record, spec: ModelSpec) -> 
             f"Each feature has the adjusted likelihood for a robust ({sandwich.kind}) covariance "
             "(Royall and Tsou, 2003)."
         )
-    if shape.model.adjust and isinstance(study.solver, ModeratedSolver):
+    if shape.model.adjust and isinstance(scanner.solver, ModeratedSolver):
         fitted.notes.append("Each feature has a t likelihood, since its dispersion is uncertain.")
     has_scale = likelihood.calibration in ("linear", "dispersion")
     if shape.model.adjust and has_scale and not (moderated or sandwich):
         fitted.notes.append("Log ratios are multiplied by (n - p + 1) / n.")
-    if study.failure:
-        fitted.notes.append(f"The first feature to fail did so thus: {study.failure}")
+    if scanner.failure:
+        fitted.notes.append(f"The first feature to fail did so thus: {scanner.failure}")
 
 
 def _criterion(llf: Floats, count: Floats, nobs: Floats | None) -> Floats:

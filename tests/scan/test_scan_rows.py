@@ -9,7 +9,7 @@ from scipy import special
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import likelihoodist as lk
-from likelihoodist._scan.solving.study import Solver
+from likelihoodist._scan.solving.scanner import Solver
 
 families, links = sm.families, sm.families.links
 N, WIDTH = 36, 6
@@ -91,7 +91,7 @@ def singly(monkeypatch):
     seen, original = [], Solver.single_job
 
     def spy(self, question, block, arguments):
-        seen.extend(arguments["name"])
+        seen.extend(arguments.name)
         return original(self, question, block, arguments)
 
     monkeypatch.setattr(Solver, "single_job", spy)

@@ -133,19 +133,19 @@ def test_a_moderated_row_is_the_glm_at_its_dispersion():
             lk.scan("feature ~ h", data, features=counts, adjust=adjust, **options)
             for adjust in (True, False)
         )
-        shared = res._source.features._study.arguments
+        shared = res._source.features._scanner.arguments
         for j, row in res.feature_table()[:4].iterrows():
-            family = sm.families.NegativeBinomial(alpha=shared["alpha"][j])
+            family = sm.families.NegativeBinomial(alpha=shared.alpha[j])
             one = lk.evidence(
                 "y ~ h", data.assign(y=counts[:, j]), model=sm.GLM, family=family, exposure="depth"
             )
             log_w = one.feature_table()["log_w"]["h"] if term == "h" else -one.profile(term)(0.0)
             assert_allclose(plain.feature_table()["log_w"][j], log_w, 1e-7)
-            df = shared["df_total"][j]
+            df = shared.df_total[j]
             assert_allclose(row["log_w"], (df + 1) / 2 * np.log1p(2 * log_w / df), 1e-7)
             assert_allclose(
                 row["pvalue"],
-                stats.f.sf(2 * log_w / row["df"], row["df"], shared["df_total"][j]),
+                stats.f.sf(2 * log_w / row["df"], row["df"], shared.df_total[j]),
                 1e-6,
             )
     for j, end in res.support_int(8)["upper"][2:4].items():

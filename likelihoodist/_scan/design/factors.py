@@ -70,14 +70,14 @@ def depends_on_rows(model: Model, tested: str) -> bool:
 class FeatureFactors:
     """Evaluates the factors that involve the feature, on the `rows` that all features share."""
 
-    def __init__(self, specimen: Model, coding: Coding, rows: Ints) -> None:
-        self.data, self.rows, self.coding = specimen.data, rows, coding
+    def __init__(self, model: Model, coding: Coding, rows: Ints) -> None:
+        self.data, self.rows, self.coding = model.data, rows, coding
         self.factors = {
-            code: Factor(code, specimen.data, specimen.namespace)
-            for code in specimen.codes
+            code: Factor(code, model.data, model.namespace)
+            for code in model.codes
             if mentions_feature(code)
         }
-        self.namespace = specimen.namespace
+        self.namespace = model.namespace
         self.elementwise = {code: is_elementwise(f) for code, f in self.factors.items()}
         self.stateful = any(factor.stateful for factor in self.factors.values())
         # Coding's blocks with a feature in them, and the other factors' values that they need.
@@ -85,7 +85,7 @@ class FeatureFactors:
         self.values: Mapping[str, Any] = {}
         if partners - {FEATURE}:
             frame = ModelFrame(
-                self.data, specimen.formulas, self.namespace, specimen.per_row | specimen.cov_rows
+                self.data, model.formulas, self.namespace, model.per_row | model.cov_rows
             )
             used = frame.index.get_indexer(self.data.index[rows])
             self.values = {code: _on_rows(frame.values[code], used) for code in partners}
@@ -136,7 +136,7 @@ class FeatureFactors:
         return out
 
     def _numbers(self, code: str, value: Floats | Levels) -> Floats:
-        """Code levels by their positions, with infinity for one that the specimen lacks."""
+        """Code levels by their positions, with infinity for one that the template lacks."""
         if not isinstance(value, Levels):
             return value
         known = pd.Index(self.coding.levels.get(code, [False, True]), dtype=object)

@@ -19,7 +19,7 @@ from likelihoodist._scan.design.layout import Layout
 from likelihoodist._scan.design.model import Model, Target
 from likelihoodist._scan.design.shapes import Shape, mark_without_contrast, proportions, variation
 from likelihoodist._scan.kernels.batch import PENDING, Batch, orthonormalised, product
-from likelihoodist._scan.reading.blocks import Job, Record
+from likelihoodist._scan.reading.blocks import Job
 from likelihoodist._types import Floats, Ints
 
 
@@ -48,7 +48,7 @@ class Groups:
     def take(self, columns: Any) -> Ints:
         return np.arange(columns.start, columns.stop) if isinstance(columns, slice) else columns
 
-    def through(self, run: Callable[[Job], Record], job: Job, features: Ints) -> Record:
+    def through(self, run: Callable[[Job], Any], job: Job, features: Ints) -> Any:
         return run(job)
 
     def template(self, model: Model) -> tuple[Declaration, ModelSpec]:
@@ -112,9 +112,6 @@ class Long(Shape):
     def is_faster_singly(self, block: Any) -> bool:
         return bool(self.members.sizes[block].min() * self.rank**2 > 1e6)
 
-    def read(self, block: Ints, arguments: Record) -> tuple[Ints, Record]:
-        return block, {}
-
     def models(self, block: Ints) -> Iterator[tuple[Model, Status]]:
         values = self.template.response.values
         values = values.codes if isinstance(values, pd.Categorical) else values
@@ -132,7 +129,7 @@ class Long(Shape):
 
     @cached_property
     def _response(self) -> tuple[Floats, Floats | None]:
-        return proportions(self.fixed_response())
+        return proportions(self.response)
 
     def batch(self, block: Ints) -> Batch:
         members = self.members

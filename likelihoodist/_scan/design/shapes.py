@@ -24,16 +24,13 @@ from likelihoodist._scan.kernels.batch import (
     product,
     total,
 )
-from likelihoodist._scan.reading.blocks import Record, spans
+from likelihoodist._scan.reading.blocks import spans
 from likelihoodist._scan.reading.matrix import as_floats, checksums, refuse_changed
 from likelihoodist._types import Bools, Floats, Ints
 
-# Numbers in a block: enough to hide Python's overhead, and few enough to stay near the cache.
-BLOCK = 64_000
-
 
 class Shape(ABC):
-    """A scan without its features. The `template` is its model, declared for a specimen."""
+    """A scan without its features. The `template` is its model, declared for one feature."""
 
     def __init__(
         self, model: Model, template: Declaration, spec: ModelSpec, target: Target
@@ -46,9 +43,13 @@ class Shape(ABC):
     def plan(self, features: Ints, size: int) -> list[Any]:
         """Cut features into blocks of about `size` numbers."""
 
-    @abstractmethod
-    def read(self, block: Any, arguments: Record) -> tuple[Any, Record]:
-        """Return a block as the methods below take it, and what to remember it by."""
+    def read(self, block: Any, checksum: Floats | None) -> Any:
+        """Return a block as the methods below take it. Refuse one that has changed."""
+        return block
+
+    def checksum(self, block: Any) -> Floats | None:
+        """Return what `read` can know a block by, if the user could change it."""
+        return None
 
     @abstractmethod
     def batch(self, block: Any) -> Batch: ...
@@ -73,8 +74,9 @@ class Shape(ABC):
         }
         return {name: None if v is None else v[:, None] for name, v in arrays.items()}
 
-    def fixed_response(self) -> list[Floats]:
-        """Return the columns of the template's response."""
+    @cached_property
+    def response(self) -> list[Floats]:
+        """The columns of the template's response."""
         values = self.template.response.values
         return list(values.T) if np.ndim(values) == 2 else [self.template.vector()[0]]
 
@@ -133,12 +135,18 @@ class Wide(Shape):
     def plan(self, features: Ints, size: int) -> list[Any]:
         return spans(len(features), max(size // len(self.model.data), 1))
 
-    def read(self, block: Any, arguments: Record) -> tuple[Floats, Record]:
+    def read(self, block: Any, checksum: Floats | None) -> Floats:
         values = as_floats(block if self.order is None else block[self.order])
-        if "checksum" not in arguments:
-            return values, {"checksum": checksums(values)}
-        refuse_changed(values, arguments["checksum"])
-        return values, {}
+        if checksum is not None:
+            refuse_changed(values, checksum)
+        return values
+
+    def checksum(self, block: Floats) -> Floats:
+        return checksums(block)
+
+    def used_rows(self, block: Floats) -> Floats:
+        """Return the template's rows of a block, with no copy if those are all."""
+        return block if len(self.rows) == len(block) else block[self.rows]
 
     def models(self, block: Floats) -> Iterator[tuple[Model, Status]]:
         used = block[self.rows]
@@ -187,7 +195,7 @@ class Wide(Shape):
 
     def _variables(self, found: dict[str, Floats]) -> tuple[Floats, Floats | None, Any]:
         """Return the response, its trials, and the design's columns that vary."""
-        parts = [fixed[:, None] for fixed in self._response]
+        parts = [fixed[:, None] for fixed in self.response]
         for j, code in enumerate(self.left):
             if code in found:
                 parts[j] = found[code][:, :, 0]
@@ -198,7 +206,7 @@ class Wide(Shape):
         complete = np.isfinite(total(block)).all()
         found, pending = self.factors.evaluate(block, None if complete else np.isnan(block))
         y, trials, varying = self._variables(found)
-        used = block if len(self.rows) == len(block) else block[self.rows]
+        used = self.used_rows(block)
 
         present, repeats = None, self.per_row["repeats"]
         if not complete or list(found) != [FEATURE] or trials is not None:
@@ -229,10 +237,6 @@ class Wide(Shape):
         status[pending | (doubtful & (status == Status.OK))] = PENDING
         rows = self.per_row | {"repeats": repeats, "trials": trials}
         return Batch(y, columns, len(self.layout.tested), status, **rows)
-
-    @cached_property
-    def _response(self) -> list[Floats]:
-        return self.fixed_response()
 
     def residuals(self, block: Floats) -> Floats:
         """Return each feature's least-squares residuals on the columns that it does not enter."""

@@ -16,6 +16,12 @@ import numpy as np
 from likelihoodist._types import Bools, Floats, Ints
 
 PENDING = -1  # The status of a feature that is left to `Single`.
+# The share of a column that the earlier ones leave unexplained. Below the first it is rounding
+# error, and above the second it has half its digits. In between, `Single` decides.
+_ALIASED, _INDEPENDENT = 1e-14, 1e-8
+# The same for a pivot of orthonormal columns, which is such a share squared.
+_ZERO_PIVOT, WEAK_PIVOT = 1e-12, 1e-6
+_EXACT_ALIAS = 1e-22  # The sum of squares that rounding leaves in the rows of an exact alias.
 
 
 def dot(a: Floats, b: Floats) -> Floats:
@@ -133,8 +139,8 @@ def orthonormalised(
         for earlier in out[:j]:
             column -= earlier * dot(product(earlier, weights), column)
         length = np.sqrt(dot(product(column, weights), column))
-        aliased = length <= 1e-14 * before
-        doubtful |= ~aliased & ~(length > 1e-8 * before)
+        aliased = length <= _ALIASED * before
+        doubtful |= ~aliased & ~(length > _INDEPENDENT * before)
         np.multiply(column, np.where(aliased, 0, 1 / length), out=out[j])
     return Columns(shared, out, length), doubtful
 
@@ -145,7 +151,9 @@ class Cholesky:
     A pivot that is at most `floor` is replaced by `stand_in`, or else by the floor itself.
     """
 
-    def __init__(self, gram: Floats, floor: Any, stand_in: float | None = None) -> None:
+    def __init__(
+        self, gram: Floats, floor: Any = _ZERO_PIVOT, stand_in: float | None = None
+    ) -> None:
         self.lower = lower = np.zeros(gram.shape)
         self.pivots = np.empty(gram.shape[1:])
         for j in range(len(gram)):
@@ -204,6 +212,10 @@ class Batch:
         count = len(self.y) if self.repeats is None else total(self.repeats)
         return np.broadcast_to(np.asarray(count, dtype=float), len(self.status))
 
+    def df_resid(self, aliased: Bools) -> Floats:
+        """Return each feature's residual degrees of freedom, given its aliased columns."""
+        return self.nobs - (~aliased).sum(axis=0)
+
     def take(self, features: Ints) -> "Batch":
         """Keep some features."""
         names = ("y", "offset", "repeats", "precision", "trials")
@@ -223,11 +235,11 @@ class Batch:
     def rank(self) -> tuple[Cholesky, Bools, Bools]:
         """Factor X' W X. Mark aliased columns, and features that need `Single` to tell."""
         weights = self.weights
-        factor = Cholesky(self.columns.gram(weights), 1e-12, stand_in=1.0)
-        aliased = factor.pivots <= 1e-12
-        doubtful: Any = (~aliased & ~(factor.pivots > 1e-6)).any(axis=0)
+        factor = Cholesky(self.columns.gram(weights), stand_in=1.0)
+        aliased = factor.pivots <= _ZERO_PIVOT
+        doubtful: Any = (~aliased & ~(factor.pivots > WEAK_PIVOT)).any(axis=0)
         if aliased.any():
             # Cross-products cannot tell an exact alias from a near one, but the rows can.
             mix = aliased * np.sqrt(np.arange(2, len(aliased) + 2))[:, None]
-            doubtful |= total(self.columns.predict(factor.solve(mix)) ** 2, weights) > 1e-22
+            doubtful |= total(self.columns.predict(factor.solve(mix)) ** 2, weights) > _EXACT_ALIAS
         return factor, aliased, doubtful

@@ -133,7 +133,7 @@ class Series:
             absent = gaps.astype(np.float32, order="C")
             sums[0] -= tables.by_power[0].times(absent)
             information = -sums[0, tables.parts[2]][tables.places[2]]
-            slopes = Cholesky(information, 1e-12).solve(slopes)
+            slopes = Cholesky(information).solve(slopes)
             self.missing[where] = tables.p - np.trace(information)
         self._slopes[:, where] = slopes
 
@@ -210,7 +210,7 @@ class Series:
         """Maximise over the first coordinates, in place. The value is NaN if it is in doubt."""
         for _ in range(6):
             value, gradient, information = self.at(point)
-            factor = Cholesky(information[:free, :free], 1e-12)
+            factor = Cholesky(information[:free, :free])
             scaled = factor.forward(gradient[:free])
             point[:free] += factor.backward(scaled)
             gain, sound = dot(scaled, scaled) / 2, self._omitted(point) < self.accuracy

@@ -12,10 +12,14 @@ from likelihoodist._evidence.common.status import Status, settle_estimate
 from likelihoodist._likelihoods.base import Calibration
 from likelihoodist._likelihoods.families import Family
 from likelihoodist._likelihoods.scales import GammaScale
+from likelihoodist._scan.kernels.answers import (
+    Ends,
+    Summary,
+    Tested,
+)
 from likelihoodist._scan.kernels.batch import PENDING, Batch, Cholesky, dot, pick, product, total
 from likelihoodist._scan.kernels.dispersion import maximise_with_dispersion
 from likelihoodist._scan.kernels.newton import Optima, Problem, maximise
-from likelihoodist._scan.reading.blocks import Record
 from likelihoodist._solvers.brackets import bracketed_step
 from likelihoodist._types import Floats, Ints
 
@@ -56,8 +60,7 @@ class Regressions:
     def __init__(self, batch: Batch, problem: Problem, rules: Rules) -> None:
         self.batch, self.problem, self.rules = batch, problem, rules
         self.everyone = np.arange(len(batch.status))
-        self.nobs = batch.nobs
-        self.df_resid = self.nobs - (~problem.aliased).sum(axis=0)
+        self.nobs, self.df_resid = batch.nobs, batch.df_resid(problem.aliased)
         self._maximise: Any = maximise_with_dispersion if rules.free_alpha else maximise
         self._shared_null = None
         null = self._restricted_problem(-rules.constant, problem)
@@ -168,7 +171,7 @@ class Regressions:
         start = (u + move)[:-count]
         return start if near.all() else np.where(near, start, problem.start())
 
-    def against(self, value: Floats) -> Record:
+    def against(self, value: Floats) -> Tested:
         """Test each feature at a value."""
         drop, problem, point = self.restricted(value, self.everyone)
         rules = self.rules
@@ -187,10 +190,8 @@ class Regressions:
         df = self.batch.n_tested
         weights = self.batch.weights
         trials = (self.nobs if weights is None else total(weights)) if rules.has_trials else None
-        score = calibrated_z(
-            rules.calibration, log_ratio, df, self.nobs, self.df_resid, rao, trials
-        )
-        return {"log_ratio": log_ratio * self.df_adjustment, "z": score}
+        z = calibrated_z(rules.calibration, log_ratio, df, self.nobs, self.df_resid, rao, trials)
+        return Tested(self.status, log_ratio=log_ratio * self.df_adjustment, z=z)
 
     @cached_property
     def se(self) -> Floats:
@@ -202,16 +203,16 @@ class Regressions:
         variance = self.dispersion * self.optima.inflation
         return np.sqrt(variance) / (factor.lower[-1, -1] * problem.columns.length)
 
-    def summary(self) -> Record:
+    def summary(self) -> Summary:
         """Return each feature's row."""
-        test = self.against(np.zeros(len(self.everyone)))
-        separated = self.status == Status.SEPARATED
-        estimate = np.where(
-            separated, settle_estimate(self.stand_in, 0, test["log_ratio"]), self.stand_in
-        )
-        se = np.where(separated, np.abs(estimate), self.se)
-        single = 1 if self.batch.n_tested == 1 else np.nan
-        return test | {"estimate": estimate * single, "se": se * single, "llf": self._llf()}
+        row = Summary(**vars(self.against(np.zeros(len(self.everyone)))), llf=self._llf())
+        row.df, row.nobs, row.df_resid = np.array(self.batch.n_tested), self.nobs, self.df_resid
+        if self.batch.n_tested == 1:
+            separated = self.status == Status.SEPARATED
+            infinite = settle_estimate(self.stand_in, 0, row.log_ratio)
+            row.estimate = np.where(separated, infinite, self.stand_in)
+            row.se = np.where(separated, np.abs(infinite), self.se)
+        return row
 
     def _llf(self) -> Floats:
         batch = self.batch
@@ -224,14 +225,14 @@ class Regressions:
         rows = log_constants(batch, self.fitted.kernel)
         return self.optima.value + total(rows, product(batch.repeats, batch.precision))
 
-    def ends(self, log_ratio: Any, estimate: Floats) -> Record:
+    def ends(self, log_ratio: Any, estimate: Floats) -> Ends:
         """Return where each profile has fallen by an unadjusted log ratio."""
         if self.rules.free_scale:
             drop = self._scale.extra_deviance(self.deviance, log_ratio) / 2
         else:
             drop = log_ratio * self.dispersion
         lower, upper = (self._end(side, np.sqrt(2 * drop), estimate) for side in (-1, 1))
-        return {"lower": lower, "upper": upper}
+        return Ends(self.status, lower=lower, upper=upper)
 
     def _end(self, side: int, goal: Floats, estimate: Floats) -> Floats:
         """Run Newton's method on the root of twice the drop, kept within a bracket."""

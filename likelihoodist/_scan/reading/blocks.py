@@ -1,7 +1,7 @@
 """Running one function over blocks of features: on threads, on processes, or through Dask.
 
-A *job* takes a block and that block's share of some per-feature arguments. It returns a `Record`:
-arrays with the features along the last axis, or, under the key ``total``, one that is summed.
+A *job* takes a block and that block's share of some per-feature arguments. It returns a record, in
+the sense of `records`, and those of all the blocks are joined.
 """
 
 import time
@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from numbers import Integral
 from typing import Any, Literal, Protocol
 
@@ -19,14 +19,17 @@ import numpy as np
 from likelihoodist._errors import InputError
 from likelihoodist._process_state import ignoring_warnings, shared_settings
 from likelihoodist._progress import progress_bar
+from likelihoodist._scan.reading.records import placed, share
 from likelihoodist._types import Ints
 
-Record = dict[str, Any]
-Job = Callable[[Any, Record], Record]
-Part = tuple[Any, Record]  # Where a block's features are among those asked for, and its record.
+Job = Callable[[Any, Any], Any]
+Task = Callable[[Any], tuple[Job, Any, Any]]  # From an entry of a plan to a job and its inputs.
+Part = tuple[Any, Any]  # Where a block's features are among those asked for, and its record.
 # A "heavy" block always repays a thread. A "python" one holds the GIL, so it needs a process.
 Load = Literal["light", "heavy", "python"]
 
+# Numbers in a block: enough to hide Python's overhead, and few enough to stay near the cache.
+BLOCK = 64_000
 # Seconds of remaining work that repay starting threads, and processes that must import statsmodels.
 _WORTH_THREADS, _WORTH_PROCESSES = 0.02, 6.0
 
@@ -41,7 +44,7 @@ class Blocks(Protocol):
 
     def take(self, columns: Any) -> Any: ...
 
-    def through(self, run: Callable[[Job], Record], job: Job, features: Ints) -> Record:
+    def through(self, run: Callable[[Job], Any], job: Job, features: Ints) -> Any:
         """Return ``run(job)``, and make any checks that need the blocks as they are read."""
 
 
@@ -59,21 +62,18 @@ class Runner:
             )
 
     def run(
-        self,
-        job: Job,
-        source: Blocks,
-        features: Ints,
-        arguments: Record,
-        plan: list[Any],
-        load: Load = "light",
-    ) -> Record:
+        self, job: Job, source: Blocks, features: Ints, arguments: Any, plan: list[Any], load: Load
+    ) -> Any:
         """Run a job on some features. Each entry of `plan` picks a block from among them."""
 
-        def run(job: Job) -> Record:
+        def run(job: Job) -> Any:
+            def task(where: Any) -> tuple[Job, Any, Any]:
+                return job, source.take(_as_slice(features[where])), share(arguments, where)
+
             if source.is_dask:
                 parts = _on_dask(job, source, features, arguments, len(features[plan[0]]))
             else:
-                parts = self._locally(job, source, features, arguments, plan, load)
+                parts = self._locally(task, plan, load)
             with shared_settings, closing(parts):  # type: ignore[type-var]
                 return _gathered(self._with_bar(parts, features), len(features))
 
@@ -95,18 +95,7 @@ class Runner:
             if bar is not None:
                 bar.close()
 
-    def _locally(
-        self,
-        job: Job,
-        source: Blocks,
-        features: Ints,
-        arguments: Record,
-        plan: list[Any],
-        load: Load,
-    ) -> Iterator[Part]:
-        def task(where: Any) -> tuple[Job, Any, Record]:
-            return job, source.take(_as_slice(features[where])), share(arguments, where)
-
+    def _locally(self, task: Task, plan: list[Any], load: Load) -> Iterator[Part]:
         def worth_spreading(done: int, seconds: float) -> bool:
             if self.n_jobs == 1 or len(plan) - done < 2:
                 return False
@@ -145,9 +134,7 @@ def on_spare_threads(task: Callable[[list[slice]], None], tiles: list[slice]) ->
             other.result()
 
 
-def _on_threads(
-    task: Callable[[Any], Any], plan: list[Any], n_jobs: int
-) -> Generator[Record, None, None]:
+def _on_threads(task: Task, plan: list[Any], n_jobs: int) -> Generator[Any, None, None]:
     # joblib's own threads poll for results every 10 ms, which is most of a small scan.
     pool = ThreadPoolExecutor(_n_workers(n_jobs))
     try:
@@ -156,9 +143,7 @@ def _on_threads(
         pool.shutdown(cancel_futures=True)  # After Ctrl-C, only the running blocks are awaited.
 
 
-def _on_processes(
-    task: Callable[[Any], Any], plan: list[Any], n_jobs: int
-) -> Generator[Record, None, None]:
+def _on_processes(task: Task, plan: list[Any], n_jobs: int) -> Generator[Any, None, None]:
     from joblib import Parallel, delayed
     from joblib.parallel import get_active_backend
 
@@ -175,9 +160,7 @@ def _on_processes(
             records.close()
 
 
-def _on_dask(
-    job: Job, source: Any, features: Ints, arguments: Record, width: int
-) -> Iterator[Part]:
+def _on_dask(job: Job, source: Any, features: Ints, arguments: Any, width: int) -> Iterator[Part]:
     """Run the job where each chunk lives, by the user's own scheduler."""
     import dask
 
@@ -217,15 +200,15 @@ def _on_dask(
 
 
 def in_blocks(
-    job: Job, chunk: Any, columns: Ints, arguments: Record, width: int, *, heavy: bool = False
-) -> Record:
+    job: Job, chunk: Any, columns: Ints, arguments: Any, width: int, *, heavy: bool = False
+) -> Any:
     """Run a job on some columns of a large block, a small block at a time.
 
     `heavy` blocks are shared among the cores, unless other large ones are using them.
     """
     chunk, plan = chunk.tocsc() if hasattr(chunk, "tocsc") else chunk, spans(len(columns), width)
 
-    def task(where: slice) -> tuple[Job, Any, Record]:
+    def task(where: slice) -> tuple[Job, Any, Any]:
         return job, chunk[:, _as_slice(columns[where])], share(arguments, where)
 
     if heavy and len(plan) > 1 and _spare.get() != 1:
@@ -234,27 +217,13 @@ def in_blocks(
     return _gathered(((where, _quietly(*task(where))) for where in plan), len(columns))
 
 
-def _quietly(job: Job, block: Any, arguments: Record) -> Record:
+def _quietly(job: Job, block: Any, arguments: Any) -> Any:
     with np.errstate(all="ignore"):  # Each thread has its own error state.
         return job(block, arguments)
 
 
-def _gathered(parts: Iterable[Part], size: int) -> Record:
-    whole: Record = {}
-    for where, record in parts:
-        for name, values in record.items():
-            if name == "total":
-                whole[name] = whole.get(name, 0) + values
-                continue
-            if name not in whole:
-                whole[name] = np.zeros((*values.shape[:-1], size), values.dtype)
-            whole[name][..., where] = values
-    return whole
-
-
-def share(record: Record, where: Any) -> Record:
-    """Return some features' part of a record."""
-    return {name: values[..., where] for name, values in record.items()}
+def _gathered(parts: Iterable[Part], size: int) -> Any:
+    return reduce(lambda whole, part: placed(whole, part[1], part[0], size), parts, None)
 
 
 def spans(size: int, width: int) -> list[slice]:

@@ -1,6 +1,7 @@
 """The user's matrix of features, read a block of columns at a time and never copied whole."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.tables import feature_names
-from likelihoodist._scan.reading.blocks import Job, Record
+from likelihoodist._scan.reading.blocks import Job
 from likelihoodist._scan.reading.containers import place_on_disk, unpack
 from likelihoodist._scan.reading.missing_codes import (
     SAMPLE,
@@ -113,20 +114,26 @@ class FeatureMatrix:
         if looks_like_doses(ends):
             self._watch = {"doubtful": doubtful}
 
-    def through(self, run: Callable[[Job], Record], job: Job, features: Ints) -> Record:
+    def through(self, run: Callable[[Job], Any], job: Job, features: Ints) -> Any:
         """Run a job. The first that reads every feature also looks for stray codes."""
         if self._watch is None or len(features) < len(self.names):
             return run(job)
-        record = run(partial(_with_extremes, job))
-        ends = np.empty_like(record["extremes"])
-        ends[:, features] = record.pop("extremes")
+        found = run(partial(_with_extremes, job))
+        ends = np.empty_like(found.extremes)
+        ends[:, features] = found.extremes
         refuse_stray_codes(ends, self.floats, self.names, **self._watch)
         self._watch = None
-        return record
+        return found.record
 
 
-def _with_extremes(job: Job, block: Any, arguments: Record) -> Record:
-    return {"extremes": extremes(block)} | job(block, arguments)
+@dataclass
+class _WithExtremes:
+    extremes: Floats
+    record: Any
+
+
+def _with_extremes(job: Job, block: Any, arguments: Any) -> _WithExtremes:
+    return _WithExtremes(extremes(block), job(block, arguments))
 
 
 def as_floats(block: Any) -> Floats:

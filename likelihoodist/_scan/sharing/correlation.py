@@ -13,9 +13,12 @@ import numpy as np
 from likelihoodist._evidence.common.features import SPARSE_TOTAL
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._scan.design.shapes import Wide
+from likelihoodist._scan.kernels.answers import (
+    Arguments,
+)
 from likelihoodist._scan.kernels.batch import dot
-from likelihoodist._scan.reading.blocks import Record
-from likelihoodist._scan.solving.study import Solver, Study
+from likelihoodist._scan.reading.records import Total
+from likelihoodist._scan.solving.scanner import Scanner, Solver
 from likelihoodist._types import Floats, Ints
 
 _MOST_KEPT = 2**24  # Residuals that are kept for later sets of features.
@@ -27,8 +30,8 @@ _MANY = 2000  # Residuals are kept in single precision, and longer sums than thi
 class Correlation:
     """Estimates the design effect of any set of a study's features, when first asked."""
 
-    def __init__(self, study: Study, status: Ints) -> None:
-        self.study = study
+    def __init__(self, scanner: Scanner, status: Ints) -> None:
+        self.scanner = scanner
         self.has_residuals = status <= Status.AT_BOUND
         self._kept: Floats | None = None
         self._latest: tuple[Ints, float] | None = None
@@ -38,15 +41,15 @@ class Correlation:
 
     def design_effect(self, features: Ints) -> float:
         """Return D for these features."""
-        shape = self.study.solver.shape
+        shape = self.scanner.solver.shape
         if not isinstance(shape, Wide):
             return 1.0
         df = len(shape.rows) - (
-            shape.rank if _uses_fit(self.study.solver) else shape.covariates.shape[1]
+            shape.rank if _uses_fit(self.scanner.solver) else shape.covariates.shape[1]
         )
         members = features[self.has_residuals[features]]
-        if self.study.totals is not None and len(members) >= _ENOUGH_TO_CHOOSE:
-            members = _well_expressed(members, self.study.totals[members])
+        if self.scanner.totals is not None and len(members) >= _ENOUGH_TO_CHOOSE:
+            members = _well_expressed(members, self.scanner.totals[members])
         if df < 2 or len(members) < 2:
             return 1.0
         if self._latest is None or not np.array_equal(self._latest[0], members):
@@ -58,21 +61,21 @@ class Correlation:
         return max(1.0, 1 + (len(features) - 1) * (self._latest[1] - 1 / df) / (1 - 1 / df))
 
     def _gram(self, members: Ints, n_samples: int) -> Floats:
-        study = self.study
-        job = partial(_unit_residuals, study.solver)
+        scanner = self.scanner
+        job = partial(_unit_residuals, scanner.solver)
         # A subsample's noise is multiplied by N / d, so with few samples all features are used.
         if len(members) > (most := max(_SUBSAMPLE, int(4e9 // n_samples**2))):
             members = np.sort(np.random.default_rng(0).choice(np.sort(members), most, False))
-        if n_samples * len(study.names) <= _MOST_KEPT and not study.source.is_dask:
+        if n_samples * len(scanner.names) <= _MOST_KEPT and not scanner.source.is_dask:
             if self._kept is None:
                 usable = np.flatnonzero(self.has_residuals)
-                self._kept = np.zeros((len(study.names), n_samples), dtype=np.float32)
-                self._kept[usable] = study.run(job, usable)["residuals"].T
+                self._kept = np.zeros((len(scanner.names), n_samples), dtype=np.float32)
+                self._kept[usable] = scanner.run(job, usable).T
             unit = self._kept.take(members, axis=0)
         elif n_samples <= min(len(members), 500):
-            return study.run(partial(_samples_gram, study.solver), members)["total"]
+            return scanner.run(partial(_samples_gram, scanner.solver), members).value
         else:
-            unit = study.run(job, members)["residuals"].T
+            unit = scanner.run(job, members).T
         if len(unit) > _MANY:
             unit = unit.astype(float)
         unit = unit if len(unit) < n_samples else unit.T
@@ -95,10 +98,10 @@ def _uses_fit(solver: Solver) -> bool:
     return solver.batched and isinstance(shape, Wide) and not shape.varies.any()
 
 
-def _unit_residuals(solver: Solver, block: Any, arguments: Record) -> Record:
+def _unit_residuals(solver: Solver, block: Any, arguments: Arguments) -> Any:
     shape = solver.shape
     assert isinstance(shape, Wide)
-    block = shape.read(block, arguments)[0]
+    block = shape.read(block, arguments.checksum)
     residuals = (
         solver.residuals(solver.batch(block, arguments), arguments)
         if _uses_fit(solver)
@@ -108,9 +111,9 @@ def _unit_residuals(solver: Solver, block: Any, arguments: Record) -> Record:
     usable = (lengths > 0) & np.isfinite(lengths)
     residuals /= lengths
     residuals[:, ~usable] = 0
-    return {"residuals": residuals.astype(np.float32)}
+    return residuals.astype(np.float32)
 
 
-def _samples_gram(solver: Solver, block: Any, arguments: Record) -> Record:
-    unit = _unit_residuals(solver, block, arguments)["residuals"].astype(float)
-    return {"total": unit @ unit.T}
+def _samples_gram(solver: Solver, block: Any, arguments: Arguments) -> Total:
+    unit = _unit_residuals(solver, block, arguments).astype(float)
+    return Total(unit @ unit.T)

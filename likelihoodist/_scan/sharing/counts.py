@@ -1,53 +1,57 @@
-"""What scans of counts add: moderated dispersions, totals, and a check of the library sizes."""
+"""What scans of counts add: each dispersion's likelihood, and a check of the library sizes."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import Adapter
-from likelihoodist._adapters.glm import GLM
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.calibration import calibrated_z
 from likelihoodist._evidence.common.status import Status
-from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.dispersion import log_rising
 from likelihoodist._scan.design.groups import Long
-from likelihoodist._scan.design.model import Model
 from likelihoodist._scan.design.shapes import Wide
+from likelihoodist._scan.kernels.answers import (
+    Arguments,
+)
 from likelihoodist._scan.kernels.batch import PENDING, pick, product, total
-from likelihoodist._scan.kernels.newton import maximise
-from likelihoodist._scan.reading.blocks import Record
+from likelihoodist._scan.kernels.newton import Problem, maximise
+from likelihoodist._scan.reading.records import Total
 from likelihoodist._scan.sharing.dispersion_prior import GRID
 from likelihoodist._scan.solving.glm import GLMSolver
-from likelihoodist._scan.solving.study import Question, Study
-from likelihoodist._types import Floats
+from likelihoodist._scan.solving.scanner import Scanner
+from likelihoodist._types import Bools, Floats
 
 # Totals plainly differ if they span this ratio, and features shift by this many standard errors.
 _MOST_UNEVEN, _CLEAR_SPREAD = 1.25, 8
 
 
-def census(solver: GLMSolver, profiled: bool, block: Any, arguments: Record) -> Record:
-    """Return each feature's residual degrees of freedom, and the likelihood of its dispersion."""
-    block, memo = solver.shape.read(block, arguments)
-    batch = solver.batch(block, arguments)
+@dataclass
+class DispersionData:
+    """What each feature can say about its dispersion."""
+
+    usable: Bools
+    df_resid: Floats
+    log_mean: Floats
+    profiles: Floats  # The log-likelihood at each point of `GRID`, if it was asked for.
+
+
+def dispersion_data(
+    solver: GLMSolver, profiled: bool, block: Any, own: Arguments
+) -> DispersionData:
+    """Describe a block of counts. The profiles take most of the time, so they can be left out."""
+    batch = solver.batch(solver.shape.read(block, own.checksum), own)
     aliased = batch.rank()[1]
     usable = np.isin(batch.status, (Status.OK, PENDING, Status.NOT_IDENTIFIABLE))
     usable &= ~solver.impossible(batch)
-    record = memo | {"usable": usable, "df_resid": batch.nobs - (~aliased).sum(axis=0)}
-    if not profiled:
-        return record
-    profiles = np.full((len(GRID), len(usable)), np.nan)
-    if len(some := np.flatnonzero(usable)):
-        profiles[:, some] = _profiles(solver.problem(batch.take(some), pick(aliased, some), {}))
-    return record | {
-        "profile": profiles,
-        "level": np.log(total(batch.y, batch.repeats) / batch.nobs),
-    }
+    profiles = np.full((len(GRID) * profiled, len(usable)), np.nan)
+    if profiled and len(some := np.flatnonzero(usable)):
+        profiles[:, some] = _profiles(solver.problem(batch.take(some), pick(aliased, some)))
+    log_mean = np.log(total(batch.y, batch.repeats) / batch.nobs)
+    return DispersionData(usable, batch.df_resid(aliased), log_mean, profiles)
 
 
-def _profiles(problem: Any) -> Floats:
+def _profiles(problem: Problem) -> Floats:
     """Return the Cox-Reid log-likelihood of each feature, at each log alpha of the grid."""
     counts, which = np.unique(problem.y, return_inverse=True)
     risings = log_rising(counts, np.exp(GRID)[:, None])[0]
@@ -64,63 +68,17 @@ def _profiles(problem: Any) -> Floats:
     return profiles - np.max(profiles, axis=0)
 
 
-class ModeratedSolver(GLMSolver):
-    """Fits each feature at its argument ``alpha``, and tests against F on its ``df_total``.
-
-    The adjusted log ratio is that of the t likelihood with the same p-value, so that the
-    uncertainty of a dispersion counts as that of a variance does.
-    """
-
-    def __init__(self, solver: GLMSolver) -> None:
-        rules = replace(
-            solver.rules, calibration="chi2", expected_information=True, free_alpha=False
-        )
-        super().__init__(solver.shape, rules)
-
-    def declared(self, declaration: Declaration, arguments: Record) -> tuple[Adapter, Declaration]:
-        from statsmodels.genmod.families import NegativeBinomial
-
-        family = NegativeBinomial(alpha=float(arguments["alpha"]))
-        return GLM(), replace(declaration, options={"family": family})
-
-    def solve(self, block: Any, question: Question, arguments: Record) -> Record:
-        return self._calibrated(super().solve(block, question, arguments), arguments)
-
-    def _single(self, model: Model, question: Question, arguments: Record) -> Record:
-        if np.isnan(arguments["alpha"]):
-            model.adapter.build(model.declare())  # Names an impossible count.
-            return {"status": Status.FAILED, "reason": "Its dispersion could not be estimated."}
-        if question.kind == "ends":
-            question = replace(question, log_k=float(self.level(question, arguments)))
-        return self._calibrated(super()._single(model, question, arguments), arguments)
-
-    def level(self, question: Question, arguments: Record) -> Any:
-        if question.log_k is None or not self.rules.adjust:
-            return super().level(question, arguments)
-        df = arguments["df_total"]
-        return df / 2 * np.expm1(2 * question.log_k / (df + 1))
-
-    def _calibrated(self, record: Record, arguments: Record) -> Record:
-        if "log_ratio" not in record:
-            return record
-        log_ratio, df = record["log_ratio"], arguments["df_total"]
-        score = calibrated_z("quasi", log_ratio, record.get("df", 1), None, df)
-        if self.rules.adjust:
-            log_ratio = (df + 1) / 2 * np.log1p(2 * log_ratio / df)
-        return record | {"log_ratio": log_ratio, "z": score}
-
-
-def feature_totals(study: Study) -> Floats:
+def feature_totals(scanner: Scanner) -> Floats:
     """Return each feature's total count. Refuse libraries of uneven size that have no exposure."""
-    shape = study.solver.shape
+    shape = scanner.solver.shape
     if isinstance(shape, Long):
-        counts = product(shape.fixed_response()[0], shape.template.numeric("freq_weights"))
+        counts = product(shape.response[0], shape.template.numeric("freq_weights"))
         sums = np.append(0, np.cumsum(np.nan_to_num(counts[shape.members.order], posinf=0)))
         return sums[shape.members.starts + shape.members.sizes] - sums[shape.members.starts]
     assert isinstance(shape, Wide)
-    found = study.run(partial(_sums, shape), np.arange(len(study.names)))
-    if "total" in found:
-        depths, relative, squares = found["total"]
+    found = scanner.run(partial(_sums, shape))
+    if found.of_samples is not None:
+        depths, relative, squares = found.of_samples.value
         # A few abundant features can move the totals. Depth moves most features the same way.
         systematic = np.ptp(relative) > _CLEAR_SPREAD * np.sqrt(squares.mean())
         if systematic and (ratio := depths.max() / depths.min()) > _MOST_UNEVEN:
@@ -129,17 +87,23 @@ def feature_totals(study: Study) -> Floats:
                 "look like an effect in every feature. Pass exposure=lk.size_factors(counts), or "
                 "exposure=1 if the totals are part of the effect."
             )
-    return found["sum"]
+    return found.of_features
 
 
-def _sums(shape: Wide, block: Any, arguments: Record) -> Record:
-    counts = shape.read(block, arguments)[0][shape.rows]
+@dataclass
+class _Sums:
+    of_features: Floats
+    of_samples: Total | None = None  # Of counts, their relative deviations, and those squared.
+
+
+def _sums(shape: Wide, block: Any, arguments: Arguments) -> _Sums:
+    counts = shape.used_rows(shape.read(block, arguments.checksum))
     present = np.isfinite(counts)
     known = np.where(present, counts, 0)
-    record = {"sum": total(known, shape.per_row["repeats"])}
+    sums = _Sums(total(known, shape.per_row["repeats"]))
     if shape.per_row["offset"] is None:
         mean = known.sum(axis=0) / np.maximum(present.sum(axis=0), 1)
         counts = np.where(present, counts, mean)
         relative = counts[:, mean > 0] / mean[mean > 0] - 1
-        record["total"] = np.array([part.sum(axis=1) for part in (counts, relative, relative**2)])
-    return record
+        sums.of_samples = Total(np.array([v.sum(axis=1) for v in (counts, relative, relative**2)]))
+    return sums

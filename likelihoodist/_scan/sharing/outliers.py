@@ -9,7 +9,7 @@ A count is wild if, for its sample's exposure,
 The first condition keeps a stray zero from making an ordinary count in its group look wild.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,41 +18,57 @@ from scipy import special
 
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._scan.design.shapes import Shape
+from likelihoodist._scan.kernels.answers import (
+    Arguments,
+)
 from likelihoodist._scan.kernels.batch import dot, log_rates, product, total
-from likelihoodist._scan.reading.blocks import Record
 from likelihoodist._scan.sharing.variance_trend import trend_prior
 from likelihoodist._scan.solving.linear import least_squares
-from likelihoodist._scan.solving.study import Study
-from likelihoodist._types import Bools
+from likelihoodist._scan.solving.scanner import Scanner
+from likelihoodist._types import Bools, Floats
 
 _LEAST_GAP = np.log(3)
 _LEVEL = 0.01  # Of the test of a feature's largest count, after allowing for its number of samples.
 _LEAST_FREEDOM = 1e-6  # One minus the leverage of a sample that has a coefficient to itself.
 
 
-def has_wild_count(study: Study) -> Bools:
+@dataclass
+class _LogFits:
+    """The least-squares fit of each feature's log counts, and its largest count's place in it."""
+
+    usable: Bools
+    nobs: Floats
+    df_resid: Floats
+    rss: Floats
+    mean: Floats  # Of the other logs.
+    gap: Floats  # From the next largest log.
+    count: Floats
+    residual: Floats
+    freedom: Floats  # One minus the leverage.
+
+
+def has_wild_count(scanner: Scanner) -> Bools:
     """Mark the features whose largest count is wild."""
-    found = study.run(partial(_largest, study.solver.shape), np.arange(len(study.names)))
-    rss, df, freedom = found["rss"], found["df_resid"], found["freedom"]
-    usable = found["usable"] & (df > 0) & np.isfinite(rss)
-    suspect = usable & (found["gap"] > _LEAST_GAP) & (freedom > _LEAST_FREEDOM)
+    found = scanner.run(partial(_largest, scanner.solver.shape))
+    rss, df, freedom = found.rss, found.df_resid, found.freedom
+    usable = found.usable & (df > 0) & np.isfinite(rss)
+    suspect = usable & (found.gap > _LEAST_GAP) & (freedom > _LEAST_FREEDOM)
     if not suspect.any() or usable.sum() < 2:
         return np.zeros(len(suspect), dtype=bool)
-    excess = np.where(suspect, found["residual"] / freedom, 0)  # Over what the others predict.
-    rss, df = np.maximum(rss - excess * found["residual"], 0), df - suspect
+    excess = np.where(suspect, found.residual / freedom, 0)  # Over what the others predict.
+    rss, df = np.maximum(rss - excess * found.residual, 0), df - suspect
     if (known := usable & (df > 0)).sum() < 2 or not rss[known].any():
         return np.zeros(len(suspect), dtype=bool)
-    variance, df_total = trend_prior(rss, df, found["mean"], known).moderated(rss, df)
+    variance, df_total = trend_prior(rss, df, found.mean, known).moderated(rss, df)
     # Among zeros the logs hardly vary, although a count of a few would be no surprise.
-    variance = np.maximum(variance, 1 / (1 + found["count"] * np.exp(-excess)))
+    variance = np.maximum(variance, 1 / (1 + found.count * np.exp(-excess)))
     chance = special.stdtr(df_total, -excess * np.sqrt(freedom / variance))
-    return suspect & (chance * found["nobs"] < _LEVEL)
+    return suspect & (chance * found.nobs < _LEVEL)
 
 
-def _largest(shape: Shape, block: Any, arguments: Record) -> Record:
+def _largest(shape: Shape, block: Any, arguments: Arguments) -> _LogFits:
     """Fit each feature's logs by least squares, and describe its largest count."""
-    block, memo = shape.read(block, arguments)
-    batch = shape.batch(block)
+    batch = shape.batch(shape.read(block, arguments.checksum))
     logs, ranked = log_rates(batch.y, batch.offset, batch.repeats)
     top = ranked.argmax(axis=0), np.arange(ranked.shape[1])
     is_top = np.arange(len(logs))[:, None] == top[0]
@@ -63,14 +79,10 @@ def _largest(shape: Shape, block: Any, arguments: Record) -> Record:
     row = factor.forward(batch.columns.project(is_top.astype(float)))
     # A row that stands for several samples is not one wild count.
     alone = True if batch.repeats is None else total(is_top * batch.repeats) == 1
-    return memo | {
-        "usable": batch.status == Status.OK,
-        "nobs": batch.nobs,
-        "df_resid": batch.nobs - (~aliased).sum(axis=0),
-        "rss": dot(product(residuals, batch.repeats), residuals),
-        "mean": (total(logs, batch.repeats) - logs[top]) / (batch.nobs - 1),
-        "gap": (logs[top] - np.where(is_top, -np.inf, ranked).max(axis=0)) * alone,
-        "count": count,
-        "residual": residuals[top],
-        "freedom": 1 - dot(row, row),
-    }
+    usable, df = batch.status == Status.OK, batch.df_resid(aliased)
+    rss = dot(product(residuals, batch.repeats), residuals)
+    mean = (total(logs, batch.repeats) - logs[top]) / (batch.nobs - 1)
+    gap = (logs[top] - np.where(is_top, -np.inf, ranked).max(axis=0)) * alone
+    return _LogFits(
+        usable, batch.nobs, df, rss, mean, gap, count, residuals[top], 1 - dot(row, row)
+    )

@@ -10,6 +10,7 @@ feature from ruling the sum, and are 0 for those that follow a pattern among the
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,13 +19,13 @@ import pandas as pd
 
 from likelihoodist._calls import public
 from likelihoodist._errors import InputError, listed
-from likelihoodist._scan.design.shapes import BLOCK
-from likelihoodist._scan.reading.blocks import Job, Record, Runner, spans
+from likelihoodist._scan.reading.blocks import BLOCK, Job, Runner, spans
 from likelihoodist._scan.reading.matrix import FeatureMatrix, as_floats
+from likelihoodist._scan.reading.records import Total
 from likelihoodist._scan.sharing.stable_features import stable_features
 from likelihoodist._types import Floats, Ints
 
-Run = Callable[[Job, Ints, Record], Record]
+Run = Callable[[Job, Ints, Floats | None], Any]
 
 # A median of this many ratios is precise, however many other features have zeros.
 _MANY_FEATURES = 1_000
@@ -70,25 +71,25 @@ def size_factors(counts: Any) -> pd.Series | np.ndarray:
     matrix, runner = FeatureMatrix(counts), Runner(progress=False)
     n_samples = matrix.values.shape[0]
 
-    def run(job: Job, features: Ints, arguments: Record) -> Record:
+    def run(job: Job, features: Ints, arguments: Floats | None) -> Any:
         plan = spans(len(features), max(BLOCK // n_samples, 1))
-        return runner.run(job, matrix, features, arguments, plan)
+        return runner.run(job, matrix, features, arguments, plan, "light")
 
-    seen = run(_survey, np.arange(len(matrix.names)), {})
-    if (bad := np.flatnonzero(seen["least"] < 0)).size:
+    seen = run(_margins, np.arange(len(matrix.names)), None)
+    if (bad := np.flatnonzero(seen.least < 0)).size:
         raise InputError(
             f"Counts must be finite and not negative, but those of {matrix.names[bad[0]]!r} are "
             "not. Pass raw counts."
         )
-    if (empty := np.flatnonzero(seen["total"] == 0)).size:
+    if (empty := np.flatnonzero(seen.depths.value == 0)).size:
         labels = empty if matrix.samples is None else matrix.samples[empty]
         raise InputError(
             f"There are no counts in the sample {listed(labels)}, so its depth is 0. Drop the "
             "empty samples, and check that the samples are in rows."
         )
-    factors = _median_of_ratios(run, seen["n_positive"], n_samples)
+    factors = _median_of_ratios(run, seen.n_positive, n_samples)
     if factors is None:
-        factors = _weighted_totals(run, seen["mean"], seen["n_positive"])
+        factors = _weighted_totals(run, seen.mean, seen.n_positive)
     if matrix.samples is None:
         return factors
     return pd.Series(factors, matrix.samples, name="size_factor")
@@ -99,7 +100,7 @@ def _median_of_ratios(run: Run, n_positive: Ints, n_samples: int) -> Floats | No
     complete = np.flatnonzero(n_positive == n_samples)
     if len(complete) < min(_MANY_FEATURES, n_positive.sum() / n_samples / 2):
         return None
-    counts = run(partial(_rows, slice(None)), complete, {})["counts"]
+    counts = run(partial(_rows, slice(None)), complete, None)
     if np.median(counts, axis=1).min() < _LEAST_MEDIAN_COUNT:
         return None
     logs = np.log(counts, out=counts)
@@ -112,18 +113,18 @@ def _weighted_totals(run: Run, mean: Floats, n_positive: Ints) -> Floats:
     mean, n_positive = mean[features], n_positive[features]
 
     def depths(weights: Floats) -> Floats:
-        observed, expected = run(_totals, features, {"mean": mean, "weight": weights})["total"]
+        observed, expected = run(_totals, features, np.array([mean, weights])).value
         return observed / expected
 
     # The efficient weight of a count is its mean over its variance.
     typical = 1 + _DISPERSION * mean
-    pearson = run(partial(_pearson, depths(1 / typical)), features, {"mean": mean})["pearson"]
+    pearson = run(partial(_pearson, depths(1 / typical)), features, mean)
     weights = 1 / np.maximum(typical, pearson / _ERRATIC)
     rough = depths(weights)
 
     rows = np.sort(np.random.default_rng(0).permutation(len(rough))[:_MOST_SAMPLES])
     columns = np.sort(np.argsort(-n_positive, kind="stable")[:_MOST_FEATURES])
-    counts = run(partial(_rows, rows), features[columns], {})["counts"]
+    counts = run(partial(_rows, rows), features[columns], None)
     weights[columns] *= stable_features(counts, rough[rows], weights[columns])
     factors = depths(weights)
     # A very shallow sample may have no count among the stable features.
@@ -131,31 +132,34 @@ def _weighted_totals(run: Run, mean: Floats, n_positive: Ints) -> Floats:
     return factors / np.exp(np.log(factors).mean())
 
 
-def _survey(block: Any, arguments: Record) -> Record:
+@dataclass
+class _Margins:
+    least: Floats
+    n_positive: Ints
+    mean: Floats
+    depths: Total
+
+
+def _margins(block: Any, _: None) -> _Margins:
     values = as_floats(block)
     counts = np.nan_to_num(values, nan=0, posinf=-1)
-    return {
-        "least": counts.min(axis=0),
-        "n_positive": (counts > 0).sum(axis=0),
-        "mean": counts.sum(axis=0) / (~np.isnan(values)).sum(axis=0),
-        "total": counts.sum(axis=1),
-    }
+    mean = counts.sum(axis=0) / (~np.isnan(values)).sum(axis=0)
+    return _Margins(counts.min(axis=0), (counts > 0).sum(axis=0), mean, Total(counts.sum(axis=1)))
 
 
-def _rows(rows: Ints | slice, block: Any, arguments: Record) -> Record:
-    return {"counts": as_floats(block)[rows]}
+def _rows(rows: Ints | slice, block: Any, _: None) -> Floats:
+    return as_floats(block)[rows]
 
 
-def _totals(block: Any, arguments: Record) -> Record:
+def _totals(block: Any, arguments: Floats) -> Total:
     """Sum each sample's weighted counts, and the same features' means, skipping missing counts."""
-    counts, weights = as_floats(block), arguments["weight"]
+    counts, (mean, weights) = as_floats(block), arguments
     known = ~np.isnan(counts)
-    sums = [np.where(known, counts, 0) @ weights, known @ (weights * arguments["mean"])]
-    return {"total": np.array(sums)}
+    return Total(np.array([np.where(known, counts, 0) @ weights, known @ (weights * mean)]))
 
 
-def _pearson(depths: Floats, block: Any, arguments: Record) -> Record:
+def _pearson(depths: Floats, block: Any, mean: Floats) -> Floats:
     """Estimate each feature's variance over its mean."""
-    expected = np.outer(depths, arguments["mean"])
+    expected = np.outer(depths, mean)
     squares = (as_floats(block) - expected) ** 2
-    return {"pearson": np.nansum(squares / depths[:, None], axis=0) / expected.sum(axis=0)}
+    return np.nansum(squares / depths[:, None], axis=0) / expected.sum(axis=0)

@@ -5,18 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import ModelSpec
+from likelihoodist._adapters.base import Adapter, ModelSpec
+from likelihoodist._adapters.glm import GLM
+from likelihoodist._errors import FitError
+from likelihoodist._evidence.common.calibration import calibrated_z
 from likelihoodist._evidence.common.features import t_quantile
 from likelihoodist._evidence.common.status import Status
+from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.families import NegativeBinomial
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.links import Log
+from likelihoodist._scan.design.model import Model
 from likelihoodist._scan.design.shapes import Shape
+from likelihoodist._scan.kernels.answers import (
+    Answer,
+    Arguments,
+    Ends,
+    Question,
+    Summary,
+    Tested,
+)
 from likelihoodist._scan.kernels.batch import PENDING, Batch, pick, product
 from likelihoodist._scan.kernels.newton import Problem
 from likelihoodist._scan.kernels.regressions import Regressions, Rules
-from likelihoodist._scan.reading.blocks import Load, Record, share
-from likelihoodist._scan.solving.study import Question, Solver
+from likelihoodist._scan.reading.blocks import Load
+from likelihoodist._scan.reading.records import placed, share
+from likelihoodist._scan.solving.scanner import Solver
+from likelihoodist._scan.solving.single import Single
 from likelihoodist._types import Bools, Floats, Ints
 
 
@@ -58,7 +73,6 @@ class GLMSolver(Solver):
     """Fits a block by Newton's method. The argument ``alpha`` fixes each feature's dispersion."""
 
     batched = True
-    extra_fields = ()
     block_size = 48_000
     load: Load = "heavy"
 
@@ -76,15 +90,14 @@ class GLMSolver(Solver):
             bad |= np.abs(counts - np.round(counts)) > 1e-8
         return (bad if batch.repeats is None else bad & (batch.repeats > 0)).any(axis=0)
 
-    def problem(self, batch: Batch, aliased: Bools, arguments: Record) -> Problem:
+    def problem(self, batch: Batch, aliased: Bools, alpha: Floats | None = None) -> Problem:
         """State a batch's likelihoods."""
         # Aliases that all features share leave their null fits shared too.
         aliased = aliased[:, :1] if (aliased == aliased[:, :1]).all() else aliased
-        y = np.ascontiguousarray(batch.y)
-        problem = Problem(self.rules.family, y, batch.columns, aliased, batch.weights, batch.offset)
-        return replace(problem, alpha=arguments.get("alpha"))
+        y, family = np.ascontiguousarray(batch.y), self.rules.family
+        return Problem(family, y, batch.columns, aliased, batch.weights, batch.offset, alpha)
 
-    def _fit(self, batch: Batch, arguments: Record) -> tuple[Ints, Regressions | None]:
+    def _fit(self, batch: Batch, arguments: Arguments) -> tuple[Ints, Regressions | None]:
         """Fit the features that can be batched, and mark the others' status in the batch."""
         status = batch.status
         _, aliased, doubtful = batch.rank()
@@ -94,45 +107,84 @@ class GLMSolver(Solver):
         if not len(some):
             return some, None
         if len(some) < len(status):
-            batch, aliased, arguments = (
-                batch.take(some),
-                pick(aliased, some),
-                share(arguments, some),
-            )
-        return some, Regressions(batch, self.problem(batch, aliased, arguments), self.rules)
+            batch, aliased = batch.take(some), pick(aliased, some)
+        problem = self.problem(batch, aliased, share(arguments.alpha, some))
+        return some, Regressions(batch, problem, self.rules)
 
-    def solve(self, block: Any, question: Question, arguments: Record) -> Record:
+    def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
         batch = self.batch(block, arguments)
         some, fits = self._fit(batch, arguments)
-        record = {name: np.full(len(batch.status), np.nan) for name in self.fields(question)}
-        if fits is not None:
-            answers = self._answer(fits, question, share(arguments, some))
-            for name, values in answers.items():
-                record[name][some] = values
-            essential = question.fields if question.kind == "ends" else ("log_ratio", "z")
-            unsettled = np.isnan([answers[name] for name in essential]).any(axis=0)
-            batch.status[some] = np.where(unsettled, PENDING, fits.status)
-        return record | {"status": batch.status}
+        answers = question.wants.unknown(batch.status)
+        if fits is None:
+            return answers
+        own = share(arguments, some)
+        found: Ends | Tested
+        if question.wants is Ends:
+            found = fits.ends(self.level(question, own) / fits.df_adjustment, own.estimate)
+        else:
+            found = fits.summary() if question.wants is Summary else fits.against(own.value)
+        found.status = np.where(np.isnan(found.pair()).any(axis=0), PENDING, found.status)
+        return placed(answers, found, some, len(batch.status))
 
-    def _answer(self, fits: Regressions, question: Question, arguments: Record) -> Record:
-        if question.kind == "summary":
-            sizes = {"df": fits.batch.n_tested, "nobs": fits.nobs, "df_resid": fits.df_resid}
-            return fits.summary() | sizes
-        if question.kind == "against":
-            return fits.against(arguments["value"])
-        return fits.ends(
-            self.level(question, arguments) / fits.df_adjustment, arguments["estimate"]
-        )
-
-    def level(self, question: Question, arguments: Record) -> Any:
+    def level(self, question: Question[Ends], arguments: Arguments) -> Any:
         """Return the log ratio at the ends that are asked for."""
         if question.log_k is not None:
             return question.log_k
-        return t_quantile(arguments.get("df_total", np.inf), question.alpha) ** 2 / 2
+        df = np.inf if arguments.df_total is None else arguments.df_total
+        return t_quantile(df, question.alpha) ** 2 / 2
 
-    def residuals(self, batch: Batch, arguments: Record) -> Floats:
+    def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         residuals = np.zeros((len(batch.y), len(batch.status)))
         some, fits = self._fit(batch, arguments)
         if fits is not None:
             residuals[:, some] = fits.residuals()
         return residuals
+
+
+class ModeratedSolver(GLMSolver):
+    """Fits each feature at its argument ``alpha``, and tests against F on its ``df_total``.
+
+    The adjusted log ratio is that of the t likelihood with the same p-value, so that the
+    uncertainty of a dispersion counts as that of a variance does.
+    """
+
+    def __init__(self, solver: GLMSolver) -> None:
+        rules = replace(
+            solver.rules, calibration="chi2", expected_information=True, free_alpha=False
+        )
+        super().__init__(solver.shape, rules)
+
+    def fit_one(self, model: Model, arguments: Arguments) -> Single | Answer:
+        if arguments.alpha is None or np.isnan(arguments.alpha):
+            model.adapter.build(model.declare())  # Names an impossible count.
+            raise FitError("Its dispersion could not be estimated.")
+        return super().fit_one(model, arguments)
+
+    def declared(self, model: Declaration, arguments: Arguments) -> tuple[Adapter, Declaration]:
+        from statsmodels.genmod import families
+
+        assert arguments.alpha is not None
+        family = families.NegativeBinomial(alpha=float(arguments.alpha))
+        return GLM(), replace(model, options={"family": family})
+
+    def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
+        return self._calibrated(super().solve(block, question, arguments), arguments.df_total)
+
+    def ask_one(self, single: Single, question: Question[Any], arguments: Arguments) -> Any:
+        if question.wants is Ends:
+            question = replace(question, log_k=float(self.level(question, arguments)))
+        return self._calibrated(super().ask_one(single, question, arguments), arguments.df_total)
+
+    def level(self, question: Question[Ends], arguments: Arguments) -> Any:
+        if question.log_k is None or not self.rules.adjust:
+            return super().level(question, arguments)
+        df: Any = arguments.df_total
+        return df / 2 * np.expm1(2 * question.log_k / (df + 1))
+
+    def _calibrated(self, answers: Answer, df: Any) -> Answer:
+        if isinstance(answers, Tested):
+            n_tested = answers.df if isinstance(answers, Summary) else 1
+            answers.z = calibrated_z("quasi", answers.log_ratio, n_tested, None, df)
+            if self.rules.adjust:
+                answers.log_ratio = (df + 1) / 2 * np.log1p(2 * answers.log_ratio / df)
+        return answers

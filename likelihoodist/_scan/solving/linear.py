@@ -12,30 +12,38 @@ import numpy as np
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._likelihoods.linear import PERFECT_FIT
-from likelihoodist._scan.design.shapes import BLOCK, Shape
+from likelihoodist._likelihoods.linear import PERFECT_FIT, LinearLikelihood
+from likelihoodist._scan.design.shapes import Shape
+from likelihoodist._scan.kernels.answers import (
+    Arguments,
+    Question,
+    Summary,
+)
 from likelihoodist._scan.kernels.batch import PENDING, Batch, Cholesky, dot, pick, product, total
-from likelihoodist._scan.reading.blocks import Record
-from likelihoodist._scan.solving.single import with_unit_scale
-from likelihoodist._scan.solving.study import Question, Solver
+from likelihoodist._scan.reading.blocks import BLOCK
+from likelihoodist._scan.solving.scanner import Solver
+from likelihoodist._scan.solving.single import Single, with_unit_scale
 from likelihoodist._types import Bools, Floats, Ints
+
+_ROUNDING = (
+    2 * PERFECT_FIT
+) ** 2  # The share of a sum of squares that rounding can leave unfitted.
 
 
 class LinearSolver(Solver):
     """Gives the summary at unit variance. Its `llf` is only the weights' share of that."""
 
     batched = True
-    extra_fields = ("rss", "rounding", "mean")
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         # Few arrays are made, so blocks can be large, unless each feature needs a large matrix.
         self.block_size = int(np.clip(4e6 / shape.rank, BLOCK, 4 * BLOCK))
 
-    def declared(self, declaration: Declaration, arguments: Record) -> tuple[Adapter, Declaration]:
-        return self.shape.model.adapter, with_unit_scale(declaration)
+    def declared(self, model: Declaration, arguments: Arguments) -> tuple[Adapter, Declaration]:
+        return self.shape.model.adapter, with_unit_scale(model)
 
-    def solve(self, block: Any, question: Question, arguments: Record) -> Record:
+    def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Summary:
         batch = self.shape.batch(block)
         factor, aliased, doubtful = batch.rank()
         effects, rss, squares = _sums_of_squares(batch, factor)
@@ -45,38 +53,37 @@ class LinearSolver(Solver):
             unit_se = unit_se * np.nan
         estimate = tested[-1] * unit_se + self.shape.target.constant
         extra = dot(tested, tested) if batch.n_tested > 1 else (estimate / unit_se) ** 2
-        jacobian = 0 if batch.precision is None else total(np.log(batch.precision), batch.repeats)
 
         status = batch.status
         status[(status == Status.OK) & aliased[-batch.n_tested :].any(axis=0)] = PENDING
         status[has_variance(status) & doubtful] = PENDING
-        record = {
-            "estimate": estimate,
-            "se": unit_se,
-            "log_ratio": extra / 2,
-            "z": np.sqrt(extra),
-            "df": float(batch.n_tested),
-            "nobs": nobs,
-            "df_resid": nobs - len(aliased) + aliased.sum(axis=0),
-            "llf": jacobian / 2,
-            "rss": rss,
-            "mean": total(batch.y, batch.repeats) / nobs,
-            "rounding": (2 * PERFECT_FIT) ** 2 * squares,
-        }
-        return {k: np.broadcast_to(v, len(status)) for k, v in record.items()} | {"status": status}
+        row = Summary(status, estimate=estimate, se=unit_se, log_ratio=extra / 2, z=np.sqrt(extra))
+        row.df, row.nobs = np.array(float(batch.n_tested)), nobs
+        row.df_resid, row.mean = batch.df_resid(aliased), total(batch.y, batch.repeats) / nobs
+        row.rss, row.rounding = rss, _ROUNDING * squares
+        row.llf = (
+            np.array(0.0)
+            if batch.precision is None
+            else total(np.log(batch.precision), batch.repeats) / 2
+        )
+        return row
 
-    def _single(self, model: Any, question: Question, arguments: Record) -> Record:
-        record = super()._single(model, question, arguments)
-        if (single := arguments["latest"].get(int(arguments["position"]))) is None:
-            return record
-        response, declaration = single.source.spec.observed, single.source.declaration
-        repeats = declaration.numeric("freq_weights")
-        record["mean"] = np.average(declaration.vector()[0], weights=repeats)
-        record["rounding"] = (2 * PERFECT_FIT) ** 2 * np.vdot(response, response)
-        record["llf"] += (record["nobs"] * np.log(2 * np.pi) + record["rss"]) / 2
-        return record
+    def ask_one(self, single: Single, question: Question[Any], arguments: Arguments) -> Summary:
+        row, spec, declaration = (
+            single.answer(question, None),
+            single.source.spec,
+            single.source.declaration,
+        )
+        assert isinstance(spec.likelihood, LinearLikelihood)
+        row.mean = np.average(declaration.vector()[0], weights=declaration.numeric("freq_weights"))
+        row.rss, row.rounding = (
+            spec.likelihood.rss,
+            _ROUNDING * np.vdot(spec.observed, spec.observed),
+        )
+        row.llf += (row.nobs * np.log(2 * np.pi) + row.rss) / 2
+        return row
 
-    def residuals(self, batch: Batch, arguments: Record) -> Floats:
+    def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         weights = batch.weights
         residuals = least_squares(batch, batch.rank()[0])[1]
         return residuals if weights is None else residuals * np.sqrt(weights)

@@ -9,14 +9,22 @@ import numpy as np
 from likelihoodist._evidence.common.calibration import calibrated_z
 from likelihoodist._scan.design.model import FEATURE
 from likelihoodist._scan.design.shapes import Shape, Wide
+from likelihoodist._scan.kernels.answers import (
+    Answer,
+    Arguments,
+    Ends,
+    Question,
+    Summary,
+    Tested,
+)
 from likelihoodist._scan.kernels.batch import Cholesky, dot, product
 from likelihoodist._scan.kernels.expansion import DEGREES, DEGREES_WITH_GAPS, Series, Tables
 from likelihoodist._scan.kernels.newton import Problem, maximise
 from likelihoodist._scan.kernels.regressions import Rules, log_constants
-from likelihoodist._scan.reading.blocks import Record, in_blocks, on_spare_threads, share, spans
+from likelihoodist._scan.reading.blocks import in_blocks, on_spare_threads, spans
 from likelihoodist._scan.reading.matrix import has_gaps, zero_filled
+from likelihoodist._scan.reading.records import placed, share
 from likelihoodist._scan.solving.glm import GLMSolver
-from likelihoodist._scan.solving.study import Question
 from likelihoodist._types import Floats, Ints
 
 
@@ -56,7 +64,7 @@ class PredictorSolver(GLMSolver):
         """The null fit, and each row's count, log probability and trials; None if it is extreme."""
         batch = self.shape.batch(np.arange(len(self.shape.model.data), dtype=float)[:, None])
         size = batch.columns.size - 1
-        null = self.problem(batch, np.zeros((size, 1), dtype=bool), {})
+        null = self.problem(batch, np.zeros((size, 1), dtype=bool))
         null = replace(null, columns=batch.columns.first(size))
         optimum = maximise(null)
         values, _, curvature = null.terms(optimum.u)
@@ -67,7 +75,7 @@ class PredictorSolver(GLMSolver):
         constants = product(log_constants(batch, null.family), batch.repeats, batch.precision)
         return null, optimum.u, np.hstack([counts, values + constants, trials]).T
 
-    def batch_job(self, question: Question, block: Any, arguments: Record) -> Record:
+    def batch_job(self, question: Question[Any], block: Any, arguments: Arguments) -> Any:
         job, everyone = partial(super().batch_job, question), np.arange(block.shape[1])
         newton = partial(in_blocks, job, block, width=self._newton_width, heavy=True)
         gappy = has_gaps(block) and not self.shape.depends_on_rows
@@ -82,33 +90,30 @@ class PredictorSolver(GLMSolver):
             self._tables[degrees] = Tables(null, u, degrees)
         series = partial(self._from_series, question, self._tables[degrees], per_row)
         width = min(10**6 // size ** (len(degrees) - 1), 2560)  # Whose series stay in the cache.
-        record = in_blocks(series, block, everyone, arguments, width)
-        unsettled = np.isnan([record[name] for name in question.fields]).any(axis=0)
+        answers = in_blocks(series, block, everyone, arguments, width)
+        unsettled = np.isnan(answers.pair()).any(axis=0)
+        if question.wants is Summary:
+            unsettled |= np.isnan(answers.estimate + answers.se + answers.llf)
         if len(rest := np.flatnonzero(unsettled)):
-            for name, values in newton(rest, share(arguments, rest)).items():
-                record[name][rest] = values
-        return record
+            placed(answers, newton(rest, share(arguments, rest)), rest, len(everyone))
+        return answers
 
-    def _from_series(
-        self, question: Question, tables: Tables, per_row: Floats, block: Any, arguments: Record
-    ) -> Record:
+    def _read_series(
+        self, tables: Tables, per_row: Floats, block: Any, checksum: Floats | None
+    ) -> tuple[Series, Floats, Floats]:
+        """Return a block's series, the sums of `per_row` over each feature's rows, and checksums."""
         shape, width = self.shape, block.shape[1]
-        series, record = (
-            Series(tables, width, self._accuracy),
-            {"status": np.zeros(width, dtype=np.int8)},
-        )
+        series = Series(tables, width, self._accuracy)
         totals = np.repeat(per_row.sum(axis=1)[:, None], width, axis=1)
+        checksums = np.empty(width) if checksum is None else checksum
 
         def add(tiles: list[slice]) -> None:
             room = np.empty(len(shape.rows) * self._series_width)
             for where in tiles:
-                values, memo = shape.read(block[:, where], share(arguments, where))
-                for name, own in memo.items():
-                    record.setdefault(name, np.empty(width))[where] = own
-                values, gaps = (
-                    values if len(shape.rows) == len(values) else values[shape.rows],
-                    None,
-                )
+                values, gaps = shape.read(block[:, where], share(checksum, where)), None
+                if checksum is None:
+                    checksums[where] = shape.checksum(values)
+                values = shape.used_rows(values)
                 if tables.degrees == DEGREES_WITH_GAPS:
                     values, gaps = zero_filled(values)
                 if gaps is not None:
@@ -118,40 +123,41 @@ class PredictorSolver(GLMSolver):
         firsts = range(0, width, self._series_width)
         on_spare_threads(add, [slice(first, first + self._series_width) for first in firsts])
         series.finish()
+        return series, totals, checksums
+
+    def _from_series(
+        self, question: Question[Any], tables: Tables, per_row: Floats, block: Any, own: Arguments
+    ) -> Answer:
+        series, totals, checksum = self._read_series(tables, per_row, block, own.checksum)
         optimum = series.first_guess()
         top, factor = series.maximise_from(optimum, tables.p + 1)
         spread = 1 / factor.lower[-1, -1]
-        if question.kind == "ends":
-            goal = np.sqrt(2 * self.level(question, arguments))
-            for name, side in (("lower", -1), ("upper", 1)):
-                record[name] = (
-                    _end(series, top, optimum[-1] + side * goal * spread, goal) / series.length
-                )
-            return record
+        if question.wants is Ends:
+            goal = np.sqrt(2 * self.level(question, own))
+            lower, upper = (
+                _end(series, top, optimum[-1] + s * goal * spread, goal) for s in (-1, 1)
+            )
+            return Ends(lower=lower / series.length, upper=upper / series.length)
 
-        b = arguments.get("value", 0) * series.length
-        if not (np.nan_to_num(b).any() or series.missing.any()):  # This is the null fit itself.
-            drop, rao = np.maximum(top, 0), series.score**2
-        else:
-            drop, gradient, information = _restricted(series, top, b)
-            scaled = Cholesky(information, 1e-12).forward(gradient)
-            rao = dot(scaled, scaled)
+        drop, rao = _test(series, top, (0 if own.value is None else own.value) * series.length)
         nobs, null_llf, trials = totals
-        n_trials = trials if self.rules.has_trials else None
-        record |= {
-            "log_ratio": drop,
-            "z": calibrated_z("count", drop, 1, nobs, nobs - tables.p - 1, rao, n_trials),
-        }
-        if question.kind == "against":
-            return record
-        return record | {
-            "estimate": optimum[-1] / series.length,
-            "se": spread / series.length,
-            "df": np.ones(width),
-            "nobs": nobs,
-            "df_resid": nobs - tables.p - 1,
-            "llf": null_llf + top,
-        }
+        df_resid, n_trials = nobs - tables.p - 1, trials if self.rules.has_trials else None
+        z = calibrated_z("count", drop, 1, nobs, df_resid, rao, n_trials)
+        if question.wants is Tested:
+            return Tested(log_ratio=drop, z=z)
+        row = Summary(checksum=checksum, log_ratio=drop, z=z, nobs=nobs, df_resid=df_resid)
+        row.estimate, row.se = optimum[-1] / series.length, spread / series.length
+        row.df, row.llf = np.ones(len(nobs)), null_llf + top
+        return row
+
+
+def _test(series: Series, top: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """Return the drop and Rao's statistic at b."""
+    if not (np.nan_to_num(b).any() or series.missing.any()):  # This is the null fit itself.
+        return np.maximum(top, 0), series.score**2
+    drop, gradient, information = _restricted(series, top, b)
+    scaled = Cholesky(information).forward(gradient)
+    return drop, dot(scaled, scaled)
 
 
 def _restricted(series: Series, top: Floats, b: Floats) -> tuple[Floats, Floats, Floats]:

@@ -5,7 +5,6 @@ does not settle.
 """
 
 import contextvars
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,16 +12,20 @@ import numpy as np
 
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._calls import public
-from likelihoodist._errors import BadValue, FitError
+from likelihoodist._errors import FitError
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.regression.intervals import Confidence, correction
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.base import UNBOUNDED
-from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._results.sources.regression import RegressionSource
 from likelihoodist._scan.design.model import Target
-from likelihoodist._scan.reading.blocks import Record
+from likelihoodist._scan.kernels.answers import (
+    Ends,
+    Question,
+    Summary,
+    Tested,
+)
 
 
 class Single:
@@ -44,53 +47,56 @@ class Single:
         if self.df == 1:
             self.quantity = self.regression.quantity(weights, target.constant)
 
-    def summary(self) -> Record:
+    def answer(self, question: Question[Any], value: Any) -> Any:
+        """Answer a question. If the fit moves, only this is done again, not the whole scan."""
+        work = {
+            Summary: self.summary,
+            Tested: lambda: self._against(float(value)),
+            Ends: lambda: self._ends(question),
+        }[question.wants]
+        return contextvars.Context().run(public(work))
+
+    def summary(self) -> Summary:
         """Return the feature's row, with its test at 0."""
-        likelihood = self.regression.likelihood
-        record: Record = {
-            "df": self.df,
-            "nobs": likelihood.nobs,
-            "df_resid": likelihood.df_resid,
-            "df_model": likelihood.df_model,
-            "n_penalised": likelihood.n_penalised,
-            "llf": self.source.statistic("llf"),
-            "rss": getattr(likelihood, "rss", np.nan),
-        }
+        likelihood: Any = self.regression.likelihood
+        row = Summary(df=np.array(self.df), nobs=likelihood.nobs, df_resid=likelihood.df_resid)
+        row.df_model, row.n_penalised = likelihood.df_model, likelihood.n_penalised
+        row.llf = self.source.statistic("llf")
         if not self.df:
-            return record | {"status": Status.NOT_IDENTIFIABLE}
+            return replace(row, status=np.array(Status.NOT_IDENTIFIABLE))
+        row.estimate, row.se, row.status = self._estimate()
+        row.log_ratio, row.z = self._against(0.0).pair()
+        return row
+
+    def _estimate(self) -> tuple[Any, Any, Any]:
+        """Return the target's estimate, standard error and status."""
         if self.terms is not None:
             own = self.terms.features()
-            estimate, se, status = own.estimate[0], own.se[0], own.status[0]
-        else:
-            estimate = self.regression.estimate(self.quantity)
-            gradient = self.quantity.gradient(self.regression.fit.optimum.u)
-            se = np.sqrt(gradient @ self.regression.covariance() @ gradient)
-            status = Status.OK
-            if not np.isfinite(estimate):
-                se, status = abs(estimate), Status.SEPARATED
-            elif estimate in self.quantity.bounds:
-                se, status = np.nan, Status.AT_BOUND
-            elif np.isnan(correction(self.regression, self.quantity).factor):
-                status = self.regression.without_variance()[0]
-        return record | {"estimate": estimate, "se": se, "status": status} | self.against(0.0)
+            return own.estimate[0], own.se[0], own.status[0]
+        regression, quantity = self.regression, self.quantity
+        if not np.isfinite(estimate := regression.estimate(quantity)):
+            return estimate, abs(estimate), Status.SEPARATED
+        if estimate in quantity.bounds:
+            return estimate, np.nan, Status.AT_BOUND
+        gradient = quantity.gradient(regression.fit.optimum.u)
+        se = np.sqrt(gradient @ regression.covariance() @ gradient)
+        has_variance = not np.isnan(correction(regression, quantity).factor)
+        return estimate, se, Status.OK if has_variance else regression.without_variance()[0]
 
-    def against(self, value: float) -> Record:
-        """Test the target at a value."""
-        regression = self.regression
+    def _against(self, value: float) -> Tested:
         if self.terms is not None:
-            (log_ratio,), (score,) = self.terms.features().against(value)
+            (log_ratio,), (z,) = self.terms.features().against(value)
         elif not self.quantity.bounds[0] <= value <= self.quantity.bounds[1]:
-            log_ratio = score = np.inf
+            log_ratio = z = np.inf
         else:
-            null = regression.within([self.quantity.region(value)])
-            log_ratio, score = null.log_ratio, regression.z_value(null, 1)
-        return {"log_ratio": log_ratio, "z": score}
+            null = self.regression.within([self.quantity.region(value)])
+            log_ratio, z = null.log_ratio, self.regression.z_value(null, 1)
+        return Tested(log_ratio=log_ratio, z=z)
 
-    def ends(self, log_k: float | None, alpha: float) -> Record:
-        """Return the outermost ends of the support set, or else of the confidence set."""
-        level = Confidence(alpha) if log_k is None else log_k
+    def _ends(self, question: Question[Ends]) -> Ends:
+        level = Confidence(question.alpha) if question.log_k is None else question.log_k
         (lower,), (upper,) = self.source.hulls([self.quantity], level, [""])
-        return {"lower": lower, "upper": upper}
+        return Ends(lower=lower, upper=upper)
 
 
 def with_unit_scale(declaration: Declaration) -> Declaration:
@@ -99,35 +105,21 @@ def with_unit_scale(declaration: Declaration) -> Declaration:
     return replace(declaration, options=options | {"scale": 1.0})
 
 
-def perfect_fit(adapter: Adapter, declaration: Declaration, target: Target) -> Record:
+def perfect_fit(adapter: Adapter, declaration: Declaration, target: Target) -> Summary:
     """Return the row of a feature whose likelihood is unbounded."""
+    status = np.array(Status.PERFECT_FIT)
     if "scale" not in adapter.other_options:
-        return {"status": Status.PERFECT_FIT}
-    record = Single(adapter, with_unit_scale(declaration), target, False).summary()
-    if record["status"] != Status.OK or record["df_resid"] <= 0:
-        return {"status": record["status"] or Status.TOO_FEW_SAMPLES, "nobs": record["nobs"]}
-    # If the null fits perfectly as well, there is nothing to compare.
-    weight = np.inf if record["log_ratio"] > 1e-12 * np.var(declaration.vector()[0]) else np.nan
-    exact = {"se": 0 * record["se"], "llf": np.inf, "log_ratio": weight, "z": weight}
-    return record | exact | {"status": Status.PERFECT_FIT}
+        return Summary(status)
+    row = Single(adapter, with_unit_scale(declaration), target, False).summary()
+    if row.status != Status.OK or row.df_resid <= 0:
+        return Summary(np.array(row.status or Status.TOO_FEW_SAMPLES), nobs=row.nobs)
+    # If the null fits perfectly as well, to within rounding, there is nothing to compare.
+    weight = np.where(row.log_ratio > 1e-12 * np.var(declaration.vector()[0]), np.inf, np.nan)
+    return replace(
+        row, status=status, se=0 * row.se, llf=np.array(np.inf), log_ratio=weight, z=weight
+    )
 
 
 def is_unbounded(error: Exception) -> bool:
     """Tell whether a fit failed because it was perfect."""
     return isinstance(error, FitError) and str(error) == UNBOUNDED
-
-
-def restarting(function: Callable[[], Record]) -> Record:
-    """Call a function again whenever its own fit moves, in place of restarting the whole scan."""
-    return contextvars.Context().run(public(function))
-
-
-def guarded(function: Callable[[], Record]) -> Record:
-    """Turn one feature's failure into its status. A value that the model cannot have is kept."""
-    try:
-        with ignoring_warnings():
-            return function()
-    except (ValueError, ArithmeticError, LookupError, RuntimeError) as error:
-        reason: Any = str(error)
-        refused = isinstance(error, BadValue)
-        return {"status": Status.FAILED, "reason": reason, "refused": refused}

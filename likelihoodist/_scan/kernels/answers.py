@@ -1,0 +1,93 @@
+"""What a scan asks of its features, and their answers: arrays, or numbers for a single feature."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from likelihoodist._scan.reading.records import placed
+from likelihoodist._types import Bools, Floats, Ints
+
+_UNKNOWN: Any = np.float64(np.nan)
+_OK: Any = np.int8(0)
+
+
+@dataclass
+class Arguments:
+    """What each feature is given along with its data."""
+
+    position: Ints
+    name: np.ndarray | None = None
+    checksum: Floats | None = None  # Of its values, when they were first read.
+    outlier: Bools | None = None  # Whether its largest count is left out.
+    alpha: Floats | None = None  # Its moderated dispersion.
+    df_total: Floats | None = None  # The degrees of freedom of that, its own and the prior's.
+    estimate: Floats | None = None
+    value: Floats | None = None  # The value of the target to test.
+
+
+@dataclass
+class Answer:
+    """How each feature's fit ended."""
+
+    status: Ints = _OK
+    reason: np.ndarray | None = None  # Why it failed.
+    checksum: Floats | None = None
+
+    @classmethod
+    def unknown(cls, status: Ints) -> Self:
+        """Make room for the answers of features with this status."""
+        return placed(None, cls(status), slice(None), len(status))
+
+
+@dataclass
+class Ends(Answer):
+    """The outermost ends of a support set or a confidence set."""
+
+    lower: Floats = _UNKNOWN
+    upper: Floats = _UNKNOWN
+
+    def pair(self) -> list[Floats]:
+        """Return the two numbers that were asked for."""
+        return [self.lower, self.upper]
+
+
+@dataclass
+class Tested(Answer):
+    """The test of the target at a value."""
+
+    log_ratio: Floats = _UNKNOWN
+    z: Floats = _UNKNOWN
+
+    def pair(self) -> list[Floats]:
+        """Return the two numbers that were asked for."""
+        return [self.log_ratio, self.z]
+
+
+@dataclass
+class Summary(Tested):
+    """The fit, with its test at 0."""
+
+    estimate: Floats = _UNKNOWN
+    se: Floats = _UNKNOWN
+    df: Floats = _UNKNOWN
+    nobs: Floats = _UNKNOWN
+    df_resid: Floats = _UNKNOWN
+    llf: Floats = _UNKNOWN
+    df_model: Floats = _UNKNOWN  # This and the next come only from fits of single features.
+    n_penalised: Floats = _UNKNOWN
+    rss: Floats = _UNKNOWN  # This and the rest come only from least squares.
+    rounding: Floats = _UNKNOWN  # The largest `rss` that rounding error could give.
+    mean: Floats = _UNKNOWN
+
+
+A = TypeVar("A", bound=Ends | Tested)
+
+
+@dataclass(frozen=True)
+class Question(Generic[A]):
+    """The answer that is wanted. `Ends` are those for `log_k` if it is given, and else `alpha`."""
+
+    wants: type[A]
+    log_k: float | None = None
+    alpha: float = 0.05
