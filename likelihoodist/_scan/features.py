@@ -19,8 +19,8 @@ from likelihoodist._likelihoods.scales import NormalScale
 from likelihoodist._scan.design.shapes import Wide
 from likelihoodist._scan.kernels.answers import (
     Ends,
+    Estimated,
     Question,
-    Summary,
     Tested,
 )
 from likelihoodist._scan.sharing.correlation import Correlation
@@ -34,7 +34,7 @@ def _blanked(status: Ints, *answers: Floats) -> list[Floats]:
     return [np.where(status > Status.PERFECT_FIT, np.nan, values) for values in answers]
 
 
-def _term_df(fits: Summary, status: Ints) -> Ints:
+def _term_df(fits: Estimated, status: Ints) -> Ints:
     return np.where(status > Status.PERFECT_FIT, 0, np.nan_to_num(fits.df)).astype(int)
 
 
@@ -44,13 +44,14 @@ class LinearFeatures(TFeatures):
     def __init__(
         self,
         scanner: Scanner,
-        fits: Summary,
+        fits: Estimated,
         prior: VariancePrior | None,
         scale: float | None,
         uses_t: bool,
     ) -> None:
-        status, nobs, df = fits.status, fits.nobs, fits.df_resid
+        status, nobs = fits.status, fits.nobs
         rss = residual_squares(fits)
+        df: Any = fits.df_resid
         power: Any
         if scale is not None:
             variance, df, power = np.full(len(rss), scale), np.inf, np.inf
@@ -102,7 +103,7 @@ class LinearFeatures(TFeatures):
         return self._correlation.design_effect(rows)
 
 
-def residual_squares(fits: Summary) -> Floats:
+def residual_squares(fits: Estimated) -> Floats:
     """Return the residual sums of squares, with 0 for those that are only rounding error."""
     exact = (fits.rss <= fits.rounding) | (fits.df_resid <= 0)
     return np.where(exact, 0, fits.rss)
@@ -111,7 +112,7 @@ def residual_squares(fits: Summary) -> Floats:
 class RefittedFeatures(IndependentFeatures):
     """Features whose profiles are found by fitting them again."""
 
-    def __init__(self, scanner: Scanner, fits: Summary, wald_df: Any) -> None:
+    def __init__(self, scanner: Scanner, fits: Estimated, wald_df: Any) -> None:
         status = fits.status
         estimate, se, *at_zero = _blanked(status, fits.estimate, fits.se, *fits.pair())
         if scanner.arguments.outlier is not None:

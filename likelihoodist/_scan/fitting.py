@@ -15,7 +15,7 @@ from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares
 from likelihoodist._scan.kernels.answers import (
-    Summary,
+    Estimated,
 )
 from likelihoodist._scan.reading.blocks import Runner
 from likelihoodist._scan.sharing.counts import dispersion_data, feature_totals
@@ -123,7 +123,7 @@ def _share_dispersions(
 
 
 def _linear(
-    scanner: Scanner, fits: Summary, moderation: Moderation, scale: float | None, uses_t: bool
+    scanner: Scanner, fits: Estimated, moderation: Moderation, scale: float | None, uses_t: bool
 ) -> Fitted:
     status, df, rss = fits.status, fits.df_resid, residual_squares(fits)
     usable = has_variance(status) & (df > 0)
@@ -150,7 +150,7 @@ def _linear(
     return Fitted(features, [("Moderation", f"prior df {typical_df:.3g}")], [note])
 
 
-def _describe(fitted: Fitted, scanner: Scanner, fits: Summary, spec: ModelSpec) -> None:
+def _describe(fitted: Fitted, scanner: Scanner, fits: Estimated, spec: ModelSpec) -> None:
     """Add what every scan reports."""
     shape, likelihood, status = scanner.solver.shape, spec.likelihood, fitted.features.status
     fitted.failure, moderated = scanner.failure, bool(fitted.facts)

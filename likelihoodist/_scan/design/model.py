@@ -12,10 +12,10 @@ import pandas as pd
 from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._adapters.linear import without_weightless
 from likelihoodist._adapters.registry import adapter_for
-from likelihoodist._entry_points.from_model import declare
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS
 from likelihoodist._evidence.fits.quantity import estimable
+from likelihoodist._evidence.regression.declaring import declare
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.tokens import Vocabulary

@@ -65,7 +65,7 @@ class Tested(Answer):
 
 
 @dataclass
-class Summary(Tested):
+class Estimated(Tested):
     """The fit, with its test at 0."""
 
     estimate: Floats = _UNKNOWN

@@ -14,7 +14,7 @@ from likelihoodist._likelihoods.families import Family
 from likelihoodist._likelihoods.scales import GammaScale
 from likelihoodist._scan.kernels.answers import (
     Ends,
-    Summary,
+    Estimated,
     Tested,
 )
 from likelihoodist._scan.kernels.batch import PENDING, Batch, Cholesky, dot, pick, product, total
@@ -203,9 +203,9 @@ class Regressions:
         variance = self.dispersion * self.optima.inflation
         return np.sqrt(variance) / (factor.lower[-1, -1] * problem.columns.length)
 
-    def summary(self) -> Summary:
+    def summary(self) -> Estimated:
         """Return each feature's row."""
-        row = Summary(**vars(self.against(np.zeros(len(self.everyone)))), llf=self._llf())
+        row = Estimated(**vars(self.against(np.zeros(len(self.everyone)))), llf=self._llf())
         row.df, row.nobs, row.df_resid = np.array(self.batch.n_tested), self.nobs, self.df_resid
         if self.batch.n_tested == 1:
             separated = self.status == Status.SEPARATED

@@ -17,14 +17,14 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from likelihoodist._errors import InputError
-from likelihoodist._process_state import ignoring_warnings, shared_settings
+from likelihoodist._process_state import ignoring_warnings, one_blas_thread
 from likelihoodist._progress import progress_bar
 from likelihoodist._scan.reading.records import placed, share
 from likelihoodist._types import Ints
 
 Job = Callable[[Any, Any], Any]
 Task = Callable[[Any], tuple[Job, Any, Any]]  # From an entry of a plan to a job and its inputs.
-Part = tuple[Any, Any]  # Where a block's features are among those asked for, and its record.
+Finished = tuple[Any, Any]  # Where a block's features are among those asked for, and its record.
 # A "heavy" block always repays a thread. A "python" one holds the GIL, so it needs a process.
 Load = Literal["light", "heavy", "python"]
 
@@ -74,12 +74,12 @@ class Runner:
                 parts = _on_dask(job, source, features, arguments, len(features[plan[0]]))
             else:
                 parts = self._locally(task, plan, load)
-            with shared_settings, closing(parts):  # type: ignore[type-var]
+            with one_blas_thread, closing(parts):  # type: ignore[type-var]
                 return _gathered(self._with_bar(parts, features), len(features))
 
         return source.through(run, job, features)
 
-    def _with_bar(self, parts: Iterable[Part], features: Ints) -> Iterator[Part]:
+    def _with_bar(self, parts: Iterable[Finished], features: Ints) -> Iterator[Finished]:
         # The bar is made only once it would show, since importing tqdm takes as long as a scan.
         bar, done, started = None, 0, time.monotonic()
         try:
@@ -95,7 +95,7 @@ class Runner:
             if bar is not None:
                 bar.close()
 
-    def _locally(self, task: Task, plan: list[Any], load: Load) -> Iterator[Part]:
+    def _locally(self, task: Task, plan: list[Any], load: Load) -> Iterator[Finished]:
         def worth_spreading(done: int, seconds: float) -> bool:
             if self.n_jobs == 1 or len(plan) - done < 2:
                 return False
@@ -160,7 +160,9 @@ def _on_processes(task: Task, plan: list[Any], n_jobs: int) -> Generator[Any, No
             records.close()
 
 
-def _on_dask(job: Job, source: Any, features: Ints, arguments: Any, width: int) -> Iterator[Part]:
+def _on_dask(
+    job: Job, source: Any, features: Ints, arguments: Any, width: int
+) -> Iterator[Finished]:
     """Run the job where each chunk lives, by the user's own scheduler."""
     import dask
 
@@ -222,7 +224,7 @@ def _quietly(job: Job, block: Any, arguments: Any) -> Any:
         return job(block, arguments)
 
 
-def _gathered(parts: Iterable[Part], size: int) -> Any:
+def _gathered(parts: Iterable[Finished], size: int) -> Any:
     return reduce(lambda whole, part: placed(whole, part[1], part[0], size), parts, None)
 
 

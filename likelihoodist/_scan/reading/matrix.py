@@ -22,8 +22,6 @@ from likelihoodist._scan.reading.missing_codes import (
 )
 from likelihoodist._types import Bools, Floats, Ints
 
-Columns = Ints | slice
-
 
 class FeatureMatrix:
     """Samples by features: an array, a memory map, a sparse matrix, or a Dask array.
@@ -91,7 +89,7 @@ class FeatureMatrix:
         """Whether the blocks live in a Dask graph."""
         return hasattr(self.values, "__dask_graph__")
 
-    def take(self, columns: Columns) -> Any:
+    def take(self, columns: Ints | slice) -> Any:
         """Return some columns, in the container's own dtype, with their codes marked missing."""
         values = self.values
         if self.is_dask:
@@ -101,7 +99,7 @@ class FeatureMatrix:
         distinct, position = np.unique(columns, return_inverse=True)  # As HDF5 demands.
         return self.masked(values[:, distinct][:, position])
 
-    def floats(self, columns: Columns) -> Floats:
+    def floats(self, columns: Ints | slice) -> Floats:
         """Return some columns as doubles."""
         return as_floats(self.take(columns))
 

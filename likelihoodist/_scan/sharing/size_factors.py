@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._calls import public
+from likelihoodist._calls import numerical
 from likelihoodist._errors import InputError, listed
 from likelihoodist._scan.reading.blocks import BLOCK, Job, Runner, spans
 from likelihoodist._scan.reading.matrix import FeatureMatrix, as_floats
@@ -39,7 +39,7 @@ _ERRATIC = 5
 _MOST_SAMPLES, _MOST_FEATURES = 1_500, 5_000
 
 
-@public
+@numerical
 def size_factors(counts: Any) -> pd.Series | np.ndarray:
     """Return each sample's sequencing depth, unswayed by a minority of features that differ.
 

@@ -21,8 +21,8 @@ from likelihoodist._scan.kernels.answers import (
     Answer,
     Arguments,
     Ends,
+    Estimated,
     Question,
-    Summary,
     Tested,
 )
 from likelihoodist._scan.kernels.batch import PENDING, Batch, pick, product
@@ -122,7 +122,7 @@ class GLMSolver(Solver):
         if question.wants is Ends:
             found = fits.ends(self.level(question, own) / fits.df_adjustment, own.estimate)
         else:
-            found = fits.summary() if question.wants is Summary else fits.against(own.value)
+            found = fits.summary() if question.wants is Estimated else fits.against(own.value)
         found.status = np.where(np.isnan(found.pair()).any(axis=0), PENDING, found.status)
         return placed(answers, found, some, len(batch.status))
 
@@ -183,7 +183,7 @@ class ModeratedSolver(GLMSolver):
 
     def _calibrated(self, answers: Answer, df: Any) -> Answer:
         if isinstance(answers, Tested):
-            n_tested = answers.df if isinstance(answers, Summary) else 1
+            n_tested = answers.df if isinstance(answers, Estimated) else 1
             answers.z = calibrated_z("quasi", answers.log_ratio, n_tested, None, df)
             if self.rules.adjust:
                 answers.log_ratio = (df + 1) / 2 * np.log1p(2 * answers.log_ratio / df)

@@ -16,8 +16,8 @@ from likelihoodist._likelihoods.linear import PERFECT_FIT, LinearLikelihood
 from likelihoodist._scan.design.shapes import Shape
 from likelihoodist._scan.kernels.answers import (
     Arguments,
+    Estimated,
     Question,
-    Summary,
 )
 from likelihoodist._scan.kernels.batch import PENDING, Batch, Cholesky, dot, pick, product, total
 from likelihoodist._scan.reading.blocks import BLOCK
@@ -43,7 +43,7 @@ class LinearSolver(Solver):
     def declared(self, model: Declaration, arguments: Arguments) -> tuple[Adapter, Declaration]:
         return self.shape.model.adapter, with_unit_scale(model)
 
-    def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Summary:
+    def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Estimated:
         batch = self.shape.batch(block)
         factor, aliased, doubtful = batch.rank()
         effects, rss, squares = _sums_of_squares(batch, factor)
@@ -57,7 +57,9 @@ class LinearSolver(Solver):
         status = batch.status
         status[(status == Status.OK) & aliased[-batch.n_tested :].any(axis=0)] = PENDING
         status[has_variance(status) & doubtful] = PENDING
-        row = Summary(status, estimate=estimate, se=unit_se, log_ratio=extra / 2, z=np.sqrt(extra))
+        row = Estimated(
+            status, estimate=estimate, se=unit_se, log_ratio=extra / 2, z=np.sqrt(extra)
+        )
         row.df, row.nobs = np.array(float(batch.n_tested)), nobs
         row.df_resid, row.mean = batch.df_resid(aliased), total(batch.y, batch.repeats) / nobs
         row.rss, row.rounding = rss, _ROUNDING * squares
@@ -68,11 +70,11 @@ class LinearSolver(Solver):
         )
         return row
 
-    def ask_one(self, single: Single, question: Question[Any], arguments: Arguments) -> Summary:
+    def ask_one(self, single: Single, question: Question[Any], arguments: Arguments) -> Estimated:
         row, spec, declaration = (
             single.answer(question, None),
-            single.source.spec,
-            single.source.declaration,
+            single.model.spec,
+            single.model.declaration,
         )
         assert isinstance(spec.likelihood, LinearLikelihood)
         row.mean = np.average(declaration.vector()[0], weights=declaration.numeric("freq_weights"))

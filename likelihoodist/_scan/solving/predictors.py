@@ -13,8 +13,8 @@ from likelihoodist._scan.kernels.answers import (
     Answer,
     Arguments,
     Ends,
+    Estimated,
     Question,
-    Summary,
     Tested,
 )
 from likelihoodist._scan.kernels.batch import Cholesky, dot, product
@@ -92,7 +92,7 @@ class PredictorSolver(GLMSolver):
         width = min(10**6 // size ** (len(degrees) - 1), 2560)  # Whose series stay in the cache.
         answers = in_blocks(series, block, everyone, arguments, width)
         unsettled = np.isnan(answers.pair()).any(axis=0)
-        if question.wants is Summary:
+        if question.wants is Estimated:
             unsettled |= np.isnan(answers.estimate + answers.se + answers.llf)
         if len(rest := np.flatnonzero(unsettled)):
             placed(answers, newton(rest, share(arguments, rest)), rest, len(everyone))
@@ -101,7 +101,7 @@ class PredictorSolver(GLMSolver):
     def _read_series(
         self, tables: Tables, per_row: Floats, block: Any, checksum: Floats | None
     ) -> tuple[Series, Floats, Floats]:
-        """Return a block's series, the sums of `per_row` over each feature's rows, and checksums."""
+        """Return a block's series, each feature's sums of `per_row`, and its checksum."""
         shape, width = self.shape, block.shape[1]
         series = Series(tables, width, self._accuracy)
         totals = np.repeat(per_row.sum(axis=1)[:, None], width, axis=1)
@@ -145,7 +145,7 @@ class PredictorSolver(GLMSolver):
         z = calibrated_z("count", drop, 1, nobs, df_resid, rao, n_trials)
         if question.wants is Tested:
             return Tested(log_ratio=drop, z=z)
-        row = Summary(checksum=checksum, log_ratio=drop, z=z, nobs=nobs, df_resid=df_resid)
+        row = Estimated(checksum=checksum, log_ratio=drop, z=z, nobs=nobs, df_resid=df_resid)
         row.estimate, row.se = optimum[-1] / series.length, spread / series.length
         row.df, row.llf = np.ones(len(nobs)), null_llf + top
         return row

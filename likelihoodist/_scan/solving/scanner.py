@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import Adapter
+from likelihoodist._calls import run_with_restarts
 from likelihoodist._errors import BadValue, FitError, InfiniteValue, InputError
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._scan.design.model import Model
 from likelihoodist._scan.design.shapes import Shape
-from likelihoodist._scan.kernels.answers import A, Answer, Arguments, Question, Summary
+from likelihoodist._scan.kernels.answers import A, Answer, Arguments, Estimated, Question
 from likelihoodist._scan.kernels.batch import PENDING, Batch, log_rates
 from likelihoodist._scan.reading.blocks import BLOCK, Blocks, Job, Load, Runner, spans
 from likelihoodist._scan.reading.records import placed, share
@@ -94,11 +95,11 @@ class Solver:
             declaration = declaration.on_rows(rates < rates.max(), "A wild count is left out.")
         adapter, declaration = self.declared(declaration, arguments)
         try:
-            return Single(adapter, declaration, target, model.adjust)
+            return run_with_restarts(partial(Single, adapter, declaration, target, model.adjust))
         except FitError as error:
             if not is_unbounded(error):
                 raise
-            return perfect_fit(adapter, declaration, target)
+            return run_with_restarts(partial(perfect_fit, adapter, declaration, target))
 
     def declared(self, model: Declaration, arguments: Arguments) -> tuple[Adapter, Declaration]:
         """Return what `Single` should fit for a feature."""
@@ -124,9 +125,9 @@ class Scanner:
         own, plan = replace(own, value=value), self.solver.plan(own.position)
         return self.runner.run(job, self.source, own.position, own, plan, self.solver.load)
 
-    def summary(self) -> Summary:
+    def summary(self) -> Estimated:
         """Fit every feature, and remember its values by their checksum."""
-        rows = self.ask(Question(Summary), self.arguments.position)
+        rows = self.ask(Question(Estimated), self.arguments.position)
         if rows.checksum is not None:
             self.arguments.checksum = rows.checksum
         return rows

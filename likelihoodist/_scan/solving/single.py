@@ -4,26 +4,25 @@ This serves the model classes that have no batched solver, and any feature that 
 does not settle.
 """
 
-import contextvars
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from likelihoodist._adapters.base import Adapter
-from likelihoodist._calls import public
+from likelihoodist._calls import numerical, run_with_restarts
 from likelihoodist._errors import FitError
 from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence, correction
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.base import UNBOUNDED
-from likelihoodist._results.sources.regression import RegressionSource
 from likelihoodist._scan.design.model import Target
 from likelihoodist._scan.kernels.answers import (
     Ends,
+    Estimated,
     Question,
-    Summary,
     Tested,
 )
 
@@ -34,8 +33,8 @@ class Single:
     def __init__(
         self, adapter: Adapter, declaration: Declaration, target: Target, adjust: bool
     ) -> None:
-        self.source = source = RegressionSource(adapter, declaration, adjust=adjust)
-        self.regression, spec = source.regression, source.spec
+        self.model = model = FittedModel(adapter, declaration, adjust=adjust)
+        self.regression, spec = model.regression, model.spec
         self.terms = None
         if target.weights is None:
             self.terms = Terms(self.regression, spec.terms, [target.label])
@@ -50,18 +49,18 @@ class Single:
     def answer(self, question: Question[Any], value: Any) -> Any:
         """Answer a question. If the fit moves, only this is done again, not the whole scan."""
         work = {
-            Summary: self.summary,
+            Estimated: self.summary,
             Tested: lambda: self._against(float(value)),
             Ends: lambda: self._ends(question),
         }[question.wants]
-        return contextvars.Context().run(public(work))
+        return run_with_restarts(numerical(work))
 
-    def summary(self) -> Summary:
+    def summary(self) -> Estimated:
         """Return the feature's row, with its test at 0."""
         likelihood: Any = self.regression.likelihood
-        row = Summary(df=np.array(self.df), nobs=likelihood.nobs, df_resid=likelihood.df_resid)
+        row = Estimated(df=np.array(self.df), nobs=likelihood.nobs, df_resid=likelihood.df_resid)
         row.df_model, row.n_penalised = likelihood.df_model, likelihood.n_penalised
-        row.llf = self.source.statistic("llf")
+        row.llf = np.array(self.model.llf)
         if not self.df:
             return replace(row, status=np.array(Status.NOT_IDENTIFIABLE))
         row.estimate, row.se, row.status = self._estimate()
@@ -95,7 +94,7 @@ class Single:
 
     def _ends(self, question: Question[Ends]) -> Ends:
         level = Confidence(question.alpha) if question.log_k is None else question.log_k
-        (lower,), (upper,) = self.source.hulls([self.quantity], level, [""])
+        (lower,), (upper,) = self.model.hulls([self.quantity], level, [""])
         return Ends(lower=lower, upper=upper)
 
 
@@ -105,14 +104,14 @@ def with_unit_scale(declaration: Declaration) -> Declaration:
     return replace(declaration, options=options | {"scale": 1.0})
 
 
-def perfect_fit(adapter: Adapter, declaration: Declaration, target: Target) -> Summary:
+def perfect_fit(adapter: Adapter, declaration: Declaration, target: Target) -> Estimated:
     """Return the row of a feature whose likelihood is unbounded."""
     status = np.array(Status.PERFECT_FIT)
     if "scale" not in adapter.other_options:
-        return Summary(status)
+        return Estimated(status)
     row = Single(adapter, with_unit_scale(declaration), target, False).summary()
     if row.status != Status.OK or row.df_resid <= 0:
-        return Summary(np.array(row.status or Status.TOO_FEW_SAMPLES), nobs=row.nobs)
+        return Estimated(np.array(row.status or Status.TOO_FEW_SAMPLES), nobs=row.nobs)
     # If the null fits perfectly as well, to within rounding, there is nothing to compare.
     weight = np.where(row.log_ratio > 1e-12 * np.var(declaration.vector()[0]), np.inf, np.nan)
     return replace(
