@@ -1,7 +1,8 @@
 """Weigh statistical evidence by likelihood.
 
 Declare a model with `evidence` or `scan`, or bring published numbers to `from_estimates`. Each
-returns an `EvidenceResults`, with profile likelihoods, support intervals, weights and fusion.
+returns a kind of `EvidenceResults`, with profile likelihoods, support intervals, weights and
+fusion.
 """
 
 from importlib.metadata import version
@@ -15,9 +16,13 @@ from likelihoodist._entry_points.two_models import compare, fuse_models
 from likelihoodist._errors import EvidenceWarning, FitError, InputError
 from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
 from likelihoodist._planning.questions import evidence_probabilities, sample_size
+from likelihoodist._results.base import EvidenceResults
+from likelihoodist._results.features import FeatureResults, ScanResults
+from likelihoodist._results.fused import FusedResults, ModelFusionResults
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.parts.weight import Weight
-from likelihoodist._results.results import EvidenceResults
+from likelihoodist._results.pure import PureResults
+from likelihoodist._results.regression import RegressionResults
 from likelihoodist._results.sources.prediction import Prediction
 from likelihoodist._scan.sharing.size_factors import size_factors
 
@@ -26,11 +31,17 @@ __version__ = version("likelihoodist")
 __all__ = [
     "EvidenceResults",
     "EvidenceWarning",
+    "FeatureResults",
     "FitError",
+    "FusedResults",
     "Hypothesis",
     "InputError",
+    "ModelFusionResults",
     "Prediction",
     "Profile",
+    "PureResults",
+    "RegressionResults",
+    "ScanResults",
     "Summary",
     "Weight",
     "all_of",

@@ -18,8 +18,11 @@ def public_objects():
             if not inspect.ismodule(found):
                 yield pytest.param(found, id=name)
             for cls in getattr(found, "__mro__", ()):
+                shown = f"{found.__doc__}{cls.__doc__}"
                 for attribute, member in vars(cls).items():
                     is_ours = cls.__module__.startswith("likelihoodist") and attribute[0] != "_"
+                    if isinstance(member, property) and f".{attribute}" in shown:
+                        continue  # The class's own example shows it.
                     if is_ours and (callable(member) or isinstance(member, property)):
                         yield pytest.param(getattr(found, attribute), id=f"{name}.{attribute}")
 

@@ -72,8 +72,8 @@ class Findings:
     grade_counts: pd.Series
     sets: pd.DataFrame
     n_sets: int
-    cells: pd.DataFrame | None
     checks: Checks | None
+    cells: pd.DataFrame | None = None
 
     @property
     def n_features(self) -> int:

@@ -23,7 +23,7 @@ _TICKS = (
 
 
 @dataclass(frozen=True)
-class Scale:
+class AxisScale:
     """The limits of one axis, and whether it is compressed far from zero."""
 
     frame: Span
@@ -37,23 +37,23 @@ class Scale:
         return (values - ends[0]) / (ends[1] - ends[0])
 
 
-def plain_axis(ax: Axes, values: Floats) -> Scale:
+def plain_axis(ax: Axes, values: Floats) -> AxisScale:
     """Frame some values on the horizontal axis."""
     ax.set_xlim(frame := canvas.limits(values))
-    return Scale(frame)
+    return AxisScale(frame)
 
 
-def _framed(ax: Axes, name: Literal["x", "y"], logs: Floats) -> Scale:
+def _framed(ax: Axes, name: Literal["x", "y"], logs: Floats) -> AxisScale:
     """Find the frame of some logarithms, and compress the axis if they reach far."""
-    scale = Scale(canvas.limits(logs))
+    scale = AxisScale(canvas.limits(logs))
     if np.abs(scale.frame).max() <= _LONGEST_LINEAR:
         return scale
     low, high = _LINEAR_WIDTH * np.sinh(canvas.limits(np.arcsinh(logs / _LINEAR_WIDTH)))
     (ax.set_xscale if name == "x" else ax.set_yscale)("asinh", linear_width=_LINEAR_WIDTH)
-    return Scale((low, high), compressed=True)
+    return AxisScale((low, high), compressed=True)
 
 
-def log_p_axis(ax: Axes, values: Floats) -> Scale:
+def log_p_axis(ax: Axes, values: Floats) -> AxisScale:
     """Frame some values of -log10 p on the vertical axis."""
     scale = _framed(ax, "y", np.append(values, 0))
     if scale.compressed:
@@ -66,7 +66,7 @@ def log_p_axis(ax: Axes, values: Floats) -> Scale:
     return scale
 
 
-def weight_axis(ax: Axes, name: Literal["x", "y"], logs: Floats, label: str) -> Scale:
+def weight_axis(ax: Axes, name: Literal["x", "y"], logs: Floats, label: str) -> AxisScale:
     """Frame some log weights, and mark Royall's benchmarks."""
     scale = _framed(ax, name, np.append(logs, [0, STRONG]))
     ticks, room = {0.0: "1"}, 0.085 if name == "x" else 0.042

@@ -6,7 +6,7 @@ import pandas as pd
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes
 from likelihoodist._display.labels import width
-from likelihoodist._display.scales import Scale, plain_axis, weight_axis
+from likelihoodist._display.scales import AxisScale, plain_axis, weight_axis
 from likelihoodist._errors import plural
 from likelihoodist._evidence.common.grades import is_lowered
 from likelihoodist._evidence.common.nulls import Null
@@ -58,7 +58,7 @@ def scatter(
     ax: Axes,
     table: pd.DataFrame,
     points: tuple[Floats, Floats],
-    scales: tuple[Scale, Scale],
+    scales: tuple[AxisScale, AxisScale],
     named: Ints,
     remark: str = "",
 ) -> None:
@@ -102,7 +102,7 @@ def scatter(
         canvas.legend(ax, handles)
 
 
-def _weights_up(ax: Axes, table: pd.DataFrame) -> Scale:
+def _weights_up(ax: Axes, table: pd.DataFrame) -> AxisScale:
     label = "fused weight of evidence" if "log_w_pure" in table else "weight of evidence"
     return weight_axis(ax, "y", table["log_w"].to_numpy(), label)
 
@@ -141,7 +141,7 @@ def _side_by_side(position: Floats, groups: pd.Categorical) -> tuple[Floats, pd.
     return known + shifts[groups.codes], bands[spans["min"].notna()]
 
 
-def _label_places(ax: Axes, places: pd.Series, scale: Scale) -> None:
+def _label_places(ax: Axes, places: pd.Series, scale: AxisScale) -> None:
     """Name places on the horizontal axis, as many as have room."""
     ticks, labels, reached = [], [], -np.inf
     for name, place, fraction in zip(

@@ -8,18 +8,20 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.registry import USE_ESTIMATES, adapter_for
-from likelihoodist._calls import public
+from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.regression.declaring import declare, read_sandwich
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import caller_namespace
 from likelihoodist._inputs.options import row_option
 from likelihoodist._inputs.tables import align, as_frame
-from likelihoodist._results.results import EvidenceResults
+from likelihoodist._results.base import EvidenceResults
+from likelihoodist._results.regression import RegressionResults
 from likelihoodist._results.sources.regression import RegressionSource
 
 
-@public
+@restartable
+@numerical
 def evidence(
     formula: Any,
     data: Any = None,
@@ -29,7 +31,7 @@ def evidence(
     cov_type: str | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
     **model_options: Any,
-) -> EvidenceResults:
+) -> RegressionResults:
     """Weigh the evidence about the parameters of one regression.
 
     Parameters
@@ -56,7 +58,7 @@ def evidence(
 
     Returns
     -------
-    EvidenceResults
+    RegressionResults
 
     Examples
     --------
@@ -74,7 +76,7 @@ def evidence(
         adapter = adapter_for(model_class)
         options = model_options | {"cov_type": cov_type, "cov_kwds": cov_kwds}
         declaration = declare(adapter, model_class, formula, data, caller_namespace(), options)
-        return EvidenceResults(RegressionSource(adapter, declaration, adjust=adjust))
+        return RegressionResults(RegressionSource(adapter, declaration, adjust=adjust))
 
     results, given = (
         (formula, formula.model)
@@ -113,7 +115,7 @@ def evidence(
     source = RegressionSource(adapter, declaration, adjust=adjust, model=given, wald_df=wald_df)
     if results is not None:
         source.compare_with(results)
-    return EvidenceResults(source)
+    return RegressionResults(source)
 
 
 def default_model() -> type:

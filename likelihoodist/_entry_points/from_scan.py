@@ -7,14 +7,14 @@ from typing import Any, Literal
 import numpy as np
 
 from likelihoodist._adapters.base import ModelSpec
-from likelihoodist._calls import public
+from likelihoodist._calls import numerical
 from likelihoodist._entry_points.from_model import default_model
 from likelihoodist._errors import FitError, InputError, listed, plural, warn
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._inputs.formula import caller_namespace, variables
 from likelihoodist._inputs.tables import as_frame, collected
-from likelihoodist._results.results import EvidenceResults
+from likelihoodist._results.features import ScanResults
 from likelihoodist._results.sources.source import FeatureSource
 from likelihoodist._scan.design.groups import Groups, Long
 from likelihoodist._scan.design.model import FEATURE, Model, Target, mentions_feature
@@ -27,7 +27,7 @@ from likelihoodist._scan.reading.samples import sample_order
 from likelihoodist._scan.sharing.moderation import Moderation
 
 
-@public
+@numerical
 def scan(
     formula: str,
     data: Any = None,
@@ -45,7 +45,7 @@ def scan(
     cov_type: str | None = None,
     cov_kwds: Mapping[str, Any] | None = None,
     **model_options: Any,
-) -> EvidenceResults:
+) -> ScanResults:
     """Weigh one term of the same model for each of many features.
 
     Without moderation, a feature's row equals what `evidence` gives for that feature alone.
@@ -92,7 +92,7 @@ def scan(
 
     Returns
     -------
-    EvidenceResults
+    ScanResults
 
     See Also
     --------
@@ -163,7 +163,7 @@ def _scanned(
     spec: ModelSpec,
     moderation: Moderation,
     runner: Runner,
-) -> EvidenceResults:
+) -> ScanResults:
     fitted = fit_study(source, shape, spec, runner, moderation)
     if (fitted.features.status == Status.FAILED).all():
         raise FitError(f"No feature could be fitted. The first failed thus: {fitted.failure}")
@@ -192,7 +192,7 @@ def _scanned(
     description = Description(
         "Evidence from a scan", _facts(shape, spec, fitted), notes, spec.ratio_name
     )
-    return EvidenceResults(FeatureSource(fitted.features, description, fitted.statistics))
+    return ScanResults(FeatureSource(fitted.features, description, fitted.statistics))
 
 
 def _facts(shape: Shape, spec: ModelSpec, fitted: Fitted) -> list[tuple[str, str]]:

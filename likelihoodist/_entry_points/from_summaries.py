@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._calls import public
+from likelihoodist._calls import numerical
 from likelihoodist._entry_points.zero_pvalues import stand_in_for_zero
 from likelihoodist._errors import InputError, listed, plural
 from likelihoodist._evidence.common.calibration import z_of_log_p
@@ -14,7 +14,7 @@ from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Ro
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._inputs.tables import align, feature_names, numbers
-from likelihoodist._results.results import EvidenceResults
+from likelihoodist._results.features import FeatureResults
 from likelihoodist._results.sources.source import FeatureSource
 from likelihoodist._types import Floats
 
@@ -52,8 +52,8 @@ def _refuse(bad: Any, names: pd.Index, values: Floats, problem: str) -> None:
         raise InputError(f"{problem}: it is {values[bad][0]:g} for {listed(names[bad][:1])}.")
 
 
-@public
-def from_estimates(estimate: Any, se: Any, *, df_resid: Any = None) -> EvidenceResults:
+@numerical
+def from_estimates(estimate: Any, se: Any, *, df_resid: Any = None) -> FeatureResults:
     """Weigh independent estimates that come with standard errors.
 
     Parameters
@@ -70,7 +70,7 @@ def from_estimates(estimate: Any, se: Any, *, df_resid: Any = None) -> EvidenceR
 
     Returns
     -------
-    EvidenceResults
+    FeatureResults
 
     Examples
     --------
@@ -99,7 +99,7 @@ def from_estimates(estimate: Any, se: Any, *, df_resid: Any = None) -> EvidenceR
         [("Likelihood", "normal" if known else "t")],
         ["The estimates are taken to be independent."],
     )
-    return EvidenceResults(FeatureSource(features, description, {} if known else {"df_resid": df}))
+    return FeatureResults(FeatureSource(features, description, {} if known else {"df_resid": df}))
 
 
 class _Scores(IndependentFeatures):
@@ -122,8 +122,8 @@ class _Scores(IndependentFeatures):
         return self.estimate[rows], self.estimate[rows]
 
 
-@public
-def from_pvalues(p: Any) -> EvidenceResults:
+@numerical
+def from_pvalues(p: Any) -> FeatureResults:
     """Weigh independent two-sided p-values.
 
     Each has the log weight z**2 / 2, where z is the normal deviate with that p-value. There are
@@ -138,7 +138,7 @@ def from_pvalues(p: Any) -> EvidenceResults:
 
     Returns
     -------
-    EvidenceResults
+    FeatureResults
 
     Examples
     --------
@@ -157,4 +157,4 @@ def from_pvalues(p: Any) -> EvidenceResults:
         )
     scores = z_of_log_p(np.log(values))
     description = Description("Evidence from p-values", [], notes)
-    return EvidenceResults(FeatureSource(_Scores(names, scores), description))
+    return FeatureResults(FeatureSource(_Scores(names, scores), description))

@@ -7,27 +7,33 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from likelihoodist._calls import public
+from likelihoodist._calls import numerical, restartable
 from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._errors import InputError
 from likelihoodist._fusion.models import ModelFusion
 from likelihoodist._hypotheses.tree import Hypothesis
-from likelihoodist._results.results import EvidenceResults
+from likelihoodist._results.base import EvidenceResults
+from likelihoodist._results.fused import Before, ModelFusionResults
+from likelihoodist._results.regression import RegressionResults
 from likelihoodist._results.sources.regression import RegressionSource
 
+# Responses that differ by a smaller share than this are the same data, computed in two ways.
+_ROUNDING = 1e-12
 
-def _as_evidence(result: Any) -> EvidenceResults:
+
+def _as_evidence(result: Any) -> Any:
     return result if isinstance(result, EvidenceResults) else evidence(result)
 
 
-@public
+@restartable
+@numerical
 def fuse_models(
-    f: EvidenceResults,
+    f: Before,
     g: EvidenceResults,
     *,
     phi: Mapping[Any, str],
     partition: Sequence[str | Hypothesis] | Sequence[float],
-) -> EvidenceResults:
+) -> ModelFusionResults[Before]:
     """Fuse a detailed model with a coarser one (Bickel, 2015, equations 16 to 22).
 
     The coarser model weighs the cells of a partition, and the detailed model weighs hypotheses
@@ -45,7 +51,7 @@ def fuse_models(
 
     Returns
     -------
-    EvidenceResults
+    ModelFusionResults
         Hypotheses use the names of `f`, and ``given`` those of `g`. Estimates and intervals are
         those of `f`.
 
@@ -59,18 +65,18 @@ def fuse_models(
     4.5
     """
     f, g = _as_evidence(f), _as_evidence(g)
-    return EvidenceResults(
-        f._source, ModelFusion(f._weighing, g._weighing, phi, partition, g._describe())
+    return ModelFusionResults(
+        f, ModelFusion(f._weighing, g._weighing, phi, partition, g._describe())
     )
 
 
-@public
+@numerical
 def compare(*models: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     """Compare regressions, nested or not, that were fitted to the same rows and response.
 
     Parameters
     ----------
-    *models : EvidenceResults, or statsmodels models or results
+    *models : RegressionResults, or statsmodels models or results
         Two or more. Each is taken at its true maximum, whatever its ``adjust``.
     names : list of str, optional
         Labels for the rows. By default, the formulas.
@@ -99,7 +105,7 @@ def compare(*models: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     sources = [_comparable(_as_evidence(model), number) for number, model in enumerate(models, 1)]
     for number, source in enumerate(sources[1:], 2):
         _check_same_data(sources[0], source, number)
-    llf = np.array([source.statistic("llf") for source in sources])
+    llf = np.array([source.llf for source in sources])
     likelihoods = [source.fit.likelihood for source in sources]
     size = np.array([len(own.start) + (own.scale is not None) for own in likelihoods])
     table = {"llf": llf, "n_params": size, "log_lr": llf - llf[0]}
@@ -110,11 +116,11 @@ def compare(*models: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
 
 
 def _comparable(result: EvidenceResults, number: int) -> RegressionSource:
-    source = result._source
-    if not isinstance(source, RegressionSource) or result._weighing.fused:
+    if not isinstance(result, RegressionResults):
         raise InputError(
             f"Model {number} is not a pure regression, so it has no one likelihood to compare."
         )
+    source = result._source
     if source.sandwich or source.fit.likelihood.calibration == "quasi":
         raise InputError(
             f"Model {number} has a robust or quasi-likelihood, whose ratios hold only "
@@ -151,7 +157,7 @@ def _check_same_data(first: RegressionSource, other: RegressionSource, number: i
             f"{other.spec.kind}, so their likelihoods are in different units. Compare models of "
             "one kind."
         )
-    if one.shape != two.shape or not np.allclose(one, two, rtol=1e-12, atol=0, equal_nan=True):
+    if one.shape != two.shape or not np.allclose(one, two, rtol=_ROUNDING, atol=0, equal_nan=True):
         raise InputError(
             f"Models 1 and {number} have different responses, weights or strata "
             f"({first.declaration.response.name!r} and {other.declaration.response.name!r}). "

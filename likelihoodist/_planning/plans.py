@@ -13,7 +13,7 @@ from likelihoodist._planning.chances import (
     likely_counts,
 )
 
-Design = Literal[
+StudyDesign = Literal[
     "mean", "two_means", "proportion", "two_proportions", "linear", "logistic", "poisson"
 ]
 Truth = Literal["alternative", "null"]

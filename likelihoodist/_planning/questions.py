@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError
-from likelihoodist._planning.plans import LARGEST_SIZE, Design, Truth, checked_number, checked_plan
+from likelihoodist._planning.plans import (
+    LARGEST_SIZE,
+    StudyDesign,
+    Truth,
+    checked_number,
+    checked_plan,
+)
 
 
 def evidence_probabilities(
@@ -16,7 +22,7 @@ def evidence_probabilities(
     n: int | Sequence[int],
     *,
     k: float | Sequence[float] = 8,
-    design: Design = "mean",
+    design: StudyDesign = "mean",
     truth: Truth = "alternative",
     sd: float | None = None,
     estimate_sd: bool = False,
@@ -120,7 +126,7 @@ def sample_size(
     *,
     k: float = 8,
     strong: float = 0.8,
-    design: Design = "mean",
+    design: StudyDesign = "mean",
     truth: Truth = "alternative",
     sd: float | None = None,
     estimate_sd: bool = False,

@@ -106,6 +106,15 @@ class FittedModel:
         """The log-likelihood at the maximum."""
         return self.fit.likelihood.loglike(self.fit.optimum.value)
 
+    @property
+    def aic(self) -> float:
+        return 2 * self.fit.likelihood.n_penalised - 2 * self.llf
+
+    @property
+    def bic(self) -> float:
+        likelihood = self.fit.likelihood
+        return float(np.log(likelihood.bic_nobs)) * likelihood.n_penalised - 2 * self.llf
+
     def estimates(self) -> Floats:
         return self.regression.estimates()
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._calls import public
+from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.profile_plot import draw_profile
@@ -58,7 +58,8 @@ class Profile(Portable):
             confident,
         )
 
-    @public
+    @restartable
+    @numerical
     def __call__(self, x: Any) -> Any:
         """Return the log relative likelihood at a value, or at each of an array's."""
         values = numbers("x", x)
@@ -66,7 +67,8 @@ class Profile(Portable):
         return out if out.ndim else float(out)
 
     @property
-    @public
+    @restartable
+    @numerical
     def mle(self) -> float:
         """The best supported value: infinite under separation, NaN if any value does as well.
 
@@ -78,7 +80,8 @@ class Profile(Portable):
         """
         return float(self._mle())
 
-    @public
+    @restartable
+    @numerical
     def support_set(self, k: float = 8) -> list[tuple[float, float]]:
         """Return the pieces on which the likelihood is at least 1/k of its maximum, in order.
 
@@ -92,7 +95,8 @@ class Profile(Portable):
             (float(low.value), float(high.value)) for low, high in self._supported(log_level(k))
         ]
 
-    @public
+    @restartable
+    @numerical
     def support_int(self, k: float = 8) -> tuple[float, float]:
         """Return the outermost ends of the 1/k support set, with a warning if it has gaps.
 
@@ -104,7 +108,8 @@ class Profile(Portable):
         """
         return self._hull(self._supported(log_level(k)))
 
-    @public
+    @restartable
+    @numerical
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
         """Return the profile-likelihood confidence interval; the t interval for a linear model.
 
@@ -116,7 +121,8 @@ class Profile(Portable):
         """
         return self._hull(self._confident(error_rate(alpha)))
 
-    @public
+    @restartable
+    @numerical
     def end_status(self, k: float = 8) -> tuple[str, str]:
         """Say why each end of ``support_int(k)`` is where it is.
 
@@ -145,7 +151,8 @@ class Profile(Portable):
             (float(pieces[0][0].value), float(pieces[-1][1].value)) if pieces else (np.nan, np.nan)
         )
 
-    @public
+    @restartable
+    @numerical
     def to_frame(self, values: Any = None) -> pd.DataFrame:
         """Tabulate the profile.
 
@@ -173,7 +180,8 @@ class Profile(Portable):
         logs = self(values)
         return pd.DataFrame({"value": values, "log_support": logs, "support": np.exp(logs)})
 
-    @public
+    @restartable
+    @numerical
     def plot(
         self,
         k: float | Sequence[float] = (8, 32),

@@ -1,6 +1,5 @@
 """Gathering a result's tables for display. An interval is solved for only if it will be shown."""
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
@@ -11,17 +10,13 @@ import pandas as pd
 from likelihoodist._display.findings import Findings
 from likelihoodist._display.ranking import largest, strongest
 from likelihoodist._errors import FitError, InputError, listed
-from likelihoodist._evidence.common.weighing import Description, Weighing
-from likelihoodist._fusion.counts import CountFusion
-from likelihoodist._fusion.models import ModelFusion
-from likelihoodist._hypotheses.tree import any_of
+from likelihoodist._evidence.common.weighing import Weighing
 from likelihoodist._results.parts.levels import log_level
-from likelihoodist._results.parts.weight import weigh
 from likelihoodist._results.presenting.diagnostics import checks
-from likelihoodist._results.sources.regression import RegressionSource
 from likelihoodist._results.sources.source import Source
 from likelihoodist._types import Floats, Ints
 
+# So many features or groups are listed whole; of more, a summary that fits one page lists the top.
 FEW_FEATURES, _TOP_FEATURES = 30, 15
 _FEW_GROUPS, _TOP_GROUPS = 24, 8
 _ON_THE_ESTIMATES_SCALE = ["estimate", "lower", "upper", "lower_8", "upper_8"]
@@ -55,47 +50,6 @@ def interval_ends(source: Source, k: float, rows: Ints) -> tuple[Floats, list[st
     return ends, [f"No interval for {listed(failed)}: a refit did not converge."] * bool(failed)
 
 
-def in_term(source: Source) -> np.ndarray:
-    """Mark the coefficients, as against parameters such as variances and thresholds."""
-    if not isinstance(source, RegressionSource):
-        return np.ones(len(source.names), dtype=bool)
-    coefficients = [j for own in source.spec.terms.values() for j in own]
-    return np.isin(np.arange(len(source.names)), coefficients)
-
-
-def intercepts(source: RegressionSource) -> list[str]:
-    """Find the constant terms: those that are no feature, and lie inside no interaction."""
-    terms = source.spec.terms
-    has_interaction = any(":" in term for term in terms)
-    return [
-        term
-        for term in terms
-        if term not in source.spec.features
-        and (not has_interaction or re.fullmatch(r"(.*[_-])?([Ii]ntercept|const)", term))
-    ]
-
-
-def _term_notes(source: Source, exponentiate: bool) -> list[str]:
-    """Say why some terms have no weight, and that an intercept is no ratio."""
-    if not isinstance(source, RegressionSource):
-        return []
-    constants, features = intercepts(source), source.spec.features
-    notes = []
-    if inner := [term for term in source.spec.terms if term not in (*features, *constants)]:
-        notes.append(
-            f"No weight is listed for {listed(inner)}: that of a term inside an interaction would "
-            "depend on where the other variable's zero is."
-        )
-    if exponentiate and constants:
-        notes.append("An exponentiated intercept is a baseline, not a ratio.")
-    return notes
-
-
-def ratio_name(source: Source) -> str:
-    """Say what an exponentiated estimate is."""
-    return source.describe().ratio_name or "exp(estimate)"
-
-
 def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     """Put estimates and interval ends on the scale of ratios."""
     names = table.columns.intersection(_ON_THE_ESTIMATES_SCALE)
@@ -103,29 +57,6 @@ def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(
         **{name: np.where(kept, table[name], np.exp(table[name])) for name in names}
     )
-
-
-def first_parameters(source: Source) -> Ints:
-    """Return the position of each feature's parameter, or of a term's first."""
-    if not isinstance(source, RegressionSource):
-        return np.arange(len(source.names))
-    return np.array([source.terms.all_terms[name][0] for name in source.terms.names], dtype=int)
-
-
-def describe(source: Source, weighing: Weighing) -> Description:
-    """Return the title, the header's facts and the notes."""
-    description = weighing.describe(source.describe())
-    formula = source.declaration.formula if isinstance(source, RegressionSource) else None
-    if formula is None or "Formula" in dict(description.facts):
-        return description
-    first, *rest = description.facts
-    return replace(description, facts=[first, ("Formula", " ".join(formula.split())), *rest])
-
-
-def _grade_of_any(weighing: CountFusion, sets: pd.DataFrame) -> list[str]:
-    names = weighing.tests().features.names
-    groups = [None, *(names[weighing.members_of(label)] for label in sets.index[1:])]
-    return [weigh(weighing, any_of(members), None, None).grade for members in groups]
 
 
 def _sets(weighing: Weighing, top: int | None) -> tuple[pd.DataFrame, int, list[str]]:
@@ -141,8 +72,6 @@ def _sets(weighing: Weighing, top: int | None) -> tuple[pd.DataFrame, int, list[
         sets = whole.iloc[
             [0, *(1 + largest(whole["log_w_any"].to_numpy()[1:], top or _TOP_GROUPS))]
         ]
-    if isinstance(weighing, CountFusion):
-        sets = sets.assign(grade=_grade_of_any(weighing, sets))
     return sets, len(whole), []
 
 
@@ -150,41 +79,41 @@ def gather(
     source: Source, weighing: Weighing, k: float, exponentiate: bool, top: int | None
 ) -> Findings:
     """Collect what a summary or a report shows."""
-    is_regression = isinstance(source, RegressionSource)
     table = weighing.feature_table()
-    most = max(len(table), 1) if is_regression and top is None else top
+    most = max(len(table), 1) if source.has_terms and top is None else top
     rows = rows_to_list(table, most)
-    features, own = table.iloc[rows], first_parameters(source)[shown_positions(weighing)[rows]]
-    ends, notes = interval_ends(source, k, np.arange(len(source.names)) if is_regression else own)
+    features, own = table.iloc[rows], source.first_parameters()[shown_positions(weighing)[rows]]
+    ends, notes = interval_ends(
+        source, k, np.arange(len(source.names)) if source.has_terms else own
+    )
     parameters = None
-    if is_regression:
+    if source.has_terms:
         columns = {"estimate": source.estimates(), "se": source.errors()}
-        columns |= {"lower": ends[0], "upper": ends[1], "in_term": in_term(source)}
+        columns |= {"lower": ends[0], "upper": ends[1], "in_term": source.is_coefficient()}
         parameters, ends = pd.DataFrame(columns, source.names), ends[:, own]
     # The interval of one coefficient is not that of a term of several.
     single = np.where(features["df"] == 1, 1, np.nan)
     features = features.assign(lower=ends[0] * single, upper=ends[1] * single)
-    if (is_regression or k != 8) and (features.filter(like="log_w") < 0).any(axis=None):
+    if (source.has_terms or k != 8) and (features.filter(like="log_w") < 0).any(axis=None):
         ends = ends if k == 8 else interval_ends(source, 8, own)[0]
         features = features.assign(lower_8=ends[0] * single, upper_8=ends[1] * single)
     if exponentiate:
         features = exponentiated(features)
         parameters = None if parameters is None else exponentiated(parameters)
     sets, n_sets, refusals = _sets(weighing, top)
-    description = describe(source, weighing)
-    notes += _term_notes(source, exponentiate)
+    description = weighing.describe(source.describe())
+    notes += source.term_notes(exponentiate)
     return Findings(
         description=replace(description, notes=description.notes + notes + refusals),
         null=weighing.null,
         fused=weighing.fused,
         k=float(k),
-        ratio=ratio_name(source) if exponentiate else None,
+        ratio=source.ratio_name() if exponentiate else None,
         parameters=parameters,
         features=features,
         ranked=len(rows) < len(table),
         grade_counts=table["grade"].value_counts(sort=False),
         sets=sets,
         n_sets=n_sets,
-        cells=weighing.cell_table() if isinstance(weighing, ModelFusion) else None,
         checks=checks(weighing, table),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,21 +12,23 @@ from likelihoodist._display.labels import one_line
 from likelihoodist._display.ranking import strongest
 from likelihoodist._display.report import Picture, figure_html, omission_html
 from likelihoodist._errors import FitError, InputError, warn
-from likelihoodist._results.plotting import Plotting
-from likelihoodist._results.presenting.gathering import FEW_FEATURES, in_term
+from likelihoodist._results.presenting.gathering import FEW_FEATURES
 from likelihoodist._results.presenting.plot_data import forest_rows, weights_by_parameter
 
+if TYPE_CHECKING:
+    from likelihoodist._results.base import EvidenceResults
+
 _MOST_PROFILES = 3
-_BENCHMARKS = "Dashed lines mark the benchmarks 8 and 32."
+BENCHMARKS = "Dashed lines mark the benchmarks 8 and 32."
 
 
-def _intervals(result: Plotting, found: Findings, top: int | None) -> Iterator[Picture]:
+def _intervals(result: "EvidenceResults", found: Findings, top: int | None) -> Iterator[Picture]:
     """Yield the forest plot, and the profiles of its largest weights."""
     source, weighing, levels = result._source, result._weighing, (found.k, 8, 32)
     if top is not None or found.n_features > FEW_FEATURES:
         top = min(top or FEW_FEATURES // 2, FEW_FEATURES)
     rows, _ = forest_rows(source, weighing, top)
-    as_ratios = bool(found.ratio) and bool(in_term(source)[rows].all())
+    as_ratios = bool(found.ratio) and bool(source.is_coefficient()[rows].all())
     yield Picture(
         "Support intervals"
         + (" of the largest weights" if top and top < found.n_features else "")
@@ -45,12 +48,13 @@ def _intervals(result: Plotting, found: Findings, top: int | None) -> Iterator[P
         )
 
 
-def _pictures(result: Plotting, found: Findings, top: int | None) -> Iterator[Picture]:
-    if not result._has_estimates() and found.parameters is None:
-        yield Picture(f"The weights, in input order. {_BENCHMARKS}", result.plot_along)
+def pictures(result: "EvidenceResults", found: Findings, top: int | None) -> Iterator[Picture]:
+    """Yield the plots that suit any result."""
+    if not result._source.has_estimates():
+        yield Picture(f"The weights, in input order. {BENCHMARKS}", result.plot_along)
     else:
         if found.parameters is None and found.n_features > FEW_FEATURES:
-            yield Picture(f"Each weight against its estimate. {_BENCHMARKS}", result.plot_volcano)
+            yield Picture(f"Each weight against its estimate. {BENCHMARKS}", result.plot_volcano)
         yield from _intervals(result, found, top)
     if found.checks is not None and found.checks.inflation is not None:
         yield Picture(
@@ -59,17 +63,12 @@ def _pictures(result: Plotting, found: Findings, top: int | None) -> Iterator[Pi
             "p-values that are too small.",
             result.plot_qq,
         )
-    if found.fused and found.n_features:
-        yield Picture(f"Each fused weight against the pure one. {_BENCHMARKS}", result.plot_fusion)
-    if "count" in found.sets:
-        caption = f"The support for each number of {found.noun}s that are not null."
-        yield Picture(caption, result.plot_count)
 
 
-def figures(result: Plotting, found: Findings, top: int | None) -> list[str]:
+def figures(wanted: Iterator[Picture]) -> list[str]:
     """Draw a report's plots. The page says so where one cannot be had."""
     drawn = []
-    for picture in _pictures(result, found, top):
+    for picture in wanted:
         try:
             drawn.append(figure_html(picture))
         except ImportError as missing:

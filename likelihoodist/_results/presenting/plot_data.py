@@ -9,26 +9,13 @@ import pandas as pd
 
 from likelihoodist._display.ranking import strongest
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Weighing
-from likelihoodist._evidence.independent.weighing import refuse_shared_samples
-from likelihoodist._evidence.regression.surface import is_batched, joint_log_ratios, ridge
-from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._inputs.tables import align, numbers
-from likelihoodist._results.presenting.gathering import (
-    FEW_FEATURES,
-    first_parameters,
-    in_term,
-    intercepts,
-    rows_to_list,
-    shown_positions,
-)
-from likelihoodist._results.sources.regression import RegressionSource
-from likelihoodist._results.sources.source import FeatureSource, Source
-from likelihoodist._types import Floats, Ints
+from likelihoodist._results.presenting.gathering import FEW_FEATURES, rows_to_list, shown_positions
+from likelihoodist._results.sources.source import Source
+from likelihoodist._types import Ints
 
 _NAMED_POINTS = 5
-_FINE_GRID, _COARSE_GRID = 41, 17
 
 
 def weights_by_parameter(source: Source, weighing: Weighing, rows: Ints) -> pd.DataFrame:
@@ -37,26 +24,20 @@ def weights_by_parameter(source: Source, weighing: Weighing, rows: Ints) -> pd.D
     columns = {"df": tests.features.df, "log_w": weighing.feature_weights()[0]}
     if weighing.fused:
         columns["log_w_pure"] = tests.log_w
-    table = pd.DataFrame(columns, first_parameters(source), copy=False).reindex(rows)
+    table = pd.DataFrame(columns, source.first_parameters(), copy=False).reindex(rows)
     return table.assign(estimate=source.estimates()[rows]).set_axis(source.names[rows])
 
 
 def forest_rows(source: Source, weighing: Weighing, top: int | None) -> tuple[Ints, str]:
     """Choose the parameters of a forest plot, and say so if others are left out."""
     log_w, positions = weighing.feature_weights()[0][weighing.shown()], shown_positions(weighing)
-    if isinstance(source, RegressionSource) and (top is None or not len(log_w)):
-        constants = [j for term in intercepts(source) for j in source.spec.terms[term]]
-        slopes = np.setdiff1d(np.flatnonzero(in_term(source)), constants)
+    if source.has_terms and (top is None or not len(log_w)):
+        slopes = source.slopes()
         return slopes if len(slopes) else np.arange(len(source.names)), ""
     weights = {"log_w": log_w, "log_w_pure": weighing.tests().log_w[positions]}
     rows = rows_to_list(pd.DataFrame(weights, copy=False), top)
     remark = f"The {len(rows):,} largest weights of {len(log_w):,}" * (len(rows) < len(log_w))
-    if isinstance(source, RegressionSource):
-        terms = source.terms
-        return np.concatenate(
-            [terms.all_terms[name] for name in terms.names[positions[rows]]]
-        ), remark
-    return positions[rows], remark
+    return source.parameters_of(positions[rows]), remark
 
 
 def points_to_name(table: pd.DataFrame, count: int | None) -> Ints:
@@ -90,13 +71,15 @@ def _natural_order(label: Hashable) -> list[Any]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)]
 
 
-def ordering(weighing: Weighing, position: Any, groups: Any) -> tuple[pd.Series, pd.Series | None]:
+def ordering(
+    weighing: Weighing, position: Any, groups: Any, fused: Mapping[Hashable, Ints]
+) -> tuple[pd.Series, pd.Series | None]:
     """Return each listed feature's position, and its group, which by default is the fused one."""
-    if groups is None and isinstance(weighing, CountFusion) and None not in weighing.groups:
+    if groups is None and fused:
         codes = np.full(len(weighing.tests().log_w), -1)
-        for code, label in enumerate(weighing.groups):
-            codes[weighing.members_of(label)] = code
-        labels = pd.Index(list(weighing.groups), tupleize_cols=False)
+        for code, members in enumerate(fused.values()):
+            codes[members] = code
+        labels = pd.Index(list(fused), tupleize_cols=False)
         groups = pd.Series(pd.Categorical.from_codes(codes[weighing.shown()], labels), name="group")
         groups = groups.cat.reorder_categories(sorted(labels, key=_natural_order))
     elif groups is not None:
@@ -115,27 +98,3 @@ def ordering(weighing: Weighing, position: Any, groups: Any) -> tuple[pd.Series,
     if groups is not None:
         order = order.groupby(groups.cat.codes.to_numpy()).rank()
     return order, groups
-
-
-def surface(
-    source: Source, pair: tuple[Any, Any], frames: list[tuple[float, float]], log_k: float
-) -> tuple[Floats, Floats, Floats]:
-    """Return a grid over the 1/k region of two quantities, and the log support at its points."""
-    if isinstance(source, FeatureSource):  # Independent features' likelihoods multiply.
-        refuse_shared_samples(source.features, source.weighing(Null()).positions(pair).tolist())
-        x, y = (np.linspace(*frame, _FINE_GRID) for frame in frames)
-        logs = np.add.outer(source.profile(pair[0])(x), source.profile(pair[1])(y))
-        return x[:, None] + 0 * logs, y + 0 * x[:, None], logs
-    assert isinstance(source, RegressionSource)
-    regression, (first, second) = source.regression, map(source.quantity, pair)
-    directions = np.array([quantity.gradient(source.fit.optimum.u) for quantity in (first, second)])
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    if abs(directions[0] @ directions[1]) > 1 - 1e-15:
-        raise InputError(f"{pair[0]!r} and {pair[1]!r} fix each other. Use profile() on one.")
-    size = _FINE_GRID if is_batched(regression, first, second) else _COARSE_GRID
-    slope, low, high = ridge(regression, first, second, log_k) or (0.0, *frames[1])
-    x, across = np.meshgrid(
-        np.linspace(*frames[0], size), np.linspace(low, high, size), indexing="ij"
-    )
-    y = across + slope * x
-    return x, y, 0.0 - joint_log_ratios(regression, first, second, x, y)

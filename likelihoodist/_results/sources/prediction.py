@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import LinearMeans, SmoothMeans
-from likelihoodist._calls import public
+from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import plural
 from likelihoodist._evidence.fits.quantity import (
     Quantity,
@@ -18,9 +18,12 @@ from likelihoodist._results.parts.portable import Portable
 from likelihoodist._results.sources.regression import RegressionSource
 from likelihoodist._types import Floats
 
+# A row with a smaller share than this along a separating direction has it only by rounding.
+_ROUNDING = 1e-6
+
 
 class Prediction(Portable):
-    """The predicted means of some rows. Get one from `EvidenceResults.get_prediction`.
+    """The predicted means of some rows. Get one from `RegressionResults.get_prediction`.
 
     A row is NaN if it has a missing value, or if the data cannot estimate its mean. Where each
     row has several outcomes, intervals are indexed by row and outcome.
@@ -37,7 +40,8 @@ class Prediction(Portable):
         self._source, self._means = source, means
 
     @property
-    @public
+    @restartable
+    @numerical
     def predicted_mean(self) -> pd.Series | pd.DataFrame:
         """The best supported mean of each row.
 
@@ -60,10 +64,12 @@ class Prediction(Portable):
         eta = np.where(self._known(means), means.weights @ parameters + means.shift, np.nan)
         if fit.weak.size:  # Under separation some predictors are infinite, or undetermined.
             rows = means.weights @ fit.likelihood.matrix
-            escaping = np.linalg.norm(rows @ fit.weak, axis=1) > 1e-6 * np.linalg.norm(rows, axis=1)
+            is_separated = np.linalg.norm(rows @ fit.weak, axis=1) > _ROUNDING * np.linalg.norm(
+                rows, axis=1
+            )
             # Rows of the data that are fitted perfectly need no refit to tell which way they go.
             if means.index is not self._source.declaration.index:
-                for i in np.flatnonzero(escaping & ~np.isnan(eta)):
+                for i in np.flatnonzero(is_separated & ~np.isnan(eta)):
                     eta[i] = self._source.regression.estimate(
                         linear_quantity(fit.likelihood, means.weights[i], means.shift[i])
                     )
@@ -115,7 +121,8 @@ class Prediction(Portable):
             ends = np.sort(self._inverse(means, ends), axis=1)
         return ends, index
 
-    @public
+    @restartable
+    @numerical
     def support_int(self, k: float = 8) -> pd.DataFrame:
         """Return the 1/k support interval of each mean, in the columns ``lower`` and ``upper``.
 
@@ -129,7 +136,8 @@ class Prediction(Portable):
         """
         return pd.DataFrame(*self._ends(log_level(k)), columns=["lower", "upper"])
 
-    @public
+    @restartable
+    @numerical
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the profile-likelihood confidence interval of each mean.
 

@@ -1,12 +1,14 @@
 """One regression as the source of a result."""
 
+import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import listed, warn
+from likelihoodist._display.canvas import Span
+from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.common.calibration import t_pvalue
 from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.nulls import Null
@@ -16,6 +18,7 @@ from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import (
     Confidence,
 )
+from likelihoodist._evidence.regression.surface import is_batched, joint_log_ratios, ridge
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._results.parts.profile import Profile
@@ -25,12 +28,19 @@ from likelihoodist._results.sources.regression_profiles import (
     quantity_profile,
     scale_profile,
 )
-from likelihoodist._results.sources.source import Source
-from likelihoodist._types import Floats
+from likelihoodist._results.sources.source import COARSE_GRID, FINE_GRID, Source, Surface
+from likelihoodist._types import Bools, Floats, Ints
+
+# Estimates within so many standard errors of ours differ only by an optimiser's tolerance.
+_SAME_FIT = 0.01
+# Two directions whose cosine is above this differ only by rounding.
+_PARALLEL = 1 - 1e-15
 
 
 class RegressionSource(FittedModel, Source):
     """A fitted model, with its profiles, its weighing and its description."""
+
+    has_terms = True
 
     def compare_with(self, results: Any) -> None:
         """Say so if a user's fit is not the maximum that we found."""
@@ -40,7 +50,9 @@ class RegressionSource(FittedModel, Source):
             theirs = self.adapter.fitted_parameters(results)
             shares = theirs[likelihood.aliased] / np.diag(likelihood.aliases[likelihood.aliased])
             gaps = np.abs(theirs - likelihood.aliases @ shares - ours) / self.errors()
-            if (np.nan_to_num(gaps, nan=0, posinf=0) > 0.01).any() or not np.isfinite(theirs).all():
+            if (np.nan_to_num(gaps, nan=0, posinf=0) > _SAME_FIT).any() or not np.isfinite(
+                theirs
+            ).all():
                 cause = (
                     "The fit that was passed was not at the maximum, or its data have been "
                     "changed in place since, so the model was refitted."
@@ -92,19 +104,58 @@ class RegressionSource(FittedModel, Source):
     def weighing(self, null: Null) -> RegressionWeighing:
         return RegressionWeighing(self.terms, null)
 
-    def statistic(self, name: str) -> Any:
-        likelihood = self.fit.likelihood
-        if name == "model":
-            return self.model
-        if name == "cov_params":
-            return pd.DataFrame(
-                self.regression.parameter_covariance(), self.names, self.names, copy=True
+    def surface(self, pair: tuple[Any, Any], frames: list[Span], log_k: float) -> Surface:
+        regression, (first, second) = self.regression, map(self.quantity, pair)
+        directions = np.array(
+            [quantity.gradient(self.fit.optimum.u) for quantity in (first, second)]
+        )
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        if abs(directions[0] @ directions[1]) > _PARALLEL:
+            raise InputError(f"{pair[0]!r} and {pair[1]!r} fix each other. Use profile() on one.")
+        size = FINE_GRID if is_batched(regression, first, second) else COARSE_GRID
+        slope, low, high = ridge(regression, first, second, log_k) or (0.0, *frames[1])
+        x, across = np.meshgrid(
+            np.linspace(*frames[0], size), np.linspace(low, high, size), indexing="ij"
+        )
+        y = across + slope * x
+        return x, y, 0.0 - joint_log_ratios(regression, first, second, x, y)
+
+    def is_coefficient(self) -> Bools:
+        coefficients = [j for own in self.spec.terms.values() for j in own]
+        return np.isin(np.arange(len(self.names)), coefficients)
+
+    def first_parameters(self) -> Ints:
+        return np.array([self.terms.all_terms[name][0] for name in self.terms.names], dtype=int)
+
+    def parameters_of(self, features: Ints) -> Ints:
+        return np.concatenate([self.terms.all_terms[name] for name in self.terms.names[features]])
+
+    def _intercepts(self) -> list[str]:
+        """Find the constant terms: those that are no feature, and lie inside no interaction."""
+        terms = self.spec.terms
+        has_interaction = any(":" in term for term in terms)
+        return [
+            term
+            for term in terms
+            if term not in self.spec.features
+            and (not has_interaction or re.fullmatch(r"(.*[_-])?([Ii]ntercept|const)", term))
+        ]
+
+    def slopes(self) -> Ints:
+        constants = [j for term in self._intercepts() for j in self.spec.terms[term]]
+        return np.setdiff1d(np.flatnonzero(self.is_coefficient()), constants)
+
+    def term_notes(self, exponentiate: bool) -> list[str]:
+        constants, features = self._intercepts(), self.spec.features
+        notes = []
+        if inner := [term for term in self.spec.terms if term not in (*features, *constants)]:
+            notes.append(
+                f"No weight is listed for {listed(inner)}: that of a term inside an interaction "
+                "would depend on where the other variable's zero is."
             )
-        if name in ("llf", "aic", "bic"):
-            llf = self.llf
-            price = 2 if name == "aic" else float(np.log(likelihood.bic_nobs))
-            return llf if name == "llf" else price * likelihood.n_penalised - 2 * llf
-        return float(getattr(likelihood, name))
+        if exponentiate and constants:
+            notes.append("An exponentiated intercept is a baseline, not a ratio.")
+        return notes
 
     def describe(self) -> Description:
         declaration, spec, likelihood = self.declaration, self.spec, self.fit.likelihood
@@ -113,6 +164,8 @@ class RegressionSource(FittedModel, Source):
             *spec.facts,
             ("Response", declaration.response.name),
         ]
+        if declaration.formula is not None:
+            facts.insert(1, ("Formula", " ".join(declaration.formula.split())))
         facts += [
             ("Observations", f"{likelihood.nobs:,.10g}"),
             ("Df residuals", f"{likelihood.df_resid:,.10g}"),
@@ -121,8 +174,8 @@ class RegressionSource(FittedModel, Source):
             facts.append(("Scale", f"{likelihood.unit:.5g}"))
         else:
             facts += [
-                ("Log-likelihood", f"{self.statistic('llf'):.3f}"),
-                ("AIC", f"{self.statistic('aic'):.2f}"),
+                ("Log-likelihood", f"{self.llf:.3f}"),
+                ("AIC", f"{self.aic:.2f}"),
             ]
         notes = [*declaration.notes, *spec.notes, *self.notes]
         if self.sandwich:

@@ -1,28 +1,37 @@
 """What a result is evidence from: one regression, or many features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, listed, plural
+from likelihoodist._display.canvas import Span
+from likelihoodist._errors import InputError, listed, plural, suggestion
 from likelihoodist._evidence.common.calibration import pvalue, t_pvalue
 from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.status import LABELS, Status
 from likelihoodist._evidence.common.weighing import Description, PureWeighing
-from likelihoodist._evidence.independent.weighing import FeatureWeighing
+from likelihoodist._evidence.independent.weighing import FeatureWeighing, refuse_shared_samples
+from likelihoodist._hypotheses.tree import as_names
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._solvers.crossings import End
-from likelihoodist._types import Floats
+from likelihoodist._types import Bools, Floats, Ints
+
+Surface = tuple[Floats, Floats, Floats]  # x, y and the log support, on a grid.
+# The points along each side of a contour plot. The coarse grid is for when each needs a refit.
+FINE_GRID, COARSE_GRID = 41, 17
 
 
 class Source(ABC):
     """The estimates and profiles behind a result, which fusion and nulls leave as they are."""
 
-    names: pd.Index
+    names: pd.Index  # Of the parameters.
+    # True if a feature is a term, which can have several parameters, as in a regression. A summary
+    # then lists the parameters too. Otherwise each feature is one parameter.
+    has_terms = False
 
     @abstractmethod
     def estimates(self) -> Floats: ...
@@ -50,8 +59,46 @@ class Source(ABC):
     def describe(self) -> Description: ...
 
     @abstractmethod
-    def statistic(self, name: str) -> Any:
-        """Return one of statsmodels' attributes, or else raise AttributeError."""
+    def surface(self, pair: tuple[Any, Any], frames: list[Span], log_k: float) -> Surface:
+        """Return a grid over the 1/k region of two quantities, and the log support on it."""
+
+    def rows(self, cols: Iterable[Hashable] | None) -> Rows:
+        """Find parameters by name, or take them all."""
+        if cols is None:
+            return ALL
+        names, wanted = self.names, list(as_names(cols))
+        rows = names.get_indexer(pd.Index(wanted, tupleize_cols=isinstance(names, pd.MultiIndex)))
+        if (rows < 0).any():
+            unknown = wanted[int(np.argmax(rows < 0))]
+            raise InputError(f"No parameter {unknown!r}. {suggestion(unknown, names)}")
+        return rows
+
+    def has_estimates(self) -> bool:
+        return self.has_terms or not np.isnan(self.estimates()).all()
+
+    def ratio_name(self) -> str:
+        """Say what an exponentiated estimate is."""
+        return self.describe().ratio_name or "exp(estimate)"
+
+    def is_coefficient(self) -> Bools:
+        """Mark the coefficients, as against parameters such as variances and thresholds."""
+        return np.ones(len(self.names), dtype=bool)
+
+    def first_parameters(self) -> Ints:
+        """Return the position of each feature's parameter, or of a term's first."""
+        return np.arange(len(self.names))
+
+    def parameters_of(self, features: Ints) -> Ints:
+        """Return the positions of all the parameters of some features."""
+        return features
+
+    def slopes(self) -> Ints:
+        """Return the positions of the coefficients that are not intercepts."""
+        return np.arange(len(self.names))
+
+    def term_notes(self, exponentiate: bool) -> list[str]:
+        """Return what a summary must say of the terms."""
+        return []
 
 
 class FeatureSource(Source):
@@ -68,7 +115,7 @@ class FeatureSource(Source):
         statistics: dict[str, Any] | None = None,
     ) -> None:
         self.features, self.names = features, features.names
-        self._description, self._statistics = description, statistics or {}
+        self._description, self._statistics = description, statistics or {"df_resid": np.inf}
 
     def estimates(self) -> Floats:
         return self.features.estimate
@@ -152,11 +199,13 @@ class FeatureSource(Source):
         facts = [*base.facts, ("Features", f"{len(self.names):,}")]
         return Description(base.title, facts, base.notes + notes, base.ratio_name)
 
+    def surface(self, pair: tuple[Any, Any], frames: list[Span], log_k: float) -> Surface:
+        refuse_shared_samples(self.features, self.weighing(Null()).positions(pair).tolist())
+        x, y = (np.linspace(*frame, FINE_GRID) for frame in frames)
+        # The likelihoods of independent features multiply.
+        logs = np.add.outer(self.profile(pair[0])(x), self.profile(pair[1])(y))
+        return x[:, None] + 0 * logs, y + 0 * x[:, None], logs
+
     def statistic(self, name: str) -> Any:
-        if name not in self._statistics:
-            raise AttributeError(
-                f"`{name}` belongs to one regression, and this result has separate features."
-            )
         value = self._statistics[name]
-        value = value() if callable(value) and not isinstance(value, type) else value
-        return pd.Series(value, self.names, copy=True) if isinstance(value, np.ndarray) else value
+        return value() if callable(value) else value

@@ -1,0 +1,602 @@
+"""What every result can do. The subclasses beside this file add what only some can."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._calls import numerical, restartable
+from likelihoodist._display import canvas
+from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._display.findings import Findings
+from likelihoodist._display.labels import one_line, shortened
+from likelihoodist._display.prose import paragraph
+from likelihoodist._display.qq_plot import draw_qq
+from likelihoodist._display.report import Picture, page
+from likelihoodist._display.saving import check_replaceable, save
+from likelihoodist._display.scatter_plots import draw_along, draw_volcano
+from likelihoodist._display.summary import Summary
+from likelihoodist._display.tables import summarise, summarise_on_one_page
+from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._evidence.common.sets import Sets
+from likelihoodist._evidence.common.weighing import Description, Weighing
+from likelihoodist._hypotheses.tree import TRUE, Hypothesis
+from likelihoodist._results.parts.levels import error_rate, log_level
+from likelihoodist._results.parts.portable import Portable
+from likelihoodist._results.parts.profile import Profile
+from likelihoodist._results.parts.weight import Weight, weigh
+from likelihoodist._results.presenting import plot_data, plots
+from likelihoodist._results.presenting.diagnostics import quantiles
+from likelihoodist._results.presenting.gathering import FEW_FEATURES, gather
+from likelihoodist._results.presenting.pictures import figures, pictures
+from likelihoodist._results.sources.source import Source
+from likelihoodist._types import Ints
+
+PerFeature: TypeAlias = pd.Series | Mapping[Hashable, Any] | Sequence[Any] | np.ndarray
+
+
+class MissingMember(InputError, AttributeError):
+    """A result was asked for something that only another kind of result has."""
+
+
+class EvidenceResults(Portable):
+    """The evidence that some data give about a model's parameters, or about many features.
+
+    This is the base of every result. A *feature* is anything with a null hypothesis of its own: a
+    column of a scan, an estimate, or a term of a regression. All logarithms are natural. Plots need
+    matplotlib. A result can be pickled, but only to pass it to another process of the same version:
+    what you keep are its tables and reports.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> res = lk.from_estimates({"a": 3.0}, 2.0)
+    >>> [float(column["a"]) for column in (res.params, res.bse, res.tvalues, res.pvalues)]
+    [3.0, 2.0, 1.5, 0.1336]
+    """
+
+    # Each subclass ends the sentence "It belongs to ...", for users who ask the wrong result.
+    _belongs_to: ClassVar[str]
+
+    def __init__(self, source: Source, weighing: Weighing | None = None) -> None:
+        self._source = source
+        self._weighing = source.weighing(Null()) if weighing is None else weighing
+
+    if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
+
+        def __getattr__(self, name):
+            if not hasattr(type(self), name) and name[0] != "_":
+                return self._missing_member(name)
+            return object.__getattribute__(self, name)
+
+    def _missing_member(self, name: str) -> Any:
+        kinds = EvidenceResults.__subclasses__()
+        for kind in kinds:
+            kinds += kind.__subclasses__()
+        places = dict.fromkeys(kind._belongs_to for kind in kinds if name in vars(kind))
+        if not places:
+            return object.__getattribute__(self, name)
+        raise MissingMember(
+            f"This result has no `{name}`. It belongs to {'; or to '.join(places)}."
+        )
+
+    def _describe(self) -> Description:
+        return self._weighing.describe(self._source.describe())
+
+    def __repr__(self) -> str:
+        description = self._describe()
+        facts = "; ".join(f"{name}: {value}" for name, value in description.facts)
+        return f"<{description.title} ({shortened(one_line(facts), 300)}). See summary().>"
+
+    def _series(self, values: Any) -> pd.Series:
+        return pd.Series(values, self._source.names, copy=True)
+
+    def _findings(self, k: float, exponentiate: bool, top: int | None) -> Findings:
+        return gather(self._source, self._weighing, k, exponentiate, top)
+
+    def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
+        return pictures(self, found, top)
+
+    def _groups(self) -> Mapping[Hashable, Ints]:
+        """Return the features of each group that was fused."""
+        return {}
+
+    @property
+    @restartable
+    @numerical
+    def params(self) -> pd.Series:
+        """The best supported values: infinite under separation, and NaN if not identifiable."""
+        return self._series(self._source.estimates())
+
+    @property
+    @restartable
+    @numerical
+    def bse(self) -> pd.Series:
+        """Wald's standard errors, as in statsmodels. No interval or weight rests on them."""
+        return self._series(self._source.errors())
+
+    @property
+    @restartable
+    @numerical
+    def tvalues(self) -> pd.Series:
+        """Each estimate over its standard error."""
+        return self._series(self._source.estimates() / self._source.errors())
+
+    @property
+    @restartable
+    @numerical
+    def pvalues(self) -> pd.Series:
+        """Wald's p-values, as in statsmodels. `feature_table` has better calibrated ones."""
+        return self._series(self._source.wald_pvalues())
+
+    @restartable
+    @numerical
+    def support_int(self, k: float = 8, cols: Iterable[Hashable] | None = None) -> pd.DataFrame:
+        """Return where each profile likelihood is at least 1/k of its maximum.
+
+        Parameters
+        ----------
+        k : float, default 8
+            Values outside are less supported than the best by a factor of at least `k`.
+        cols : iterable, optional
+            The names of the parameters or features wanted; by default, all.
+
+        Returns
+        -------
+        DataFrame
+            With the columns ``lower`` and ``upper``. An end is infinite if the likelihood never
+            falls that far, and is the parameter's bound if that comes first.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.evidence("y ~ 1", {"y": [1, 2, 6]}).support_int(8).round(3)
+                   lower  upper
+        Intercept -0.742  6.742
+        """
+        rows = self._source.rows(cols)
+        lower, upper = self._source.support_ends(log_level(k), rows)
+        return pd.DataFrame({"lower": lower, "upper": upper}, self._source.names[rows])
+
+    @restartable
+    @numerical
+    def conf_int(self, alpha: float = 0.05, cols: Iterable[Hashable] | None = None) -> pd.DataFrame:
+        """Return profile-likelihood confidence intervals; exact t intervals for linear models.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One minus the confidence level.
+        cols : iterable, optional
+            The names of the parameters or features wanted; by default, all.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.evidence("y ~ 1", {"y": [1, 2, 6]}).conf_int().round(3)
+                       0      1
+        Intercept -3.572  9.572
+        """
+        rows = self._source.rows(cols)
+        ends = self._source.confidence_ends(error_rate(alpha), rows)
+        return pd.DataFrame(np.column_stack(ends), self._source.names[rows])
+
+    @restartable
+    @numerical
+    def profile(self, what: Hashable | Callable[[pd.Series], float]) -> Profile:
+        """Return the profile likelihood of one quantity.
+
+        Parameters
+        ----------
+        what : str or callable
+            A parameter or feature. A regression also takes a linear expression such as
+            ``"a - b"``, a smooth function of the `params` Series, or ``"scale"`` for a variance
+            or dispersion that is otherwise maximised out.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> res.profile("Intercept + 2 * x").mle
+        3.7
+        >>> res.profile(lambda b: -b["Intercept"] / b["x"]).mle
+        -0.643
+        """
+        return self._source.profile(what)
+
+    @restartable
+    @numerical
+    def support(self, h: str | Hypothesis, given: str | Hypothesis | None = None) -> float:
+        """Return log L(h | given): the best likelihood under `h`, over the best under `given`.
+
+        The arguments are those of `weigh`. The value is at most 0, and minus infinity for a
+        hypothesis that is impossible.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 3.0}, 1.0).support("a <= 1")
+        -2.0
+        """
+        weighing = self._weighing
+        condition = TRUE if given is None else weighing.bind_given(given)
+        return float(weighing.best(weighing.bind(h), condition).log)
+
+    @restartable
+    @numerical
+    def weigh(
+        self,
+        h: str | Hypothesis,
+        against: str | Hypothesis | None = None,
+        given: str | Hypothesis | None = None,
+    ) -> Weight:
+        """Return the weight of evidence L(h | given) / L(against | given).
+
+        Parameters
+        ----------
+        h : str or Hypothesis
+            Such as ``"exp(smoke) > 1.5"``, ``"abs(a - b) < 0.1 and c != 0"``, ``"C(race) = 0"``
+            or ``lk.any_of(["a", "b"])``. Backticks quote any name.
+        against : str or Hypothesis, optional
+            By default, the negation of `h`.
+        given : str or Hypothesis, optional
+            What both sides take for granted. On a fused result it is a statement about the count,
+            such as ``~lk.at_least(51)``, or about the second model's parameters.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 3.0}, 1.0).weigh("a > 2", against="a = 0").log
+        4.5
+        """
+        return weigh(self._weighing, h, against, given)
+
+    @restartable
+    @numerical
+    def feature_table(self) -> pd.DataFrame:
+        """Return each feature's evidence against its null, in input order.
+
+        Returns
+        -------
+        DataFrame
+            ``estimate`` and ``se`` (NaN for a term of several columns), ``df``, ``log_w`` (positive
+            for "not null"), ``grade`` (see `Weight`), ``pvalue`` and ``status``. Many features
+            add ``qvalue``, Benjamini and Hochberg's adjusted p-value, and a fused result adds
+            ``log_w_pure``.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 4.0}, 1.0).feature_table()
+                 estimate   se  df  log_w   grade    pvalue    qvalue status
+        feature
+        a             4.0  1.0   1    8.0  strong  0.000063  0.000063     ok
+        """
+        return self._weighing.feature_table()
+
+    @restartable
+    @numerical
+    def aggregate_table(self, sets: Sets | None = None) -> pd.DataFrame:
+        """Return the evidence that any, and that all, of a set of features are not null.
+
+        Parameters
+        ----------
+        sets : mapping, optional
+            From each set's name to its features; sets may overlap. Members that are not in the
+            data are left out, with a warning, and listed in the table's ``attrs["missing"]``.
+            By default there is a row ``all``, and one for each fused group.
+
+        Returns
+        -------
+        DataFrame
+            ``size``, ``log_w_any``, ``log_w_all``, and the ``pvalue`` for no effect in the set.
+            By default a fused result adds the best supported ``count`` and its 1/8 interval.
+
+        See Also
+        --------
+        PureResults.fuse_sets : Fuses each set by itself. Inside one big fusion, a large set without
+            effects borrows the study's count.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates({"a": 4.0, "b": 1.0}, 1.0).aggregate_table()
+             size  log_w_any  log_w_all    pvalue
+        set
+        all     2        8.5        0.5  0.000203
+        """
+        return self._weighing.aggregate_table(sets)
+
+    @restartable
+    @numerical
+    def summary(
+        self, k: float = 8, *, exponentiate: bool = False, top: int | None = None
+    ) -> Summary:
+        """Return the header, tables and notes, to print, show in a notebook or export.
+
+        Parameters
+        ----------
+        k : float, default 8
+            The support intervals are at 1/k. A weight that favours the null always has the 1/8
+            interval beside it.
+        exponentiate : bool, default False
+            Show odds, rate or hazard ratios, or else ``exp(estimate)``. Parameters that belong to
+            no term, such as variances and thresholds, stay on their own scale.
+        top : int, optional
+            List at most this many features, and as many groups, by weight. By default a regression
+            lists all its terms, and separate features are kept under 80 lines.
+
+        Returns
+        -------
+        Summary
+            With ``as_text()``, ``as_html()``, ``as_latex()``, ``as_csv()`` and ``tables``, as in
+            statsmodels.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> res.summary().tables[1].data[2]
+        ['x', '1.4000', '0.6481', '-0.1875', '2.9875']
+        """
+        found = self._findings(k, exponentiate, top)
+        if top is None and found.parameters is None:
+            return summarise_on_one_page(found)
+        return summarise(found)
+
+    @restartable
+    @numerical
+    def report(
+        self,
+        path: str | PathLike[str],
+        *,
+        title: str | None = None,
+        k: float = 8,
+        exponentiate: bool = False,
+        top: int | None = None,
+    ) -> Path:
+        """Write one HTML page with the model, the tables, plots and a paragraph in plain words.
+
+        The page needs no network and runs no script. It takes the file's place only once it is
+        wholly written, so a failure leaves an earlier file as it was. Without matplotlib it has no
+        plots, and there is a warning.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. An existing one is replaced only if it is HTML, or empty.
+        title : str, optional
+            The page's heading; by default, the summary's.
+        k, exponentiate, top
+            As in `summary`.
+
+        Returns
+        -------
+        Path
+            The file.
+
+        Examples
+        --------
+        >>> from tempfile import TemporaryDirectory
+        >>> import likelihoodist as lk
+        >>> res = lk.from_estimates({"a": 4.0, "b": 0.5}, 1.0)
+        >>> with TemporaryDirectory() as folder:
+        ...     res.report(f"{folder}/evidence.html").read_bytes()[:15]
+        b'<!DOCTYPE html>'
+        """
+        path = Path(path).expanduser()
+        check_replaceable(path)
+        found = self._findings(k, exponentiate, top)
+        heading = one_line(found.description.title if title is None else title)
+        drawn = figures(self._pictures(found, top))
+        text = page(heading, paragraph(found), summarise(found), drawn, version("likelihoodist"))
+        save(text, path)
+        return path
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """Draw the plot that suits the result, on `ax` or a new figure, and return the figure.
+
+        It is `plot_forest` for a regression or up to 30 features, `plot_volcano` for more, and
+        `plot_along` where there are no estimates, as with bare p-values. Plots need matplotlib.
+
+        See Also
+        --------
+        plot_contours, plot_qq, FusedResults.plot_count, Profile.plot
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> figure = lk.from_estimates({"a": 4.0, "b": 0.5}, 1.0).plot()
+        >>> figure.axes[0].get_xlabel()
+        'estimate'
+        >>> plt.close(figure)
+        """
+        if self._source.has_terms:
+            return self.plot_forest(ax=ax)
+        if not self._source.has_estimates():
+            return self.plot_along(ax=ax)
+        is_few = len(self._source.names[self._weighing.shown()]) <= FEW_FEATURES
+        return self.plot_forest(ax=ax) if is_few else self.plot_volcano(ax=ax)
+
+    @restartable
+    @numerical
+    def plot_forest(
+        self,
+        k: float | Sequence[float] = (8, 32),
+        *,
+        cols: Iterable[Hashable] | None = None,
+        top: int | None = None,
+        exponentiate: bool = False,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Draw support intervals, with each weight beside them. An infinite end is an arrow.
+
+        Parameters
+        ----------
+        k : float or sequence of float, default (8, 32)
+            The intervals are at 1/k.
+        cols : iterable, optional
+            The parameters or features to show, in order. By default, a regression's coefficients
+            without the intercept; or all of up to 30 features, and of more the top 15.
+        top : int, optional
+            Show only this many features or terms, those with the largest weights.
+        exponentiate : bool, default False
+            Show odds, rate or hazard ratios, on a logarithmic axis.
+        ax : Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> figure = lk.from_estimates({"a": 0.5, "b": 4.0, "c": 3.0}, 1.0).plot_forest(top=2)
+        >>> [label.get_text() for label in figure.axes[0].get_yticklabels()]
+        ['b', 'c']
+        >>> plt.close(figure)
+        """
+        return plots.forest(self._source, self._weighing, k, cols, top, exponentiate, ax)
+
+    @restartable
+    @numerical
+    def plot_contours(
+        self,
+        x: Hashable | Callable[[pd.Series], float],
+        y: Hashable | Callable[[pd.Series], float],
+        k: float | Sequence[float] = (8, 32),
+        *,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Draw the joint support regions of two parameters, with all others maximised out.
+
+        The profile is exact on a grid, and the outlines are interpolated between its points. The
+        shadow of the 1/k region on either axis is that parameter's 1/k support interval.
+
+        Parameters
+        ----------
+        x, y : str or callable
+            Parameters, or features that have samples of their own. A regression also takes linear
+            expressions, and smooth functions of the `params` Series.
+        k : float or sequence of float, default (8, 32)
+            The regions are at 1/k.
+        ax : Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> figure = res.plot_contours("Intercept", "x")
+        >>> figure.axes[0].get_ylabel()
+        'x'
+        >>> plt.close(figure)
+        """
+        return plots.contours(self._source, x, y, k, ax)
+
+    @restartable
+    @numerical
+    def plot_volcano(self, *, labels: int | None = None, ax: Axes | None = None) -> Figure:
+        """Draw each feature's weight against its estimate, coloured by grade.
+
+        Parameters
+        ----------
+        labels : int, optional
+            How many of the largest weights to name, where there is room. By default all of up to
+            30 features, and of more the top 5.
+        ax : Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> figure = lk.from_estimates({"a": 4.0, "b": 0.5}, 1.0).plot_volcano(labels=1)
+        >>> [text.get_text() for text in figure.axes[0].texts]
+        ['a']
+        >>> plt.close(figure)
+        """
+        table = self._weighing.feature_table()
+        if table["estimate"].isna().all():
+            raise InputError("No feature has a single estimate to draw. Use plot_along().")
+        named = plot_data.points_to_name(table, labels)
+        draw_volcano(ax := canvas.axes(ax), table, self._weighing.null, named)
+        return canvas.figure_of(ax)
+
+    @restartable
+    @numerical
+    def plot_along(
+        self,
+        position: PerFeature | None = None,
+        *,
+        groups: PerFeature | None = None,
+        labels: int | None = None,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Draw the weights along an ordering, such as position in the genome.
+
+        Parameters
+        ----------
+        position : Series, mapping or array_like, optional
+            A number for each feature; by default, the input order. A Series is aligned by index.
+        groups : Series, mapping or array_like, optional
+            Each feature's group, such as its chromosome; by default, the groups that were fused.
+            They stand side by side, with chr2 before chr10, or in a categorical's own order.
+        labels : int, optional
+            As in `plot_volcano`.
+        ax : Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> res = lk.from_pvalues([0.5, 1e-9, 0.1])
+        >>> figure = res.plot_along([10, 40, 25], groups=["chr10", "chr2", "chr2"])
+        >>> [label.get_text() for label in figure.axes[0].get_xticklabels()]
+        ['chr2', 'chr10']
+        >>> plt.close(figure)
+        """
+        table = self._weighing.feature_table()
+        if table.empty:
+            raise InputError("This model has no features, so it has no weights. Use plot_forest().")
+        places, labelled = plot_data.ordering(self._weighing, position, groups, self._groups())
+        named = plot_data.points_to_name(table, labels)
+        draw_along(ax := canvas.axes(ax), table, places, labelled, named)
+        return canvas.figure_of(ax)
+
+    @restartable
+    @numerical
+    def plot_qq(self, *, labels: int = 1, ax: Axes | None = None) -> Figure:
+        """Draw the p-values against those expected if every feature is null, coloured by grade.
+
+        A few real effects lift only the right end of this quantile-quantile plot. A rise from the
+        start means either very many effects, or p-values that are too small, as with a hidden
+        batch. The band holds 95% of independent nulls at each rank; correlated ones stray further.
+        A count scan leaves out its sparse features, whose p-values are too coarse to compare.
+
+        Parameters
+        ----------
+        labels : int, default 1
+            How many of the largest weights to name, where there is room.
+        ax : Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> figure = lk.from_pvalues({"a": 0.5, "b": 1e-6, "c": 0.2}).plot_qq()
+        >>> [text.get_text() for text in figure.axes[0].texts][0]
+        'b'
+        >>> plt.close(figure)
+        """
+        table, band, remark = quantiles(self._weighing)
+        named = plot_data.points_to_name(table, labels)
+        draw_qq(ax := canvas.axes(ax), table, band, named, remark)
+        return canvas.figure_of(ax)

@@ -1,0 +1,69 @@
+"""The results of many features."""
+
+import pandas as pd
+
+from likelihoodist._calls import numerical
+from likelihoodist._results.pure import PureResults
+from likelihoodist._results.sources.source import FeatureSource
+
+
+class FeatureResults(PureResults):
+    """The evidence about features that each have a likelihood of their own.
+
+    `from_estimates` and `from_pvalues` return one.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> lk.from_estimates({"a": 4.0, "b": 0.5}, 1.0, df_resid=[5, 9]).df_resid.to_dict()
+    {'a': 5.0, 'b': 9.0}
+    """
+
+    _belongs_to = "many features, from lk.scan(), lk.from_estimates() or lk.from_pvalues()"
+    _source: FeatureSource
+
+    @property
+    def df_resid(self) -> pd.Series:
+        """Each feature's residual degrees of freedom: infinite for a normal likelihood."""
+        return self._series(self._source.statistic("df_resid"))
+
+
+class ScanResults(FeatureResults):
+    """The evidence from fitting one model to each of many features. `scan` returns one.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> res = lk.scan("feature ~ x", {"x": [0, 1, 2, 3]}, features=[[1], [3], [2], [6]])
+    >>> [float(each[0]) for each in (res.llf, res.aic, res.bic, res.nobs, res.df_model)]
+    [-5.77, 15.55, 14.32, 4.0, 1.0]
+    """
+
+    _belongs_to = "the result of lk.scan()"
+
+    @property
+    def llf(self) -> pd.Series:
+        """Each feature's log-likelihood at its maximum."""
+        return self._series(self._source.statistic("llf"))
+
+    @property
+    @numerical
+    def aic(self) -> pd.Series:
+        """Each feature's Akaike criterion."""
+        return self._series(self._source.statistic("aic"))
+
+    @property
+    @numerical
+    def bic(self) -> pd.Series:
+        """Each feature's Schwarz criterion."""
+        return self._series(self._source.statistic("bic"))
+
+    @property
+    def nobs(self) -> pd.Series:
+        """The number of rows that each feature used."""
+        return self._series(self._source.statistic("nobs"))
+
+    @property
+    def df_model(self) -> pd.Series:
+        """The degrees of freedom of each feature's model."""
+        return self._series(self._source.statistic("df_model"))

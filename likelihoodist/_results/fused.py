@@ -1,0 +1,197 @@
+"""The results of `fuse` and of `fuse_models`."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+import pandas as pd
+
+from likelihoodist._calls import numerical, restartable
+from likelihoodist._display import canvas
+from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._display.count_plot import draw_count
+from likelihoodist._display.findings import Findings
+from likelihoodist._display.report import Picture
+from likelihoodist._display.scatter_plots import draw_fusion
+from likelihoodist._evidence.common.weighing import Weighing
+from likelihoodist._fusion.cells import count_columns
+from likelihoodist._fusion.counts import CountFusion
+from likelihoodist._fusion.models import ModelFusion
+from likelihoodist._hypotheses.tree import any_of
+from likelihoodist._results.base import EvidenceResults
+from likelihoodist._results.presenting import plot_data
+from likelihoodist._results.presenting.pictures import BENCHMARKS
+from likelihoodist._types import Ints
+
+Before = TypeVar("Before", bound=EvidenceResults, covariant=True)
+
+# Fusion changes weights and leaves the fit alone, so these are the same before and after it.
+_OF_THE_FIT = {"llf", "aic", "bic", "nobs", "df_model", "df_resid", "model", "cov_params"}
+_OF_THE_FIT |= {"predict", "get_prediction"}
+
+
+class AnyFusion(EvidenceResults, Generic[Before]):
+    """What the results of `fuse` and of `fuse_models` have in common."""
+
+    _belongs_to = "a fused result. Call fuse() first"
+
+    def __init__(self, before: Before, weighing: Weighing) -> None:
+        super().__init__(before._source, weighing)
+        # A result is pickled by itself, so to hold `before` whole would give it a second fit.
+        self._kind_before, self._state_before = type(before), vars(before)
+
+    @property
+    def unfused(self) -> Before:
+        """The result that was fused.
+
+        Its ``llf``, ``predict`` and other members that describe the fit can be asked of the fused
+        result too, but a type checker knows of them only here.
+        """
+        before = object.__new__(self._kind_before)
+        vars(before).update(self._state_before)
+        return before
+
+    def _missing_member(self, name: str) -> Any:
+        return getattr(self.unfused, name) if name in _OF_THE_FIT else super()._missing_member(name)
+
+    def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
+        yield from super()._pictures(found, top)
+        if found.n_features:
+            yield Picture(f"Each fused weight against the pure one. {BENCHMARKS}", self.plot_fusion)
+
+    @restartable
+    @numerical
+    def plot_fusion(self, *, labels: int | None = None, ax: Axes | None = None) -> Figure:
+        """Draw each fused weight against the pure one. The arguments are as in `plot_volcano`.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> figure = lk.from_estimates({"a": 4.0, "b": 0.5}, 1.0).fuse().plot_fusion()
+        >>> figure.axes[0].get_ylabel()
+        'fused weight of evidence'
+        >>> plt.close(figure)
+        """
+        table = self._weighing.feature_table()
+        named = plot_data.points_to_name(table, labels)
+        draw_fusion(ax := canvas.axes(ax), table, named)
+        return canvas.figure_of(ax)
+
+
+class FusedResults(AnyFusion[Before]):
+    """Weights that allow for how many features were tried. `PureResults.fuse` returns one.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> fused = lk.from_estimates([3.0], 1.0).fuse()
+    >>> round(fused.weigh(lk.any_of()).log, 1), fused.unfused.weigh(lk.any_of()).log
+    (3.8, 4.5)
+    """
+
+    _belongs_to = "the result of fuse(), which has a likelihood for the count. Call fuse() first"
+    _weighing: CountFusion
+
+    def _groups(self) -> Mapping[Hashable, Ints]:
+        labels = [label for label in self._weighing.groups if label is not None]
+        return {label: self._weighing.members_of(label) for label in labels}
+
+    def _findings(self, k: float, exponentiate: bool, top: int | None) -> Findings:
+        found, weighing = super()._findings(k, exponentiate, top), self._weighing
+        if found.sets.empty:
+            return found
+        names = weighing.tests().features.names
+        groups = [None, *(names[weighing.members_of(label)] for label in found.sets.index[1:])]
+        grades = [self.weigh(any_of(members)).grade for members in groups]
+        return replace(found, sets=found.sets.assign(grade=grades))
+
+    def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
+        yield from super()._pictures(found, top)
+        if "count" in found.sets:
+            caption = f"The support for each number of {found.noun}s that are not null."
+            yield Picture(caption, self.plot_count)
+
+    @restartable
+    @numerical
+    def count_profile(self, group: Hashable | None = None) -> pd.Series:
+        """Return the log support for each number of features that are not null.
+
+        Parameters
+        ----------
+        group : hashable, optional
+            One of the fused groups; by default, the total.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates([3.0], 1.0).fuse().count_profile().round(1).tolist()
+        [-3.8, 0.0]
+        """
+        return self._weighing.count_profile(group)
+
+    @restartable
+    @numerical
+    def plot_count(self, group: Hashable | None = None, *, ax: Axes | None = None) -> Figure:
+        """Draw `count_profile`: the support for each number of features that are not null.
+
+        Parameters
+        ----------
+        group : hashable, optional
+            One of the fused groups; by default, the total.
+        ax : Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> figure = lk.from_estimates({"a": 4.0, "b": 0.5}, 1.0).fuse().plot_count()
+        >>> figure.axes[0].get_xlabel()
+        'number of features that are not null, of 2'
+        >>> plt.close(figure)
+        """
+        profile = self._weighing.count_profile(group)
+        label = "terms" if self._source.has_terms else "features"
+        label += "" if group is None else f" in {group}"
+        draw_count(ax := canvas.axes(ax), profile, count_columns(profile.to_numpy()), label)
+        return canvas.figure_of(ax)
+
+
+class ModelFusionResults(AnyFusion[Before]):
+    """The evidence of a detailed model, fused with a coarser one. `fuse_models` returns one.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> f, g = lk.from_estimates({"b": 1.0}, 1.0), lk.from_estimates({"c": 3.0}, 1.0)
+    >>> fused = lk.fuse_models(f, g, phi={"c": "b"}, partition=[0])
+    >>> fused.weigh("b > 0").log, fused.unfused.weigh("b > 0").log
+    (4.5, 0.5)
+    """
+
+    _belongs_to = "the result of fuse_models()"
+    _weighing: ModelFusion
+
+    def _findings(self, k: float, exponentiate: bool, top: int | None) -> Findings:
+        return replace(super()._findings(k, exponentiate, top), cells=self.cell_table())
+
+    @restartable
+    @numerical
+    def cell_table(self) -> pd.DataFrame:
+        """Return the cells of the partition.
+
+        Returns
+        -------
+        DataFrame
+            Each cell's log support under g and under f, and the features for which it decides
+            the support of "not null" and of "null".
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> f, g = lk.from_estimates({"b": 1.0}, 1.0), lk.from_estimates({"c": 3.0}, 1.0)
+        >>> lk.fuse_models(f, g, phi={"c": "b"}, partition=[0]).cell_table()["log_l_g"].to_dict()
+        {'c <= 0': -4.5, 'c > 0': 0.0}
+        """
+        return self._weighing.cell_table()

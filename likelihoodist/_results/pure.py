@@ -1,0 +1,120 @@
+"""What a result can do until it is fused."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import pandas as pd
+
+from likelihoodist._calls import numerical, restartable
+from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._evidence.common.sets import Sets
+from likelihoodist._fusion.cells import FusionOptions
+from likelihoodist._fusion.fuse import fuse, fuse_sets
+from likelihoodist._results.base import EvidenceResults
+from likelihoodist._results.fused import FusedResults
+
+
+class PureResults(EvidenceResults):
+    """A result that is not fused, so its weights make no allowance for how many were tried.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> isinstance(lk.from_pvalues([0.5]), lk.PureResults)
+    True
+    """
+
+    _belongs_to = "a pure result, and this one is already fused. Use it before fusing"
+
+    @restartable
+    @numerical
+    def with_null(self, null: float | tuple[float, float]) -> Self:
+        """Return the same fit, with another null hypothesis for every feature.
+
+        Parameters
+        ----------
+        null : float or (float, float)
+            A point, or a closed interval of effects too small to matter. Tables, `any_of` and its
+            kin, and `fuse` follow it.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.from_estimates({"a": 4.0, "b": 0.0}, 0.25).with_null((-1, 1))
+        >>> res.feature_table()["log_w"].to_dict()
+        {'a': 72.0, 'b': -8.0}
+        """
+        return type(self)(self._source, self._source.weighing(Null.read(null)))
+
+    @restartable
+    @numerical
+    def fuse(
+        self,
+        *,
+        subset: Iterable[Hashable] | None = None,
+        groups: pd.Series | Mapping[Hashable, Hashable] | None = None,
+        partition: Sequence[int] | str | None = None,
+        min_effect: float = 1.5,
+        design_effect: float | None = None,
+        count_loglike: Any = None,
+        stratify: bool = True,
+    ) -> FusedResults[Self]:
+        """Fuse the features with a model for how many of them are not null (Bickel, 2015).
+
+        Fused weights allow for how many features were tried, and can favour a point null.
+
+        Parameters
+        ----------
+        subset : iterable, optional
+            The features to fuse. Other terms of a regression stay in the model.
+        groups : Series or mapping, optional
+            Each feature's group. Each group has a count of its own, and together they take one
+            chance of a false alarm.
+        partition : list of int or "doubling", optional
+            The counts at which a new cell starts: ``[1, 4]`` is {0}, {1, 2, 3}, {4, ...}. By
+            default each count is a cell. Wider cells shrink less.
+        min_effect : float, default 1.5
+            The smallest effect that counts as one, in standard errors.
+        design_effect : float, optional
+            How much the count is tempered; 1 asserts that the scores are independent and exact.
+            By default a scan estimates it, and any features get a safeguard against scores that
+            spread a little too widely.
+        count_loglike : array_like, optional
+            Your own log-likelihood of each count from 0 to N, used untempered.
+        stratify : bool, default True
+            Among 100 or more responses that are counts, give those with fewer than 40 in all a
+            count of their own, so that they do not dilute the others. That is not done with
+            `partition` or `count_loglike`.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> fused = lk.from_estimates([10, 10, 0.3, 1, -0.5, 0.1, 1.2, -0.8], 1.0).fuse()
+        >>> fused.feature_table()["log_w"].round(1).tolist()
+        [47.4, 47.4, -2.0, -1.6, -2.0, -2.1, -1.4, -1.8]
+        """
+        options = FusionOptions(partition, min_effect, design_effect, count_loglike, stratify)
+        return FusedResults(self, fuse(self._weighing, subset, groups, options))
+
+    @restartable
+    @numerical
+    def fuse_sets(
+        self,
+        sets: Sets,
+        *,
+        partition: Sequence[int] | str | None = None,
+        min_effect: float = 1.5,
+        design_effect: float | None = None,
+    ) -> pd.DataFrame:
+        """Fuse each set of features by itself, and return the ``all`` row of each.
+
+        `sets` is as in `aggregate_table`, and the options are as in `fuse`.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.from_estimates({"a": 5.0, "b": 0.2, "c": 0.4}, 1.0)
+        >>> res.fuse_sets({"ab": ["a", "b"], "bc": ["b", "c"]})["count"].to_dict()
+        {'ab': 1, 'bc': 0}
+        """
+        return fuse_sets(self._weighing, sets, FusionOptions(partition, min_effect, design_effect))

@@ -1,0 +1,53 @@
+"""A result's type says what it can do, and a missing member says where it is to be had."""
+
+import pickle
+
+import pytest
+
+import likelihoodist as lk
+
+DATA = {"x": [0, 1, 2, 3, 4], "y": [1, 3, 2, 6, 5]}
+REGRESSION = lk.evidence("y ~ x", DATA)
+SCAN = lk.scan("feature ~ x", DATA, features=[[y] for y in DATA["y"]])
+PVALUES = lk.from_pvalues([0.5, 0.001])
+TWO = lk.fuse_models(REGRESSION, lk.from_estimates({"c": 3.0}, 1.0), phi={"c": "x"}, partition=[0])
+
+
+def test_each_call_returns_its_kind():
+    assert type(REGRESSION) is type(REGRESSION.with_null(1)) is lk.RegressionResults
+    assert type(SCAN) is type(SCAN.with_null(1)) is lk.ScanResults
+    assert type(PVALUES) is lk.FeatureResults
+    assert type(SCAN.fuse()) is type(REGRESSION.fuse()) is lk.FusedResults
+    assert type(TWO) is lk.ModelFusionResults
+    assert type(TWO.unfused) is lk.RegressionResults
+
+
+@pytest.mark.parametrize(
+    ("result", "member", "where"),
+    [
+        (PVALUES, "predict", "one regression"),
+        (PVALUES, "llf", r"lk\.evidence\(\).*lk\.scan\(\)|lk\.scan\(\).*lk\.evidence\(\)"),
+        (SCAN.fuse(), "cov_params", "one regression"),
+        (SCAN, "plot_fusion", r"Call fuse\(\) first"),
+        (TWO, "count_profile", r"Call fuse\(\) first"),
+        (REGRESSION.fuse(), "cell_table", "fuse_models"),
+        (REGRESSION.fuse(), "with_null", "before fusing"),
+    ],
+)
+def test_a_missing_member_says_where_it_is(result, member, where):
+    assert not hasattr(result, member)
+    with pytest.raises(lk.InputError, match=where):
+        getattr(result, member)
+
+
+def test_a_misspelt_member_is_an_ordinary_error():
+    with pytest.raises(AttributeError, match="has no attribute 'parms'"):
+        _ = REGRESSION.parms
+
+
+@pytest.mark.parametrize("fused", [REGRESSION.fuse(), TWO])
+def test_fusion_keeps_the_members_of_the_fit(fused):
+    fused = pickle.loads(pickle.dumps(fused))
+    assert fused.llf == REGRESSION.llf == pytest.approx(SCAN.fuse().llf[0])
+    assert fused.predict({"x": [10]}).tolist() == pytest.approx([12.2])
+    assert fused.unfused._source is fused._source
