@@ -23,7 +23,7 @@ from likelihoodist._results.presenting import plot_data
 from likelihoodist._results.presenting.pictures import BENCHMARKS
 from likelihoodist._types import Ints
 
-Before = TypeVar("Before", bound=EvidenceResults, covariant=True)
+Before = TypeVar("Before", bound=EvidenceResults)
 
 # Fusion changes weights and leaves the fit alone, so these are the same before and after it.
 _OF_THE_FIT = {"llf", "aic", "bic", "nobs", "df_model", "df_resid", "model", "cov_params"}

@@ -42,6 +42,9 @@ class RegressionSource(FittedModel, Source):
 
     has_terms = True
 
+    def statistic(self, name: str) -> Any:
+        return getattr(self, name)
+
     def compare_with(self, results: Any) -> None:
         """Say so if a user's fit is not the maximum that we found."""
         cause = self.adapter.disagreement(self.declaration, results)
