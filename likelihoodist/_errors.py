@@ -46,6 +46,17 @@ class FitError(ValueError):
     """
 
 
+class UnboundedLikelihood(FitError):
+    """The model fits the response exactly, so its likelihood has no maximum."""
+
+    def __str__(self) -> str:
+        return (
+            "The likelihood is unbounded: the model fits the response exactly, so the best "
+            "variance is 0. Check that the response varies, and that there are more rows than "
+            "coefficients."
+        )
+
+
 class EvidenceWarning(UserWarning):
     """The category of every warning that the package gives.
 

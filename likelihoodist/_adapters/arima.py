@@ -17,7 +17,7 @@ from likelihoodist._types import Floats
 _LAG = re.compile(r"(ar|ma)\.(S\.)?L(\d+)")
 
 
-class Polynomial:
+class LagPolynomial:
     """1 + sign * (c1 z + c2 z**2 + ...), whose roots must not be inside the unit circle."""
 
     def __init__(self, positions: list[int], lags: list[int], sign: int) -> None:
@@ -91,7 +91,7 @@ class Arima:
                 lags.setdefault((match[1], match[2]), {})[position] = int(match[3])
         self.ar, self.ma = (
             [
-                Polynomial(list(own), list(own.values()), sign)
+                LagPolynomial(list(own), list(own.values()), sign)
                 for key, own in lags.items()
                 if key[0] == kind
             ]

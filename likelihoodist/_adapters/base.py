@@ -1,4 +1,4 @@
-"""What an adapter does: it turns a declaration of one statsmodels family into a likelihood."""
+"""What an adapter does: it turns a declaration of one family of models into a likelihood."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -42,6 +42,11 @@ class ModelSpec:
     ratio_name: str | None = None
     link: Link | None = None  # Set if the mean is a function of the design's linear predictor.
     uses_t: bool = False  # Whether statsmodels refers Wald's statistics to t.
+    scale_note: str | None = None  # The note that is untrue once a scan moderates the scale.
+    # These tell a scan which of its batched solvers and checks suit the model.
+    is_least_squares: bool = False  # Of independent rows, perhaps weighted.
+    is_nb2: bool = False  # A plain negative binomial with variance mean + alpha * mean**2.
+    models_rates: bool = False  # The response is a count, and coefficients are log rate ratios.
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ class Adapter(ABC):
     fit_options: tuple[str, ...] = ()  # Those of the others that can also go with a ready model.
     corrects_for_leverage = False  # Whether statsmodels tells HC1, HC2 and HC3 from HC0.
     absorbs_intercept = False
+    has_fixed_parameters = False  # If true, they are the same whatever the response's values.
     # The option, if any, that gives a second design: as a formula, column names or a matrix.
     second_design: str | None = None
 
@@ -237,6 +243,16 @@ class Adapter(ABC):
         index, matrix = rows.index, rows.to_numpy()
         weights = np.pad(matrix, ((0, 0), (0, len(spec.likelihood.names) - matrix.shape[1])))
         return LinearMeans(index, weights, declaration.new_offset(data, index, options), spec.link)
+
+
+class StandaloneAdapter(Adapter):
+    """The adapter of a class that statsmodels lacks. The class holds one as its `adapter`."""
+
+    def statsmodels(self, declaration: Declaration) -> Any:
+        raise InputError(
+            f"statsmodels has no {declaration.model_class.__name__} class, so this result has no "
+            "`model`. Its estimates are in `params`, and its predictions come from `predict`."
+        )
 
 
 def choice(options: Mapping[str, Any], name: str, choices: Mapping[Any, Any]) -> Any:

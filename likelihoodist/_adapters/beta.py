@@ -12,7 +12,7 @@ from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.beta import beta_likelihood
 
 
-class BetaModel(Adapter):
+class BetaModelAdapter(Adapter):
     """Beta regression. The precision is on the scale of its link, by default the log."""
 
     row_options = ("exog_precision",)

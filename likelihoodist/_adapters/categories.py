@@ -62,7 +62,7 @@ class _LevelsAdapter(Adapter):
         )
 
 
-class MNLogit(_LevelsAdapter):
+class MNLogitAdapter(_LevelsAdapter):
     """The multinomial logit. A term's feature is its columns for all the levels together."""
 
     def build(self, declaration: Declaration) -> ModelSpec:
@@ -106,7 +106,7 @@ class MNLogit(_LevelsAdapter):
         )
 
 
-class OrderedModel(_LevelsAdapter):
+class OrderedModelAdapter(_LevelsAdapter):
     """Cumulative link models. As in statsmodels, the default is the probit."""
 
     row_options = ("offset",)

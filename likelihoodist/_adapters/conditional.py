@@ -16,7 +16,7 @@ from likelihoodist._likelihoods.conditional import (
 from likelihoodist._types import Bools, Floats
 
 
-class ConditionalLogit(Adapter):
+class ConditionalLogitAdapter(Adapter):
     """Matched sets of cases and controls."""
 
     row_options: tuple[str, ...] = ("groups", "offset")
@@ -25,6 +25,7 @@ class ConditionalLogit(Adapter):
         ConditionalLogitLikelihood
     )
     ratio_name = "odds ratio"
+    models_rates = False
 
     def response(self, declaration: Declaration) -> tuple[Floats, list[str]]:
         """Return the checked response, with notes."""
@@ -69,15 +70,17 @@ class ConditionalLogit(Adapter):
             facts,
             notes,
             self.ratio_name,
+            models_rates=self.models_rates,
         )
 
 
-class ConditionalPoisson(ConditionalLogit):
+class ConditionalPoissonAdapter(ConditionalLogitAdapter):
     """Counts with an intercept for each group."""
 
     row_options = ("groups", "offset", "exposure")
     likelihood = ConditionalPoissonLikelihood
     ratio_name = "rate ratio"
+    models_rates = True
 
     def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
         # This class keeps an exposure as it was given, and then ignores it.

@@ -31,6 +31,8 @@ from likelihoodist._likelihoods.counts import Distribution
 from likelihoodist._likelihoods.strata import SPLIT_AND_CONDITION, tiny_strata
 from likelihoodist._types import Floats
 
+_ALPHA = "The dispersion alpha is maximised out of the other parameters' profiles."
+
 
 class _CountAdapter(Adapter):
     row_options: tuple[str, ...] = ("offset", "exposure")
@@ -76,28 +78,21 @@ class _CountAdapter(Adapter):
         return y
 
     def spec(
-        self,
-        likelihood: CountLikelihood,
-        y: Floats,
-        parts: Mapping[str, Design],
-        notes: list[str],
-        **more: Any,
+        self, likelihood: CountLikelihood, y: Floats, parts: Mapping[str, Design], *notes: str
     ) -> ModelSpec:
         """Name the terms of each part of the model, by the prefix that its parameters have."""
         terms, features = prefixed_terms(likelihood.names, parts)
-        if any(name.endswith("alpha") for name in likelihood.names):
-            notes = [
-                *notes,
-                "The dispersion alpha is maximised out of the other parameters' profiles.",
-            ]
+        scale_note = _ALPHA if any(name.endswith("alpha") for name in likelihood.names) else None
         return ModelSpec(
             likelihood,
             terms,
             features,
-            more.pop("kind", "probability"),
+            "probability",
             y[:, None],
-            notes=notes,
-            **more,
+            notes=[*notes, scale_note] if scale_note else list(notes),
+            ratio_name="rate ratio",
+            scale_note=scale_note,
+            models_rates=True,
         )
 
     def smooth_means(
@@ -115,7 +110,7 @@ class _CountAdapter(Adapter):
         )
 
 
-class Overdispersed(_CountAdapter):
+class OverdispersedAdapter(_CountAdapter):
     """NegativeBinomialP and GeneralizedPoisson."""
 
     other_options: tuple[str, ...] = ("p",)
@@ -123,13 +118,18 @@ class Overdispersed(_CountAdapter):
     def build(self, declaration: Declaration) -> ModelSpec:
         y, design = self.counts(declaration), declaration.design
         likelihood = truncated(self.distribution(declaration), y, design, declaration.offset(), -1)
-        return self.spec(likelihood, y, {"": design}, [], ratio_name="rate ratio", link=links.Log())
+        return replace(self.spec(likelihood, y, {"": design}), link=links.Log())
 
 
-class NegativeBinomial(Overdispersed):
+class NegativeBinomialAdapter(OverdispersedAdapter):
     """The class that names its variance function."""
 
     other_options = ("loglike_method",)
+    has_fixed_parameters = True
+
+    def build(self, declaration: Declaration) -> ModelSpec:
+        is_nb2 = self.distribution(declaration) == Distribution("negbin", 2)
+        return replace(super().build(declaration), is_nb2=is_nb2)
 
     def distribution(self, declaration: Declaration) -> Distribution:
         methods = {
@@ -140,7 +140,7 @@ class NegativeBinomial(Overdispersed):
         return choice(declaration.options, "loglike_method", methods)
 
 
-class Truncated(_CountAdapter):
+class TruncatedAdapter(_CountAdapter):
     """Counts that are seen only above a limit."""
 
     other_options = ("truncation", "p")
@@ -176,7 +176,7 @@ class Truncated(_CountAdapter):
         likelihood = truncated(
             self.distribution(declaration), y, design, declaration.offset(), limit
         )
-        return self.spec(likelihood, y, {"": design}, [], ratio_name="rate ratio")
+        return self.spec(likelihood, y, {"": design})
 
     def statsmodels(self, declaration: Declaration) -> Any:
         # statsmodels mishandles an exposure here, but not the offset that it stands for.
@@ -203,7 +203,7 @@ class Truncated(_CountAdapter):
         return self.smooth_means(declaration, data, options, mean)
 
 
-class ZeroInflated(_CountAdapter):
+class ZeroInflatedAdapter(_CountAdapter):
     """Counts with extra zeros. `exog_infl` may be a formula, column names or a matrix."""
 
     row_options = ("offset", "exposure", "exog_infl")
@@ -245,12 +245,10 @@ class ZeroInflated(_CountAdapter):
             declaration.offset(),
         )
         note = "Parameters named inflate_ give the chance of an extra zero."
-        return self.spec(
-            likelihood,
-            y,
-            {"inflate_": extra, "": design},
-            [note],
+        return replace(
+            self.spec(likelihood, y, {"inflate_": extra, "": design}, note),
             ratio_name="rate or odds ratio" if self._link(declaration).name == "logit" else None,
+            models_rates=False,
         )
 
     def means(
@@ -299,7 +297,7 @@ def _holds(data: Any, inflation: Design, design: Design) -> bool:
     )
 
 
-class Hurdle(_CountAdapter):
+class HurdleAdapter(_CountAdapter):
     """One model for whether a count is zero, and another for its size if it is not."""
 
     row_options = ()
@@ -337,13 +335,7 @@ class Hurdle(_CountAdapter):
         note = "Parameters named zm_ give the chance that a count is above zero."
         likelihood = hurdle(zero, positive, y, design)
         likelihood.strata = tiny_strata(design.matrix, design.terms, y, SPLIT_AND_CONDITION)
-        return self.spec(
-            likelihood,
-            y,
-            {"zm_": design, "": design},
-            [note],
-            ratio_name="rate ratio",
-        )
+        return self.spec(likelihood, y, {"zm_": design, "": design}, note)
 
     def means(
         self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]

@@ -105,7 +105,7 @@ def _choose_calibration(likelihood: NumericLikelihood, y: np.ndarray, width: int
         likelihood.n_trials = len(y) if np.isin(y, (0, 1)).all() else None
 
 
-class Generic(Adapter):
+class GenericAdapter(Adapter):
     """Uses only the model's `loglike`. `bounds` and `start_params` may go with a ready model."""
 
     fit_options = other_options = ("bounds", "start_params")

@@ -28,12 +28,13 @@ _RATIOS = {
 }
 
 
-class GLM(Adapter):
+class GLMAdapter(Adapter):
     """Every family and link. `scale` is the option of statsmodels' ``fit``."""
 
     row_options: tuple[str, ...] = ("offset", "exposure", "freq_weights", "var_weights")
     other_options: tuple[str, ...] = ("family", "scale")
     fit_options: tuple[str, ...] = ("scale",)
+    has_fixed_parameters = True
     expected_information = True  # Whether statsmodels' standard errors use it, or the observed.
 
     def family(self, options: dict[str, Any]) -> Family:
@@ -82,7 +83,8 @@ class GLM(Adapter):
             raise InputError("`exposure` needs the log link. For another link, give an `offset`.")
         y, trials, notes = _read_response(declaration, family)
         repeats = declaration.numeric("freq_weights")
-        if family.name == "Gaussian" and family.link.name == "identity":
+        is_least_squares = family.name == "Gaussian" and family.link.name == "identity"
+        if is_least_squares:
             scale = known_scale(declaration.options)
             likelihood: Likelihood = weighted_least_squares(
                 declaration, y, declaration.numeric("var_weights"), repeats, scale
@@ -90,8 +92,9 @@ class GLM(Adapter):
         else:
             likelihood = self._likelihood(declaration, family, y, trials)
         likelihood.df_model -= 1
-        if likelihood.scale is not None:
-            notes.append("The scale is maximised out.")
+        scale_note = None if likelihood.scale is None else "The scale is maximised out."
+        if scale_note:
+            notes.append(scale_note)
         elif likelihood.calibration == "quasi":
             notes.append(
                 "This is a quasi-likelihood: deviances are divided by the scale, and there is no "
@@ -128,6 +131,9 @@ class GLM(Adapter):
             notes,
             ratio,
             family.link,
+            scale_note=scale_note,
+            is_least_squares=is_least_squares,
+            models_rates=counts and isinstance(family.link, links.Log),
         )
 
     def _likelihood(
@@ -217,25 +223,32 @@ class GLM(Adapter):
         return {"family": family}
 
 
-class Logit(GLM):
-    """The logistic model."""
+GLM = GLMAdapter
+
+
+class _DiscreteAdapter(GLMAdapter):
+    """A class of statsmodels' `discrete` module, which is a GLM with one family and no scale."""
 
     row_options: tuple[str, ...] = ("offset",)
     other_options = fit_options = ()
     expected_information = False
 
+
+class LogitAdapter(_DiscreteAdapter):
+    """The logistic model."""
+
     def family(self, options: dict[str, Any]) -> Family:
         return Binomial(links.Logit())
 
 
-class Probit(Logit):
+class ProbitAdapter(_DiscreteAdapter):
     """The probit model."""
 
     def family(self, options: dict[str, Any]) -> Family:
         return Binomial(links.Probit())
 
 
-class Poisson(Logit):
+class PoissonAdapter(_DiscreteAdapter):
     """The log-linear model."""
 
     row_options = ("offset", "exposure")

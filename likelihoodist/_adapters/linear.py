@@ -59,13 +59,14 @@ def known_scale(options: dict[str, Any]) -> float | None:
     return float(scale)
 
 
-class OLS(Adapter):
+class OLSAdapter(Adapter):
     """Ordinary least squares. Unlike statsmodels' fit, it honours an offset."""
 
     row_options: tuple[str, ...] = ("offset",)
     other_options = ("scale", "hasconst")
     fit_options = ("scale",)
-    corrects_for_leverage = True
+    corrects_for_leverage = has_fixed_parameters = True
+    has_independent_rows = True
 
     def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
         options = {name: getattr(model, name, None) for name in self.row_options}
@@ -113,6 +114,8 @@ class OLS(Adapter):
             notes=notes,
             link=Power(1),
             uses_t=free,
+            scale_note=notes[-1] if free else None,
+            is_least_squares=self.has_independent_rows,
         )
 
     def constructor_options(self, declaration: Declaration) -> dict[str, Any]:
@@ -128,16 +131,17 @@ def _spans_constant(matrix: Floats) -> bool:
     return bool(np.allclose(matrix @ np.linalg.lstsq(matrix, ones)[0], ones, rtol=1e-9))
 
 
-class WLS(OLS):
+class WLSAdapter(OLSAdapter):
     """Weighted least squares."""
 
     row_options = ("weights", "offset")
 
 
-class GLS(OLS):
+class GLSAdapter(OLSAdapter):
     """Generalised least squares, with a covariance that is known up to a factor."""
 
     row_options = ("sigma", "offset")
+    has_independent_rows = False
 
     def is_per_row(self, name: str, value: Any) -> bool:
         return super().is_per_row(name, value) and not (name == "sigma" and np.ndim(value) == 2)

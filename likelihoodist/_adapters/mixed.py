@@ -18,7 +18,7 @@ from likelihoodist._types import Floats, Ints
 _COMPONENT = "vc:"  # The prefix of a variance component among the declaration's designs.
 
 
-class MixedLM(Adapter):
+class MixedLMAdapter(Adapter):
     """Random intercepts, slopes and variance components.
 
     Variances are in the units of the data, as in statsmodels' summary. Its `params` divides them

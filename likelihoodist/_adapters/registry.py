@@ -1,4 +1,7 @@
-"""Which adapter serves which statsmodels class. Matching by name keeps imports lazy."""
+"""Which adapter serves which model class.
+
+A class of ours brings its adapter. Those of statsmodels are listed by name, to keep imports lazy.
+"""
 
 from importlib import import_module
 
@@ -7,28 +10,28 @@ from likelihoodist._errors import InputError
 
 # A statsmodels class name, and the module and class of its adapter.
 _ADAPTERS = {
-    "OLS": "linear.OLS",
-    "WLS": "linear.WLS",
-    "GLS": "linear.GLS",
-    "GLM": "glm.GLM",
-    "Logit": "glm.Logit",
-    "Probit": "glm.Probit",
-    "Poisson": "glm.Poisson",
-    "NegativeBinomial": "counts.NegativeBinomial",
-    "NegativeBinomialP": "counts.Overdispersed",
-    "GeneralizedPoisson": "counts.Overdispersed",
-    "GenericZeroInflated": "counts.ZeroInflated",
-    "TruncatedLFGeneric": "counts.Truncated",
-    "HurdleCountModel": "counts.Hurdle",
-    "MNLogit": "categories.MNLogit",
-    "OrderedModel": "categories.OrderedModel",
-    "BetaModel": "beta.BetaModel",
-    "PHReg": "survival.PHReg",
-    "ConditionalLogit": "conditional.ConditionalLogit",
-    "ConditionalPoisson": "conditional.ConditionalPoisson",
-    "MixedLM": "mixed.MixedLM",
-    "MLEModel": "state_space.StateSpace",
-    "GenericLikelihoodModel": "generic.Generic",
+    "OLS": "linear.OLSAdapter",
+    "WLS": "linear.WLSAdapter",
+    "GLS": "linear.GLSAdapter",
+    "GLM": "glm.GLMAdapter",
+    "Logit": "glm.LogitAdapter",
+    "Probit": "glm.ProbitAdapter",
+    "Poisson": "glm.PoissonAdapter",
+    "NegativeBinomial": "counts.NegativeBinomialAdapter",
+    "NegativeBinomialP": "counts.OverdispersedAdapter",
+    "GeneralizedPoisson": "counts.OverdispersedAdapter",
+    "GenericZeroInflated": "counts.ZeroInflatedAdapter",
+    "TruncatedLFGeneric": "counts.TruncatedAdapter",
+    "HurdleCountModel": "counts.HurdleAdapter",
+    "MNLogit": "categories.MNLogitAdapter",
+    "OrderedModel": "categories.OrderedModelAdapter",
+    "BetaModel": "beta.BetaModelAdapter",
+    "PHReg": "survival.PHRegAdapter",
+    "ConditionalLogit": "conditional.ConditionalLogitAdapter",
+    "ConditionalPoisson": "conditional.ConditionalPoissonAdapter",
+    "MixedLM": "mixed.MixedLMAdapter",
+    "MLEModel": "state_space.StateSpaceAdapter",
+    "GenericLikelihoodModel": "generic.GenericAdapter",
 }
 # Several of these are subclasses of GLM or GLS, so they are looked for first.
 _WITHOUT_LIKELIHOOD = {
@@ -55,6 +58,8 @@ def adapter_for(model_class: type) -> Adapter:
         raise TypeError(
             f"`model` must be a statsmodels class, such as sm.Logit; got {model_class!r}."
         )
+    if isinstance(own_adapter := getattr(model_class, "adapter", None), Adapter):
+        return own_adapter
     name = model_class.__name__
     theirs = [
         cls.__name__ for cls in model_class.__mro__ if cls.__module__.startswith("statsmodels.")

@@ -25,12 +25,11 @@ from likelihoodist._adapters.base import (
     prefixed_terms,
 )
 from likelihoodist._adapters.generic import guarded, hushed
-from likelihoodist._errors import FitError, InputError, suggestion
+from likelihoodist._errors import InputError, UnboundedLikelihood, suggestion
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.fitted import refuse_removed_data
 from likelihoodist._inputs.formula import ModelFrame, Response, parse
-from likelihoodist._likelihoods.base import UNBOUNDED
 from likelihoodist._likelihoods.numeric import NumericLikelihood
 from likelihoodist._types import Floats
 
@@ -87,7 +86,7 @@ class _Filter:
             start._initializations.clear()
 
 
-class StateSpace(Adapter):
+class StateSpaceAdapter(Adapter):
     """Any subclass of MLEModel. A row with a missing value stays, as a gap in the series."""
 
     def check_options(self, model_class: type, options: Mapping[str, Any]) -> None:
@@ -234,7 +233,7 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
     model = own.model
     spread = float(np.nanvar(np.diff(model.endog, axis=0), axis=0).min())
     if not np.nanvar(model.endog, axis=0).min() > 0:
-        raise FitError(UNBOUNDED)
+        raise UnboundedLikelihood
     model.ssm.tolerance *= min(spread, 1) ** 2  # It says, in the data's units, when to settle.
     for start in _starts(model.ssm.initialization):
         # A start with a large variance depends on the data's units. Its limit does not.

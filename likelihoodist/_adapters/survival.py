@@ -21,7 +21,7 @@ _LATE_ENTRY = (
 )
 
 
-class PHReg(Adapter):
+class PHRegAdapter(Adapter):
     """The partial likelihood. Predictions are log hazard ratios, as statsmodels' are by default."""
 
     row_options = ("status", "entry", "strata", "offset")

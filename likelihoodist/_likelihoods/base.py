@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from likelihoodist._errors import InputError
+from likelihoodist._errors import InputError, UnboundedLikelihood
 from likelihoodist._likelihoods.basis import Basis
 from likelihoodist._likelihoods.scales import Scale
 from likelihoodist._likelihoods.strata import TinyStrata
@@ -21,10 +21,7 @@ from likelihoodist._types import Floats
 # Which rule turns a log ratio into a p-value: see `_evidence/calibration.py`.
 Calibration = Literal["linear", "dispersion", "count", "quasi", "chi2"]
 
-UNBOUNDED = (
-    "The likelihood is unbounded: the model fits the response exactly, so the best variance is 0. "
-    "Check that the response varies, and that there are more rows than coefficients."
-)
+UNBOUNDED = str(UnboundedLikelihood())
 
 
 def count_random_starts(nobs: float, most: int) -> int:

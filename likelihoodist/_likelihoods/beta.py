@@ -3,8 +3,7 @@
 import numpy as np
 from scipy import special
 
-from likelihoodist._errors import FitError
-from likelihoodist._likelihoods.base import UNBOUNDED
+from likelihoodist._errors import UnboundedLikelihood
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Link
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
@@ -37,7 +36,7 @@ def beta_likelihood(y: Floats, mean: Part, precision: Part) -> RowLikelihood:
     fitted = link.mean(columns @ (location.guess @ columns))[0]
     size = float(np.mean(fitted * (1 - fitted)) / np.mean((y - fitted) ** 2))
     if size > 1e20:
-        raise FitError(UNBOUNDED)
+        raise UnboundedLikelihood
     guess = precision_link.predictor(max(size - 1, 0.5))
     likelihood = RowLikelihood(
         [location, Predictor.of(precision_names, precision_design, guess)], row_loglike, len(y)

@@ -9,7 +9,7 @@ from scipy import linalg
 from likelihoodist._likelihoods.base import Likelihood, count_random_starts, few_at_a_time
 from likelihoodist._likelihoods.basis import centred_basis, orthonormal_basis
 from likelihoodist._likelihoods.jets import Jet
-from likelihoodist._likelihoods.links import Link, NonlinearFunction, SymmetricLink
+from likelihoodist._likelihoods.links import Link, SymmetricLink, WithDerivatives
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._likelihoods.special import times
 from likelihoodist._types import Floats, Ints
@@ -167,20 +167,20 @@ class ScipyLink(Link):
     def predictor(self, mean: Any) -> Floats:
         return self.distribution.ppf(mean)
 
-    def _tail(self, eta: Floats, log_p: Floats, sign: int) -> NonlinearFunction:
+    def _tail(self, eta: Floats, log_p: Floats, sign: int) -> WithDerivatives:
         log_density = self.distribution.logpdf
         ratio = sign * np.exp(log_density(eta) - log_p)
         score = np.nan_to_num((log_density(eta + 1e-5) - log_density(eta - 1e-5)) / 2e-5)
         return log_p, ratio, ratio * (score - ratio)
 
-    def log_mean(self, eta: Floats) -> NonlinearFunction:
+    def log_mean(self, eta: Floats) -> WithDerivatives:
         return self._tail(eta, self.distribution.logcdf(eta), 1)
 
-    def log_complement(self, eta: Floats) -> NonlinearFunction:
+    def log_complement(self, eta: Floats) -> WithDerivatives:
         return self._tail(eta, self.distribution.logsf(eta), -1)
 
 
-def _log_tail(link: Link, x: Floats, right: Any) -> NonlinearFunction:
+def _log_tail(link: Link, x: Floats, right: Any) -> WithDerivatives:
     """Return log F(x), or log(1 - F(x)) where `right`."""
     if isinstance(link, SymmetricLink):
         sign = np.where(right, -1.0, 1.0)

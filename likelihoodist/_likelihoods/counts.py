@@ -9,7 +9,7 @@ from scipy import special
 
 from likelihoodist._likelihoods.dispersion import log1p_over, log_rising
 from likelihoodist._likelihoods.jets import Jet
-from likelihoodist._likelihoods.links import NonlinearFunction
+from likelihoodist._likelihoods.links import WithDerivatives
 from likelihoodist._types import Floats
 
 _TAIL_TERMS = 25
@@ -32,7 +32,7 @@ class Counts:
         self.log_factorial = special.gammaln(self.y + 1)
         self._are_small = self.distinct[-1] < 200 and not (self.distinct % 1).any()
 
-    def log_rising(self, alpha: Floats) -> NonlinearFunction:
+    def log_rising(self, alpha: Floats) -> WithDerivatives:
         """Return `log_rising` for a dispersion that all rows share."""
         if self._are_small:  # Its terms are then quicker to add than its formula is to work out.
             steps = np.arange(-1.0, self.distinct[-1]).clip(0)

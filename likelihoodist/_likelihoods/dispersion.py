@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polynomial
 
-from likelihoodist._likelihoods.links import NonlinearFunction
+from likelihoodist._likelihoods.links import WithDerivatives
 from likelihoodist._likelihoods.special import stirling_error
 from likelihoodist._types import Bools, Floats
 
@@ -26,8 +26,8 @@ _STIRLING = _with_derivatives([0, 1 / 12, 0, -1 / 360, 0, 1 / 1260, 0, -1 / 1680
 
 
 def _with_series(
-    t: Floats, near: Bools, series: Floats, direct: Callable[[Any], NonlinearFunction]
-) -> NonlinearFunction:
+    t: Floats, near: Bools, series: Floats, direct: Callable[[Any], WithDerivatives]
+) -> WithDerivatives:
     """Evaluate a function by its series where `near`, and by `direct` elsewhere."""
     if not near.any():
         return direct(t)
@@ -36,10 +36,10 @@ def _with_series(
     return out[0], out[1], out[2]
 
 
-def log1p_over(alpha: Any, x: Any) -> NonlinearFunction:
+def log1p_over(alpha: Any, x: Any) -> WithDerivatives:
     """Return ``log1p(alpha * x) / alpha``."""
 
-    def direct(t: Any) -> NonlinearFunction:
+    def direct(t: Any) -> WithDerivatives:
         value, shrink = np.log1p(t) / t, 1 / (1 + t)
         first = (shrink - value) / t
         return value, first, -(shrink * shrink + 2 * first) / t
@@ -49,8 +49,8 @@ def log1p_over(alpha: Any, x: Any) -> NonlinearFunction:
     return x * value, x * x * first, x * x * x * second
 
 
-def _stirling_at_inverse(t: Any) -> NonlinearFunction:
-    def direct(t: Any) -> NonlinearFunction:
+def _stirling_at_inverse(t: Any) -> WithDerivatives:
+    def direct(t: Any) -> WithDerivatives:
         x = 1 / t
         value, first, second = (stirling_error(x, order) for order in range(3))
         return value, -first * x**2, (second * x + 2 * first) * x**3
@@ -58,7 +58,7 @@ def _stirling_at_inverse(t: Any) -> NonlinearFunction:
     return _with_series(t, t < 0.04, _STIRLING, direct)
 
 
-def log_rising(y: Any, alpha: Any) -> NonlinearFunction:
+def log_rising(y: Any, alpha: Any) -> WithDerivatives:
     """Return the sum over j < y of ``log(1 + j * alpha)``."""
     # Stirling's formula for lgamma(y + 1 / alpha) - lgamma(1 / alpha) + y log(alpha).
     alpha = np.asarray(alpha, dtype=float)

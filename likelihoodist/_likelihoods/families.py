@@ -17,7 +17,8 @@ from likelihoodist._likelihoods.special import times
 from likelihoodist._types import Bools, Floats
 
 # The log-likelihood, its slope, and minus its second derivative; those past `order` may be None.
-Terms = tuple[Floats, Any, Any]
+RowTerms = tuple[Floats, Any, Any]
+Terms = RowTerms
 
 
 class Family(ABC):
@@ -31,7 +32,7 @@ class Family(ABC):
         self.link = link
 
     @abstractmethod
-    def terms(self, y: Floats, eta: Floats, order: int = 2) -> Terms:
+    def terms(self, y: Floats, eta: Floats, order: int = 2) -> RowTerms:
         """Return each row's log-likelihood, with `order` derivatives."""
 
     @abstractmethod
@@ -71,7 +72,7 @@ class Family(ABC):
         # A link that clips its argument stands for an infinite end by a large one.
         return (ends[0] if ends[0] > -5 else -np.inf), (ends[1] if ends[1] < 5 else np.inf)
 
-    def _chain(self, eta: Floats, in_mean: Any) -> Terms:
+    def _chain(self, eta: Floats, in_mean: Any) -> RowTerms:
         """Apply the chain rule to terms that are given as functions of the mean."""
         mean, first, second = self.link.mean(eta)
         value, slope, curvature = in_mean(mean)
@@ -85,7 +86,7 @@ class Binomial(Family):
     requirement = "between 0 and 1"
     mean_range = (0.0, 1.0)
 
-    def terms(self, y: Floats, eta: Floats, order: int = 2) -> Terms:
+    def terms(self, y: Floats, eta: Floats, order: int = 2) -> RowTerms:
         if isinstance(self.link, Logit):
             return _logistic(y, eta, order)
         if isinstance(self.link, SymmetricLink) and not (y * (1 - y)).any():
@@ -118,7 +119,7 @@ class Binomial(Family):
         return (y < 0) | (y > 1)
 
 
-def _logistic(y: Floats, eta: Floats, order: int) -> Terms:
+def _logistic(y: Floats, eta: Floats, order: int) -> RowTerms:
     """The hottest loop of the package, so it works in place."""
     odds = np.minimum(eta, 700.0)
     np.exp(odds, out=odds)
@@ -144,7 +145,7 @@ class PowerVariance(Family):
         if power == 0:
             self.mean_range = (-np.inf, np.inf)
 
-    def terms(self, y: Floats, eta: Floats, order: int = 2) -> Terms:
+    def terms(self, y: Floats, eta: Floats, order: int = 2) -> RowTerms:
         if isinstance(self.link, Log) and self.power == 1:
             mean = np.exp(eta)
             return y * eta - mean, y - mean if order else None, mean
@@ -153,7 +154,7 @@ class PowerVariance(Family):
             return -ratio - eta, ratio - 1 if order else None, ratio
         return self._chain(eta, lambda mean: self._in_mean(y, mean))
 
-    def _in_mean(self, y: Floats, mean: Floats) -> Terms:
+    def _in_mean(self, y: Floats, mean: Floats) -> RowTerms:
         p = self.power
         if p == 0:
             return -0.5 * (y - mean) ** 2, y - mean, 1.0
@@ -189,7 +190,7 @@ class NegativeBinomial(Family):
         super().__init__(link)
         self.alpha = alpha
 
-    def terms(self, y: Floats, eta: Floats, order: int = 2) -> Terms:
+    def terms(self, y: Floats, eta: Floats, order: int = 2) -> RowTerms:
         if not isinstance(self.link, Log):
             return self._chain(eta, lambda mean: self._in_mean(y, mean))
         mean = np.exp(eta)
@@ -201,7 +202,7 @@ class NegativeBinomial(Family):
         curvature = mean * shrink * shrink * (1 + self.alpha * y) if order == 2 else None
         return value, (y - mean) * shrink, curvature
 
-    def _in_mean(self, y: Floats, mean: Floats) -> Terms:
+    def _in_mean(self, y: Floats, mean: Floats) -> RowTerms:
         size = y + 1 / self.alpha
         share = self.alpha / (1 + self.alpha * mean)
         value = special.xlogy(y, mean) - size * np.log1p(self.alpha * mean)

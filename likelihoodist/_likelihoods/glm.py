@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._errors import FitError
-from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood, count_random_starts
+from likelihoodist._errors import FitError, UnboundedLikelihood
+from likelihoodist._likelihoods.base import Likelihood, count_random_starts
 from likelihoodist._likelihoods.basis import orthonormal_basis
-from likelihoodist._likelihoods.families import Binomial, Family, NegativeBinomial, Terms
+from likelihoodist._likelihoods.families import Binomial, Family, NegativeBinomial, RowTerms
 from likelihoodist._likelihoods.links import Cauchit, Foreign, Log, Power
 from likelihoodist._likelihoods.scales import Scale
 from likelihoodist._solvers.quadratic import nearest_point
@@ -100,7 +100,7 @@ class GLMLikelihood(Likelihood):
         eta = self.columns @ u
         return eta if self.offset is None else eta + self.offset
 
-    def _terms(self, rows: slice, eta: Floats, order: int) -> Terms:
+    def _terms(self, rows: slice, eta: Floats, order: int) -> RowTerms:
         """Evaluate the kernel on a block of rows, which lie along the last axis."""
         if self.offset is not None:
             eta = eta + self.offset[rows]
@@ -162,7 +162,7 @@ class GLMLikelihood(Likelihood):
             deviance <= 1e-14 * self._magnitude + 1e-24 * self.unit * self.nobs
             or self.df_resid <= 0
         ):
-            raise FitError(UNBOUNDED)
+            raise UnboundedLikelihood
         if self.scale is not None:
             best = float(self.scale.best(deviance))
         else:

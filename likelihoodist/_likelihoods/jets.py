@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._likelihoods.links import Logit, NonlinearFunction
+from likelihoodist._likelihoods.links import Logit, WithDerivatives
 from likelihoodist._types import Floats
 
 
@@ -65,7 +65,7 @@ class Jet:
     def __sub__(self, other: Any) -> "Jet":
         return self + -other
 
-    def through(self, curve: NonlinearFunction) -> "Jet":
+    def through(self, curve: WithDerivatives) -> "Jet":
         """Apply a function, given its value and two derivatives at this jet's value."""
         value, slope, curvature = curve
         second = None

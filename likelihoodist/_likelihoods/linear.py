@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._errors import FitError
-from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood
+from likelihoodist._errors import UnboundedLikelihood
+from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.scales import NormalScale
 from likelihoodist._types import Floats
@@ -50,7 +50,7 @@ class LinearLikelihood(Likelihood):
             coefficients
         )
         if known_scale is None and np.sqrt(self.rss) <= PERFECT_FIT * size:
-            raise FitError(UNBOUNDED)
+            raise UnboundedLikelihood
         self.unit = self.rss / nobs if known_scale is None else known_scale
         self._rotation = polish * np.sqrt(self.unit)
         super().__init__(names, basis.to_coefficients @ self._rotation, nobs)

@@ -13,7 +13,7 @@ from scipy import special
 
 from likelihoodist._types import Floats
 
-NonlinearFunction = tuple[Floats, Floats, Floats]  # A value with its first and second derivatives.
+WithDerivatives = tuple[Floats, Floats, Floats]  # A value with its first and second derivatives.
 
 
 class Link(ABC):
@@ -25,34 +25,34 @@ class Link(ABC):
     def predictor(self, mean: Any) -> Floats:
         """Return the linear predictor that gives this mean."""
 
-    def mean(self, eta: Floats) -> NonlinearFunction:
+    def mean(self, eta: Floats) -> WithDerivatives:
         """Return the mean. A link defines either this, or `log_mean` and `log_complement`."""
         log_p, first, second = self.log_mean(eta)
         p = np.exp(log_p)
         return p, p * first, p * (second + first**2)
 
-    def log_mean(self, eta: Floats) -> NonlinearFunction:
+    def log_mean(self, eta: Floats) -> WithDerivatives:
         """Return log p."""
         return _log(*self.mean(eta))
 
-    def log_complement(self, eta: Floats) -> NonlinearFunction:
+    def log_complement(self, eta: Floats) -> WithDerivatives:
         """Return log(1 - p)."""
         p, first, second = self.mean(eta)
         return _log(1 - p, -first, -second)
 
 
-def _log(value: Floats, first: Floats, second: Floats) -> NonlinearFunction:
+def _log(value: Floats, first: Floats, second: Floats) -> WithDerivatives:
     return np.log(value), first / value, second / value - (first / value) ** 2
 
 
-def _mirrored(curve: NonlinearFunction) -> NonlinearFunction:
+def _mirrored(curve: WithDerivatives) -> WithDerivatives:
     return curve[0], -curve[1], curve[2]
 
 
 class SymmetricLink(Link):
     """A distribution function with F(-x) = 1 - F(x)."""
 
-    def log_complement(self, eta: Floats) -> NonlinearFunction:
+    def log_complement(self, eta: Floats) -> WithDerivatives:
         return _mirrored(self.log_mean(-eta))
 
 
@@ -64,7 +64,7 @@ class Logit(SymmetricLink):
     def predictor(self, mean: Any) -> Floats:
         return special.logit(mean)
 
-    def log_mean(self, eta: Floats) -> NonlinearFunction:
+    def log_mean(self, eta: Floats) -> WithDerivatives:
         log_p = np.minimum(eta, 0) - np.log1p(np.exp(-np.abs(eta)))
         complement = 1 / (1 + np.exp(eta))
         return log_p, complement, -complement * np.exp(log_p)
@@ -78,7 +78,7 @@ class Probit(SymmetricLink):
     def predictor(self, mean: Any) -> Floats:
         return special.ndtri(mean)
 
-    def log_mean(self, eta: Floats) -> NonlinearFunction:
+    def log_mean(self, eta: Floats) -> WithDerivatives:
         # One scaled error function gives both the tail and the hazard, however far out.
         scaled = 0.5 * special.erfcx(np.abs(eta) * np.sqrt(0.5))
         exponent = -0.5 * eta * eta
@@ -98,7 +98,7 @@ class Cauchit(SymmetricLink):
     def predictor(self, mean: Any) -> Floats:
         return np.tan(np.pi * (mean - 0.5))
 
-    def mean(self, eta: Floats) -> NonlinearFunction:
+    def mean(self, eta: Floats) -> WithDerivatives:
         density = 1 / (np.pi * (1 + eta**2))
         return np.arctan2(1, -eta) / np.pi, density, -2 * np.pi * eta * density**2
 
@@ -111,14 +111,14 @@ class CLogLog(Link):
     def predictor(self, mean: Any) -> Floats:
         return np.log(-np.log1p(-mean))
 
-    def log_mean(self, eta: Floats) -> NonlinearFunction:
+    def log_mean(self, eta: Floats) -> WithDerivatives:
         # Beyond these limits log p equals eta, or 0, to the last digit.
         rate = np.exp(np.clip(eta, -40, 6.5))
         ratio = rate / np.expm1(rate)
         log_p = np.where(eta < -40, eta, np.log(-np.expm1(-rate)))
         return log_p, ratio, ratio * (1 - rate - ratio)
 
-    def log_complement(self, eta: Floats) -> NonlinearFunction:
+    def log_complement(self, eta: Floats) -> WithDerivatives:
         value = -np.exp(eta)
         return value, value, value
 
@@ -134,11 +134,11 @@ class Reflected(Link):
     def predictor(self, mean: Any) -> Floats:
         return self.sign * self.other.predictor(1 - mean)
 
-    def log_mean(self, eta: Floats) -> NonlinearFunction:
+    def log_mean(self, eta: Floats) -> WithDerivatives:
         value, first, second = self.other.log_complement(self.sign * eta)
         return value, self.sign * first, second
 
-    def log_complement(self, eta: Floats) -> NonlinearFunction:
+    def log_complement(self, eta: Floats) -> WithDerivatives:
         value, first, second = self.other.log_mean(self.sign * eta)
         return value, self.sign * first, second
 
@@ -151,11 +151,11 @@ class Log(Link):
     def predictor(self, mean: Any) -> Floats:
         return np.log(mean)
 
-    def mean(self, eta: Floats) -> NonlinearFunction:
+    def mean(self, eta: Floats) -> WithDerivatives:
         mean = np.exp(eta)
         return mean, mean, mean
 
-    def log_mean(self, eta: Floats) -> NonlinearFunction:
+    def log_mean(self, eta: Floats) -> WithDerivatives:
         return eta, np.ones_like(eta), np.zeros_like(eta)
 
 
@@ -169,7 +169,7 @@ class Power(Link):
     def predictor(self, mean: Any) -> Floats:
         return np.asarray(mean, dtype=float) ** self.power
 
-    def mean(self, eta: Floats) -> NonlinearFunction:
+    def mean(self, eta: Floats) -> WithDerivatives:
         if self.power == 1:
             return eta, np.ones_like(eta), np.zeros_like(eta)
         root = 1 / self.power
@@ -186,7 +186,7 @@ class Foreign(Link):
     def predictor(self, mean: Any) -> Floats:
         return self.link(np.asarray(mean, dtype=float))
 
-    def mean(self, eta: Floats) -> NonlinearFunction:
+    def mean(self, eta: Floats) -> WithDerivatives:
         link, flat = self.link, np.ravel(eta)
         mean, first, second = (
             np.reshape(function(flat), np.shape(eta))

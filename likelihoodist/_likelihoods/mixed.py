@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._errors import FitError, InputError
-from likelihoodist._likelihoods.base import UNBOUNDED, Calibration, Likelihood, few_at_a_time
+from likelihoodist._errors import InputError, UnboundedLikelihood
+from likelihoodist._likelihoods.base import Calibration, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
@@ -56,7 +56,7 @@ class MixedLikelihood(Likelihood):
             ]
         )
         if self._spread <= 1e-14 * np.abs(y).max():
-            raise FitError(UNBOUNDED)
+            raise UnboundedLikelihood
         self._split(np.column_stack([basis.columns, residuals / self._spread]), random, groups)
 
         n_effects = correlated.shape[1]
@@ -119,7 +119,7 @@ class MixedLikelihood(Likelihood):
                 "from the residual variance. Use fewer random effects, or OLS."
             )
         if np.linalg.norm(left) < 1e-11 * np.sqrt(len(data)):
-            raise FitError(UNBOUNDED)
+            raise UnboundedLikelihood
 
     def _with_effects(self, u: Floats, size: float) -> Floats:
         moved = u.copy()

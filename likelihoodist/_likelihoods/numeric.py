@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._errors import FitError, InputError
-from likelihoodist._likelihoods.base import UNBOUNDED, Likelihood
+from likelihoodist._errors import FitError, InputError, UnboundedLikelihood
+from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import Basis, orthonormal_basis
 from likelihoodist._solvers import differences
 from likelihoodist._solvers.newton import maximise
@@ -85,7 +85,7 @@ class NumericLikelihood(Likelihood):
                 )
             if settled:
                 return
-        raise FitError(UNBOUNDED)
+        raise UnboundedLikelihood
 
     def _move(self, origin: Floats, matrix: Floats) -> None:
         self.origin, self.matrix = origin, matrix

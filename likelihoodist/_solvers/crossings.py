@@ -15,7 +15,7 @@ from scipy import optimize
 
 from likelihoodist._errors import FitError
 
-Status = Literal["crossed", "at_bound", "unbounded"]
+EndStatus = Literal["crossed", "at_bound", "unbounded"]
 
 # These four are on the scale of the root.
 _CAP = 1e6  # An infinite drop is cut to this, since Brent's method needs finite values.
@@ -34,7 +34,7 @@ class End:
     """One end of a piece, and why it is there."""
 
     value: float
-    status: Status
+    status: EndStatus
 
 
 def sublevel_intervals(

@@ -155,7 +155,7 @@ def test_a_quasi_scale_follows_the_fit_to_a_higher_maximum(monkeypatch):
     options = {"model": sm.GLM, "family": family, "scale": "X2"}
     right = lk.evidence("y ~ x", data, **options)
     with monkeypatch.context() as patch:
-        patch.setattr(GLMLikelihood, "scatter", lambda self, best, free, rng: best[None])
+        patch.setattr(GLMLikelihood, "draw_starts", lambda self, best, free, rng: best[None])
         res = lk.evidence("y ~ x", data, **options)
     assert abs(res.params["x"] - right.params["x"]) > 1
     with pytest.warns(lk.EvidenceWarning, match=r"higher maximum, by \d"):

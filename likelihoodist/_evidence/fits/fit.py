@@ -10,7 +10,7 @@ from scipy import linalg
 
 from likelihoodist._calls import MaximumMoved
 from likelihoodist._errors import FitError, warn
-from likelihoodist._evidence.fits.search import Search, highest
+from likelihoodist._evidence.fits.search import MultiStart, highest
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._solvers.batch import WhitenedObjective, profile_ends
 from likelihoodist._solvers.brackets import bisect
@@ -85,7 +85,7 @@ class Fit:
         likelihood, optimum = self.likelihood, self._climb(start)
         if not np.isfinite(optimum.value):
             raise FitError("The likelihood is zero at the starting values, so it cannot be fitted.")
-        search = Search(likelihood, self.domain, Region.whole(len(start)), [optimum])
+        search = MultiStart(likelihood, self.domain, Region.whole(len(start)), [optimum])
         for other in likelihood.other_starts(optimum.u):
             search.maximise_from(other)
         search.try_random_starts(20)
@@ -127,7 +127,7 @@ class Fit:
             self._is_plain[depth] = bool((np.linalg.norm(ends - axes, axis=1) < 0.5).all())
         return self._is_plain[depth]
 
-    def _supremum(self, search: Search, *, widely: bool = True) -> Optimum:
+    def _supremum(self, search: MultiStart, *, widely: bool = True) -> Optimum:
         if widely and not self._has_one_ridge_to(self.optimum.value - search.height):
             search.try_random_starts()
             if self.likelihood.sure_depth < self.optimum.value - search.height < np.inf:
@@ -140,7 +140,7 @@ class Fit:
 
     def best_of_all_starts(self, best: Optimum, region: Region) -> Optimum:
         """Return the supremum over a region, given the maximum on one ridge."""
-        search = Search(self.likelihood, self.domain, region, [best])
+        search = MultiStart(self.likelihood, self.domain, region, [best])
         for mode in self.other_maxima(self.optimum.value - best.value):
             search.maximise_from(mode.u)
         return self._supremum(search)
@@ -240,7 +240,7 @@ class Fit:
         if not region.curves and not region.violations(self.optimum.u).any():
             return self.optimum
         enough = local or (self.needs_one_start and not region.curves)
-        search = Search(likelihood, self.domain, region)
+        search = MultiStart(likelihood, self.domain, region)
         for start in [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]:
             search.maximise_from(start, rough=True)  # Most starts lead to the same place.
             if enough and search.height > -np.inf:

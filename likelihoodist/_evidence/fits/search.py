@@ -21,7 +21,7 @@ def highest(optima: Iterable[Optimum]) -> Optimum:
     return max(optima, key=lambda optimum: optimum.value)
 
 
-class Search:
+class MultiStart:
     """The maxima `found` so far, and the points at which `failed` climbs stopped."""
 
     def __init__(
