@@ -121,7 +121,7 @@ class OverdispersedAdapter(_CountAdapter):
         return replace(self.spec(likelihood, y, {"": design}), link=links.Log())
 
 
-class NegativeBinomialAdapter(OverdispersedAdapter):
+class NegativeBinomial(OverdispersedAdapter):
     """The class that names its variance function."""
 
     other_options = ("loglike_method",)

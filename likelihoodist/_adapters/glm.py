@@ -28,7 +28,7 @@ _RATIOS = {
 }
 
 
-class GLMAdapter(Adapter):
+class GLM(Adapter):
     """Every family and link. `scale` is the option of statsmodels' ``fit``."""
 
     row_options: tuple[str, ...] = ("offset", "exposure", "freq_weights", "var_weights")
@@ -223,10 +223,10 @@ class GLMAdapter(Adapter):
         return {"family": family}
 
 
-GLM = GLMAdapter
+GLMAdapter = GLM
 
 
-class _DiscreteAdapter(GLMAdapter):
+class _DiscreteAdapter(GLM):
     """A class of statsmodels' `discrete` module, which is a GLM with one family and no scale."""
 
     row_options: tuple[str, ...] = ("offset",)

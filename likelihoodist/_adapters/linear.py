@@ -59,7 +59,7 @@ def known_scale(options: dict[str, Any]) -> float | None:
     return float(scale)
 
 
-class OLSAdapter(Adapter):
+class OLS(Adapter):
     """Ordinary least squares. Unlike statsmodels' fit, it honours an offset."""
 
     row_options: tuple[str, ...] = ("offset",)
@@ -131,13 +131,13 @@ def _spans_constant(matrix: Floats) -> bool:
     return bool(np.allclose(matrix @ np.linalg.lstsq(matrix, ones)[0], ones, rtol=1e-9))
 
 
-class WLSAdapter(OLSAdapter):
+class WLS(OLS):
     """Weighted least squares."""
 
     row_options = ("weights", "offset")
 
 
-class GLSAdapter(OLSAdapter):
+class GLSAdapter(OLS):
     """Generalised least squares, with a covariance that is known up to a factor."""
 
     row_options = ("sigma", "offset")

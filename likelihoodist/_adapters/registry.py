@@ -10,14 +10,14 @@ from likelihoodist._errors import InputError
 
 # A statsmodels class name, and the module and class of its adapter.
 _ADAPTERS = {
-    "OLS": "linear.OLSAdapter",
-    "WLS": "linear.WLSAdapter",
+    "OLS": "linear.OLS",
+    "WLS": "linear.WLS",
     "GLS": "linear.GLSAdapter",
-    "GLM": "glm.GLMAdapter",
+    "GLM": "glm.GLM",
     "Logit": "glm.LogitAdapter",
     "Probit": "glm.ProbitAdapter",
     "Poisson": "glm.PoissonAdapter",
-    "NegativeBinomial": "counts.NegativeBinomialAdapter",
+    "NegativeBinomial": "counts.NegativeBinomial",
     "NegativeBinomialP": "counts.OverdispersedAdapter",
     "GeneralizedPoisson": "counts.OverdispersedAdapter",
     "GenericZeroInflated": "counts.ZeroInflatedAdapter",
