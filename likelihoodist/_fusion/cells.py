@@ -13,6 +13,9 @@ from likelihoodist._evidence.common.patterns import Block
 from likelihoodist._inputs.tables import numbers
 from likelihoodist._types import Bools, Floats, Ints
 
+_EPSILON = 1e-16  # The relative rounding error of a float.
+_TOLERANCE = 1e-3  # The relative error that log g can bear: less than that of its own computation.
+
 
 @dataclass(frozen=True)
 class FusionOptions:
@@ -81,7 +84,7 @@ class FusedBlock:
     starts: Ints | None
     design_effect: float
 
-    def bonus_given(self, allowed: Bools) -> Floats:
+    def count_term_given(self, allowed: Bools) -> Floats:
         """Return log L_g(cell | S) less f's best in the cell within S, for each count."""
         log_g, best = (np.where(allowed, values, -np.inf) for values in (self.log_g, self._best))
         if self.starts is not None:
@@ -96,7 +99,9 @@ class FusedBlock:
     def _best(self) -> Floats:
         best = self.block.best_by_count()
         # log g is added to f's best and taken off again, so it must not be lost in the rounding.
-        if (np.isfinite(best) & (1e-16 * np.abs(best) > 1e-3 * (1 + np.abs(self.log_g)))).any():
+        if (
+            np.isfinite(best) & (_EPSILON * np.abs(best) > _TOLERANCE * (1 + np.abs(self.log_g)))
+        ).any():
             raise InputError(
                 "A feature lies millions of standard errors from the edge of its null, so its "
                 "side is certain, and it would swamp the digits of the count. Leave it out with "
@@ -105,16 +110,16 @@ class FusedBlock:
         return best
 
     @cached_property
-    def bonus(self) -> Floats:
-        """The bonus when nothing is given."""
+    def count_term(self) -> Floats:
+        """What each count adds to log f when nothing is given."""
         if self.starts is None:
             return np.where(np.isfinite(self._best), self.log_g - self._best, -np.inf)
-        return self.bonus_given(np.ones(len(self.log_g), dtype=bool))
+        return self.count_term_given(np.ones(len(self.log_g), dtype=bool))
 
     @cached_property
     def supports(self) -> tuple[Floats, Floats]:
         """The fused support for each member's being null, and for its not being null."""
-        return self.block.supports(self.bonus)
+        return self.block.supports(self.count_term)
 
 
 def count_columns(log_g: Floats, first: int = 0) -> dict[str, int]:

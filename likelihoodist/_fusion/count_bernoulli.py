@@ -17,9 +17,8 @@ standard deviations. The same handful of points therefore serves every variance,
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from likelihoodist._types import Floats
 
 # The positive half of the midpoint rule, in units of 1 / L. The other half is its conjugate.
 _ANGLES = 2 * np.pi * (np.arange(5) + 0.5)
@@ -103,17 +102,17 @@ def _condition_on_count(chance: Floats, counts: Floats, k: Floats) -> tuple[Floa
     sine, versine = np.sin(angle), 2 * np.sin(angle / 2) ** 2
 
     # One feature's factor is 1 - chance + chance * exp(i angle). Real arithmetic is faster.
-    df_adjustment = -2 * versine[:, :, None] * variance[:, None, :]
+    modulus_change = -2 * versine[:, :, None] * variance[:, None, :]
     turn = np.arctan2(
         sine[:, :, None] * chance[:, None, :], 1 - versine[:, :, None] * chance[:, None, :]
     )
-    modulus = np.exp(0.5 * (np.log1p(df_adjustment) @ counts))
+    modulus = np.exp(0.5 * (np.log1p(modulus_change) @ counts))
     phase = turn @ counts - angle * k[:, None]
     real, imaginary = modulus * np.cos(phase), modulus * np.sin(phase)
     total = real.sum(axis=1)
 
     # Forcing a feature in multiplies the integrand by chance * exp(i angle) / its factor.
-    inverse_square = 1 / (1 + df_adjustment)
+    inverse_square = 1 / (1 + modulus_change)
     rotated = real * (1 - versine) - imaginary * sine
     sums = np.stack([real, rotated], axis=1) @ inverse_square
     inclusion = (chance * chance * sums[:, 0] + variance * sums[:, 1]) / total[:, None]

@@ -10,7 +10,7 @@ where v_j = pi_j (1 - pi_j). The slope of this model is exact and its curvature 
 saddlepoint approximation. A Newton step is thus a least-squares problem over probability
 vectors. As in Wang's constrained Newton method for mixtures, only the present atoms and the
 peaks of the gradient take part in it. Concavity bounds what is left to gain by the gradient's
-highest peak less k.
+highest maximum less k.
 
 A grid of step h costs up to k h^2 / 8, which for a million features no affordable grid makes
 small. One last Newton step, in the atoms' positions, recovers it.
@@ -199,8 +199,8 @@ def effect_grid(scores: Floats, min_effect: float, *, near: float, far: float) -
     """Return the effects at which the best distribution can have an atom.
 
     The grid's step is `near` just above min_effect, where atoms trade off against the count,
-    and `far` beyond. An atom is a peak of a positive sum of unit normal curves centred on the
-    scores. Each curve is convex beyond 1 from its centre, so a peak lies within 1 of a score or
+    and `far` beyond. An atom is a mode of a positive sum of unit normal curves centred on the
+    scores. Each curve is convex beyond 1 from its centre, so a mode lies within 1 of a score or
     at min_effect.
     """
     top = max(scores[0] - min_effect, 0.0) + far

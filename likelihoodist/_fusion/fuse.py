@@ -7,18 +7,13 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.common.nulls import Null
-from likelihoodist._evidence.common.patterns import Block
 from likelihoodist._evidence.common.sets import COLUMNS, Row, Sets, read_sets, set_table
-from likelihoodist._evidence.common.weighing import Weighing
-from likelihoodist._evidence.independent.weighing import FeatureWeighing
-from likelihoodist._evidence.regression.weighing import RegressionWeighing
+from likelihoodist._evidence.common.weighing import PureWeighing, Weighing
 from likelihoodist._fusion.cells import FusedBlock, FusionOptions
 from likelihoodist._fusion.count_model import log_count_likelihood
-from likelihoodist._fusion.counts import CountFusion, whole_row
-from likelihoodist._fusion.subset_fits import refuse_too_many
+from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._fusion.tempering import Tempering, rejects_any
-from likelihoodist._fusion.term_block import TermBlock
+from likelihoodist._fusion.totals import whole_row
 from likelihoodist._hypotheses.tree import as_names
 from likelihoodist._progress import progress_bar
 from likelihoodist._types import Ints
@@ -28,43 +23,28 @@ _COUNT_COLUMNS = [*COLUMNS, "count", "count_lower", "count_upper"]
 _ENOUGH_TO_STRATIFY = 100
 
 
-def _fusable(pure: Weighing) -> FeatureWeighing | RegressionWeighing:
-    if not isinstance(pure, FeatureWeighing | RegressionWeighing):
-        raise InputError("This result is already fused. Fuse the pure result that it came from.")
-    if isinstance(pure, RegressionWeighing) and pure.null != Null():
-        raise InputError("The terms of a regression are fused against 0. Leave out with_null().")
-    return pure
-
-
 def _fused_block(
-    pure: FeatureWeighing | RegressionWeighing,
+    pure: PureWeighing,
     members: Ints,
     options: FusionOptions,
     chances: float,
     has_hits: bool = False,
 ) -> FusedBlock:
     """Fuse some features as one of several `chances` of a false alarm that a study takes."""
-    block: Block
-    size, effect = len(members), options.design_effect or 1.0
+    block, size, effect = pure.block(members), len(members), options.design_effect or 1.0
     tempering = Tempering(effect, effect)
-    if isinstance(pure, RegressionWeighing):
-        block = TermBlock(pure.terms, members)
-    else:
-        block = pure.block(members)
-        if options.design_effect is None:
-            tempering = Tempering.estimated(pure.features.design_effect(members), size)
+    if options.design_effect is None and (estimated := pure.design_effect(members)) is not None:
+        tempering = Tempering.estimated(estimated, size)
     if options.count_loglike is not None:
         log_g = options.own_log_g(size)
     else:
-        scores = block.scores()
+        scores = block.z_values()
         log_g = log_count_likelihood(scores, options.min_effect)
         log_g = tempering.apply(log_g, scores, chances, has_hits)
     return FusedBlock(block, log_g, options.cell_starts(size), tempering.design_effect)
 
 
-def _sparse(
-    pure: FeatureWeighing | RegressionWeighing, members: Ints, options: FusionOptions
-) -> Ints:
+def _sparse(pure: PureWeighing, members: Ints, options: FusionOptions) -> Ints:
     """Return the sparse features of a large count scan, unless the user has set out one count."""
     one_count = options.partition is not None or options.count_loglike is not None
     if one_count or not options.stratify or len(members) < _ENOUGH_TO_STRATIFY:
@@ -73,7 +53,7 @@ def _sparse(
 
 
 def _strata(
-    pure: FeatureWeighing | RegressionWeighing,
+    pure: PureWeighing,
     members: Ints,
     sparse: Ints,
     options: FusionOptions,
@@ -96,7 +76,7 @@ def _strata(
 
 def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -> CountFusion:
     """Fuse some features, with a count for each group."""
-    pure = _fusable(weighing)
+    pure = weighing.fusable()
     shown: Ints | slice = slice(None)
     members = pure.counted()
     if subset is not None:
@@ -111,8 +91,7 @@ def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -
         if groups is None
         else _grouped(pure.tests().features.names, members, groups)
     )
-    if isinstance(pure, RegressionWeighing):
-        refuse_too_many(pure.terms, max(map(len, grouped.values())))
+    pure.check_block_size(max(map(len, grouped.values())))
     sparse = _sparse(pure, members, options)
     has_hits = len(grouped) > 1 and rejects_any(pure.tests().z[members])
     strata = {
@@ -154,10 +133,9 @@ def _grouped(names: pd.Index, members: Ints, groups: Any) -> dict[Hashable, Ints
 
 def fuse_sets(weighing: Weighing, sets: Sets, options: FusionOptions) -> pd.DataFrame:
     """Fuse each set by itself, and keep its aggregate row."""
-    pure = _fusable(weighing)
+    pure = weighing.fusable()
     found, missing = read_sets(sets, pure.tests().features.names, np.isfinite(pure.tests().log_w))
-    if isinstance(pure, RegressionWeighing):
-        refuse_too_many(pure.terms, max(map(len, found.values()), default=0))
+    pure.check_block_size(max(map(len, found.values()), default=0))
     rows: dict[Hashable, Row] = {}
     with progress_bar(len(found), "sets") as bar:
         for label, members in found.items():

@@ -6,7 +6,7 @@ The cells and S are statements about g's parameters. Substituting phi makes them
 f's, so each factor is a question that a pure model already answers.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ import pandas as pd
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.grades import FAIRLY_STRONG
-from likelihoodist._evidence.common.nulls import NullTests
 from likelihoodist._evidence.common.weighing import (
     NOWHERE,
     Best,
@@ -24,9 +23,9 @@ from likelihoodist._evidence.common.weighing import (
     Verdict,
     Weighing,
 )
-from likelihoodist._evidence.independent.weighing import FeatureWeighing
+from likelihoodist._fusion.base import Fusion
 from likelihoodist._fusion.partition import Cell, Phi, read_partition
-from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, Not
+from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Not
 from likelihoodist._types import Floats, Ints
 
 MOST_AFFECTED = 500
@@ -41,10 +40,8 @@ class _Weighed(NamedTuple):
     log_f: float
 
 
-class ModelFusion(Weighing):
+class ModelFusion(Fusion[Weighing]):
     """Support for hypotheses about f, fused with g over a partition of phi."""
-
-    fused = True
 
     def __init__(
         self,
@@ -54,8 +51,8 @@ class ModelFusion(Weighing):
         partition: Sequence[Any],
         coarse: Description,
     ) -> None:
-        self.f, self.g, self._coarse = f, g, coarse
-        self.vocabulary, self.null = f.vocabulary, f.null
+        super().__init__(f)
+        self.g, self._coarse = g, coarse
         self.phi = Phi(phi, f, g)
         self.cells = read_partition(partition, self.phi)
         self._kept: dict[tuple[str, int], Any] = {}  # By name, and by the moves so far.
@@ -111,20 +108,11 @@ class ModelFusion(Weighing):
         chance = alone[0].log - alone[1].log - self.f.verdict(sides, TRUE, alone).log
         return Verdict(max(log - chance, 0.0))
 
-    def tests(self) -> NullTests:
-        return self.f.tests()
-
     def shown(self) -> Ints | slice:
         return self.f.shown()
 
     def counted(self) -> Ints:
         return self.f.counted()
-
-    def null_of(self, feature: int) -> Hypothesis:
-        return self.f.null_of(feature)
-
-    def bounds(self, parameters: Iterable[int]) -> tuple[Linear, ...]:
-        return self.f.bounds(parameters)
 
     def set_pvalue(self, members: Ints) -> float:
         return self.f.set_pvalue(members)
@@ -132,9 +120,7 @@ class ModelFusion(Weighing):
     def _sides(self) -> dict[int, tuple[Best, Best]]:
         """Weigh "not null" and "null" for each feature, but for those independent of phi."""
         if (key := ("sides", self.moves())) not in self._kept:
-            affected = self.counted()
-            if isinstance(self.f, FeatureWeighing):
-                affected = np.intersect1d(affected, self.phi.arguments)
+            affected = self.f.affected_by(self.phi.arguments)
             if len(affected) > MOST_AFFECTED:
                 raise InputError(
                     f"The second model bears on {len(affected):,} features, and the limit for a "

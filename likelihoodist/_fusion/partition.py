@@ -23,7 +23,7 @@ from likelihoodist._hypotheses.tree import (
     Or,
     compare,
     hypothesis,
-    leaves,
+    parameters_of,
     rewrite,
 )
 
@@ -89,8 +89,7 @@ class Phi:
             return Or(tuple(piece.as_hypothesis() for piece in pieces(leaf, self.g.null_of)))
 
         bound = rewrite(self.g.bind(statement), spelled_out)
-        named = {j for leaf in leaves(bound) if isinstance(leaf, Linear) for j, _ in leaf.weights}
-        if strays := sorted(named - set(self.expressions)):
+        if strays := sorted(parameters_of(bound) - set(self.expressions)):
             raise InputError(
                 f"'{hypothesis(statement)!r}' speaks of {listed(self.names[strays])}, which `phi` "
                 "does not define. Cells and `given` are statements about the keys of `phi`."

@@ -8,7 +8,8 @@ import numpy as np
 
 from likelihoodist._evidence.common.grades import FAIRLY_STRONG
 from likelihoodist._evidence.common.sets import Row
-from likelihoodist._fusion.cells import FusedBlock, count_columns
+from likelihoodist._evidence.common.weighing import PureWeighing
+from likelihoodist._fusion.cells import FusedBlock, FusionOptions, count_columns
 from likelihoodist._types import Floats, Ints
 
 
@@ -42,14 +43,17 @@ def best_split(supports: Sequence[Floats], low: int, high: int) -> list[int]:
     return [total, *counts[1:]]
 
 
-def total_columns(blocks: Sequence[FusedBlock]) -> Row:
-    """Return the weights of "any" and "all" of some blocks, and their total count."""
-    supports = [fused.block.best_by_count() + fused.bonus for fused in blocks]
+def whole_row(pure: PureWeighing, blocks: Sequence[FusedBlock], options: FusionOptions) -> Row:
+    """Return the aggregate row of all the features of some blocks. It speaks of counts alone."""
+    members = members_of(blocks)
+    supports = [fused.block.best_by_count() + fused.count_term for fused in blocks]
     # Only counts inside each block's own interval can put the total inside its interval.
     inside = [np.flatnonzero(fused.log_g >= -FAIRLY_STRONG) for fused in blocks]
     cores = (fused.log_g[k[0] : k[-1] + 1] for fused, k in zip(blocks, inside, strict=True))
     # Each block's best support is 1, so one block alone has to depart from "none", or from "all".
     return {
+        "size": len(members),
         "log_w_any": float(max(s[1:].max() for s in supports) - sum(s[0] for s in supports)),
         "log_w_all": float(sum(s[-1] for s in supports) - max(s[:-1].max() for s in supports)),
+        "pvalue": pure.set_pvalue(members, options.design_effect),
     } | count_columns(reduce(best_totals, cores), first=int(sum(k[0] for k in inside)))

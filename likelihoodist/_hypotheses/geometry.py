@@ -115,14 +115,16 @@ def witness(piece: Piece) -> Point | None:
     constraints = piece.constraints
     point = _inner_point(constraints)
     pending = list(piece.excluded)
-    # A polyhedron that is not inside a flat keeps its dimension on one side of it.
+    # A polyhedron that is not inside a subspace keeps its dimension on one side of it.
     while point is not None:
         here = point
-        flat = next((f for f in pending if all(satisfied(equation, here) for equation in f)), None)
-        if flat is None:
+        subspace = next(
+            (f for f in pending if all(satisfied(equation, here) for equation in f)), None
+        )
+        if subspace is None:
             return point
-        pending.remove(flat)
-        sides = (s for e in flat for s in (Linear(e.weights, "<", e.constant), e.reversed("<")))
+        pending.remove(subspace)
+        sides = (s for e in subspace for s in (Linear(e.weights, "<", e.constant), e.reversed("<")))
         point = None
         for side in sides:
             if (point := _inner_point((*constraints, side))) is not None:

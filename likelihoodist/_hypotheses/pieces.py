@@ -13,7 +13,7 @@ MOST_PIECES = 10_000
 
 @dataclass(frozen=True)
 class Piece:
-    """A polyhedron, less some flats, with limits on how many features are not null."""
+    """A polyhedron, less some subspaces, with limits on how many features are not null."""
 
     constraints: tuple[Linear, ...] = ()
     # Each is a set of equations that do not all hold.
@@ -21,19 +21,25 @@ class Piece:
     counts: tuple[Count, ...] = ()
 
     @property
+    def linear_statements(self) -> tuple[Linear, ...]:
+        """Its constraints, and the equations of the subspaces that it excludes."""
+        return (*self.constraints, *chain.from_iterable(self.excluded))
+
+    @property
     def parameters(self) -> list[int]:
         """The parameters that it speaks of."""
-        statements = chain(self.constraints, *self.excluded)
-        return sorted({index for statement in statements for index, _ in statement.weights})
+        return sorted({index for one in self.linear_statements for index, _ in one.weights})
 
     def as_hypothesis(self) -> Hypothesis:
         """State the piece."""
-        return And((*self.constraints, *(Not(And(flat)) for flat in self.excluded), *self.counts))
+        return And(
+            (*self.constraints, *(Not(And(subspace)) for subspace in self.excluded), *self.counts)
+        )
 
     def statements(self) -> list["Piece"]:
-        """Return a piece for each of its constraints and excluded flats."""
+        """Return a piece for each of its constraints and excluded subspaces."""
         return [Piece((one,)) for one in self.constraints] + [
-            Piece(excluded=(flat,)) for flat in self.excluded
+            Piece(excluded=(subspace,)) for subspace in self.excluded
         ]
 
 
@@ -124,7 +130,7 @@ def _spelled_out(count: Count, null_of: Callable[[int], Hypothesis]) -> Hypothes
 
 
 def one_equation_each(piece: Piece) -> Iterator[Piece]:
-    """Split a piece so that each excluded flat is a single equation."""
+    """Split a piece so that each excluded subspace is a single equation."""
     refuse_past_limit(prod(map(len, piece.excluded)))
     for chosen in product(*piece.excluded):
         yield Piece(piece.constraints, tuple((equation,) for equation in chosen), piece.counts)

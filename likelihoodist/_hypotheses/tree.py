@@ -144,6 +144,11 @@ def leaves(node: Hypothesis) -> Iterator[Hypothesis]:
         yield node
 
 
+def parameters_of(node: Hypothesis) -> set[int]:
+    """Return the parameters that the linear statements of a bound hypothesis name."""
+    return {j for leaf in leaves(node) if isinstance(leaf, Linear) for j, _ in leaf.weights}
+
+
 MOST_NESTING = 50
 
 

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import linalg, ndimage
 
 from likelihoodist._evidence.adjustments.clusters import Clusters
-from likelihoodist._evidence.adjustments.sandwich import Sandwich, covariance_root
+from likelihoodist._evidence.adjustments.sandwich import Sandwich
 from likelihoodist._evidence.adjustments.t_likelihood import (
     NO_VARIANCE,
     EstimatedVariance,
     Reference,
     orthonormal_rows,
 )
+from likelihoodist._evidence.common.matrices import covariance_root
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._likelihoods.row_information import row_information
@@ -21,6 +22,9 @@ from likelihoodist._types import Floats, Ints
 
 # Nearer 1, the long-run variance that an autocorrelation implies is too unstable to use.
 _MOST_AUTOCORRELATION = 0.95
+_LEAST_INFORMATION = 1e-12  # It keeps a direction that no row informs from dividing by 0.
+# A uniform kernel over the whole series sums the scores to 0, and finds none of the variance.
+_LEAST_SHARE = 1e-6
 
 
 def corrected_sandwich(
@@ -58,7 +62,7 @@ class _Corrected(EstimatedVariance):
         root = linalg.block_diag(root, np.eye(scores.shape[1] - len(root)))
         rows = roots.reshape(-1, len(root)) @ root
         values, vectors = np.linalg.eigh(rows.T @ rows)
-        lengths = np.sqrt(np.maximum(values, 1e-12))
+        lengths = np.sqrt(np.maximum(values, _LEAST_INFORMATION))
         self._roots = (rows @ (vectors / lengths)).reshape(*roots.shape[:2], len(values))
         self._scores = scores @ (root @ (vectors / lengths))
         # These take a contrast of u to the new coordinates, and a score in them to a step in u.
@@ -205,6 +209,6 @@ class _Serial(_Corrected):
         # Several contrasts are averaged along axes that do not depend on how they were written.
         axes = np.linalg.eigh(self._units.spread(contrasts))[1].T @ contrasts
         found, kept = np.mean([self._moments(axis) for axis in axes], axis=0)
-        if not found > 1e-6:  # A flat kernel over the whole series sums the scores to 0.
+        if not found > _LEAST_SHARE:
             return NO_VARIANCE
         return _hotelling(kept * self._units.df(contrasts), len(contrasts), found)

@@ -14,6 +14,7 @@ from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._likelihoods.linear import LinearLikelihood
 from likelihoodist._types import Floats, Ints
 
+_NO_ROOM = 1e-12  # A leverage this near 1 is 1, but for rounding.
 _LAGS = {"maxlags", "kernel", "weights_func", "use_correction"}
 # The keywords of each type: those it needs, and those it takes besides.
 _TYPES: dict[str, tuple[set[str], set[str]]] = {
@@ -144,7 +145,7 @@ class Sandwich:
             # statsmodels tells the four apart for linear models only.
             if isinstance(likelihood, LinearLikelihood) and keywords.get("leverage"):
                 room = 1 - likelihood.leverage
-                room[room < 1e-12] = np.nan
+                room[room < _NO_ROOM] = np.nan
                 inflation = {
                     "HC0": 1.0,
                     "HC1": likelihood.nobs / likelihood.df_resid,
@@ -179,10 +180,3 @@ class Sandwich:
                 (scores, bread), keywords["maxlags"], time, **lags
             )
         return keywords.get("scaling_factor", 1.0) * covariance
-
-
-def covariance_root(covariance: Floats) -> Floats:
-    """Return a square root of a covariance, with negative and negligible eigenvalues left out."""
-    values, vectors = np.linalg.eigh(covariance)
-    kept = values > 1e-12 * values.max(initial=0)
-    return vectors[:, kept] * np.sqrt(values[kept])

@@ -7,12 +7,15 @@ from likelihoodist._evidence.adjustments.t_likelihood import (
     NO_VARIANCE,
     EstimatedVariance,
     Reference,
-    orthonormal_rows,
 )
+from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._likelihoods.restricted import FixedCovariance, RestrictedMixedLikelihood
 from likelihoodist._types import Floats
+
+_KNOWN = 1e-15  # With 1 / df below this, the variance is known.
+_ROUNDING = 1e-6  # A contrast's share of a variance that cannot be estimated is 0 below this.
 
 
 def satterthwaite(errors: Floats) -> Reference:
@@ -28,7 +31,7 @@ def satterthwaite(errors: Floats) -> Reference:
     # These are the reciprocals of the two degrees of freedom.
     wishart = (size * of_entries - of_trace) / (size * (size + 2) * max(size - 1, 1))
     chi_square = max(of_trace / (2 * size**2) - wishart / size, 0.0)
-    if not wishart + chi_square > 1e-15:
+    if not wishart + chi_square > _KNOWN:
         return Reference(np.inf, np.inf)
     df = 1 / (wishart + chi_square)
     return Reference(df, df * (1 - (size - 1) * wishart))
@@ -65,6 +68,6 @@ class MixedVariance(EstimatedVariance):
         # A function of the variances too has that part of its variance from their own profile.
         whitened = orthonormal_rows(normals @ linalg.block_diag(root, self._root[rank:]))
         contrasts = whitened[:, :rank] @ np.linalg.inv(root)
-        if (np.abs(contrasts @ covariance.unknown @ contrasts.T) > 1e-6).any():
+        if (np.abs(contrasts @ covariance.unknown @ contrasts.T) > _ROUNDING).any():
             return NO_VARIANCE
         return satterthwaite(contrasts @ covariance.errors @ contrasts.T)

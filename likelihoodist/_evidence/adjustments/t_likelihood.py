@@ -20,9 +20,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from likelihoodist._evidence.common.calibration import t_log_ratio, t_quantile, t_statistic, z_of_f
+from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.regression.log_ratios import Correction, Falls, Regression, Restricted
@@ -31,6 +31,7 @@ from likelihoodist._types import Floats
 
 # Hotelling's test can run out of degrees of freedom. With this few its p-value is nearly 1.
 _FEWEST_TEST_DF = 1e-3
+_INDEPENDENT = 1e-6  # A unit contrast with less than this outside a span lies inside it.
 
 
 class Reference(NamedTuple):
@@ -56,13 +57,6 @@ class EstimatedVariance(ABC):
     @abstractmethod
     def reference(self, normals: Floats) -> Reference:
         """Describe the estimated covariance of ``normals @ u``."""
-
-
-def orthonormal_rows(rows: Floats) -> Floats:
-    """Return an orthonormal basis of the span of some rows, whatever their lengths."""
-    lengths = np.linalg.norm(rows, axis=1)
-    units = rows[lengths > 0] / lengths[lengths > 0, None]
-    return linalg.orth(units.T, rcond=1e-10).T if len(units) > 1 else units
 
 
 class TRegression(Regression):
@@ -140,8 +134,8 @@ class TRegression(Regression):
             root = self.fit.root
             own, held = (orthonormal_rows(rows @ root) for rows in (normals, outer.pinned))
             _, lengths, axes = np.linalg.svd(own - own @ held.T @ held, full_matrices=False)
-            if (lengths > 1e-6).any():
-                normals = axes[lengths > 1e-6] @ (root / (root**2).sum(axis=0)).T
+            if (lengths > _INDEPENDENT).any():
+                normals = axes[lengths > _INDEPENDENT] @ (root / (root**2).sum(axis=0)).T
         reference = self.reference(normals)
         test_df = np.maximum(reference.test_df, _FEWEST_TEST_DF)
         share = 1.0 if np.isinf(reference.df) else test_df / reference.df

@@ -1,6 +1,6 @@
-"""Scores: the normal deviate z >= 0 that has a test's two-sided p-value.
+"""The calibrated z: the normal deviate z >= 0 that has a test's two-sided p-value.
 
-Everything goes through log p, so that a score keeps growing long after p has underflowed.
+Everything goes through log p, so that z keeps growing long after p has underflowed.
 """
 
 from typing import Any
@@ -13,11 +13,15 @@ from likelihoodist._likelihoods.base import Calibration, Likelihood
 from likelihoodist._types import Floats
 
 _TINY = 1e-280  # Below this a library tail probability is about to lose its digits.
+_MANY = 2000  # From so many t statistics on, interpolating z repays its setting up.
+# The interpolant's degree, the largest z that it covers, and the size of its last coefficients at
+# which it is as accurate as the tail probability.
+_DEGREE, _REACH, _CONVERGED = 20, 5, 1e-13
 
 
-def pvalue(score: Any) -> Floats:
-    """Return the two-sided p-value of a score."""
-    return special.erfc(np.multiply(score, np.sqrt(0.5)))
+def pvalue(z: Any) -> Floats:
+    """Return the two-sided p-value of a z."""
+    return special.erfc(np.multiply(z, np.sqrt(0.5)))
 
 
 def t_pvalue(t: Any, df: Any) -> Floats:
@@ -41,12 +45,12 @@ def t_statistic(log_ratio: Any, df: Any) -> Floats:
 
 
 def z_of_log_p(log_p: Any) -> Floats:
-    """Return the score with this log p-value."""
+    """Return the z with this log p-value."""
     return np.abs(special.ndtri_exp(np.minimum(log_p, 0) - np.log(2)))
 
 
 def z_of_chi2(statistic: Any, df: Any) -> Floats:
-    """Return the score of a chi-square statistic."""
+    """Return the z of a chi-square statistic."""
     if np.all(df == 1):
         return np.sqrt(np.maximum(statistic, 0))
     x, a = np.broadcast_arrays(np.maximum(statistic, 0) / 2, np.divide(df, 2))
@@ -63,27 +67,27 @@ def z_of_chi2(statistic: Any, df: Any) -> Floats:
 
 
 def z_of_f(statistic: Any, df: Any, df_resid: Any) -> Floats:
-    """Return the score of an F statistic; of a t statistic, when given its square."""
-    if np.ndim(statistic) == 1 and len(statistic) > 2000 and np.all(df == 1):
+    """Return the z of an F statistic; of a t statistic, when given its square."""
+    if np.ndim(statistic) == 1 and len(statistic) > _MANY and np.all(df == 1):
         shared = float(np.ravel(df_resid)[0])
         if np.isfinite(shared) and np.all(df_resid == shared):
-            return _many_t_scores(np.maximum(statistic, 0), shared)
+            return _z_of_many_t(np.maximum(statistic, 0), shared)
     return _z_of_f(statistic, df, df_resid)
 
 
-def _many_t_scores(squares: Floats, df: float) -> Floats:
+def _z_of_many_t(squares: Floats, df: float) -> Floats:
     """Interpolate, which is several times faster than the tail probability and as accurate.
 
-    The score is nearly u = sqrt(df * log(1 + t**2 / df)), and their ratio is smooth in u.
+    The z is nearly u = sqrt(df * log(1 + t**2 / df)), and their ratio is smooth in u.
     """
     u = np.sqrt(df * np.log1p(squares / df))
     ratio = Chebyshev.interpolate(
-        lambda u: _z_of_f(df * np.expm1(u * u / df), 1, df) / u, 20, domain=[0, 5]
+        lambda u: _z_of_f(df * np.expm1(u * u / df), 1, df) / u, _DEGREE, domain=[0, _REACH]
     )
-    rest = ~(u <= 5) | ~(np.abs(ratio.coef[-3:]).max() < 1e-13)
-    scores = u * ratio(np.where(rest, 0, u))
-    scores[rest] = _z_of_f(squares[rest], 1, df)
-    return scores
+    rest = ~(u <= _REACH) | ~(np.abs(ratio.coef[-3:]).max() < _CONVERGED)
+    z = u * ratio(np.where(rest, 0, u))
+    z[rest] = _z_of_f(squares[rest], 1, df)
+    return z
 
 
 def _z_of_f(statistic: Any, df: Any, df_resid: Any) -> Floats:
@@ -107,8 +111,8 @@ def _z_of_f(statistic: Any, df: Any, df_resid: Any) -> Floats:
             )
         leading = -a * np.log1p(ratio) - b * np.log1p(1 / ratio) - special.betaln(a, b)
         log_p[far] = leading - np.log(a) - np.log1p(tail)
-    score = z_of_log_p(log_p)
-    return np.where(known, z_of_chi2(statistic * df, df), score) if known.any() else score
+    z = z_of_log_p(log_p)
+    return np.where(known, z_of_chi2(statistic * df, df), z) if known.any() else z
 
 
 def calibrated_z(
@@ -120,7 +124,7 @@ def calibrated_z(
     rao: Any = np.inf,
     n_trials: Any = None,
 ) -> Floats:
-    """Return the score of an unadjusted log ratio, by the rule that suits the model.
+    """Return the z of an unadjusted log ratio, by the rule that suits the model.
 
     A free scale makes chi-square far too liberal in small samples, so the ratio is read as the
     F statistic that it would be in a linear model. For sparse counts the likelihood ratio and
@@ -148,10 +152,10 @@ def critical_log_ratio(rule: Calibration, alpha: float, nobs: Any, df_resid: Any
     return squared / 2 if rule == "quasi" else nobs / 2 * np.log1p(squared / df_resid)
 
 
-def likelihood_score(
+def likelihood_z(
     likelihood: Likelihood, log_ratio: float, df: int, at: Floats, free: Floats
 ) -> float:
-    """Return the score of an unadjusted log ratio, for a null fit `at` a point.
+    """Return the z of an unadjusted log ratio, for a null fit `at` a point.
 
     The alternative is free along the orthonormal columns of `free`.
     """

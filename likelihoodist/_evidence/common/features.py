@@ -34,6 +34,7 @@ class Features(ABC):
     # True for the columns of one matrix, whose estimates can be correlated. Each profile is then
     # right by itself, but the product of two is not their joint likelihood.
     share_samples = False
+    has_qvalues = False  # Whether the feature table shows false discovery rates.
 
     def __init__(
         self, names: pd.Index, estimate: Floats, se: Floats, df: Any, status: Ints
@@ -52,6 +53,8 @@ class Features(ABC):
 
 class IndependentFeatures(Features):
     """Features that each have data, and so a likelihood, of their own."""
+
+    has_qvalues = True
 
     @abstractmethod
     def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:

@@ -1,8 +1,8 @@
 """Royall's benchmarks in words, and the discount that keeps a grade from overstating.
 
-A maximised ratio grows by chance with the dimensions that the losing side is denied. Where there
-are any, a weight is graded by the smaller of its log and z**2 / 2, for the score z on that many
-degrees of freedom.
+A maximised ratio grows by chance with the dimensions that only the winning side is free in.
+Where there are any, a weight is graded by the smaller of its log and z**2 / 2, for the z on that
+many degrees of freedom.
 """
 
 import math
@@ -21,6 +21,8 @@ from likelihoodist._types import Bools, Ints
 FAIRLY_STRONG, STRONG = np.log(8), np.log(32)
 GRADES = ["strong against", "fairly strong against", "weak", "fairly strong", "strong", "ungraded"]
 _GRADE_TYPE = pd.CategoricalDtype(GRADES)
+_ROUNDING = 1e-12  # A weight of exactly 8 may arrive a rounding error short.
+_ON_LIMIT = 1e-8  # A point this near a limit, relative to its size, is on it to solver precision.
 
 
 def levels(log_weights: Any) -> Ints:
@@ -28,9 +30,8 @@ def levels(log_weights: Any) -> Ints:
     logs = np.asarray(log_weights)
     reached = np.zeros(logs.shape, dtype=np.int8)
     for benchmark in (FAIRLY_STRONG, STRONG):
-        # A weight of exactly 8 may reach us a rounding error short.
-        reached += logs >= benchmark - 1e-12
-        reached -= logs <= 1e-12 - benchmark
+        reached += logs >= benchmark - _ROUNDING
+        reached -= logs <= _ROUNDING - benchmark
     return reached
 
 
@@ -48,28 +49,28 @@ def is_lowered(grade: pd.Series, log_weights: pd.Series) -> Bools:
 
 
 @dataclass(frozen=True)
-class Held:
-    """The dimensions in which a best point is held: by equations, and by any limit it meets."""
+class ActiveConstraints:
+    """How many dimensions a best point has lost: to equations, and with the limits it meets."""
 
     by_equations: int
     in_all: int
     parameters: tuple[int, ...] = ()  # Those of the limits that it meets.
 
     @classmethod
-    def at(cls, piece: Piece, values: Mapping[int, float]) -> "Held":
+    def at(cls, piece: Piece, values: Mapping[int, float]) -> "ActiveConstraints":
         """Count them for the best point of a piece."""
 
         def binds(limit: Linear) -> bool:
             parts = [float(weight) * values.get(j, math.nan) for j, weight in limit.weights]
             gap = abs(sum(parts) - float(limit.constant))
-            return math.isfinite(gap) and gap <= 1e-8 * sum(map(abs, parts))
+            return math.isfinite(gap) and gap <= _ON_LIMIT * sum(map(abs, parts))
 
         binding = Piece(tuple(c for c in piece.constraints if c.relation == "=" or binds(c)))
         equations = (c for c in piece.constraints if c.relation == "=")
         return cls(rank(equations), rank(binding.constraints), tuple(binding.parameters))
 
 
-def denied(winner: Held, loser: Held) -> tuple[int, bool]:
+def discount_df(winner: ActiveConstraints, loser: ActiveConstraints) -> tuple[int, bool]:
     """Return the degrees of freedom of the discount, and whether they are those of a point null.
 
     An inequality that holds the loser counts as the equation at its end would, so ``x > 1`` is

@@ -5,7 +5,7 @@ from scipy import special
 
 from likelihoodist._types import Floats
 
-_NULL_MEDIAN = special.chdtri(1, 0.5)  # Of a squared score.
+_NULL_MEDIAN = special.chdtri(1, 0.5)  # Of a squared z.
 
 
 def qvalues(pvalues: Floats) -> Floats:
@@ -21,9 +21,9 @@ def qvalues(pvalues: Floats) -> Floats:
     return adjusted
 
 
-def inflation(scores: Floats) -> float:
-    """Return the median squared score over its null value: the lambda of genomic control."""
-    return float(np.median(scores**2) / _NULL_MEDIAN)
+def inflation(z: Floats) -> float:
+    """Return the median squared z over its null value: the lambda of genomic control."""
+    return float(np.median(z**2) / _NULL_MEDIAN)
 
 
 def null_band(ranks: Floats, size: int) -> tuple[Floats, Floats]:
@@ -32,6 +32,6 @@ def null_band(ranks: Floats, size: int) -> tuple[Floats, Floats]:
     return low, high
 
 
-def minus_log10_p(scores: Floats) -> Floats:
-    """Return -log10 of each score's p-value, which keeps growing after that has underflowed."""
-    return (special.log_ndtr(-scores) + np.log(2)) / -np.log(10)
+def minus_log10_p(z: Floats) -> Floats:
+    """Return -log10 of each z's p-value, which keeps growing after that has underflowed."""
+    return (special.log_ndtr(-z) + np.log(2)) / -np.log(10)

@@ -56,9 +56,9 @@ class NullTests:
     log_w : ndarray
         The pure log weight for "not null". It is negative for an estimate inside an interval.
     gain : ndarray
-        The same for the model that sees each feature through its score.
-    score : ndarray
-        The score against the nearer end, or 0 for an estimate inside.
+        The same for the model that sees each feature through its z.
+    z : ndarray
+        The calibrated z against the nearer end, or 0 for an estimate inside.
     """
 
     def __init__(self, features: Features, null: Null) -> None:
@@ -76,10 +76,10 @@ class NullTests:
                 outside = np.where(estimate < null.low, values[0], values[-1])
                 return np.where(inside, np.minimum(values[0], values[-1]), outside)
 
-            log_ratio, score = (nearer(list(values)) for values in zip(*tests, strict=True))
+            log_ratio, z = (nearer(list(values)) for values in zip(*tests, strict=True))
             sign = np.where(inside, -1.0, 1.0)
-            self.log_w, self.gain = sign * log_ratio, sign * score * score / 2
-            self.z = np.where(inside & ~np.isnan(score), 0, score)
+            self.log_w, self.gain = sign * log_ratio, sign * z * z / 2
+            self.z = np.where(inside & ~np.isnan(z), 0, z)
         if null != Null():
             several = (features.df > 1) & (self.status <= Status.PERFECT_FIT)
             self.status = np.where(several, Status.SEVERAL_COLUMNS, self.status)

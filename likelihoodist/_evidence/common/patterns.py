@@ -1,8 +1,8 @@
 """The best pattern of null and non-null features that meets some limits on counts.
 
 Features fall into blocks: one in the pure model, and one for each group in a fusion. A block
-scores each of its patterns by f, plus a `bonus` that depends only on its count: None in the pure
-model, and log g over f's best in the cell in a fusion. Blocks are independent, so only a limit
+gives each pattern its log f, plus a `count_term` that depends only on its count: None in the
+pure model, and log g less f's best in the cell in a fusion. Blocks are independent, so only a limit
 that spans several of them ties them together, and dynamic programming shares that count out.
 """
 
@@ -19,13 +19,15 @@ from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tree import Count
 from likelihoodist._types import Bools, Floats, Ints
 
-# Array elements visited, counting each pass as at least 2,000: a few seconds' work.
+# Array elements visited, which take a few seconds.
 MOST_WORK = 200_000_000
+_LEAST_PASS = 2_000  # The overhead of one pass costs as much as this many elements.
+_ALWAYS_ALLOWED = 20  # So many passes are made however many features there are.
 
 
 def refuse_past_budget(passes: float, size: int) -> None:
     """Refuse a search that would take too many passes over the features."""
-    if passes > (limit := max(MOST_WORK // max(size, 2_000), 20)):
+    if passes > (limit := max(MOST_WORK // max(size, _LEAST_PASS), _ALWAYS_ALLOWED)):
         raise InputError(
             f"The hypothesis, or its negation, can be met in {passes:,.0f} ways, past the limit of "
             f"{limit:,} for an exact answer on this many features. Use fewer conditions or "
@@ -35,7 +37,7 @@ def refuse_past_budget(passes: float, size: int) -> None:
 
 @dataclass(frozen=True)
 class Pattern:
-    """A best point: its score, the features that are not null there, and named values."""
+    """A best point: its log-likelihood, the features that are not null there, and named values."""
 
     log: float
     non_null: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))
@@ -61,29 +63,32 @@ class Block(ABC):
     """Some features, with the log-likelihood of each pattern of them."""
 
     members: Ints  # Positions among all the features, in the block's own order.
+    refits_all_parameters = False  # If so, a piece may name parameters of other features too.
 
     @abstractmethod
-    def searcher(self, piece: Piece, bonus: Floats | None) -> Search:
+    def searcher(self, piece: Piece, count_term: Floats | None) -> Search:
         """Prepare to find best patterns under a piece's linear statements."""
 
     @abstractmethod
-    def scores(self) -> Floats:
-        """Return the scores that g sees, largest first."""
+    def z_values(self) -> Floats:
+        """Return the z-values that g sees, largest first."""
 
     @abstractmethod
     def best_by_count(self) -> Floats:
         """Return f's best for each count from 0 to N."""
 
     @abstractmethod
-    def supports(self, bonus: Floats) -> tuple[Floats, Floats]:
-        """Return, for each member, the best score with it null, and with it not null."""
+    def supports(self, count_term: Floats) -> tuple[Floats, Floats]:
+        """Return, for each member, the best support with it null, and with it not null."""
 
-    def forced_scores(self, ranks: Ints, sizes: Ints, non_null: bool, bonus: Floats) -> Floats:
-        """Return, for each of some sets, the best score with its members all null, or all not.
+    def forced_supports(
+        self, ranks: Ints, sizes: Ints, non_null: bool, count_term: Floats
+    ) -> Floats:
+        """Return, for each of some sets, the best support with its members all null, or all not.
 
         `ranks` lists the members of one set after another, each set's in increasing order.
         """
-        search, scores = self.searcher(Piece(), bonus), []
+        search, scores = self.searcher(Piece(), count_term), []
         for own in np.split(ranks, np.cumsum(sizes)[:-1]):
             mask = np.zeros(len(self.members), dtype=bool)
             mask[own] = True
@@ -93,22 +98,22 @@ class Block(ABC):
 
 def best_of_pieces(
     blocks: Sequence[Block],
-    bonuses: Sequence[Floats | None],
+    count_terms: Sequence[Floats | None],
     cases: Sequence[tuple[Piece, Sequence[Piece]]],
     size: int,
 ) -> tuple[Pattern, Piece]:
     """Return the best pattern in a union of pieces, each with every block's part of it."""
-    refuse_past_budget(len(cases), max(size, 2_000 * len(blocks)))
+    refuse_past_budget(len(cases), max(size, _LEAST_PASS * len(blocks)))
     best = IMPOSSIBLE, Piece()
     for piece, parts in cases:
-        found = _best_pattern(blocks, bonuses, parts, piece.counts, size)
+        found = _best_pattern(blocks, count_terms, parts, piece.counts, size)
         best = (found, piece) if found.log > best[0].log else best
     return best
 
 
 def _best_pattern(
     blocks: Sequence[Block],
-    bonuses: Sequence[Floats | None],
+    count_terms: Sequence[Floats | None],
     parts: Sequence[Piece],
     counts: Sequence[Count],
     size: int,
@@ -128,8 +133,8 @@ def _best_pattern(
             shared.append((count, masks))
 
     searches = [
-        block.searcher(part, bonus)
-        for block, part, bonus in zip(blocks, parts, bonuses, strict=True)
+        block.searcher(part, count_term)
+        for block, part, count_term in zip(blocks, parts, count_terms, strict=True)
     ]
     if not shared:
         return _joined([search(limits) for search, limits in zip(searches, local, strict=True)])

@@ -32,7 +32,9 @@ LABELS = [status.name.lower().replace("_", " ") for status in Status]
 _LABEL_TYPE = pd.CategoricalDtype(LABELS)
 
 # A fall in log-likelihood below this is no fall.
-FLAT = 1e-8
+NO_FALL = 1e-8
+# A value this small, relative to the numbers that were added to give it, is shown as 0.
+ROUNDS_TO_ZERO = 1e-11
 
 
 def labelled(codes: Any) -> pd.Categorical:
@@ -46,8 +48,8 @@ def settle_estimate(stand_in: Any, drop_beyond: Any, drop_at_zero: Any) -> Float
     If the profile has fallen at `beyond(stand_in)`, the estimate is finite after all. Otherwise it
     is infinite, or undetermined (NaN) if the profile is as high at zero.
     """
-    escaped = np.where(drop_at_zero > FLAT, np.copysign(np.inf, stand_in), np.nan)
-    return np.where(drop_beyond > FLAT, stand_in, escaped)
+    escaped = np.where(drop_at_zero > NO_FALL, np.copysign(np.inf, stand_in), np.nan)
+    return np.where(drop_beyond > NO_FALL, stand_in, escaped)
 
 
 def beyond(stand_in: Any, unit: Any) -> Floats:

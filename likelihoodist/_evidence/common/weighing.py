@@ -13,13 +13,14 @@ import pandas as pd
 
 from likelihoodist._errors import InputError, listed, suggestion
 from likelihoodist._evidence.common.calibration import pvalue
-from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.grades import grades
 from likelihoodist._evidence.common.multiplicity import qvalues
 from likelihoodist._evidence.common.nulls import Null, NullTests
+from likelihoodist._evidence.common.patterns import Block
 from likelihoodist._evidence.common.sets import Row, Sets, locate, read_sets, set_rows, set_table
 from likelihoodist._evidence.common.status import LABELS, labelled
 from likelihoodist._hypotheses.parser import parse_hypothesis
+from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import (
     TRUE,
@@ -96,6 +97,14 @@ class Weighing(ABC):
     @abstractmethod
     def set_pvalue(self, members: Ints) -> float:
         """Return the p-value for no effect among some features."""
+
+    @abstractmethod
+    def fusable(self) -> "PureWeighing":
+        """Return this weighing if its features can be fused, and refuse otherwise."""
+
+    def affected_by(self, parameters: Sequence[int]) -> Ints:
+        """Return the counted features whose weights can depend on some parameters."""
+        return self.counted()
 
     def moves(self) -> int:
         """Return how often a maximum has moved, which makes stale what was worked out before."""
@@ -221,7 +230,7 @@ class Weighing(ABC):
             "log_w": log_w[rows].copy(),
             "grade": grades(graded[rows]),
             "pvalue": pvalues,
-            **({"qvalue": qvalues(pvalues)} if isinstance(features, IndependentFeatures) else {}),
+            **({"qvalue": qvalues(pvalues)} if features.has_qvalues else {}),
             "status": labelled(tests.status[rows].astype(np.int8)),
         }
         if self.fused:
@@ -255,11 +264,43 @@ class Weighing(ABC):
 
 
 class PureWeighing(Weighing):
-    """The pure model, in which a condition only restricts the parameter space."""
+    """The pure model, in which a condition only restricts the parameter space.
+
+    A fusion over counts needs no more of it than the methods that are declared here.
+    """
 
     @abstractmethod
     def supremum(self, h: Hypothesis) -> Best:
         """Return log L(h)."""
+
+    @abstractmethod
+    def set_pvalue(self, members: Ints, design_effect: float | None = None) -> float:
+        """Return the p-value for no effect among some features, at a design effect if given."""
+
+    @abstractmethod
+    def block(self, members: Ints) -> Block:
+        """Return the log-likelihoods of the patterns of null and non-null among some features."""
+
+    @abstractmethod
+    def features_of(self, parameters: Sequence[int]) -> Ints:
+        """Return the feature to which each parameter belongs, or -1."""
+
+    def fusable(self) -> "PureWeighing":
+        return self
+
+    def design_effect(self, members: Ints) -> float | None:
+        """Estimate the design effect; None if the likelihood allows for correlation by itself."""
+        return None
+
+    def check_block_size(self, size: int) -> None:
+        """Refuse to fuse so many features as one block, if that would take too long."""
+
+    def check_named(self, h: Hypothesis) -> None:
+        """Refuse statements about values that the features do not have."""
+
+    def refitted_values(self, piece: Piece, members: Ints, non_null: Ints) -> dict[int, float]:
+        """Return the best values of a piece's parameters that a block's search leaves out."""
+        return {}
 
     def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
         if given is TRUE:

@@ -27,15 +27,15 @@ MOST_TIED, MOST_TIED_FITS = 50, 256
 
 
 class NamedFeatures:
-    """Losses under statements about values, in the pure model or as seen through the scores."""
+    """Losses under statements about values, in the pure model or as seen through z."""
 
-    def __init__(self, tests: NullTests, *, by_score: bool) -> None:
-        self.tests, self.features, self.by_score = tests, tests.features, by_score
+    def __init__(self, tests: NullTests, *, by_z: bool) -> None:
+        self.tests, self.features, self.by_z = tests, tests.features, by_z
 
     def losses(self, values: Floats, rows: Ints) -> Floats:
         """Return how far each feature's log-likelihood has fallen at a value."""
         test = self.features.against(values, rows)
-        return test.z**2 / 2 if self.by_score else test.log_ratio
+        return test.z**2 / 2 if self.by_z else test.log_ratio
 
     def choices(self, piece: Piece, *, counted: bool) -> list[Choice]:
         """List the ways to meet a piece. Within each, the features are independent again.

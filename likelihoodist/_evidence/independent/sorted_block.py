@@ -37,7 +37,7 @@ def _running_max(values: Floats) -> Floats:
 class SortedBlock(Block):
     """Features in order of their gain from being non-null.
 
-    A pattern's score is minus the sum of its losses, each feature's measured from its own best.
+    A pattern's log f is minus the sum of its losses, each feature's measured from its own best.
     Losses are never subtracted from one another, so a huge gain costs the others no digits.
     """
 
@@ -49,8 +49,8 @@ class SortedBlock(Block):
     def _losses(self) -> tuple[Floats, Floats]:
         return np.maximum(self.gains, 0), np.maximum(-self.gains, 0)
 
-    def scores(self) -> Floats:
-        # A gain is half its score's square, or negative inside an interval, where the score is 0.
+    def z_values(self) -> Floats:
+        # A gain is half the square of its z, or negative inside an interval, where z is 0.
         scores = 2 * np.maximum(self.gains, 0)
         return np.sqrt(scores, out=scores)
 
@@ -64,10 +64,10 @@ class SortedBlock(Block):
     def best_by_count(self) -> Floats:
         return self._by_count
 
-    def supports(self, bonus: Floats) -> tuple[Floats, Floats]:
+    def supports(self, count_term: Floats) -> tuple[Floats, Floats]:
         # A feature is null at the counts up to its rank, and not null above. At any other count k
         # it changes sides by swapping with the k-th largest, or with the next.
-        best, gains = self._by_count + bonus, self.gains
+        best, gains = self._by_count + count_term, self.gains
         null, non_null = _running_max(best[:-1]), _running_max(best[:0:-1])[::-1]
         swapped = _running_max((best[1:-1] + gains[1:])[::-1])[::-1]
         np.maximum(null[:-1], np.subtract(swapped, gains[:-1], out=swapped), out=null[:-1])
@@ -75,14 +75,16 @@ class SortedBlock(Block):
         np.maximum(non_null[1:], np.add(swapped, gains[1:], out=swapped), out=non_null[1:])
         return null, non_null
 
-    def forced_scores(self, ranks: Ints, sizes: Ints, non_null: bool, bonus: Floats) -> Floats:
+    def forced_supports(
+        self, ranks: Ints, sizes: Ints, non_null: bool, count_term: Floats
+    ) -> Floats:
         """Take the top t features, then add the set's members to them or remove its members.
 
-        While t runs between two members' ranks, the same members move, so the score is one range
-        of ``by_count[t] + bonus[t + moved]``. All the sets' ranges are searched together.
+        While t runs between two members' ranks, the same members move, so the result is one range
+        of ``by_count[t] + count_term[t + moved]``. All the sets' ranges are searched together.
         """
         if sizes.max() > 10 * len(sizes):  # There are more shifts than sets to share them.
-            return super().forced_scores(ranks, sizes, non_null, bonus)
+            return super().forced_supports(ranks, sizes, non_null, count_term)
         ends = np.cumsum(sizes)
         starts = np.insert(ranks + 1, ends - sizes, 0)
         stops = np.insert(ranks, ends, len(self.gains) + 1)
@@ -101,18 +103,18 @@ class SortedBlock(Block):
         scores = np.full(len(starts), -np.inf)
         # With starts in decreasing order, `reduceat` wastes no work between two ranges.
         order = np.flatnonzero(starts < stops)
-        order = order[np.argsort(moved[order] * len(bonus) - starts[order])]
+        order = order[np.argsort(moved[order] * len(count_term) - starts[order])]
         for own in np.split(order, np.flatnonzero(np.diff(moved[order])) + 1):
             low, high, shift = starts[own[-1]], stops[own].max(), moved[own[0]]
-            values = np.append(self._by_count[low:high] + bonus[low + shift : high + shift], 0)
+            values = np.append(self._by_count[low:high] + count_term[low + shift : high + shift], 0)
             edges = np.column_stack([starts[own], stops[own]]).ravel() - low
             scores[own] = np.maximum.reduceat(values, edges)[::2]
         return np.maximum.reduceat(scores + change, first)
 
-    def searcher(self, piece: Piece, bonus: Floats | None) -> Search:
-        choices = self.named.choices(piece, counted=bonus is not None or bool(piece.counts))
+    def searcher(self, piece: Piece, count_term: Floats | None) -> Search:
+        choices = self.named.choices(piece, counted=count_term is not None or bool(piece.counts))
         refuse_past_budget(len(choices), len(self.gains))
-        by_count = np.zeros(len(self.gains) + 1) if bonus is None else bonus
+        by_count = np.zeros(len(self.gains) + 1) if count_term is None else count_term
 
         def search(limits: Sequence[Limit]) -> Pattern:
             found = (self._search(choice, limits, by_count, len(choices)) for choice in choices)
@@ -121,7 +123,7 @@ class SortedBlock(Block):
         return search
 
     def _search(
-        self, choice: Choice, limits: Sequence[Limit], bonus: Floats, repeats: int
+        self, choice: Choice, limits: Sequence[Limit], count_term: Floats, repeats: int
     ) -> Pattern:
         members, (if_null, if_not) = self.members, self._losses
         order: Ints | slice = slice(None)
@@ -132,11 +134,11 @@ class SortedBlock(Block):
             order = np.argsort(if_not - if_null, kind="stable")
             members, if_null, if_not = members[order], if_null[order], if_not[order]
 
-        allowed = bonus
+        allowed = count_term
         partial = []
         for limit in limits:
             if limit.mask.all():
-                counts = np.arange(len(bonus))
+                counts = np.arange(len(count_term))
                 allowed = np.where((counts < limit.low) | (counts > limit.high), -np.inf, allowed)
             else:
                 partial.append(Limit(limit.mask[order], limit.low, limit.high))
@@ -156,13 +158,18 @@ class SortedBlock(Block):
 
 
 def _fill(
-    if_null: Floats, if_not: Floats, free: Bools, taken: int, fixed: float, bonus: Floats
+    if_null: Floats,
+    if_not: Floats,
+    free: Bools,
+    taken: int,
+    fixed: float,
+    count_term: Floats,
 ) -> tuple[float, int]:
-    """Add the best number of free features, from the top. Return the score and that number."""
+    """Add the best number of free features, from the top. Return the log f and that number."""
     losses = _tail_sums(if_null[free])
     if if_not.any():
         losses = losses + _head_sums(if_not[free])
-    scores = bonus[taken : taken + len(losses)] - losses
+    scores = count_term[taken : taken + len(losses)] - losses
     extra = int(scores.argmax())
     return float(scores[extra]) - fixed, extra
 

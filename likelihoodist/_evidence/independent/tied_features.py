@@ -6,11 +6,15 @@ import numpy as np
 
 from likelihoodist._errors import FitError
 from likelihoodist._evidence.common.features import Features
+from likelihoodist._evidence.common.status import ROUNDS_TO_ZERO
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.quadratic import nearest_point
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
+
+_DIFFERENCE_STEP = 1e-3  # In standard errors: wide enough that a refit's error does not show.
+_FAR = 30.0  # So many standard errors out, a heavy tail is plainly not normal.
 
 
 class TiedFeatures:
@@ -33,7 +37,7 @@ class TiedFeatures:
         return -float(self._losses(u).sum())
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
-        step = 1e-3 * np.maximum(np.abs(u), 1)
+        step = _DIFFERENCE_STEP * np.maximum(np.abs(u), 1)
         left, here, right = self._losses(u + step * np.array([[-1], [0], [1]]))
         curvature = (left + right - 2 * here) / step**2
         return -float(here.sum()), (left - right) / (2 * step), np.diag(curvature)
@@ -57,15 +61,17 @@ class TiedFeatures:
             return self.centre
         optima = [maximise(self, origin, region)]
         # Normal likelihoods have one maximum. Their losses are quadratic, however far out.
-        if not np.allclose(self._losses(origin + 30), 450, rtol=1e-6):
-            optima += [maximise(self, start, region) for start in self._lopsided(region)]
+        if not np.allclose(self._losses(origin + _FAR), _FAR**2 / 2, rtol=1e-6):
+            optima += [maximise(self, start, region) for start in self._uneven_starts(region)]
         optimum = max(optima, key=lambda optimum: optimum.value)
         if not np.isfinite(optimum.value):
             raise FitError("The fit under this hypothesis did not converge.")
         values = self.centre + self.se * optimum.u
-        return np.where(np.abs(values) < 1e-11 * (np.abs(self.centre) + self.se), 0, values)
+        return np.where(
+            np.abs(values) < ROUNDS_TO_ZERO * (np.abs(self.centre) + self.se), 0, values
+        )
 
-    def _lopsided(self, region: Region) -> Iterator[Floats]:
+    def _uneven_starts(self, region: Region) -> Iterator[Floats]:
         """Yield the points at which one feature gives way alone, or alone stands firm.
 
         With heavy tails that can cost less than sharing the distance out.
@@ -75,6 +81,6 @@ class TiedFeatures:
         size = len(self.rows)
         for j in range(size):
             for loose in (np.arange(size) == j, np.arange(size) != j)[: size - 1]:
-                scale = np.where(loose, 30.0, 1.0) * self.se.max() / self.se
+                scale = np.where(loose, _FAR, 1.0) * self.se.max() / self.se
                 if (found := nearest_point(np.zeros(size), rows * scale, values)) is not None:
                     yield found[0] * scale

@@ -9,7 +9,7 @@ from scipy import special
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.common.calibration import pvalue, z_of_chi2
 from likelihoodist._evidence.common.features import IndependentFeatures
-from likelihoodist._evidence.common.grades import Held, denied
+from likelihoodist._evidence.common.grades import ActiveConstraints, discount_df
 from likelihoodist._evidence.common.nulls import Null, NullTests
 from likelihoodist._evidence.common.patterns import best_of_pieces
 from likelihoodist._evidence.common.status import LABELS
@@ -39,12 +39,10 @@ def refuse_shared_samples(features: IndependentFeatures, rows: Sequence[int]) ->
 
 
 class FeatureWeighing(PureWeighing):
-    """Hypotheses about independent features. With `by_score`, each is seen through its score."""
+    """Hypotheses about independent features. With `by_z`, each is seen through its z."""
 
-    def __init__(
-        self, features: IndependentFeatures, null: Null, *, by_score: bool = False
-    ) -> None:
-        self.features, self.null, self.by_score = features, null, by_score
+    def __init__(self, features: IndependentFeatures, null: Null, *, by_z: bool = False) -> None:
+        self.features, self.null, self.by_z = features, null, by_z
         self.vocabulary = Vocabulary(features.names)
 
     @cached_property
@@ -57,20 +55,28 @@ class FeatureWeighing(PureWeighing):
     def null_of(self, feature: int) -> Hypothesis:
         return self.null.holds_for(feature)
 
+    def features_of(self, parameters: Sequence[int]) -> Ints:
+        return np.array(parameters, dtype=int)
+
+    def affected_by(self, parameters: Sequence[int]) -> Ints:
+        return np.intersect1d(self.counted(), parameters)
+
+    def design_effect(self, members: Ints) -> float:
+        return self.features.design_effect(members)
+
     def block(self, members: Ints) -> SortedBlock:
-        """Sort some features as a fusion sees them: through their scores."""
+        """Sort some features as a fusion sees them: through their z-values."""
         tests = self.tests()
-        return SortedBlock(members, tests.gain[members], NamedFeatures(tests, by_score=True))
+        return SortedBlock(members, tests.gain[members], NamedFeatures(tests, by_z=True))
 
     @cached_property
     def _block(self) -> SortedBlock:
         tests, members = self.tests(), self.counted()
-        if self.by_score:
+        if self.by_z:
             return self.block(members)
-        return SortedBlock(members, tests.log_w[members], NamedFeatures(tests, by_score=False))
+        return SortedBlock(members, tests.log_w[members], NamedFeatures(tests, by_z=False))
 
     def check_named(self, h: Hypothesis) -> None:
-        """Refuse statements about values that the features do not have."""
         features, tests = self.features, self.tests()
         for leaf in leaves(h):
             if not isinstance(leaf, Linear):
@@ -98,23 +104,25 @@ class FeatureWeighing(PureWeighing):
         pattern, piece = best_of_pieces([block], [None], cases, size)
         if pattern.log == -np.inf:
             return NOWHERE
-        held, remark = Held.at(piece, pattern.values), ""
+        active, remark = ActiveConstraints.at(piece, pattern.values), ""
         pinned = np.zeros(size, dtype=bool)
         if piece.counts:
             pinned[block.members[block.gains > 0]] = True
             pinned[pattern.non_null] = False
-            pinned[list(held.parameters)] = False  # Those are counted already.
+            pinned[list(active.parameters)] = False  # Those are counted already.
             nulls = int(pinned.sum())
-            held = Held(held.by_equations + nulls * self.null.is_point, held.in_all + nulls)
+            active = ActiveConstraints(
+                active.by_equations + nulls * self.null.is_point, active.in_all + nulls
+            )
             remark = f"with {len(pattern.non_null):,} of {len(block.members):,} features not null"
-        pinned[list(held.parameters)] = True
-        # A score has one degree of freedom, whatever the columns of the term behind it.
+        pinned[list(active.parameters)] = True
+        # A z one degree of freedom, whatever the columns of the term behind it.
         extra_columns = int((self.features.df[pinned] - 1).sum())
-        return Best(pattern.log + 0.0, pattern.values, remark, (held, extra_columns))
+        return Best(pattern.log + 0.0, pattern.values, remark, (active, extra_columns))
 
     @cached_property
-    def _scored(self) -> "FeatureWeighing":
-        other = FeatureWeighing(self.features, self.null, by_score=True)
+    def _through_z(self) -> "FeatureWeighing":
+        other = FeatureWeighing(self.features, self.null, by_z=True)
         other._tests = self.tests()
         return other
 
@@ -125,20 +133,18 @@ class FeatureWeighing(PureWeighing):
         log = winner.log - loser.log
         if loser.detail is None:
             return Verdict(log)
-        (winner_held, winner_extra), (loser_held, loser_extra) = winner.detail, loser.detail
-        df, is_point = denied(winner_held, loser_held)
+        (winner_active, winner_extra), (loser_active, loser_extra) = winner.detail, loser.detail
+        df, is_point = discount_df(winner_active, loser_active)
         if not df:
             return Verdict(log)
-        scored = [self._scored.best(side, given).log for side in sides]
-        score = float(z_of_chi2(2 * (scored[0] - scored[1]), df))
-        graded = min(log, score**2 / 2)
+        through_z = [self._through_z.best(side, given).log for side in sides]
+        z = float(z_of_chi2(2 * (through_z[0] - through_z[1]), df))
+        graded = min(log, z**2 / 2)
         if not is_point:
             return Verdict(graded)
         # With several features the p-value depends on their correlation: see the aggregate table.
-        plain = df == 1 and given is TRUE and winner.log == 0 and not winner_held.by_equations
-        return Verdict(
-            graded, df + loser_extra - winner_extra, float(pvalue(score)) if plain else None
-        )
+        plain = df == 1 and given is TRUE and winner.log == 0 and not winner_active.by_equations
+        return Verdict(graded, df + loser_extra - winner_extra, float(pvalue(z)) if plain else None)
 
     def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
         # Bickel's Theorem 4, with the negative weights that an interval null allows.
@@ -151,6 +157,6 @@ class FeatureWeighing(PureWeighing):
             )
 
     def set_pvalue(self, members: Ints, design_effect: float | None = None) -> float:
-        score = self.tests().z[members]
+        z = self.tests().z[members]
         effect = self.features.design_effect(members) if design_effect is None else design_effect
-        return float(special.chdtrc(len(members) / effect, score @ score / effect))
+        return float(special.chdtrc(len(members) / effect, z @ z / effect))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from likelihoodist._errors import InputError
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tokens import Vocabulary, tokenize
-from likelihoodist._hypotheses.tree import And, Hypothesis, Linear, Not, Text, leaves
+from likelihoodist._hypotheses.tree import And, Hypothesis, Not, Text, leaves, parameters_of
 from likelihoodist._inputs.design import Design
 
 
@@ -94,7 +94,7 @@ class Scope:
 
     def remark(self, h: Hypothesis, given: Hypothesis, unions: Sequence[Sequence[Piece]]) -> str:
         """Say where `h` applies, or refuse it. `unions` are the pieces of what is `given`."""
-        terms, named = self._vocabulary.terms, _parameters(h)
+        terms, named = self._vocabulary.terms, parameters_of(h)
         removed = {
             j for union in unions if union for j in set.intersection(*map(_set_to_zero, union))
         }
@@ -111,7 +111,7 @@ class Scope:
         for statement in (h, given):
             inner = statement.part if isinstance(statement, Not) else statement
             for factor in inner.factors if isinstance(inner, NamingFactors) else ():
-                if left := remaining(factor, _parameters(statement)):
+                if left := remaining(factor, parameters_of(statement)):
                     raise self._refusal(factor, left)
         left = [
             outer
@@ -134,10 +134,6 @@ class Scope:
 
 def _conditions(interactions: Sequence[Interaction]) -> str:
     return " and ".join(dict.fromkeys(one for outer in interactions for one in outer.conditions))
-
-
-def _parameters(h: Hypothesis) -> set[int]:
-    return {j for leaf in leaves(h) if isinstance(leaf, Linear) for j, _ in leaf.weights}
 
 
 def _set_to_zero(piece: Piece) -> set[int]:

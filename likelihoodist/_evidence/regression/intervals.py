@@ -17,6 +17,20 @@ from likelihoodist._types import Floats, Ints
 
 SupportSet = list[tuple[End, End]]
 
+_SAME_HEIGHT = 1e-6  # Two fits whose log-likelihoods differ by less have found the same maximum.
+_NEAR = 1e-6  # In standard errors: the precision with which an end or a boundary is located,
+_ROUNDING = 1e-9  # and the same as a share of a large value.
+_FAR = 1e7  # A profile that has not fallen so many standard errors out is taken never to fall.
+_PAST_LINEAR_ESTIMATE = 3  # The search also reaches this multiple of a huge estimate.
+_LEAST_ERROR = 1e-3  # A standard error below this share of the usual one is no guide to a step.
+_LEVELLED_OFF = 0.05  # A function with less than this share of its usual slope is near its limit.
+_NEARLY_SUPPORTED = 2  # An extrapolated start is used if it falls at most so far below the level.
+_MOST_RETRIES = 4  # Each follows another local maximum, and more than a few cannot be trusted.
+_BATCH = 256  # So many values are profiled together, which keeps the arrays small.
+# Trial points lie in so many directions, at these numbers of standard errors, which span the usual
+# support sets. Axes longer than the last number are separated, and get steps of unit length.
+_N_DIRECTIONS, _RADII, _LONGEST_AXIS = 24, (-2.5, -1.8, -1, 1, 1.8, 2.5), 1e3
+
 
 @dataclass(frozen=True)
 class Confidence:
@@ -34,18 +48,16 @@ def correction(regression: Regression, quantity: Quantity) -> Correction:
     )
 
 
-def _cloud(regression: Regression, quantity: Quantity) -> Floats:
+def _trial_points(regression: Regression, quantity: Quantity) -> Floats:
     """Return points around the maximum, from which a function's other branches can be reached."""
     fit = regression.fit
     assert quantity.curve is not None
-    root = np.hstack([fit.root[:, np.linalg.norm(fit.root, axis=0) < 1e3], fit.weak])
+    root = np.hstack([fit.root[:, np.linalg.norm(fit.root, axis=0) < _LONGEST_AXIS], fit.weak])
     axes = np.linalg.qr((quantity.curve.directions @ root).T)[0].T
     # Fixed directions, so that the answer does not change from run to run.
-    mixes = np.random.default_rng(0).standard_normal((24, len(axes)))
+    mixes = np.random.default_rng(0).standard_normal((_N_DIRECTIONS, len(axes)))
     rays = np.vstack([axes, mixes / np.linalg.norm(mixes, axis=1)[:, None] @ axes]) @ root.T
-    return fit.interior_point() + np.vstack(
-        [rays[:1] * 0, *(radius * rays for radius in (-2.5, -1.8, -1, 1, 1.8, 2.5))]
-    )
+    return fit.interior_point() + np.vstack([rays[:1] * 0, *(radius * rays for radius in _RADII)])
 
 
 class ProfilePath:
@@ -54,27 +66,27 @@ class ProfilePath:
     def __init__(self, regression: Regression, quantity: Quantity, *, local: bool = False) -> None:
         self.fit, self.quantity, self.local = regression.fit, quantity, local
         self.found: dict[float, Optimum] = {}
-        self.cloud: list[tuple[float, float, Floats]] = []  # The quantity, the drop, the point.
+        self.trial_points: list[tuple[float, float, Floats]] = []  # Value, drop and u.
         if quantity.centre is not None:
-            for u in _cloud(regression, quantity):
+            for u in _trial_points(regression, quantity):
                 value, drop = (
                     quantity.value(u),
                     self.fit.optimum.value - regression.likelihood.value(u),
                 )
                 if np.isfinite(value + drop) and not self.fit.domain.violations(u).any():
-                    self.cloud.append((value, drop, u))
+                    self.trial_points.append((value, drop, u))
 
     def _hints(self, x: float, level: float) -> list[Floats]:
-        """Return starts on the ridge that is still supported, and then the nearest one found."""
+        """Return starts from the nearest fits that are supported, and then from the nearest of all."""
         floor = self.fit.optimum.value - level
         known = sorted(self.found, key=lambda other: abs(other - x))
         high = [other for other in known if self.found[other].value >= floor][:2]
         hints = [self.found[other].u for other in dict.fromkeys(high[:1] + known[:1])]
         if len(high) == 2 and self.quantity.curve is None:
-            # A long step can leave a narrow ridge, unless it goes straight on.
+            # A long step can lose the path of the maxima, unless it is extrapolated.
             near, next_ = (self.found[other].u for other in high)
             ahead = near + (near - next_) * (x - high[0]) / (high[0] - high[1])
-            if self.fit.likelihood.value(ahead) > floor - 2:
+            if self.fit.likelihood.value(ahead) > floor - _NEARLY_SUPPORTED:
                 hints.insert(0, ahead)
         return hints
 
@@ -84,9 +96,9 @@ class ProfilePath:
         if not low <= x <= high:
             return np.inf
         hints = self._hints(x, level)
-        # A level set can have several branches, so start from the nearest point of the cloud too.
-        if self.cloud:
-            hints.append(min(self.cloud, key=lambda point: abs(point[0] - x))[2])
+        # A level set can have several branches, so start from the nearest trial point too.
+        if self.trial_points:
+            hints.append(min(self.trial_points, key=lambda point: abs(point[0] - x))[2])
         try:
             optimum = self.fit.within(
                 self.quantity.region(x), hints, local=self.local, acceptable_drop=level
@@ -118,7 +130,7 @@ def profile_function(regression: Regression, quantity: Quantity) -> Callable[[Fl
                 fit, [quantity.region(x) for x in values[inside]], continuous=True
             )[0]
         else:
-            for batch in np.array_split(inside, len(inside) // 256 + 1):
+            for batch in np.array_split(inside, len(inside) // _BATCH + 1):
                 rows, each = np.tile(quantity.row, (len(batch), 1)), np.eye(len(batch), dtype=bool)
                 drops[batch] = on_subspaces(
                     fit, rows, values[batch] - quantity.shift, each, continuous=True
@@ -149,12 +161,17 @@ def support_sets(
                 ends[:, batch] = _ends_together(
                     regression.fit, [quantities[i] for i in batch.tolist()], drops[batch]
                 )
-    return [
-        _search(regression, quantity, drop, known)
-        if np.isnan(known).any()
-        else [(End(known[0], "crossed"), End(known[1], "crossed"))]
-        for quantity, drop, known in zip(quantities, drops.tolist(), ends.T.tolist(), strict=True)
-    ]
+
+    def support_set(quantity: Quantity, drop: float, known: list[float]) -> SupportSet:
+        if np.isnan(drop):
+            return []
+        if quantity.unit == 0:
+            known = [quantity.shift] * 2
+        if np.isnan(known).any():
+            return _EndSearch(regression, quantity, drop, known).solve()
+        return [(End(known[0], "crossed"), End(known[1], "crossed"))]
+
+    return list(map(support_set, quantities, drops.tolist(), ends.T.tolist()))
 
 
 def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Floats:
@@ -180,11 +197,9 @@ def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Float
         if not np.isfinite(u).all():
             return np.nan
         x, height = quantity.value(u), fit.optimum.value - drop
-        if fit.likelihood.n_random_starts or fit.other_maxima(
-            drop
-        ):  # Another ridge may be higher there.
+        if fit.likelihood.n_random_starts or fit.other_maxima(drop):  # Another may be higher.
             highest = fit.best_of_all_starts(Optimum(u, height), quantity.region(x))
-            return x if highest.value < height + 1e-6 else np.nan
+            return x if highest.value < height + _SAME_HEIGHT else np.nan
         return x
 
     ends = np.reshape(list(map(end, both, whitened.points(found), goals)), (2, -1))
@@ -194,103 +209,117 @@ def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Float
     return ends
 
 
-def _search(
-    regression: Regression, quantity: Quantity, level: float, known: list[float]
-) -> SupportSet:
-    """Solve for the ends one at a time, whatever the shape of the profile."""
-    fit = regression.fit
-    if np.isnan(level):
-        return []
-    if quantity.unit == 0:
-        return [(End(quantity.shift, "crossed"), End(quantity.shift, "crossed"))]
-    estimate, gradient = regression.estimate(quantity), quantity.gradient(fit.optimum.u)
+def _step_size(fit: Fit, quantity: Quantity, estimate: float) -> tuple[float, bool]:
+    """Return the search's first step, and whether the estimate has an ordinary standard error."""
+    gradient = quantity.gradient(fit.optimum.u)
     error = float(np.sqrt(gradient @ fit.covariance @ gradient))
-    ordinary = np.isfinite(estimate) and error > 1e-3 * quantity.unit
-    unit = (
-        error
-        if ordinary and quantity.centre is None
-        else min(error, quantity.unit)
-        if ordinary
-        else quantity.unit
-    )
-    centre = estimate if np.isfinite(estimate) else quantity.value(fit.optimum.u)
-    seeds = [centre, *(quantity.value(mode.u) for mode in fit.other_maxima(level))]
-    unimodal = len(seeds) == 1 and quantity.centre is None
-    trace = ProfilePath(regression, quantity, local=quantity.centre is None)
-    trace.found.update(zip(seeds[::-1], [fit.optimum, *fit.other_maxima(level)][::-1], strict=True))
-    inside = [value for value, drop, _ in trace.cloud if drop <= level]
-    if inside:  # An escaped estimate is too far out to walk from, so these go first.
-        seeds = (
-            [*seeds, min(inside), max(inside)] if ordinary else [min(inside), max(inside), *seeds]
-        )
-    far = max(1e7, 1e7 * quantity.unit / unit, (1e7 if quantity.curve else 3) * abs(centre) / unit)
-    open_sides = (not estimate > -np.inf, not estimate < np.inf)
+    if not (np.isfinite(estimate) and error > _LEAST_ERROR * quantity.unit):
+        return quantity.unit, False
+    return (error if quantity.centre is None else min(error, quantity.unit)), True
 
-    def drop(x: float) -> float:
-        return 0.0 if x == centre else level if x in known else trace(x, level)
 
-    def search() -> SupportSet:
+class _EndSearch:
+    """Solves for the ends of a support set one at a time, whatever the shape of the profile.
+
+    `seeds` are values that are known to be supported, and `known` are ends that were found before.
+    """
+
+    def __init__(
+        self, regression: Regression, quantity: Quantity, level: float, known: list[float]
+    ) -> None:
+        self.quantity, self.level, self.known = quantity, level, known
+        fit, self.estimate = regression.fit, regression.estimate(quantity)
+        self.unit, is_ordinary = _step_size(fit, quantity, self.estimate)
+        self.centre = self.estimate if np.isfinite(self.estimate) else quantity.value(fit.optimum.u)
+        others = fit.other_maxima(level)
+        self.seeds = [self.centre, *(quantity.value(mode.u) for mode in others)]
+        self.unimodal = not others and quantity.centre is None
+        self.path = ProfilePath(regression, quantity, local=quantity.centre is None)
+        self.path.found.update(zip(self.seeds[::-1], [fit.optimum, *others][::-1], strict=True))
+        if inside := [value for value, drop, _ in self.path.trial_points if drop <= level]:
+            # An infinite estimate is too far out to walk from, so these then go first.
+            extremes = [min(inside), max(inside)]
+            self.seeds = self.seeds + extremes if is_ordinary else extremes + self.seeds
+        reach = (_FAR if quantity.curve else _PAST_LINEAR_ESTIMATE) * abs(self.centre)
+        self.far = max(_FAR, _FAR * quantity.unit / self.unit, reach / self.unit)
+
+    def _drop(self, x: float) -> float:
+        if x == self.centre:
+            return 0.0
+        return self.level if x in self.known else self.path(x, self.level)
+
+    def _intervals(self) -> SupportSet:
         return sublevel_intervals(
-            drop,
-            level,
-            seeds,
-            unit,
-            quantity.bounds,
-            open_sides=open_sides,
-            unimodal=unimodal,
-            far=far,
+            self._drop,
+            self.level,
+            self.seeds,
+            self.unit,
+            self.quantity.bounds,
+            open_sides=(not self.estimate > -np.inf, not self.estimate < np.inf),
+            unimodal=self.unimodal,
+            far=self.far,
         )
 
-    found = search()
-    for retry in range(5 * (trace.local and not fit.needs_one_start)):
-        # The search followed ridges, so see whether another is higher at its ends.
-        trace.local = False
-        if not (missed := _false_ends(trace, found, level, unit)):
-            break
-        seeds += missed
-        known.clear()
-        trace.found = {x: optimum for x, optimum in trace.found.items() if x in seeds}
-        if retry == 4:
-            raise FitError("The profile has too many ridges to find its ends. Simplify the model.")
-        trace.local = retry < 3  # The last search tries every start at every point.
-        found = search()
-    lowest, highest = found[0][0].value, found[-1][1].value
-    if (
-        quantity.centre is not None
-        and np.isfinite(estimate)
-        and np.isinf(lowest) != np.isinf(highest)
-    ):
-        # A ratio that is supported out to infinity comes back from minus infinity.
-        seeds.append(centre + (far if np.isinf(lowest) else -far) * unit)
-        found = search()
-    if quantity.curve is not None:
-        _check_edges(trace, found)
-    return found
+    def _checked_from_all_starts(self, found: SupportSet) -> SupportSet:
+        """Search again for as long as another local maximum is higher at one of the ends."""
+        path = self.path
+        for retries_left in range(_MOST_RETRIES, -1, -1):
+            path.local = False
+            if not (missed := _false_ends(path, found, self.level, self.unit)):
+                return found
+            if retries_left:
+                self.seeds, self.known = self.seeds + missed, []
+                path.found = {x: optimum for x, optimum in path.found.items() if x in self.seeds}
+                path.local = retries_left > 1  # The last search tries every start at every point.
+                found = self._intervals()
+        raise FitError(
+            "The likelihood has too many local maxima to find the ends of this profile. Simplify "
+            "the model."
+        )
+
+    def solve(self) -> SupportSet:
+        """Return the support set."""
+        found = self._intervals()
+        if self.path.local and not self.path.fit.needs_one_start:
+            found = self._checked_from_all_starts(found)
+        open_below, open_above = np.isinf([found[0][0].value, found[-1][1].value])
+        may_have_poles = self.quantity.centre is not None
+        if may_have_poles and np.isfinite(self.estimate) and open_below != open_above:
+            # A ratio that is supported out to infinity comes back from minus infinity.
+            self.seeds.append(self.centre + (self.far if open_below else -self.far) * self.unit)
+            found = self._intervals()
+        if self.quantity.curve is not None:
+            _check_edges(self.path, found)
+        return found
 
 
-def _false_ends(trace: ProfilePath, found: SupportSet, level: float, unit: float) -> list[float]:
-    """Return the supported values at or just past ends, which a search of every ridge finds."""
+def _false_ends(path: ProfilePath, found: SupportSet, level: float, unit: float) -> list[float]:
+    """Return the supported values at or just past ends, which a search from all starts finds."""
     missed = []
     for piece in found:
         for side, end in zip((-1, 1), piece, strict=True):
-            if np.isfinite(end.value) and end.value not in trace.quantity.bounds:
-                # A jump is the edge of the domain, or else the place where a ridge was lost.
-                past = 1e-6 * unit + 1e-9 * abs(end.value) if end.status == "at_bound" else 0
-                if trace(x := end.value + side * past, level - 1e-6) < level - 1e-6:
+            if np.isfinite(end.value) and end.value not in path.quantity.bounds:
+                # A jump is the edge of the domain, or else where a local maximum was lost.
+                step = _NEAR * unit + _ROUNDING * abs(end.value)
+                past = step if end.status == "at_bound" else 0
+                if path(x := end.value + side * past, level - _SAME_HEIGHT) < level - _SAME_HEIGHT:
                     missed.append(x)
     return missed
 
 
-def _check_edges(trace: ProfilePath, found: SupportSet) -> None:
+def _check_edges(path: ProfilePath, found: SupportSet) -> None:
     """Refuse an end at which the search lost a function that was still changing."""
-    fit, quantity = trace.fit, trace.quantity
+    fit, quantity = path.fit, path.quantity
     for end in (end for piece in found for end in piece):
         if end.status == "at_bound" and end.value not in quantity.bounds:
-            u = trace.found[min(trace.found, key=lambda x: abs(x - end.value))].u
-            on_wall = (
-                fit.domain.gaps(u) < 1e-6 * np.linalg.norm(fit.domain.normals(u), axis=1)
+            u = path.found[min(path.found, key=lambda x: abs(x - end.value))].u
+            on_boundary = (
+                fit.domain.gaps(u) < _NEAR * np.linalg.norm(fit.domain.normals(u), axis=1)
             ).any()
-            if not on_wall and not np.linalg.norm(quantity.gradient(u)) < 0.05 * quantity.unit:
+            if (
+                not on_boundary
+                and not np.linalg.norm(quantity.gradient(u)) < _LEVELLED_OFF * quantity.unit
+            ):
                 raise FitError(
                     f"The profile could not be followed past {end.value:.4g}. The function must "
                     "be smooth and defined wherever the parameters are supported."

@@ -1,4 +1,4 @@
-"""Evidence from one regression: falls in its likelihood, turned into log ratios and scores.
+"""Evidence from one regression: falls in its likelihood, turned into log ratios and z-values.
 
 A *drop* is a fall in the likelihood's working `value`. It becomes a log ratio once the scale is
 maximised out, and is then multiplied by the adjustment for small samples and the robust factor.
@@ -17,16 +17,16 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import FitError, InputError
-from likelihoodist._evidence.adjustments.sandwich import covariance_root
 from likelihoodist._evidence.common.calibration import (
     adjustment_of,
     critical_log_ratio,
-    likelihood_score,
+    likelihood_z,
     t_log_ratio,
     t_quantile,
     t_statistic,
     z_of_f,
 )
+from likelihoodist._evidence.common.matrices import covariance_root, orthonormal_rows
 from likelihoodist._evidence.common.status import LABELS, Status, beyond, settle_estimate
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity, linear_quantity
@@ -38,6 +38,12 @@ from likelihoodist._solvers.newton import Optimum
 from likelihoodist._solvers.region import Region
 from likelihoodist._solvers.steps import squared_distance
 from likelihoodist._types import Bools, Floats
+
+_NEGATIVE = 1e-8  # Relative to the largest, an eigenvalue further below 0 is not rounding error.
+_SEPARATED_SHARE = 1e-6  # A contrast with more than this along a separated direction is separated.
+_NO_VARIANCE = 1e10  # A robust variance so many times below the model's is 0, but for rounding.
+_ON_LIMIT = 1e-6  # In standard errors: a constrained fit this near an inequality meets it.
+_ROUNDING = 1e-9  # In standard errors, or as a share of a gradient: less than this is 0.
 
 
 class Correction(NamedTuple):
@@ -57,7 +63,7 @@ class Restricted:
 
     log_ratio: float  # How far it falls short of the maximum, after all adjustments.
     u: Floats
-    pinned: Floats  # Independent normals of the set's equations.
+    pinned: Floats  # Orthonormal normals of the set's equations.
     binding: Floats  # The normals of those, and of the inequalities that the point meets.
     drop: float = 0.0
     factor: float = 1.0  # The robust factor.
@@ -100,7 +106,9 @@ class Regression:
         if not np.isfinite(covariance).all():
             return covariance * np.nan, False
         values = np.linalg.eigvalsh(covariance)
-        return covariance_root(covariance), values.min(initial=0) < -1e-8 * values.max(initial=0)
+        return covariance_root(covariance), values.min(initial=0) < -_NEGATIVE * values.max(
+            initial=0
+        )
 
     def robust_root(self) -> Floats | None:
         """Return a square root of the robust covariance of u on which log ratios rest, if any."""
@@ -173,14 +181,15 @@ class Regression:
         if len(gaps) == 1:
             region, gaps = Region.subspace(normals, gaps), np.linalg.norm(normals, axis=1)
         if (
-            np.linalg.norm(normals @ fit.weak, axis=1) > 1e-6 * np.linalg.norm(normals, axis=1)
+            np.linalg.norm(normals @ fit.weak, axis=1)
+            > _SEPARATED_SHARE * np.linalg.norm(normals, axis=1)
         ).any():
             return np.nan
         model, robust = (
             squared_distance(Region(normals @ root, gaps, region.equal))
             for root in (fit.root, robust_root)
         )
-        return 1.0 if model == 0 else robust / model if robust < 1e10 * model else np.nan
+        return 1.0 if model == 0 else robust / model if robust < _NO_VARIANCE * model else np.nan
 
     def correction(self, region: Region) -> Correction:
         """Return the correction of a region that is about one contrast or one term."""
@@ -235,8 +244,8 @@ class Regression:
             return float(z_of_f(2 * log_ratio / df, df, self.wald_df))
         free = np.eye(len(at))
         if outer is not None and len(outer.pinned):
-            free = linalg.null_space(_unit_rows(outer.pinned))
-        return likelihood_score(likelihood, log_ratio, df, at, free)
+            free = linalg.null_space(outer.pinned)
+        return likelihood_z(likelihood, log_ratio, df, at, free)
 
     def quantity(self, weights: Iterable[tuple[Any, Any]], constant: float = 0.0) -> Quantity:
         """Express a linear combination of parameters."""
@@ -255,8 +264,8 @@ class Regression:
 
     def best(self, piece: Piece, term_of: Mapping[int, str]) -> Restricted | None:
         """Return the best point of a piece, or None if it is empty."""
-        for flat in piece.excluded:
-            for equation in flat:
+        for subspace in piece.excluded:
+            for equation in subspace:
                 self.quantity(equation.weights)  # Refuses what cannot be estimated.
         if (
             witness(Piece(piece.constraints + self.bounds(piece.parameters), piece.excluded))
@@ -297,12 +306,13 @@ class Regression:
             [block.normals(centre.u) for block in blocks], lambda chosen: fitted(*chosen)[:2]
         )
         normals = region.normals(optimum.u)
-        pinned = _unit_rows(normals[region.equal])
-        meets = region.equal | (region.gaps(optimum.u) < 1e-6 * np.linalg.norm(normals, axis=1))
+        meets = region.equal | (
+            region.gaps(optimum.u) < _ON_LIMIT * np.linalg.norm(normals, axis=1)
+        )
         return Restricted(
             float(log_ratio),
             optimum.u,
-            linalg.orth(pinned.T).T if len(pinned) > 1 else pinned,
+            orthonormal_rows(normals[region.equal]),
             region.normals(centre.u)[meets],
             drop,
             factor,
@@ -313,12 +323,12 @@ class Regression:
         fit = self.fit
         stand_in = quantity.value(fit.optimum.u)
         for bound in quantity.bounds:
-            if abs(stand_in - bound) < 1e-9 * quantity.unit:
+            if abs(stand_in - bound) < _ROUNDING * quantity.unit:
                 return bound
         if not fit.weak.size:
             return stand_in
         gradient = quantity.gradient(fit.optimum.u)
-        if np.linalg.norm(gradient @ fit.weak) <= 1e-9 * np.linalg.norm(gradient):
+        if np.linalg.norm(gradient @ fit.weak) <= _ROUNDING * np.linalg.norm(gradient):
             return stand_in
 
         def drop(value: float) -> float:
@@ -327,7 +337,7 @@ class Regression:
             try:
                 there = fit.within(quantity.region(value))
                 return fit.optimum.value - there.value - self.likelihood.rounding(there.u)
-            except FitError:  # Along a direction of escape the fit is easy.
+            except FitError:  # Along a separated direction the fit is easy.
                 return np.inf
 
         further = drop(float(beyond(stand_in, quantity.unit)))
@@ -377,7 +387,3 @@ def blocks_of(constraints: Sequence[Linear], term_of: Mapping[int, str]) -> list
         terms = frozenset(term_of.get(j, j) for j, _ in c.weights)
         blocks.setdefault(terms if c.relation == "=" else i, []).append(i)
     return list(blocks.values())
-
-
-def _unit_rows(rows: Floats) -> Floats:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1), 1e-300)[:, None]

@@ -17,13 +17,13 @@ def is_batched(regression: Regression, first: Quantity, second: Quantity) -> boo
     return is_linear and regression.fit.whitened is not None and regression.likelihood.unimodal
 
 
-def ridge(
+def principal_band(
     regression: Regression, first: Quantity, second: Quantity, log_k: float
 ) -> tuple[float, float, float] | None:
     """Return a slope, and the ends of the support interval of ``second - slope * first``.
 
-    The region of two correlated estimates is a sliver, which an upright grid would miss. It lies
-    between these two parallel lines. There are none for a curved, bounded or open region.
+    The region of two correlated estimates is long and thin, and an upright grid would miss it. It
+    lies between these two parallel lines. There are none for a curved, bounded or open region.
     """
     whitened = regression.fit.whitened
     if whitened is None or first.curve or second.curve or np.isfinite(second.bounds).any():
@@ -48,8 +48,8 @@ def _together(
         drops, _ = on_subspaces(
             regression.fit, each_row, values[own].ravel(), chosen, continuous=True
         )
-        flats = (Region.subspace(rows[own], point) for point in values[own].T)
-        return drops, np.array([regression.robust_factor(flat) for flat in flats])
+        subspaces = (Region.subspace(rows[own], point) for point in values[own].T)
+        return drops, np.array([regression.robust_factor(subspace) for subspace in subspaces])
 
     return regression.joint_log_ratio([rows[:1], rows[1:]], falls)
 
@@ -86,3 +86,6 @@ def joint_log_ratios(
         return _in_turn(regression, first, second, x, y)
 
     return np.array([line(*pair) for pair in zip(x, y, strict=True)])
+
+
+ridge = principal_band

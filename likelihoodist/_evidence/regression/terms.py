@@ -51,8 +51,7 @@ class Terms:
     def refuse_replaced(self, piece: Piece) -> None:
         """Refuse statements about a term that others could replace, unless they are estimable."""
         likelihood = self.regression.likelihood
-        statements = (*piece.constraints, *(e for flat in piece.excluded for e in flat))
-        for statement in statements if self.replaced else ():
+        for statement in piece.linear_statements if self.replaced else ():
             weights = np.zeros(len(likelihood.names))
             for j, weight in statement.weights:
                 weights[j] = weight
@@ -81,20 +80,24 @@ class Terms:
         rows, values, owned = self.equations(terms)
         chosen = dropped @ owned
         drops, points = on_subspaces(self.fit, rows, values + value, chosen)
-        flats = [Region.subspace(rows[own], values[own] + value) for own in chosen]
-        each = Correction(*np.reshape([regression.correction(flat) for flat in flats], (-1, 2)).T)
+        subspaces = [Region.subspace(rows[own], values[own] + value) for own in chosen]
+        each = Correction(
+            *np.reshape([regression.correction(subspace) for subspace in subspaces], (-1, 2)).T
+        )
         return [
-            Restricted(log_ratio, u, flat.rows, flat.rows, drop, regression.robust_factor(flat))
-            for log_ratio, u, flat, drop in zip(
-                regression.log_ratio(drops, each).tolist(), points, flats, drops, strict=True
+            Restricted(
+                log_ratio, u, subspace.rows, subspace.rows, drop, regression.robust_factor(subspace)
+            )
+            for log_ratio, u, subspace, drop in zip(
+                regression.log_ratio(drops, each).tolist(), points, subspaces, drops, strict=True
             )
         ]
 
     def test(self, value: float, terms: Ints) -> Test:
         """Test each of some terms at a value."""
         fits = self.without(terms, np.eye(len(terms), dtype=bool), value)
-        scores = map(self.regression.z_value, fits, self.df[terms])
-        return Test(np.array([fit.log_ratio for fit in fits]), np.array(list(scores)))
+        z = map(self.regression.z_value, fits, self.df[terms])
+        return Test(np.array([fit.log_ratio for fit in fits]), np.array(list(z)))
 
     @per_optimum
     def features(self) -> "TermFeatures":
@@ -136,9 +139,9 @@ class TermFeatures(Features):
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         terms = np.arange(len(self.names))[rows]
         values = np.broadcast_to(value, len(terms))
-        log_ratio, score = np.full((2, len(terms)), np.nan)
+        log_ratio, z = np.full((2, len(terms)), np.nan)
         testable = self._testable[terms] & ((values == 0) | (self.df[terms] == 1))
         for one in np.unique(values[testable & np.isfinite(values)]):
             which = testable & (values == one)
-            log_ratio[which], score[which] = self._terms.test(float(one), terms[which])
-        return Test(log_ratio, score)
+            log_ratio[which], z[which] = self._terms.test(float(one), terms[which])
+        return Test(log_ratio, z)

@@ -11,17 +11,29 @@ import pandas as pd
 
 from likelihoodist._errors import InputError, warn
 from likelihoodist._evidence.common.calibration import pvalue
-from likelihoodist._evidence.common.grades import Held, denied
+from likelihoodist._evidence.common.grades import ActiveConstraints, discount_df
 from likelihoodist._evidence.common.nulls import Null, NullTests
+from likelihoodist._evidence.common.status import ROUNDS_TO_ZERO
 from likelihoodist._evidence.common.weighing import NOWHERE, Best, PureWeighing, Verdict
 from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.regression.interactions import Scope
 from likelihoodist._evidence.regression.log_ratios import Restricted
+from likelihoodist._evidence.regression.subset_fits import refuse_too_many
+from likelihoodist._evidence.regression.term_block import TermBlock
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._hypotheses.geometry import with_equations
 from likelihoodist._hypotheses.pieces import Piece, factors, meet
 from likelihoodist._hypotheses.tokens import Vocabulary
-from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, hypothesis, leaves
+from likelihoodist._hypotheses.tree import (
+    TRUE,
+    And,
+    Count,
+    Hypothesis,
+    Linear,
+    hypothesis,
+    leaves,
+    parameters_of,
+)
 from likelihoodist._types import Ints
 
 MOST_BRANCHES = 2_000
@@ -72,13 +84,39 @@ class RegressionWeighing(PureWeighing):
     def bounds(self, parameters: Iterable[int]) -> tuple[Linear, ...]:
         return self.regression.bounds(parameters)
 
+    def fusable(self) -> PureWeighing:
+        if self.null != Null():
+            raise InputError(
+                "The terms of a regression are fused against 0. Leave out with_null()."
+            )
+        return self
+
+    def check_block_size(self, size: int) -> None:
+        refuse_too_many(self.terms, size)
+
+    def block(self, members: Ints) -> TermBlock:
+        return TermBlock(self.terms, members)
+
+    def features_of(self, parameters: Sequence[int]) -> Ints:
+        feature_of = {j: term for term, own in enumerate(self.terms.columns) for j in own}
+        return np.array([feature_of.get(j, -1) for j in parameters], dtype=int)
+
+    def refitted_values(self, piece: Piece, members: Ints, non_null: Ints) -> dict[int, float]:
+        if not piece.parameters:
+            return {}
+        dropped = Count(np.setdiff1d(members, non_null), 0, 0)
+        values = self.supremum(And((replace(piece, counts=()).as_hypothesis(), dropped))).values
+        return {j: values[j] for j in piece.parameters if j in values}
+
     def supremum(self, h: Hypothesis) -> Best:
         found = self._best_piece(factors(h, self.null_of))
         if found is None:
             return NOWHERE
         piece, best = found
         values = self.values_at(h, best)
-        return Best(0.0 - best.log_ratio, values, detail=(best, Held.at(piece, values)))
+        return Best(
+            0.0 - best.log_ratio, values, detail=(best, ActiveConstraints.at(piece, values))
+        )
 
     def _best_piece(self, unions: list[list[Piece]]) -> tuple[Piece, Restricted] | None:
         """Pick a piece from each union, by best-first search: more constraints never fit better."""
@@ -114,16 +152,12 @@ class RegressionWeighing(PureWeighing):
 
     def values_at(self, h: Hypothesis, best: Restricted) -> dict[int, float]:
         """Return the best values of the parameters that a hypothesis names."""
-        named: set[int] = set()
-        for leaf in leaves(h):
-            if isinstance(leaf, Count):
-                named.update(j for term in leaf.members for j in self.terms.columns[term])
-            elif isinstance(leaf, Linear):
-                named.update(j for j, _ in leaf.weights)
+        counted = (term for leaf in leaves(h) if isinstance(leaf, Count) for term in leaf.members)
+        named = parameters_of(h).union(*(self.terms.columns[term] for term in counted))
         likelihood, estimates = self.regression.likelihood, self.regression.estimates()
         values = likelihood.parameters(best.u)
         size = np.abs(likelihood.matrix) @ (np.abs(best.u) + 1) + np.abs(likelihood.origin)
-        values[np.abs(values) < 1e-11 * size] = 0
+        values[np.abs(values) < ROUNDS_TO_ZERO * size] = 0
         if np.array_equal(best.u, self.fit.optimum.u):
             values = np.where(np.isnan(estimates), values, estimates)
         return {j: float(values[j]) for j in sorted(named)}
@@ -134,17 +168,17 @@ class RegressionWeighing(PureWeighing):
         log = bests[0].log - bests[1].log
         if bests[1].detail is None:
             return Verdict(log)
-        (winner, winner_held), (loser, loser_held) = bests[0].detail, bests[1].detail
-        df, is_point = denied(winner_held, loser_held)
+        (winner, winner_active), (loser, loser_active) = bests[0].detail, bests[1].detail
+        df, is_point = discount_df(winner_active, loser_active)
         if not df:
             return Verdict(log)
-        score = self.regression.z_value(loser, df, winner)
-        graded = min(log, score**2 / 2)
+        z = self.regression.z_value(loser, df, winner)
+        graded = min(log, z**2 / 2)
         if not is_point:
             return Verdict(graded)
         # A p-value belongs only to a test against the unrestricted model.
-        plain = given is TRUE and winner.log_ratio == 0 and not winner_held.by_equations
-        return Verdict(graded, df, float(pvalue(score)) if plain else None)
+        plain = given is TRUE and winner.log_ratio == 0 and not winner_active.by_equations
+        return Verdict(graded, df, float(pvalue(z)) if plain else None)
 
     def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
         for members in sets:

@@ -10,8 +10,8 @@ from scipy import special
 from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.common.patterns import IMPOSSIBLE, Block, Limit, Pattern, Search
 from likelihoodist._evidence.regression.log_ratios import blocks_of
+from likelihoodist._evidence.regression.subset_fits import subset_fits
 from likelihoodist._evidence.regression.terms import Terms
-from likelihoodist._fusion.subset_fits import refuse_too_many, subset_fits
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece, meet
 from likelihoodist._hypotheses.tree import Linear, compare
@@ -20,6 +20,7 @@ from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
 
 MOST_INEQUALITIES, MOST_NAMED_TERMS = 4, 6
+_ROUNDING = 1e-9  # In standard errors: a fit on the boundary of an inequality still meets it.
 
 
 class TermBlock(Block):
@@ -29,24 +30,25 @@ class TermBlock(Block):
     that, a many-level factor of pure noise would crowd real slopes out of the best subsets.
     """
 
+    refits_all_parameters = True
+
     def __init__(self, terms: Terms, members: Ints) -> None:
-        refuse_too_many(terms, len(members))
         # The widest terms are swept first, while there are few subsets to carry them.
         self.terms, self.members = terms, members[np.argsort(-terms.df[members], kind="stable")]
         self._subsets = np.arange(2 ** len(members), dtype=np.uint32)
         self._counts = np.bitwise_count(self._subsets)
-        self._prices = np.zeros(1)
+        self._penalties = np.zeros(1)
         for df in terms.df[self.members]:
-            price = (special.chdtri(df, 0.05) - special.chdtri(1, 0.05)) / 2
-            self._prices = np.concatenate([self._prices, self._prices + price])
+            penalty = (special.chdtri(df, 0.05) - special.chdtri(1, 0.05)) / 2
+            self._penalties = np.concatenate([self._penalties, self._penalties + penalty])
         nothing = np.zeros((0, len(terms.fit.optimum.u)))
-        self._fits = -subset_fits(terms, self.members, [], nothing)[0] - self._prices
+        self._fits = -subset_fits(terms, self.members, [], nothing)[0] - self._penalties
 
-    def scores(self) -> Floats:
-        """Return g's scores, largest first, by dropping the weakest term and refitting in turn.
+    def z_values(self) -> Floats:
+        """Return g's z-values, largest first, by dropping the weakest term and refitting in turn.
 
-        A term's score is the largest seen up to its own drop: two terms that matter only together
-        both score highly, and of two that stand in for each other, one does.
+        A term's z is the largest seen up to its own drop: two terms that matter only together
+        both get a large z, and of two that stand in for each other, one does.
         """
         terms, members = self.terms, self.members
         dropped, outer, scores = np.zeros(len(members), dtype=bool), None, []
@@ -70,8 +72,8 @@ class TermBlock(Block):
         np.maximum.at(best, self._counts, self._fits)
         return best
 
-    def supports(self, bonus: Floats) -> tuple[Floats, Floats]:
-        fused = self._fits + bonus[self._counts]
+    def supports(self, count_term: Floats) -> tuple[Floats, Floats]:
+        fused = self._fits + count_term[self._counts]
         sides = []
         for _ in self.members:  # Peel off the highest bit.
             halves = fused.reshape(2, -1)
@@ -80,9 +82,9 @@ class TermBlock(Block):
         null, non_null = np.array(sides[::-1]).T
         return null, non_null
 
-    def searcher(self, piece: Piece, bonus: Floats | None) -> Search:
+    def searcher(self, piece: Piece, count_term: Floats | None) -> Search:
         scores = self._fits_within(piece) if piece.parameters else self._fits
-        fused = scores if bonus is None else scores + bonus[self._counts]
+        fused = scores if count_term is None else scores + count_term[self._counts]
         bits = 1 << np.arange(len(self.members), dtype=np.uint32)
 
         def search(limits: Sequence[Limit]) -> Pattern:
@@ -101,7 +103,7 @@ class TermBlock(Block):
         """Mark the members that a piece names, or refuse it."""
         regression = self.terms.regression
         self.terms.refuse_replaced(piece)
-        for statement in (*piece.constraints, *(e for flat in piece.excluded for e in flat)):
+        for statement in piece.linear_statements:
             if regression.quantity(statement.weights).curve is not None:
                 names = listed(regression.likelihood.names[j] for j, _ in statement.weights)
                 raise InputError(f"A fusion of terms cannot weigh {names}. Use the pure result.")
@@ -124,7 +126,7 @@ class TermBlock(Block):
             tuple(compare(j, "=", 0) for j in self.terms.columns[t]) for t in self.members[named]
         ]
         # One axis for each term, the last member's first.
-        free, prices = (values.reshape((2,) * size) for values in (self._fits, self._prices))
+        free, penalties = (values.reshape((2,) * size) for values in (self._fits, self._penalties))
         fits = np.full(free.shape, -np.inf)
         for kept in product((0, 1), repeat=len(nulls)):
             pattern = meet(
@@ -142,7 +144,7 @@ class TermBlock(Block):
                 fits[subsets] = free[subsets]
             else:
                 found = self._best_face(case.constraints, bounds, self.members[~named])
-                fits[subsets] = -found.reshape(np.shape(prices[subsets])) - prices[subsets]
+                fits[subsets] = -found.reshape(np.shape(penalties[subsets])) - penalties[subsets]
         return fits.ravel()
 
     def _best_face(self, constraints: Sequence[Linear], bounds: Piece, others: Ints) -> Floats:
@@ -169,6 +171,6 @@ class TermBlock(Block):
             held = [Region.subspace(rows[block], values[block]) for block in blocks if block]
             log_ratios, seen = subset_fits(self.terms, others, held, rows[~face])
             limits = values[~face, None]
-            inside = (seen <= limits + 1e-9 * (1 + np.abs(limits))).all(axis=0)
+            inside = (seen <= limits + _ROUNDING * (1 + np.abs(limits))).all(axis=0)
             best = np.minimum(best, np.where(inside, log_ratios, np.inf))
         return best

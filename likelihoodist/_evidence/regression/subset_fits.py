@@ -40,18 +40,18 @@ def subset_fits(
 ) -> tuple[Floats, Floats]:
     """Return each subset's log ratio, and ``watched @ u`` at its fit.
 
-    The flats `held`, which must meet, apply to every subset. Each is one block of constraints.
+    The subspaces `held`, which must meet, apply to every subset. Each is one block of constraints.
     """
     rows, _, owned = terms.equations(members)
-    blocks = [rows[own] for own in owned] + [flat.rows for flat in held]
+    blocks = [rows[own] for own in owned] + [subspace.rows for subspace in held]
 
     @cache
     def fitted(*holding: int) -> tuple[Floats, Floats, Floats]:
-        flat = reduce(and_, (held[i] for i in holding), Region.whole(rows.shape[1]))
-        normals, values = flat.rows, flat.values
+        subspace = reduce(and_, (held[i] for i in holding), Region.whole(rows.shape[1]))
+        normals, values = subspace.rows, subspace.values
         if holding:  # The equations may repeat one another.
-            normals = linalg.orth(flat.rows.T).T
-            values = np.linalg.lstsq(flat.rows @ normals.T, flat.values)[0]
+            normals = linalg.orth(subspace.rows.T).T
+            values = np.linalg.lstsq(subspace.rows @ normals.T, subspace.values)[0]
         return _falls(terms, members, (normals, values), watched)
 
     drops, factors, seen = fitted(*range(len(held)))
