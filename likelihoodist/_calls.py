@@ -64,8 +64,3 @@ def restartable(function: Callable[P, R]) -> Callable[P, R]:
         return work() if _will_restart.get() else run_with_restarts(work)
 
     return wrapper
-
-
-def public(function: Callable[P, R]) -> Callable[P, R]:
-    """Apply both `restartable` and `numerical`."""
-    return restartable(numerical(function))

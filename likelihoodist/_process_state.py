@@ -48,7 +48,6 @@ class _SharedSetting:
 
 # Our products are small, and BLAS's threads stall on a busy machine.
 one_blas_thread = _SharedSetting(lambda: _blas().limit(limits=1, user_api="blas"))
-shared_settings = one_blas_thread
 own_warning_filters = _SharedSetting(
     lambda: warnings.catch_warnings(action="ignore", category=_Ignored)
 )

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import griffe
 
+import likelihoodist as lk
+
 ROOT = Path(__file__).parents[1]
 OPENING = """\
 # API reference
@@ -46,7 +48,7 @@ def signature(name, function):
 def entry(item):
     """Write a parameter, an attribute or a returned value as an item of a list."""
     head = f"`{item.name}` ({item.annotation})" if item.name else f"`{item.annotation}`"
-    return "- " + ": ".join(filter(None, [head, item.description.replace("\n", "\n  ")]))
+    return "- " + ": ".join(filter(None, [head, item.description.strip().replace("\n", "\n  ")]))
 
 
 def sections(docstring):
@@ -63,6 +65,13 @@ def sections(docstring):
             yield f"**{kind.capitalize()}**\n\n" + "\n".join(map(entry, value))
 
 
+def docstring_of(own):
+    """Return an object's docstring, or else that of the member that it overrides."""
+    parents = own.parent.mro() if own.parent.is_class else []
+    versions = [own, *(parent.members.get(own.name) for parent in parents)]
+    return next((one.docstring for one in versions if one is not None and one.docstring), None)
+
+
 def described(name, own, level, public):
     """Yield the paragraphs on one object, and on the members that no public parent has."""
     yield f"{'#' * level} {name}"
@@ -73,11 +82,11 @@ def described(name, own, level, public):
     parents = [parent.name for parent in own.mro()] if own.is_class else []
     if parents := [parent for parent in parents if parent in public]:
         yield "Extends " + " and ".join(f"[{one}](#{one.lower()})" for one in parents) + "."
-    yield from sections(own.docstring)
+    yield from sections(docstring_of(own))
     for key, member in own.all_members.items() if own.is_class else ():
         member = member.final_target if member.is_alias else member
         is_public = not key.startswith("_") or key == "__call__"
-        if is_public and member.docstring and member.parent.name not in parents:
+        if is_public and docstring_of(member) and member.parent.name not in parents:
             yield from described(f"{name}.{key}", member, level + 1, public)
 
 
@@ -92,3 +101,13 @@ def test_the_page_is_what_the_docstrings_say():
     if os.environ.get("UPDATE_MANUAL"):
         page.write_text(fresh, encoding="utf-8")
     assert page.read_text(encoding="utf-8") == fresh, "Run this test with UPDATE_MANUAL=1."
+
+
+def test_the_page_has_every_name_and_member():
+    page = (ROOT / "vignettes" / "api.md").read_text(encoding="utf-8")
+    for name in set(lk.__all__) - {"datasets"}:
+        assert f"\n## {name}\n" in page
+        found = getattr(lk, name)
+        ours = [cls for cls in getattr(found, "__mro__", ()) if "likelihoodist" in cls.__module__]
+        for member in {key for cls in ours for key in vars(cls) if not key.startswith("_")}:
+            assert any(f"### {cls.__name__}.{member}\n" in page for cls in ours), (name, member)

@@ -1,6 +1,7 @@
-"""Every public name has a docstring with an example. Pytest runs the examples themselves."""
+"""Every public name has an example, in its docstring or its class's. Pytest runs them."""
 
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,7 +22,7 @@ def public_objects():
                 shown = f"{found.__doc__}{cls.__doc__}"
                 for attribute, member in vars(cls).items():
                     is_ours = cls.__module__.startswith("likelihoodist") and attribute[0] != "_"
-                    if isinstance(member, property) and f".{attribute}" in shown:
+                    if re.search(rf">>> .*\.{attribute}\b", shown):
                         continue  # The class's own example shows it.
                     if is_ours and (callable(member) or isinstance(member, property)):
                         yield pytest.param(getattr(found, attribute), id=f"{name}.{attribute}")

@@ -2,6 +2,9 @@
 
 import math
 
+# Past these a float is about to underflow, or its exponential to overflow.
+_SMALLEST_PVALUE, _LARGEST_LOG = 1e-300, 700
+
 
 def weight_text(log_weight: float) -> str:
     """Write a weight from its log: 12.3, 1/12.3, 4.5e+07, or e^5000."""
@@ -14,27 +17,16 @@ def weight_text(log_weight: float) -> str:
         text = f"e^{size:.0f}" if size < 1e6 else f"e^{size:.2e}"
     else:
         ratio = math.exp(size)
-        text = (
-            f"{ratio:.1e}"
-            if ratio >= 99_999.5
-            else f"{ratio:.0f}"
-            if ratio >= 99.95
-            else f"{ratio:#.3g}"
-        )
+        # The limits are where rounding would add a digit.
+        text = format(ratio, ".1e" if ratio >= 99_999.5 else ".0f" if ratio >= 99.95 else "#.3g")
     return text if log_weight >= 0 or text == "1.00" else f"1/{text}"
 
 
 def pvalue_text(p: float) -> str:
     """Write a p-value."""
-    return (
-        "<1e-300"
-        if p < 1e-300
-        else f"{p:.1e}"
-        if p < 1e-3
-        else f"{p:.3f}"
-        if p >= 0.01
-        else f"{p:.4f}"
-    )
+    if p < _SMALLEST_PVALUE:
+        return f"<{_SMALLEST_PVALUE}"
+    return format(p, ".1e" if p < 0.001 else ".3f" if p >= 0.01 else ".4f")
 
 
 def number_text(value: float, precision: float = math.nan) -> str:
@@ -52,7 +44,7 @@ def number_text(value: float, precision: float = math.nan) -> str:
 
 def decimal_weight(log_weight: float) -> str:
     """Write a weight as a decimal number, even one that no float holds."""
-    if not abs(log_weight) > 700 or math.isinf(log_weight):
+    if not abs(log_weight) > _LARGEST_LOG or math.isinf(log_weight):
         return repr(math.exp(log_weight))
     exponent, rest = divmod(log_weight / math.log(10), 1)
     return f"{10**rest:.6f}e{exponent:+.0f}"

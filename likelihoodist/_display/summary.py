@@ -13,47 +13,19 @@ class Printable(ABC):
 
     @abstractmethod
     def as_text(self) -> str:
-        """Return plain text, at most 100 columns wide. Long names lose their middle.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> lk.from_estimates({"a": 4.0}, 1.0).summary().as_text().splitlines()[0].strip()
-        'Evidence from estimates'
-        """
+        """Return plain text, at most 100 columns wide. Long names lose their middle."""
 
     @abstractmethod
     def as_html(self) -> str:
-        """Return a fragment of HTML.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> "</table>" in lk.from_estimates({"a": 4.0}, 1.0).summary().as_html()
-        True
-        """
+        """Return a fragment of HTML."""
 
     @abstractmethod
     def as_latex(self) -> str:
-        """Return a fragment of LaTeX, which needs the booktabs package.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> "toprule" in lk.from_estimates({"a": 4.0}, 1.0).summary().as_latex()
-        True
-        """
+        """Return a fragment of LaTeX, which needs the booktabs package."""
 
     @abstractmethod
     def as_csv(self) -> str:
-        """Return CSV, with numbers unrounded and weights as decimals beside their logs.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> lk.from_estimates({"a": 4.0}, 1.0).summary().as_csv().splitlines()[1]
-        'Likelihood,normal'
-        """
+        """Return CSV, with numbers unrounded and weights as decimals beside their logs."""
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -143,6 +115,8 @@ class Summary(Printable):
     >>> print(summary.tables[0].as_csv())
     Likelihood,normal
     Features,2
+    >>> "<table" in summary.as_html(), "toprule" in summary.as_latex(), "=" in summary.as_text()
+    (True, True, True)
     """
 
     def __init__(self, facts: Facts, tables: Sequence[Table], notes: Sequence[str]) -> None:

@@ -32,10 +32,15 @@ from scipy.special import betainc, expit, logit, ndtr, xlog1py, xlogy
 
 from likelihoodist._types import Bools, Floats
 
+# Beyond so many standard deviations, a normal tail is lost in rounding error.
+_REACH = 9
+# A ratio of exactly k is strong, so one that is short of it by this share has only been rounded.
+_ROUNDING = 1e-12
+
 
 def known_sd_chances(distance: float, k: float) -> tuple[float, float]:
-    hurdle = math.log(k) / distance
-    return float(ndtr(-distance / 2 - hurdle)), float(ndtr(distance / 2 - hurdle))
+    threshold = math.log(k) / distance
+    return float(ndtr(-distance / 2 - threshold)), float(ndtr(distance / 2 - threshold))
 
 
 def estimated_sd_chances(
@@ -45,7 +50,7 @@ def estimated_sd_chances(
     root = math.sqrt(1 + excess)
     radius = root * distance / excess
     # S has a standard deviation below 0.71, so this range holds all of its distribution.
-    low, high = max(math.sqrt(df_resid) - 9, 0.0), math.sqrt(df_resid) + 9
+    low, high = max(math.sqrt(df_resid) - _REACH, 0.0), math.sqrt(df_resid) + _REACH
     if radius <= low:
         return 0.0, 0.0
     # Integrating over the angle, S = radius * sin(angle), removes the square root at the rim.
@@ -93,11 +98,10 @@ def binomial_chances(
             return events * log_odds_ratio + treated * math.log((1 - raised) / (1 - baseline))
         return _two_sample_log_ratio(control_events, controls, events, treated, log_odds_ratio)
 
-    # A ratio of exactly k is strong, whichever way it rounds.
-    hurdle = math.log(k) * (1 - 1e-12)
+    threshold = math.log(k) * (1 - _ROUNDING)
     shape, chance = control_events.shape, baseline if null_is_true else raised
-    wins_from = _first_count(lambda events: log_ratio(events) >= hurdle, treated, shape)
-    loses_below = _first_count(lambda events: log_ratio(events) > -hurdle, treated, shape)
+    wins_from = _first_count(lambda events: log_ratio(events) >= threshold, treated, shape)
+    loses_below = _first_count(lambda events: log_ratio(events) > -threshold, treated, shape)
     alternative = float(mass @ _upper_tail(wins_from, treated, chance))
     null = float(mass @ _upper_tail(treated + 1 - loses_below, treated, 1 - chance))
     return (alternative, null) if null_is_true else (null, alternative)
@@ -123,7 +127,7 @@ def _two_sample_log_ratio(
 
 def likely_counts(n: int, chance: float) -> Floats:
     """Return the counts that hold all of a binomial distribution but for rounding error."""
-    reach = 9 * math.sqrt(n * chance * (1 - chance)) + 20
+    reach = _REACH * math.sqrt(n * chance * (1 - chance)) + 20  # The 20 covers a skewed tail.
     return np.arange(max(math.floor(n * chance - reach), 0), min(n * chance + reach, n) + 1.0)
 
 

@@ -28,7 +28,8 @@ _OPTIONS = {
     "poisson": ("baseline", "predictor_sd"),
 }
 LARGEST_SIZE = 10**9
-# The most control-group outcomes that the search through a saw-tooth may sum, in all.
+_ROUND_DOWN = 1 - 1e-14  # In floating point 1.1 * 10 is just above 11, and must not become 12.
+# The most control-group outcomes that the search for a sample size may sum, in all.
 _LARGEST_SEARCH = 3_000_000
 
 
@@ -62,8 +63,7 @@ class Plan:
         return 1 if self.binomial else self.coefficients + self.estimate_sd
 
     def second_group(self, n: int) -> int:
-        # 1.1 * 10 is a hair above 11 in floating point.
-        return math.ceil(self.ratio * n * (1 - 1e-14)) if "ratio" in _OPTIONS[self.design] else 0
+        return math.ceil(self.ratio * n * _ROUND_DOWN) if "ratio" in _OPTIONS[self.design] else 0
 
     def checked_effect(self, value: object) -> float:
         effect = checked_number("effect", value)
@@ -115,8 +115,8 @@ class Plan:
             return range(4 * self.coefficients + 10, n, -1)
         if not self.binomial:
             return range(0)
-        # A tooth is one event deep, and each observation moves the expected number of events
-        # away from the threshold by about effect / 4 or more. This allows twice that depth.
+        # The probability dips whenever the threshold moves by one event. Each observation moves
+        # the expected events from it by about effect / 4 or more, so this allows for two events.
         length = math.ceil(8 / abs(effect) / min(self.ratio, 1))
         controls = likely_counts(n, self.baseline).size if self.second_group(n) else 1
         # Each size also has a fixed cost, worth about this many outcomes.

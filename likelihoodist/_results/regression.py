@@ -25,6 +25,8 @@ class RegressionResults(PureResults):
     (-5.77, 15.55, 14.32)
     >>> res.nobs, res.df_model, res.df_resid, res.model.exog_names
     (4.0, 1.0, 2.0, ['Intercept', 'x'])
+    >>> res.predict({"x": [0, 10]}).tolist()
+    [0.9, 14.9]
     """
 
     _belongs_to = "one regression, from lk.evidence()"
@@ -121,13 +123,5 @@ class RegressionResults(PureResults):
         return Prediction(source, means)
 
     def predict(self, exog: Any = None, **options: Any) -> pd.Series | pd.DataFrame:
-        """Return the predicted means. The arguments are those of `get_prediction`.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
-        >>> res.predict({"x": [0, 10]}).tolist()
-        [0.9, 14.9]
-        """
+        """Return the predicted means. The arguments are those of `get_prediction`."""
         return self.get_prediction(exog, **options).predicted_mean

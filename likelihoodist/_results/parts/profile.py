@@ -38,8 +38,10 @@ class Profile(Portable):
     --------
     >>> import likelihoodist as lk
     >>> profile = lk.from_estimates({"a": 3.0}, 1.0).profile("a")
-    >>> profile(1.0)
-    -2.0
+    >>> profile(1.0), profile.mle, profile.end_status()
+    (-2.0, 3.0, ('crossed', 'crossed'))
+    >>> profile.support_set(8), profile.support_int(32), profile.conf_int()
+    ([(0.961, 5.039)], (0.367, 5.633), (1.04, 4.96))
     """
 
     def __init__(
@@ -47,16 +49,11 @@ class Profile(Portable):
         name: str,
         mle: Callable[[], float],
         log_ratios: Callable[[Floats], Floats],
-        supported: _Pieces,
-        confident: _Pieces,
+        support_set: _Pieces,
+        confidence_set: _Pieces,
     ) -> None:
-        self.name = name
-        self._mle, self._log_ratios, self._supported, self._confident = (
-            mle,
-            log_ratios,
-            supported,
-            confident,
-        )
+        self.name, self._mle, self._log_ratios = name, mle, log_ratios
+        self._support_set, self._confidence_set = support_set, confidence_set
 
     @restartable
     @numerical
@@ -70,56 +67,28 @@ class Profile(Portable):
     @restartable
     @numerical
     def mle(self) -> float:
-        """The best supported value: infinite under separation, NaN if any value does as well.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").mle
-        3.0
-        """
+        """The best supported value: infinite under separation, NaN if any value does as well."""
         return float(self._mle())
 
     @restartable
     @numerical
     def support_set(self, k: float = 8) -> list[tuple[float, float]]:
-        """Return the pieces on which the likelihood is at least 1/k of its maximum, in order.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").support_set(8)
-        [(0.961, 5.039)]
-        """
+        """Return the pieces on which the likelihood is at least 1/k of its maximum, in order."""
         return [
-            (float(low.value), float(high.value)) for low, high in self._supported(log_level(k))
+            (float(low.value), float(high.value)) for low, high in self._support_set(log_level(k))
         ]
 
     @restartable
     @numerical
     def support_int(self, k: float = 8) -> tuple[float, float]:
-        """Return the outermost ends of the 1/k support set, with a warning if it has gaps.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").support_int(32)
-        (0.367, 5.633)
-        """
-        return self._hull(self._supported(log_level(k)))
+        """Return the outermost ends of the 1/k support set, with a warning if it has gaps."""
+        return self._outer_ends(self._support_set(log_level(k)))
 
     @restartable
     @numerical
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
-        """Return the profile-likelihood confidence interval; the t interval for a linear model.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").conf_int()
-        (1.04, 4.96)
-        """
-        return self._hull(self._confident(error_rate(alpha)))
+        """Return the profile-likelihood confidence interval; the t interval for a linear model."""
+        return self._outer_ends(self._confidence_set(error_rate(alpha)))
 
     @restartable
     @numerical
@@ -131,17 +100,11 @@ class Profile(Portable):
         tuple of str
             ``"crossed"`` where the likelihood falls to 1/k, ``"at_bound"`` where the parameter
             space ends first, ``"unbounded"`` where it never falls, and ``"unknown"`` beside NaN.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").end_status()
-        ('crossed', 'crossed')
         """
-        pieces = self._supported(log_level(k))
+        pieces = self._support_set(log_level(k))
         return (pieces[0][0].status, pieces[-1][1].status) if pieces else ("unknown", "unknown")
 
-    def _hull(self, pieces: list[tuple[End, End]]) -> tuple[float, float]:
+    def _outer_ends(self, pieces: list[tuple[End, End]]) -> tuple[float, float]:
         if len(pieces) > 1:
             warn(
                 f"The support set of {self.name!r} has gaps, and these are its outermost ends. "

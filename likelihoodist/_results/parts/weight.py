@@ -10,7 +10,7 @@ from likelihoodist._evidence.common.grades import grades
 from likelihoodist._evidence.common.weighing import Best, Weighing
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis, hypothesis
 
-_MOST_VALUES = 4
+_MOST_VALUES = 4  # More parameters than this would not fit in the sentence.
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +37,10 @@ class Weight:
     Examples
     --------
     >>> import likelihoodist as lk
-    >>> lk.from_estimates({"a": 3.0}, 1.0).weigh("a > 0")
+    >>> weight = lk.from_estimates({"a": 3.0}, 1.0).weigh("a > 0")
+    >>> weight.ratio
+    90.017
+    >>> weight
     The evidence for "a > 0" against its negation is strong: W = 90.0 (log W = 4.50).
     It is best supported at a = 3, and its negation at a = 0.
     """
@@ -54,14 +57,7 @@ class Weight:
 
     @property
     def ratio(self) -> float:
-        """The weight itself. It is infinite past about 1e308, where `log` is still exact.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> lk.from_estimates({"a": 3.0}, 1.0).weigh("a > 0").ratio
-        90.017
-        """
+        """The weight itself. It is infinite past about 1e308, where `log` is still exact."""
         with np.errstate(over="ignore"):
             return float(np.exp(self.log))
 

@@ -32,8 +32,12 @@ class Prediction(Portable):
     --------
     >>> import likelihoodist as lk
     >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
-    >>> res.get_prediction({"x": [1.5]})
-    <Prediction of 1 mean>
+    >>> prediction = res.get_prediction({"x": [1.5]})
+    >>> prediction.predicted_mean.tolist()
+    [3.0]
+    >>> prediction.support_int(8).join(prediction.conf_int()).round(2)
+       lower  upper     0     1
+    0   1.23   4.77 -0.12  6.12
     """
 
     def __init__(self, source: RegressionSource, means: LinearMeans | SmoothMeans) -> None:
@@ -43,15 +47,7 @@ class Prediction(Portable):
     @restartable
     @numerical
     def predicted_mean(self) -> pd.Series | pd.DataFrame:
-        """The best supported mean of each row.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
-        >>> res.get_prediction({"x": [1.5]}).predicted_mean.tolist()
-        [3.0]
-        """
+        """The best supported mean of each row."""
         means, fit = self._means, self._source.fit
         parameters = fit.likelihood.parameters(fit.optimum.u)
         if isinstance(means, SmoothMeans):
@@ -73,15 +69,11 @@ class Prediction(Portable):
                     eta[i] = self._source.regression.estimate(
                         linear_quantity(fit.likelihood, means.weights[i], means.shift[i])
                     )
-        return pd.Series(self._inverse(means, eta), means.index)
+        return pd.Series(means.link.mean(eta)[0], means.index)
 
     def _known(self, means: LinearMeans) -> np.ndarray:
         complete = np.isfinite(means.weights.sum(axis=1) + means.shift)
         return complete & estimable(self._source.fit.likelihood, means.weights)
-
-    @staticmethod
-    def _inverse(means: LinearMeans, eta: Floats) -> Floats:
-        return means.link.mean(eta)[0]
 
     def _ends(self, level: float | Confidence) -> tuple[Floats, pd.Index]:
         means, source = self._means, self._source
@@ -111,44 +103,25 @@ class Prediction(Portable):
         ends = np.full((len(known), 2), np.nan)
         ends[known] = np.column_stack(source.hulls(quantities, level, index[known]))
         if isinstance(means, LinearMeans):
-            if (
-                getattr(means.link, "power", 1) < 0
-            ):  # A mean goes to infinity as its inverse nears 0.
+            # A mean goes to infinity as its inverse nears 0.
+            if getattr(means.link, "power", 1) < 0:
                 positive = (
                     means.weights @ likelihood.parameters(source.fit.optimum.u) + means.shift > 0
                 )[:, None]
                 ends = np.where(positive, np.maximum(ends, 0.0), np.where(ends >= 0, -0.0, ends))
-            ends = np.sort(self._inverse(means, ends), axis=1)
+            ends = np.sort(means.link.mean(ends)[0], axis=1)
         return ends, index
 
     @restartable
     @numerical
     def support_int(self, k: float = 8) -> pd.DataFrame:
-        """Return the 1/k support interval of each mean, in the columns ``lower`` and ``upper``.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
-        >>> res.get_prediction({"x": [1.5]}).support_int(8).round(2)
-           lower  upper
-        0   1.23   4.77
-        """
+        """Return the 1/k support interval of each mean, in the columns ``lower`` and ``upper``."""
         return pd.DataFrame(*self._ends(log_level(k)), columns=["lower", "upper"])
 
     @restartable
     @numerical
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the profile-likelihood confidence interval of each mean.
-
-        Examples
-        --------
-        >>> import likelihoodist as lk
-        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
-        >>> res.get_prediction({"x": [1.5]}).conf_int().round(2)
-              0     1
-        0 -0.12  6.12
-        """
+        """Return the profile-likelihood confidence interval of each mean."""
         return pd.DataFrame(*self._ends(Confidence(error_rate(alpha))))
 
     def __repr__(self) -> str:

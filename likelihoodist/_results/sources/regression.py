@@ -15,9 +15,7 @@ from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.quantity import Quantity, extra_quantity, smooth_quantity
 from likelihoodist._evidence.regression.fitted_model import FittedModel
-from likelihoodist._evidence.regression.intervals import (
-    Confidence,
-)
+from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._evidence.regression.surface import is_batched, joint_log_ratios, ridge
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._hypotheses.parser import parse_linear
@@ -41,9 +39,6 @@ class RegressionSource(FittedModel, Source):
     """A fitted model, with its profiles, its weighing and its description."""
 
     has_terms = True
-
-    def statistic(self, name: str) -> Any:
-        return getattr(self, name)
 
     def compare_with(self, results: Any) -> None:
         """Say so if a user's fit is not the maximum that we found."""
@@ -176,10 +171,7 @@ class RegressionSource(FittedModel, Source):
         if likelihood.calibration == "quasi":
             facts.append(("Scale", f"{likelihood.unit:.5g}"))
         else:
-            facts += [
-                ("Log-likelihood", f"{self.llf:.3f}"),
-                ("AIC", f"{self.aic:.2f}"),
-            ]
+            facts += [("Log-likelihood", f"{self.llf:.3f}"), ("AIC", f"{self.aic:.2f}")]
         notes = [*declaration.notes, *spec.notes, *self.notes]
         if self.sandwich:
             facts.append(("Covariance", self.sandwich.name))

@@ -23,24 +23,24 @@ from likelihoodist._types import Floats
 
 
 def quantity_profile(
-    regression: Regression, name: str, quantity: Quantity, through: Monotone | None = None
+    regression: Regression, name: str, quantity: Quantity, transform: Monotone | None = None
 ) -> Profile:
     """Profile a quantity, or a monotone function of it."""
     own_log_ratios = profile_function(regression, quantity)
 
     def mle() -> float:
         estimate = regression.estimate(quantity)
-        return estimate if through is None else through(estimate)
+        return estimate if transform is None else transform(estimate)
 
     def log_ratios(values: Floats) -> Floats:
-        if through is None:
+        if transform is None:
             return own_log_ratios(values)
-        sources = np.array([through.inverse(x) for x in values])
+        sources = np.array([transform.inverse(x) for x in values])
         return np.where(np.isnan(sources) & ~np.isnan(values), np.inf, own_log_ratios(sources))
 
     def pieces(level: float | Confidence) -> SupportSet:
         found = support_sets(regression, [quantity], level)[0]
-        return found if through is None else through.image(found)
+        return found if transform is None else transform.image(found)
 
     return Profile(name, mle, log_ratios, pieces, lambda alpha: pieces(Confidence(alpha)))
 
@@ -76,16 +76,16 @@ def function_profile(regression: Regression, what: Callable[[pd.Series], Any]) -
     name = getattr(what, "__name__", "function").replace("<lambda>", "function")
     used = np.flatnonzero(used_parameters(fit.likelihood, function, fit.interior_point()))
     if len(used) == 1:
-        quantity, others = (
-            regression.quantity([(used[0], 1)]),
-            fit.likelihood.parameters(fit.interior_point()),
-        )
+        quantity = regression.quantity([(used[0], 1)])
+        others = fit.likelihood.parameters(fit.interior_point())
 
-        def alone(value: float) -> float:
+        def of_one_parameter(value: float) -> float:
             return function(np.where(np.arange(len(others)) == used[0], value, others))
 
-        if through := Monotone.find(alone, others[used[0]], quantity.unit, quantity.bounds):
-            return quantity_profile(regression, name, quantity, through)
+        if transform := Monotone.find(
+            of_one_parameter, others[used[0]], quantity.unit, quantity.bounds
+        ):
+            return quantity_profile(regression, name, quantity, transform)
     return quantity_profile(
         regression, name, smooth_quantity(fit.likelihood, function, fit.interior_point())
     )

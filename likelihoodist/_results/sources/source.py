@@ -143,16 +143,9 @@ class FeatureSource(Source):
             )
         rows = self.weighing(Null()).positions([what])
         (row,) = rows
-        if (
-            features.status[row] > Status.AT_BOUND
-            or features.df[row] > 1
-            or not features.has_values
-        ):
-            cause = (
-                LABELS[features.status[row]]
-                if features.status[row] > Status.AT_BOUND
-                else "it has no single estimate"
-            )
+        failed = features.status[row] > Status.AT_BOUND
+        if failed or features.df[row] > 1 or not features.has_values:
+            cause = LABELS[features.status[row]] if failed else "it has no single estimate"
             raise InputError(f"The feature {what!r} has no profile: {cause}.")
 
         def as_set(ends: tuple[Floats, Floats]) -> list[tuple[End, End]]:
