@@ -10,6 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from likelihoodist._errors import InputError
 from likelihoodist._types import Floats
 
 # The smallest values are enough to show how all were written.
@@ -28,7 +29,10 @@ def stand_in_for_zero(pvalues: Floats) -> float:
     """Return the p-value that a 0 among these counts as."""
     positive = np.sort(pvalues[pvalues > 0])
     if not len(positive):
-        return float(np.finfo(float).smallest_subnormal)
+        raise InputError(
+            "Every p-value is 0, so nothing shows how small they are. Give 1 / (B + 1) for B "
+            "permutations, or use from_estimates."
+        )
     step, values = float(positive[0]), np.unique(positive)[:_MOST_EXAMINED].tolist()
     denominators = [_denominator(value) for value in values]
     is_coarse = [bool(d) or _is_rounded(v) for d, v in zip(denominators, values, strict=True)]

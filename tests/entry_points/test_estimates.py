@@ -123,6 +123,12 @@ def test_a_zero_is_as_strong_as_the_other_values_allow(others, expected):
     assert f"0 (1 feature) counts as {expected:.3g}" in " ".join(res.summary().notes)
 
 
+@pytest.mark.parametrize("p", [[0.0], [0.0, 0.0, np.nan]])
+def test_zeros_alone_are_refused(p):
+    with pytest.raises(lk.InputError, match="Every p-value is 0"):
+        lk.from_pvalues(p)
+
+
 def test_unusable_standard_errors_and_estimates_stop_nothing():
     res = lk.from_estimates([4, 1, 0, 1, np.inf, -np.inf, 0.5], [1, 0, 0, np.inf, 1, np.inf, 1])
     rest = lk.from_estimates({0: 4, 6: 0.5}, 1)
