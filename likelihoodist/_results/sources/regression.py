@@ -16,7 +16,7 @@ from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.quantity import Quantity, extra_quantity, smooth_quantity
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
-from likelihoodist._evidence.regression.surface import is_batched, joint_log_ratios, ridge
+from likelihoodist._evidence.regression.surface import is_batched, joint_log_ratios, principal_band
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._results.parts.profile import Profile
@@ -111,7 +111,7 @@ class RegressionSource(FittedModel, Source):
         if abs(directions[0] @ directions[1]) > _PARALLEL:
             raise InputError(f"{pair[0]!r} and {pair[1]!r} fix each other. Use profile() on one.")
         size = FINE_GRID if is_batched(regression, first, second) else COARSE_GRID
-        slope, low, high = ridge(regression, first, second, log_k) or (0.0, *frames[1])
+        slope, low, high = principal_band(regression, first, second, log_k) or (0.0, *frames[1])
         x, across = np.meshgrid(
             np.linspace(*frames[0], size), np.linspace(low, high, size), indexing="ij"
         )
