@@ -318,7 +318,7 @@ def test_a_term_confounded_with_another_is_refused_in_either_order():
             lk.scan(formula, samples, features=values, term="g[T.b]")
         res = lk.scan(formula, samples, features=values, term="g[T.c] - g[T.b]")
         assert_allclose(res.params, values[2::3].mean(axis=0) - values[1::3].mean(axis=0))
-    with pytest.warns(lk.EvidenceWarning, match="confounded.*batch"):
+    with pytest.raises(lk.InputError, match="not identifiable"):
         lk.scan("feature ~ g + batch", samples, features=values, term="g")
 
 

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS
 from likelihoodist._evidence.fits.quantity import estimable
 from likelihoodist._evidence.regression.declaring import declare
-from likelihoodist._evidence.regression.terms import Terms
+from likelihoodist._evidence.regression.identifiability import is_estimable
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._inputs.declaration import Declaration
@@ -215,9 +214,7 @@ class Target:
         """Tell whether the data can tell the target from the other terms."""
         likelihood = spec.likelihood
         if self.weights is None:
-            # Terms reads no more of a regression than this until it is asked for a test.
-            unfitted: Any = SimpleNamespace(likelihood=likelihood, fit=None)
-            return bool(Terms(unfitted, spec.terms, [self.label]).identifiable[0])
+            return is_estimable(likelihood, spec.terms, self.label)
         if not set(self.weights) <= set(likelihood.names):
             return False
         return bool(estimable(likelihood, self.row(likelihood.names)))

@@ -35,13 +35,12 @@ class Single:
     ) -> None:
         self.model = model = FittedModel(adapter, declaration, adjust=adjust)
         self.regression, spec = model.regression, model.spec
-        self.terms = None
+        self.terms, self.df = None, int(target.identifiable(spec))
         if target.weights is None:
             self.terms = Terms(self.regression, spec.terms, [target.label])
-            self.df = int(self.terms.df[0] * self.terms.identifiable[0])
+            self.df *= int(self.terms.df[0])
             weights = [(j, 1.0) for j in self.terms.columns[0]]
         else:
-            self.df = int(target.identifiable(spec))
             weights = [(j, w) for j, w in enumerate(target.row(spec.likelihood.names)) if w]
         if self.df == 1:
             self.quantity = self.regression.quantity(weights, target.constant)
