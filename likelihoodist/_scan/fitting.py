@@ -69,7 +69,7 @@ def fit_study(
     if linear:
         fitted = _linear(scanner, fits, moderation, scale, spec.uses_t)
     else:
-        df = fits.df_resid if spec.uses_t and "cov_type" not in options else np.inf
+        df = fits.df_resid if spec.uses_t and not shape.sandwich else np.inf
         df = df if scanner.arguments.df_total is None else scanner.arguments.df_total
         fitted = Fitted(RefittedFeatures(scanner, fits, df), facts, notes)
     _describe(fitted, scanner, fits, spec)
@@ -77,8 +77,8 @@ def fit_study(
 
 
 def _solver(shape: Shape, spec: ModelSpec, n_features: int) -> Solver:
-    adapter, options = type(shape.model.adapter).__name__, shape.template.options
-    if "cov_type" in options or (isinstance(shape, Long) and not shape.shares_design):
+    adapter = type(shape.model.adapter).__name__
+    if shape.sandwich or (isinstance(shape, Long) and not shape.shares_design):
         return Solver(shape)
     if isinstance(spec.likelihood, LinearLikelihood) and adapter in ("OLS", "WLS", "GLM"):
         return LinearSolver(shape)
@@ -180,19 +180,24 @@ def _describe(fitted: Fitted, scanner: Scanner, fits: Estimated, spec: ModelSpec
         fitted.notes.append(
             f"For {plural(short, 'feature')}, further rows were missing or of no use: see `nobs`."
         )
-    if (sandwich := shape.template.options.get("cov_type")) is not None:
-        fitted.facts.append(("Covariance", sandwich.kind))
-        fitted.notes.append(
-            f"Each feature has the adjusted likelihood for a robust ({sandwich.kind}) covariance "
-            "(Royall and Tsou, 2003)."
-        )
-    if shape.model.adjust and isinstance(scanner.solver, ModeratedSolver):
-        fitted.notes.append("Each feature has a t likelihood, since its dispersion is uncertain.")
-    has_scale = likelihood.calibration in ("linear", "dispersion")
-    if shape.model.adjust and has_scale and not (moderated or sandwich):
-        fitted.notes.append("Log ratios are multiplied by (n - p + 1) / n.")
+    if shape.sandwich:
+        fitted.facts.append(("Covariance", shape.sandwich.kind))
+    fitted.notes += _likelihood_notes(scanner.solver, spec, moderated)
     if scanner.failure:
         fitted.notes.append(f"The first feature to fail did so thus: {scanner.failure}")
+
+
+def _likelihood_notes(solver: Solver, spec: ModelSpec, moderated: bool) -> list[str]:
+    """Name the likelihood, where `adjust` or a robust covariance gives a choice."""
+    adjust, rule = solver.shape.model.adjust, spec.likelihood.calibration
+    if solver.shape.sandwich:
+        kind = "a t" if adjust else "Royall and Tsou's (2003) large-sample"
+        return [f"Each feature has {kind} likelihood for its robust covariance."]
+    if adjust and (isinstance(solver, ModeratedSolver) or rule == "quasi"):
+        return ["Each feature has a t likelihood, since its dispersion is uncertain."]
+    if adjust and rule in ("linear", "dispersion") and not moderated:
+        return ["Log ratios are multiplied by (n - p + 1) / n."]
+    return []
 
 
 def _criterion(llf: Floats, count: Floats, nobs: Floats | None) -> Floats:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._adapters.base import ModelSpec
+from likelihoodist._evidence.adjustments.sandwich import Sandwich
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Coding
@@ -37,6 +38,7 @@ class Shape(ABC):
     ) -> None:
         self.model, self.template, self.target = model, template, target
         self.rows = model.data.index.get_indexer(template.index)  # Those that can be used.
+        self.sandwich: Sandwich | None = template.options.get("cov_type")
         self.rank = spec.likelihood.n_coefficients
 
     @abstractmethod

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from likelihoodist._evidence.common.calibration import adjustment, calibrated_z
+from likelihoodist._evidence.common.calibration import adjustment, calibrated_z, t_log_ratio
 from likelihoodist._evidence.common.status import Status, settle_estimate
 from likelihoodist._likelihoods.base import Calibration
 from likelihoodist._likelihoods.families import Family
@@ -191,6 +191,8 @@ class Regressions:
         weights = self.batch.weights
         trials = (self.nobs if weights is None else total(weights)) if rules.has_trials else None
         z = calibrated_z(rules.calibration, log_ratio, df, self.nobs, self.df_resid, rao, trials)
+        if rules.adjust and rules.calibration == "quasi":
+            log_ratio = t_log_ratio(2 * log_ratio, self.df_resid)
         return Tested(self.status, log_ratio=log_ratio * self.df_adjustment, z=z)
 
     @cached_property

@@ -8,8 +8,13 @@ import numpy as np
 from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._adapters.glm import GLM
 from likelihoodist._errors import FitError
-from likelihoodist._evidence.common.calibration import calibrated_z
-from likelihoodist._evidence.common.features import t_quantile
+from likelihoodist._evidence.common.calibration import (
+    calibrated_z,
+    critical_log_ratio,
+    t_log_ratio,
+    t_quantile,
+    t_statistic,
+)
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.families import NegativeBinomial
@@ -120,18 +125,24 @@ class GLMSolver(Solver):
         own = share(arguments, some)
         found: Ends | Tested
         if question.wants is Ends:
-            found = fits.ends(self.level(question, own) / fits.df_adjustment, own.estimate)
+            found = fits.ends(self.level(question, own, fits), own.estimate)
         else:
             found = fits.summary() if question.wants is Estimated else fits.against(own.value)
         found.status = np.where(np.isnan(found.pair()).any(axis=0), PENDING, found.status)
         return placed(answers, found, some, len(batch.status))
 
-    def level(self, question: Question[Ends], arguments: Arguments) -> Any:
-        """Return the log ratio at the ends that are asked for."""
-        if question.log_k is not None:
-            return question.log_k
-        df = np.inf if arguments.df_total is None else arguments.df_total
-        return t_quantile(df, question.alpha) ** 2 / 2
+    def level(
+        self, question: Question[Ends], own: Arguments, fits: Regressions | None = None
+    ) -> Any:
+        """Return the unadjusted log ratio at the ends that are asked for."""
+        log_k, rule = question.log_k, self.rules.calibration
+        if fits is None or not self.rules.adjust or rule not in ("dispersion", "quasi"):
+            return t_quantile(np.inf, question.alpha) ** 2 / 2 if log_k is None else log_k
+        if log_k is None:
+            return critical_log_ratio(rule, question.alpha, fits.nobs, fits.df_resid)
+        return (
+            t_statistic(log_k, fits.df_resid) / 2 if rule == "quasi" else log_k / fits.df_adjustment
+        )
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         residuals = np.zeros((len(batch.y), len(batch.status)))
@@ -175,16 +186,19 @@ class ModeratedSolver(GLMSolver):
             question = replace(question, log_k=float(self.level(question, arguments)))
         return self._calibrated(super().ask_one(single, question, arguments), arguments.df_total)
 
-    def level(self, question: Question[Ends], arguments: Arguments) -> Any:
-        if question.log_k is None or not self.rules.adjust:
-            return super().level(question, arguments)
-        df: Any = arguments.df_total
-        return df / 2 * np.expm1(2 * question.log_k / (df + 1))
+    def level(
+        self, question: Question[Ends], own: Arguments, fits: Regressions | None = None
+    ) -> Any:
+        if question.log_k is None:
+            return t_quantile(own.df_total, question.alpha) ** 2 / 2
+        return (
+            t_statistic(question.log_k, own.df_total) / 2 if self.rules.adjust else question.log_k
+        )
 
     def _calibrated(self, answers: Answer, df: Any) -> Answer:
         if isinstance(answers, Tested):
             n_tested = answers.df if isinstance(answers, Estimated) else 1
             answers.z = calibrated_z("quasi", answers.log_ratio, n_tested, None, df)
             if self.rules.adjust:
-                answers.log_ratio = (df + 1) / 2 * np.log1p(2 * answers.log_ratio / df)
+                answers.log_ratio = t_log_ratio(2 * answers.log_ratio, df)
         return answers
