@@ -336,3 +336,21 @@ def test_correlated_features_are_not_compared_as_independent():
     res = lk.scan("feature ~ leukemia", samples, features=expression)
     with pytest.raises(lk.InputError, match="correlated"):
         res.weigh("`AFFX-HUMRGE/M10098_5_at` = `AFFX-HUMRGE/M10098_M_at`")
+
+
+def uneven_libraries():
+    counts = np.random.default_rng(0).poisson(np.outer(np.arange(1, 9), np.full(200, 50)))
+    counts = pd.DataFrame(counts, index=list("abcdefgh"))
+    return pd.DataFrame({"t": [0] * 4 + [1] * 4, "total": counts.sum(axis=1)}), counts
+
+
+def test_an_unlabelled_exposure_is_refused_when_the_samples_are_reordered():
+    samples, counts = uneven_libraries()
+    options = {"features": counts[::-1], "model": sm.Poisson}
+    depths = counts[::-1].sum(axis=1)
+    with pytest.raises(lk.InputError, match="different orders, and `exposure`"):
+        lk.scan("feature ~ t", samples, exposure=depths.to_numpy(), **options)
+    for exposure in (depths, "total"):
+        assert (
+            abs(lk.scan("feature ~ t", samples, exposure=exposure, **options).params.mean()) < 0.01
+        )

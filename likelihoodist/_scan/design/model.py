@@ -108,6 +108,12 @@ class Model:
                 )
         self.per_row = {k: own(k, v) for k, v in options.items() if adapter.is_per_row(k, v)}
         self.options = {k: copy.deepcopy(v) for k, v in options.items() if k not in self.per_row}
+        self.unlabelled = [  # Amounts whose order cannot be told from themselves.
+            name
+            for name, values in self.per_row.items()
+            if name in AMOUNTS and values.ndim == 1 and values.nunique() > 1
+            if not isinstance(options[name], str | pd.Series)
+        ]
         keywords = self.options["cov_kwds"] = dict(self.options.get("cov_kwds", {}))
         self.cov_rows = {k: own(k, keywords.pop(k)) for k in PER_ROW_KEYWORDS if k in keywords}
 

@@ -21,6 +21,11 @@ def template_feature(
     model: Model, matrix: FeatureMatrix, order: Ints | None, term: str | None
 ) -> tuple[Model, Declaration, ModelSpec, Target]:
     """Declare the model for a feature that costs it no rows, and can estimate the target."""
+    if order is not None and model.unlabelled:
+        raise InputError(
+            f"`features` and the data have their samples in different orders, and "
+            f"`{model.unlabelled[0]}` could be in either. Pass a pandas Series or a column name."
+        )
     codes = [code for code in model.codes if mentions_feature(code)]
     is_predictor = bool(model.terms_with_feature())
     made_up, real = _made_up(len(model.data), is_predictor), _real(matrix, order)
