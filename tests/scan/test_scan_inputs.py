@@ -354,3 +354,11 @@ def test_an_unlabelled_exposure_is_refused_when_the_samples_are_reordered():
         assert (
             abs(lk.scan("feature ~ t", samples, exposure=exposure, **options).params.mean()) < 0.01
         )
+
+
+def test_depth_can_be_a_covariate():
+    samples, counts = uneven_libraries()
+    options = {"features": counts, "term": "t", "model": sm.Poisson}
+    assert abs(lk.scan("feature ~ t + np.log(total)", samples, **options).params.mean()) < 0.01
+    with pytest.raises(lk.InputError, match="total counts differ"):
+        lk.scan("feature ~ t + x", samples.assign(x=[0, 1] * 4), **options)

@@ -8,6 +8,7 @@ import numpy as np
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.status import Status
+from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.dispersion import log_rising
 from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.shapes import Wide
@@ -81,7 +82,12 @@ def feature_totals(scanner: Scanner) -> Floats:
         depths, relative, squares = found.of_samples.value
         # A few abundant features can move the totals. Depth moves most features the same way.
         systematic = np.ptp(relative) > _CLEAR_SPREAD * np.sqrt(squares.mean())
-        if systematic and (ratio := depths.max() / depths.min()) > _MOST_UNEVEN:
+        # The formula's other terms may already allow for depth.
+        others = orthonormal_basis(shape.template.design.matrix[:, shape.layout.common]).columns
+        allowed = np.ptp(np.log(depths) - others @ (np.log(depths) @ others)) <= np.log(
+            _MOST_UNEVEN
+        )
+        if systematic and not allowed and (ratio := depths.max() / depths.min()) > _MOST_UNEVEN:
             raise InputError(
                 f"The samples' total counts differ by a factor of up to {ratio:.3g}, which would "
                 "look like an effect in every feature. Pass exposure=lk.size_factors(counts), or "
