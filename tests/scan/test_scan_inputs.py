@@ -362,3 +362,9 @@ def test_depth_can_be_a_covariate():
     assert abs(lk.scan("feature ~ t + np.log(total)", samples, **options).params.mean()) < 0.01
     with pytest.raises(lk.InputError, match="total counts differ"):
         lk.scan("feature ~ t + x", samples.assign(x=[0, 1] * 4), **options)
+
+
+def test_a_misspelt_column_is_matched_with_all_the_columns():
+    samples, counts = uneven_libraries()
+    with pytest.raises(lk.InputError, match="Did you mean 'total'"):
+        lk.scan("feature ~ t + totl", samples, features=counts, term="t")

@@ -19,6 +19,7 @@ from likelihoodist._evidence.regression.identifiability import is_estimable
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.factors import Factor
 from likelihoodist._inputs.formula import factor_codes, parse
 from likelihoodist._inputs.options import AMOUNTS, row_option
 from likelihoodist._inputs.syntax import mentions, refuse_habits_of_r
@@ -70,6 +71,9 @@ class Model:
         called = {name for code in self.codes for name in mentions(code).called}
         frame = as_frame(data)
         refuse_habits_of_r(self.codes, frame.columns, namespace)
+        if any(name not in frame and name not in namespace for name in used - {FEATURE}):
+            for code in self.codes:  # Refuses a misspelling while all the columns are at hand.
+                Factor(code, frame.assign(**{FEATURE: 0.0}), namespace)
         self.known_columns = frame.columns
         # Rows are traced by label, so labels that repeat give way to positions.
         index = frame.index if frame.index.is_unique else pd.RangeIndex(len(frame))
