@@ -10,7 +10,6 @@ from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._adapters.linear import known_scale
 from likelihoodist._errors import InputError, plural
 from likelihoodist._evidence.common.status import Status
-from likelihoodist._likelihoods.linear import LinearLikelihood
 from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares
@@ -58,7 +57,7 @@ def fit_study(
             "NegativeBinomial, without a robust covariance or a fixed scale, and with `by` only "
             "if the formula works row by row. Leave out `moderate`."
         )
-    if responses and spec.ratio_name == "rate ratio":
+    if responses and spec.models_rates:
         scanner.totals = feature_totals(scanner)
         if solver.batched and moderation.shares_among(len(scanner.names)):
             scanner.arguments.outlier = has_wild_count(scanner)
@@ -77,10 +76,9 @@ def fit_study(
 
 
 def _solver(shape: Shape, spec: ModelSpec, n_features: int) -> Solver:
-    adapter = type(shape.model.adapter).__name__
     if shape.sandwich or (isinstance(shape, Long) and not shape.shares_design):
         return Solver(shape)
-    if isinstance(spec.likelihood, LinearLikelihood) and adapter in ("OLS", "WLS", "GLM"):
+    if spec.is_least_squares:
         return LinearSolver(shape)
     rules = batched_rules(shape, spec)
     if rules is None:
@@ -170,7 +168,7 @@ def _describe(fitted: Fitted, scanner: Scanner, fits: Estimated, spec: ModelSpec
         "aic": partial(_criterion, llf, count, None),
         "bic": partial(_criterion, llf, count, nobs),
     }
-    fitted.notes[:0] = [note for note in spec.notes if not (moderated and "maximised out" in note)]
+    fitted.notes[:0] = [note for note in spec.notes if not (moderated and note == spec.scale_note)]
     repeats = shape.per_row["repeats"]
     most = len(shape.rows) if repeats is None else repeats.sum()
     if (outliers := status == Status.OUTLIER).any():

@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal
 from scipy import sparse
 
 import likelihoodist as lk
+from likelihoodist._adapters.registry import adapter_for
 
 RNG = np.random.default_rng(0)
 SAMPLES = pd.DataFrame(
@@ -351,9 +352,8 @@ def test_an_unlabelled_exposure_is_refused_when_the_samples_are_reordered():
     with pytest.raises(lk.InputError, match="different orders, and `exposure`"):
         lk.scan("feature ~ t", samples, exposure=depths.to_numpy(), **options)
     for exposure in (depths, "total"):
-        assert (
-            abs(lk.scan("feature ~ t", samples, exposure=exposure, **options).params.mean()) < 0.01
-        )
+        res = lk.scan("feature ~ t", samples, exposure=exposure, **options)
+        assert abs(res.params.mean()) < 0.01
 
 
 def test_depth_can_be_a_covariate():
@@ -368,3 +368,13 @@ def test_a_misspelt_column_is_matched_with_all_the_columns():
     samples, counts = uneven_libraries()
     with pytest.raises(lk.InputError, match="Did you mean 'total'"):
         lk.scan("feature ~ t + totl", samples, features=counts, term="t")
+
+
+@pytest.mark.parametrize("model", [sm.OLS, sm.NegativeBinomial])
+def test_renaming_an_adapter_changes_nothing(model, monkeypatch):
+    samples, counts = uneven_libraries()
+    options = {"features": counts, "model": model} | ({} if model is sm.OLS else {"exposure": 1})
+    before = str(lk.scan("feature ~ t", samples, **options).summary())
+    monkeypatch.setattr(type(adapter_for(model)), "__name__", "Renamed")
+    assert "Moderation" in before
+    assert str(lk.scan("feature ~ t", samples, **options).summary()) == before

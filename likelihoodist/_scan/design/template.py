@@ -13,9 +13,6 @@ from likelihoodist._scan.design.model import FEATURE, Model, Target, mentions_fe
 from likelihoodist._scan.reading.matrix import FeatureMatrix
 from likelihoodist._types import Floats, Ints
 
-# Classes whose parameters do not depend on the values of the response.
-_ANY_RESPONSE = {"OLS", "WLS", "GLS", "GLM", "Logit", "Probit", "Poisson", "NegativeBinomial"}
-
 
 def template_feature(
     model: Model, matrix: FeatureMatrix, order: Ints | None, term: str | None
@@ -29,7 +26,7 @@ def template_feature(
     codes = [code for code in model.codes if mentions_feature(code)]
     is_predictor = bool(model.terms_with_feature())
     made_up, real = _made_up(len(model.data), is_predictor), _real(matrix, order)
-    plain = codes == [FEATURE] and (is_predictor or model.model_class.__name__ in _ANY_RESPONSE)
+    plain = codes == [FEATURE] and (is_predictor or model.adapter.has_fixed_parameters)
     errors: list[Exception] = []
     for values in chain(made_up, real) if plain else chain(real, made_up):
         candidate = model.with_feature(values)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._likelihoods.families import Family, NegativeBinomial, Terms
+from likelihoodist._likelihoods.families import Family, NegativeBinomial, RowTerms
 from likelihoodist._scan.kernels.batch import Cholesky, Columns, dot, pick, product, total
 from likelihoodist._types import Bools, Floats
 
@@ -56,7 +56,7 @@ class Problem:
             eta += self.offset
         return eta
 
-    def terms(self, u: Floats, order: int = 2) -> Terms:
+    def terms(self, u: Floats, order: int = 2) -> RowTerms:
         """Return each row's weighted log-likelihood and derivatives."""
         parts = self.kernel.terms(self.y, self.predictor(u), order)
         value, slope, curvature = (product(part, self.weights) for part in parts)

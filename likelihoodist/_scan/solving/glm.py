@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._adapters.base import Adapter, ModelSpec
-from likelihoodist._adapters.glm import GLM
+from likelihoodist._adapters.glm import GLMAdapter
 from likelihoodist._errors import FitError
 from likelihoodist._evidence.common.calibration import (
     calibrated_z,
@@ -17,7 +17,7 @@ from likelihoodist._evidence.common.calibration import (
 )
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._likelihoods.families import NegativeBinomial
+from likelihoodist._likelihoods.families import Binomial, Gamma, NegativeBinomial, Poisson
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.links import Log
 from likelihoodist._scan.design.model import Model
@@ -41,32 +41,25 @@ from likelihoodist._types import Bools, Floats, Ints
 
 
 def batched_rules(shape: Shape, spec: ModelSpec) -> Rules | None:
-    """Describe a model that can be batched: one whose maximum is unique and never on a wall."""
+    """Describe a model that can be batched: one whose maximum is unique and never on a boundary."""
     likelihood, options = spec.likelihood, shape.template.options
-    adapter, shared = (
-        type(shape.model.adapter).__name__,
-        (shape.model.adjust, shape.target.constant),
-    )
+    shared = shape.model.adjust, shape.target.constant
     if shape.model.adjust and likelihood.strata is not None:
         likelihood.strata.refuse_or_warn()  # Once, in place of a failure for every feature.
         return None
     if "alpha" in (shape.target.weights or {}):
         return None
-    if (adapter, options.get("loglike_method", "nb2"), options.get("p", 2)) == (
-        "NegativeBinomial",
-        "nb2",
-        2,
-    ):
+    if spec.is_nb2:
         return Rules(NegativeBinomial(Log(), 1.0), "dispersion", False, *shared, free_alpha=True)
     if not isinstance(likelihood, GLMLikelihood) or not likelihood.unimodal:
         return None
     family = likelihood.family
-    if family.name == "Gamma":
+    if isinstance(family, Gamma):
         plain = likelihood.scale is not None
     else:
-        walled = np.isfinite(family.predictor_range).any()
+        bounded = np.isfinite(family.predictor_range).any()
         known = likelihood.quasi_scale is not None or "scale" not in options
-        plain = family.name in ("Binomial", "Poisson", "NegativeBinomial") and known and not walled
+        plain = isinstance(family, Binomial | Poisson | NegativeBinomial) and known and not bounded
     if not plain:
         return None
     rules = Rules(family, likelihood.calibration, likelihood.expected_information, *shared)
@@ -176,7 +169,7 @@ class ModeratedSolver(GLMSolver):
 
         assert arguments.alpha is not None
         family = families.NegativeBinomial(alpha=float(arguments.alpha))
-        return GLM(), replace(model, options={"family": family})
+        return GLMAdapter(), replace(model, options={"family": family})
 
     def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
         return self._calibrated(super().solve(block, question, arguments), arguments.df_total)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._calls import run_with_restarts
-from likelihoodist._errors import BadValue, FitError, InfiniteValue, InputError
+from likelihoodist._errors import BadValue, InfiniteValue, InputError, UnboundedLikelihood
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._process_state import ignoring_warnings
@@ -19,7 +19,7 @@ from likelihoodist._scan.kernels.answers import A, Answer, Arguments, Estimated,
 from likelihoodist._scan.kernels.batch import PENDING, Batch, log_rates
 from likelihoodist._scan.reading.blocks import BLOCK, Blocks, Job, Load, Runner, spans
 from likelihoodist._scan.reading.records import placed, share
-from likelihoodist._scan.solving.single import Single, is_unbounded, perfect_fit
+from likelihoodist._scan.solving.single import Single, perfect_fit
 from likelihoodist._types import Floats, Ints
 
 
@@ -96,9 +96,7 @@ class Solver:
         adapter, declaration = self.declared(declaration, arguments)
         try:
             return run_with_restarts(partial(Single, adapter, declaration, target, model.adjust))
-        except FitError as error:
-            if not is_unbounded(error):
-                raise
+        except UnboundedLikelihood:
             return run_with_restarts(partial(perfect_fit, adapter, declaration, target))
 
     def declared(self, model: Declaration, arguments: Arguments) -> tuple[Adapter, Declaration]:

@@ -11,13 +11,11 @@ import numpy as np
 
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._calls import numerical, run_with_restarts
-from likelihoodist._errors import FitError
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence, correction
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._likelihoods.base import UNBOUNDED
 from likelihoodist._scan.design.model import Target
 from likelihoodist._scan.kernels.answers import (
     Ends,
@@ -116,8 +114,3 @@ def perfect_fit(adapter: Adapter, declaration: Declaration, target: Target) -> E
     return replace(
         row, status=status, se=0 * row.se, llf=np.array(np.inf), log_ratio=weight, z=weight
     )
-
-
-def is_unbounded(error: Exception) -> bool:
-    """Tell whether a fit failed because it was perfect."""
-    return isinstance(error, FitError) and str(error) == UNBOUNDED
