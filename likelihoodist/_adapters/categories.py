@@ -69,11 +69,8 @@ class MNLogitAdapter(_LevelsAdapter):
         outcome, design = self.outcome(declaration), declaration.design
         reference, *levels = outcome.categories
         names = [[f"{level}:{column}" for column in design.columns] for level in levels]
-        likelihood = multinomial_likelihood(outcome.codes.astype(int), design.matrix, names)
-        likelihood.df_model -= len(levels)
-        likelihood.strata = tiny_strata(
-            design.matrix, design.terms, outcome.codes, SPLIT_AND_CONDITION
-        )
+        strata = tiny_strata(design.matrix, design.terms, outcome.codes, SPLIT_AND_CONDITION)
+        likelihood = multinomial_likelihood(outcome.codes.astype(int), design.matrix, names, strata)
         firsts = len(design.columns) * np.arange(len(levels))
         terms = {
             name: np.add.outer(firsts, own).ravel().tolist() for name, own in design.terms.items()
@@ -166,11 +163,9 @@ class OrderedModelAdapter(_LevelsAdapter):
             *design.columns,
             *(f"{low}/{high}" for low, high in itertools.pairwise(levels)),
         ]
+        strata = tiny_strata(design.matrix, design.terms, outcome.codes, SPLIT_AND_CONDITION)
         likelihood = OrdinalLikelihood(
-            link, outcome.codes.astype(int), design.matrix, names, declaration.offset()
-        )
-        likelihood.strata = tiny_strata(
-            design.matrix, design.terms, outcome.codes, SPLIT_AND_CONDITION
+            link, outcome.codes.astype(int), design.matrix, names, declaration.offset(), strata
         )
         notes = [
             f"Positive slopes favour later levels of {declaration.response.name}, in the order "

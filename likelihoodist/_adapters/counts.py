@@ -333,8 +333,8 @@ class HurdleAdapter(_CountAdapter):
         y, design = self.counts(declaration), declaration.design
         zero, positive = self._parts(declaration)
         note = "Parameters named zm_ give the chance that a count is above zero."
-        likelihood = hurdle(zero, positive, y, design)
-        likelihood.strata = tiny_strata(design.matrix, design.terms, y, SPLIT_AND_CONDITION)
+        strata = tiny_strata(design.matrix, design.terms, y, SPLIT_AND_CONDITION)
+        likelihood = hurdle(zero, positive, y, design, strata)
         return self.spec(likelihood, y, {"zm_": design, "": design}, note)
 
     def means(

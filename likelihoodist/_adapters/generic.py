@@ -14,8 +14,13 @@ from likelihoodist._adapters.base import Adapter, LinearMeans, ModelSpec, Smooth
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.tables import as_frame
-from likelihoodist._likelihoods.base import count_random_starts
-from likelihoodist._likelihoods.numeric import NumericLikelihood
+from likelihoodist._likelihoods.numeric import Guess, NumericLikelihood
+from likelihoodist._likelihoods.traits import (
+    DegreesOfFreedom,
+    SearchPolicy,
+    SmallSample,
+    count_random_starts,
+)
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats
 
@@ -88,21 +93,33 @@ def _private_copy(model: Any) -> Any:
     return twin
 
 
-def _choose_calibration(likelihood: NumericLikelihood, y: np.ndarray, width: int | None) -> None:
+def _small_sample(y: np.ndarray, nobs: int, start: Guess, width: int | None) -> SmallSample:
     """Decide whether a scale is estimated. The first `width` parameters are the design's.
 
     Any parameter beyond those counts as a scale or a shape. If they are unknown, a model of
     measurements, as against counts, is taken to have a scale among its several parameters.
     """
-    size = len(likelihood.start)
+    size = len(start.parameters) - start.n_aliased
     if width is None:
         if size > 1 and (y % 1).any():
-            likelihood.note_free_scale(y.size, size - 1)
-    elif len(likelihood.names) > width:
-        likelihood.note_free_scale(len(y), width - int(likelihood.aliased.sum()))
-    else:
-        likelihood.calibration = "count"
-        likelihood.n_trials = len(y) if np.isin(y, (0, 1)).all() else None
+            return SmallSample.with_free_scale(y.size, size - 1)
+        return SmallSample("chi2", nobs, size)
+    if len(start.parameters) > width:
+        return SmallSample.with_free_scale(len(y), width - start.n_aliased)
+    return SmallSample("count", nobs, size, len(y) if np.isin(y, (0, 1)).all() else None)
+
+
+def _feasible(
+    loglike: Callable[[Floats], float], guesses: list[Floats], lower: Floats, upper: Floats
+) -> Floats:
+    """Return the first guess with a likelihood, once it is within the bounds; or else ones."""
+    margin = np.minimum(upper - lower, 1) / 100
+    for guess in guesses:
+        inside = (guess >= lower) & (guess <= upper)
+        moved = np.where(inside, guess, np.clip(guess, lower + margin, upper - margin))
+        if np.isfinite(loglike(moved)):
+            return moved
+    return np.clip(1.0, lower + margin, upper - margin)
 
 
 class GenericAdapter(Adapter):
@@ -204,27 +221,14 @@ class GenericAdapter(Adapter):
         with hushed():
             model = self.statsmodels(declaration)
         guesses, names = self._guess(model, options)
-        bounds = lower, upper = read_bounds(
-            options.get("bounds", getattr(model, "bounds", None)), names
-        )
-        loglike = guarded(model.loglike)
-        # A fit that ignored the bounds may have left them; failing all else, try plain numbers.
-        margin = np.minimum(upper - lower, 1) / 100
-        candidates = [
-            np.where(
-                (guess >= lower) & (guess <= upper),
-                guess,
-                np.clip(guess, lower + margin, upper - margin),
-            )
-            for guess in guesses
-        ]
-        guess = next(
-            (one for one in candidates if np.isfinite(loglike(one))),
-            np.clip(1.0, lower + margin, upper - margin),
-        )
-
-        width = len(design.columns)
-        has_terms = width > 0 and names[:width] == design.columns
+        bounds = read_bounds(options.get("bounds", getattr(model, "bounds", None)), names)
+        loglike, width, nobs = guarded(model.loglike), len(design.columns), len(declaration.index)
+        start = Guess(_feasible(loglike, guesses, *bounds))
+        if has_terms := width > 0 and names[:width] == design.columns:
+            start = start.unaliased(loglike, 0, design.matrix)
+        values, size = declaration.response.values, len(names) - start.n_aliased
+        observed = values.codes if isinstance(values, pd.Categorical) else values
+        df_model = width - start.n_aliased - 1 if width else np.nan
 
         def row_loglike(parameters: Floats) -> Floats:
             try:
@@ -237,20 +241,15 @@ class GenericAdapter(Adapter):
 
         likelihood = NumericLikelihood(
             loglike,
-            guess,
+            start,
             names,
-            len(declaration.index),
+            nobs,
             bounds=bounds,
-            design=(0, design.matrix) if has_terms else None,
             row_loglike=row_loglike,
+            search=SearchPolicy(n_random_starts=count_random_starts(nobs, 16)),
+            df=DegreesOfFreedom(df_model, nobs - size, size, nobs),
+            small_sample=_small_sample(observed, nobs, start, width if has_terms else None),
         )
-        likelihood.n_random_starts = count_random_starts(len(declaration.index), 16)
-        likelihood.df_model = (
-            (design.matrix.shape[1] - likelihood.aliased.sum()) - 1 if width else np.nan
-        )
-        values = declaration.response.values
-        observed = values.codes if isinstance(values, pd.Categorical) else values
-        _choose_calibration(likelihood, observed, width if has_terms else None)
         note = "The likelihood is the model's own."
         return ModelSpec(
             likelihood,

@@ -10,7 +10,7 @@ from scipy import special
 from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._adapters.families import kernel_family
 from likelihoodist._adapters.linear import known_scale, weighted_least_squares, without_weightless
-from likelihoodist._adapters.responses import ROUND
+from likelihoodist._adapters.responses import ROUND, is_fraction
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods import links
@@ -19,6 +19,9 @@ from likelihoodist._likelihoods.families import Binomial, Family, PowerVariance
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.scales import GammaScale, NormalScale, Scale, TweedieScale
 from likelihoodist._likelihoods.strata import USE_CONDITIONAL, tiny_strata
+from likelihoodist._likelihoods.traits import (
+    Calibration,
+)
 from likelihoodist._types import Floats
 
 _RATIOS = {
@@ -85,17 +88,15 @@ class GLM(Adapter):
         repeats = declaration.numeric("freq_weights")
         is_least_squares = family.name == "Gaussian" and family.link.name == "identity"
         if is_least_squares:
-            scale = known_scale(declaration.options)
             likelihood: Likelihood = weighted_least_squares(
-                declaration, y, declaration.numeric("var_weights"), repeats, scale
+                declaration, y, declaration.numeric("var_weights"), repeats, has_constant=True
             )
         else:
             likelihood = self._likelihood(declaration, family, y, trials)
-        likelihood.df_model -= 1
         scale_note = None if likelihood.scale is None else "The scale is maximised out."
         if scale_note:
             notes.append(scale_note)
-        elif likelihood.calibration == "quasi":
+        elif likelihood.small_sample.calibration == "quasi":
             notes.append(
                 "This is a quasi-likelihood: deviances are divided by the scale, and there is no "
                 "log-likelihood."
@@ -162,21 +163,17 @@ class GLM(Adapter):
             quasi = asked or "X2"
         else:
             if not given and "cov_type" not in options:
-                step = "give its trials as `var_weights`" if isinstance(family, Binomial) else ROUND
-                advice = (
-                    f"a whole number ({step}, or for a quasi-likelihood pass cov_type='HC0', or "
-                    "scale='X2' to a GLM)"
-                )
-                declaration.refuse_rows(np.abs(y - np.round(y)) > 1e-8, "The response", y, advice)
-            each = family.constant(y)
-            if trials is not None:
-                each = (
-                    trials * family.saturated(y)
-                    - special.betaln(trials * y + 1, trials * (1 - y) + 1)
-                    - np.log1p(trials)
-                )
-            constant = float((repeats * precision) @ each)
-        likelihood = GLMLikelihood(
+                _refuse_fractions(declaration, family, y)
+            constant = float((repeats * precision) @ _row_constants(family, y, trials))
+        calibration: Calibration = "count" if family.name in ("Binomial", "Poisson") else "chi2"
+        if scale is not None or quasi is not None:
+            calibration = "quasi" if scale is None else "dispersion"
+        n_trials = strata = None
+        # A fraction that has no number of trials is a measurement, not a count of outcomes.
+        if isinstance(family, Binomial) and (given or not (y * (1 - y)).any()):
+            n_trials = float(len(y) if weights is None else weights.sum())
+            strata = tiny_strata(design.matrix, design.terms, y, USE_CONDITIONAL, weights)
+        return GLMLikelihood(
             family,
             y,
             design.matrix,
@@ -187,22 +184,12 @@ class GLM(Adapter):
             scale=scale,
             unit=fixed or 1.0,
             constant=0.0 if scale is not None else constant,
+            quasi_scale=quasi.lower() if isinstance(quasi, str) else None,
+            expected_information=self.expected_information,
+            calibration=calibration,
+            n_trials=n_trials,
+            strata=strata,
         )
-        likelihood.expected_information = self.expected_information
-        if scale is not None:
-            likelihood.calibration = "dispersion"
-        elif quasi is not None:
-            likelihood.calibration = "quasi"
-            likelihood.quasi_scale = quasi.lower() if isinstance(quasi, str) else None
-        elif family.name in ("Binomial", "Poisson"):
-            likelihood.calibration = "count"
-        # A fraction that has no number of trials is a measurement, not a count of outcomes.
-        if isinstance(family, Binomial) and (given or not (y * (1 - y)).any()):
-            likelihood.n_trials = float(len(y) if weights is None else weights.sum())
-            likelihood.strata = tiny_strata(
-                design.matrix, design.terms, y, USE_CONDITIONAL, weights
-            )
-        return likelihood
 
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:
         if (
@@ -259,6 +246,22 @@ class PoissonAdapter(_DiscreteAdapter):
 
 def _has_scale(family: Family) -> bool:
     return isinstance(family, PowerVariance) and family.power != 1
+
+
+def _refuse_fractions(declaration: Declaration, family: Family, y: Floats) -> None:
+    step = "give its trials as `var_weights`" if isinstance(family, Binomial) else ROUND
+    quasi = "for a quasi-likelihood pass cov_type='HC0', or scale='X2' to a GLM"
+    declaration.refuse_rows(
+        is_fraction(y), "The response", y, f"a whole number ({step}, or {quasi})"
+    )
+
+
+def _row_constants(family: Family, y: Floats, trials: Floats | None) -> Floats:
+    """Return each row's log-likelihood in the saturated model."""
+    if trials is None:
+        return family.constant(y)
+    log_beta = special.betaln(trials * y + 1, trials * (1 - y) + 1)
+    return trials * family.saturated(y) - log_beta - np.log1p(trials)
 
 
 def _read_response(

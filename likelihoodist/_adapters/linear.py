@@ -34,7 +34,7 @@ def weighted_least_squares(
     y: Floats,
     precision: Floats | None,
     repeats: Floats | None,
-    scale: float | None,
+    has_constant: bool,
 ) -> LinearLikelihood:
     """Make the likelihood of a linear model with independent rows."""
     design, offset = declaration.design, declaration.offset()
@@ -45,7 +45,13 @@ def weighted_least_squares(
         if weights is not None:
             y, matrix = y * np.sqrt(weights), matrix * np.sqrt(weights)[:, None]
     return LinearLikelihood(
-        y, matrix, design.columns, log_jacobian=log_jacobian, repeats=repeats, known_scale=scale
+        y,
+        matrix,
+        design.columns,
+        log_jacobian=log_jacobian,
+        repeats=repeats,
+        known_scale=known_scale(declaration.options),
+        has_constant=has_constant,
     )
 
 
@@ -80,7 +86,7 @@ class OLS(Adapter):
     def likelihood(self, declaration: Declaration, y: Floats) -> LinearLikelihood:
         """Whiten the rows."""
         return weighted_least_squares(
-            declaration, y, declaration.numeric("weights"), None, known_scale(declaration.options)
+            declaration, y, declaration.numeric("weights"), None, _has_constant(declaration)
         )
 
     def build(self, declaration: Declaration) -> ModelSpec:
@@ -95,10 +101,6 @@ class OLS(Adapter):
             )
         y, notes = declaration.vector()
         likelihood, design = self.likelihood(declaration, y), declaration.design
-        constant = declaration.options.get("hasconst")
-        if constant is None:
-            constant = "Intercept" in design.terms or _spans_constant(design.matrix)
-        likelihood.df_model -= constant
         free = likelihood.scale is not None
         notes.append(
             "The error variance is maximised out."
@@ -126,9 +128,13 @@ class OLS(Adapter):
         }
 
 
-def _spans_constant(matrix: Floats) -> bool:
-    ones = np.ones(len(matrix))
-    return bool(np.allclose(matrix @ np.linalg.lstsq(matrix, ones)[0], ones, rtol=1e-9))
+def _has_constant(declaration: Declaration) -> bool:
+    if (stated := declaration.options.get("hasconst")) is not None:
+        return stated
+    matrix, ones = declaration.design.matrix, np.ones(len(declaration.index))
+    return "Intercept" in declaration.design.terms or bool(
+        np.allclose(matrix @ np.linalg.lstsq(matrix, ones)[0], ones, rtol=1e-9)
+    )
 
 
 class WLS(OLS):
@@ -162,12 +168,16 @@ class GLSAdapter(OLS):
         return super().declare(model_class, formula, frame, options)
 
     def likelihood(self, declaration: Declaration, y: Floats) -> LinearLikelihood:
-        scale, sigma = known_scale(declaration.options), declaration.options.get("sigma")
+        sigma = declaration.options.get("sigma")
         if sigma is None:
             if (variances := declaration.numeric("sigma")) is not None:
                 declaration.refuse_rows(variances <= 0, "`sigma`", variances, "positive")
             return weighted_least_squares(
-                declaration, y, None if variances is None else 1 / variances, None, scale
+                declaration,
+                y,
+                None if variances is None else 1 / variances,
+                None,
+                _has_constant(declaration),
             )
         try:
             if not np.allclose(sigma, sigma.T, rtol=1e-8, atol=1e-12 * np.abs(sigma).max()):
@@ -185,5 +195,6 @@ class GLSAdapter(OLS):
             matrix,
             design.columns,
             log_jacobian=-float(np.log(np.diag(root)).sum()),
-            known_scale=scale,
+            known_scale=known_scale(declaration.options),
+            has_constant=_has_constant(declaration),
         )

@@ -5,9 +5,14 @@ import pandas as pd
 
 from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._types import Floats
+from likelihoodist._types import Bools, Floats
 
 ROUND = "round counts that were estimated"
+
+
+def is_fraction(y: Floats) -> Bools:
+    """Mark the values that are further from a whole number than rounding error explains."""
+    return np.abs(y - np.round(y)) > 1e-8
 
 
 def numeric_response(declaration: Declaration, what: str) -> Floats:
@@ -25,5 +30,5 @@ def count_response(declaration: Declaration) -> Floats:
     """Return a response of counts."""
     y, name = numeric_response(declaration, "counts"), f"The count {declaration.response.name!r}"
     declaration.refuse_rows(y < 0, name, y, "a whole number, zero or more")
-    declaration.refuse_rows(np.abs(y - np.round(y)) > 1e-8, name, y, f"a whole number ({ROUND})")
+    declaration.refuse_rows(is_fraction(y), name, y, f"a whole number ({ROUND})")
     return np.round(y)

@@ -7,7 +7,7 @@ space is worked out here and never left.
 import copy
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from likelihoodist._adapters.arima import Arima, ArimaLikelihood
 from likelihoodist._adapters.base import (
     Adapter,
     LinearMeans,
@@ -30,8 +29,13 @@ from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.fitted import refuse_removed_data
 from likelihoodist._inputs.formula import ModelFrame, Response, parse
-from likelihoodist._likelihoods.numeric import NumericLikelihood
-from likelihoodist._types import Floats
+from likelihoodist._likelihoods.arima import Arima, ArimaLikelihood
+from likelihoodist._likelihoods.numeric import Guess, NumericLikelihood
+from likelihoodist._likelihoods.traits import (
+    DegreesOfFreedom,
+    SmallSample,
+)
+from likelihoodist._types import Bools, Floats
 
 _DIFFUSE_VARIANCE = 1e6  # statsmodels' default. A user who sets a smaller one means it.
 _NO_NULL = re.compile(r"const|(intercept|frequency|damping|initial_\w+|(sqrt\.)?var)(\..*)?")
@@ -176,17 +180,9 @@ class StateSpaceAdapter(Adapter):
     def build(self, declaration: Declaration) -> ModelSpec:
         with hushed():
             own = _Filter(self.statsmodels(declaration))
-            starts = _starts(own.model.ssm.initialization)
-            n_exact = sum(s.k_states for s in starts if s.initialization_type == "diffuse")
-            likelihood = _likelihood(own, declaration.options.get("fitted"))
+            likelihood, diffuse = _likelihood(own, declaration.options.get("fitted"))
         model, names, design = own.model, likelihood.names, declaration.design
         burn = model.loglikelihood_burn
-        n_parameters = likelihood.n_penalised + model.ssm.filter_concentrated
-        # statsmodels counts a state as a parameter if its start is exactly diffuse.
-        likelihood.df_model = likelihood.n_penalised = n_parameters + n_exact
-        likelihood.bic_nobs = model.nobs - burn
-        likelihood.df_resid = likelihood.bic_nobs - likelihood.df_model
-
         known = set(design.columns) <= set(names)
         terms, features = prefixed_terms(names, {"": design} if known else {})
         for j, name in enumerate(names):
@@ -196,11 +192,6 @@ class StateSpaceAdapter(Adapter):
             if has_null and name not in design.columns:
                 terms[name] = [j]
                 features.append(name)
-        with hushed():
-            diffuse = model.filter(likelihood.origin, return_ssm=True).nobs_diffuse
-        # Lags, and ratios of variances, use up degrees of freedom as coefficients do.
-        observed = np.isfinite(model.endog[max(burn, diffuse) :]).sum()
-        likelihood.note_free_scale(int(observed), n_parameters - 1)
         kind = f"density given its first {burn} values" if burn else "density"
         kind += f" with {diffuse - burn} diffuse steps" * (diffuse > burn)
         notes = [
@@ -229,52 +220,61 @@ class StateSpaceAdapter(Adapter):
         )
 
 
-def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
-    model = own.model
-    spread = float(np.nanvar(np.diff(model.endog, axis=0), axis=0).min())
-    if not np.nanvar(model.endog, axis=0).min() > 0:
-        raise UnboundedLikelihood
+def _free_of_units(model: Any, spread: float) -> int:
+    """Make the filter independent of the data's units. Count its exactly diffuse states."""
     model.ssm.tolerance *= min(spread, 1) ** 2  # It says, in the data's units, when to settle.
-    for start in _starts(model.ssm.initialization):
+    starts = _starts(model.ssm.initialization)
+    n_exact = sum(start.k_states for start in starts if start.initialization_type == "diffuse")
+    for start in starts:
         # A start with a large variance depends on the data's units. Its limit does not.
         is_vague = start.approximate_diffuse_variance >= _DIFFUSE_VARIANCE
         if start.initialization_type == "approximate_diffuse" and is_vague:
             start.initialization_type = "diffuse"
-    guesses = [
-        np.array(guess, dtype=float) for guess in (fitted, model.start_params) if guess is not None
-    ]
-    lower, upper = bounds = _probed_bounds(model, guesses[-1])
-    arima = Arima(model) if any(cls.__name__ == "SARIMAX" for cls in type(model).__mro__) else None
-    direct = arima.direct if arima else None
-    if direct is None and 0 < spread < 1e-8:
-        raise InputError(
-            "The series changes by less than 1e-4 a step, and the Kalman filter takes so small a "
-            "variance for 0. Give it in smaller units."
-        )
+    return n_exact
+
+
+def _loglike(own: _Filter, arima: Arima | None, free: Bools) -> Callable[[Floats], float]:
+    """Return the log-likelihood, NaN outside the space. `free` parameters have no bounds."""
 
     def inside(parameters: Floats) -> bool:
         if arima:
             return arima.is_stationary(parameters)
         again = own.model.transform_params(own.model.untransform_params(parameters))
-        free = np.isinf(lower) & np.isinf(upper)
         return bool(np.allclose(again[free], parameters[free], rtol=1e-6, atol=1e-9))
 
+    if arima and (direct := arima.direct):
+        return lambda parameters: direct(parameters) if inside(parameters) else np.nan
     # The filter skips a step with no variance, and returns exactly 0 if it skips them all.
-    filtered = guarded(
-        lambda parameters: (
-            (own.model.loglike(parameters) or np.nan) if inside(parameters) else np.nan
-        )
-    )
+    return guarded(lambda point: (own.model.loglike(point) or np.nan) if inside(point) else np.nan)
 
-    def loglike(parameters: Floats) -> float:
-        return (
-            filtered(parameters)
-            if direct is None
-            else direct(parameters)
-            if inside(parameters)
-            else np.nan
-        )
 
+def _guess(model: Any, loglike: Callable[[Floats], float], guesses: list[Floats]) -> Guess:
+    """Return the first guess that has a likelihood, without any aliased regressors."""
+    guess = Guess(next((one for one in guesses if np.isfinite(loglike(one))), guesses[-1]))
+    names = [str(name).removeprefix("beta.") for name in model.param_names]
+    if model.exog is None or not model.exog_names or str(model.exog_names[0]) not in names:
+        return guess
+    return guess.unaliased(loglike, names.index(str(model.exog_names[0])), model.exog)
+
+
+def _likelihood(own: _Filter, fitted: Floats | None) -> tuple[NumericLikelihood, int]:
+    """Return the likelihood, and how many steps its diffuse start takes."""
+    model = own.model
+    spread = float(np.nanvar(np.diff(model.endog, axis=0), axis=0).min())
+    if not np.nanvar(model.endog, axis=0).min() > 0:
+        raise UnboundedLikelihood
+    n_exact = _free_of_units(model, spread)
+    guesses = [
+        np.array(guess, dtype=float) for guess in (fitted, model.start_params) if guess is not None
+    ]
+    lower, upper = bounds = _probed_bounds(model, guesses[-1])
+    arima = Arima(model) if any(cls.__name__ == "SARIMAX" for cls in type(model).__mro__) else None
+    if not (arima and arima.direct) and 0 < spread < 1e-8:
+        raise InputError(
+            "The series changes by less than 1e-4 a step, and the Kalman filter takes so small a "
+            "variance for 0. Give it in smaller units."
+        )
+    loglike = _loglike(own, arima, np.isinf(lower) & np.isinf(upper))
     stationary, invertible = (arima.stationary, arima.invertible) if arima else ([], [])
     # A moving average is often best on the edge of its space, and is smooth beyond it.
     hard, soft = ([polynomial.last for polynomial in part] for part in (stationary, invertible))
@@ -283,37 +283,37 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> NumericLikelihood:
         (1 + 1e-8 * (p in stationary)) * p.inequalities(len(lower)) for p in stationary + invertible
     ]
     rows = np.reshape(inequalities, (-1, len(lower)))
-    names = [str(name) for name in model.param_names]
-    guess = next((one for one in guesses if np.isfinite(loglike(one))), guesses[-1])
-    regressors = [str(name) for name in model.exog_names or ()] if model.exog is not None else []
-    first = next(
-        (
-            j
-            for j, name in enumerate(names)
-            if regressors and name.removeprefix("beta.") == regressors[0]
-        ),
-        None,
-    )
+
+    start, burn = _guess(model, loglike, guesses), model.loglikelihood_burn
+    diffuse = 0
+    if np.isfinite(loglike(start.parameters)):  # Otherwise the likelihood refuses its start.
+        diffuse = model.filter(start.parameters, return_ssm=True).nobs_diffuse
+    # Lags, and ratios of variances, use up degrees of freedom as coefficients do.
+    n_parameters = len(lower) - start.n_aliased + model.ssm.filter_concentrated
+    n_observed = int(np.isfinite(model.endog[max(burn, diffuse) :]).sum())
+    # statsmodels counts a state as a parameter if its start is exactly diffuse.
+    size, nobs = n_parameters + n_exact, model.nobs - burn
+
+    def even_variances(best: Floats) -> list[Floats]:
+        is_variance = lower == 0
+        return [
+            guesses[-1],
+            np.where(is_variance, best @ is_variance / max(is_variance.sum(), 1), best),
+        ]
+
     likelihood = (partial(ArimaLikelihood, arima) if arima else NumericLikelihood)(
         loglike,
-        guess,
-        names,
+        start,
+        [str(name) for name in model.param_names],
         model.nobs,
         bounds=bounds,
-        design=None if first is None else (first, model.exog),
         inequalities=(rows, np.ones(len(rows))),
         limits=[polynomial.excess for polynomial in invertible if polynomial.order > 2],
         row_loglike=lambda parameters: own.model.loglikeobs(parameters),
+        guesses=even_variances,
+        df=DegreesOfFreedom(size, nobs - size, size, nobs),
+        small_sample=SmallSample.with_free_scale(n_observed, n_parameters - 1),
     )
     likelihood.lower, likelihood.upper = lower.copy(), upper.copy()
     likelihood.lower[soft], likelihood.upper[soft] = -1, 1
-
-    def even_variances(best: Floats) -> list[Floats]:
-        return [
-            guesses[-1],
-            np.where(lower == 0, best @ (lower == 0) / max((lower == 0).sum(), 1), best),
-        ]
-
-    if not arima:
-        likelihood.guesses = even_variances
-    return likelihood
+    return likelihood, diffuse

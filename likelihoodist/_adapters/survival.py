@@ -105,9 +105,9 @@ class PHRegAdapter(Adapter):
             entry=entry,
             offset=declaration.offset(),
             efron=efron,
+            # Times order the rows, so unlike statuses they are never the same in every stratum.
+            tiny_strata=tiny_strata(design.matrix, design.terms, time, _USE_STRATA),
         )
-        # Times order the rows, so unlike statuses they are never the same in every stratum.
-        likelihood.strata = tiny_strata(design.matrix, design.terms, time, _USE_STRATA)
         ties = "Efron" if efron else "Breslow"
         notes = [
             "This is Cox's partial likelihood, which leaves the baseline hazard free.",

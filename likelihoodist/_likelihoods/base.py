@@ -7,26 +7,35 @@ data. The parameters that users see are ``origin + matrix @ u``, except for `cur
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from likelihoodist._errors import InputError, UnboundedLikelihood
 from likelihoodist._likelihoods.basis import Basis
+from likelihoodist._likelihoods.information import (
+    RowInformation,
+    floored,
+    matrix_roots,
+)
 from likelihoodist._likelihoods.scales import Scale
-from likelihoodist._likelihoods.strata import TinyStrata
+from likelihoodist._likelihoods.traits import Calibration as Calibration
+from likelihoodist._likelihoods.traits import (
+    DegreesOfFreedom,
+    SearchPolicy,
+    SmallSample,
+)
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Floats
-
-# Which rule turns a log ratio into a p-value: see `_evidence/calibration.py`.
-Calibration = Literal["linear", "dispersion", "count", "quasi", "chi2"]
 
 UNBOUNDED = str(UnboundedLikelihood())
 
 
-def count_random_starts(nobs: float, most: int) -> int:
-    """Return how many scouts to send. More rows cost more, and leave fewer rival maxima."""
-    return int(np.clip(most * np.sqrt(30 / nobs), 4, most))
+_CURVE_UNIT = 1e-2  # An ordinary standard error for one of the `limits`.
+_SCORE_STEP = 1e-2  # Scores may be differences themselves, so a smaller step would be noisy.
+_NEGATIVE_CURVATURE = 1e-8  # A smaller share of the largest eigenvalue may be rounding error.
+CACHE_SIZE = 16_000  # Arrays with this many elements stay in the cache, with their temporaries.
+_ONE_START = SearchPolicy()
 
 
 def random_rays(rng: np.random.Generator, shape: tuple[int, int]) -> Floats:
@@ -47,24 +56,23 @@ def few_at_a_time(
 class Likelihood(ABC):
     """A log-likelihood with its parameters, their bounds, and its derivatives."""
 
-    unimodal = False  # If true, a local maximum over a convex set is the only one.
-    n_random_starts = 0  # How many scattered starts are tried, if it can have many maxima.
-    elusive = False  # If true, scouts are known to miss maxima once several are about as high.
-    sure_depth = np.inf  # Scouts are known to miss maxima of constrained fits that fall further.
-    quadratic = False  # If true, `value` is exactly -|u|**2 / 2.
-    calibration: Calibration = "chi2"
-    n_trials: float | None = None  # How many outcomes were seen, if they are categories or ranks.
-    strata: TinyStrata | None = None  # Set if a factor's many levels inflate the log ratios.
+    quadratic = False  # If true, the objective is exactly -|u|**2 / 2.
     tolerance = 1e-11  # The gain in log-likelihood at which Newton's method stops.
-    noise = 0.0  # Rounding error in `value`, beyond that of a number of its size.
-
-    # ``value(u) + constant`` is the log-likelihood. With a free `scale`, it is instead minus
-    # half the deviance over `unit`, and `loglike` maximises the scale out.
-    constant = 0.0
+    noise = 0.0  # Rounding error in the objective, beyond that of a number of its size.
+    constant = 0.0  # These three relate the objective to the log-likelihood: see `objective`.
     scale: Scale | None = None
     unit = 1.0
 
-    def __init__(self, names: Sequence[str], matrix: Floats, nobs: float) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        matrix: Floats,
+        nobs: float,
+        *,
+        search: SearchPolicy = _ONE_START,
+        df: DegreesOfFreedom | None = None,
+        small_sample: SmallSample | None = None,
+    ) -> None:
         self.names = list(names)
         self.matrix = matrix
         self.nobs = nobs
@@ -80,12 +88,24 @@ class Likelihood(ABC):
         self.limits: list[Callable[[Floats], float]] = []  # And functions that are at most 0.
         # Quantities that can be profiled although they are not in `params`.
         self.extras: dict[str, Callable[[Floats], float]] = {}
-        self.n_informative = nobs  # The n of n - p: the values that say something of the scale.
-        self.n_coefficients = dimension  # The p of n - p: the rank of the mean.
-        self.df_model = float(dimension)
-        self.df_resid = nobs - dimension
-        self.n_penalised = dimension  # The parameters that statsmodels counts in AIC.
-        self.bic_nobs = nobs
+        self.search: Final = search
+        self.df: Final = df or DegreesOfFreedom.of(nobs, dimension)
+        self.small_sample: Final = small_sample or SmallSample("chi2", nobs, dimension)
+
+    # FORWARD
+    value = property(lambda self: self.objective)
+    df_model = property(lambda self: self.df.model)
+    df_resid = property(lambda self: self.df.resid)
+    unimodal = property(lambda self: self.search.unimodal)
+    n_random_starts = property(lambda self: self.search.n_random_starts)
+    n_penalised = property(lambda self: self.df.n_penalised)
+    bic_nobs = property(lambda self: self.df.bic_nobs)
+    calibration = property(lambda self: self.small_sample.calibration)
+    n_informative = property(lambda self: self.small_sample.n_informative)
+    n_coefficients = property(lambda self: self.small_sample.n_coefficients)
+    n_trials = property(lambda self: self.small_sample.n_trials)
+    strata = property(lambda self: self.small_sample.strata)
+    # END
 
     def note_aliases(self, basis: Basis, first: int = 0) -> None:
         """Record the aliased columns of a design whose coefficients start at `first`."""
@@ -96,8 +116,12 @@ class Likelihood(ABC):
         self.aliases = np.hstack([self.aliases, aliases])
 
     @abstractmethod
-    def value(self, u: Floats) -> float:
-        """Return the log-likelihood; minus infinity or NaN outside its domain."""
+    def objective(self, u: Floats) -> float:
+        """Return what the solvers maximise; minus infinity or NaN outside its domain.
+
+        With `constant` added it is the log-likelihood. With a free `scale` that sum is instead
+        minus half the deviance over `unit`, and `loglike` maximises the scale out.
+        """
 
     @abstractmethod
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
@@ -120,7 +144,7 @@ class Likelihood(ABC):
             rows.append(sign * self.matrix[bounded])
             values.append(sign * (bounds - self.origin)[bounded])
         curves = tuple(
-            NonlinearFunction(limit, np.eye(len(self.start)), 1e-2) for limit in self.limits
+            NonlinearFunction(limit, np.eye(len(self.start)), _CURVE_UNIT) for limit in self.limits
         )
         limits = np.concatenate([*values, np.zeros(len(curves))])
         return Region(np.vstack(rows), limits, np.zeros(len(limits), dtype=bool), curves)
@@ -166,32 +190,28 @@ class Likelihood(ABC):
     def draw_starts(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
         """Return starts for scouts, on the flat through `best` along orthonormal columns."""
         neutral = self._nearest_to_start(best, free)
-        # Most long rays leave a walled domain, so there are spares to take their place.
-        shape = (
-            self.n_random_starts * (8 if len(self.inequalities[1]) > len(best) else 1),
-            free.shape[1],
-        )
-        centres = np.array([neutral, best])[np.arange(shape[0]) % 2]
-        rays = random_rays(rng, shape)
+        # Most long rays leave a domain with many inequalities, so spares take their place.
+        count = self.search.n_random_starts
+        n_rays = count * (8 if len(self.inequalities[1]) > len(best) else 1)
+        centres = np.array([neutral, best])[np.arange(n_rays) % 2]
+        rays = random_rays(rng, (n_rays, free.shape[1]))
         # At a length of sqrt(nobs), each row has moved by about its own standard deviation.
         least, most = np.sqrt(self.nobs) * np.array([0.1, 30])
         most += 3 * np.linalg.norm(neutral - self.start)
-        lengths = np.exp(rng.uniform(np.log(least), np.log(most), len(rays)))
+        lengths = np.exp(rng.uniform(np.log(least), np.log(most), n_rays))
         starts = centres + (rays * (lengths / np.linalg.norm(rays, axis=1))[:, None]) @ free.T
         outside = (starts @ self.inequalities[0].T > self.inequalities[1]).any(axis=1)
-        outside[: self.n_random_starts // 2] = (
-            False  # These are drawn in, to search near the walls.
-        )
-        return starts[np.argsort(outside, kind="stable")[: self.n_random_starts]]
+        outside[: count // 2] = False  # These are pulled in, to search near the boundary.
+        return starts[np.argsort(outside, kind="stable")[:count]]
 
     def loglike(self, value: float) -> float:
-        """Convert a `value` to the log-likelihood, with its constants and its best scale."""
+        """Convert an objective to the log-likelihood, with its constants and its best scale."""
         if self.scale is None:
             return value + self.constant
         return float(self.scale.loglike(self.deviance(value)))
 
     def deviance(self, value: float) -> float:
-        """Convert a `value` to the deviance, where there is a free scale."""
+        """Convert an objective to the deviance, where there is a free scale."""
         return -2 * self.unit * (value + self.constant)
 
     def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
@@ -205,10 +225,9 @@ class Likelihood(ABC):
         """
         _, gradient, information = self.derivatives(u)
         values, vectors = np.linalg.eigh(free.T @ information @ free)
-        top = values.max(initial=1e-200)
-        if values.min(initial=0) < -1e-8 * top:
+        if values.min(initial=0) < -_NEGATIVE_CURVATURE * values.max(initial=1e-200):
             return np.inf
-        return float((gradient @ free @ vectors) ** 2 @ (1 / np.maximum(values, 1e-15 * top)))
+        return float((gradient @ free @ vectors) ** 2 @ (1 / floored(values)))
 
     def row_scores(self, u: Floats) -> Floats:
         """Return each independent row's share of the gradient, for a sandwich covariance."""
@@ -216,3 +235,31 @@ class Likelihood(ABC):
             "This model class has no robust covariance, since its rows are not independent. "
             "Leave out `cov_type`."
         )
+
+    def row_information(self, u: Floats) -> RowInformation:
+        """Return each row's information and score at a maximum."""
+        scores, steps = self.row_scores, _SCORE_STEP * np.eye(len(u))
+        here = scores(u)
+        changes = np.stack([scores(u - step) - scores(u + step) for step in steps], axis=1)
+        curvatures = changes / (2 * _SCORE_STEP)
+        return RowInformation(matrix_roots((curvatures + curvatures.mT) / 2), here)
+
+    def restricted(self) -> "RestrictedLikelihood | None":
+        """Return the likelihood that ``adjust=True`` uses in place of this one, if it has one."""
+        return None
+
+
+class FixedCovariance(NamedTuple):
+    """The covariance of the fixed effects' coordinates, and how uncertain it is."""
+
+    plain: Floats  # Phi.
+    inflated: Floats  # It allows for the error in the weights that the groups get.
+    errors: Floats  # The error in Phi is the sum of these, each times a standard normal.
+    unknown: Floats  # The data say nothing of changes in Phi by multiples of these.
+
+
+class RestrictedLikelihood(Likelihood):
+    """One that is quadratic in the fixed effects, which come first, with an estimated variance."""
+
+    covariance: FixedCovariance
+    by_design: FixedCovariance  # What it would be if every random effect were large.

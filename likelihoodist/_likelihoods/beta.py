@@ -7,9 +7,14 @@ from likelihoodist._errors import UnboundedLikelihood
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Link
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
+from likelihoodist._likelihoods.traits import (
+    UNIMODAL,
+    DegreesOfFreedom,
+    SmallSample,
+)
 from likelihoodist._types import Floats
 
-Part = tuple[Link, Floats, list[str]]  # A link, a design, and its coefficients' names.
+Submodel = tuple[Link, Floats, list[str]]  # A link, a design, and its coefficients' names.
 
 
 def _log_gamma(x: Jet) -> Jet:
@@ -18,7 +23,7 @@ def _log_gamma(x: Jet) -> Jet:
     return x.through((value, slope, value if x.second is None else special.zeta(2, x.value)))
 
 
-def beta_likelihood(y: Floats, mean: Part, precision: Part) -> RowLikelihood:
+def beta_likelihood(y: Floats, mean: Submodel, precision: Submodel) -> RowLikelihood:
     """Make the likelihood."""
     (link, design, names), (precision_link, precision_design, precision_names) = mean, precision
     log_y, log_rest = np.log(y), np.log1p(-y)
@@ -35,14 +40,17 @@ def beta_likelihood(y: Floats, mean: Part, precision: Part) -> RowLikelihood:
     columns = location.basis.columns
     fitted = link.mean(columns @ (location.guess @ columns))[0]
     size = float(np.mean(fitted * (1 - fitted)) / np.mean((y - fitted) ** 2))
-    if size > 1e20:
+    if size > 1e20:  # The residuals are then rounding error.
         raise UnboundedLikelihood
     guess = precision_link.predictor(max(size - 1, 0.5))
+    spread = Predictor.of(precision_names, precision_design, guess)
     likelihood = RowLikelihood(
-        [location, Predictor.of(precision_names, precision_design, guess)], row_loglike, len(y)
+        [location, spread],
+        row_loglike,
+        len(y),
+        search=UNIMODAL,
+        df=DegreesOfFreedom.of(len(y), location.rank + spread.rank, 2),
+        small_sample=SmallSample("dispersion", len(y), location.rank),
     )
     likelihood.noise = 1e-15 * np.sqrt(len(y)) * size * np.log1p(size)
-    likelihood.unimodal, likelihood.calibration = True, "dispersion"
-    likelihood.n_coefficients = columns.shape[1]
-    likelihood.df_model -= 2
     return likelihood

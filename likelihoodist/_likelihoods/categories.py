@@ -6,17 +6,29 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._likelihoods.base import Likelihood, count_random_starts, few_at_a_time
+from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import centred_basis, orthonormal_basis
+from likelihoodist._likelihoods.information import (
+    RowInformation,
+    matrix_roots,
+)
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Link, SymmetricLink, WithDerivatives
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._likelihoods.special import times
+from likelihoodist._likelihoods.strata import TinyStrata
+from likelihoodist._likelihoods.traits import (
+    UNIMODAL,
+    DegreesOfFreedom,
+    SearchPolicy,
+    SmallSample,
+    count_random_starts,
+)
 from likelihoodist._types import Floats, Ints
 
 
 def multinomial_likelihood(
-    codes: Ints, design: Floats, names: Sequence[Sequence[str]]
+    codes: Ints, design: Floats, names: Sequence[Sequence[str]], strata: TinyStrata | None
 ) -> RowLikelihood:
     """Make the multinomial logit. `names` has the coefficients of each level after the first."""
     chosen = [codes == level for level in range(1, len(names) + 1)]
@@ -44,10 +56,16 @@ def multinomial_likelihood(
         Predictor(list(own), basis, np.log(count / counts[0]))
         for own, count in zip(names, counts[1:], strict=True)
     ]
-    likelihood = RowLikelihood(predictors, row_loglike, len(codes))
-    likelihood.unimodal, likelihood.calibration = True, "count"
-    likelihood.n_trials = len(codes) * len(names)  # Each level's coefficients have all the rows.
-    return likelihood
+    nobs, dimension = len(codes), len(names) * basis.columns.shape[1]
+    n_trials = nobs * len(names)  # Each level's coefficients have all the rows.
+    return RowLikelihood(
+        predictors,
+        row_loglike,
+        nobs,
+        search=UNIMODAL,
+        df=DegreesOfFreedom.of(nobs, dimension, len(names)),
+        small_sample=SmallSample("count", nobs, dimension, n_trials, strata),
+    )
 
 
 def thresholds(steps: Floats) -> Floats:
@@ -69,7 +87,13 @@ class OrdinalLikelihood(Likelihood):
     """
 
     def __init__(
-        self, link: Link, codes: Ints, design: Floats, names: list[str], offset: Floats | None
+        self,
+        link: Link,
+        codes: Ints,
+        design: Floats,
+        names: list[str],
+        offset: Floats | None,
+        strata: TinyStrata | None,
     ) -> None:
         self.link, self.codes = link, codes
         basis = centred_basis(design)
@@ -82,13 +106,19 @@ class OrdinalLikelihood(Likelihood):
         matrix = linalg.block_diag(2 * basis.to_coefficients, np.diag(self._units))
         # The design is centred, which moves the thresholds.
         matrix[design.shape[1], :rank] = design.mean(axis=0) @ matrix[: design.shape[1], :rank]
-        super().__init__(names, matrix, len(codes))
+        nobs, dimension = len(codes), matrix.shape[1]
+        wide_search = SearchPolicy(n_random_starts=count_random_starts(nobs, 64))
+        super().__init__(
+            names,
+            matrix,
+            nobs,
+            search=wide_search if isinstance(link, ScipyLink) else UNIMODAL,
+            df=DegreesOfFreedom(rank, nobs - dimension, dimension, nobs),
+            # The thresholds hold an intercept.
+            small_sample=SmallSample("count", nobs, rank + 1, nobs, strata),
+        )
         self.note_aliases(basis)
         self.start[rank:] = np.concatenate([cuts[:1], np.log(np.diff(cuts))]) / self._units
-        self.n_coefficients, self.df_model = rank + 1, rank  # The thresholds hold an intercept.
-        self.calibration, self.n_trials = "count", len(codes)
-        self.unimodal = not isinstance(link, ScipyLink)
-        self.n_random_starts = 0 if self.unimodal else count_random_starts(len(codes), 64)
         last = len(cuts)
         self._above, self._below = np.minimum(codes, last - 1), np.maximum(codes - 1, 0)
         self._is_top, self._is_bottom = codes == last, codes == 0
@@ -123,7 +153,7 @@ class OrdinalLikelihood(Likelihood):
         """Return the derivative of each step, the first threshold or an increment, in its u."""
         return self._units * np.exp(u[..., self._rank :] * np.append(0, self._units[1:]))
 
-    def value(self, u: Floats) -> float:
+    def objective(self, u: Floats) -> float:
         return float(self._rows(u)[0].sum())
 
     def _scores(self, u: Floats, slopes: list[Any]) -> Floats:
@@ -132,11 +162,18 @@ class OrdinalLikelihood(Likelihood):
             [-self._columns * (slopes[0] + slopes[1])[:, None], steps * self._stretch(u)]
         )
 
+    def row_information(self, u: Floats) -> RowInformation:
+        # A row's likelihood is a function of its distances to the thresholds above and below it.
+        slopes, seconds = (np.column_stack(pair) for pair in self._rows(u)[1:])
+        curvatures = slopes[:, :, None] * slopes[:, None] - seconds[:, :, None] * np.eye(2)
+        ends = [np.hstack([-self._columns, sums * self._stretch(u)]) for sums in self._sums]
+        return RowInformation(matrix_roots(curvatures) @ np.stack(ends, axis=1), self.row_scores(u))
+
     def row_scores(self, u: Floats) -> Floats:
         return self._scores(u, self._rows(u)[1])
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        return few_at_a_time(self._some_slopes, points, 16_000 / self.nobs)
+        return few_at_a_time(self._some_slopes, points, CACHE_SIZE / self.nobs)
 
     def _some_slopes(self, points: Floats) -> tuple[Floats, Floats]:
         values, slopes, _ = self._rows(points)

@@ -6,14 +6,17 @@ import numpy as np
 
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import centred_basis
+from likelihoodist._likelihoods.traits import (
+    UNIMODAL,
+    SmallSample,
+)
 from likelihoodist._types import Floats, Ints
 
 
 class _Conditional(Likelihood):
     """y @ eta, less each group's log normaliser. Groups of like size are padded into arrays."""
 
-    unimodal = True
-    calibration = "count"
+    is_binary = False
 
     def __init__(
         self, y: Floats, design: Floats, names: list[str], groups: Ints, offset: Floats | None
@@ -23,7 +26,12 @@ class _Conditional(Likelihood):
             np.mean((y - (np.bincount(groups, y) / np.bincount(groups))[groups]) ** 2)
             + y.mean() / 100
         )
-        super().__init__(names, basis.to_coefficients / size, len(y))
+        # With binary outcomes, each group's total decides one of them.
+        n_trials = len(y) - len(np.unique(groups)) if self.is_binary else None
+        small_sample = SmallSample("count", n_trials or len(y), basis.columns.shape[1], n_trials)
+        super().__init__(
+            names, basis.to_coefficients / size, len(y), search=UNIMODAL, small_sample=small_sample
+        )
         self.note_aliases(basis)
         self._y, self._offset = y, np.zeros(len(y)) if offset is None else offset
         self._columns = basis.columns / size
@@ -45,23 +53,15 @@ class _Conditional(Likelihood):
 
     def _evaluate(self, u: Floats, order: int) -> tuple[float, Floats, Floats]:
         eta = self._columns @ u + self._offset
-        value, gradient, information = (
-            float(self._y @ eta),
-            self._y @ self._columns,
-            np.zeros((len(u), len(u))),
-        )
+        value, gradient = float(self._y @ eta), self._y @ self._columns
+        information = np.zeros((len(u), len(u)))
         for rows, real, totals in self._batches:
-            parts = self._normaliser(
-                np.where(real, eta[rows], -np.inf), self._columns[rows], totals, order
-            )
-            value, gradient, information = (
-                value - parts[0],
-                gradient - parts[1],
-                information + parts[2],
-            )
+            padded = np.where(real, eta[rows], -np.inf)
+            log_sum, mean, spread = self._normaliser(padded, self._columns[rows], totals, order)
+            value, gradient, information = value - log_sum, gradient - mean, information + spread
         return value, gradient, information
 
-    def value(self, u: Floats) -> float:
+    def objective(self, u: Floats) -> float:
         return self._evaluate(u, 0)[0]
 
     def slope(self, u: Floats) -> tuple[float, Floats]:
@@ -91,12 +91,7 @@ class ConditionalPoissonLikelihood(_Conditional):
 class ConditionalLogitLikelihood(_Conditional):
     """Given their number, a group's cases are any subset of that size."""
 
-    def __init__(
-        self, y: Floats, design: Floats, names: list[str], groups: Ints, offset: Floats | None
-    ) -> None:
-        super().__init__(y, design, names, groups, offset)
-        # Each group's total decides one of its outcomes.
-        self.n_trials = self.n_informative = len(y) - len(np.unique(groups))
+    is_binary = True
 
     def _normaliser(
         self, eta: Floats, columns: Floats, totals: Floats, order: int

@@ -1,20 +1,29 @@
 """Regressions for counts, assembled from their distributions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import FitError
-from likelihoodist._likelihoods.base import count_random_starts, random_rays
+from likelihoodist._likelihoods.base import random_rays
 from likelihoodist._likelihoods.counts import Counts, Distribution
 from likelihoodist._likelihoods.families import PowerVariance
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Link, Log
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
+from likelihoodist._likelihoods.strata import TinyStrata
+from likelihoodist._likelihoods.traits import (
+    Calibration,
+    DegreesOfFreedom,
+    SearchPolicy,
+    SmallSample,
+    count_random_starts,
+)
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
@@ -34,6 +43,7 @@ class CountLikelihood(RowLikelihood):
 
     Above a truncation point, a negative binomial can be best as alpha grows without end and the
     mean falls in step. That path is straight in log(1 + alpha), so `stretched` uses it for u.
+    Each of the `alternatives` is another start: a value for some predictors, by their positions.
     """
 
     def __init__(
@@ -43,7 +53,9 @@ class CountLikelihood(RowLikelihood):
         y: Floats,
         distribution: Distribution,
         *,
+        alternatives: list[dict[int, float]],
         stretched: bool = False,
+        **traits: Any,
     ) -> None:
         self._stretched = stretched = stretched and distribution.kind == "negbin"
 
@@ -55,14 +67,9 @@ class CountLikelihood(RowLikelihood):
                 *predictors[:-1],
                 Predictor.scalar("alpha", np.log1p(predictors[-1].guess)),
             ]
-        super().__init__(predictors, with_alpha if stretched else row_loglike, len(y))
+        self._y, self._alternatives = y, alternatives
+        super().__init__(predictors, with_alpha if stretched else row_loglike, len(y), **traits)
         self.noise = 1e-15 * float(y @ np.log1p(y))
-        mean = predictors[-1 - distribution.has_alpha].basis
-        self.n_coefficients = mean.columns.shape[1]
-        self.df_model, self.df_resid = self.n_coefficients - 1, len(y) - self.n_coefficients
-        self.alternatives: list[dict[int, float]] = []  # Other starts: a value for some predictors.
-        if distribution.kind != "geometric":
-            self.calibration = "dispersion" if distribution.has_alpha else "count"
         if distribution.kind == "negbin":
             self.lower[-1] = 0
         if distribution.kind == "generalised" and (y == 1).any():
@@ -81,12 +88,6 @@ class CountLikelihood(RowLikelihood):
             self.curved[-1] = True
             self.inequalities = -self.matrix[-1:], np.zeros(1)
 
-    def note_own_zeros(self, y: Floats) -> None:
-        """Record that zeros have a part to themselves, so they say little of a dispersion."""
-        self.n_trials = len(y)
-        if self.calibration == "dispersion":
-            self.n_informative = max(int(np.count_nonzero(y)), self.n_coefficients + 1)
-
     def parameters(self, u: Floats) -> Floats:
         values = super().parameters(u)
         return np.append(values[:-1], np.expm1(values[-1])) if self._stretched else values
@@ -96,7 +97,7 @@ class CountLikelihood(RowLikelihood):
 
     def other_starts(self, u: Floats) -> list[Floats]:
         starts = []
-        for values in self.alternatives:
+        for values in self._alternatives:
             starts.append(self.start)
             for k, value in values.items():
                 starts[-1] = self.with_predictor(starts[-1], k, value)
@@ -110,10 +111,8 @@ class InflatedLikelihood(CountLikelihood):
     that has only zeros behind it. Few starts lead there, so scouts are set down beside such planes.
     """
 
-    zeros: Bools
-
     def draw_starts(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
-        starts, own, zeros = super().draw_starts(best, free, rng), self.spans[0], self.zeros
+        starts, own, zeros = super().draw_starts(best, free, rng), self.spans[0], self._y == 0
         # The free directions that move nothing but the inflation.
         axes = free @ linalg.null_space(free[own.stop :], rcond=1e-9)
         if not axes.size or zeros.all() or not zeros.any():
@@ -165,16 +164,28 @@ def _mean_predictors(
     return predictors
 
 
-def _note_ridges(
-    likelihood: CountLikelihood, distribution: Distribution, informative: Bools, design: NamedMatrix
-) -> None:
+def _search_policy(
+    distribution: Distribution, informative: Bools, design: NamedMatrix
+) -> SearchPolicy:
     """Say how widely a fit must search.
 
     With few counts above the least possible, a tight fit to the largest of them competes with a
     loose fit to all. In simulations that was seen with up to 30 rows.
     """
     spare = informative.sum() - len(design.columns) if distribution.kind == "negbin" else np.inf
-    likelihood.unimodal, likelihood.n_random_starts = bool(spare >= 100), 24 if spare < 5 else 0
+    return SearchPolicy(bool(spare >= 100), 24 if spare < 5 else 0)
+
+
+def _small_sample(
+    distribution: Distribution, y: Floats, rank: int, *, own_zeros: bool
+) -> SmallSample:
+    """Describe counts. Zeros that have a part to themselves say little of a dispersion."""
+    n_trials = len(y) if own_zeros else None
+    if not distribution.has_alpha:
+        rule: Calibration = "chi2" if distribution.kind == "geometric" else "count"
+        return SmallSample(rule, len(y), rank, n_trials)
+    n_informative = max(int(np.count_nonzero(y)), rank + 1) if own_zeros else len(y)
+    return SmallSample("dispersion", n_informative, rank, n_trials)
 
 
 def truncated(
@@ -189,15 +200,25 @@ def truncated(
         return distribution.log_given_above(limit, counts, *mean)
 
     predictors = _mean_predictors(distribution, y, design.matrix, design.columns, offset)
-    likelihood = CountLikelihood(predictors, row_loglike, y, distribution, stretched=limit >= 0)
-    _note_ridges(likelihood, distribution, y > limit + 1, design)
-    likelihood.df_resid -= distribution.has_alpha and limit >= 0  # As statsmodels counts.
+    search, rank = _search_policy(distribution, y > limit + 1, design), predictors[0].rank
+    alternatives: list[dict[int, float]] = []
     if distribution.kind == "negbin":
         # The Poisson limit can be a second maximum, beside one with a real dispersion.
-        likelihood.alternatives = [{1: 0.0}, {1: 10 * predictors[1].guess if limit < 0 else 2.0}]
-        if not likelihood.unimodal:  # A loose fit can lie far from the Poisson one.
-            likelihood.alternatives.append({0: np.log(y.mean() + 0.01), 1: 2.0})
-    return likelihood
+        alternatives = [{1: 0.0}, {1: 10 * predictors[1].guess if limit < 0 else 2.0}]
+        if not search.unimodal:  # A loose fit can lie far from the Poisson one.
+            alternatives.append({0: np.log(y.mean() + 0.01), 1: 2.0})
+    df_resid = len(y) - rank - (distribution.has_alpha and limit >= 0)  # As statsmodels counts.
+    return CountLikelihood(
+        predictors,
+        row_loglike,
+        y,
+        distribution,
+        alternatives=alternatives,
+        stretched=limit >= 0,
+        search=search,
+        df=DegreesOfFreedom(rank - 1, df_resid, rank + distribution.has_alpha, len(y)),
+        small_sample=_small_sample(distribution, y, rank, own_zeros=False),
+    )
 
 
 def inflated(
@@ -225,21 +246,30 @@ def inflated(
         inflation,
         *_mean_predictors(distribution, y, design.matrix, design.columns, offset),
     ]
-    likelihood = InflatedLikelihood(predictors, row_loglike, y, distribution)
-    likelihood.zeros = y == 0
-    likelihood.note_own_zeros(y)
-    if np.ptp(extra.matrix, axis=0).any():
-        likelihood.n_random_starts = count_random_starts(len(y), 64)
-    # Zeros can be put down to inflation or to dispersion, and each account may be a maximum.
-    mostly_inflation = {0: float(link.predictor(zeros))} | (
-        {2: 0.1 * predictors[2].guess} if distribution.has_alpha else {}
+    # Zeros can be put down to inflation or to dispersion, and each explanation may be a maximum.
+    mostly_inflation = {0: float(link.predictor(zeros))}
+    if distribution.has_alpha:
+        mostly_inflation[2] = 0.1 * predictors[2].guess
+    n_starts = count_random_starts(len(y), 64) if np.ptp(extra.matrix, axis=0).any() else 0
+    rank = predictors[1].rank
+    return InflatedLikelihood(
+        predictors,
+        row_loglike,
+        y,
+        distribution,
+        alternatives=[mostly_inflation, {0: float(link.predictor(zeros / 20))}],
+        search=SearchPolicy(n_random_starts=n_starts),
+        df=DegreesOfFreedom(rank - 1, len(y) - rank, sum(p.rank for p in predictors), len(y)),
+        small_sample=_small_sample(distribution, y, rank, own_zeros=True),
     )
-    likelihood.alternatives = [mostly_inflation, {0: float(link.predictor(zeros / 20))}]
-    return likelihood
 
 
 def hurdle(
-    zero: Distribution, positive: Distribution, y: Floats, design: NamedMatrix
+    zero: Distribution,
+    positive: Distribution,
+    y: Floats,
+    design: NamedMatrix,
+    strata: TinyStrata | None,
 ) -> CountLikelihood:
     """Make the likelihood of whether a count is zero, times that of the counts that are not."""
     above, counts, split = y > 0, Counts(y), 1 + zero.has_alpha
@@ -253,24 +283,27 @@ def hurdle(
     predictors = [Predictor.of([f"zm_{name}" for name in design.columns], design.matrix, guess)]
     predictors += [Predictor.scalar("zm_alpha", 0.5)] * zero.has_alpha
     # Rows with a zero say nothing of the sizes, so they do not count towards that part's rank.
-    predictors.append(
-        Predictor.of(design.columns, design.matrix * above[:, None], np.log(y[above].mean()))
-    )
+    mean = y[above].mean()
+    predictors.append(Predictor.of(design.columns, design.matrix * above[:, None], np.log(mean)))
     if positive.has_alpha:
-        predictors.append(
-            Predictor.scalar(
-                "alpha", positive.guess_alpha(y[above], np.full(above.sum(), y[above].mean()))
-            )
-        )
-    likelihood = HurdleLikelihood(predictors, row_loglike, y, positive, stretched=True)
-    likelihood.note_own_zeros(y)
-    _note_ridges(likelihood, positive, y > 1, design)
-    likelihood.unimodal &= not zero.has_alpha
-    likelihood.df_model += predictors[0].basis.columns.shape[1] - 1
-    likelihood.df_resid = len(y) - likelihood.df_model - 2
+        alpha = positive.guess_alpha(y[above], np.full(above.sum(), mean))
+        predictors.append(Predictor.scalar("alpha", alpha))
+    alternatives = [{1: 0.0}, {1: 4.0}, {0: 30 * np.exp(guess), 1: 30.0}] * zero.has_alpha
+    if positive.kind == "negbin":
+        alternatives += [{len(predictors) - 1: value} for value in (0.0, 2.0)]
+    search, rank = _search_policy(positive, y > 1, design), predictors[split].rank
+    both = rank + predictors[0].rank
+    likelihood = HurdleLikelihood(
+        predictors,
+        row_loglike,
+        y,
+        positive,
+        alternatives=alternatives,
+        stretched=True,
+        search=replace(search, unimodal=search.unimodal and not zero.has_alpha),
+        df=DegreesOfFreedom(both - 2, len(y) - both, sum(p.rank for p in predictors), len(y)),
+        small_sample=replace(_small_sample(positive, y, rank, own_zeros=True), strata=strata),
+    )
     if zero.has_alpha:
         likelihood.lower[len(design.columns)] = 0
-        likelihood.alternatives = [{1: 0.0}, {1: 4.0}, {0: 30 * np.exp(guess), 1: 30.0}]
-    if positive.kind == "negbin":
-        likelihood.alternatives += [{len(predictors) - 1: value} for value in (0.0, 2.0)]
     return likelihood

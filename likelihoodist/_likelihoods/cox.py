@@ -8,10 +8,22 @@ log-sum-exps, rows into nodes and nodes into events, with nothing subtracted.
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import centred_basis
+from likelihoodist._likelihoods.information import (
+    RowInformation,
+)
+from likelihoodist._likelihoods.strata import TinyStrata
+from likelihoodist._likelihoods.traits import (
+    UNIMODAL,
+    SmallSample,
+)
 from likelihoodist._types import Bools, Floats, Ints
+
+# More strata than this share one intercept, so that matched sets do not cost a column each.
+_MOST_STRATA = 50
 
 
 class _Pool:
@@ -58,9 +70,6 @@ def _tree_nodes(first: Ints, stop: Ints, leaves: int) -> tuple[Ints, Ints]:
 class CoxLikelihood(Likelihood):
     """A row is at risk after its `entry`, up to and including its `time`."""
 
-    unimodal = True
-    calibration = "count"
-
     def __init__(
         self,
         time: Floats,
@@ -72,6 +81,7 @@ class CoxLikelihood(Likelihood):
         entry: Floats | None,
         offset: Floats | None,
         efron: bool,
+        tiny_strata: TinyStrata | None,
     ) -> None:
         # One ordering of (stratum, time) serves all the strata.
         moments, rank = np.unique(
@@ -111,10 +121,12 @@ class CoxLikelihood(Likelihood):
         size = np.sqrt(len(self._events) / len(time))
         self._columns = basis.columns / size
         self._offset = 0.0 if offset is None else offset
-        super().__init__(names, basis.to_coefficients / size, len(time))
+        nobs, width = len(time), basis.columns.shape[1] + 1  # The baseline hazard has an intercept.
+        small_sample = SmallSample("count", nobs, width, nobs, tiny_strata)
+        super().__init__(
+            names, basis.to_coefficients / size, nobs, search=UNIMODAL, small_sample=small_sample
+        )
         self.note_aliases(basis)
-        self.n_trials = len(time)
-        self.n_coefficients += 1  # The baseline hazard holds an intercept.
         self._observed = self._columns[self._events].sum(axis=0)
 
     def _shares(self, u: Floats) -> tuple[float, sparse.csr_array, sparse.csr_array]:
@@ -123,7 +135,7 @@ class CoxLikelihood(Likelihood):
         risk_sums, in_events = self._into_events(node_sums)
         return float((eta[self._events] - risk_sums).sum()), in_nodes, in_events
 
-    def value(self, u: Floats) -> float:
+    def objective(self, u: Floats) -> float:
         return self._shares(u)[0]
 
     def slope(self, u: Floats) -> tuple[float, Floats]:
@@ -135,6 +147,28 @@ class CoxLikelihood(Likelihood):
         expected, means = in_events.sum(axis=0) @ in_nodes, in_events @ (in_nodes @ self._columns)
         information = (self._columns.T * expected) @ self._columns - means.T @ means
         return value, self._observed - expected @ self._columns, information
+
+    def row_information(self, u: Floats) -> RowInformation:
+        # The leverage is that of the matching Poisson regression, whose intercepts give the level
+        # of each stratum's baseline hazard, and have the martingale residuals as their scores.
+        _, in_nodes, in_events = self._shares(u)
+        expected = in_events.sum(axis=0) @ in_nodes
+        residuals = np.bincount(self._events, minlength=len(expected)) - expected
+        # Rows are in one stratum if a chain of risk sets joins them.
+        links = sparse.hstack([in_nodes, in_events.T])
+        graph = sparse.block_array([[None, links.T], [links, None]])
+        strata = csgraph.connected_components(graph, directed=False)[1][: len(expected)]
+        at_risk = np.unique(strata[expected > 0])
+        if len(at_risk) > _MOST_STRATA:
+            intercepts = np.ones((len(strata), 1))
+        else:
+            intercepts = 1.0 * (strata[:, None] == at_risk)
+        intercepts /= np.sqrt(expected @ intercepts)
+        columns = self._columns - intercepts @ ((intercepts.T * expected) @ self._columns)
+        return RowInformation(
+            (np.hstack([columns, intercepts]) * np.sqrt(expected)[:, None])[:, None],
+            np.hstack([self.row_scores(u), intercepts * residuals[:, None]]),
+        )
 
     def row_scores(self, u: Floats) -> Floats:
         # The score residuals of Lin and Wei (1989).

@@ -6,27 +6,41 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._errors import FitError, UnboundedLikelihood
-from likelihoodist._likelihoods.base import Likelihood, count_random_starts
+from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.families import Binomial, Family, NegativeBinomial, RowTerms
+from likelihoodist._likelihoods.information import (
+    RowInformation,
+    inverse_information,
+)
 from likelihoodist._likelihoods.links import Cauchit, Foreign, Log, Power
 from likelihoodist._likelihoods.scales import Scale
+from likelihoodist._likelihoods.strata import TinyStrata
+from likelihoodist._likelihoods.traits import (
+    UNIMODAL,
+    Calibration,
+    DegreesOfFreedom,
+    SearchPolicy,
+    SmallSample,
+    count_random_starts,
+)
 from likelihoodist._solvers.quadratic import nearest_point
 from likelihoodist._types import Floats
 
-# Elements in a block of rows: few enough that the kernel's temporaries stay in the cache.
-BLOCK = 16_000
+# The deviance is 0 to rounding below these shares of the saturated terms and of its start.
+_EXACT_FIT, _EXACT_FIT_FROM_START = 1e-14, 1e-24
+_SAME_SCALE = 1e-8  # A relative change in the scale that is too small to show in any result.
+_ON_BOUNDARY = 1e-12  # A predictor this near the end of its range, for its size, is at it.
+_LEAST_BLOCK = 128  # With fewer rows or points in a block, Python's overhead would dominate.
 
 
 class GLMLikelihood(Likelihood):
     """Minus half the deviance, over `unit`.
 
     `weights` multiply each row's deviance. With a `scale` it is maximised out; without one the
-    deviance is divided by `unit`, and `constant` completes the log-likelihood.
+    deviance is divided by `unit`, and `constant` completes the log-likelihood. A `quasi_scale` of
+    "x2" or "dev" estimates `unit`. Wald's covariance uses the expected information or the observed.
     """
-
-    quasi_scale: str | None = None  # "x2" or "dev" to estimate `unit`, as a quasi-likelihood does.
-    expected_information = True  # Whether Wald's covariance uses it, or the observed.
 
     def __init__(
         self,
@@ -41,20 +55,19 @@ class GLMLikelihood(Likelihood):
         scale: Scale | None = None,
         unit: float = 1.0,
         constant: float = 0.0,
+        quasi_scale: str | None = None,
+        expected_information: bool = True,
+        calibration: Calibration = "chi2",
+        n_trials: float | None = None,
+        strata: TinyStrata | None = None,
     ) -> None:
         self.family, self.y, self.offset, self.weights = family, y, offset, weights
         self.scale, self.unit, self.constant = scale, unit, constant
+        self.quasi_scale, self.expected_information = quasi_scale, expected_information
         prior = np.ones(len(y)) if weights is None else weights
         saturated = family.saturated(y)
         self._saturated = saturated if saturated.any() else None
         self._range = family.predictor_range
-        self.unimodal = _is_concave(family)
-        if not self.unimodal:  # There can be a maximum for each choice of rows to give up on.
-            self.n_random_starts = count_random_starts(len(y), 400)
-            if getattr(family, "power", 0) > 2 and isinstance(family.link, Power):
-                self.sure_depth = 10.0  # Any row can be given up on, at a bounded cost.
-            # With a pole in the link, there is one for each pattern of signs of the means.
-            self.elusive = self._range[0] == -np.inf and getattr(family.link, "power", 0) < 0
 
         level = _typical_predictor(family, y, prior)
         if scale is not None:
@@ -65,14 +78,22 @@ class GLMLikelihood(Likelihood):
         information = float(family.fisher(np.array([level]))[0]) / self.unit
         basis = orthonormal_basis(design, weights)
         self.columns = basis.columns / np.sqrt(information)
-        super().__init__(names, basis.to_coefficients / np.sqrt(information), nobs or len(y))
+        nobs, rank = nobs or len(y), self.columns.shape[1]
+        super().__init__(
+            names,
+            basis.to_coefficients / np.sqrt(information),
+            nobs,
+            search=_search_policy(family, len(y)),
+            df=DegreesOfFreedom.of(nobs, rank, 1),
+            small_sample=SmallSample(calibration, nobs, rank, n_trials, strata),
+        )
         self.note_aliases(basis)
 
         shift = np.zeros(len(y)) if offset is None else offset
-        self._slack = 1e-12 * (abs(level) + np.abs(shift).max())
+        self._slack = _ON_BOUNDARY * (abs(level) + np.abs(shift).max())
         self.inequalities = self._walls(shift, 0.0)
         self.start = self.columns.T @ (prior * (level - shift)) * information
-        if len(self.inequalities[1]) and not np.isfinite(self.value(self.start)):
+        if len(self.inequalities[1]) and not np.isfinite(self.objective(self.start)):
             self.start = self._inside(shift, level)
 
     def _walls(self, shift: Floats, margin: float) -> tuple[Floats, Floats]:
@@ -126,10 +147,10 @@ class GLMLikelihood(Likelihood):
         )
 
     def _blocks(self, width: int) -> Iterator[slice]:
-        size = max(BLOCK // width, 128)
+        size = max(CACHE_SIZE // width, _LEAST_BLOCK)
         return (slice(first, first + size) for first in range(0, len(self.y), size))
 
-    def value(self, u: Floats) -> float:
+    def objective(self, u: Floats) -> float:
         parts = (self._terms(rows, self.columns[rows] @ u, 0)[0].sum() for rows in self._blocks(1))
         return float(sum(parts)) / self.unit
 
@@ -145,8 +166,8 @@ class GLMLikelihood(Likelihood):
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         values, gradients = np.zeros(len(points)), np.zeros(points.shape)
-        for first in range(0, len(points), 128):
-            some = slice(first, first + 128)
+        for first in range(0, len(points), _LEAST_BLOCK):
+            some = slice(first, first + _LEAST_BLOCK)
             for rows in self._blocks(len(points[some])):
                 columns = self.columns[rows]
                 value, slope, _ = self._terms(rows, points[some] @ columns.T, 1)
@@ -157,17 +178,15 @@ class GLMLikelihood(Likelihood):
     def rescale(self, u: Floats) -> bool:
         if self.scale is None and self.quasi_scale is None:
             return False
-        deviance = -2 * self.unit * self.value(u)
-        if (
-            deviance <= 1e-14 * self._magnitude + 1e-24 * self.unit * self.nobs
-            or self.df_resid <= 0
-        ):
+        deviance = -2 * self.unit * self.objective(u)
+        rounding = _EXACT_FIT * self._magnitude + _EXACT_FIT_FROM_START * self.unit * self.nobs
+        if deviance <= rounding or self.df.resid <= 0:
             raise UnboundedLikelihood
         if self.scale is not None:
             best = float(self.scale.best(deviance))
         else:
-            best = (self.pearson(u) if self.quasi_scale == "x2" else deviance) / self.df_resid
-        if abs(best / self.unit - 1) < 1e-8 + self.noise:
+            best = (self.pearson(u) if self.quasi_scale == "x2" else deviance) / self.df.resid
+        if abs(best / self.unit - 1) < _SAME_SCALE + self.noise:
             return False
         self.unit, self.noise = best, self.noise * self.unit / best
         return True
@@ -188,22 +207,24 @@ class GLMLikelihood(Likelihood):
     def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
         if not self.expected_information:
             return observed
-        dispersion = 1.0 if self.scale is None else self.pearson(u) / self.df_resid / self.unit
-        return dispersion * _inverse(self._expected_information(u))
+        dispersion = 1.0 if self.scale is None else self.pearson(u) / self.df.resid / self.unit
+        return dispersion * inverse_information(self._expected_information(u))
 
     def score_statistic(self, u: Floats, free: Floats) -> float:
         gradient = self.slopes(u[None])[1][0] @ free
-        return float(gradient @ _inverse(free.T @ self._expected_information(u) @ free) @ gradient)
+        return float(
+            gradient @ inverse_information(free.T @ self._expected_information(u) @ free) @ gradient
+        )
+
+    def row_information(self, u: Floats) -> RowInformation:
+        fisher = self._weighted(self.family.fisher(self.predictor(u)))
+        # A row whose mean is at the end of its range has infinite information, and no residual.
+        sizes = np.sqrt(np.nan_to_num(fisher, posinf=0) / self.unit)
+        return RowInformation((self.columns * sizes[:, None])[:, None], self.row_scores(u))
 
     def row_scores(self, u: Floats) -> Floats:
         slope = self._terms(slice(None), self.columns @ u, 1)[1]
         return self.columns * (slope / self.unit)[:, None]
-
-
-def _inverse(information: Floats) -> Floats:
-    """Invert an information matrix that separation may have made singular."""
-    values, vectors = np.linalg.eigh(information)
-    return (vectors / np.maximum(values, 1e-15 * values.max(initial=1e-200))) @ vectors.T
 
 
 def _typical_predictor(family: Family, y: Floats, weights: Floats) -> float:
@@ -216,6 +237,18 @@ def _typical_predictor(family: Family, y: Floats, weights: Floats) -> float:
     if not np.isfinite(level):  # A Gaussian mean that its link cannot give.
         level = float(family.link.predictor(np.abs(y).mean() or 1.0))
     return level
+
+
+def _search_policy(family: Family, n_rows: int) -> SearchPolicy:
+    if _is_concave(family):
+        return UNIMODAL
+    # There can be a maximum for each choice of rows to fit badly.
+    count, link = count_random_starts(n_rows, 400), family.link
+    if family.predictor_range[0] == -np.inf and getattr(link, "power", 0) < 0:
+        # With a pole in the link, there is one for each pattern of signs of the means.
+        return SearchPolicy(False, count, "near ties")
+    has_bounded_loss = getattr(family, "power", 0) > 2 and isinstance(link, Power)
+    return SearchPolicy(False, count, "far out" if has_bounded_loss else "never")
 
 
 def _is_concave(family: Family) -> bool:

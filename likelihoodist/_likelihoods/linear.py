@@ -6,7 +6,15 @@ from scipy import linalg
 from likelihoodist._errors import UnboundedLikelihood
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import orthonormal_basis
+from likelihoodist._likelihoods.information import (
+    RowInformation,
+)
 from likelihoodist._likelihoods.scales import NormalScale
+from likelihoodist._likelihoods.traits import (
+    UNIMODAL,
+    DegreesOfFreedom,
+    SmallSample,
+)
 from likelihoodist._types import Floats
 
 # Residuals this small, relative to the numbers that were subtracted, are rounding error.
@@ -20,7 +28,7 @@ class LinearLikelihood(Likelihood):
     rows have also been multiplied. `known_scale` fixes the variance.
     """
 
-    unimodal = quadratic = True
+    quadratic = True
 
     def __init__(
         self,
@@ -31,6 +39,7 @@ class LinearLikelihood(Likelihood):
         log_jacobian: float = 0.0,
         repeats: Floats | None = None,
         known_scale: float | None = None,
+        has_constant: bool = False,
     ) -> None:
         basis = orthonormal_basis(design)
         columns = basis.columns
@@ -53,28 +62,38 @@ class LinearLikelihood(Likelihood):
             raise UnboundedLikelihood
         self.unit = self.rss / nobs if known_scale is None else known_scale
         self._rotation = polish * np.sqrt(self.unit)
-        super().__init__(names, basis.to_coefficients @ self._rotation, nobs)
+        super().__init__(
+            names,
+            basis.to_coefficients @ self._rotation,
+            nobs,
+            search=UNIMODAL,
+            df=DegreesOfFreedom.of(nobs, len(fit), has_constant),
+            small_sample=SmallSample("linear" if known_scale is None else "chi2", nobs, len(fit)),
+        )
         self.origin = coefficients
         self.note_aliases(basis)
         self._columns, self._residuals = columns, residuals
         self.constant = -self.rss / (2 * self.unit)
         scale = NormalScale(nobs, log_jacobian)
         if known_scale is None:
-            self.scale, self.calibration = scale, "linear"
+            self.scale = scale
         else:
             self.constant += float(scale.normaliser(known_scale))
 
-    def value(self, u: Floats) -> float:
+    def objective(self, u: Floats) -> float:
         return -0.5 * float(u @ u)
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
-        return self.value(u), -u, np.eye(len(u))
+        return self.objective(u), -u, np.eye(len(u))
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         return -0.5 * (points * points).sum(axis=1), -points
 
     def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
-        return observed if self.scale is None else observed * self.nobs / self.df_resid
+        return observed if self.scale is None else observed * self.nobs / self.df.resid
+
+    def row_information(self, u: Floats) -> RowInformation:
+        return RowInformation(self.whitened_design[:, None], self.row_scores(u))
 
     def row_scores(self, u: Floats) -> Floats:
         return self._columns @ self._rotation * (self._residuals / self.unit)[:, None]

@@ -15,8 +15,12 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import InputError, UnboundedLikelihood
-from likelihoodist._likelihoods.base import Calibration, Likelihood, few_at_a_time
+from likelihoodist._likelihoods.base import Likelihood, RestrictedLikelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import orthonormal_basis
+from likelihoodist._likelihoods.traits import (
+    DegreesOfFreedom,
+    SmallSample,
+)
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
 
@@ -25,8 +29,6 @@ class MixedLikelihood(Likelihood):
     """Parameters: the fixed effects, the lower triangle of the covariance of the `correlated`
     effects, and a variance for each of the `components`, all in the units of the data.
     """  # noqa: D205
-
-    calibration: Calibration = "dispersion"
 
     def __init__(
         self,
@@ -73,7 +75,9 @@ class MixedLikelihood(Likelihood):
         matrix = linalg.block_diag(
             basis.to_coefficients * self._spread, np.zeros((n_random, n_random + 1))
         )
-        super().__init__(names, matrix, nobs)
+        df = DegreesOfFreedom(rank - 1, nobs - rank, matrix.shape[1], nobs)
+        small_sample = SmallSample("dispersion", nobs, rank)
+        super().__init__(names, matrix, nobs, df=df, small_sample=small_sample)
         self.note_aliases(basis)
         n_fixed = design.shape[1]
         self.origin[:n_fixed] = basis.to_coefficients @ fit
@@ -85,7 +89,6 @@ class MixedLikelihood(Likelihood):
         self.start = self._with_effects(self.start, 0.7)
         self.constant = -nobs * np.log(self._spread * np.sqrt(2 * np.pi))
         self.extras["scale"] = self._scale
-        self.n_coefficients, self.df_model, self.df_resid = rank, rank - 1, nobs - rank
 
     def _split(self, data: Floats, random: Floats, groups: Ints) -> None:
         """Split the columns and residuals into their parts along each group's Z, and the rest."""
@@ -205,7 +208,7 @@ class MixedLikelihood(Likelihood):
         values = -log_det / 2 - self.nobs * log_spread - squares * precision / 2
         return values, np.column_stack([fixed, random, spread])
 
-    def value(self, u: Floats) -> float:
+    def objective(self, u: Floats) -> float:
         return float(self._some_slopes(u[None])[0][0])
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
@@ -221,6 +224,12 @@ class MixedLikelihood(Likelihood):
         )[:, None]
         information = np.tril(information)
         return float(values[0]), gradients[0], information + np.tril(information, -1).T
+
+    def restricted(self) -> RestrictedLikelihood:
+        # It is a subclass, so it cannot be imported before this class exists.
+        from likelihoodist._likelihoods.restricted import RestrictedMixedLikelihood
+
+        return RestrictedMixedLikelihood(self)
 
     def is_ordinary(self, u: Floats) -> bool:
         # A zero in L is stationary by symmetry, and stays so when it stops being a maximum.

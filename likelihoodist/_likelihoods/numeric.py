@@ -6,7 +6,7 @@ coordinates are found by experiment: measure, turn to the principal axes, and me
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,40 +19,66 @@ from likelihoodist._solvers.quadratic import nearest_point
 from likelihoodist._types import Floats
 
 
+class Guess(NamedTuple):
+    """Starting values. If some from `first` on are aliased, `basis` is that of their design."""
+
+    parameters: Floats
+    basis: Basis | None = None
+    first: int = 0
+
+    @property
+    def n_aliased(self) -> int:
+        """How many parameters are left out."""
+        return int(self.basis.aliased.sum()) if self.basis else 0
+
+    def unaliased(self, loglike: Callable[[Floats], float], first: int, design: Floats) -> "Guess":
+        """Find aliased columns, if they enter as a linear predictor, and move off them."""
+        basis, own = orthonormal_basis(design), slice(first, first + design.shape[1])
+        if not basis.aliased.any():
+            return self
+        directions = basis.aliases / np.diag(basis.aliases[basis.aliased])
+        cleared, tried = self.parameters.copy(), self.parameters.copy()
+        cleared[own] -= directions @ cleared[own][basis.aliased]
+        tried[own] = cleared[own] + directions.sum(axis=1)
+        is_linear = np.isclose(loglike(tried), loglike(cleared), rtol=1e-8)
+        return Guess(cleared, basis, first) if is_linear else self
+
+
 class NumericLikelihood(Likelihood):
     """`loglike` of the parameters, within bounds and ``rows @ parameters <= values``.
 
-    `design` gives the first of some parameters that may be the coefficients of a matrix, and that
-    matrix. `limits` are functions of the parameters that must not be positive. Differences may
-    reach past those and the walls, but never past the bounds.
+    `limits` are functions of the parameters that must not be positive. Differences may reach past
+    those and the inequalities, but never past the bounds. `guesses` suggests other starts, given
+    the best parameters. `traits` are the keywords of `Likelihood`.
     """
 
     def __init__(
         self,
         loglike: Callable[[Floats], float],
-        guess: Floats,
+        start: Guess,
         names: Sequence[str],
         nobs: float,
         *,
         bounds: tuple[Floats, Floats],
-        design: tuple[int, Floats] | None = None,
         inequalities: tuple[Floats, Floats] | None = None,
         limits: Sequence[Callable[[Floats], float]] = (),
         row_loglike: Callable[[Floats], Floats] | None = None,
+        guesses: Callable[[Floats], list[Floats]] | None = None,
+        **traits: Any,
     ) -> None:
-        basis, guess = _without_aliased(loglike, guess, *design) if design else (None, guess)
-        dropped: Any = design[0] + np.flatnonzero(basis.aliased) if basis and design else []
-        super().__init__(names, np.delete(np.eye(len(guess)), dropped, axis=1), nobs)
-        if basis and design:
-            self.note_aliases(basis, design[0])
+        guess, basis, first = start
+        dropped: Any = first + np.flatnonzero(basis.aliased) if basis else []
+        super().__init__(names, np.delete(np.eye(len(guess)), dropped, axis=1), nobs, **traits)
+        if basis:
+            self.note_aliases(basis, first)
         self._loglike, self._row_loglike = loglike, row_loglike
         self._parameter_walls = inequalities or (np.zeros((0, len(guess))), np.zeros(0))
         self.lower, self.upper = self._bounds = bounds
         self.limits = [lambda u, limit=limit: limit(self.parameters(u)) for limit in limits]  # type: ignore[misc]
-        self.guesses: Callable[[Floats], list[Floats]] = self._scan
+        self._guesses = guesses or self._scan
         self._step = 1e-3
         self._move(guess, self.matrix * 1e-2 / np.abs(self.matrix).max(axis=0))
-        if not np.isfinite(self.value(self.start)):
+        if not np.isfinite(self.objective(self.start)):
             raise InputError(
                 "The log-likelihood is not finite at the starting values. Pass `start_params` at "
                 "which it is, and `bounds` if it has any."
@@ -61,20 +87,15 @@ class NumericLikelihood(Likelihood):
         self._approach_maximum()
         self._measure_noise()
 
-    def note_free_scale(self, n_informative: int, n_coefficients: int) -> None:
-        """Record that a scale is estimated from so many values, beside so many coefficients."""
-        self.calibration, self.n_coefficients = "dispersion", max(n_coefficients, 1)
-        self.n_informative = max(n_informative, self.n_coefficients + 1)
-
     def _approach_maximum(self) -> None:
         """Climb and even out in turn, since the right coordinates change on the way."""
         self._even_out()
         self.tolerance = 1e-2
         for _ in range(8):
-            before = self.value(self.start)
+            before = self.objective(self.start)
             with suppress(FitError):  # Better coordinates may yet help, and the real fit will tell.
                 self._move(self.parameters(maximise(self, self.start, self._domain).u), self.matrix)
-            settled = self._even_out() or self.value(self.start) < before + 1e-2
+            settled = self._even_out() or self.objective(self.start) < before + 1e-2
             errors = np.linalg.norm(self.matrix, axis=1)
             if ((errors > 0) & (errors < 1e-13 * np.abs(self.origin))).any():
                 break  # The peak is narrower than the spacing of floats.
@@ -95,11 +116,13 @@ class NumericLikelihood(Likelihood):
 
     def _length(self, direction: Floats, length: float) -> float:
         """Return about one standard error along a direction, from the side that falls sooner."""
-        centre, short, long = self.value(self.start), 0.0, np.inf
+        centre, short, long = self.objective(self.start), 0.0, np.inf
         for _ in range(40):
             ends = [sign * length * direction for sign in (1, -1)]
             falls = [
-                centre - self.value(end) for end in ends if not self._domain.violations(end).any()
+                centre - self.objective(end)
+                for end in ends
+                if not self._domain.violations(end).any()
             ]
             curvature = abs(sum(falls)) if len(falls) == 2 else abs(falls[0]) if falls else np.inf
             if 0.3 < curvature < 3 or long < 1.5 * short:
@@ -131,12 +154,12 @@ class NumericLikelihood(Likelihood):
     def _measure_noise(self) -> None:
         line = np.linspace(-1e-6, 1e-6, 7)[:, None] * np.ones(len(self.start))
         centre = self._inside(self.start, self._step * np.eye(len(self.start)))
-        wobble = np.abs(np.diff([self.value(centre + u) for u in line], 3))
+        wobble = np.abs(np.diff([self.objective(centre + u) for u in line], 3))
         self.noise = float(np.nan_to_num(np.median(wobble), posinf=0))
         self._step = float(np.clip(self.noise**0.25, 1e-3, 3e-2))
         self.tolerance = max(1e-11, 10 * len(self.start) * (self.noise / self._step) ** 2)
 
-    def value(self, u: Floats) -> float:
+    def objective(self, u: Floats) -> float:
         parameters = self.parameters(u)
         clipped = np.minimum(np.maximum(parameters, self._bounds[0]), self._bounds[1])
         if (gaps := clipped - parameters).any():  # A point on a bound is on it only to rounding.
@@ -161,7 +184,7 @@ class NumericLikelihood(Likelihood):
         steps = self._step * np.eye(len(u))
         for turn in range(6):
             centre = self._inside(u, steps)
-            value, first, second = differences.quadratic(self.value, centre, steps)
+            value, first, second = differences.quadratic(self.objective, centre, steps)
             if turn == 5 or (centre is u and not np.isfinite(value)):
                 break
             if not np.isfinite(second).all():  # An edge of the domain that no bound declares.
@@ -175,15 +198,15 @@ class NumericLikelihood(Likelihood):
         back = np.linalg.inv(steps)
         information = -back @ second @ back.T
         return (
-            value if centre is u else self.value(u),
+            value if centre is u else self.objective(u),
             back @ first - information @ (u - centre),
             information,
         )
 
     def slope(self, u: Floats) -> tuple[float, Floats]:
         # One side will do: the curvature is about 1, and an interval's end forgives a small error.
-        value, step = self.value(u), max(1e-5, np.sqrt(self.noise))
-        ahead = np.array([self.value(u + step * axis) for axis in np.eye(len(u))])
+        value, step = self.objective(u), max(1e-5, np.sqrt(self.noise))
+        ahead = np.array([self.objective(u + step * axis) for axis in np.eye(len(u))])
         return value, (ahead - value) / step + step / 2
 
     def row_scores(self, u: Floats) -> Floats:
@@ -206,7 +229,7 @@ class NumericLikelihood(Likelihood):
         return [u for u in points if not self._domain.violations(u).any()]
 
     def other_starts(self, u: Floats) -> list[Floats]:
-        return self._in_u(self.guesses(self.parameters(u)))
+        return self._in_u(self._guesses(self.parameters(u)))
 
     def fresh_starts(self) -> list[Floats]:
         return [u for u in self._in_u([self._guess]) if np.linalg.norm(u) > 1]
@@ -225,21 +248,3 @@ class NumericLikelihood(Likelihood):
                 tops = (values[1:-1] > values[:-2] + 1e-6) & (values[1:-1] > values[2:])
                 found += list(zip(values[1:-1][tops], points[1:-1][tops], strict=True))
         return [point for _, point in sorted(found, key=lambda top: -top[0])[:10]]
-
-
-def _without_aliased(
-    loglike: Callable[[Floats], float], guess: Floats, first: int, design: Floats
-) -> tuple[Basis | None, Floats]:
-    """Find aliased columns, if they enter as a linear predictor, and move the guess off them."""
-    basis, own = orthonormal_basis(design), slice(first, first + design.shape[1])
-    if not basis.aliased.any():
-        return None, guess
-    directions = basis.aliases / np.diag(basis.aliases[basis.aliased])
-    cleared, tried = guess.copy(), guess.copy()
-    cleared[own] -= directions @ guess[own][basis.aliased]
-    tried[own] = cleared[own] + directions.sum(axis=1)
-    return (
-        (basis, cleared)
-        if np.isclose(loglike(tried), loglike(cleared), rtol=1e-8)
-        else (None, guess)
-    )

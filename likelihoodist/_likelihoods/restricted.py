@@ -14,10 +14,14 @@ degrees of freedom.
 """
 
 import copy
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
+from likelihoodist._likelihoods.base import FixedCovariance, RestrictedLikelihood
+from likelihoodist._likelihoods.information import (
+    inverse_information,
+)
 from likelihoodist._likelihoods.mixed import MixedLikelihood
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.region import Region
@@ -28,24 +32,12 @@ _LARGE_EFFECTS = 5.0
 _NO_GAIN = 1e-9  # In log-likelihood: a hundred times that at which the search for a maximum stops.
 
 
-class FixedCovariance(NamedTuple):
-    """The covariance of the fixed effects' coordinates, and how uncertain it is."""
-
-    plain: Floats  # Phi.
-    inflated: Floats  # It allows for the error in the weights that the groups get.
-    errors: Floats  # The error in Phi is the sum of these, each times a standard normal.
-    unknown: Floats  # The data say nothing of changes in Phi by multiples of these.
-
-
-class RestrictedMixedLikelihood(MixedLikelihood):
+class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
     """Until `rescale` has centred it on a maximum, its quadratic part is a stand-in."""
 
-    calibration = "chi2"
-    covariance: FixedCovariance
-    by_design: FixedCovariance  # What it would be if every random effect were large.
-
     def __init__(self, plain: MixedLikelihood) -> None:
-        vars(self).update(vars(plain))  # The same data, in the same coordinates.
+        # The same data, in the same coordinates. The t likelihood does the calibrating.
+        vars(self).update(vars(plain), small_sample=replace(plain.small_sample, calibration="chi2"))
         self._plain = plain
         self._integrated = False  # If true, the variances' part is REML's log-likelihood.
         self._quadratic: tuple[Floats, Floats] | None = None  # Its centre and its information.
@@ -178,5 +170,4 @@ class RestrictedMixedLikelihood(MixedLikelihood):
         return covariance, stepped, float(score @ score)
 
     def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
-        values, vectors = np.linalg.eigh(np.nan_to_num(self._plain.derivatives(u)[2]))
-        return (vectors / np.maximum(values, 1e-15 * values.max())) @ vectors.T
+        return inverse_information(np.nan_to_num(self._plain.derivatives(u)[2]))

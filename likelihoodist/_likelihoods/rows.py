@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._likelihoods.base import Likelihood, few_at_a_time
+from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import Basis, orthonormal_basis
+from likelihoodist._likelihoods.information import (
+    RowInformation,
+    matrix_roots,
+)
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._types import Floats
 
@@ -22,6 +26,11 @@ class Predictor:
     basis: Basis
     guess: Any
     offset: Any = 0.0
+
+    @property
+    def rank(self) -> int:
+        """How many of its coefficients are not aliased."""
+        return self.basis.columns.shape[1]
 
     @classmethod
     def of(
@@ -37,10 +46,17 @@ class Predictor:
 
 
 class RowLikelihood(Likelihood):
-    """The sum over rows of ``row_loglike(*predictors)``, with the coefficients in that order."""
+    """The sum over rows of ``row_loglike(*predictors)``, with the coefficients in that order.
+
+    `traits` are the keywords of `Likelihood`.
+    """
 
     def __init__(
-        self, predictors: Sequence[Predictor], row_loglike: Callable[..., Jet], nobs: int
+        self,
+        predictors: Sequence[Predictor],
+        row_loglike: Callable[..., Jet],
+        nobs: int,
+        **traits: Any,
     ) -> None:
         self._row_loglike = row_loglike
         self._offsets = [predictor.offset for predictor in predictors]
@@ -64,7 +80,7 @@ class RowLikelihood(Likelihood):
             *(p.basis.to_coefficients / size for p, size in zip(predictors, sizes, strict=True))
         )
         super().__init__(
-            [name for predictor in predictors for name in predictor.names], matrix, nobs
+            [name for predictor in predictors for name in predictor.names], matrix, nobs, **traits
         )
         self.start = np.concatenate(
             [guess * size for guess, size in zip(guesses, sizes, strict=True)]
@@ -103,7 +119,7 @@ class RowLikelihood(Likelihood):
         ]
         return np.concatenate(parts, axis=-1)
 
-    def value(self, u: Floats) -> float:
+    def objective(self, u: Floats) -> float:
         return float(self._evaluate(u, 0).value.sum())
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
@@ -113,18 +129,25 @@ class RowLikelihood(Likelihood):
             block = -self._pulled_back(
                 j, self._columns[i].T * np.broadcast_to(curvature, rows.value.shape)
             )
-            information[self.spans[i], self.spans[j]], information[self.spans[j], self.spans[i]] = (
-                block,
-                block.T,
-            )
+            information[self.spans[i], self.spans[j]] = block
+            information[self.spans[j], self.spans[i]] = block.T
         return float(rows.value.sum()), self._gradient(rows), information
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        return few_at_a_time(self._some_slopes, points, 16_000 / self.nobs)
+        return few_at_a_time(self._some_slopes, points, CACHE_SIZE / self.nobs)
 
     def _some_slopes(self, points: Floats) -> tuple[Floats, Floats]:
         rows = self._evaluate(points, 1)
         return rows.value.sum(axis=1), self._gradient(rows)
+
+    def row_information(self, u: Floats) -> RowInformation:
+        rows, size = self._evaluate(u, 2), len(self.spans)
+        curvatures = np.zeros((len(rows.value), size, size))
+        for (i, j), curvature in (rows.second or {}).items():
+            curvatures[:, i, j] = curvatures[:, j, i] = -curvature
+        roots = matrix_roots(curvatures)
+        parts = [roots[:, :, k, None] * own[:, None] for k, own in enumerate(self._columns)]
+        return RowInformation(np.concatenate(parts, axis=2), self.row_scores(u))
 
     def row_scores(self, u: Floats) -> Floats:
         rows = self._evaluate(u, 1)

@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from likelihoodist._solvers.bfgs import MOST_STEPS, BatchedBFGS
-from likelihoodist._solvers.newton import Objective
+from likelihoodist._solvers.newton import Problem
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
 
@@ -22,8 +22,8 @@ _LEAST_LENGTH = 1e-3  # A BFGS search whose steps are cut to a smaller share has
 _DROP_ROUNDING = 4e-15  # A drop is the difference of two values, each good to ten machine epsilons.
 
 
-class BatchObjective(Objective, Protocol):
-    """An objective that can be evaluated at many points at once."""
+class BatchProblem(Problem, Protocol):
+    """A problem whose objective can be evaluated at many points at once."""
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]: ...
 
@@ -32,7 +32,7 @@ class BatchObjective(Objective, Protocol):
 class WhitenedObjective:
     """An objective in the coordinates v, as a drop from its `value` at the maximum `centre`."""
 
-    objective: BatchObjective
+    problem: BatchProblem
     centre: Floats
     value: float
     root: Floats
@@ -49,7 +49,7 @@ class WhitenedObjective:
         drops, gradients = np.full(len(v), np.nan), np.zeros(v.shape)
         if inside.any():
             rows = slice(None) if inside.all() else inside  # A slice is much quicker.
-            values, slopes = self.objective.slopes(points[rows])
+            values, slopes = self.problem.slopes(points[rows])
             drops[rows], gradients[rows] = self.value - values, slopes @ self.root
         drops[~np.isfinite(drops + gradients.sum(axis=1))] = np.nan
         return drops, gradients
@@ -69,7 +69,7 @@ def profile_ends(
     current points. A problem that is not settled gets NaN.
     """
     goal = np.sqrt(2 * drops)
-    if whitened.objective.quadratic and turn is None:
+    if whitened.problem.quadratic and turn is None:
         return goal[:, None] * directions
     out = np.full(directions.shape, np.nan)
     live: Ints = np.arange(len(goal))
@@ -115,12 +115,12 @@ def maximise_on_subspaces(
         return drop, gradient - ((own @ gradient[:, :, None]) * own).sum(axis=1)
 
     drops, points = np.full(len(starts), np.nan), starts.copy()
-    noise = whitened.objective.noise + _DROP_ROUNDING * abs(whitened.value)
+    noise = whitened.problem.noise + _DROP_ROUNDING * abs(whitened.value)
     bfgs = BatchedBFGS(evaluate, starts, noise)
     for _ in range(MOST_STEPS):
         move, finite = bfgs.solve(bfgs.gradient), np.isfinite(bfgs.drop)
         gain = (move * bfgs.gradient).sum(axis=0) / 2
-        done = finite & (gain < whitened.objective.tolerance)
+        done = finite & (gain < whitened.problem.tolerance)
         settled = bfgs.live[done]
         drops[settled], points[settled] = (bfgs.drop - gain)[done], (bfgs.v + move).T[done]
         going = finite & ~done & (bfgs.length > _LEAST_LENGTH)

@@ -47,17 +47,17 @@ class LogGapObjective:
         """Return x, or a higher point with one gap wider. A tiny gap has no slope to follow."""
         # The widenings run up to exp(17), which takes the least gap to about a quarter.
         moves = np.kron(np.eye(len(self._gaps), len(x)), np.arange(1, 18, 2)[:, None])
-        best = max(x + moves, key=self.value, default=x)
-        return best if self.value(best) > self.value(x) + _REAL_GAIN else x
+        best = max(x + moves, key=self.objective, default=x)
+        return best if self.objective(best) > self.objective(x) + _REAL_GAIN else x
 
     def is_near_singular_corner(self, x: Floats) -> bool:
         return False
 
-    def value(self, x: Floats) -> float:
+    def objective(self, x: Floats) -> float:
         u, region = self.point(x), self._region
         inside = (np.abs(region.violations(u)) < NEARLY_INSIDE * self._lengths).all()
         return self._value(u) if inside else -np.inf
 
     def derivatives(self, x: Floats) -> tuple[float, Floats, Floats]:
-        value, first, second = differences.quadratic(self.value, x, _STEP * np.eye(len(x)))
+        value, first, second = differences.quadratic(self.objective, x, _STEP * np.eye(len(x)))
         return value, first / _STEP, -second / _STEP**2

@@ -44,7 +44,7 @@ _LEAST_CURVATURE = 1e-7  # This share of the largest keeps the way in from runni
 _MOST_BLOCKED = 3  # After more stages that point out of the domain, its edge is tried.
 
 
-class Objective(Protocol):
+class Problem(Protocol):
     """What the solvers need of a likelihood. `Likelihood` describes each member."""
 
     nobs: float
@@ -52,7 +52,7 @@ class Objective(Protocol):
     noise: float
     quadratic: bool
 
-    def value(self, u: Floats) -> float: ...
+    def objective(self, u: Floats) -> float: ...
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]: ...
     def is_near_singular_corner(self, u: Floats) -> bool: ...
 
@@ -79,60 +79,62 @@ class Unconverged(FitError):
         )
 
 
-def maximise(objective: Objective, start: Floats, region: Region, tolerance: float = 0) -> Optimum:
+def maximise(problem: Problem, start: Floats, region: Region, tolerance: float = 0) -> Optimum:
     """Return the supremum over a region, from a start at which the objective is finite.
 
     A `tolerance` above the objective's own makes the search rougher.
     """
-    if objective.is_near_singular_corner(start) and not region.equal[len(region.rows) :].any():
-        logs = LogGapObjective(objective.value, start, region)
-        if logs.value(logs.start) > -np.inf and objective.is_near_singular_corner(
+    if not hasattr(problem, "objective"):  # FORWARD
+        problem.objective = problem.value  # type: ignore[attr-defined, method-assign]
+    if problem.is_near_singular_corner(start) and not region.equal[len(region.rows) :].any():
+        logs = LogGapObjective(problem.objective, start, region)
+        if logs.objective(logs.start) > -np.inf and problem.is_near_singular_corner(
             logs.point(logs.start)
         ):
-            return _from_corner(objective, start, region, tolerance)
+            return _from_corner(problem, start, region, tolerance)
     allowed = INSIDE / (1 if region.curves else 1 + np.linalg.norm(start))
     if region.distance(start, region.normals(start)) <= allowed:
-        return _from_inside(objective, start, region, tolerance)
-    return _from_outside(objective, start, region, tolerance)
+        return _from_inside(problem, start, region, tolerance)
+    return _from_outside(problem, start, region, tolerance)
 
 
-def _value(objective: Objective, u: Floats | None, region: Region) -> float:
-    value = -np.inf if u is None or region.is_too_far(u) else objective.value(u)
+def _value(problem: Problem, u: Floats | None, region: Region) -> float:
+    value = -np.inf if u is None or region.is_too_far(u) else problem.objective(u)
     return value if np.isfinite(value) else -np.inf
 
 
-def _from_inside(objective: Objective, u: Floats, region: Region, tolerance: float) -> Optimum:
+def _from_inside(problem: Problem, u: Floats, region: Region, tolerance: float) -> Optimum:
     most_steps = 80 if region.curves else 200  # Here and below, curves make each try dearer.
-    optimum, converged = _Newton(objective, region, tolerance).run(u, most_steps)
+    optimum, converged = _Newton(problem, region, tolerance).run(u, most_steps)
     if converged:
         return optimum
-    if objective.is_near_singular_corner(optimum.u):
-        return _from_corner(objective, optimum.u, region, tolerance)
+    if problem.is_near_singular_corner(optimum.u):
+        return _from_corner(problem, optimum.u, region, tolerance)
     raise Unconverged(optimum)
 
 
-def _from_corner(objective: Objective, u: Floats, region: Region, tolerance: float) -> Optimum:
+def _from_corner(problem: Problem, u: Floats, region: Region, tolerance: float) -> Optimum:
     for _ in range(6):  # A search can come near other bounds, so the coordinates are made anew.
-        logs = LogGapObjective(objective.value, u, region)
+        logs = LogGapObjective(problem.objective, u, region)
         newton = _Newton(logs, Region.whole(len(logs.start)), tolerance)
         optimum, converged = newton.run(logs.widened(logs.start), most_steps=40)
         u = logs.point(wider := logs.widened(optimum.u))
         if converged and wider is optimum.u:
             return Optimum(u, optimum.value)
-    raise Unconverged(Optimum(u, logs.value(wider)))
+    raise Unconverged(Optimum(u, logs.objective(wider)))
 
 
-def _from_outside(objective: Objective, start: Floats, region: Region, tolerance: float) -> Optimum:
+def _from_outside(problem: Problem, start: Floats, region: Region, tolerance: float) -> Optimum:
     """Follow the path of constrained maxima into the region."""
     # `lost` is the value given up so far, and `blocked` counts the stages in a row at which the
     # whole way into the region led out of the domain.
     u, lost, blocked, fraction, linear = start, 0.0, 0, 1.0, not region.curves
     for _ in range(100 if linear else 25):
-        way = _WayIn.find(objective, u, region)
+        way = _WayIn.find(problem, u, region)
         if way is None or (blocked and region.distance(u, way.normals) < 100 * INSIDE):
             break
-        if objective.quadratic and linear and not u.any():
-            return Optimum(way.move, objective.value(way.move))
+        if problem.quadratic and linear and not u.any():
+            return Optimum(way.move, problem.objective(way.move))
         blocked = blocked + 1 if linear and way.value_short_by(0) == -np.inf else 0
         if blocked > _MOST_BLOCKED and (near_edge := way.value_short_by(1e-6)) > -np.inf:
             # The domain ends just where the region begins, so the supremum is the limit there,
@@ -140,30 +142,28 @@ def _from_outside(objective: Objective, start: Floats, region: Region, tolerance
             if way.value_short_by(1e-9) < near_edge - 1e-3:
                 break
             edge = way.short_by(1e-9)
-            return _from_inside(objective, edge, region.part_way(edge, 0), tolerance)
+            return _from_inside(problem, edge, region.part_way(edge, 0), tolerance)
         if (stage := way.longest_stage(lost)) is None:
             break
         fraction, relaxed, trial = stage
         if fraction == 1:
-            return _from_inside(objective, way.better_entry(trial), region, tolerance)
-        optimum, _ = _Newton(objective, relaxed, _STAGE_TOLERANCE).run(trial, 30 if linear else 4)
+            return _from_inside(problem, way.better_entry(trial), region, tolerance)
+        optimum, _ = _Newton(problem, relaxed, _STAGE_TOLERANCE).run(trial, 30 if linear else 4)
         u, lost = optimum.u, max(lost + way.value - optimum.value, 0)
     else:
         if not blocked and (linear or fraction >= 0.25):  # Nothing was holding the path back.
             raise Unconverged(Optimum(u, -np.inf))
     # The path ends before the region begins. Unless another way leads in, so does the domain.
-    inner = _inner_point(objective, start, region) if linear else None
-    return (
-        Optimum(u, -np.inf) if inner is None else _from_inside(objective, inner, region, tolerance)
-    )
+    inner = _inner_point(problem, start, region) if linear else None
+    return Optimum(u, -np.inf) if inner is None else _from_inside(problem, inner, region, tolerance)
 
 
-def _inner_point(objective: Objective, u: Floats, region: Region) -> Floats | None:
+def _inner_point(problem: Problem, u: Floats, region: Region) -> Floats | None:
     """Return a nearby point of a polyhedron with a finite value, clear of its faces if possible."""
     lengths = np.linalg.norm(region.rows, axis=1) * ~region.equal
     for margin in (1, 1e-3, 1e-6, 0):
         move = shortest_move(region.rows, region.gaps(u) - margin * lengths, region.equal)
-        if move is not None and _value(objective, u + move, region) > -np.inf:
+        if move is not None and _value(problem, u + move, region) > -np.inf:
             return u + move
     return None
 
@@ -172,7 +172,7 @@ def _inner_point(objective: Objective, u: Floats, region: Region) -> Floats | No
 class _WayIn:
     """The `move` from u into the linearised region at which the quadratic model loses least."""
 
-    objective: Objective
+    problem: Problem
     region: Region
     u: Floats
     value: float
@@ -182,8 +182,8 @@ class _WayIn:
     root: Floats  # A square root of the inverse information.
 
     @classmethod
-    def find(cls, objective: Objective, u: Floats, region: Region) -> "_WayIn | None":
-        normals, (value, _, information) = region.normals(u), objective.derivatives(u)
+    def find(cls, problem: Problem, u: Floats, region: Region) -> "_WayIn | None":
+        normals, (value, _, information) = region.normals(u), problem.derivatives(u)
         if not np.isfinite(information.sum() + normals.sum()):
             return None
         values, vectors = np.linalg.eigh(information)
@@ -193,13 +193,13 @@ class _WayIn:
         if step is None:
             return None
         loss = float(step.move @ metric @ step.move) / 2
-        return cls(objective, region, u, value, normals, step.move, loss, root)
+        return cls(problem, region, u, value, normals, step.move, loss, root)
 
     def short_by(self, share: float) -> Floats:
         return self.u + (1 - share) * self.move
 
     def value_short_by(self, share: float) -> float:
-        return _value(self.objective, self.short_by(share), self.region)
+        return _value(self.problem, self.short_by(share), self.region)
 
     def longest_stage(self, lost: float) -> tuple[float, Region, Floats] | None:
         """Return the largest fraction that loses about as predicted, its region and its point."""
@@ -208,7 +208,7 @@ class _WayIn:
             relaxed = region if fraction == 1 else region.part_way(u, fraction)
             trial = project_onto_curves(u + fraction * self.move, relaxed, self.normals, self.root)
             allowed = 4 * fraction**2 * self.loss + _STAGE_LOSS + lost
-            if trial is not None and self.value - _value(self.objective, trial, region) <= allowed:
+            if trial is not None and self.value - _value(self.problem, trial, region) <= allowed:
                 return fraction, relaxed, trial
         return None
 
@@ -219,28 +219,28 @@ class _WayIn:
             return trial
         move = shortest_move(region.rows, region.gaps(u), region.equal)
         entries = [trial] if move is None else [trial, u + move]
-        return max(entries, key=lambda entry: _value(self.objective, entry, region))
+        return max(entries, key=lambda entry: _value(self.problem, entry, region))
 
 
 class _Newton:
     """Newton's method from a point of the region."""
 
-    def __init__(self, objective: Objective, region: Region, tolerance: float) -> None:
-        self.objective, self.region = objective, region
-        self.tolerance = max(tolerance, objective.tolerance)
+    def __init__(self, problem: Problem, region: Region, tolerance: float) -> None:
+        self.problem, self.region = problem, region
+        self.tolerance = max(tolerance, problem.tolerance)
         self.unconstrained = not len(region.values)
         self.active = np.flatnonzero(region.equal)  # The constraints that the last step ended on.
         self.known: tuple[float, Floats, Floats] | None = None  # Derivatives at the next point.
 
     def run(self, u: Floats, most_steps: int) -> tuple[Optimum, bool]:
         """Return the highest point reached, and whether it is a maximum."""
-        objective, stalls, record = self.objective, 0, -np.inf
+        problem, stalls, record = self.problem, 0, -np.inf
         for _ in range(most_steps):
-            if objective.is_near_singular_corner(u):
-                return Optimum(u, _value(objective, u, self.region)), False
-            value, gradient, information = self.known or objective.derivatives(u)
+            if problem.is_near_singular_corner(u):
+                return Optimum(u, _value(problem, u, self.region)), False
+            value, gradient, information = self.known or problem.derivatives(u)
             self.known, self.normals, here = None, self.region.normals(u), Optimum(u, value)
-            self.noise = objective.noise + _VALUE_ROUNDING * abs(value)
+            self.noise = problem.noise + _VALUE_ROUNDING * abs(value)
             if (step := self.propose(here, gradient, information)) is None:
                 return here, False
             self.active, gain = step.active, float(gradient @ step.move) / 2
@@ -252,7 +252,7 @@ class _Newton:
             record = max(record, value)
             stalls = stalls + 1 if higher.value - record <= self.noise + _STALLED * gain else 0
             u = higher.u
-        return Optimum(u, _value(objective, u, self.region)), gain < _LEFT_IF_SLOW
+        return Optimum(u, _value(problem, u, self.region)), gain < _LEFT_IF_SLOW
 
     def propose(self, here: Optimum, gradient: Floats, information: Floats) -> Step | None:
         """Return the step that the quadratic model asks for, if there is one."""
@@ -265,12 +265,12 @@ class _Newton:
         gaps = np.where(region.equal, 0, region.gaps(u).clip(0))
         # A move of sqrt(nobs) changes a typical row's predictor by about 1. The limit grows with u,
         # so that a far maximum is reached in few steps.
-        longest = 10 * np.sqrt(self.objective.nobs) + 2 * np.linalg.norm(u)
+        longest = 10 * np.sqrt(self.problem.nobs) + 2 * np.linalg.norm(u)
         return quadratic_step(gradient, information, normals, gaps, region.equal, longest)
 
     def at(self, u: Floats) -> Optimum:
         point = project_onto_curves(u, self.region, self.normals)
-        return Optimum(u if point is None else point, _value(self.objective, point, self.region))
+        return Optimum(u if point is None else point, _value(self.problem, point, self.region))
 
     def is_inside(self, u: Floats) -> bool:
         return self.region.distance(u, self.normals) <= NEARLY_INSIDE
@@ -280,7 +280,7 @@ class _Newton:
         for fraction in 0.5 ** np.arange(20 if self.region.curves else 45):
             if fraction == 1 and self.unconstrained and not self.region.is_too_far(here.u + move):
                 # The full step nearly always holds, and then its derivatives are wanted next.
-                self.known = self.objective.derivatives(here.u + move)
+                self.known = self.problem.derivatives(here.u + move)
                 trial = Optimum(here.u + move, self.known[0] if self.known[0] < np.inf else -np.inf)
             else:
                 self.known, trial = None, self.at(here.u + fraction * move)

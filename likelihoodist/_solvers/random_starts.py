@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from likelihoodist._solvers.batch import BatchObjective, WhitenedObjective
+from likelihoodist._solvers.batch import BatchProblem, WhitenedObjective
 from likelihoodist._solvers.bfgs import MOST_STEPS, BatchedBFGS
 from likelihoodist._solvers.newton import Optimum
 from likelihoodist._solvers.region import Region
@@ -20,10 +20,8 @@ _VALLEY = 1e-6  # A smaller fall on the way between two points may be rounding e
 class RandomStarts:
     """Searches in the plane through a `known` maximum that orthonormal `free` columns span."""
 
-    def __init__(
-        self, objective: BatchObjective, domain: Region, known: Optimum, free: Floats
-    ) -> None:
-        self.plane = WhitenedObjective(objective, known.u, known.value, free, domain)
+    def __init__(self, problem: BatchProblem, domain: Region, known: Optimum, free: Floats) -> None:
+        self.plane = WhitenedObjective(problem, known.u, known.value, free, domain)
 
     def explore(self, starts: Floats, depth: float, finish: Callable[[Floats], Optimum]) -> None:
         """Call `finish` with a point near each other maximum within `depth` of the highest."""
@@ -43,7 +41,7 @@ class RandomStarts:
         """Move starts that are outside the domain, or hopeless, towards the known maximum."""
         bad = np.ones(len(v), dtype=bool)
         for _ in range(8):
-            bad[bad] = ~(self.plane.drops(v[bad])[0] < _HOPELESS * self.plane.objective.nobs)
+            bad[bad] = ~(self.plane.drops(v[bad])[0] < _HOPELESS * self.plane.problem.nobs)
             v[bad] /= 3
         return v[~bad]
 

@@ -22,7 +22,7 @@ def on_subspaces(
     sizes = chosen.sum(axis=1)
     drops[sizes == 0] = 0
     whitened = None if fit.other_maxima(20) else fit.whitened
-    if whitened is not None and (fit.likelihood.unimodal or continuous):
+    if whitened is not None and (fit.likelihood.search.unimodal or continuous):
         normals, gaps = rows @ whitened.root, values - rows @ whitened.centre
         lengths = np.linalg.norm(normals, axis=1)
         normals, gaps = normals / lengths[:, None], gaps / lengths
@@ -36,7 +36,7 @@ def on_subspaces(
             else:
                 drops[batch], found = maximise_on_subspaces(whitened, starts, axes.mT)
             points[batch] = whitened.points(found)
-    if np.isnan(drops).any() or not fit.likelihood.unimodal:
+    if np.isnan(drops).any() or not fit.likelihood.search.unimodal:
         regions = [Region.subspace(rows[own], values[own]) for own in chosen]
         return over_regions(fit, regions, (drops, points), continuous=continuous)
     return _checked(fit, drops, points)
@@ -64,9 +64,9 @@ def over_regions(
         nearest = np.argsort([np.abs(regions[i].gaps(u)).sum() for u in solved])[:1]
         optimum = fit.within(regions[i], solved[nearest], local=follow)
         drops[i], points[i] = fit.optimum.value - optimum.value, optimum.u
-    if follow and len(drops) and not fit.likelihood.unimodal:
+    if follow and len(drops) and not fit.likelihood.search.unimodal:
         widest = points[:, np.argsort(points.std(axis=0))[-2:]]
-        shares = np.linspace(0, 1, 7 if fit.likelihood.n_random_starts else 2)
+        shares = np.linspace(0, 1, 7 if fit.likelihood.search.n_random_starts else 2)
         ranks = (shares * (len(drops) - 1)).round().astype(int)
         tried = set(widest.argsort(axis=0)[ranks].ravel().tolist())
         if any(fit.within(regions[i]).value > fit.optimum.value - drops[i] + 1e-6 for i in tried):

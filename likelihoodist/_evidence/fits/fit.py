@@ -12,6 +12,9 @@ from likelihoodist._calls import MaximumMoved
 from likelihoodist._errors import FitError, warn
 from likelihoodist._evidence.fits.search import MultiStart, highest
 from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.information import (
+    floored,
+)
 from likelihoodist._solvers.batch import WhitenedObjective, profile_ends
 from likelihoodist._solvers.brackets import bisect
 from likelihoodist._solvers.newton import Optimum, Unconverged, maximise
@@ -21,6 +24,7 @@ from likelihoodist._types import Floats
 R = TypeVar("R")
 # A scale does not move the maximum, so it settles at once, but for the rounding in its own search.
 _MOST_RESCALINGS = 4
+_FAR_OUT = 10.0  # Random starts have been seen to miss maxima only beyond this drop.
 
 
 def per_optimum(method: Callable[[Any], R]) -> Callable[[Any], R]:
@@ -63,7 +67,7 @@ class Fit:
         except Unconverged as error:
             likelihood.refuse_degenerate(error.optimum.u)  # Which may know the cause.
             raise
-        if likelihood.elusive and self.other_maxima(3):
+        if likelihood.search.unreliable == "near ties" and self.other_maxima(3):
             warn(
                 "The likelihood has several maxima of nearly equal height. In a model of this kind "
                 "there can then be many more, and a higher one may have been missed. Lower an ARMA "
@@ -78,7 +82,7 @@ class Fit:
             if not likelihood.rescale(optimum.u):
                 break
             optimum = maximise(likelihood, optimum.u, self.domain)
-            self.modes = [Optimum(mode.u, likelihood.value(mode.u)) for mode in self.modes]
+            self.modes = [Optimum(mode.u, likelihood.objective(mode.u)) for mode in self.modes]
         return optimum
 
     def _search(self, start: Floats) -> None:
@@ -100,7 +104,7 @@ class Fit:
         rows = self.domain.rows
         values, lengths = self.domain.values[: len(rows)], np.linalg.norm(rows, axis=1)
         gaps = values - rows @ optimum.u
-        if likelihood.unimodal or not (near := (gaps > 0) & (gaps < 1e-4 * lengths)).any():
+        if likelihood.search.unimodal or not (near := (gaps > 0) & (gaps < 1e-4 * lengths)).any():
             return optimum
         with suppress(FitError):
             held = maximise(
@@ -115,7 +119,7 @@ class Fit:
         In simulations, other ridges were higher only where some parameter's profile strayed from
         the quadratic model's by twice as much as is allowed here.
         """
-        if drop < 1e-7 or not self.likelihood.n_random_starts:
+        if drop < 1e-7 or not self.likelihood.search.n_random_starts:
             return True
         if self.whitened is None or self.other_maxima(20) or not drop < 5:
             return False
@@ -130,7 +134,8 @@ class Fit:
     def _supremum(self, search: MultiStart, *, widely: bool = True) -> Optimum:
         if widely and not self._has_one_ridge_to(self.optimum.value - search.height):
             search.try_random_starts()
-            if self.likelihood.sure_depth < self.optimum.value - search.height < np.inf:
+            is_far = _FAR_OUT < self.optimum.value - search.height < np.inf
+            if is_far and self.likelihood.search.unreliable == "far out":
                 warn(
                     "So far from its estimates this likelihood has many maxima, and the highest "
                     "may have been missed, which would overstate the evidence. Try a log link."
@@ -166,7 +171,7 @@ class Fit:
         values, vectors = np.linalg.eigh(face.T @ np.nan_to_num(information) @ face)
         vectors, top = face @ vectors, values.max(initial=1e-200)
         self.weak = vectors[:, values < max(1e-6, 1e-12 * top)]
-        root = vectors / np.sqrt(np.maximum(values, 1e-15 * top))
+        root = vectors / np.sqrt(floored(values))
         self.root, self.covariance = root, root @ root.T
         self.whitened: WhitenedObjective | None = None
         self._is_plain: dict[float, bool] = {}
@@ -183,14 +188,16 @@ class Fit:
         goal = start if len(self.inequalities) else u - self.weak @ (self.weak.T @ (u - start))
 
         def is_supported(share: float) -> bool:
-            return self.optimum.value - self.likelihood.value(u + share * (goal - u)) < 0.2
+            return self.optimum.value - self.likelihood.objective(u + share * (goal - u)) < 0.2
 
         return u + bisect(is_supported, 0.0, 1.0, halvings=50) * (goal - u)
 
     @property
     def needs_one_start(self) -> bool:
         """Whether the first maximum on a flat will do. A wall can hold a search back from more."""
-        return self.likelihood.unimodal and len(self.modes) == 1 and not len(self.inequalities)
+        return (
+            self.likelihood.search.unimodal and len(self.modes) == 1 and not len(self.inequalities)
+        )
 
     def other_maxima(self, drop: float) -> list[Optimum]:
         """Return the other local maxima that are within a drop of the highest."""
@@ -201,7 +208,9 @@ class Fit:
         likelihood = self.likelihood
         if abs(one.value - other.value) > 1e-6 + likelihood.rounding(one.u):
             return False
-        if likelihood.value((one.u + other.u) / 2) > one.value - 1e-6 - likelihood.rounding(one.u):
+        if likelihood.objective((one.u + other.u) / 2) > one.value - 1e-6 - likelihood.rounding(
+            one.u
+        ):
             return True
         first, second = likelihood.parameters(one.u), likelihood.parameters(other.u)
         return bool(np.allclose(first, second, rtol=1e-3, atol=1e-8 * np.abs(first).max()))
@@ -213,7 +222,7 @@ class Fit:
             likelihood, old = self.likelihood, self.optimum.u
             self._settle([self._climb(optimum.u)])
             self.moves += 1
-            now, before = self.optimum.value, likelihood.value(old)
+            now, before = self.optimum.value, likelihood.objective(old)
             gain = now - before
             if likelihood.scale is not None:
                 gain = likelihood.loglike(now) - likelihood.loglike(before)

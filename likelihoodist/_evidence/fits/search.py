@@ -39,7 +39,7 @@ class MultiStart:
 
     def maximise_from(self, start: Floats, *, rough: bool = False) -> Optimum:
         """Return where a climb ends. A `rough` one is finished only if it is the highest yet."""
-        if not np.isfinite(self.likelihood.value(start)):
+        if not np.isfinite(self.likelihood.objective(start)):
             return Optimum(start, -np.inf)
         rough = rough and self.height > -np.inf
         try:
@@ -58,7 +58,7 @@ class MultiStart:
         Parties go out until one finds nothing new near the top.
         """
         likelihood, region = self.likelihood, self.region
-        if not likelihood.n_random_starts or self.height == -np.inf:
+        if not likelihood.search.n_random_starts or self.height == -np.inf:
             return
         for party in range(_MOST_PARTIES):
             best, seen = highest(self.found), np.array([optimum.value for optimum in self.found])

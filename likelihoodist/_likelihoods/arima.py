@@ -9,8 +9,11 @@ from scipy import linalg
 
 from likelihoodist._errors import FitError
 from likelihoodist._likelihoods.arma import ArmaRegression
-from likelihoodist._likelihoods.base import count_random_starts
 from likelihoodist._likelihoods.numeric import NumericLikelihood
+from likelihoodist._likelihoods.traits import (
+    SearchPolicy,
+    count_random_starts,
+)
 from likelihoodist._solvers import differences
 from likelihoodist._types import Floats
 
@@ -151,9 +154,9 @@ class ArimaLikelihood(NumericLikelihood):
             arima,
             np.flatnonzero([bool(_LAG.fullmatch(n)) for n in arima.names]),
         )
-        super().__init__(*arguments, **options)
-        self.n_random_starts = 8 if arima.ma else 0
-        self.elusive = bool(arima.ar and arima.ma) and len(self._lags) > 2
+        can_cancel = arima.ar and arima.ma and len(self._lags) > 2
+        search = SearchPolicy(False, 8 if arima.ma else 0, "near ties" if can_cancel else "never")
+        super().__init__(*arguments, search=search, **options)
 
     def _gaps(self, parameters: Floats) -> Floats:
         """Return how near the unit circle the stationary roots come, and the moving average's."""
@@ -229,14 +232,14 @@ class ArimaLikelihood(NumericLikelihood):
         lags = np.array(points)[:, self._lags]
         neighbours = np.linalg.norm(lags[:, None] - lags, axis=2).argsort(axis=1)[:, :5]
         is_top = (heights >= heights[neighbours].max(axis=1)) & (heights > heights[0] - depth)
-        tops = [i for i in np.argsort(-heights) if is_top[i] and i][: self.n_random_starts]
+        tops = [i for i in np.argsort(-heights) if is_top[i] and i][: self.search.n_random_starts]
         return np.reshape(self._in_u([points[i] for i in tops]), (-1, len(best)))
 
     def _survey(self, starts: Floats, free: Floats) -> tuple[Floats, list[Floats], float]:
         """Return heights, parameters, and how far below the first a height is still of interest."""
         points, direct = list(map(self.parameters, starts)), self.arima.direct
         if direct is None:
-            return np.array(list(map(self.value, starts))), points, 10.0
+            return np.array(list(map(self.objective, starts))), points, 10.0
         units = np.linalg.norm(self.matrix, axis=1).clip(1e-300)[:, None]
         moves = self.matrix / units @ free
         of_mean = units * moves @ linalg.null_space(moves[direct.n_means :], rcond=1e-9)

@@ -1,0 +1,62 @@
+"""What is known of a likelihood besides its objective. Each value is fixed when it is made."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from likelihoodist._likelihoods.strata import TinyStrata
+
+# Which rule turns a log ratio into a p-value: see `_evidence/common/calibration.py`.
+Calibration = Literal["linear", "dispersion", "count", "quasi", "chi2"]
+
+
+@dataclass(frozen=True)
+class SearchPolicy:
+    """How widely the search for a maximum must look."""
+
+    unimodal: bool = False  # If true, a local maximum over a convex set is the only one.
+    n_random_starts: int = 0
+    # Where random starts are known to miss maxima, so that the user is warned: once several are
+    # about as high, or in constrained fits far from the estimates.
+    unreliable: Literal["never", "near ties", "far out"] = "never"
+
+
+UNIMODAL = SearchPolicy(unimodal=True)
+
+
+def count_random_starts(nobs: float, most: int) -> int:
+    """Return `most` for up to 30 rows. More rows cost more, and leave fewer rival maxima."""
+    return int(np.clip(most * np.sqrt(30 / nobs), 4, most))
+
+
+@dataclass(frozen=True)
+class DegreesOfFreedom:
+    """The counts that results report, as statsmodels makes them for the class."""
+
+    model: float
+    resid: float
+    n_penalised: int  # The parameters that count in AIC and BIC.
+    bic_nobs: float
+
+    @classmethod
+    def of(cls, nobs: float, dimension: int, n_constants: int = 0) -> "DegreesOfFreedom":
+        """Count the usual way. `n_constants` are intercepts and the like, which `model` omits."""
+        return cls(float(dimension - n_constants), nobs - dimension, dimension, nobs)
+
+
+@dataclass(frozen=True)
+class SmallSample:
+    """What the calibration of p-values, and the adjustment of log ratios, need to know."""
+
+    calibration: Calibration
+    n_informative: float  # The n of n - p: the values that say something of the scale.
+    n_coefficients: int  # The p of n - p: the rank of the mean.
+    n_trials: float | None = None  # How many outcomes were seen, if they are categories or ranks.
+    strata: TinyStrata | None = None  # Set if a factor's many levels inflate the log ratios.
+
+    @classmethod
+    def with_free_scale(cls, n_informative: int, n_coefficients: int) -> "SmallSample":
+        """Describe a model with a scale, leaving at least one degree of freedom to estimate it."""
+        n_coefficients = max(n_coefficients, 1)
+        return cls("dispersion", max(n_informative, n_coefficients + 1), n_coefficients)
