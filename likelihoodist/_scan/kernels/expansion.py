@@ -22,7 +22,7 @@ from math import factorial
 import numpy as np
 from numpy.polynomial import polynomial
 
-from likelihoodist._likelihoods.families import Poisson
+from likelihoodist._likelihoods.families import Binomial
 from likelihoodist._scan.kernels.batch import Cholesky, dot, product
 from likelihoodist._scan.kernels.newton import TOLERANCE, Problem
 from likelihoodist._types import Bools, Floats, Ints
@@ -99,7 +99,7 @@ class Tables:
 
 def _derivatives(null: Problem, mean: Floats) -> list[Floats]:
     """Return f_0 (unused) to f_8. Past the first, they are minus the cumulants."""
-    if isinstance(null.family, Poisson):
+    if not isinstance(null.family, Binomial):
         return [0 * mean, null.y - mean, *[-mean] * 7]
     # As polynomials in p, each is p (1 - p) times the derivative of the last.
     cumulant, found = np.array([0.0, 1.0]), [0 * mean, null.y - mean]

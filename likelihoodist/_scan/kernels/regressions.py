@@ -10,7 +10,7 @@ from scipy import special
 from likelihoodist._evidence.common.calibration import adjustment, calibrated_z, t_log_ratio
 from likelihoodist._evidence.common.status import Status, settle_estimate
 from likelihoodist._likelihoods.base import Calibration
-from likelihoodist._likelihoods.families import Family, Gamma
+from likelihoodist._likelihoods.families import Family
 from likelihoodist._likelihoods.scales import GammaScale
 from likelihoodist._scan.kernels.answers import (
     Ends,
@@ -119,7 +119,7 @@ class Regressions:
         status = np.where(np.isfinite(optima.value + self.dispersion), Status.OK, PENDING)
         pivots = np.einsum("jjb->jb", optima.factor.lower) ** 2
         weak = np.flatnonzero(pivots.min(axis=0) < 1e-6 * np.maximum(pivots.max(axis=0), 1))
-        if len(weak) and not isinstance(self.rules.family, Gamma):
+        if len(weak) and not self.rules.free_scale:
             # Rows that are fitted perfectly at the edge have escaped. The target is finite just
             # if the other rows determine it.
             problem, part = self.fitted.take(weak), batch.take(weak)

@@ -17,7 +17,7 @@ from likelihoodist._evidence.common.calibration import (
 )
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._likelihoods.families import Binomial, Gamma, NegativeBinomial, Poisson
+from likelihoodist._likelihoods.families import NegativeBinomial, PowerVariance
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.links import Log
 from likelihoodist._scan.design.model import Model
@@ -54,12 +54,13 @@ def batched_rules(shape: Shape, spec: ModelSpec) -> Rules | None:
     if not isinstance(likelihood, GLMLikelihood) or not likelihood.unimodal:
         return None
     family = likelihood.family
-    if isinstance(family, Gamma):
+    power = family.power if isinstance(family, PowerVariance) else None
+    if power == 2:  # Gamma.
         plain = likelihood.scale is not None
     else:
         bounded = np.isfinite(family.predictor_range).any()
         known = likelihood.quasi_scale is not None or "scale" not in options
-        plain = isinstance(family, Binomial | Poisson | NegativeBinomial) and known and not bounded
+        plain = power in (None, 1) and known and not bounded  # Binomial or counts.
     if not plain:
         return None
     rules = Rules(family, likelihood.calibration, likelihood.expected_information, *shared)
