@@ -107,7 +107,7 @@ def test_the_paragraph_follows_the_grade_and_not_the_size_of_a_weight(path):
     ("make", "words"),
     [
         (lambda: lk.evidence("GPA ~ 1", SPECTOR), "no term with a null hypothesis"),
-        (lambda: lk.from_pvalues([0.0, np.nan]), "No weight could be given for \u201c1\u201d"),
+        (lambda: lk.from_pvalues([1e-320, np.nan]), "No weight could be given for \u201c1\u201d"),
         (lambda: lk.from_estimates([np.nan], 1.0), "No weight could be given"),
         (
             lambda: lk.from_estimates([0.0], 0.1).with_null((-1, 1)),
