@@ -58,12 +58,12 @@ class RegressionResults(PureResults):
     @property
     def df_model(self) -> float:
         """The model's degrees of freedom, by rank."""
-        return float(self._source.fit.likelihood.df_model)
+        return float(self._source.fit.likelihood.df.model)
 
     @property
     def df_resid(self) -> float:
         """The residual degrees of freedom, by rank."""
-        return float(self._source.fit.likelihood.df_resid)
+        return float(self._source.fit.likelihood.df.resid)
 
     @property
     @numerical

@@ -23,8 +23,6 @@ from likelihoodist._evidence.regression.intervals import (
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._likelihoods.mixed import MixedLikelihood
-from likelihoodist._likelihoods.restricted import RestrictedMixedLikelihood
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats
 
@@ -69,11 +67,11 @@ class FittedModel:
         if self.sandwich:
             self.sandwich.check_repeats(self.declaration.numeric("freq_weights"), adjust)
         if adjust and self.sandwich:
-            if likelihood.strata is not None:  # A sandwich does not remove their bias.
-                likelihood.strata.refuse_or_warn()
+            if likelihood.small_sample.strata is not None:  # A sandwich does not remove their bias.
+                likelihood.small_sample.strata.refuse_or_warn()
             return TRegression(Fit(likelihood), self._corrected, robust=robust)
-        if adjust and isinstance(likelihood, MixedLikelihood):
-            return TRegression(Fit(RestrictedMixedLikelihood(likelihood)), MixedVariance)
+        if adjust and (restricted := likelihood.restricted()) is not None:
+            return TRegression(Fit(restricted), MixedVariance)
         return Regression(
             Fit(likelihood), adjust=adjust, robust=robust, wald_df=self._wald_df or np.inf
         )
@@ -108,12 +106,12 @@ class FittedModel:
 
     @property
     def aic(self) -> float:
-        return 2 * self.fit.likelihood.n_penalised - 2 * self.llf
+        return 2 * self.fit.likelihood.df.n_penalised - 2 * self.llf
 
     @property
     def bic(self) -> float:
         likelihood = self.fit.likelihood
-        return float(np.log(likelihood.bic_nobs)) * likelihood.n_penalised - 2 * self.llf
+        return float(np.log(likelihood.df.bic_nobs)) * likelihood.df.n_penalised - 2 * self.llf
 
     def estimates(self) -> Floats:
         return self.regression.estimates()

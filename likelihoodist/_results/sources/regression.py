@@ -48,9 +48,8 @@ class RegressionSource(FittedModel, Source):
             theirs = self.adapter.fitted_parameters(results)
             shares = theirs[likelihood.aliased] / np.diag(likelihood.aliases[likelihood.aliased])
             gaps = np.abs(theirs - likelihood.aliases @ shares - ours) / self.errors()
-            if (np.nan_to_num(gaps, nan=0, posinf=0) > _SAME_FIT).any() or not np.isfinite(
-                theirs
-            ).all():
+            largest = np.nan_to_num(gaps, nan=0, posinf=0).max(initial=0)
+            if largest > _SAME_FIT or not np.isfinite(theirs).all():
                 cause = (
                     "The fit that was passed was not at the maximum, or its data have been "
                     "changed in place since, so the model was refitted."
@@ -61,7 +60,7 @@ class RegressionSource(FittedModel, Source):
 
     def wald_pvalues(self) -> Floats:
         uses_t = self.spec.uses_t and not self.sandwich
-        df = self._wald_df or (self.fit.likelihood.df_resid if uses_t else np.inf)
+        df = self._wald_df or (self.fit.likelihood.df.resid if uses_t else np.inf)
         return t_pvalue(self.estimates() / self.errors(), df)
 
     def support_ends(self, log_k: float | Confidence, rows: Rows) -> tuple[Floats, Floats]:
@@ -166,9 +165,9 @@ class RegressionSource(FittedModel, Source):
             facts.insert(1, ("Formula", " ".join(declaration.formula.split())))
         facts += [
             ("Observations", f"{likelihood.nobs:,.10g}"),
-            ("Df residuals", f"{likelihood.df_resid:,.10g}"),
+            ("Df residuals", f"{likelihood.df.resid:,.10g}"),
         ]
-        if likelihood.calibration == "quasi":
+        if likelihood.small_sample.calibration == "quasi":
             facts.append(("Scale", f"{likelihood.unit:.5g}"))
         else:
             facts += [("Log-likelihood", f"{self.llf:.3f}"), ("AIC", f"{self.aic:.2f}")]
@@ -202,7 +201,7 @@ class RegressionSource(FittedModel, Source):
             notes.append(
                 f"Best at the edge of the parameter space: {listed(self.names[at_bound])}."
             )
-        if likelihood.n_random_starts:
+        if likelihood.search.n_random_starts:
             notes.append(
                 "A likelihood of this kind can have many maxima. Each fit is the highest from a "
                 "search of scattered starts, which cannot rule out a higher one."
