@@ -1,4 +1,5 @@
-# Times one job in R. Usage: Rscript peers.R JOB FOLDER. Reading the data is not timed.
+# Times one job in R. Usage: Rscript peers.R JOB DATA_FOLDER THIS_FOLDER.
+# Reading the data is not timed.
 arguments <- commandArgs(TRUE)
 folder <- arguments[2]
 d <- read.csv(file.path(folder, "data.csv"))
@@ -23,6 +24,22 @@ jobs <- list(
     function() {
       fit <- eBayes(lmFit(x, model.matrix(~ group + age, d)))
       topTable(fit, 2, Inf, sort.by = "none")$P.Value
+    }
+  },
+  limma_trend = function() {
+    library(limma)
+    x <- features()
+    function() {
+      fit <- eBayes(lmFit(x, model.matrix(~ group + age, d)), trend = TRUE, robust = TRUE)
+      topTable(fit, 2, Inf, sort.by = "none")$P.Value
+    }
+  },
+  glmgampoi = function() {
+    library(glmGamPoi)
+    x <- features()
+    function() {
+      fit <- glm_gp(x, ~group, d, size_factors = d$size, on_disk = FALSE)
+      test_de(fit, "group")$lfc * log(2)
     }
   },
   edger = function() {
@@ -53,6 +70,9 @@ jobs <- list(
     function() confint(MASS::polr(level ~ x, d, Hess = TRUE))
   }
 )
+
+# Each of these adds its own, as in `jobs$name <- function() ...`.
+for (path in Sys.glob(file.path(arguments[3], "jobs_*.R"))) source(path)
 
 ends <- function(fit, x, refit) t(sapply(seq_len(ncol(x)), function(j) {
   excess <- function(b) logLik(fit) - logLik(refit(x[, -j], b * x[, j])) - qchisq(0.95, 1) / 2

@@ -1,4 +1,4 @@
-"""Running the other tools. Each function returns the best time in seconds, and the answer."""
+"""What the timed jobs share. A function that runs a peer returns its best time, and its answer."""
 
 import os
 import subprocess
@@ -10,7 +10,21 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+HERE = Path(__file__).parent
 THREADS = sorted({1, os.cpu_count()})  # Each peer gets whichever BLAS setting suits it.
+
+
+def predictors(rng, rows, columns):
+    """Correlated columns, their formula, and a linear predictor."""
+    x = rng.normal(size=(rows, columns)) + 0.5 * rng.normal(size=(rows, 1))
+    data = pd.DataFrame(x).add_prefix("x")
+    return data, " + ".join(data), x @ rng.normal(0, 1 / np.sqrt(columns), columns)
+
+
+def end_gap(ours, theirs):
+    """The largest gap between interval ends, as a share of the interval's width."""
+    ours = np.asarray(ours)
+    return (np.abs(ours - np.reshape(theirs, ours.shape, order="F")) / np.diff(ours)).max()
 
 
 def best_time(job, budget=3.0):
@@ -35,7 +49,7 @@ def in_r(job, data, features=None):
             np.asarray(features, dtype=float).T.tofile(folder / "features.bin")
         answers = []
         for threads in THREADS:
-            run(["Rscript", Path(__file__).with_name("peers.R"), job, folder], threads)
+            run(["Rscript", HERE / "peers.R", job, folder, HERE], threads)
             answers.append(np.fromfile(folder / "answer.bin"))
     best = min(answers, key=lambda answer: answer[0])
     return best[0], best[1:]
@@ -72,12 +86,14 @@ def minos(data):
 
 
 def plink(people, genotypes):
-    """Log odds ratios. The time of a run that only reads the files is taken off."""
+    """Slopes or log odds ratios. The time of a run that only reads the files is taken off."""
+    binary = people["y"].isin([0, 1]).all()
     n_samples, n_variants = genotypes.shape
     with tempfile.TemporaryDirectory() as name:
         stem = Path(name) / "study"
         codes = np.pad(
-            np.array([3, 2, 0], dtype=np.uint8)[genotypes.T], ((0, 0), (0, -n_samples % 4))
+            np.array([3, 2, 0, 1], dtype=np.uint8)[np.where(genotypes < 0, 3, genotypes).T],
+            ((0, 0), (0, -n_samples % 4)),
         )
         packed = (codes.reshape(n_variants, -1, 4) << np.array([0, 2, 4, 6], dtype=np.uint8)).sum(
             axis=2, dtype=np.uint8
@@ -87,7 +103,9 @@ def plink(people, genotypes):
             "".join(f"1 v{j} 0 {j + 1} A G\n" for j in range(n_variants))
         )
         stem.with_suffix(".fam").write_text(
-            "".join(f"s{i} s{i} 0 0 0 {y + 1}\n" for i, y in enumerate(people["y"]))
+            "".join(
+                f"s{i} s{i} 0 0 0 {y + 1 if binary else y}\n" for i, y in enumerate(people["y"])
+            )
         )
         ids = [f"s{i}" for i in range(n_samples)]
         covariates = pd.DataFrame({"#FID": ids, "IID": ids}).join(people.drop(columns="y"))
@@ -108,5 +126,5 @@ def plink(people, genotypes):
         seconds = min(
             best_time(lambda threads=threads: run(glm, threads))[0] for threads in THREADS
         )
-        table = pd.read_csv(f"{stem}.PHENO1.glm.logistic", sep="\t")
-    return seconds - reading, np.log(table["OR"].to_numpy())
+        table = pd.read_csv(f"{stem}.PHENO1.glm.{'logistic' if binary else 'linear'}", sep="\t")
+    return seconds - reading, (np.log(table["OR"]) if binary else table["BETA"]).to_numpy()
