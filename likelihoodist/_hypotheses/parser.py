@@ -35,6 +35,8 @@ from likelihoodist._hypotheses.tree import (
     Linear,
     Not,
     Or,
+    all_zero,
+    each_alone,
 )
 
 _COMPARISONS = ("=", "==", "!=", "<", "<=", ">", ">=")
@@ -107,7 +109,7 @@ _Node: TypeAlias = Hypothesis | Expression | _Exponential | _Term
 
 class _Parser:
     def __init__(self, source: str, vocabulary: Vocabulary) -> None:
-        self.source = source
+        self.source, self.contrasts = source, vocabulary.contrasts
         self.tokens = tokenize(source, vocabulary)
         self.ahead = next(self.tokens)
         self.depth = 0
@@ -213,9 +215,7 @@ class _Parser:
     ) -> Hypothesis:
         for one, other in ((left, right), (right, left)):
             if isinstance(one, _Term) and relation == "=" and other == Expression():
-                return And(
-                    tuple(Linear(((j, Fraction(1)),), "=", Fraction(0)) for j in one.columns)
-                )
+                return And(all_zero(self.contrasts.get(one.columns) or each_alone(one.columns)))
         if isinstance(left, _Exponential) or isinstance(right, _Exponential):
             first, second = self.logarithm(left, operator), self.logarithm(right, operator)
             if first is None or second is None:  # An exponential exceeds whatever is not positive.

@@ -14,6 +14,7 @@ from typing import Literal
 import pandas as pd
 
 from likelihoodist._errors import InputError, suggestion
+from likelihoodist._hypotheses.tree import Weights
 
 MOST_CHARACTERS = 10_000
 # Within these sizes, neither a ratio of two numbers nor its square leaves the range of a float.
@@ -30,10 +31,18 @@ _UNKNOWN = re.compile(r"([^\s\-+*/<>=!,&|()\[]|\[[^\]]*\]|\([^)]*\))+|\S")
 
 
 class Vocabulary:
-    """The names of a result's parameters, and of its terms, which stand for several."""
+    """The names of a result's parameters, and of its terms, which stand for several.
 
-    def __init__(self, names: pd.Index, terms: Mapping[str, Sequence[int]] | None = None) -> None:
-        self.names, self.terms = names, terms or {}
+    A term equals 0 where all its parameters do, or else its `contrasts`, keyed by its parameters.
+    """
+
+    def __init__(
+        self,
+        names: pd.Index,
+        terms: Mapping[str, Sequence[int]] | None = None,
+        contrasts: Mapping[tuple[int, ...], Sequence[Weights]] | None = None,
+    ) -> None:
+        self.names, self.terms, self.contrasts = names, terms or {}, contrasts or {}
 
     @cached_property
     def _texts(self) -> pd.Index:

@@ -13,6 +13,8 @@ from typing import Literal
 from likelihoodist._errors import InputError, listed
 from likelihoodist._types import Ints
 
+Weights = tuple[tuple[int, Fraction], ...]  # Of a linear combination, by parameter.
+
 
 class Hypothesis:
     """A statement about parameters or features. Combine them with ``&``, ``|`` and ``~``.
@@ -103,7 +105,7 @@ class AtLeast(Hypothesis):
 class Linear(Hypothesis):
     """The sum of each parameter times its weight, in a relation to a constant."""
 
-    weights: tuple[tuple[int, Fraction], ...]
+    weights: Weights
     relation: Literal["=", "<=", "<"]
     constant: Fraction
 
@@ -122,6 +124,16 @@ class Count(Hypothesis):
 
 
 TRUE, FALSE = And(()), Or(())
+
+
+def all_zero(contrasts: Iterable[Weights]) -> tuple[Linear, ...]:
+    """State that each of some linear combinations is 0."""
+    return tuple(Linear(weights, "=", Fraction(0)) for weights in contrasts)
+
+
+def each_alone(parameters: Iterable[int]) -> list[Weights]:
+    """Write each parameter as a linear combination."""
+    return [((j, Fraction(1)),) for j in parameters]
 
 
 def compare(index: int, relation: Literal["=", "<=", "<", ">=", ">"], value: float) -> Linear:

@@ -44,12 +44,45 @@ def test_terms_that_replace_each_other_have_no_weight(trial, terms):
 def test_a_factor_is_never_credited_with_the_effect_of_a_coarser_one(trial):
     rows = trial.assign(batch=np.where(trial["dose"] == "low", "early", "late"))
     first, last = (lk.evidence(f"y ~ {terms}", rows) for terms in ("dose + batch", "batch + dose"))
-    assert first.feature_table()["log_w"].isna().all()
+    assert first.feature_table()["df"].tolist() == [1, 0]
     assert last.feature_table()["df"].tolist() == [0, 1]
     for res in (first, last):
         with pytest.raises(lk.InputError, match="not identifiable"):
             res.weigh("dose[T.low] != 0")
     assert first.weigh("dose[T.mid] != 0").log == pytest.approx(last.weigh("dose != 0").log)
+
+
+@pytest.mark.parametrize("coarse", [["a", "b", "a"], ["a", "b", "b"], [0.37, 5.2, -1.9]])
+@pytest.mark.parametrize("model", [sm.OLS, sm.Poisson])
+def test_a_partly_replaceable_term_is_tested_for_the_rest_in_either_order(trial, coarse, model):
+    rows = trial.assign(batch=np.repeat(coarse, 16))
+    full, reduced = (
+        model.from_formula(f"count ~ {terms} + age", rows).fit() for terms in ("dose", "batch")
+    )
+    fused = []
+    for terms in ("dose + batch", "batch + dose"):
+        res = lk.evidence(f"count ~ {terms} + age", rows, model=model, adjust=False)
+        row, weight = res.feature_table().loc["dose"], res.weigh("dose != 0")
+        assert (row["df"], weight.df, row["status"]) == (1, 1, "ok")
+        assert [row["log_w"], weight.log] == pytest.approx([full.llf - reduced.llf] * 2)
+        assert weight.pvalue == pytest.approx(row["pvalue"])
+        for options in ({}, {"groups": {"dose": 1, "age": 2}}):
+            one = res.fuse(**options)
+            fused.append(one.feature_table().loc[["dose", "age"], "log_w"].to_numpy())
+            assert one.weigh("dose != 0").log == pytest.approx(fused[-1][0])
+    np.testing.assert_allclose(fused[:2], fused[2:], atol=1e-7)
+
+
+def test_a_factor_beside_a_covariate_of_its_levels(trial):
+    rows = trial.assign(clinic=np.arange(48) // 8)
+    rows["altitude"] = np.array([120.5, 30.1, 777.0, 410.3, 95.0, 1500.2])[rows["clinic"]]
+    res = lk.evidence("y ~ C(clinic) + altitude", rows)
+    full, reduced = (sm.OLS.from_formula(f"y ~ {t}", rows).fit() for t in ("C(clinic)", "altitude"))
+    table = res.feature_table()
+    assert table["df"].tolist() == [4, 0]
+    assert table["pvalue"].iloc[0] == pytest.approx(full.compare_f_test(reduced)[1])
+    assert res.weigh("C(clinic) != 0").log == pytest.approx(table["log_w"].iloc[0])
+    assert "Its weight is for the rest" in " ".join(str(res.summary()).split())
 
 
 def test_their_estimable_sum_has_a_weight(trial):

@@ -41,6 +41,7 @@ class Features(ABC):
     ) -> None:
         self.names, self.estimate, self.se, self.status = names, estimate, se, status
         self.df: Ints = np.broadcast_to(df, len(names))
+        self.is_single = self.df <= 1  # False for a term of several columns.
 
     @abstractmethod
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:

@@ -81,7 +81,7 @@ class NullTests:
             self.log_w, self.gain = sign * log_ratio, sign * z * z / 2
             self.z = np.where(inside & ~np.isnan(z), 0, z)
         if null != Null():
-            several = (features.df > 1) & (self.status <= Status.PERFECT_FIT)
+            several = ~features.is_single & (self.status <= Status.PERFECT_FIT)
             self.status = np.where(several, Status.SEVERAL_COLUMNS, self.status)
             self.log_w, self.gain, self.z = (
                 np.where(several, np.nan, values) for values in (self.log_w, self.gain, self.z)

@@ -77,7 +77,7 @@ class ProfilePath:
                     self.trial_points.append((value, drop, u))
 
     def _hints(self, x: float, level: float) -> list[Floats]:
-        """Return starts from the nearest fits that are supported, and then from the nearest of all."""
+        """Return starts from the nearest supported fits, and then from the nearest of all."""
         floor = self.fit.optimum.value - level
         known = sorted(self.found, key=lambda other: abs(other - x))
         high = [other for other in known if self.found[other].value >= floor][:2]

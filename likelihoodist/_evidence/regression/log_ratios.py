@@ -247,12 +247,16 @@ class Regression:
             free = linalg.null_space(outer.pinned)
         return likelihood_z(likelihood, log_ratio, df, at, free)
 
-    def quantity(self, weights: Iterable[tuple[Any, Any]], constant: float = 0.0) -> Quantity:
-        """Express a linear combination of parameters."""
+    def dense(self, weights: Iterable[tuple[Any, Any]]) -> Floats:
+        """Return a linear combination's weight on every parameter."""
         dense = np.zeros(len(self.likelihood.names))
         for index, weight in weights:
             dense[index] = weight
-        return linear_quantity(self.likelihood, dense, constant)
+        return dense
+
+    def quantity(self, weights: Iterable[tuple[Any, Any]], constant: float = 0.0) -> Quantity:
+        """Express a linear combination of parameters."""
+        return linear_quantity(self.likelihood, self.dense(weights), constant)
 
     def bounds(self, parameters: Iterable[int]) -> tuple[Linear, ...]:
         """State the limits of the parameter space."""

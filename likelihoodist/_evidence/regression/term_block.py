@@ -14,7 +14,7 @@ from likelihoodist._evidence.regression.subset_fits import subset_fits
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece, meet
-from likelihoodist._hypotheses.tree import Linear, compare
+from likelihoodist._hypotheses.tree import Linear, all_zero
 from likelihoodist._solvers.quadratic import solve_equalities
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
@@ -122,9 +122,7 @@ class TermBlock(Block):
         """Score each subset within a piece, for each pattern of the terms that it names."""
         named, size = self._named_terms(piece), len(self.members)
         bounds = Piece(self.terms.regression.bounds(piece.parameters))
-        nulls = [
-            tuple(compare(j, "=", 0) for j in self.terms.columns[t]) for t in self.members[named]
-        ]
+        nulls = [all_zero(self.terms.contrasts[term]) for term in self.members[named]]
         # One axis for each term, the last member's first.
         free, penalties = (values.reshape((2,) * size) for values in (self._fits, self._penalties))
         fits = np.full(free.shape, -np.inf)

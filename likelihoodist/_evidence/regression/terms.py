@@ -1,6 +1,7 @@
 """The terms of one regression, as features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,16 +12,31 @@ from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.constrained_fits import on_subspaces
 from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.fits.quantity import estimable
-from likelihoodist._evidence.regression.identifiability import confounded_with
+from likelihoodist._evidence.regression.identifiability import confounded_with, estimable_contrasts
 from likelihoodist._evidence.regression.interactions import Interaction
 from likelihoodist._evidence.regression.log_ratios import Correction, Regression, Restricted
 from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.tree import Weights, each_alone
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
 
 
 class Terms:
-    """Which parameters each term has, and the test of each with the others left free."""
+    """Which parameters each term has, and the test of each with the others left free.
+
+    Attributes
+    ----------
+    confounded : dict
+        For each term that later terms could replace, wholly or in part, their names.
+    replaced : dict
+        Those that can be replaced wholly, and so have no weight.
+    partial : dict
+        For the others, the contrasts that cannot be replaced, which are all that is tested.
+    contrasts : list
+        For each feature, the linear combinations that are 0 under its null.
+    is_single : ndarray
+        Marks the features that are one coefficient, and so have an estimate.
+    """
 
     def __init__(
         self,
@@ -39,38 +55,52 @@ class Terms:
         self.term_of = {j: name for name, own in terms.items() for j in own}
         self.names = pd.Index(list(features), dtype=object, name="feature")
         self.columns = [[j for j in terms[name] if not aliased[j]] for name in features]
-        self.df = np.array([len(own) for own in self.columns], dtype=int)
-        # The terms that have columns left, and for each the terms that could take their place.
-        self.replaced: dict[str, list[str]] = {}
+        self.confounded: dict[str, list[str]] = {}
+        self.partial: dict[str, list[Weights]] = {}
         for name in [*features, *self.interactions]:
             around = [outer.name for outer in self.interactions.get(name, ())]
             if others := confounded_with(regression.likelihood, terms, name, around):
-                self.replaced[name] = others
-        self.identifiable = (self.df > 0) & ~self.names.isin(list(self.replaced))
+                self.confounded[name] = others
+                ignored = [j for outer in around for j in terms[outer]]
+                if left := estimable_contrasts(regression.likelihood, terms[name], ignored):
+                    self.partial[name], self.all_terms[name] = left, list(terms[name])
+        self.replaced = {
+            k: others for k, others in self.confounded.items() if k not in self.partial
+        }
+        self.contrasts = [
+            self.partial.get(name, []) if name in self.confounded else each_alone(own)
+            for name, own in zip(features, self.columns, strict=True)
+        ]
+        self.df = np.array([len(own) for own in self.contrasts], dtype=int)
+        self.identifiable = self.df > 0
+        self.is_single = (self.df == 1) & ~self.names.isin(list(self.partial))
 
     def refuse_replaced(self, piece: Piece) -> None:
         """Refuse statements about a term that others could replace, unless they are estimable."""
-        likelihood = self.regression.likelihood
-        for statement in piece.linear_statements if self.replaced else ():
-            weights = np.zeros(len(likelihood.names))
-            for j, weight in statement.weights:
-                weights[j] = weight
-            for name in (self.term_of.get(j) for j, _ in statement.weights):
-                if name in self.replaced and not estimable(likelihood, weights):
-                    raise InputError(
-                        f"{name!r} is not identifiable: the data cannot tell its effect from that "
-                        f"of {listed(self.replaced[name])}. Leave one of them out of the model. To "
-                        "weigh what a factor adds to a coarser factor, write the coarser first."
-                    )
+        for statement in piece.linear_statements if self.confounded else ():
+            self._refuse_inestimable(statement.weights, self.confounded)
+
+    def _refuse_inestimable(
+        self, weights: Iterable[tuple[int, Any]], confounded: Mapping[str, list[str]]
+    ) -> None:
+        dense = self.regression.dense(weights)
+        for name in (self.term_of.get(j, "") for j in np.flatnonzero(dense).tolist()):
+            if name in confounded and not estimable(self.regression.likelihood, dense):
+                raise InputError(
+                    f"{name!r} is not identifiable: the data cannot tell its effect from that of "
+                    f"{listed(confounded[name])}. Leave one of them out of the model, or use a "
+                    "contrast that the data can estimate."
+                )
 
     def equations(self, terms: Ints) -> tuple[Floats, Floats, Bools]:
         """Return rows and values that set these terms to zero, and which rows each term has."""
         likelihood = self.regression.likelihood
-        columns = [j for term in terms for j in self.columns[term]]
+        each = [self.regression.dense(one) for term in terms for one in self.contrasts[term]]
+        weights = np.reshape(each, (len(each), len(likelihood.names)))
         owners = np.repeat(np.arange(len(terms)), self.df[terms])
         return (
-            likelihood.matrix[columns],
-            -likelihood.origin[columns],
+            weights @ likelihood.matrix,
+            -weights @ likelihood.origin,
             owners == np.arange(len(terms))[:, None],
         )
 
@@ -113,7 +143,7 @@ class TermFeatures(Features):
         estimates = regression.estimates()
         errors = np.sqrt(np.diag(regression.parameter_covariance()))
         first = np.array([own[0] if own else 0 for own in terms.columns], dtype=int)
-        shown = (terms.df == 1) & terms.identifiable
+        shown = terms.is_single
         at_bound = regression.at_bound()
         status = np.select(
             [
@@ -134,13 +164,14 @@ class TermFeatures(Features):
                     self._testable[term] = False
                     status[term] = status[term] or regression.without_variance()[0]
         estimate, se = (np.where(shown, values[first], np.nan) for values in (estimates, errors))
-        super().__init__(terms.names, estimate, se, terms.df * terms.identifiable, status)
+        super().__init__(terms.names, estimate, se, terms.df, status)
+        self.is_single = terms.is_single | ~terms.identifiable
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         terms = np.arange(len(self.names))[rows]
         values = np.broadcast_to(value, len(terms))
         log_ratio, z = np.full((2, len(terms)), np.nan)
-        testable = self._testable[terms] & ((values == 0) | (self.df[terms] == 1))
+        testable = self._testable[terms] & ((values == 0) | self.is_single[terms])
         for one in np.unique(values[testable & np.isfinite(values)]):
             which = testable & (values == one)
             log_ratio[which], z[which] = self._terms.test(float(one), terms[which])

@@ -9,12 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, warn
+from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.common.calibration import pvalue
 from likelihoodist._evidence.common.grades import ActiveConstraints, discount_df
 from likelihoodist._evidence.common.nulls import Null, NullTests
 from likelihoodist._evidence.common.status import ROUNDS_TO_ZERO
-from likelihoodist._evidence.common.weighing import NOWHERE, Best, PureWeighing, Verdict
+from likelihoodist._evidence.common.weighing import (
+    NOWHERE,
+    Best,
+    Description,
+    PureWeighing,
+    Verdict,
+)
 from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.regression.interactions import Scope
 from likelihoodist._evidence.regression.log_ratios import Restricted
@@ -30,6 +36,7 @@ from likelihoodist._hypotheses.tree import (
     Count,
     Hypothesis,
     Linear,
+    all_zero,
     hypothesis,
     leaves,
     parameters_of,
@@ -45,7 +52,9 @@ class RegressionWeighing(PureWeighing):
     def __init__(self, terms: Terms, null: Null) -> None:
         self.terms, self.null = terms, null
         self.regression, self.fit = terms.regression, terms.fit
-        self.vocabulary = Vocabulary(pd.Index(self.regression.likelihood.names), terms.all_terms)
+        contrasts = {tuple(terms.all_terms[name]): own for name, own in terms.partial.items()}
+        names = pd.Index(self.regression.likelihood.names)
+        self.vocabulary = Vocabulary(names, terms.all_terms, contrasts)
         self._scope = Scope(self.vocabulary, terms.interactions)
 
     def bind(self, statement: str | Hypothesis) -> Hypothesis:
@@ -75,8 +84,17 @@ class RegressionWeighing(PureWeighing):
         return tests
 
     def null_of(self, feature: int) -> Hypothesis:
-        nulls = tuple(self.null.holds_for(j) for j in self.terms.columns[feature])
-        return nulls[0] if len(nulls) == 1 else And(nulls)
+        if self.terms.is_single[feature]:
+            return self.null.holds_for(self.terms.columns[feature][0])
+        return And(all_zero(self.terms.contrasts[feature]))
+
+    def describe(self, fit: Description) -> Description:
+        notes = [
+            f"Part of {name!r} cannot be told from {listed(self.terms.confounded[name])}. Its "
+            "weight is for the rest, as in R's drop1."
+            for name in self.terms.partial
+        ]
+        return super().describe(replace(fit, notes=fit.notes + notes))
 
     def moves(self) -> int:
         return self.fit.moves
@@ -98,7 +116,8 @@ class RegressionWeighing(PureWeighing):
         return TermBlock(self.terms, members)
 
     def features_of(self, parameters: Sequence[int]) -> Ints:
-        feature_of = {j: term for term, own in enumerate(self.terms.columns) for j in own}
+        terms = self.terms
+        feature_of = {j: i for i, name in enumerate(terms.names) for j in terms.all_terms[name]}
         return np.array([feature_of.get(j, -1) for j in parameters], dtype=int)
 
     def refitted_values(self, piece: Piece, members: Ints, non_null: Ints) -> dict[int, float]:
