@@ -85,7 +85,7 @@ class CountFusion(Fusion[PureWeighing]):
 
     # Hypotheses
 
-    def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
+    def _fused_best(self, h: Hypothesis, given: Hypothesis) -> Best:
         self._check_fresh()
         count_terms = [fused.count_term for fused in self.blocks]
         if given is TRUE:

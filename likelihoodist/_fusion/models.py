@@ -79,7 +79,7 @@ class ModelFusion(Fusion[Weighing]):
             self._kept[key] = weighed
         return weighed
 
-    def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
+    def _fused_best(self, h: Hypothesis, given: Hypothesis) -> Best:
         best = NOWHERE
         for cell, log_g, in_f, log_f in sorted(self._weighed_cells(given), key=lambda w: -w.log_g):
             if log_g > best.log and log_f > -np.inf:

@@ -131,3 +131,16 @@ def test_a_factor_inside_an_interaction_needs_it_removed(trial, factor):
     assert res.weigh(f"not ({factor} = 0 and arm:dose = 0)").log == pytest.approx(
         df_adjustment * fall(rest, "y ~ arm * dose")
     )
+
+
+def test_fused_results_treat_terms_inside_interactions_as_pure_ones_do(trial):
+    res = lk.evidence("y ~ arm * age + dose", trial)
+    coarse = lk.from_estimates({"slope": 0.01}, 0.02)
+    both = lk.fuse_models(res, coarse, phi={"slope": "age"}, partition=[0])
+    for fused in (res.fuse(), both):
+        assert "where age = 0" in repr(fused.weigh("arm[T.placebo] < 0"))
+        assert "where" not in repr(fused.weigh("dose != 0"))
+        for call in (fused.weigh, fused.support):
+            with pytest.raises(lk.InputError, match="inside an interaction"):
+                call("arm != 0")
+        assert np.isfinite(fused.weigh("not (arm = 0 and arm:age = 0)").log)

@@ -145,7 +145,16 @@ class Weighing(ABC):
             members = self.counted() if leaf.names is None else self.members(leaf.names)
             return self.at_least(len(members) if leaf.count is None else leaf.count, members)
 
-        return rewrite(hypothesis(statement), resolve)
+        stated = hypothesis(statement)
+        return self.noting_factors(stated, rewrite(stated, resolve))
+
+    def where_it_applies(self, h: Hypothesis) -> str:
+        """Say where a hypothesis about terms inside interactions applies, or refuse it."""
+        return ""
+
+    def noting_factors(self, statement: Hypothesis, bound: Hypothesis) -> Hypothesis:
+        """Record on a bound statement the factors inside interactions that it called by name."""
+        return bound
 
     def bind_given(self, statement: str | Hypothesis) -> Hypothesis:
         """Resolve the names in a condition."""

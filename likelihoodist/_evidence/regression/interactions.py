@@ -126,9 +126,9 @@ class Scope:
         column = self._vocabulary.names[self._vocabulary.terms[factor][0]]
         return InputError(
             f"{factor!r} lies inside an interaction, so its name alone would mean its effect only "
-            f'where {_conditions(left)}. Pass given="{removal}" for its effect without the '
-            f'interaction, or weigh "not ({factor} = 0 and {removal})" for any effect of it, or '
-            f"name a coefficient such as {column!r}."
+            f'where {_conditions(left)}. Weigh "not ({factor} = 0 and {removal})" for any effect '
+            f"of it, or name a coefficient such as {column!r}. On a result that is not fused, "
+            f'given="{removal}" gives its effect without the interaction.'
         )
 
 

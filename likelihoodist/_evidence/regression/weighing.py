@@ -37,7 +37,6 @@ from likelihoodist._hypotheses.tree import (
     Hypothesis,
     Linear,
     all_zero,
-    hypothesis,
     leaves,
     parameters_of,
 )
@@ -57,11 +56,11 @@ class RegressionWeighing(PureWeighing):
         self.vocabulary = Vocabulary(names, terms.all_terms, contrasts)
         self._scope = Scope(self.vocabulary, terms.interactions)
 
-    def bind(self, statement: str | Hypothesis) -> Hypothesis:
-        bound = super().bind(statement)
-        return (
-            self._scope.marked(hypothesis(statement), bound) if self.terms.interactions else bound
-        )
+    def noting_factors(self, statement: Hypothesis, bound: Hypothesis) -> Hypothesis:
+        return self._scope.marked(statement, bound) if self.terms.interactions else bound
+
+    def where_it_applies(self, h: Hypothesis) -> str:
+        return self._scope.remark(h, TRUE, [])
 
     def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
         if not self.terms.interactions:
