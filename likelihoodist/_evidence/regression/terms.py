@@ -80,6 +80,16 @@ class Terms:
         for statement in piece.linear_statements if self.confounded else ():
             self._refuse_inestimable(statement.weights, self.confounded)
 
+    @property
+    def has_profile(self) -> Bools:
+        """Marks the parameters that are neither aliased nor in a term that others can replace."""
+        aliased = self.regression.likelihood.aliased
+        return ~aliased & [self.term_of.get(j) not in self.replaced for j in range(len(aliased))]
+
+    def refuse_unidentified(self, weights: Iterable[tuple[int, Any]]) -> None:
+        """Refuse a combination that is not estimable because a whole term can be replaced."""
+        self._refuse_inestimable(weights, self.replaced)
+
     def _refuse_inestimable(
         self, weights: Iterable[tuple[int, Any]], confounded: Mapping[str, list[str]]
     ) -> None:
