@@ -36,17 +36,22 @@ from likelihoodist._fusion.totals import best_totals, members_of, whole_row
 from likelihoodist._hypotheses.geometry import satisfied
 from likelihoodist._hypotheses.pieces import one_equation_each, pieces
 from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, leaves
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 
 class CountFusion(Fusion[PureWeighing]):
     """Fused support. `groups` has the single label None when the features are not grouped."""
 
     def __init__(
-        self, pure: PureWeighing, groups: Groups, options: FusionOptions, shown: Ints | slice
+        self,
+        pure: PureWeighing,
+        groups: Groups,
+        options: FusionOptions,
+        shown: Ints | slice,
+        sparse: Ints,
     ) -> None:
         super().__init__(pure)
-        self.groups, self.options, self._shown = groups, options, shown
+        self.groups, self.options, self._shown, self._sparse = groups, options, shown, sparse
         self._layout, self._moves = BlockLayout(pure, groups), pure.moves()
         self.blocks, self._size = self._layout.blocks, self._layout.n_features
 
@@ -134,18 +139,29 @@ class CountFusion(Fusion[PureWeighing]):
                 return False
         return super().is_gradable(h)
 
+    @cached_property
+    def _never_graded_null(self) -> Bools:
+        """Marks the features for which a weight in favour of the null is graded as weak.
+
+        A feature is graded as inside an interval only when its own 1/8 interval is. A sparse one
+        cannot have a large z whatever its effect, and g would read that as a sign of none.
+        """
+        marked = (self.tests().log_w > -FAIRLY_STRONG) & (not self.null.is_point)
+        marked[self._sparse] |= self.null.is_point
+        return marked
+
     def verdict(
         self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]
     ) -> Verdict:
         winner, loser = bests
-        if not self.null.is_point and loser.detail is not None:
+        if loser.detail is not None and self._never_graded_null.any():
             # The named features that the winner holds to be null, and the loser does not.
             inside = np.zeros(self._size, dtype=bool)
             for leaf in (leaf for side in sides for leaf in leaves(side)):
                 assert isinstance(leaf, Count | Linear)
                 inside[leaf.members if isinstance(leaf, Count) else list(dict(leaf.weights))] = True
             inside[winner.detail] = False
-            if (self.tests().log_w[loser.detail[inside[loser.detail]]] > -FAIRLY_STRONG).any():
+            if (inside & self._never_graded_null)[loser.detail].any():
                 return Verdict(0.0)
         return Verdict(winner.log - loser.log)
 
@@ -165,10 +181,7 @@ class CountFusion(Fusion[PureWeighing]):
         for fused in self.blocks:
             null, non_null = fused.supports
             log_w[fused.block.members] = non_null - null
-        if self.null.is_point:
-            return log_w, log_w
-        # A feature is graded as inside an interval only when its own 1/8 interval is.
-        return log_w, np.where((log_w < 0) & (pure > -FAIRLY_STRONG), 0, log_w)
+        return log_w, np.where((log_w < 0) & self._never_graded_null, 0, log_w)
 
     def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
         if not sets:

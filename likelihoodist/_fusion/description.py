@@ -39,7 +39,8 @@ def describe_fusion(pure: Description, groups: Groups, options: FusionOptions) -
     if sparse := sum(len(own[1].block.members) for own in groups.values() if own[1:]):
         notes.append(
             f"Fused apart, so as not to dilute the others: {plural(sparse, 'feature')} with "
-            f"fewer than {SPARSE_TOTAL} counts in all."
+            f"fewer than {SPARSE_TOTAL} counts in all. So few counts are never graded as evidence "
+            "for a null."
         )
     title = f"Fused {pure.title[0].lower()}{pure.title[1:]}"
     return replace(pure, title=title, facts=pure.facts + facts, notes=notes + pure.notes)

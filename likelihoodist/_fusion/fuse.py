@@ -98,7 +98,7 @@ def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -
         label: _strata(pure, own, sparse, options, len(grouped), has_hits)
         for label, own in grouped.items()
     }
-    return CountFusion(pure, strata, options, shown)
+    return CountFusion(pure, strata, options, shown, sparse)
 
 
 def _grouped(names: pd.Index, members: Ints, groups: Any) -> dict[Hashable, Ints]:

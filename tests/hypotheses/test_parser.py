@@ -165,6 +165,7 @@ def test_names_that_patsy_makes():
     for name, t in res.tvalues.items():
         assert res.weigh(f"{name} != 0").log == pytest.approx(24 * np.log1p(t**2 / 36))
     assert res.support("I(x**2) = 0") == res.support("I(x ** 2) = 0")
+    res = lk.evidence(f"y ~ {g} + {h}", data)  # A factor's bare name needs no interaction.
     assert res.support(f"{g} = 0") == pytest.approx(res.support(f"{g}[T.a] = {g}[T.c] = 0"))
     with pytest.raises(lk.InputError, match="has 2 columns"):
         res.weigh(f"{g} > 0")

@@ -1,0 +1,20 @@
+"""Features with next to no counts say nothing in favour of their nulls."""
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+
+import likelihoodist as lk
+
+
+def test_sparse_features_that_all_changed_are_not_graded_as_unchanged():
+    samples = pd.DataFrame({"t": [0, 1] * 4})
+    means = np.outer(1 + samples["t"], np.repeat([200.0, 0.3], 500))
+    counts = pd.DataFrame(np.random.default_rng(0).poisson(means)).add_prefix("g")
+    fused = lk.scan("feature ~ t", samples, features=counts, model=sm.Poisson, exposure=1).fuse()
+    table = fused.feature_table()
+    assert (table["grade"][:500] == "strong").all()
+    assert not table["grade"].str.contains("against").any()
+    lowest = table["log_w"].idxmin()
+    assert table.loc[lowest, "log_w"] < -np.log(8)
+    assert fused.weigh(f"{lowest} != 0").grade == fused.weigh(f"{lowest} = 0").grade == "weak"
