@@ -43,15 +43,10 @@ class CountFusion(Fusion[PureWeighing]):
     """Fused support. `groups` has the single label None when the features are not grouped."""
 
     def __init__(
-        self,
-        pure: PureWeighing,
-        groups: Groups,
-        options: FusionOptions,
-        shown: Ints | slice,
-        sparse: Ints,
+        self, pure: PureWeighing, groups: Groups, options: FusionOptions, shown: Ints | slice
     ) -> None:
         super().__init__(pure)
-        self.groups, self.options, self._shown, self._sparse = groups, options, shown, sparse
+        self.groups, self.options, self._shown = groups, options, shown
         self._layout, self._moves = BlockLayout(pure, groups), pure.moves()
         self.blocks, self._size = self._layout.blocks, self._layout.n_features
 
@@ -146,9 +141,9 @@ class CountFusion(Fusion[PureWeighing]):
         A feature is graded as inside an interval only when its own 1/8 interval is. A sparse one
         cannot have a large z whatever its effect, and g would read that as a sign of none.
         """
-        marked = (self.tests().log_w > -FAIRLY_STRONG) & (not self.null.is_point)
-        marked[self._sparse] |= self.null.is_point
-        return marked
+        if self.null.is_point:
+            return self.tests().features.is_sparse(np.arange(self._size))
+        return self.tests().log_w > -FAIRLY_STRONG
 
     def verdict(
         self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]

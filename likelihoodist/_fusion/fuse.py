@@ -34,7 +34,8 @@ def _fused_block(
     block, size, effect = pure.block(members), len(members), options.design_effect or 1.0
     tempering = Tempering(effect, effect)
     if options.design_effect is None and (estimated := pure.design_effect(members)) is not None:
-        tempering = Tempering.estimated(estimated, size)
+        is_sparse = bool(pure.tests().features.is_sparse(members).all())
+        tempering = Tempering.estimated(estimated, size, is_sparse)
     if options.count_loglike is not None:
         log_g = options.own_log_g(size)
     else:
@@ -98,7 +99,7 @@ def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -
         label: _strata(pure, own, sparse, options, len(grouped), has_hits)
         for label, own in grouped.items()
     }
-    return CountFusion(pure, strata, options, shown, sparse)
+    return CountFusion(pure, strata, options, shown)
 
 
 def _grouped(names: pd.Index, members: Ints, groups: Any) -> dict[Hashable, Ints]:

@@ -7,7 +7,7 @@ s = log g_k - log g_(k-1) is replaced by
     s / D                                                              if s <= 0
     max( s / U,  min( s,  z_(k)^2 / 2 - log(N / max(1, k / 1.5)) ) )   if s > 0
 
-D is the design effect, U = max(D, N / 10), and z_(k) is the k-th largest score. The last term keeps
+D is the design effect, U = max(D, N / 10), and z_(k) is the k-th largest z. The last term keeps
 what the top scores prove however they depend on each other, in the manner of Bonferroni for the
 first, and then of Benjamini and Hochberg (BH).
 
@@ -44,9 +44,14 @@ class Tempering:
     has_ceiling: bool = False
 
     @classmethod
-    def estimated(cls, design_effect: float, size: int) -> "Tempering":
-        """Return the default for features whose design effect is only an estimate."""
-        return cls(design_effect, max(design_effect, size / _MOST_INDEPENDENT), True)
+    def estimated(cls, design_effect: float, size: int, is_sparse: bool = False) -> "Tempering":
+        """Return the default for features whose design effect is only an estimate.
+
+        The p-values of sparse counts are conservative, so their log g falls steeply for no real
+        reason. Its falling steps are then divided by U as well.
+        """
+        spread_effect = max(design_effect, size / _MOST_INDEPENDENT)
+        return cls(spread_effect if is_sparse else design_effect, spread_effect, True)
 
     def apply(self, log_g: Floats, scores: Floats, chances: float, has_hits: bool) -> Floats:
         """Temper log g, given the scores in decreasing order. Its maximum stays at 0.
@@ -71,9 +76,9 @@ class Tempering:
         )
         steps /= self.design_effect
         steps[rising] = np.maximum(rises / self.spread_effect, np.minimum(rises, proven))
-        # Summed outwards from the peak, so that huge early steps cost the rest no digits.
-        peak = int(np.argmax(np.concatenate([[0], np.cumsum(steps)])))
-        return np.concatenate([-np.cumsum(steps[:peak][::-1])[::-1], [0], np.cumsum(steps[peak:])])
+        # Summed outwards from the maximum, so that huge early steps cost the rest no digits.
+        top = int(np.argmax(np.concatenate([[0], np.cumsum(steps)])))
+        return np.concatenate([-np.cumsum(steps[:top][::-1])[::-1], [0], np.cumsum(steps[top:])])
 
 
 def rejects_any(scores: Floats) -> bool:
