@@ -17,8 +17,8 @@ def test_sparse_features_that_all_changed_are_not_graded_as_unchanged():
     assert not table["grade"].str.contains("against").any()
     assert table["log_w"].min() > -np.log(8)
 
-    # Even where their weight favours the null, as it does if the user turns tempering off.
-    fused = res.fuse(design_effect=1)
+    # Even where their weight favours the null, as it does if each effect is taken to be unlikely.
+    fused = res.fuse(count_loglike=-5.0 * np.arange(table["log_w"].count() + 1))
     table = fused.feature_table()
     lowest = table["log_w"].idxmin()
     assert table.loc[lowest, "log_w"] < -np.log(8)
