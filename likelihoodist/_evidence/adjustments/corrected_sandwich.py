@@ -17,7 +17,6 @@ from likelihoodist._evidence.adjustments.t_likelihood import (
 from likelihoodist._evidence.common.matrices import covariance_root
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit
-from likelihoodist._likelihoods.row_information import row_information
 from likelihoodist._types import Floats, Ints
 
 # Nearer 1, the long-run variance that an autocorrelation implies is too unstable to use.
@@ -55,7 +54,7 @@ class _Corrected(EstimatedVariance):
             f"and McCaffrey, 2002). Standard errors are statsmodels' ({sandwich.name})."
         )
         self._scaling = sandwich.keywords.get("scaling_factor", 1.0)
-        roots, scores = row_information(fit.likelihood, fit.optimum.u)
+        roots, scores = fit.likelihood.row_information(fit.optimum.u)
         # Separated directions have no variance to correct; `Regression` gives them no weight.
         separated = np.linalg.norm(fit.weak.T @ fit.root, axis=0)
         root = fit.root[:, separated < 0.5 * np.linalg.norm(fit.root, axis=0)]

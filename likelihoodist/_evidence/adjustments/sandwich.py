@@ -148,7 +148,7 @@ class Sandwich:
                 room[room < _NO_ROOM] = np.nan
                 inflation = {
                     "HC0": 1.0,
-                    "HC1": likelihood.nobs / likelihood.df_resid,
+                    "HC1": likelihood.nobs / likelihood.df.resid,
                     "HC2": 1 / room,
                     "HC3": 1 / room**2,
                 }[self.kind]

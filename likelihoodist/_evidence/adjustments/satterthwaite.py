@@ -11,7 +11,8 @@ from likelihoodist._evidence.adjustments.t_likelihood import (
 from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit
-from likelihoodist._likelihoods.restricted import FixedCovariance, RestrictedMixedLikelihood
+from likelihoodist._likelihoods.base import RestrictedLikelihood
+from likelihoodist._likelihoods.restricted import FixedCovariance
 from likelihoodist._types import Floats
 
 _KNOWN = 1e-15  # With 1 / df below this, the variance is known.
@@ -38,7 +39,7 @@ def satterthwaite(errors: Floats) -> Reference:
 
 
 class MixedVariance(EstimatedVariance):
-    """The uncertainty of the covariance that a `RestrictedMixedLikelihood` has built in."""
+    """The uncertainty of the covariance that a `RestrictedLikelihood` has built in."""
 
     note = (
         "This is the t likelihood for the fixed effects. Their weights, intervals and p-values "
@@ -52,7 +53,7 @@ class MixedVariance(EstimatedVariance):
     )
 
     def __init__(self, fit: Fit) -> None:
-        assert isinstance(fit.likelihood, RestrictedMixedLikelihood)
+        assert isinstance(fit.likelihood, RestrictedLikelihood)
         self._covariances = fit.likelihood.covariance, fit.likelihood.by_design
         self._root = fit.root
 

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 from scipy import special
 
-from likelihoodist._likelihoods.base import Calibration, Likelihood
+from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.traits import Calibration
 from likelihoodist._types import Floats
 
 _TINY = 1e-280  # Below this a library tail probability is about to lose its digits.
@@ -159,11 +160,12 @@ def likelihood_z(
 
     The alternative is free along the orthonormal columns of `free`.
     """
-    rule, nobs = likelihood.calibration, likelihood.n_informative
+    sample = likelihood.small_sample
+    rule, nobs = sample.calibration, sample.n_informative
     uses_rao = rule == "count" and 0 < log_ratio < np.inf
     rao = likelihood.score_statistic(at, free) if uses_rao else np.inf
-    df_resid = nobs - likelihood.n_coefficients + len(free) - free.shape[1]
-    return float(calibrated_z(rule, log_ratio, df, nobs, df_resid, rao, likelihood.n_trials))
+    df_resid = nobs - sample.n_coefficients + len(free) - free.shape[1]
+    return float(calibrated_z(rule, log_ratio, df, nobs, df_resid, rao, sample.n_trials))
 
 
 def adjustment(nobs: Any, n_coefficients: Any) -> Any:
@@ -176,9 +178,10 @@ def adjustment_of(likelihood: Likelihood) -> float:
 
     Strata that are too tiny for any factor to put right are refused.
     """
-    if (strata := likelihood.strata) is not None:
+    sample = likelihood.small_sample
+    if (strata := sample.strata) is not None:
         strata.refuse_or_warn()
         return float(adjustment(strata.rows, strata.count + 1))
-    if likelihood.calibration in ("linear", "dispersion"):
-        return float(adjustment(likelihood.n_informative, likelihood.n_coefficients))
+    if sample.calibration in ("linear", "dispersion"):
+        return float(adjustment(sample.n_informative, sample.n_coefficients))
     return 1.0

@@ -33,7 +33,7 @@ class TiedFeatures:
         rows = np.broadcast_to(self.rows, points.shape)
         return self._losses_at(points.ravel(), rows.ravel()).reshape(points.shape)
 
-    def value(self, u: Floats) -> float:
+    def objective(self, u: Floats) -> float:
         return -float(self._losses(u).sum())
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:

@@ -71,7 +71,7 @@ class ProfilePath:
             for u in _trial_points(regression, quantity):
                 value, drop = (
                     quantity.value(u),
-                    self.fit.optimum.value - regression.likelihood.value(u),
+                    self.fit.optimum.value - regression.likelihood.objective(u),
                 )
                 if np.isfinite(value + drop) and not self.fit.domain.violations(u).any():
                     self.trial_points.append((value, drop, u))
@@ -86,7 +86,7 @@ class ProfilePath:
             # A long step can lose the path of the maxima, unless it is extrapolated.
             near, next_ = (self.found[other].u for other in high)
             ahead = near + (near - next_) * (x - high[0]) / (high[0] - high[1])
-            if self.fit.likelihood.value(ahead) > floor - _NEARLY_SUPPORTED:
+            if self.fit.likelihood.objective(ahead) > floor - _NEARLY_SUPPORTED:
                 hints.insert(0, ahead)
         return hints
 
@@ -197,7 +197,8 @@ def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Float
         if not np.isfinite(u).all():
             return np.nan
         x, height = quantity.value(u), fit.optimum.value - drop
-        if fit.likelihood.n_random_starts or fit.other_maxima(drop):  # Another may be higher.
+        # Another local maximum may be higher there.
+        if fit.likelihood.search.n_random_starts or fit.other_maxima(drop):
             highest = fit.best_of_all_starts(Optimum(u, height), quantity.region(x))
             return x if highest.value < height + _SAME_HEIGHT else np.nan
         return x

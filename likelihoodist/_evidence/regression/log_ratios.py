@@ -86,12 +86,12 @@ class Regression:
     ) -> None:
         self.fit, self.robust, self.wald_df = fit, robust, wald_df
         self.is_corrected = robust is not None  # Whether each contrast has its own `Correction`.
-        likelihood = self.likelihood
-        self._has_scale = likelihood.calibration in ("linear", "dispersion", "quasi")
-        self._can_adjust = self._has_scale or likelihood.strata is not None
-        self._uses_t = adjust and likelihood.calibration == "quasi"
+        sample = self.likelihood.small_sample
+        self._has_scale = sample.calibration in ("linear", "dispersion", "quasi")
+        self._can_adjust = self._has_scale or sample.strata is not None
+        self._uses_t = adjust and sample.calibration == "quasi"
         self.adjusted = adjust and self._can_adjust
-        self.df_adjustment = adjustment_of(likelihood) if adjust else 1.0
+        self.df_adjustment = adjustment_of(self.likelihood) if adjust else 1.0
 
     @property
     def likelihood(self) -> Likelihood:
@@ -156,7 +156,7 @@ class Regression:
         if self._uses_t:
             return [
                 "This is the t likelihood, which allows for the scale's being estimated on "
-                f"{self.likelihood.df_resid:,.10g} degrees of freedom."
+                f"{self.likelihood.df.resid:,.10g} degrees of freedom."
             ]
         if self.adjusted:
             return [
@@ -206,11 +206,11 @@ class Regression:
     def _adjusted(self, plain: Any) -> Floats:
         """Allow for a small sample in a plain log ratio."""
         scaled = plain * self.df_adjustment
-        return t_log_ratio(2 * scaled, self.likelihood.df_resid) if self._uses_t else scaled
+        return t_log_ratio(2 * scaled, self.likelihood.df.resid) if self._uses_t else scaled
 
     def _unadjusted(self, log_ratio: Any) -> Any:
         """Undo `_adjusted`."""
-        scaled = t_statistic(log_ratio, self.likelihood.df_resid) / 2 if self._uses_t else log_ratio
+        scaled = t_statistic(log_ratio, self.likelihood.df.resid) / 2 if self._uses_t else log_ratio
         return scaled / self.df_adjustment
 
     def joint_log_ratio(self, blocks: Sequence[Floats], falls: Falls) -> Floats:
@@ -228,10 +228,10 @@ class Regression:
 
     def confidence_level(self, alpha: float, correction: Correction) -> Floats:
         """Return the log ratio at which an interval has this error rate; exact where linear."""
-        likelihood = self.likelihood
-        rule, nobs = likelihood.calibration, likelihood.n_informative
+        sample = self.likelihood.small_sample
+        rule, nobs = sample.calibration, sample.n_informative
         if self.robust is None and (rule == "linear" or (self.adjusted and self._has_scale)):
-            df_resid = nobs - likelihood.n_coefficients
+            df_resid = nobs - sample.n_coefficients
             return self._adjusted(critical_log_ratio(rule, alpha, nobs, df_resid))
         return t_quantile(self.wald_df, alpha) ** 2 / 2
 

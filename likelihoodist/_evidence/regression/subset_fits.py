@@ -96,7 +96,7 @@ def _falls(
     else:
         total = 2 ** len(members)
         drops, seen = np.empty(total), np.empty((len(watched), total))
-        batch = 512 if fit.whitened is not None and regression.likelihood.unimodal else 8
+        batch = 512 if fit.whitened is not None and regression.likelihood.search.unimodal else 8
         batch = max(1, min(batch, 4_000_000 // max(rows.size, 1)))
         # Subsets of one size are solved together.
         order = np.argsort(np.bitwise_count(np.arange(total)), kind="stable")

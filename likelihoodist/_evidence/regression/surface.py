@@ -14,7 +14,9 @@ from likelihoodist._types import Floats
 def is_batched(regression: Regression, first: Quantity, second: Quantity) -> bool:
     """Tell whether many points can be fitted at once."""
     is_linear = first.curve is None and second.curve is None
-    return is_linear and regression.fit.whitened is not None and regression.likelihood.unimodal
+    return (
+        is_linear and regression.fit.whitened is not None and regression.likelihood.search.unimodal
+    )
 
 
 def principal_band(
@@ -86,6 +88,3 @@ def joint_log_ratios(
         return _in_turn(regression, first, second, x, y)
 
     return np.array([line(*pair) for pair in zip(x, y, strict=True)])
-
-
-ridge = principal_band
