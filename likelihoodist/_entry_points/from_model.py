@@ -56,10 +56,6 @@ def evidence(
         value for each row may be a column name, and a Series is aligned by its index. Linear
         models and GLMs also take ``scale``: a known value, or ``"X2"`` for a quasi-likelihood.
 
-    Returns
-    -------
-    RegressionResults
-
     Examples
     --------
     >>> import statsmodels.api as sm

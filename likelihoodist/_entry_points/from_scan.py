@@ -90,10 +90,6 @@ def scan(
     cov_type, cov_kwds, **model_options
         As in `evidence`, such as ``family``, ``weights``, ``offset`` or ``exposure``.
 
-    Returns
-    -------
-    ScanResults
-
     See Also
     --------
     size_factors : The exposure for a scan of sequencing counts.

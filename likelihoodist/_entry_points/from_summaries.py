@@ -68,10 +68,6 @@ def from_estimates(estimate: Any, se: Any, *, df_resid: Any = None) -> FeatureRe
         The degrees of freedom of each standard error. The log likelihood ratio against a value is
         z**2 / 2 without them, and (d + 1) / 2 * log(1 + t**2 / d) with them.
 
-    Returns
-    -------
-    FeatureResults
-
     Examples
     --------
     >>> import likelihoodist as lk
@@ -135,10 +131,6 @@ def from_pvalues(p: Any) -> FeatureResults:
         A Series' index names the features. A 0 counts as no stronger than the other values allow:
         as 1/1001 among multiples of 0.001, as 1e-200 if that is the next smallest, and as 1e-16
         among unrounded values. The summary says which. If you know better, replace the zeros.
-
-    Returns
-    -------
-    FeatureResults
 
     Examples
     --------

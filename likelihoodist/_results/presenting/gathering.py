@@ -69,9 +69,8 @@ def _sets(weighing: Weighing, top: int | None) -> tuple[pd.DataFrame, int, list[
         return pd.DataFrame(), 0, [f"There is no aggregate table. {refusal}"]
     sets = whole
     if len(whole) - 1 > (top or _FEW_GROUPS):
-        sets = whole.iloc[
-            [0, *(1 + largest(whole["log_w_any"].to_numpy()[1:], top or _TOP_GROUPS))]
-        ]
+        groups = 1 + largest(whole["log_w_any"].to_numpy()[1:], top or _TOP_GROUPS)
+        sets = whole.iloc[[0, *groups]]
     return sets, len(whole), []
 
 
@@ -83,9 +82,8 @@ def gather(
     most = max(len(table), 1) if source.has_terms and top is None else top
     rows = rows_to_list(table, most)
     features, own = table.iloc[rows], source.first_parameters()[shown_positions(weighing)[rows]]
-    ends, notes = interval_ends(
-        source, k, np.arange(len(source.names)) if source.has_terms else own
-    )
+    listed_parameters = np.arange(len(source.names)) if source.has_terms else own
+    ends, notes = interval_ends(source, k, listed_parameters)
     parameters = None
     if source.has_terms:
         columns = {"estimate": source.estimates(), "se": source.errors()}

@@ -103,9 +103,7 @@ class RegressionSource(FittedModel, Source):
 
     def surface(self, pair: tuple[Any, Any], frames: list[Span], log_k: float) -> Surface:
         regression, (first, second) = self.regression, map(self.quantity, pair)
-        directions = np.array(
-            [quantity.gradient(self.fit.optimum.u) for quantity in (first, second)]
-        )
+        directions = np.array([own.gradient(self.fit.optimum.u) for own in (first, second)])
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
         if abs(directions[0] @ directions[1]) > _PARALLEL:
             raise InputError(f"{pair[0]!r} and {pair[1]!r} fix each other. Use profile() on one.")
