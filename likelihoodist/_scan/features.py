@@ -28,6 +28,8 @@ from likelihoodist._scan.sharing.moderation import VariancePrior
 from likelihoodist._scan.solving.scanner import Scanner
 from likelihoodist._types import Bools, Floats, Ints
 
+_SAME_VALUE = 1e-9  # Within this relative error, a perfect fit's estimate is the value tested.
+
 
 def _blanked(status: Ints, *answers: Floats) -> list[Floats]:
     """Return some answers, with NaN for the features that have none."""
@@ -156,7 +158,7 @@ class RefittedFeatures(IndependentFeatures):
             return Test(*self._at_zero[:, rows])
         answers = self._remember(Question(Tested), rows, value)
         perfect = self.status[rows] == Status.PERFECT_FIT
-        missed = np.abs(self.estimate[rows] - value) > 1e-9 * np.abs(value)
+        missed = np.abs(self.estimate[rows] - value) > _SAME_VALUE * np.abs(value)
         answers[:, perfect & missed] = np.inf
         return Test(*np.where(value == 0, self._at_zero[:, rows], answers))
 

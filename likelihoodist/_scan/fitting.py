@@ -16,7 +16,7 @@ from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, resid
 from likelihoodist._scan.kernels.answers import (
     Estimated,
 )
-from likelihoodist._scan.reading.blocks import Runner
+from likelihoodist._scan.reading.blocks import Blocks, Runner
 from likelihoodist._scan.sharing.counts import dispersion_data, feature_totals
 from likelihoodist._scan.sharing.dispersion_prior import DispersionPrior
 from likelihoodist._scan.sharing.moderation import Moderation, VariancePrior
@@ -26,7 +26,7 @@ from likelihoodist._scan.solving.glm import GLMSolver, ModeratedSolver, batched_
 from likelihoodist._scan.solving.linear import LinearSolver, has_variance
 from likelihoodist._scan.solving.predictors import PredictorSolver, suits_expansion
 from likelihoodist._scan.solving.scanner import Scanner, Solver
-from likelihoodist._types import Floats
+from likelihoodist._types import Bools, Floats
 
 
 @dataclass
@@ -41,10 +41,10 @@ class Fitted:
 
 
 def fit_study(
-    source: Any, shape: Shape, spec: ModelSpec, runner: Runner, moderation: Moderation
+    source: Blocks, shape: Shape, spec: ModelSpec, runner: Runner, moderation: Moderation
 ) -> Fitted:
     """Fit every feature."""
-    scanner = Scanner(source, source.names, _solver(shape, spec, len(source.names)), runner)
+    scanner = Scanner(source, _solver(shape, spec, len(source.names)), runner)
     solver, options = scanner.solver, shape.template.options
     linear = isinstance(solver, LinearSolver)
     scale = known_scale(options) if linear else None
@@ -150,30 +150,16 @@ def _linear(
 
 def _describe(fitted: Fitted, scanner: Scanner, fits: Estimated, spec: ModelSpec) -> None:
     """Add what every scan reports."""
-    shape, likelihood, status = scanner.solver.shape, spec.likelihood, fitted.features.status
+    shape, status = scanner.solver.shape, fitted.features.status
     fitted.failure, moderated = scanner.failure, bool(fitted.facts)
     unfitted = (status > Status.NOT_IDENTIFIABLE) | np.isnan(fits.df_resid)
-    nobs, llf = fits.nobs, np.where(unfitted, np.nan, fitted.features.llf)
-    df_resid = np.where(unfitted, np.nan, fits.df_resid)
-    # Each column that a feature's own rows alias is a parameter fewer.
-    lost = likelihood.nobs - likelihood.df_resid - (nobs - df_resid)
-    df_model, count = fits.df_model, fits.n_penalised
-    if scanner.solver.batched:
-        df_model, count = likelihood.df_model - lost, likelihood.n_penalised - lost
-    fitted.statistics = {
-        "nobs": np.where(unfitted, np.nan, nobs),
-        "df_resid": df_resid,
-        "df_model": df_model,
-        "llf": llf,
-        "aic": partial(_criterion, llf, count, None),
-        "bic": partial(_criterion, llf, count, nobs),
-    }
+    fitted.statistics = _statistics(fitted.features.llf, fits, unfitted, scanner.solver, spec)
     fitted.notes[:0] = [note for note in spec.notes if not (moderated and note == spec.scale_note)]
     repeats = shape.per_row["repeats"]
     most = len(shape.rows) if repeats is None else repeats.sum()
     if (outliers := status == Status.OUTLIER).any():
         fitted.notes.append("An outlier has one wild count, and is weighed without it.")
-    short = int(((nobs + outliers)[~unfitted] < most * (1 - 1e-12)).sum())
+    short = int(((fits.nobs + outliers)[~unfitted] < most * (1 - 1e-12)).sum())  # For rounding.
     if isinstance(shape, Wide) and short:
         fitted.notes.append(
             f"For {plural(short, 'feature')}, further rows were missing or of no use: see `nobs`."
@@ -185,9 +171,23 @@ def _describe(fitted: Fitted, scanner: Scanner, fits: Estimated, spec: ModelSpec
         fitted.notes.append(f"The first feature to fail did so thus: {scanner.failure}")
 
 
+def _statistics(
+    llf: Floats, fits: Estimated, unfitted: Bools, solver: Solver, spec: ModelSpec
+) -> dict[str, Any]:
+    """Return each feature's statistics, by their names in statsmodels."""
+    nobs, df_resid, llf = (np.where(unfitted, np.nan, v) for v in (fits.nobs, fits.df_resid, llf))
+    df_model, count = fits.df_model, fits.n_penalised
+    if solver.batched:  # Each column that a feature's own rows alias is a parameter fewer.
+        df = spec.likelihood.df
+        lost = spec.likelihood.nobs - df.resid - (nobs - df_resid)
+        df_model, count = df.model - lost, df.n_penalised - lost
+    aic, bic = (partial(_criterion, llf, count, n) for n in (None, nobs))
+    return dict(nobs=nobs, df_resid=df_resid, df_model=df_model, llf=llf, aic=aic, bic=bic)
+
+
 def _likelihood_notes(solver: Solver, spec: ModelSpec, moderated: bool) -> list[str]:
     """Name the likelihood, where `adjust` or a robust covariance gives a choice."""
-    adjust, rule = solver.shape.model.adjust, spec.likelihood.calibration
+    adjust, rule = solver.shape.model.adjust, spec.likelihood.small_sample.calibration
     if solver.shape.sandwich:
         kind = "a t" if adjust else "Royall and Tsou's (2003) large-sample"
         return [f"Each feature has {kind} likelihood for its robust covariance."]

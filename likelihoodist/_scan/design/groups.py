@@ -1,6 +1,6 @@
 """Long data, in which each group of rows is a feature."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -19,14 +19,14 @@ from likelihoodist._scan.design.layout import Layout
 from likelihoodist._scan.design.model import Model, Target
 from likelihoodist._scan.design.shapes import Shape, mark_without_contrast, proportions, variation
 from likelihoodist._scan.kernels.batch import PENDING, Batch, orthonormalised, product
-from likelihoodist._scan.reading.blocks import Job
+from likelihoodist._scan.reading.blocks import Blocks
 from likelihoodist._types import Floats, Ints
 
+_LARGE_DESIGN = 1e6  # Rows times squared columns, from which BLAS on one group beats a batch.
 
-class Groups:
+
+class Groups(Blocks):
     """Each row's group, or -1 if it has none. A block of groups is just their numbers."""
-
-    is_dask = False
 
     def __init__(self, by: Any, data: Any) -> None:
         frame = as_frame(data)
@@ -47,9 +47,6 @@ class Groups:
 
     def take(self, columns: Any) -> Ints:
         return np.arange(columns.start, columns.stop) if isinstance(columns, slice) else columns
-
-    def through(self, run: Callable[[Job], Any], job: Job, features: Ints) -> Any:
-        return run(job)
 
     def template(self, model: Model) -> tuple[Declaration, ModelSpec]:
         """Declare the model without the rows that have an infinite value, and mark their groups."""
@@ -110,7 +107,7 @@ class Long(Shape):
         return plan
 
     def is_faster_singly(self, block: Any) -> bool:
-        return bool(self.members.sizes[block].min() * self.rank**2 > 1e6)
+        return bool(self.members.sizes[block].min() * self.rank**2 > _LARGE_DESIGN)
 
     def models(self, block: Ints) -> Iterator[tuple[Model, Status]]:
         values = self.template.response.values

@@ -87,31 +87,37 @@ class Model:
             return read(name, value, frame).set_axis(index).copy()
 
         self.data = frame.loc[:, frame.columns.isin(used)].set_axis(index).copy()
-        self.namespace = {
-            name: namespace[name]
-            for name in ((used - set(frame.columns)) | called) - {FEATURE}
-            if name in namespace
-        }
+        outside = ((used - set(frame.columns)) | called) - {FEATURE}
+        self._copy_variables({name: namespace[name] for name in outside if name in namespace}, own)
+        self._copy_options(options, own)
+
+    def _copy_variables(self, variables: dict[str, Any], own: Callable[..., Any]) -> None:
+        """Keep the caller's variables that the formula uses. `own` aligns one with the data."""
+        self.namespace = variables
         self._tables = []  # The caller's frames and matrices that have a row for each of ours.
-        for name, value in self.namespace.items():
+        for name, value in variables.items():
             if isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
                 self.namespace[name] = value.copy()
-                if value.shape == (len(frame),):
+                if value.shape == (len(self.data),):
                     self.data[name] = own(name, value, per_row)
-                elif value.shape[:1] == (len(frame),):
+                elif value.shape[:1] == (len(self.data),):
                     self._tables.append(name)
                     if isinstance(value, pd.DataFrame):
                         self.namespace[name] = own(name, value, per_row)
-        for name in options.keys() & AMOUNTS:
+
+    def _copy_options(self, options: dict[str, Any], own: Callable[..., Any]) -> None:
+        """Keep the options, with those that have a value for each row set apart."""
+        by_row = {k: v for k, v in options.items() if self.adapter.is_per_row(k, v)}
+        for name in by_row.keys() & AMOUNTS:
             shape: Any = getattr(options[name], "shape", ())
-            if adapter.is_per_row(name, options[name]) and len(shape) == 2 and shape[1] > 1:
+            if len(shape) == 2 and shape[1] > 1:
                 raise InputError(
                     f"`{name}` must have one value for each row; got shape {shape}. A scan uses "
                     "the same for every feature. To vary them, stack the features as long data "
                     "and use `by`."
                 )
-        self.per_row = {k: own(k, v) for k, v in options.items() if adapter.is_per_row(k, v)}
-        self.options = {k: copy.deepcopy(v) for k, v in options.items() if k not in self.per_row}
+        self.per_row = {k: own(k, v) for k, v in by_row.items()}
+        self.options = {k: copy.deepcopy(v) for k, v in options.items() if k not in by_row}
         self.unlabelled = [  # Amounts whose order cannot be told from themselves.
             name
             for name, values in self.per_row.items()

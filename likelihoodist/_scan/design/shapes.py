@@ -39,7 +39,7 @@ class Shape(ABC):
         self.model, self.template, self.target = model, template, target
         self.rows = model.data.index.get_indexer(template.index)  # Those that can be used.
         self.sandwich: Sandwich | None = template.options.get("cov_type")
-        self.rank = spec.likelihood.n_coefficients
+        self.rank = spec.likelihood.small_sample.n_coefficients
 
     @abstractmethod
     def plan(self, features: Ints, size: int) -> list[Any]:
@@ -204,6 +204,13 @@ class Wide(Shape):
         count = int(self.varies.sum())
         return *proportions(parts), self.factors.design_columns(found, count) if count else []
 
+    def _columns(self, design: dict[int, Floats], repeats: Floats | None) -> tuple[Columns, Bools]:
+        """Return each feature's orthonormal design, and whether its rank is in doubt."""
+        if not self.varies.any():
+            return self._shared_design
+        weights = product(repeats, self.per_row["precision"])
+        return orthonormalised(self.common, self._weights, self.layout.own(design), weights)
+
     def batch(self, block: Floats) -> Batch:
         complete = np.isfinite(total(block)).all()
         found, pending = self.factors.evaluate(block, None if complete else np.isnan(block))
@@ -226,13 +233,7 @@ class Wide(Shape):
             trials = None if trials is None else np.where(present, trials, 1.0)
 
         design = self._fixed | dict(zip(np.flatnonzero(self.varies).tolist(), varying, strict=True))
-        if self.varies.any():
-            weights = product(repeats, self.per_row["precision"])
-            columns, doubtful = orthonormalised(
-                self.common, self._weights, self.layout.own(design), weights
-            )
-        else:
-            columns, doubtful = self._shared_design
+        columns, doubtful = self._columns(design, repeats)
         status = variation(used, present)
         if present is not None:
             mark_without_contrast(status, self.layout, design, present)
@@ -248,10 +249,7 @@ class Wide(Shape):
         values = values if mask is None else filled(values, present, mask)
         columns = Columns(self.covariates, np.zeros((0, len(values), 1)), np.ones(1))
         batch = Batch(values, columns, 0, np.zeros(values.shape[1], dtype=np.int8), repeats=mask)
-        factor = batch.rank()[0]
-        for _ in range(2):
-            values = values - columns.predict(factor.solve(columns.project(product(values, mask))))
-        return product(values, mask)
+        return product(batch.least_squares(batch.rank()[0])[1], mask)
 
     @cached_property
     def covariates(self) -> Floats:

@@ -1,4 +1,4 @@
-"""A stand-in feature, from which a scan learns its rows, terms and columns."""
+"""The template feature, from which a scan learns its rows, terms and columns."""
 
 from collections.abc import Iterator
 from itertools import chain

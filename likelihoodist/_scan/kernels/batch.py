@@ -96,13 +96,11 @@ class Columns:
 
     def project(self, values: Floats) -> Floats:
         """Return X' v."""
+        if not len(self.own):
+            return self.shared.T @ values
         parts = [self.shared.T @ values, *(dot(column, values)[None] for column in self.own)]
         width = max(part.shape[1] for part in parts)
-        return (
-            np.concatenate([np.broadcast_to(part, (len(part), width)) for part in parts])
-            if len(self.own)
-            else parts[0]
-        )
+        return np.concatenate([np.broadcast_to(part, (len(part), width)) for part in parts])
 
     def gram(self, weights: Floats | None) -> Floats:
         """Return the lower triangle of X' W X."""
@@ -148,18 +146,16 @@ def orthonormalised(
 class Cholesky:
     """The factor L of each feature's matrix, given by its lower triangle.
 
-    A pivot that is at most `floor` is replaced by `stand_in`, or else by the floor itself.
+    A pivot that is at most `floor` is replaced by `fill`, or else by the floor itself.
     """
 
-    def __init__(
-        self, gram: Floats, floor: Any = _ZERO_PIVOT, stand_in: float | None = None
-    ) -> None:
+    def __init__(self, gram: Floats, floor: Any = _ZERO_PIVOT, fill: float | None = None) -> None:
         self.lower = lower = np.zeros(gram.shape)
         self.pivots = np.empty(gram.shape[1:])
         for j in range(len(gram)):
             column = gram[j:, j] - np.einsum("ikb,kb->ib", lower[j:, :j], lower[j, :j])
             self.pivots[j] = column[0]
-            column[0] = np.where(column[0] <= floor, stand_in or floor, column[0])
+            column[0] = np.where(column[0] <= floor, fill or floor, column[0])
             lower[j:, j] = column / np.sqrt(column[0])
 
     @classmethod
@@ -235,7 +231,7 @@ class Batch:
     def rank(self) -> tuple[Cholesky, Bools, Bools]:
         """Factor X' W X. Mark aliased columns, and features that need `Single` to tell."""
         weights = self.weights
-        factor = Cholesky(self.columns.gram(weights), stand_in=1.0)
+        factor = Cholesky(self.columns.gram(weights), fill=1.0)
         aliased = factor.pivots <= _ZERO_PIVOT
         doubtful: Any = (~aliased & ~(factor.pivots > WEAK_PIVOT)).any(axis=0)
         if aliased.any():
@@ -243,3 +239,13 @@ class Batch:
             mix = aliased * np.sqrt(np.arange(2, len(aliased) + 2))[:, None]
             doubtful |= total(self.columns.predict(factor.solve(mix)) ** 2, weights) > _EXACT_ALIAS
         return factor, aliased, doubtful
+
+    def least_squares(self, factor: Cholesky) -> tuple[Floats, Floats]:
+        """Return the effects and the residuals, given the factor from `rank`."""
+        columns, weights = self.columns, self.weights
+        residuals = self.y if self.offset is None else self.y - self.offset
+        effects: Any = 0
+        for _ in range(2):  # The second pass removes the first's rounding error.
+            step = factor.forward(columns.project(product(residuals, weights)))
+            effects, residuals = effects + step, residuals - columns.predict(factor.backward(step))
+        return effects, residuals

@@ -13,33 +13,32 @@ import numpy as np
 
 from likelihoodist._likelihoods.dispersion import log1p_over, log_rising
 from likelihoodist._scan.kernels.batch import dot, product, total
-from likelihoodist._scan.kernels.newton import TOLERANCE, Optima, Problem, maximise
+from likelihoodist._scan.kernels.newton import TOLERANCE, GLMBlock, Optima, maximise
 from likelihoodist._solvers.brackets import bracketed_step
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
+
+MOST_ROOT_STEPS = 60  # Even bisection alone would have used up a double's digits by then.
+_MOST_FIRST_ALPHA = 10  # Real dispersions are seldom larger, and the search can still climb.
+# Steps in log(alpha + 1 / mean): the longest, and that over which coefficients are extrapolated.
+_LONGEST_STEP, _SHORT_STEP = 2, 0.5
 
 
-def maximise_with_dispersion(problem: Problem, start: Floats | None = None) -> Optima:
+def maximise_with_dispersion(problem: GLMBlock, start: Floats | None = None) -> Optima:
     """Maximise over the coefficients and alpha >= 0. Values leave out only log(y!)."""
     width = problem.width
     optima = maximise(replace(problem, alpha=np.zeros(width)), start)
     optima.inflation = np.ones(width)
     assert optima.alpha is not None
-    y, mean, weights = problem.y, np.exp(problem.predictor(optima.u)), problem.weights
-    excess = total((y - mean) ** 2 - y, weights)  # Twice the profile's slope at 0.
-    squares = total(mean * mean, weights)
-    shift, rises = total(mean, weights) / squares, excess > 0
-    # Moments can put alpha near a minor maximum, so the search comes down from above.
-    spread = total(((y - mean) ** 2 - y) / (mean + 1) ** 2, weights) / len(y)
-    alpha = np.maximum(np.where(rises, excess / squares, shift), np.clip(spread, 0, 10))
+    alpha, shift, rises = _start(problem, np.exp(problem.predictor(optima.u)))
     bracket, u = np.tile([[0.0], [np.inf]], width), optima.u.copy()
     live: Ints = np.arange(width)
-    for _ in range(60):
+    for _ in range(MOST_ROOT_STEPS):
         inner = maximise(replace(problem, alpha=alpha), u)
         value, slope, curvature, cross = _profile_terms(problem, inner, alpha)
         here = alpha + shift
         log_curvature = curvature * here - slope
-        step = np.where(log_curvature > 0, slope / log_curvature, 2 * np.sign(slope)).clip(-2, 2)
-        proposal = here * np.exp(step) - shift
+        step = np.where(log_curvature > 0, slope / log_curvature, _LONGEST_STEP * np.sign(slope))
+        proposal = here * np.exp(step.clip(-_LONGEST_STEP, _LONGEST_STEP)) - shift
         middle = partial(_log_middle, shift)
         following, bracket = bracketed_step(alpha, proposal, slope > 0, bracket, middle)
 
@@ -51,7 +50,8 @@ def maximise_with_dispersion(problem: Problem, start: Floats | None = None) -> O
         done |= ~rises & (bracket[0] == 0) & (proposal <= 0)
         optima.value[live[failed := ~np.isfinite(value + slope + curvature)]] = np.nan
 
-        u = inner.u + inner.factor.backward(cross) * (following - alpha) * (np.abs(step) < 0.5)
+        short = np.abs(step) < _SHORT_STEP
+        u = inner.u + inner.factor.backward(cross) * (following - alpha) * short
         going = np.flatnonzero(~done & ~failed)
         if not len(going):
             return optima
@@ -62,11 +62,23 @@ def maximise_with_dispersion(problem: Problem, start: Floats | None = None) -> O
     return optima
 
 
+def _start(problem: GLMBlock, mean: Floats) -> tuple[Floats, Floats, Bools]:
+    """From Poisson fits, return a first alpha, 1 / mean, and whether the profile rises at 0."""
+    y, weights = problem.y, problem.weights
+    excess = total((y - mean) ** 2 - y, weights)  # Twice the profile's slope at 0.
+    squares = total(mean * mean, weights)
+    shift, rises = total(mean, weights) / squares, excess > 0
+    # Moments can put alpha near a minor maximum, so the search comes down from above.
+    spread = total(((y - mean) ** 2 - y) / (mean + 1) ** 2, weights) / len(y)
+    moments = np.where(rises, excess / squares, shift)
+    return np.maximum(moments, np.clip(spread, 0, _MOST_FIRST_ALPHA)), shift, rises
+
+
 def _log_middle(shift: Floats, low: Floats, high: Floats) -> Floats:
     return np.sqrt((low + shift) * (high + shift)) - shift
 
 
-def _profile_terms(problem: Problem, inner: Optima, alpha: Floats) -> tuple[Floats, ...]:
+def _profile_terms(problem: GLMBlock, inner: Optima, alpha: Floats) -> tuple[Floats, ...]:
     """Return the profile's value, slope and minus its curvature, and L^-1 of the cross terms."""
     y, weights = problem.y, problem.weights
     mean = np.exp(problem.predictor(inner.u))

@@ -24,13 +24,18 @@ from numpy.polynomial import polynomial
 
 from likelihoodist._likelihoods.families import Binomial
 from likelihoodist._scan.kernels.batch import Cholesky, dot, product
-from likelihoodist._scan.kernels.newton import TOLERANCE, Problem
+from likelihoodist._scan.kernels.newton import TOLERANCE, GLMBlock
 from likelihoodist._types import Bools, Floats, Ints
 
 # The highest power of b that goes with each power of g. The next power of g has b^0 only, and so
 # is shared. Missing rows move the null fit itself, which takes one power more.
 DEGREES, DEGREES_WITH_GAPS = (8, 5, 3), (8, 5, 3, 2)
 _NORMS = (4, 8)
+_SINGLE_RANGE = 1e-2, 1e7  # Sums of squares whose eighth powers fit in single precision.
+# The least share of a feature's squares that the covariates must leave, with gaps and without.
+_LEFT_WITH_GAPS, _LEFT = 0.01, 0.001
+_LEAST_PIVOT = 0.3  # Pivots are near 1, unless a feature lacks a whole level of a covariate.
+_MOST_STEPS = 6  # Wherever the series holds, Newton's method needs fewer.
 
 
 @lru_cache(maxsize=16)
@@ -69,7 +74,7 @@ class _Table:
 class Tables:
     """What all features share: the null fit's derivatives, times products of the covariates."""
 
-    def __init__(self, null: Problem, u: Floats, degrees: tuple[int, ...]) -> None:
+    def __init__(self, null: GLMBlock, u: Floats, degrees: tuple[int, ...]) -> None:
         mean = null.family.link.mean(null.predictor(u))[0]
         f = [product(each, null.weights)[:, 0] for each in _derivatives(null, mean)]
         self.degrees, self.w, shared = degrees, -f[2], null.columns.shared
@@ -97,7 +102,7 @@ class Tables:
         self.kurtosis = (products[2] * self.w) @ products[2].T
 
 
-def _derivatives(null: Problem, mean: Floats) -> list[Floats]:
+def _derivatives(null: GLMBlock, mean: Floats) -> list[Floats]:
     """Return f_0 (unused) to f_8. Past the first, they are minus the cumulants."""
     if not isinstance(null.family, Binomial):
         return [0 * mean, null.y - mean, *[-mean] * 7]
@@ -139,9 +144,10 @@ class Series:
         self._slopes[:, where] = slopes
 
         x, power = room.view(np.float32).reshape(2, *values.shape)
-        if squares.max() < 1e7 and squares.min(where=squares > 0, initial=1) > 1e-2:
+        low, high = _SINGLE_RANGE
+        if squares.max() < high and squares.min(where=squares > 0, initial=1) > low:
             np.copyto(x, values)
-        else:  # The eighth powers would not fit.
+        else:
             units = self._units[where] = np.sqrt(np.where(squares > 0, squares, 1))
             np.divide(values, units, out=x)
             slopes = slopes / units
@@ -158,7 +164,7 @@ class Series:
         tables, sums, exact, slopes = self.tables, self.sums, self._exact, self._slopes
         left = self._squares - dot(slopes, exact[1:])
         # A feature that is nearly constant, or nearly a covariate, has too few digits left.
-        least = np.where(self.missing > 0, 0.01, 0.001) * self._squares
+        least = np.where(self.missing > 0, _LEFT_WITH_GAPS, _LEFT) * self._squares
         self.length = np.sqrt(np.where(left > least, left, np.nan))
         self.score = (exact[0] - dot(slopes, sums[0, tables.parts[1]])) / self.length
         scale = factor = self._units / self.length
@@ -209,7 +215,7 @@ class Series:
 
     def maximise_from(self, point: Floats, free: int) -> tuple[Floats, Cholesky]:
         """Maximise over the first coordinates, in place. The value is NaN if it is in doubt."""
-        for _ in range(6):
+        for _ in range(_MOST_STEPS):
             value, gradient, information = self.at(point)
             factor = Cholesky(information[:free, :free])
             scaled = factor.forward(gradient[:free])
@@ -217,8 +223,7 @@ class Series:
             gain, sound = dot(scaled, scaled) / 2, self._omitted(point) < self.accuracy
             if not (sound & (gain > TOLERANCE)).any():
                 break
-        # A feature that lacks a whole level of a covariate has lost a pivot.
-        sound &= (gain <= TOLERANCE) & (factor.pivots.min(axis=0) > 0.3)
+        sound &= (gain <= TOLERANCE) & (factor.pivots.min(axis=0) > _LEAST_PIVOT)
         return np.where(sound, value + gain, np.nan), factor
 
     def _omitted(self, point: Floats) -> Floats:

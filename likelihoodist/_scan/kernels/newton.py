@@ -14,11 +14,16 @@ from likelihoodist._scan.kernels.batch import Cholesky, Columns, dot, pick, prod
 from likelihoodist._types import Bools, Floats
 
 TOLERANCE = 1e-12  # The gain in log-likelihood at which a feature has converged.
-_DIVERGING = 0.37  # This is 1 / e: on a tail like -exp(-x), Newton's step is 1.
+ROUNDING = 1e-14  # The relative error of a log-likelihood, within which a step is no worse.
+_MOST_STEPS = 100  # A feature that is unsettled by then is left to `Single`.
+# On a tail like -exp(-x), Newton's step is 1, and so gains 1 / e of what the last did. A small
+# gain that has shrunk by about that ratio is taken to be on such a tail.
+_TAIL_RATIO, _TAIL_SLACK, _TAIL_GAIN = 0.37, 0.08, 1e-3
+_BACKTRACK = 0.4  # The most that is kept of a step that failed.
 
 
 @dataclass(frozen=True)
-class Problem:
+class GLMBlock:
     """Likelihoods to maximise. `alpha` gives each feature a negative binomial dispersion."""
 
     family: Family
@@ -43,7 +48,7 @@ class Problem:
         # The kernel divides by alpha. This floor gives the Poisson limit to the last digit.
         return NegativeBinomial(self.family.link, np.maximum(self.alpha, 1e-100))
 
-    def take(self, features: Any) -> "Problem":
+    def take(self, features: Any) -> "GLMBlock":
         """Keep some features."""
         names = ("y", "aliased", "weights", "offset", "alpha")
         arrays = {name: pick(getattr(self, name), features) for name in names}
@@ -68,7 +73,7 @@ class Problem:
         diagonal = np.einsum("jjb->jb", gram)
         top = diagonal.max(axis=0, initial=1e-200)
         diagonal += self.aliased * top
-        return Cholesky(gram, 1e-15 * top)
+        return Cholesky(gram, 1e-15 * top)  # A smaller pivot is only rounding error.
 
     def start(self) -> Floats:
         """Return the usual first step of reweighted least squares."""
@@ -77,7 +82,7 @@ class Problem:
             mass = np.ones((len(y), 1)) if self.weights is None else self.weights
             mean = np.broadcast_to(total(y, mass) / total(mass), (len(y), self.width))
         elif family.mean_range[1] == 1:
-            mean = 0.1 + 0.8 * y
+            mean = 0.1 + 0.8 * y  # Here and below, the means are moved off the boundary.
         else:
             mean = np.where(y > 0, y, 0.3)
         eta = family.link.predictor(mean)
@@ -109,32 +114,32 @@ class Optima:
         self.factor.lower[..., places] = factor.lower[..., chosen]
 
 
-def maximise(problem: Problem, start: Floats | None = None, tolerance: float = TOLERANCE) -> Optima:
+def maximise(
+    problem: GLMBlock, start: Floats | None = None, tolerance: float = TOLERANCE
+) -> Optima:
     """Maximise each likelihood."""
     u = problem.start() if start is None else start
     optima, live = Optima.unsettled(*u.shape), np.arange(u.shape[1])
     optima.alpha = problem.alpha
     step, best, last_gain = np.zeros(u.shape), np.full(len(live), -np.inf), np.zeros(len(live))
-    for _ in range(100):
+    for _ in range(_MOST_STEPS):
         values, slope, curvature = problem.terms(trial := u + step)
         value, factor = total(values), problem.factor(curvature)
         scaled = factor.forward(problem.columns.project(slope))
         gain, newton = dot(scaled, scaled) / 2, factor.backward(scaled)
-        better = (value >= best - 1e-14 * (1 + np.abs(value))) & np.isfinite(value + gain)
+        better = (value >= best - ROUNDING * (1 + np.abs(value))) & np.isfinite(value + gain)
         if (done := better & (gain < tolerance)).any():
             optima.put(live[done], done, trial + newton, value + gain, factor)
         # Towards infinity each step gains 1 / e of the last, so many can be taken at once.
-        escaping = (gain < 1e-3) & (np.abs(gain / last_gain - _DIVERGING) < 0.08)
-        newton *= np.where(escaping, np.log(gain / tolerance) + 1, 1)
+        diverging = (gain < _TAIL_GAIN) & (np.abs(gain / last_gain - _TAIL_RATIO) < _TAIL_SLACK)
+        newton *= np.where(diverging, np.log(gain / tolerance) + 1, 1)
         if better.all():
             u, step, best, last_gain = trial, newton, value, gain
         else:
             # A step from a flat region can be vast, and is cut straight to an ordinary size.
             reach = np.sqrt((dot(u, u) + len(values)) / dot(step, step))
-            u, step = (
-                np.where(better, trial, u),
-                np.where(better, newton, step * np.fmin(reach, 0.4)),
-            )
+            u = np.where(better, trial, u)
+            step = np.where(better, newton, step * np.fmin(reach, _BACKTRACK))
             best, last_gain = np.where(better, value, best), np.where(better, gain, 0)
         going = np.flatnonzero(~done & np.isfinite(best))
         if not len(going):

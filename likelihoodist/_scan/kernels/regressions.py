@@ -17,11 +17,26 @@ from likelihoodist._scan.kernels.answers import (
     Estimated,
     Tested,
 )
-from likelihoodist._scan.kernels.batch import PENDING, Batch, Cholesky, dot, pick, product, total
-from likelihoodist._scan.kernels.dispersion import maximise_with_dispersion
-from likelihoodist._scan.kernels.newton import Optima, Problem, maximise
+from likelihoodist._scan.kernels.batch import (
+    PENDING,
+    WEAK_PIVOT,
+    Batch,
+    Cholesky,
+    dot,
+    pick,
+    product,
+    total,
+)
+from likelihoodist._scan.kernels.dispersion import MOST_ROOT_STEPS, maximise_with_dispersion
+from likelihoodist._scan.kernels.newton import ROUNDING, GLMBlock, Optima, maximise
 from likelihoodist._solvers.brackets import bracketed_step
 from likelihoodist._types import Floats, Ints
+
+_SOUND_DEVIANCE = 1e-7  # As a share of the terms that it is the difference of: half its digits.
+_SATURATED_SLOPE = 1e-9  # The slope of a row whose mean has all but reached the boundary.
+_MISSED_MAXIMUM = 1e-8  # A gain far above the tolerance of either fit.
+_TRUSTED_DISTANCE = 5  # In standard errors. Further out, the quadratic gives a poor start.
+END_TOLERANCE = 1e-5  # In the root of twice the drop. One more Newton step then squares the error.
 
 
 @dataclass(frozen=True)
@@ -57,7 +72,7 @@ def _halfway(inner: Floats, outer: Floats) -> Floats:
 class Regressions:
     """The full fits of a batch. Where a number is NaN, the feature is left to `Single`."""
 
-    def __init__(self, batch: Batch, problem: Problem, rules: Rules) -> None:
+    def __init__(self, batch: Batch, problem: GLMBlock, rules: Rules) -> None:
         self.batch, self.problem, self.rules = batch, problem, rules
         self.everyone = np.arange(len(batch.status))
         self.nobs, self.df_resid = batch.nobs, batch.df_resid(problem.aliased)
@@ -70,13 +85,14 @@ class Regressions:
             start = np.zeros((batch.columns.size, len(self.everyone)))
             start[: -batch.n_tested] = self._shared_null.u
         self.optima: Optima = self._maximise(problem, start)
-        self.stand_in = self.optima.u[-1] / batch.columns.length + rules.constant
+        # Under separation, this is where the search stopped.
+        self.finite_estimate = self.optima.u[-1] / batch.columns.length + rules.constant
         self.df_adjustment = np.ones(len(self.everyone))
         if rules.adjust and rules.calibration == "dispersion":
             self.df_adjustment = adjustment(self.nobs, self.nobs - self.df_resid)
 
     @cached_property
-    def fitted(self) -> Problem:
+    def fitted(self) -> GLMBlock:
         """The problem, with any dispersions at their estimates."""
         return replace(self.problem, alpha=self.optima.alpha)
 
@@ -85,7 +101,7 @@ class Regressions:
         """The deviance, or NaN if it is too near its rounding error to give a scale."""
         saturated = self.fitted.kernel.saturated(self.problem.y)
         deviance = 2 * (total(saturated, self.problem.weights) - self.optima.value)
-        sound = deviance > 1e-7 * total(np.abs(saturated) + 1, self.problem.weights)
+        sound = deviance > _SOUND_DEVIANCE * total(np.abs(saturated) + 1, self.problem.weights)
         return np.where(sound & (self.df_resid > 0), deviance, np.nan)
 
     def residuals(self) -> Floats:
@@ -118,22 +134,20 @@ class Regressions:
         optima, batch = self.optima, self.batch
         status = np.where(np.isfinite(optima.value + self.dispersion), Status.OK, PENDING)
         pivots = np.einsum("jjb->jb", optima.factor.lower) ** 2
-        weak = np.flatnonzero(pivots.min(axis=0) < 1e-6 * np.maximum(pivots.max(axis=0), 1))
+        weak = np.flatnonzero(pivots.min(axis=0) < WEAK_PIVOT * np.maximum(pivots.max(axis=0), 1))
         if len(weak) and not self.rules.free_scale:
-            # Rows that are fitted perfectly at the edge have escaped. The target is finite just
-            # if the other rows determine it.
+            # The target is finite just if the rows that are not fitted perfectly determine it.
             problem, part = self.fitted.take(weak), batch.take(weak)
             slope = problem.terms(optima.u[:, weak], 1)[1]
-            escaped = np.isin(problem.y, self.rules.family.mean_range) & (np.abs(slope) < 1e-9)
-            _, aliased, doubtful = replace(
-                part, repeats=product(part.repeats, 1.0 - escaped)
-            ).rank()
+            at_edge = np.isin(problem.y, self.rules.family.mean_range)
+            kept = 1.0 - (at_edge & (np.abs(slope) < _SATURATED_SLOPE))
+            _, aliased, doubtful = replace(part, repeats=product(part.repeats, kept)).rank()
             separated = aliased[-batch.n_tested :].any(axis=0)
             own = np.select([doubtful, separated], [PENDING, Status.SEPARATED], Status.OK)
             status[weak] = np.where(status[weak] == PENDING, PENDING, own)
         return status
 
-    def _restricted_problem(self, shift: Any, problem: Problem) -> Problem:
+    def _restricted_problem(self, shift: Any, problem: GLMBlock) -> GLMBlock:
         """Fix the target's coefficient, or set all its columns' to zero."""
         columns, kept = problem.columns, problem.columns.size - self.batch.n_tested
         offset = problem.offset
@@ -143,7 +157,7 @@ class Regressions:
             problem, columns=columns.first(kept), aliased=problem.aliased[:kept], offset=offset
         )
 
-    def restricted(self, value: Floats, some: Ints) -> tuple[Floats, Problem, Floats]:
+    def restricted(self, value: Floats, some: Ints) -> tuple[Floats, GLMBlock, Floats]:
         """Fit some features with the target at a value: the drop, the full problem and point."""
         full = self.problem if len(some) == len(self.everyone) else self.problem.take(some)
         shift, count = value - self.rules.constant, self.batch.n_tested
@@ -155,19 +169,19 @@ class Regressions:
         point = np.vstack([np.broadcast_to(optima.u, (len(optima.u), len(some))), fixed])
         drop = self.optima.value[some] - optima.value
         # A restricted fit that beats the full one shows that the full one missed its maximum.
-        drop = np.where(drop < -1e-8 - 1e-14 * np.abs(optima.value), np.nan, np.maximum(drop, 0))
+        missed = drop < -_MISSED_MAXIMUM - ROUNDING * np.abs(optima.value)
+        drop = np.where(missed, np.nan, np.maximum(drop, 0))
         return drop, replace(full, alpha=optima.alpha), point
 
-    def _warm_start(self, fixed: Floats, some: Ints, problem: Problem) -> Floats:
+    def _warm_start(self, fixed: Floats, some: Ints, problem: GLMBlock) -> Floats:
         """Follow the quadratic approximation's ridge, where that is near enough to trust."""
         u, lower, count = self.optima.u[:, some], self.optima.factor.lower[..., some], len(fixed)
         scaled = np.zeros(u.shape)
         scaled[-count:] = np.einsum("ijb,ib->jb", lower[-count:, -count:], fixed - u[-count:])
         move = Cholesky.of(lower).backward(scaled)
-        near = (dot(scaled, scaled) < 25 * self.dispersion[some]) & (self.status[some] == Status.OK)
-        near &= np.isfinite(problem.family.predictor_range).any() | (
-            dot(move, move) < len(problem.y)
-        )
+        near = dot(scaled, scaled) < _TRUSTED_DISTANCE**2 * self.dispersion[some]
+        bounded = np.isfinite(problem.family.predictor_range).any()
+        near &= (self.status[some] == Status.OK) & (bounded | (dot(move, move) < len(problem.y)))
         start = (u + move)[:-count]
         return start if near.all() else np.where(near, start, problem.start())
 
@@ -211,8 +225,8 @@ class Regressions:
         row.df, row.nobs, row.df_resid = np.array(self.batch.n_tested), self.nobs, self.df_resid
         if self.batch.n_tested == 1:
             separated = self.status == Status.SEPARATED
-            infinite = settle_estimate(self.stand_in, 0, row.log_ratio)
-            row.estimate = np.where(separated, infinite, self.stand_in)
+            infinite = settle_estimate(self.finite_estimate, 0, row.log_ratio)
+            row.estimate = np.where(separated, infinite, self.finite_estimate)
             row.se = np.where(separated, np.abs(infinite), self.se)
         return row
 
@@ -242,20 +256,20 @@ class Regressions:
         live = np.flatnonzero(np.isnan(ends) & (self.status != PENDING))
         length = pick(self.problem.columns.length, live)
         # Positions are distances from the estimate, or from the point that stands in for it.
-        centre, finite = self.stand_in[live], np.isfinite(estimate[live])
+        centre, finite = self.finite_estimate[live], np.isfinite(estimate[live])
         guess = goal[live] / (self.optima.factor.lower[-1, -1, live] * length)
         if not self.rules.free_scale:  # Near separation, Wald's interval is absurdly wide.
             guess = np.fmin(guess, 10 * np.sqrt(self.nobs[live]) / length)
         x = np.where(finite, guess, np.abs(centre))
         bracket = np.tile([[0.0], [np.inf]], len(live))
-        for _ in range(60):
+        for _ in range(MOST_ROOT_STEPS):
             if not len(live):
                 break
             drop, problem, point = self.restricted(centre + side * x, live)
             columns, root = problem.columns, np.sqrt(2 * drop)
             slope = -side * dot(problem.terms(point, 1)[1], columns.last) * columns.length
             proposal = np.minimum(x + (goal[live] - root) * root / slope, 3 * x)
-            done = np.abs(root - goal[live]) < 1e-5 * goal[live]
+            done = np.abs(root - goal[live]) < END_TOLERANCE * goal[live]
             ends[live[done]] = (centre + side * proposal)[done]
             x, bracket = bracketed_step(x, proposal, root < goal[live], bracket, _halfway)
             live, centre, x, bracket = (a[..., ~done] for a in (live, centre, x, bracket))

@@ -5,6 +5,7 @@ the sense of `records`, and those of all the blocks are joined.
 """
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -12,9 +13,10 @@ from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cache, reduce
 from numbers import Integral
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from likelihoodist._errors import InputError
 from likelihoodist._process_state import ignoring_warnings, one_blas_thread
@@ -36,16 +38,18 @@ _WORTH_THREADS, _WORTH_PROCESSES = 0.02, 6.0
 _spare = ContextVar("the n_jobs that a block may use by itself", default=1)
 
 
-class Blocks(Protocol):
+class Blocks(ABC):
     """Features that can be read a block at a time."""
 
-    @property
-    def is_dask(self) -> bool: ...
+    names: pd.Index
+    is_dask = False  # Whether the blocks live in a Dask graph.
 
+    @abstractmethod
     def take(self, columns: Any) -> Any: ...
 
     def through(self, run: Callable[[Job], Any], job: Job, features: Ints) -> Any:
         """Return ``run(job)``, and make any checks that need the blocks as they are read."""
+        return run(job)
 
 
 @dataclass(frozen=True)

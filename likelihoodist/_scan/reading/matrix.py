@@ -10,7 +10,7 @@ import pandas as pd
 
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.tables import feature_names
-from likelihoodist._scan.reading.blocks import Job
+from likelihoodist._scan.reading.blocks import Blocks, Job
 from likelihoodist._scan.reading.containers import place_on_disk, unpack
 from likelihoodist._scan.reading.missing_codes import (
     SAMPLE,
@@ -23,7 +23,7 @@ from likelihoodist._scan.reading.missing_codes import (
 from likelihoodist._types import Bools, Floats, Ints
 
 
-class FeatureMatrix:
+class FeatureMatrix(Blocks):
     """Samples by features: an array, a memory map, a sparse matrix, or a Dask array.
 
     Attributes
@@ -52,7 +52,7 @@ class FeatureMatrix:
                 "Replace such values by NaN before the scan."
             )
         self.masked = partial(masked, codes=numeric)
-        self._watch: dict[str, bool] | None = None
+        self._watch: bool | None = None  # While codes are sought, whether doubtful ones are.
         if len(self.values.shape) != 2:
             raise InputError(
                 "`features` must have samples in rows and features in columns; got shape "
@@ -63,6 +63,7 @@ class FeatureMatrix:
         if np.isnan(self.values.shape).any():
             raise InputError("The Dask array's shape is unknown. Call its compute_chunk_sizes().")
         self.labels = pd.RangeIndex(self.values.shape[1]) if found.names is None else found.names
+        self.is_dask = hasattr(self.values, "__dask_graph__")
         self._place = place_on_disk(self.values)
 
     @cached_property
@@ -83,11 +84,6 @@ class FeatureMatrix:
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k != "values" or self._place is None}
-
-    @property
-    def is_dask(self) -> bool:
-        """Whether the blocks live in a Dask graph."""
-        return hasattr(self.values, "__dask_graph__")
 
     def take(self, columns: Ints | slice) -> Any:
         """Return some columns, in the container's own dtype, with their codes marked missing."""
@@ -110,7 +106,7 @@ class FeatureMatrix:
         ends = extremes(self.take(slice(0, SAMPLE)))
         refuse_stray_codes(ends, self.floats, self.names, doubtful=False)
         if looks_like_doses(ends):
-            self._watch = {"doubtful": doubtful}
+            self._watch = doubtful
 
     def through(self, run: Callable[[Job], Any], job: Job, features: Ints) -> Any:
         """Run a job. The first that reads every feature also looks for stray codes."""
@@ -119,7 +115,7 @@ class FeatureMatrix:
         found = run(partial(_with_extremes, job))
         ends = np.empty_like(found.extremes)
         ends[:, features] = found.extremes
-        refuse_stray_codes(ends, self.floats, self.names, **self._watch)
+        refuse_stray_codes(ends, self.floats, self.names, doubtful=self._watch)
         self._watch = None
         return found.record
 

@@ -22,7 +22,8 @@ from likelihoodist._scan.solving.scanner import Scanner, Solver
 from likelihoodist._types import Floats, Ints
 
 _MOST_KEPT = 2**24  # Residuals that are kept for later sets of features.
-_SUBSAMPLE = 2000
+_SUBSAMPLE, _MOST_PRODUCTS = 2000, 4e9  # A subsample has this many features, or this much work.
+_FEW_SAMPLES = 500  # Up to this, each block can return a matrix of samples by samples.
 _ENOUGH_TO_CHOOSE = 100  # Among so many counts, the well expressed ones can speak for the rest.
 _MANY = 2000  # Residuals are kept in single precision, and longer sums than this need double.
 
@@ -64,7 +65,7 @@ class Correlation:
         scanner = self.scanner
         job = partial(_unit_residuals, scanner.solver)
         # A subsample's noise is multiplied by N / d, so with few samples all features are used.
-        if len(members) > (most := max(_SUBSAMPLE, int(4e9 // n_samples**2))):
+        if len(members) > (most := max(_SUBSAMPLE, int(_MOST_PRODUCTS // n_samples**2))):
             members = np.sort(np.random.default_rng(0).choice(np.sort(members), most, False))
         if n_samples * len(scanner.names) <= _MOST_KEPT and not scanner.source.is_dask:
             if self._kept is None:
@@ -72,7 +73,7 @@ class Correlation:
                 self._kept = np.zeros((len(scanner.names), n_samples), dtype=np.float32)
                 self._kept[usable] = scanner.run(job, usable).T
             unit = self._kept.take(members, axis=0)
-        elif n_samples <= min(len(members), 500):
+        elif n_samples <= min(len(members), _FEW_SAMPLES):
             return scanner.run(partial(_samples_gram, scanner.solver), members).value
         else:
             unit = scanner.run(job, members).T

@@ -15,8 +15,8 @@ from likelihoodist._scan.design.shapes import Wide
 from likelihoodist._scan.kernels.answers import (
     Arguments,
 )
-from likelihoodist._scan.kernels.batch import PENDING, pick, product, total
-from likelihoodist._scan.kernels.newton import Problem, maximise
+from likelihoodist._scan.kernels.batch import PENDING, WEAK_PIVOT, pick, product, total
+from likelihoodist._scan.kernels.newton import TOLERANCE, GLMBlock, maximise
 from likelihoodist._scan.reading.records import Total
 from likelihoodist._scan.sharing.dispersion_prior import GRID
 from likelihoodist._scan.solving.glm import GLMSolver
@@ -25,6 +25,7 @@ from likelihoodist._types import Bools, Floats
 
 # Totals plainly differ if they span this ratio, and features shift by this many standard errors.
 _MOST_UNEVEN, _CLEAR_SPREAD = 1.25, 8
+_ROUGH_TOLERANCE = 0.02  # The gain that Newton's method predicts is nearly exact, so it can stop.
 
 
 @dataclass
@@ -52,18 +53,17 @@ def dispersion_data(
     return DispersionData(usable, batch.df_resid(aliased), log_mean, profiles)
 
 
-def _profiles(problem: Problem) -> Floats:
+def _profiles(problem: GLMBlock) -> Floats:
     """Return the Cox-Reid log-likelihood of each feature, at each log alpha of the grid."""
     counts, which = np.unique(problem.y, return_inverse=True)
     risings = log_rising(counts, np.exp(GRID)[:, None])[0]
     profiles, u = [], None
     for alpha, rising in zip(np.exp(GRID), risings, strict=True):
-        # The gain that Newton's method predicts is nearly exact, so later fits can stop early.
         own = replace(problem, alpha=np.array([alpha]))
-        optima = maximise(own, u, 1e-12 if u is None else 0.02)
+        optima = maximise(own, u, TOLERANCE if u is None else _ROUGH_TOLERANCE)
         u, lower = optima.u, optima.factor.lower
         # A separated direction has no information, and must add the same at every alpha.
-        log_determinant = np.log(np.einsum("jjb->jb", lower) ** 2 + 1e-6)
+        log_determinant = np.log(np.einsum("jjb->jb", lower) ** 2 + WEAK_PIVOT)
         correction = total(log_determinant * ~problem.aliased) / 2
         profiles.append(optima.value - correction + total(rising[which], problem.weights))
     return profiles - np.max(profiles, axis=0)

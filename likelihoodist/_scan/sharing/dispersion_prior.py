@@ -23,15 +23,17 @@ from likelihoodist._scan.sharing.moderation import (
     DF_RANGE,
     OUTLIER_DF,
     df_with_outliers,
+    piecewise_linear,
     refuse_too_few,
 )
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 GRID = np.arange(-12.0, 6.0)  # The values of log alpha at which features report.
-_OUTLIER_SHARE = (
-    0.01  # Enough to absorb a few wild dispersions, and too few to cost the rest power.
-)
-_MOST_FEATURES, _BINS = 20_000, 64
+_OUTLIER_SHARE = 0.01  # Enough to absorb a few wild dispersions, and too few to cost others power.
+_MOST_FEATURES, _BINS = 20_000, 64  # The prior has few parameters, so more would only cost time.
+_FEATURES_PER_KNOT, _MOST_KNOTS = 50, 7  # The trend is smooth, and each knot needs its own data.
+_SMOOTHNESS = 0.25  # A weak penalty carries the trend across counts too low to say anything.
+_SUBDIVISIONS = 8  # Of each step of `GRID`, so that the narrowest prior spans several points.
 
 
 @dataclass(frozen=True)
@@ -48,20 +50,15 @@ class DispersionPrior:
         """Estimate the prior from features' log-likelihoods on `GRID`, and their log means."""
         refuse_too_few(np.ones(len(levels)))
         share = 0.0 if constant else _OUTLIER_SHARE
-        # Features of like mean share one prior, so that an evaluation is one matrix product.
-        each = -(-min(len(levels), _MOST_FEATURES) // _BINS)
-        count = min(len(levels), _MOST_FEATURES) // each * each
-        order = np.lexsort((profiles[-1], levels))
-        bins = order[np.linspace(0, len(order) - 1, count).round().astype(int)].reshape(-1, each)
-        fine, spline = _refinement(0.125)
+        bins = _bins(profiles, levels)
+        count = bins.size
+        fine, spline = _refinement(1 / _SUBDIVISIONS)
         likelihoods = _relative(profiles.T[bins] @ spline)
-        n_knots = 1 if constant else np.clip(count // 50, 1, 7)
+        n_knots = 1 if constant else np.clip(count // _FEATURES_PER_KNOT, 1, _MOST_KNOTS)
         knots = np.unique(np.quantile(levels, np.linspace(0.01, 0.99, n_knots)))
         centres = levels[bins].mean(axis=1)
-        hats = np.array([np.interp(centres, knots, unit) for unit in np.eye(len(knots))])
-        # A weak penalty carries the trend across counts too low to say anything about it.
-        steps = np.diff(np.eye(len(knots)), axis=0)
-        roughness = steps.T @ steps / 4
+        hats, roughness = piecewise_linear(centres, knots)
+        roughness *= _SMOOTHNESS
 
         def loss(parameters: Floats) -> tuple[float, Floats]:
             heights, half = parameters[1:], np.exp(parameters[0])
@@ -79,7 +76,8 @@ class DispersionPrior:
             value = np.log(marginals).sum() - heights @ roughness @ heights / 2
             return -value / count, -slopes / count
 
-        pooled = GRID[np.log(likelihoods[:, :, ::8] + 1e-3).sum(axis=1).argmax(axis=1)]
+        # The search starts from each bin's common dispersion, with a floor against outliers.
+        pooled = GRID[np.log(likelihoods[:, :, ::_SUBDIVISIONS] + 1e-3).sum(axis=1).argmax(axis=1)]
         found = optimize.minimize(
             loss,
             np.append(1.0, np.interp(knots, centres, np.clip(pooled, -6, 1))),
@@ -113,6 +111,14 @@ class DispersionPrior:
         chance = outlying / (outlying + (1 - self.outlier_share) * marginal[0])
         df_total = df + df_with_outliers(df, self.df, chance)
         return (1 - chance) * alpha[0] + chance * alpha[1], df_total
+
+
+def _bins(profiles: Floats, levels: Floats) -> Ints:
+    """Put features of like mean in rows. A row shares a prior, and so needs one matrix product."""
+    most = min(len(levels), _MOST_FEATURES)
+    each, order = -(-most // _BINS), np.lexsort((profiles[-1], levels))
+    places = np.linspace(0, len(order) - 1, most // each * each).round().astype(int)
+    return order[places].reshape(-1, each)
 
 
 def _log_prior(gaps: Floats, half_df: Floats) -> Floats:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from likelihoodist._errors import InputError
 from likelihoodist._types import Floats
@@ -22,6 +22,7 @@ from likelihoodist._types import Floats
 DF_RANGE = (0.5, 200.0)  # Of a fitted prior. Beyond 200, the data can hardly tell one from another.
 OUTLIER_DF = 1.0  # The prior degrees of freedom of a feature whose variance is an outlier.
 _ENOUGH_FEATURES, _FEW_DF = 100, 10  # Where "auto" finds a prior both reliable and worth having.
+_FLOOR = 1e-5  # A variance of 0 has no logarithm. This floor is limma's, so that the results agree.
 
 
 @dataclass(frozen=True)
@@ -76,17 +77,17 @@ class VariancePrior:
     def constant(cls, variances: Floats, df: Floats) -> "VariancePrior":
         """Estimate the prior from features with positive degrees of freedom."""
         refuse_too_few(variances)
-        # A variance of 0 has no logarithm. limma's floor is used, so that the results agree.
-        if variances.min() < 1e-5 * variances.max():
+        if variances.min() < _FLOOR * variances.max():
             typical = np.median(variances) or np.median(variances[variances > 0])
-            variances = np.maximum(variances, 1e-5 * typical)
+            variances = np.maximum(variances, _FLOOR * typical)
         halves, counts = np.unique(df / 2, return_counts=True)
         shares, logs = counts / len(df), np.log(variances)
         logs += (np.log(halves) - special.digamma(halves))[np.searchsorted(halves, df / 2)]
         excess = logs.var(ddof=1) - shares @ special.zeta(2, halves)
         if excess <= 0:
             return cls(float(variances.mean()), np.inf, float(df.sum()))
-        half = _inverse_trigamma(excess)
+        # Trigamma lies between 1 / x and 1 / (x - 1), which brackets its inverse.
+        half = optimize.brentq(lambda x: special.zeta(2, x) - excess, 0.5 / excess, 1 + 2 / excess)
         variance = np.exp(logs.mean() + special.digamma(half) - np.log(half))
         return cls(float(variance), 2 * half, float(df.sum()))
 
@@ -96,13 +97,8 @@ class VariancePrior:
         return variances, np.minimum(df + self.df, self.pooled_df)
 
 
-def _inverse_trigamma(value: float) -> float:
-    """Run Newton's method on 1 / trigamma, which is convex and nearly straight."""
-    x = 0.5 + 1 / value
-    for _ in range(100):
-        trigamma = special.zeta(2, x)
-        step = trigamma * (trigamma / value - 1) / (2 * special.zeta(3, x))
-        x += step
-        if abs(step) < 1e-12 * x:
-            break
-    return float(x)
+def piecewise_linear(points: Floats, knots: Floats) -> tuple[Floats, Floats]:
+    """Return a trend's basis at some points, and the quadratic form of its squared steps."""
+    units = np.eye(len(knots))
+    steps = np.diff(units, axis=0)
+    return np.array([np.interp(points, knots, unit) for unit in units]), steps.T @ steps

@@ -23,7 +23,6 @@ from likelihoodist._scan.kernels.answers import (
 )
 from likelihoodist._scan.kernels.batch import dot, log_rates, product, total
 from likelihoodist._scan.sharing.variance_trend import trend_prior
-from likelihoodist._scan.solving.linear import least_squares
 from likelihoodist._scan.solving.scanner import Scanner
 from likelihoodist._types import Bools, Floats
 
@@ -75,7 +74,7 @@ def _largest(shape: Shape, block: Any, arguments: Arguments) -> _LogFits:
     count = batch.y[top]
     batch = replace(batch, y=logs, offset=None, precision=None)
     factor, aliased, _ = batch.rank()
-    residuals = least_squares(batch, factor)[1]
+    residuals = batch.least_squares(factor)[1]
     row = factor.forward(batch.columns.project(is_top.astype(float)))
     # A row that stands for several samples is not one wild count.
     alone = True if batch.repeats is None else total(is_top * batch.repeats) == 1

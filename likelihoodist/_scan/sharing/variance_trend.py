@@ -8,7 +8,7 @@ As in `moderation`, 1 / sigma^2 ~ chi^2(d0) / (d0 s0^2), but with two changes.
   others' d0, and their own variances are hardly moderated.
 
 Given its prior, a feature's s^2 / s0^2 is F(d, d0). All the parameters maximise that likelihood,
-which, unlike the moments of log s^2, takes a variance of 0 in its stride.
+which, unlike the moments of log s^2, allows a variance of 0.
 """
 
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from likelihoodist._scan.sharing.moderation import (
     OUTLIER_DF,
     VariancePrior,
     df_with_outliers,
+    piecewise_linear,
     refuse_too_few,
 )
 from likelihoodist._types import Bools, Floats, Ints
@@ -66,6 +67,11 @@ def _rounded(values: Floats, typical: Floats) -> Floats:
     return np.round((values - low) / max(np.ptp(typical), 1e-3 * abs(low), 1e-300), 9)
 
 
+def _relative_logs(rss: Floats) -> Floats:
+    """Return the logs of sums of squares over the largest, with a floor that keeps 0 finite."""
+    return np.log(np.maximum(rss / rss.max(), 1e-100))
+
+
 def _without_copies(usable: Bools, means: Floats, rss: Floats) -> Bools:
     """Keep one of each set of features with the same mean and variance.
 
@@ -73,7 +79,7 @@ def _without_copies(usable: Bools, means: Floats, rss: Floats) -> Bools:
     they are, they give one estimate of a variance, and no sign that variances are alike.
     """
     some = np.flatnonzero(usable)
-    keys = means[some] + 1j * np.round(np.log(np.maximum(rss[some] / rss[some].max(), 1e-100)), 8)
+    keys = means[some] + 1j * np.round(_relative_logs(rss[some]), 8)
     kept = np.zeros(len(usable), dtype=bool)
     kept[some[np.unique(keys, return_index=True)[1]]] = True
     return kept
@@ -116,8 +122,7 @@ class _Cells:
     def of(cls, scores: Floats, rss: Floats, df: Floats) -> "_Cells":
         _, bins = np.unique(np.round(scores * _BINS_PER_UNIT) + 1e3 * df, return_inverse=True)
         # A cell is a quarter as wide as the sampling error of a log variance.
-        logs = np.log(np.maximum(rss / rss.max(), 1e-100))
-        steps = np.round(-4 * np.sqrt(df / 2) * logs).astype(np.int64)
+        steps = np.round(-4 * np.sqrt(df / 2) * _relative_logs(rss)).astype(np.int64)
         keys, cells = np.unique(steps * len(rss) + bins, return_inverse=True)
         in_bin, sizes = np.bincount(bins), np.bincount(cells).astype(float)
         return cls(
@@ -131,9 +136,7 @@ class _Cells:
 
 def _fit(cells: _Cells, knots: Floats) -> tuple[Floats, Floats, float]:
     """Return log s0^2 and log(d0 / 2) at the knots, and the share of outliers."""
-    hats = np.array([np.interp(cells.scores, knots, unit) for unit in np.eye(len(knots))])
-    steps = np.diff(np.eye(len(knots)), axis=0)
-    roughness, bins, sizes = steps.T @ steps, cells.bins, cells.sizes
+    (hats, roughness), bins, sizes = piecewise_linear(cells.scores, knots), cells.bins, cells.sizes
     a, outlier_half = cells.half_df[bins], OUTLIER_DF / 2
     outlier_constant = _log_constant(cells.half_df, outlier_half)[bins]
     # The search is in units of about one standard error, and starts from local mean log variances.
@@ -144,11 +147,8 @@ def _fit(cells: _Cells, knots: Floats) -> tuple[Floats, Floats, float]:
     start = (mass @ logs + logs.mean()) / (mass.sum(axis=1) + 1)
 
     def unpack(x: Floats) -> tuple[Floats, Floats, float]:
-        return (
-            start + unit * x[: len(knots)],
-            2 * unit * x[len(knots) : -1],
-            x[-1] * unit / _SHARE_SCALE,
-        )
+        heights, log_halves = x[: len(knots)], x[len(knots) : -1]
+        return start + unit * heights, 2 * unit * log_halves, x[-1] * unit / _SHARE_SCALE
 
     def loss(x: Floats) -> tuple[float, Floats]:
         heights, log_halves, share = unpack(x)
@@ -166,12 +166,12 @@ def _fit(cells: _Cells, knots: Floats) -> tuple[Floats, Floats, float]:
         by_variance = hats @ np.bincount(bins, inside * pull + outside * outlier_pull)
         by_df = hats @ np.bincount(bins, inside * (h * (digammas[bins] - growth) + pull))
         by_share = outside.sum() / share - inside.sum() / (1 - share)
-        curvature = _SMOOTHNESS_OF_VARIANCE * roughness @ heights
-        df_bend = _SMOOTHNESS_OF_DF * roughness @ log_halves
+        penalty = _SMOOTHNESS_OF_VARIANCE * roughness @ heights
+        df_penalty = _SMOOTHNESS_OF_DF * roughness @ log_halves
         value = sizes @ (both - a * (log_variance - start @ hats)[bins])
-        value -= (heights @ curvature + log_halves @ df_bend) / 2
+        value -= (heights @ penalty + log_halves @ df_penalty) / 2
         slopes = np.hstack(
-            [by_variance - curvature, 2 * (by_df - df_bend), by_share / _SHARE_SCALE]
+            [by_variance - penalty, 2 * (by_df - df_penalty), by_share / _SHARE_SCALE]
         )
         return -value, -unit * slopes
 

@@ -31,7 +31,7 @@ from likelihoodist._scan.kernels.answers import (
     Tested,
 )
 from likelihoodist._scan.kernels.batch import PENDING, Batch, pick, product
-from likelihoodist._scan.kernels.newton import Problem
+from likelihoodist._scan.kernels.newton import GLMBlock
 from likelihoodist._scan.kernels.regressions import Regressions, Rules
 from likelihoodist._scan.reading.blocks import Load
 from likelihoodist._scan.reading.records import placed, share
@@ -39,19 +39,21 @@ from likelihoodist._scan.solving.scanner import Solver
 from likelihoodist._scan.solving.single import Single
 from likelihoodist._types import Bools, Floats, Ints
 
+_WHOLE = 1e-8  # How far rounding can move a proportion times its trials from a whole number.
+
 
 def batched_rules(shape: Shape, spec: ModelSpec) -> Rules | None:
     """Describe a model that can be batched: one whose maximum is unique and never on a boundary."""
     likelihood, options = spec.likelihood, shape.template.options
     shared = shape.model.adjust, shape.target.constant
-    if shape.model.adjust and likelihood.strata is not None:
-        likelihood.strata.refuse_or_warn()  # Once, in place of a failure for every feature.
+    if shape.model.adjust and likelihood.small_sample.strata is not None:
+        likelihood.small_sample.strata.refuse_or_warn()  # Once, not for every feature.
         return None
     if "alpha" in (shape.target.weights or {}):
         return None
     if spec.is_nb2:
         return Rules(NegativeBinomial(Log(), 1.0), "dispersion", False, *shared, free_alpha=True)
-    if not isinstance(likelihood, GLMLikelihood) or not likelihood.unimodal:
+    if not isinstance(likelihood, GLMLikelihood) or not likelihood.search.unimodal:
         return None
     family = likelihood.family
     power = family.power if isinstance(family, PowerVariance) else None
@@ -63,8 +65,10 @@ def batched_rules(shape: Shape, spec: ModelSpec) -> Rules | None:
         plain = power in (None, 1) and known and not bounded  # Binomial or counts.
     if not plain:
         return None
-    rules = Rules(family, likelihood.calibration, likelihood.expected_information, *shared)
-    has_trials = likelihood.n_trials is not None
+    rules = Rules(
+        family, likelihood.small_sample.calibration, likelihood.expected_information, *shared
+    )
+    has_trials = likelihood.small_sample.n_trials is not None
     return replace(rules, quasi_scale=likelihood.quasi_scale, has_trials=has_trials)
 
 
@@ -72,7 +76,7 @@ class GLMSolver(Solver):
     """Fits a block by Newton's method. The argument ``alpha`` fixes each feature's dispersion."""
 
     batched = True
-    block_size = 48_000
+    block_size = 48_000  # Smaller than usual, since Newton's method makes many arrays.
     load: Load = "heavy"
 
     def __init__(self, shape: Shape, rules: Rules) -> None:
@@ -86,15 +90,15 @@ class GLMSolver(Solver):
         weighted = any(self.shape.per_row[name] is not None for name in ("repeats", "precision"))
         if not (rules.free_scale or rules.quasi_scale or weighted):
             counts = product(y, batch.trials)
-            bad |= np.abs(counts - np.round(counts)) > 1e-8
+            bad |= np.abs(counts - np.round(counts)) > _WHOLE
         return (bad if batch.repeats is None else bad & (batch.repeats > 0)).any(axis=0)
 
-    def problem(self, batch: Batch, aliased: Bools, alpha: Floats | None = None) -> Problem:
+    def problem(self, batch: Batch, aliased: Bools, alpha: Floats | None = None) -> GLMBlock:
         """State a batch's likelihoods."""
         # Aliases that all features share leave their null fits shared too.
         aliased = aliased[:, :1] if (aliased == aliased[:, :1]).all() else aliased
         y, family = np.ascontiguousarray(batch.y), self.rules.family
-        return Problem(family, y, batch.columns, aliased, batch.weights, batch.offset, alpha)
+        return GLMBlock(family, y, batch.columns, aliased, batch.weights, batch.offset, alpha)
 
     def _fit(self, batch: Batch, arguments: Arguments) -> tuple[Ints, Regressions | None]:
         """Fit the features that can be batched, and mark the others' status in the batch."""
@@ -125,18 +129,16 @@ class GLMSolver(Solver):
         found.status = np.where(np.isnan(found.pair()).any(axis=0), PENDING, found.status)
         return placed(answers, found, some, len(batch.status))
 
-    def level(
-        self, question: Question[Ends], own: Arguments, fits: Regressions | None = None
-    ) -> Any:
+    def level(self, question: Question[Ends], own: Arguments, fits: Regressions | None) -> Any:
         """Return the unadjusted log ratio at the ends that are asked for."""
         log_k, rule = question.log_k, self.rules.calibration
         if fits is None or not self.rules.adjust or rule not in ("dispersion", "quasi"):
             return t_quantile(np.inf, question.alpha) ** 2 / 2 if log_k is None else log_k
         if log_k is None:
             return critical_log_ratio(rule, question.alpha, fits.nobs, fits.df_resid)
-        return (
-            t_statistic(log_k, fits.df_resid) / 2 if rule == "quasi" else log_k / fits.df_adjustment
-        )
+        if rule == "quasi":
+            return t_statistic(log_k, fits.df_resid) / 2
+        return log_k / fits.df_adjustment
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         residuals = np.zeros((len(batch.y), len(batch.status)))
@@ -177,17 +179,13 @@ class ModeratedSolver(GLMSolver):
 
     def ask_one(self, single: Single, question: Question[Any], arguments: Arguments) -> Any:
         if question.wants is Ends:
-            question = replace(question, log_k=float(self.level(question, arguments)))
+            question = replace(question, log_k=float(self.level(question, arguments, None)))
         return self._calibrated(super().ask_one(single, question, arguments), arguments.df_total)
 
-    def level(
-        self, question: Question[Ends], own: Arguments, fits: Regressions | None = None
-    ) -> Any:
-        if question.log_k is None:
+    def level(self, question: Question[Ends], own: Arguments, fits: Regressions | None) -> Any:
+        if (log_k := question.log_k) is None:
             return t_quantile(own.df_total, question.alpha) ** 2 / 2
-        return (
-            t_statistic(question.log_k, own.df_total) / 2 if self.rules.adjust else question.log_k
-        )
+        return t_statistic(log_k, own.df_total) / 2 if self.rules.adjust else log_k
 
     def _calibrated(self, answers: Answer, df: Any) -> Answer:
         if isinstance(answers, Tested):

@@ -25,9 +25,8 @@ from likelihoodist._scan.solving.scanner import Solver
 from likelihoodist._scan.solving.single import Single, with_unit_scale
 from likelihoodist._types import Bools, Floats, Ints
 
-_ROUNDING = (
-    2 * PERFECT_FIT
-) ** 2  # The share of a sum of squares that rounding can leave unfitted.
+_ROUNDING = (2 * PERFECT_FIT) ** 2  # The share of a sum of squares that rounding can leave.
+_CLOSE_FIT = 1e-4  # With less than this share left, subtraction would cost over four digits.
 
 
 class LinearSolver(Solver):
@@ -63,31 +62,23 @@ class LinearSolver(Solver):
         row.df, row.nobs = np.array(float(batch.n_tested)), nobs
         row.df_resid, row.mean = batch.df_resid(aliased), total(batch.y, batch.repeats) / nobs
         row.rss, row.rounding = rss, _ROUNDING * squares
-        row.llf = (
-            np.array(0.0)
-            if batch.precision is None
-            else total(np.log(batch.precision), batch.repeats) / 2
-        )
+        jacobian = 0 if batch.precision is None else total(np.log(batch.precision), batch.repeats)
+        row.llf = np.divide(jacobian, 2)
         return row
 
     def ask_one(self, single: Single, question: Question[Any], arguments: Arguments) -> Estimated:
-        row, spec, declaration = (
-            single.answer(question, None),
-            single.model.spec,
-            single.model.declaration,
-        )
+        row, spec = single.answer(question, None), single.model.spec
+        declaration = single.model.declaration
         assert isinstance(spec.likelihood, LinearLikelihood)
         row.mean = np.average(declaration.vector()[0], weights=declaration.numeric("freq_weights"))
-        row.rss, row.rounding = (
-            spec.likelihood.rss,
-            _ROUNDING * np.vdot(spec.observed, spec.observed),
-        )
+        row.rss = spec.likelihood.rss
+        row.rounding = _ROUNDING * np.vdot(spec.observed, spec.observed)
         row.llf += (row.nobs * np.log(2 * np.pi) + row.rss) / 2
         return row
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         weights = batch.weights
-        residuals = least_squares(batch, batch.rank()[0])[1]
+        residuals = batch.least_squares(batch.rank()[0])[1]
         return residuals if weights is None else residuals * np.sqrt(weights)
 
 
@@ -103,20 +94,9 @@ def _sums_of_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats, Fl
     effects, squares = factor.forward(batch.columns.project(weighted)), dot(weighted, y)
     rss = squares - dot(effects, effects)
     # Subtraction loses the digits that the fit explains, so a close fit needs its residuals.
-    lossy = rss * factor.pivots.min(axis=0) < 1e-4 * squares
+    lossy = rss * factor.pivots.min(axis=0) < _CLOSE_FIT * squares
     if len(close := np.flatnonzero(lossy & has_variance(batch.status))):
         part, lower = batch.take(close), pick(factor.lower, close)
-        effects[:, close], residuals = least_squares(part, Cholesky.of(lower))
+        effects[:, close], residuals = part.least_squares(Cholesky.of(lower))
         rss[close] = dot(product(residuals, part.weights), residuals)
     return effects, rss, squares
-
-
-def least_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats]:
-    """Return the effects and the residuals."""
-    columns, weights = batch.columns, batch.weights
-    residuals = batch.y if batch.offset is None else batch.y - batch.offset
-    effects: Any = 0
-    for _ in range(2):  # The second pass removes the first's rounding error.
-        step = factor.forward(columns.project(product(residuals, weights)))
-        effects, residuals = effects + step, residuals - columns.predict(factor.backward(step))
-    return effects, residuals

@@ -19,13 +19,21 @@ from likelihoodist._scan.kernels.answers import (
 )
 from likelihoodist._scan.kernels.batch import Cholesky, dot, product
 from likelihoodist._scan.kernels.expansion import DEGREES, DEGREES_WITH_GAPS, Series, Tables
-from likelihoodist._scan.kernels.newton import Problem, maximise
-from likelihoodist._scan.kernels.regressions import Rules, log_constants
+from likelihoodist._scan.kernels.newton import GLMBlock, maximise
+from likelihoodist._scan.kernels.regressions import END_TOLERANCE, Rules, log_constants
 from likelihoodist._scan.reading.blocks import in_blocks, on_spare_threads, spans
 from likelihoodist._scan.reading.matrix import has_gaps, zero_filled
 from likelihoodist._scan.reading.records import placed, share
 from likelihoodist._scan.solving.glm import GLMSolver
 from likelihoodist._types import Floats, Ints
+
+_LEAST_ROWS = 200  # With fewer, the series is seldom accurate enough.
+# The most that omitted terms may come to; actual errors are about ten times smaller. In a small
+# scan, Newton's method for all the doubtful features costs next to nothing.
+_ACCURACY_IF_LARGE, _ACCURACY, _LARGE_SCAN = 1e-5, 1e-7, 4e6
+_SERIES_BLOCK = 21_000_000  # Each block's fallback holds the GIL for a fixed time, so few are best.
+_MOST_TABULATED = 5e7  # Numbers in the tables, which bounds their memory.
+_LEAST_CURVATURE = 1e-8  # A row with less is all but separated by the covariates.
 
 
 def suits_expansion(shape: Shape, rules: Rules) -> bool:
@@ -33,7 +41,7 @@ def suits_expansion(shape: Shape, rules: Rules) -> bool:
     if not (isinstance(shape, Wide) and rules.family.is_canonical and rules.calibration == "count"):
         return False
     alone = shape.model.terms_with_feature() == [FEATURE] and not shape.is_response
-    plain = alone and shape.target.label == FEATURE and len(shape.rows) >= 200
+    plain = alone and shape.target.label == FEATURE and len(shape.rows) >= _LEAST_ROWS
     return plain and shape.rank > 1
 
 
@@ -44,23 +52,21 @@ class PredictorSolver(GLMSolver):
 
     def __init__(self, shape: Shape, rules: Rules, n_features: int) -> None:
         super().__init__(shape, rules)
-        # The most that omitted terms may come to; actual errors are about ten times smaller. In
-        # a small scan, Newton's method for all the doubtful features costs next to nothing.
-        self._accuracy = 1e-5 if n_features * len(shape.rows) > 4e6 else 1e-7
+        large = n_features * len(shape.rows) > _LARGE_SCAN
+        self._accuracy = _ACCURACY_IF_LARGE if large else _ACCURACY
         self._newton_width = max(GLMSolver.block_size // len(shape.rows), 1)
-        self._series_width = 16 * max(8000 // len(shape.rows), 1)
+        self._series_width = 16 * max(8000 // len(shape.rows), 1)  # A tile of about a megabyte.
         self._tables: dict[tuple[int, ...], Tables] = {}
 
     def plan(self, features: Ints) -> list[Any]:
-        # Each block's fallback holds the GIL for a fixed time, so few large blocks are best.
-        n_blocks = -(-len(features) * len(self.shape.model.data) // 21_000_000)
+        n_blocks = -(-len(features) * len(self.shape.model.data) // _SERIES_BLOCK)
         return spans(len(features), max(-(-len(features) // max(n_blocks, 1)), 16))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tables": {}}
 
     @cached_property
-    def _null(self) -> tuple[Problem, Floats, Floats] | None:
+    def _null(self) -> tuple[GLMBlock, Floats, Floats] | None:
         """The null fit, and each row's count, log probability and trials; None if it is extreme."""
         batch = self.shape.batch(np.arange(len(self.shape.model.data), dtype=float)[:, None])
         size = batch.columns.size - 1
@@ -68,7 +74,7 @@ class PredictorSolver(GLMSolver):
         null = replace(null, columns=batch.columns.first(size))
         optimum = maximise(null)
         values, _, curvature = null.terms(optimum.u)
-        if np.isnan(optimum.value[0]) or curvature.min() < 1e-8:
+        if np.isnan(optimum.value[0]) or curvature.min() < _LEAST_CURVATURE:
             return None
         counts = np.ones(values.shape) if batch.repeats is None else batch.repeats
         trials = counts if batch.weights is None else batch.weights
@@ -82,8 +88,8 @@ class PredictorSolver(GLMSolver):
         degrees = DEGREES_WITH_GAPS if gappy else DEGREES
         # A table has a row for each product of covariates, and the last term is a full tensor.
         size, n_rows = self.shape.rank, len(self.shape.rows)
-        fits = max(size ** (len(degrees) - 1) * n_rows, 500 * size ** len(degrees)) < 5e7
-        if not fits or self._null is None:
+        table = max(size ** (len(degrees) - 1) * n_rows, 500 * size ** len(degrees))
+        if table >= _MOST_TABULATED or self._null is None:
             return newton(everyone, arguments)
         null, u, per_row = self._null
         if degrees not in self._tables:
@@ -133,7 +139,7 @@ class PredictorSolver(GLMSolver):
         top, factor = series.maximise_from(optimum, tables.p + 1)
         spread = 1 / factor.lower[-1, -1]
         if question.wants is Ends:
-            goal = np.sqrt(2 * self.level(question, own))
+            goal = np.sqrt(2 * self.level(question, own, None))
             lower, upper = (
                 _end(series, top, optimum[-1] + s * goal * spread, goal) for s in (-1, 1)
             )
@@ -173,4 +179,4 @@ def _end(series: Series, top: Floats, b: Floats, goal: Any) -> Floats:
         drop, gradient = _restricted(series, top, b)[:2]
         root = np.sqrt(2 * drop)
         b = b + (root - goal) * root / gradient[-1]
-    return np.where(np.abs(root - goal) < 1e-5, b, np.nan)
+    return np.where(np.abs(root - goal) < END_TOLERANCE, b, np.nan)

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._calls import run_with_restarts
@@ -111,9 +110,9 @@ class Solver:
 class Scanner:
     """The features, the solver, and what each feature must be given when it is read again."""
 
-    def __init__(self, source: Blocks, names: pd.Index, solver: Solver, runner: Runner) -> None:
-        self.source, self.names, self.solver, self.runner = source, names, solver, runner
-        self.arguments = Arguments(np.arange(len(names)))
+    def __init__(self, source: Blocks, solver: Solver, runner: Runner) -> None:
+        self.source, self.names, self.solver, self.runner = source, source.names, solver, runner
+        self.arguments = Arguments(np.arange(len(self.names)))
         self.failure = ""  # Why the first feature to fail did.
         self.totals: Floats | None = None  # Each feature's sum, if the responses are counts.
 

@@ -55,8 +55,8 @@ class Single:
     def summary(self) -> Estimated:
         """Return the feature's row, with its test at 0."""
         likelihood: Any = self.regression.likelihood
-        row = Estimated(df=np.array(self.df), nobs=likelihood.nobs, df_resid=likelihood.df_resid)
-        row.df_model, row.n_penalised = likelihood.df_model, likelihood.n_penalised
+        row = Estimated(df=np.array(self.df), nobs=likelihood.nobs, df_resid=likelihood.df.resid)
+        row.df_model, row.n_penalised = likelihood.df.model, likelihood.df.n_penalised
         row.llf = np.array(self.model.llf)
         if not self.df:
             return replace(row, status=np.array(Status.NOT_IDENTIFIABLE))
