@@ -1,7 +1,7 @@
 """What an adapter does: it turns a declaration of one family of models into a likelihood."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,13 +80,18 @@ class Adapter(ABC):
     fit_options: tuple[str, ...] = ()  # Those of the others that can also go with a ready model.
     corrects_for_leverage = False  # Whether statsmodels tells HC1, HC2 and HC3 from HC0.
     absorbs_intercept = False
+    mishandles_exposure = False  # If true, statsmodels is given the offset that it stands for.
     has_fixed_parameters = False  # If true, they are the same whatever the response's values.
     # The option, if any, that gives a second design: as a formula, column names or a matrix.
     second_design: str | None = None
 
+    def known_options(self, model_class: type) -> Sequence[str]:
+        """List the options that a class takes."""
+        return self.row_options + self.other_options
+
     def check_options(self, model_class: type, options: Mapping[str, Any]) -> None:
         """Refuse an unknown option, which statsmodels would often ignore."""
-        known = self.row_options + self.other_options
+        known = self.known_options(model_class)
         for name in options:
             if name not in known:
                 raise TypeError(
@@ -154,7 +159,7 @@ class Adapter(ABC):
         options = {k: v for k, v in self.read_options(model, results).items() if v is not None}
         response = read_response(model)
         options.pop(self.second_design or "", None)
-        second = self.read_second_design(model)
+        second, formula = self.read_second_design(model), getattr(model, "formula", None)
         declaration = Declaration(
             type(model),
             response,
@@ -166,9 +171,7 @@ class Adapter(ABC):
                 if self.is_per_row(k, v)
             },
             options={k: v for k, v in options.items() if not self.is_per_row(k, v)},
-            formula=formula
-            if isinstance(formula := getattr(model, "formula", None), str)
-            else None,
+            formula=formula if isinstance(formula, str) else None,
             designs={self.second_design: second} if second and self.second_design else {},
             notes=dropped_rows(model),
         )
@@ -197,9 +200,8 @@ class Adapter(ABC):
     def fitted_parameters(self, results: Any) -> Floats:
         """Return a user's estimates, laid out as the likelihood's parameters are."""
         # The wrapper labels them from the user's frame, and fails if that has gained a column.
-        return np.asarray(getattr(results, "_results", results).params, dtype=float).ravel(
-            order="F"
-        )
+        params = getattr(results, "_results", results).params
+        return np.asarray(params, dtype=float).ravel(order="F")
 
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:
         """Say why a user's fit differs from ours, if the reason is not that it stopped short."""
@@ -220,6 +222,8 @@ class Adapter(ABC):
         options: dict[str, Any] = {
             k: v for k, v in declaration.per_row.items() if k in self.row_options
         }
+        if self.mishandles_exposure and options.pop("exposure", None) is not None:
+            options["offset"] = declaration.offset()
         options |= {
             name: declaration.rows_of(own, None) for name, own in declaration.designs.items()
         }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import special, stats
 
 from likelihoodist._adapters.base import Adapter, LinearMeans, ModelSpec, SmoothMeans, choice
 from likelihoodist._errors import InputError, listed
@@ -24,12 +24,8 @@ from likelihoodist._likelihoods.strata import SPLIT_AND_CONDITION, tiny_strata
 from likelihoodist._types import Floats
 
 MOST_LEVELS = 100
-_NUMBERS = (
-    "integer",
-    "floating",
-    "mixed-integer-float",
-    "boolean",
-)  # Levels that order themselves.
+# The types of levels that order themselves.
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean")
 
 
 def _lists_levels(code: str) -> bool:
@@ -115,8 +111,8 @@ class OrderedModelAdapter(_LevelsAdapter):
         known = {"probit": links.Probit(), "logit": links.Logit()}
         if isinstance(distr, str):
             return choice(declaration.options, "distr", known)
-        by_class = {"norm_gen": known["probit"], "logistic_gen": known["logit"]}
-        return by_class.get(type(distr).__name__) or ScipyLink(distr)
+        by_class = {type(stats.norm): known["probit"], type(stats.logistic): known["logit"]}
+        return by_class.get(type(distr)) or ScipyLink(distr)
 
     def declare(
         self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
@@ -149,20 +145,12 @@ class OrderedModelAdapter(_LevelsAdapter):
         return replace(declaration, response=replace(declaration.response, values=values))
 
     def build(self, declaration: Declaration) -> ModelSpec:
-        outcome, design, link = (
-            self.outcome(declaration),
-            declaration.design,
-            self._link(declaration),
-        )
+        outcome, link = self.outcome(declaration), self._link(declaration)
+        design = declaration.design
         levels = list(outcome.categories)
         if declaration.formula and not isinstance(declaration.response.values, pd.Categorical):
-            levels = [
-                float(level) for level in levels
-            ]  # As statsmodels labels a formula's numbers.
-        names = [
-            *design.columns,
-            *(f"{low}/{high}" for low, high in itertools.pairwise(levels)),
-        ]
+            levels = list(map(float, levels))  # As statsmodels labels a formula's numbers.
+        names = [*design.columns, *(f"{low}/{high}" for low, high in itertools.pairwise(levels))]
         strata = tiny_strata(design.matrix, design.terms, outcome.codes, SPLIT_AND_CONDITION)
         likelihood = OrdinalLikelihood(
             link, outcome.codes.astype(int), design.matrix, names, declaration.offset(), strata
@@ -184,9 +172,6 @@ class OrderedModelAdapter(_LevelsAdapter):
             notes,
             ratio,
         )
-
-    def fitted_parameters(self, results: Any) -> Floats:
-        return np.asarray(results.params, dtype=float)
 
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:
         if len(results.model.labels) > len(self.outcome(declaration).categories):

@@ -1,6 +1,5 @@
 """ConditionalLogit and ConditionalPoisson."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,11 +49,8 @@ class ConditionalLogitAdapter(Adapter):
         return declaration if kept.all() else declaration.on_rows(kept[groups], note)
 
     def build(self, declaration: Declaration) -> ModelSpec:
-        (y, notes), design, groups = (
-            self.response(declaration),
-            declaration.design,
-            declaration.labels("groups"),
-        )
+        y, notes = self.response(declaration)
+        design, groups = declaration.design, declaration.labels("groups")
         likelihood = self.likelihood(y, design.matrix, design.columns, groups, declaration.offset())
         notes.append(
             "The likelihood is conditional on each group's total, which removes its intercept."
@@ -80,7 +76,7 @@ class ConditionalPoissonAdapter(ConditionalLogitAdapter):
     row_options = ("groups", "offset", "exposure")
     likelihood = ConditionalPoissonLikelihood
     ratio_name = "rate ratio"
-    models_rates = True
+    models_rates = mishandles_exposure = True
 
     def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
         # This class keeps an exposure as it was given, and then ignores it.
@@ -92,12 +88,3 @@ class ConditionalPoissonAdapter(ConditionalLogitAdapter):
     def informative(self, totals: Floats, sizes: Floats) -> Bools:
         # statsmodels drops groups of equal counts too, although they are informative.
         return (totals > 0) & (sizes > 1)
-
-    def statsmodels(self, declaration: Declaration) -> Any:
-        offset, groups = declaration.offset(), declaration.per_row["groups"]
-        return super().statsmodels(
-            replace(
-                declaration,
-                per_row={"groups": groups} | ({} if offset is None else {"offset": offset}),
-            )
-        )

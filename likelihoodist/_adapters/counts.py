@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.discrete import count_model, discrete_model, truncated_model
 
 from likelihoodist._adapters.base import (
     Adapter,
@@ -28,9 +29,17 @@ from likelihoodist._inputs.fitted import read_design
 from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.count_models import CountLikelihood, hurdle, inflated, truncated
 from likelihoodist._likelihoods.counts import Distribution
-from likelihoodist._likelihoods.strata import SPLIT_AND_CONDITION, tiny_strata
 from likelihoodist._types import Floats
 
+_WITH_GENERALISED = (
+    count_model.ZeroInflatedGeneralizedPoisson,
+    truncated_model.TruncatedLFGeneralizedPoisson,
+)
+_WITH_NEGBIN = (
+    discrete_model.NegativeBinomialP,
+    count_model.ZeroInflatedNegativeBinomialP,
+    truncated_model.TruncatedLFNegativeBinomialP,
+)
 _ALPHA = "The dispersion alpha is maximised out of the other parameters' profiles."
 
 
@@ -38,22 +47,15 @@ class _CountAdapter(Adapter):
     row_options: tuple[str, ...] = ("offset", "exposure")
 
     def distribution(self, declaration: Declaration) -> Distribution:
-        """Return the distribution of the counts, which the class's name gives."""
-        names = "".join(
-            cls.__name__
-            for cls in declaration.model_class.__mro__
-            if cls.__module__.startswith("statsmodels.")
-        )
-        options = declaration.options
-        if "GeneralizedPoisson" in names:
-            return Distribution(
-                "generalised", options.get("p", 1 if names.startswith("Gen") else 2)
-            )
-        return (
-            Distribution("negbin", options.get("p", 2))
-            if "NegativeBinomial" in names
-            else Distribution("poisson")
-        )
+        """Return the distribution of the counts."""
+        cls, options = declaration.model_class, declaration.options
+        if issubclass(cls, discrete_model.GeneralizedPoisson):
+            return Distribution("generalised", options.get("p", 1))
+        if issubclass(cls, _WITH_GENERALISED):
+            return Distribution("generalised", options.get("p", 2))
+        if issubclass(cls, _WITH_NEGBIN):
+            return Distribution("negbin", options.get("p", 2))
+        return Distribution("poisson")
 
     def check_options(self, model_class: type, options: Mapping[str, Any]) -> None:
         super().check_options(model_class, options)
@@ -64,7 +66,9 @@ class _CountAdapter(Adapter):
         options = super().read_options(model, results)
         main = getattr(model, "model_main", model)
         if "p" in options and hasattr(main, "parameterization"):
-            options["p"] = main.parameterization + ("GeneralizedPoisson" in type(main).__name__)
+            options["p"] = main.parameterization + isinstance(
+                main, discrete_model.GeneralizedPoisson
+            )
         return options
 
     def counts(self, declaration: Declaration) -> Floats:
@@ -121,7 +125,7 @@ class OverdispersedAdapter(_CountAdapter):
         return replace(self.spec(likelihood, y, {"": design}), link=links.Log())
 
 
-class NegativeBinomial(OverdispersedAdapter):
+class NegativeBinomialAdapter(OverdispersedAdapter):
     """The class that names its variance function."""
 
     other_options = ("loglike_method",)
@@ -144,6 +148,7 @@ class TruncatedAdapter(_CountAdapter):
     """Counts that are seen only above a limit."""
 
     other_options = ("truncation", "p")
+    mishandles_exposure = True
 
     def read(self, model: Any, results: Any | None) -> Declaration:
         # The model has dropped rows from its offsets, but not from its data.
@@ -178,13 +183,6 @@ class TruncatedAdapter(_CountAdapter):
         )
         return self.spec(likelihood, y, {"": design})
 
-    def statsmodels(self, declaration: Declaration) -> Any:
-        # statsmodels mishandles an exposure here, but not the offset that it stands for.
-        offset = declaration.offset()
-        return super().statsmodels(
-            replace(declaration, per_row={} if offset is None else {"offset": offset})
-        )
-
     def means(
         self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
     ) -> LinearMeans | SmoothMeans:
@@ -192,13 +190,8 @@ class TruncatedAdapter(_CountAdapter):
 
         def mean(parameters: Floats, design: Floats, offset: Floats, _: slice) -> Floats:
             eta = design @ parameters[: design.shape[1]] + offset
-            return (
-                np.exp(eta)
-                if limit < 0
-                else distribution.mean_above(
-                    limit, eta, parameters[-1:] if distribution.has_alpha else None
-                )
-            )
+            alpha = parameters[-1:] if distribution.has_alpha else None
+            return np.exp(eta) if limit < 0 else distribution.mean_above(limit, eta, alpha)
 
         return self.smooth_means(declaration, data, options, mean)
 
@@ -231,23 +224,15 @@ class ZeroInflatedAdapter(_CountAdapter):
         )
 
     def build(self, declaration: Declaration) -> ModelSpec:
-        y, design, extra = (
-            self.counts(declaration),
-            declaration.design,
-            self._inflation(declaration),
-        )
+        y, design = self.counts(declaration), declaration.design
+        extra, link = self._inflation(declaration), self._link(declaration)
         likelihood = inflated(
-            self.distribution(declaration),
-            self._link(declaration),
-            y,
-            design,
-            extra,
-            declaration.offset(),
+            self.distribution(declaration), link, y, design, extra, declaration.offset()
         )
         note = "Parameters named inflate_ give the chance of an extra zero."
         return replace(
             self.spec(likelihood, y, {"inflate_": extra, "": design}, note),
-            ratio_name="rate or odds ratio" if self._link(declaration).name == "logit" else None,
+            ratio_name="rate or odds ratio" if link.name == "logit" else None,
             models_rates=False,
         )
 
@@ -317,24 +302,19 @@ class HurdleAdapter(_CountAdapter):
 
     def _parts(self, declaration: Declaration) -> list[Distribution]:
         options = declaration.options
-        return [
-            choice(
-                options,
-                kind,
-                {
-                    "poisson": Distribution("poisson"),
-                    "negbin": Distribution("negbin", options.get(power, 2)),
-                },
+        parts = []
+        for kind, power in (("zerodist", "pzero"), ("dist", "p")):
+            negbin = Distribution("negbin", options.get(power, 2))
+            parts.append(
+                choice(options, kind, {"poisson": Distribution("poisson"), "negbin": negbin})
             )
-            for kind, power in (("zerodist", "pzero"), ("dist", "p"))
-        ]
+        return parts
 
     def build(self, declaration: Declaration) -> ModelSpec:
         y, design = self.counts(declaration), declaration.design
         zero, positive = self._parts(declaration)
         note = "Parameters named zm_ give the chance that a count is above zero."
-        strata = tiny_strata(design.matrix, design.terms, y, SPLIT_AND_CONDITION)
-        likelihood = hurdle(zero, positive, y, design, strata)
+        likelihood = hurdle(zero, positive, y, design)
         return self.spec(likelihood, y, {"zm_": design, "": design}, note)
 
     def means(

@@ -46,13 +46,8 @@ def kernel_family(family: Any) -> families.Family:
         return families.PowerVariance(links.Power(1), 0)
     name = _statsmodels_name(family, "family")
     if name is None or name == "Family":
-        shown = (
-            family.__name__
-            if isinstance(family, type)
-            else family
-            if isinstance(family, str)
-            else type(family).__name__
-        )
+        named = family if isinstance(family, type) else type(family)
+        shown = family if isinstance(family, str) else named.__name__
         raise TypeError(
             "`family` must be an instance of one of statsmodels' own, such as "
             f"sm.families.Binomial(); got {shown!r}."

@@ -28,17 +28,17 @@ _FORMULA_STATE = ("design_info", "model_spec", "frame", "formula")
 
 
 @contextlib.contextmanager
-def hushed() -> Iterator[None]:
+def without_warnings() -> Iterator[None]:
     """Keep statsmodels' warnings about trial values from reaching the user."""
     with ignoring_warnings(), np.errstate(all="ignore"):
         yield
 
 
-def guarded(function: Callable[[Floats], Any]) -> Callable[[Floats], float]:
+def nan_on_error(function: Callable[[Floats], Any]) -> Callable[[Floats], float]:
     """Make a log-likelihood NaN, where it would raise or warn outside its domain."""
 
     def value(parameters: Floats) -> float:
-        with hushed():
+        with without_warnings():
             try:
                 return float(np.sum(function(parameters.copy())))
             except (ArithmeticError, ValueError):
@@ -74,23 +74,23 @@ def _private_copy(model: Any) -> Any:
     """Copy a model. `deepcopy` would evaluate its formula again, which can fail."""
 
     def clone(original: Any) -> Any:
-        twin = object.__new__(type(original))
+        copied = object.__new__(type(original))
         for name, value in vars(original).items():
             if name not in _FORMULA_STATE:
-                vars(twin)[name] = (
+                vars(copied)[name] = (
                     copy.copy(value) if isinstance(value, list | dict | np.ndarray) else value
                 )
-        return twin
+        return copied
 
-    twin = clone(model)
-    twin.data = clone(model.data)
-    twin.data._cache = {
+    copied = clone(model)
+    copied.data = clone(model.data)
+    copied.data._cache = {
         name: copy.copy(value) for name, value in getattr(model.data, "_cache", {}).items()
     }
     for name in ("orig_endog", "orig_exog"):  # These can carry patsy's description too.
-        if isinstance(original := getattr(twin.data, name), pd.DataFrame):
-            setattr(twin.data, name, original.copy())
-    return twin
+        if isinstance(original := getattr(copied.data, name), pd.DataFrame):
+            setattr(copied.data, name, original.copy())
+    return copied
 
 
 def _small_sample(y: np.ndarray, nobs: int, start: Guess, width: int | None) -> SmallSample:
@@ -127,7 +127,7 @@ class GenericAdapter(Adapter):
 
     fit_options = other_options = ("bounds", "start_params")
 
-    def check_options(self, model_class: type, options: Mapping[str, Any]) -> None:
+    def known_options(self, model_class: type) -> list[str]:
         # The base class turns any keyword into an attribute, so see what the subclass reads.
         known = {*self.other_options, "extra_params_names", "hasconst"}
         for cls in model_class.__mro__:
@@ -145,10 +145,7 @@ class GenericAdapter(Adapter):
                     for name in (*method.__code__.co_names, *method.__code__.co_consts)
                     if isinstance(name, str)
                 )
-        for name in set(options) - known:
-            raise TypeError(
-                f"{model_class.__name__} has no option {name!r}. {suggestion(name, sorted(known))}"
-            )
+        return sorted(known)
 
     def per_row_names(self, options: Mapping[str, Any], data: Any) -> list[str]:
         frame = as_frame(data, set())
@@ -176,12 +173,7 @@ class GenericAdapter(Adapter):
             if k not in (*self.other_options, "cov_type")
         }
         options |= {k: v for k, v in declaration.per_row.items() if not k.startswith("cov_")}
-        design = declaration.design
-        exog = (
-            pd.DataFrame(design.matrix, declaration.index, design.columns)
-            if design.columns
-            else None
-        )
+        exog = declaration.rows_of(declaration.design, None) if declaration.design.columns else None
         return declaration.model_class(self.endog(declaration), exog, **options)
 
     def _guess(self, model: Any, options: Mapping[str, Any]) -> tuple[list[Floats], list[str]]:
@@ -195,7 +187,7 @@ class GenericAdapter(Adapter):
         named = model
         if "fitted" not in options:
             named = _private_copy(model)
-            with hushed(), contextlib.redirect_stdout(io.StringIO()):
+            with without_warnings(), contextlib.redirect_stdout(io.StringIO()):
                 try:
                     fit = (
                         named.fit() if given is None else named.fit(start_params=guesses[0].copy())
@@ -218,11 +210,15 @@ class GenericAdapter(Adapter):
 
     def build(self, declaration: Declaration) -> ModelSpec:
         options, design = declaration.options, declaration.design
-        with hushed():
+        with without_warnings():
             model = self.statsmodels(declaration)
         guesses, names = self._guess(model, options)
         bounds = read_bounds(options.get("bounds", getattr(model, "bounds", None)), names)
-        loglike, width, nobs = guarded(model.loglike), len(design.columns), len(declaration.index)
+        loglike, width, nobs = (
+            nan_on_error(model.loglike),
+            len(design.columns),
+            len(declaration.index),
+        )
         start = Guess(_feasible(loglike, guesses, *bounds))
         if has_terms := width > 0 and names[:width] == design.columns:
             start = start.unaliased(loglike, 0, design.matrix)
@@ -232,7 +228,7 @@ class GenericAdapter(Adapter):
 
         def row_loglike(parameters: Floats) -> Floats:
             try:
-                with hushed():
+                with without_warnings():
                     return np.asarray(model.loglikeobs(parameters), dtype=float)
             except (AttributeError, NotImplementedError):
                 raise InputError(
@@ -264,7 +260,7 @@ class GenericAdapter(Adapter):
         self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
     ) -> LinearMeans | SmoothMeans:
         rows = declaration.rows_of(declaration.design, data)
-        with hushed():
+        with without_warnings():
             model, matrix = self.statsmodels(declaration), rows.to_numpy()
 
         def mean(parameters: Floats, own: slice) -> Floats:

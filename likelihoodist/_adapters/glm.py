@@ -19,11 +19,10 @@ from likelihoodist._likelihoods.families import Binomial, Family, PowerVariance
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.scales import GammaScale, NormalScale, Scale, TweedieScale
 from likelihoodist._likelihoods.strata import USE_CONDITIONAL, tiny_strata
-from likelihoodist._likelihoods.traits import (
-    Calibration,
-)
+from likelihoodist._likelihoods.traits import Calibration
 from likelihoodist._types import Floats
 
+_SAME_SCALE = 1e-6  # statsmodels' own scale agrees with its formula at least this well.
 _RATIOS = {
     ("Binomial", "logit"): "odds ratio",
     ("Binomial", "log"): "risk ratio",
@@ -31,7 +30,7 @@ _RATIOS = {
 }
 
 
-class GLM(Adapter):
+class GLMAdapter(Adapter):
     """Every family and link. `scale` is the option of statsmodels' ``fit``."""
 
     row_options: tuple[str, ...] = ("offset", "exposure", "freq_weights", "var_weights")
@@ -67,7 +66,7 @@ class GLM(Adapter):
             ("X2", results.pearson_chi2),
             ("dev", results.deviance),
         ):
-            if not abs(scale * results.df_resid - total) > 1e-6 * total:
+            if not abs(scale * results.df_resid - total) > _SAME_SCALE * total:
                 return name
         return float(scale)
 
@@ -210,10 +209,10 @@ class GLM(Adapter):
         return {"family": family}
 
 
-GLMAdapter = GLM
+GLM = GLMAdapter
 
 
-class _DiscreteAdapter(GLM):
+class _DiscreteAdapter(GLMAdapter):
     """A class of statsmodels' `discrete` module, which is a GLM with one family and no scale."""
 
     row_options: tuple[str, ...] = ("offset",)

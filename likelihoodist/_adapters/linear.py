@@ -65,7 +65,7 @@ def known_scale(options: dict[str, Any]) -> float | None:
     return float(scale)
 
 
-class OLS(Adapter):
+class OLSAdapter(Adapter):
     """Ordinary least squares. Unlike statsmodels' fit, it honours an offset."""
 
     row_options: tuple[str, ...] = ("offset",)
@@ -137,13 +137,13 @@ def _has_constant(declaration: Declaration) -> bool:
     )
 
 
-class WLS(OLS):
+class WLSAdapter(OLSAdapter):
     """Weighted least squares."""
 
     row_options = ("weights", "offset")
 
 
-class GLSAdapter(OLS):
+class GLSAdapter(OLSAdapter):
     """Generalised least squares, with a covariance that is known up to a factor."""
 
     row_options = ("sigma", "offset")

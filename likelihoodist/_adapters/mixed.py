@@ -15,6 +15,7 @@ from likelihoodist._likelihoods.links import Power
 from likelihoodist._likelihoods.mixed import MixedLikelihood
 from likelihoodist._types import Floats, Ints
 
+_REFITTED = "The fit that was passed was by REML, so the model was refitted by maximum likelihood."
 _COMPONENT = "vc:"  # The prefix of a variance component among the declaration's designs.
 
 
@@ -89,11 +90,8 @@ class MixedLMAdapter(Adapter):
         return pd.DataFrame(1.0, range(len(groups)), [] if components else [label]), components
 
     def build(self, declaration: Declaration) -> ModelSpec:
-        (y, notes), design, groups = (
-            declaration.vector(),
-            declaration.design,
-            declaration.labels("groups"),
-        )
+        y, notes = declaration.vector()
+        design, groups = declaration.design, declaration.labels("groups")
         effects, components = self._random(declaration)
         own = list(effects.columns)
         names = [
@@ -132,11 +130,7 @@ class MixedLMAdapter(Adapter):
         )
 
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:
-        return (
-            "The fit that was passed was by REML, so the model was refitted by maximum likelihood."
-            if results.method == "REML"
-            else None
-        )
+        return _REFITTED if results.method == "REML" else None
 
     def statsmodels(self, declaration: Declaration) -> Any:
         from statsmodels.regression.mixed_linear_model import VCSpec
@@ -150,7 +144,7 @@ class MixedLMAdapter(Adapter):
         columns = [[[str(j) for j in range(block.shape[1])] for block in own] for own in blocks]
         return declaration.model_class(
             self.endog(declaration),
-            pd.DataFrame(design.matrix, declaration.index, design.columns),
+            declaration.rows_of(design, None),
             groups,
             exog_re=effects.set_axis(declaration.index) if effects.shape[1] else None,
             exog_vc=VCSpec(list(components), columns, blocks),

@@ -10,14 +10,14 @@ from likelihoodist._errors import InputError
 
 # A statsmodels class name, and the module and class of its adapter.
 _ADAPTERS = {
-    "OLS": "linear.OLS",
-    "WLS": "linear.WLS",
+    "OLS": "linear.OLSAdapter",
+    "WLS": "linear.WLSAdapter",
     "GLS": "linear.GLSAdapter",
-    "GLM": "glm.GLM",
+    "GLM": "glm.GLMAdapter",
     "Logit": "glm.LogitAdapter",
     "Probit": "glm.ProbitAdapter",
     "Poisson": "glm.PoissonAdapter",
-    "NegativeBinomial": "counts.NegativeBinomial",
+    "NegativeBinomial": "counts.NegativeBinomialAdapter",
     "NegativeBinomialP": "counts.OverdispersedAdapter",
     "GeneralizedPoisson": "counts.OverdispersedAdapter",
     "GenericZeroInflated": "counts.ZeroInflatedAdapter",

@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import patsy
+from statsmodels.tsa.arima.model import ARIMA
+from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 from likelihoodist._adapters.base import (
     Adapter,
@@ -23,21 +25,20 @@ from likelihoodist._adapters.base import (
     SmoothMeans,
     prefixed_terms,
 )
-from likelihoodist._adapters.generic import guarded, hushed
-from likelihoodist._errors import InputError, UnboundedLikelihood, suggestion
+from likelihoodist._adapters.generic import nan_on_error, without_warnings
+from likelihoodist._errors import InputError, UnboundedLikelihood
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.fitted import refuse_removed_data
 from likelihoodist._inputs.formula import ModelFrame, Response, parse
 from likelihoodist._likelihoods.arima import Arima, ArimaLikelihood
 from likelihoodist._likelihoods.numeric import Guess, NumericLikelihood
-from likelihoodist._likelihoods.traits import (
-    DegreesOfFreedom,
-    SmallSample,
-)
+from likelihoodist._likelihoods.traits import DegreesOfFreedom, SmallSample
 from likelihoodist._types import Bools, Floats
 
 _DIFFUSE_VARIANCE = 1e6  # statsmodels' default. A user who sets a smaller one means it.
+_FAR, _NO_BOUND = 1e9, 1e6  # A transform that takes the first beyond the second sets no bound.
+_LEAST_VARIANCE = 1e-8  # Not far below this, the Kalman filter takes a variance for 0.
 _NO_NULL = re.compile(r"const|(intercept|frequency|damping|initial_\w+|(sqrt\.)?var)(\..*)?")
 
 
@@ -47,7 +48,7 @@ def _probed_bounds(model: Any, guess: Floats) -> tuple[Floats, Floats]:
     steps = np.eye(len(base), dtype=bool)
     probes = np.array(
         [
-            [model.transform_params(np.where(own, x, base)) for x in (-1e9, 0.0, 1e9)]
+            [model.transform_params(np.where(own, x, base)) for x in (-_FAR, 0.0, _FAR)]
             for own in steps
         ]
     )
@@ -55,9 +56,8 @@ def _probed_bounds(model: Any, guess: Floats) -> tuple[Floats, Floats]:
     own = probes[np.arange(len(base)), :, np.arange(len(base))]
     alone = ~(moved & ~steps).any(axis=0) & ~np.isnan(own).any(axis=1)
     lower, upper = own.min(axis=1), own.max(axis=1)
-    return np.where(alone & (lower > -1e6), lower, -np.inf), np.where(
-        alone & (upper < 1e6), upper, np.inf
-    )
+    has_lower, has_upper = alone & (lower > -_NO_BOUND), alone & (upper < _NO_BOUND)
+    return np.where(has_lower, lower, -np.inf), np.where(has_upper, upper, np.inf)
 
 
 def _starts(initialization: Any) -> list[Any]:
@@ -93,16 +93,9 @@ class _Filter:
 class StateSpaceAdapter(Adapter):
     """Any subclass of MLEModel. A row with a missing value stays, as a gap in the series."""
 
-    def check_options(self, model_class: type, options: Mapping[str, Any]) -> None:
-        known = [
-            name
-            for name in inspect.signature(model_class).parameters
-            if name not in ("endog", "exog", "kwargs")
-        ]
-        for name in set(options) - set(known):
-            raise TypeError(
-                f"{model_class.__name__} has no option {name!r}. {suggestion(name, known)}"
-            )
+    def known_options(self, model_class: type) -> list[str]:
+        names = inspect.signature(model_class).parameters
+        return [name for name in names if name not in ("endog", "exog", "kwargs")]
 
     def declare(
         self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
@@ -110,24 +103,17 @@ class StateSpaceAdapter(Adapter):
         declaration = super().declare(model_class, formula, frame, options)
         design, values = declaration.design, declaration.response.values
         values = declaration.vector()[0] if np.ndim(values) == 1 else values
-        bases = {cls.__name__ for cls in model_class.__mro__}
-        differenced = (
-            any(options.get(name, (0, 0))[1] for name in ("order", "seasonal_order"))
-            if "SARIMAX" in bases
-            else False
-        )
+        is_sarimax, is_arima = issubclass(model_class, SARIMAX), issubclass(model_class, ARIMA)
+        orders = (options.get(name, (0, 0)) for name in ("order", "seasonal_order"))
+        differenced = is_sarimax and any(order[1] for order in orders)
         has_intercept = patsy.INTERCEPT in parse(formula).rhs_termlist
-        if "ARIMA" in bases and not has_intercept:
+        if is_arima and not has_intercept:
             options = {"trend": "n"} | options
         # These have a level of their own, or difference a constant away.
-        if has_intercept and (
-            "SARIMAX" not in bases or "ARIMA" in bases or "trend" in options or differenced
-        ):
+        if has_intercept and (not is_sarimax or is_arima or "trend" in options or differenced):
             design = design.keeping(design.columns[1:])
-        endog, exog = (
-            np.full((len(frame.kept), *values.shape[1:]), np.nan),
-            np.zeros((len(frame.kept), len(design.columns))),
-        )
+        endog = np.full((len(frame.kept), *values.shape[1:]), np.nan)
+        exog = np.zeros((len(frame.kept), len(design.columns)))
         endog[frame.kept], exog[frame.kept] = values, design.matrix
         notes = [
             note.replace("Dropped", "Left gaps in the series for") for note in declaration.notes
@@ -169,16 +155,14 @@ class StateSpaceAdapter(Adapter):
     def statsmodels(self, declaration: Declaration) -> Any:
         if "model" in declaration.options:
             return _Filter(declaration.options["model"].model).model
-        design, options = (
-            declaration.design,
-            {k: v for k, v in declaration.options.items() if k != "cov_type"},
-        )
+        design = declaration.design
+        options = {k: v for k, v in declaration.options.items() if k != "cov_type"}
         if design.columns:
             options["exog"] = pd.DataFrame(design.matrix, columns=design.columns)
         return declaration.model_class(self.endog(declaration).reset_index(drop=True), **options)
 
     def build(self, declaration: Declaration) -> ModelSpec:
-        with hushed():
+        with without_warnings():
             own = _Filter(self.statsmodels(declaration))
             likelihood, diffuse = _likelihood(own, declaration.options.get("fitted"))
         model, names, design = own.model, likelihood.names, declaration.design
@@ -186,10 +170,8 @@ class StateSpaceAdapter(Adapter):
         known = set(design.columns) <= set(names)
         terms, features = prefixed_terms(names, {"": design} if known else {})
         for j, name in enumerate(names):
-            has_null = likelihood.lower[j] < 0 < likelihood.upper[j] and not _NO_NULL.fullmatch(
-                name
-            )
-            if has_null and name not in design.columns:
+            has_null = likelihood.lower[j] < 0 < likelihood.upper[j]
+            if has_null and not _NO_NULL.fullmatch(name) and name not in design.columns:
                 terms[name] = [j]
                 features.append(name)
         kind = f"density given its first {burn} values" if burn else "density"
@@ -207,12 +189,12 @@ class StateSpaceAdapter(Adapter):
                 "For a state-space model, predictions are one step ahead within one series. To "
                 "forecast, use res.model.filter(res.params)."
             )
-        with hushed():
+        with without_warnings():
             own = _Filter(self.statsmodels(declaration))
         model = own.model
 
         def mean(parameters: Floats, rows: slice) -> Floats:
-            with hushed():
+            with without_warnings():
                 return own.model.filter(parameters, return_ssm=True).forecasts[0][rows]
 
         return SmoothMeans(
@@ -245,7 +227,9 @@ def _loglike(own: _Filter, arima: Arima | None, free: Bools) -> Callable[[Floats
     if arima and (direct := arima.direct):
         return lambda parameters: direct(parameters) if inside(parameters) else np.nan
     # The filter skips a step with no variance, and returns exactly 0 if it skips them all.
-    return guarded(lambda point: (own.model.loglike(point) or np.nan) if inside(point) else np.nan)
+    return nan_on_error(
+        lambda point: (own.model.loglike(point) or np.nan) if inside(point) else np.nan
+    )
 
 
 def _guess(model: Any, loglike: Callable[[Floats], float], guesses: list[Floats]) -> Guess:
@@ -268,8 +252,8 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> tuple[NumericLikelihood,
         np.array(guess, dtype=float) for guess in (fitted, model.start_params) if guess is not None
     ]
     lower, upper = bounds = _probed_bounds(model, guesses[-1])
-    arima = Arima(model) if any(cls.__name__ == "SARIMAX" for cls in type(model).__mro__) else None
-    if not (arima and arima.direct) and 0 < spread < 1e-8:
+    arima = Arima(model) if isinstance(model, SARIMAX) else None
+    if not (arima and arima.direct) and 0 < spread < _LEAST_VARIANCE:
         raise InputError(
             "The series changes by less than 1e-4 a step, and the Kalman filter takes so small a "
             "variance for 0. Give it in smaller units."

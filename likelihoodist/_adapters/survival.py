@@ -13,6 +13,7 @@ from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._likelihoods.cox import CoxLikelihood
 from likelihoodist._likelihoods.links import Power
 from likelihoodist._likelihoods.strata import tiny_strata
+from likelihoodist._types import Floats
 
 _USE_STRATA = "Leave it out of the formula, and pass it as `strata`."
 _LATE_ENTRY = (
@@ -54,7 +55,7 @@ class PHRegAdapter(Adapter):
         if np.allclose(np.diag(plain), np.diag(results.cov_params()), rtol=1e-5, atol=0):
             return None, None
         if model.groups is None:
-            if np.linalg.cond(plain) > 1e12:
+            if np.linalg.cond(plain) > 1e12:  # A singular covariance agrees with nothing.
                 return None, None
             raise InputError(
                 "This fit is clustered, but its model has since been fitted without `groups`. "
@@ -63,18 +64,15 @@ class PHRegAdapter(Adapter):
         return "cluster", {"groups": model.groups, "use_correction": False}
 
     def _entry_ties(self, declaration: Declaration) -> bool:
-        entry, status, time = (
-            declaration.numeric("entry"),
-            declaration.numeric("status"),
-            declaration.vector()[0],
-        )
+        entry, status = declaration.numeric("entry"), declaration.numeric("status")
+        time = declaration.vector()[0]
         return entry is not None and bool(
             np.isin(entry[entry < time], time if status is None else time[status == 1]).any()
         )
 
-    def build(self, declaration: Declaration) -> ModelSpec:
+    def _lifetimes(self, declaration: Declaration) -> tuple[Floats, Floats, Floats | None]:
+        """Return the checked times, statuses and times of entry."""
         time = numeric_response(declaration, "times, with the events as `status`")
-        design = declaration.design
         status, entry = declaration.numeric("status"), declaration.numeric("entry")
         status = np.ones(len(time)) if status is None else status
         if not np.isin(status, (0, 1)).all():
@@ -90,6 +88,10 @@ class PHRegAdapter(Adapter):
         )
         if entry is not None:
             declaration.refuse_rows(entry > time, "`entry`", entry, "no later than the row's time")
+        return time, status, entry
+
+    def build(self, declaration: Declaration) -> ModelSpec:
+        (time, status, entry), design = self._lifetimes(declaration), declaration.design
         strata = (
             declaration.labels("strata")
             if "strata" in declaration.per_row

@@ -176,11 +176,11 @@ class ModelFrame:
             )
         refuse_large_design(terms, self.values, len(self.index))
         lookups = {code: patsy.LookupFactor(code) for code in factor_codes(terms)}
-        specimens = {code: _specimen(self.values[code]) for code in lookups}
+        examples = {code: _example(self.values[code]) for code in lookups}
         termlist = [patsy.Term([lookups[factor.code] for factor in term.factors]) for term in terms]
         try:
             (info,) = patsy.design_matrix_builders(
-                [termlist], lambda: iter([specimens]), patsy.EvalEnvironment([])
+                [termlist], lambda: iter([examples]), patsy.EvalEnvironment([])
             )
         except patsy.PatsyError as error:
             raise InputError(f"Cannot code the formula {formula!r}: {error}") from None
@@ -240,10 +240,10 @@ def _with_a_reference(value: Floats | Levels) -> Floats | Levels:
     )
 
 
-def _specimen(value: Floats | Levels) -> Any:
+def _example(value: Floats | Levels) -> Any:
     """Show patsy a factor's shape, levels and contrast, which are all that its coding needs."""
     if not isinstance(value, Levels):
         return value[:1]
-    specimen = copy.copy(value.values[:1])
-    specimen.contrast = value.contrast
-    return specimen
+    example = copy.copy(value.values[:1])
+    example.contrast = value.contrast
+    return example

@@ -10,13 +10,12 @@ from scipy import linalg
 from likelihoodist._errors import FitError
 from likelihoodist._likelihoods.arma import ArmaRegression
 from likelihoodist._likelihoods.numeric import NumericLikelihood
-from likelihoodist._likelihoods.traits import (
-    SearchPolicy,
-    count_random_starts,
-)
+from likelihoodist._likelihoods.traits import SearchPolicy, count_random_starts
 from likelihoodist._solvers import differences
 from likelihoodist._types import Floats
 
+_UNIT_ROOT = 1e-10  # Nearer to the unit circle, the stationary variance has too few digits.
+_ZERO = 1e-9  # In a unit vector, anything smaller is rounding error.
 _LAG = re.compile(r"(ar|ma)\.(S\.)?L(\d+)")
 
 
@@ -40,11 +39,8 @@ class LagPolynomial:
             return abs(parameters[self.last]) - 1
         companion = np.eye(self.order, k=-1)
         companion[0] = -self.coefficients(parameters)[self._period :: self._period]
-        return (
-            np.abs(np.linalg.eigvals(companion)).max() - 1
-            if np.isfinite(companion).all()
-            else np.nan
-        )
+        is_finite = np.isfinite(companion).all()
+        return np.abs(np.linalg.eigvals(companion)).max() - 1 if is_finite else np.nan
 
     def with_root(self, parameters: Floats, radius: float, angle: float) -> Floats:
         """Return the coefficients with the inverse roots nearest to a new one replaced by it."""
@@ -106,7 +102,7 @@ class Arima:
 
     def is_stationary(self, parameters: Floats) -> bool:
         """Tell whether the parameters are as stationary as the model requires."""
-        return all(polynomial.excess(parameters) < -1e-10 for polynomial in self.stationary)
+        return all(polynomial.excess(parameters) < -_UNIT_ROOT for polynomial in self.stationary)
 
     def polynomials(self, parameters: Floats) -> tuple[Floats, Floats]:
         """Return the coefficients of each side, with its seasonal part multiplied in."""
@@ -171,6 +167,7 @@ class ArimaLikelihood(NumericLikelihood):
         return bool((np.abs(ar[np.abs(ar) > 1 - gap, None] - ma) ** 2 < gap).any())
 
     def is_near_singular_corner(self, u: Floats) -> bool:
+        # A root within about 1 / n of the unit circle cannot be told from one on it.
         gap = self._gaps(self.parameters(u))[0]
         return gap < 0.02 / self.nobs or self._cancel_within(u, 0.3 / self.nobs)
 
@@ -223,7 +220,7 @@ class ArimaLikelihood(NumericLikelihood):
         return point
 
     def draw_starts(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
-        # A gradient costs many values, so the lags are surveyed first, and only tops get a scout.
+        # A gradient costs many values, so only the local maxima of a survey of lags are starts.
         count, here = count_random_starts(self.nobs, 160), self.parameters(best)
         points = self._in_u([self._with_other_roots(here, rng) for _ in range(count)])
         starts = best + (np.reshape([best, *points], (-1, len(best))) - best) @ free @ free.T
@@ -231,9 +228,11 @@ class ArimaLikelihood(NumericLikelihood):
         heights, points, depth = self._survey(starts, free)
         lags = np.array(points)[:, self._lags]
         neighbours = np.linalg.norm(lags[:, None] - lags, axis=2).argsort(axis=1)[:, :5]
-        is_top = (heights >= heights[neighbours].max(axis=1)) & (heights > heights[0] - depth)
-        tops = [i for i in np.argsort(-heights) if is_top[i] and i][: self.search.n_random_starts]
-        return np.reshape(self._in_u([points[i] for i in tops]), (-1, len(best)))
+        is_maximum = (heights >= heights[neighbours].max(axis=1)) & (heights > heights[0] - depth)
+        maxima = [i for i in np.argsort(-heights) if is_maximum[i] and i][
+            : self.search.n_random_starts
+        ]
+        return np.reshape(self._in_u([points[i] for i in maxima]), (-1, len(best)))
 
     def _survey(self, starts: Floats, free: Floats) -> tuple[Floats, list[Floats], float]:
         """Return heights, parameters, and how far below the first a height is still of interest."""
@@ -242,8 +241,8 @@ class ArimaLikelihood(NumericLikelihood):
             return np.array(list(map(self.objective, starts))), points, 10.0
         units = np.linalg.norm(self.matrix, axis=1).clip(1e-300)[:, None]
         moves = self.matrix / units @ free
-        of_mean = units * moves @ linalg.null_space(moves[direct.n_means :], rcond=1e-9)
-        rescale = bool(np.abs(moves[-1] @ linalg.null_space(moves[:-1], rcond=1e-9)).sum() > 1e-9)
+        of_mean = units * moves @ linalg.null_space(moves[direct.n_means :], rcond=_ZERO)
+        rescale = bool(np.abs(moves[-1] @ linalg.null_space(moves[:-1], rcond=_ZERO)).sum() > _ZERO)
         heights, better = zip(*(direct.refitted(p, of_mean, rescale) for p in points), strict=True)
         # Without a constraint, lower maxima are wanted too, for the pieces of support sets.
         return np.array(heights), list(better), 3.0 if free.shape[1] < len(free) else 12.0

@@ -13,18 +13,11 @@ import numpy as np
 
 from likelihoodist._errors import InputError, UnboundedLikelihood
 from likelihoodist._likelihoods.basis import Basis
-from likelihoodist._likelihoods.information import (
-    RowInformation,
-    floored,
-    matrix_roots,
-)
+from likelihoodist._likelihoods.information import RowInformation, floored, matrix_roots
 from likelihoodist._likelihoods.scales import Scale
+from likelihoodist._likelihoods.special import ROUNDING
 from likelihoodist._likelihoods.traits import Calibration as Calibration
-from likelihoodist._likelihoods.traits import (
-    DegreesOfFreedom,
-    SearchPolicy,
-    SmallSample,
-)
+from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy, SmallSample
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Floats
 
@@ -151,7 +144,7 @@ class Likelihood(ABC):
 
     def rounding(self, u: Floats) -> float:
         """Return the error in the value at a point, which grows where huge coefficients cancel."""
-        return self.noise + 1e-15 * float(np.abs(u).max(initial=0))
+        return self.noise + ROUNDING * float(np.abs(u).max(initial=0))
 
     def is_ordinary(self, u: Floats) -> bool:
         """Tell whether profiles can be followed from an interior maximum by gradients alone."""
@@ -169,7 +162,7 @@ class Likelihood(ABC):
         return self.origin + self.matrix @ u
 
     def level_set(self, index: int, value: float) -> Region | None:
-        """Return the points where a curved parameter has a value, if they make a flat."""
+        """Return the points where a curved parameter has a value, if they make a subspace."""
         return None
 
     def rescale(self, u: Floats) -> bool:
@@ -188,7 +181,7 @@ class Likelihood(ABC):
         return u + free @ ((self.start - u) @ free)
 
     def draw_starts(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
-        """Return starts for scouts, on the flat through `best` along orthonormal columns."""
+        """Return random starts, in the subspace through `best` along orthonormal columns."""
         neutral = self._nearest_to_start(best, free)
         # Most long rays leave a domain with many inequalities, so spares take their place.
         count = self.search.n_random_starts

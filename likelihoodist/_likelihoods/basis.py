@@ -7,6 +7,9 @@ from scipy import linalg
 
 from likelihoodist._types import Bools, Floats, Ints
 
+_WELL_CONDITIONED = 1e-5  # With no smaller eigenvalue, the cross-products keep 11 digits.
+_EXPLAINED = 1e-9  # A column is aliased if earlier ones leave a smaller share of its spread.
+
 
 @dataclass(frozen=True)
 class Basis:
@@ -29,7 +32,7 @@ def orthonormal_basis(design: Floats, weights: Floats | None = None) -> Basis:
     aliased = np.zeros(size, dtype=bool)
     aliases = np.zeros((size, 0))
     # The cross-products are several times cheaper than QR, but square the condition number.
-    if size == 0 or np.linalg.eigvalsh(unit)[0] > 1e-5:
+    if size == 0 or np.linalg.eigvalsh(unit)[0] > _WELL_CONDITIONED:
         inverse = np.linalg.inv(np.linalg.cholesky(unit).T)
     else:
         triangle = linalg.qr(weighted / norms, mode="raw", check_finite=False)[1]
@@ -56,9 +59,9 @@ def _skip_aliased(triangle: Floats, spread: Floats, n_rows: int) -> tuple[Floats
         # Measured against the column's spread, so that a shift by 1e6 aliases nothing, and
         # against the rounding error of the combination that explains it.
         rounding = 4e-15 * np.sqrt(n_rows) * np.abs(recipe).sum()
-        if length <= max(1e-9 * spread[j], rounding):
+        if length <= max(_EXPLAINED * spread[j], rounding):
             aliased[j] = True
-            aliases.append(np.where(np.abs(recipe) > 1e-9 * np.abs(recipe).max(), recipe, 0))
+            aliases.append(np.where(np.abs(recipe) > _EXPLAINED * np.abs(recipe).max(), recipe, 0))
         else:
             directions[:, j], recipes[:, j] = residual / length, recipe / length
     return recipes[:, ~aliased], np.array(aliases).reshape(-1, size).T, aliased

@@ -8,12 +8,9 @@ from scipy import linalg
 
 from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import centred_basis, orthonormal_basis
-from likelihoodist._likelihoods.information import (
-    RowInformation,
-    matrix_roots,
-)
+from likelihoodist._likelihoods.information import RowInformation, matrix_roots
 from likelihoodist._likelihoods.jets import Jet
-from likelihoodist._likelihoods.links import Link, SymmetricLink, WithDerivatives
+from likelihoodist._likelihoods.links import Link, SymmetricLink, WithDerivatives, signed
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._likelihoods.special import times
 from likelihoodist._likelihoods.strata import TinyStrata
@@ -25,6 +22,8 @@ from likelihoodist._likelihoods.traits import (
     count_random_starts,
 )
 from likelihoodist._types import Floats, Ints
+
+_STEP = 1e-5  # A central difference is most accurate near the cube root of machine epsilon.
 
 
 def multinomial_likelihood(
@@ -38,9 +37,8 @@ def multinomial_likelihood(
         etas -= etas.max(axis=0)
         odds = np.exp(etas)
         total = odds.sum(axis=0)
-        value = np.take_along_axis(etas, np.broadcast_to(codes, (1, *total.shape)), axis=0)[
-            0
-        ] - np.log(total)
+        own = np.take_along_axis(etas, np.broadcast_to(codes, (1, *total.shape)), axis=0)[0]
+        value = own - np.log(total)
         shares = odds[1:] / total
         first = {k: chosen[k] - share for k, share in enumerate(shares)}
         if predictors[0].second is None:
@@ -153,6 +151,10 @@ class OrdinalLikelihood(Likelihood):
         """Return the derivative of each step, the first threshold or an increment, in its u."""
         return self._units * np.exp(u[..., self._rank :] * np.append(0, self._units[1:]))
 
+    def _ends(self, u: Floats) -> list[Floats]:
+        """Return the gradients of each row's distances to its upper and its lower threshold."""
+        return [np.hstack([-self._columns, sums * self._stretch(u)]) for sums in self._sums]
+
     def objective(self, u: Floats) -> float:
         return float(self._rows(u)[0].sum())
 
@@ -166,8 +168,9 @@ class OrdinalLikelihood(Likelihood):
         # A row's likelihood is a function of its distances to the thresholds above and below it.
         slopes, seconds = (np.column_stack(pair) for pair in self._rows(u)[1:])
         curvatures = slopes[:, :, None] * slopes[:, None] - seconds[:, :, None] * np.eye(2)
-        ends = [np.hstack([-self._columns, sums * self._stretch(u)]) for sums in self._sums]
-        return RowInformation(matrix_roots(curvatures) @ np.stack(ends, axis=1), self.row_scores(u))
+        return RowInformation(
+            matrix_roots(curvatures) @ np.stack(self._ends(u), axis=1), self.row_scores(u)
+        )
 
     def row_scores(self, u: Floats) -> Floats:
         return self._scores(u, self._rows(u)[1])
@@ -186,8 +189,7 @@ class OrdinalLikelihood(Likelihood):
         values, slopes, curvatures = self._rows(u)
         scores = self._scores(u, slopes)
         gradient, information = scores.sum(axis=0), scores.T @ scores
-        for sums, curvature in zip(self._sums, curvatures, strict=True):
-            end = np.hstack([-self._columns, sums * self._stretch(u)])
+        for end, curvature in zip(self._ends(u), curvatures, strict=True):
             information -= (end.T * curvature) @ end
         increments = np.arange(self._rank + 1, len(u))
         information[increments, increments] -= gradient[increments] * self._units[1:]
@@ -207,7 +209,7 @@ class ScipyLink(Link):
     def _tail(self, eta: Floats, log_p: Floats, sign: int) -> WithDerivatives:
         log_density = self.distribution.logpdf
         ratio = sign * np.exp(log_density(eta) - log_p)
-        score = np.nan_to_num((log_density(eta + 1e-5) - log_density(eta - 1e-5)) / 2e-5)
+        score = np.nan_to_num((log_density(eta + _STEP) - log_density(eta - _STEP)) / (2 * _STEP))
         return log_p, ratio, ratio * (score - ratio)
 
     def log_mean(self, eta: Floats) -> WithDerivatives:
@@ -220,8 +222,6 @@ class ScipyLink(Link):
 def _log_tail(link: Link, x: Floats, right: Any) -> WithDerivatives:
     """Return log F(x), or log(1 - F(x)) where `right`."""
     if isinstance(link, SymmetricLink):
-        sign = np.where(right, -1.0, 1.0)
-        value, first, second = link.log_mean(sign * x)
-        return value, sign * first, second
+        return signed(link.log_mean, np.where(right, -1.0, 1.0), x)
     value, first, second = np.where(right, link.log_complement(x), link.log_mean(x))
     return value, first, second

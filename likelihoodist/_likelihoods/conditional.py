@@ -6,10 +6,8 @@ import numpy as np
 
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import centred_basis
-from likelihoodist._likelihoods.traits import (
-    UNIMODAL,
-    SmallSample,
-)
+from likelihoodist._likelihoods.special import ROUNDING
+from likelihoodist._likelihoods.traits import UNIMODAL, SmallSample
 from likelihoodist._types import Floats, Ints
 
 
@@ -35,7 +33,7 @@ class _Conditional(Likelihood):
         self.note_aliases(basis)
         self._y, self._offset = y, np.zeros(len(y)) if offset is None else offset
         self._columns = basis.columns / size
-        self.noise = 1e-15 * float(y.sum())
+        self.noise = ROUNDING * float(y.sum())
         order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
         starts, totals = np.cumsum(sizes) - sizes, np.bincount(groups, y)
         classes = np.ceil(np.log2(sizes))
@@ -77,15 +75,15 @@ class ConditionalPoissonLikelihood(_Conditional):
     def _normaliser(
         self, eta: Floats, columns: Floats, totals: Floats, order: int
     ) -> tuple[float, Floats, Floats]:
-        tops = eta.max(axis=1)
-        shares = np.exp(eta - tops[:, None])
+        largest = eta.max(axis=1)
+        shares = np.exp(eta - largest[:, None])
         sums = shares.sum(axis=1)
         shares /= sums[:, None]
         means = (shares[:, None] @ columns)[:, 0]
         spread = (
             (columns - means[:, None]) * np.sqrt(shares * totals[:, None])[:, :, None]
         ).reshape(shares.size, -1)
-        return float(totals @ (tops + np.log(sums))), totals @ means, spread.T @ spread
+        return float(totals @ (largest + np.log(sums))), totals @ means, spread.T @ spread
 
 
 class ConditionalLogitLikelihood(_Conditional):

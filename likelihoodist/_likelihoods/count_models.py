@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import FitError
+from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods.base import random_rays
 from likelihoodist._likelihoods.counts import Counts, Distribution
 from likelihoodist._likelihoods.families import PowerVariance
@@ -16,7 +17,8 @@ from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Link, Log
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
-from likelihoodist._likelihoods.strata import TinyStrata
+from likelihoodist._likelihoods.special import ROUNDING
+from likelihoodist._likelihoods.strata import SPLIT_AND_CONDITION, tiny_strata
 from likelihoodist._likelihoods.traits import (
     Calibration,
     DegreesOfFreedom,
@@ -28,14 +30,9 @@ from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
 
-
-class NamedMatrix(Protocol):
-    """A design matrix with the names of its columns."""
-
-    @property
-    def matrix(self) -> Floats: ...
-    @property
-    def columns(self) -> list[str]: ...
+_ZERO = 1e-9  # In a predictor or a unit vector, anything smaller is rounding error.
+_ENDLESS_ALPHA = 1e3  # A dispersion this large is on its way to infinity.
+_SEPARATED = -15  # A log mean that falls this far in the Poisson fit is on its way to infinity.
 
 
 class CountLikelihood(RowLikelihood):
@@ -69,7 +66,7 @@ class CountLikelihood(RowLikelihood):
             ]
         self._y, self._alternatives = y, alternatives
         super().__init__(predictors, with_alpha if stretched else row_loglike, len(y), **traits)
-        self.noise = 1e-15 * float(y @ np.log1p(y))
+        self.noise = ROUNDING * float(y @ np.log1p(y))
         if distribution.kind == "negbin":
             self.lower[-1] = 0
         if distribution.kind == "generalised" and (y == 1).any():
@@ -108,13 +105,13 @@ class InflatedLikelihood(CountLikelihood):
     """A count likelihood whose first predictor gives the chance of an extra zero.
 
     With covariates for that chance, the supremum can be a step: certain inflation beyond a plane
-    that has only zeros behind it. Few starts lead there, so scouts are set down beside such planes.
+    that has only zeros behind it. Few starts lead there, so some are put beside such planes.
     """
 
     def draw_starts(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
         starts, own, zeros = super().draw_starts(best, free, rng), self.spans[0], self._y == 0
         # The free directions that move nothing but the inflation.
-        axes = free @ linalg.null_space(free[own.stop :], rcond=1e-9)
+        axes = free @ linalg.null_space(free[own.stop :], rcond=_ZERO)
         if not axes.size or zeros.all() or not zeros.any():
             return starts
         columns = self.predictor(0, axes.T).T
@@ -123,10 +120,10 @@ class InflatedLikelihood(CountLikelihood):
         if (rise := columns @ level).min() > 0:  # Shift each plane to the last positive count.
             rays -= np.outer((rays @ columns[~zeros].T / rise[~zeros]).max(axis=1), level)
         heights = rays @ columns.T
-        cut_off = heights[:, zeros] > 1e-9
+        cut_off = heights[:, zeros] > _ZERO
         neutral = self._nearest_to_start(best, free)
         surprise = -self._evaluate(self.with_predictor(neutral, 0, -30.0), 0).value[zeros]
-        gains = np.where(heights[:, ~zeros].max(axis=1) < 1e-9, cut_off @ surprise, 0)
+        gains = np.where(heights[:, ~zeros].max(axis=1) < _ZERO, cut_off @ surprise, 0)
         chosen = np.unique(-gains.round(9), return_index=True)[1][: len(starts) // 4]
         chosen = chosen[gains[chosen] > 0]
         # Each plane goes half way to the nearest zero, and is as steep as makes that nearly sure.
@@ -141,7 +138,7 @@ class HurdleLikelihood(CountLikelihood):
     """A count likelihood whose first predictors give the chance of a zero."""
 
     def refuse_degenerate(self, u: Floats) -> None:
-        if "zm_alpha" in self.names and self.predictor(1, u)[0] > 1e3:
+        if "zm_alpha" in self.names and self.predictor(1, u)[0] > _ENDLESS_ALPHA:
             raise FitError(
                 "The likelihood keeps rising as zm_alpha grows without end: whether counts are "
                 "zero says too little of their dispersion. Use zerodist='poisson'."
@@ -149,24 +146,22 @@ class HurdleLikelihood(CountLikelihood):
 
 
 def _mean_predictors(
-    distribution: Distribution, y: Floats, design: Floats, names: list[str], offset: Floats | None
+    distribution: Distribution, y: Floats, design: Design, offset: Floats | None
 ) -> list[Predictor]:
     """Start from the Poisson fit, unless separation sends that to infinity."""
-    poisson = GLMLikelihood(PowerVariance(Log(), 1), y, design, names, offset=offset)
-    plain, fitted = (
-        poisson.predictor(u)
-        for u in (poisson.start, maximise(poisson, poisson.start, poisson.domain()).u)
+    poisson = GLMLikelihood(
+        PowerVariance(Log(), 1), y, design.matrix, design.columns, offset=offset
     )
-    guess = plain if (fitted - plain).min() < -15 else fitted
-    predictors = [Predictor.of(names, design, guess, offset)]
+    plain = poisson.predictor(poisson.start)
+    fitted = poisson.predictor(maximise(poisson, poisson.start, poisson.domain()).u)
+    guess = plain if (fitted - plain).min() < _SEPARATED else fitted
+    predictors = [Predictor.of(design.columns, design.matrix, guess, offset)]
     if distribution.has_alpha:
         predictors.append(Predictor.scalar("alpha", distribution.guess_alpha(y, np.exp(guess))))
     return predictors
 
 
-def _search_policy(
-    distribution: Distribution, informative: Bools, design: NamedMatrix
-) -> SearchPolicy:
+def _search_policy(distribution: Distribution, informative: Bools, design: Design) -> SearchPolicy:
     """Say how widely a fit must search.
 
     With few counts above the least possible, a tight fit to the largest of them competes with a
@@ -189,7 +184,7 @@ def _small_sample(
 
 
 def truncated(
-    distribution: Distribution, y: Floats, design: NamedMatrix, offset: Floats | None, limit: int
+    distribution: Distribution, y: Floats, design: Design, offset: Floats | None, limit: int
 ) -> CountLikelihood:
     """Make the likelihood of counts that are seen only above `limit`; -1 sees them all."""
     counts = Counts(y)
@@ -199,7 +194,7 @@ def truncated(
             return distribution.log_probability(counts, *mean)
         return distribution.log_given_above(limit, counts, *mean)
 
-    predictors = _mean_predictors(distribution, y, design.matrix, design.columns, offset)
+    predictors = _mean_predictors(distribution, y, design, offset)
     search, rank = _search_policy(distribution, y > limit + 1, design), predictors[0].rank
     alternatives: list[dict[int, float]] = []
     if distribution.kind == "negbin":
@@ -225,8 +220,8 @@ def inflated(
     distribution: Distribution,
     link: Link,
     y: Floats,
-    design: NamedMatrix,
-    extra: NamedMatrix,
+    design: Design,
+    extra: Design,
     offset: Floats | None,
 ) -> CountLikelihood:
     """Make the likelihood of counts that are replaced by zero with a modelled chance."""
@@ -242,10 +237,7 @@ def inflated(
     inflation = Predictor.of(
         [f"inflate_{name}" for name in extra.columns], extra.matrix, link.predictor(zeros / 2)
     )
-    predictors = [
-        inflation,
-        *_mean_predictors(distribution, y, design.matrix, design.columns, offset),
-    ]
+    predictors = [inflation, *_mean_predictors(distribution, y, design, offset)]
     # Zeros can be put down to inflation or to dispersion, and each explanation may be a maximum.
     mostly_inflation = {0: float(link.predictor(zeros))}
     if distribution.has_alpha:
@@ -265,11 +257,7 @@ def inflated(
 
 
 def hurdle(
-    zero: Distribution,
-    positive: Distribution,
-    y: Floats,
-    design: NamedMatrix,
-    strata: TinyStrata | None,
+    zero: Distribution, positive: Distribution, y: Floats, design: Design
 ) -> CountLikelihood:
     """Make the likelihood of whether a count is zero, times that of the counts that are not."""
     above, counts, split = y > 0, Counts(y), 1 + zero.has_alpha
@@ -292,6 +280,7 @@ def hurdle(
     if positive.kind == "negbin":
         alternatives += [{len(predictors) - 1: value} for value in (0.0, 2.0)]
     search, rank = _search_policy(positive, y > 1, design), predictors[split].rank
+    strata = tiny_strata(design.matrix, design.terms, y, SPLIT_AND_CONDITION)
     both = rank + predictors[0].rank
     likelihood = HurdleLikelihood(
         predictors,

@@ -12,14 +12,9 @@ from scipy.sparse import csgraph
 
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import centred_basis
-from likelihoodist._likelihoods.information import (
-    RowInformation,
-)
+from likelihoodist._likelihoods.information import RowInformation
 from likelihoodist._likelihoods.strata import TinyStrata
-from likelihoodist._likelihoods.traits import (
-    UNIMODAL,
-    SmallSample,
-)
+from likelihoodist._likelihoods.traits import UNIMODAL, SmallSample
 from likelihoodist._types import Bools, Floats, Ints
 
 # More strata than this share one intercept, so that matched sets do not cost a column each.
@@ -45,11 +40,11 @@ class _Pool:
             if self.log_weights is None
             else logs[self.sources] + self.log_weights
         )
-        tops = np.maximum.reduceat(entries, self.edges[:-1])
-        shares = np.exp(entries - np.repeat(tops, self.sizes))
+        largest = np.maximum.reduceat(entries, self.edges[:-1])
+        shares = np.exp(entries - np.repeat(largest, self.sizes))
         totals = np.add.reduceat(shares, self.edges[:-1])
         shares /= np.repeat(totals, self.sizes)
-        return tops + np.log(totals), sparse.csr_array(
+        return largest + np.log(totals), sparse.csr_array(
             (shares, self.sources, self.edges), self.shape
         )
 

@@ -121,7 +121,7 @@ class Binomial(Family):
 
 def _logistic(y: Floats, eta: Floats, order: int) -> RowTerms:
     """The hottest loop of the package, so it works in place."""
-    odds = np.minimum(eta, 700.0)
+    odds = np.minimum(eta, 700.0)  # Any larger, its exponential could overflow.
     np.exp(odds, out=odds)
     total = odds + 1
     value = np.log(total)

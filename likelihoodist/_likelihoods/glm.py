@@ -9,12 +9,10 @@ from likelihoodist._errors import FitError, UnboundedLikelihood
 from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.families import Binomial, Family, NegativeBinomial, RowTerms
-from likelihoodist._likelihoods.information import (
-    RowInformation,
-    inverse_information,
-)
+from likelihoodist._likelihoods.information import RowInformation, inverse_information
 from likelihoodist._likelihoods.links import Cauchit, Foreign, Log, Power
 from likelihoodist._likelihoods.scales import Scale
+from likelihoodist._likelihoods.special import ROUNDING
 from likelihoodist._likelihoods.strata import TinyStrata
 from likelihoodist._likelihoods.traits import (
     UNIMODAL,
@@ -74,7 +72,7 @@ class GLMLikelihood(Likelihood):
             spread = saturated - family.terms(y, np.full(len(y), level), 0)[0]
             self.unit = max(float(2 * prior @ spread / len(y)), 1e-200)
         self._magnitude = float(prior @ np.abs(saturated))
-        self.noise = 1e-15 * self._magnitude / self.unit
+        self.noise = ROUNDING * self._magnitude / self.unit
         information = float(family.fisher(np.array([level]))[0]) / self.unit
         basis = orthonormal_basis(design, weights)
         self.columns = basis.columns / np.sqrt(information)
@@ -91,12 +89,12 @@ class GLMLikelihood(Likelihood):
 
         shift = np.zeros(len(y)) if offset is None else offset
         self._slack = _ON_BOUNDARY * (abs(level) + np.abs(shift).max())
-        self.inequalities = self._walls(shift, 0.0)
+        self.inequalities = self._predictor_limits(shift, 0.0)
         self.start = self.columns.T @ (prior * (level - shift)) * information
         if len(self.inequalities[1]) and not np.isfinite(self.objective(self.start)):
             self.start = self._inside(shift, level)
 
-    def _walls(self, shift: Floats, margin: float) -> tuple[Floats, Floats]:
+    def _predictor_limits(self, shift: Floats, margin: float) -> tuple[Floats, Floats]:
         """Keep each row's predictor where the link gives a possible mean."""
         rows, values = [self.columns[:0]], [shift[:0]]
         for sign, end in zip((-1, 1), self._range, strict=True):
@@ -108,7 +106,7 @@ class GLMLikelihood(Likelihood):
     def _inside(self, shift: Floats, level: float) -> Floats:
         room = min(abs(level - end) for end in self._range)
         for margin in room * np.array([0.5, 1e-2, 1e-4, 1e-8]):
-            found = nearest_point(self.start, *self._walls(shift, margin))
+            found = nearest_point(self.start, *self._predictor_limits(shift, margin))
             if found is not None:
                 return found[0]
         raise FitError(
@@ -126,14 +124,14 @@ class GLMLikelihood(Likelihood):
         if self.offset is not None:
             eta = eta + self.offset[rows]
         low, high = self._range
-        walled = low > -np.inf or high < np.inf
-        if walled:
-            # A point on a wall is on it only to rounding.
+        is_limited = low > -np.inf or high < np.inf
+        if is_limited:
+            # A point on a limit is on it only to rounding.
             for end in self._range:
                 eta = np.where(np.abs(eta - end) < self._slack, end, eta)
-        value, slope, curvature = self.family.terms(self.y[rows], eta, max(order, walled))
-        if walled:
-            # A wall with an infinite slope, as at an infinite mean, never has the best point.
+        value, slope, curvature = self.family.terms(self.y[rows], eta, max(order, is_limited))
+        if is_limited:
+            # A limit with an infinite slope, as at an infinite mean, never has the best point.
             value = np.where((eta < low) | (eta > high) | ~np.isfinite(slope), -np.inf, value)
         if self._saturated is not None:
             value = value - self._saturated[rows]

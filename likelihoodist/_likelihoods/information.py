@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from likelihoodist._likelihoods.special import ROUNDING
 from likelihoodist._types import Floats
 
 
@@ -25,7 +26,7 @@ def matrix_roots(curvatures: Floats) -> Floats:
 
 def floored(eigenvalues: Floats) -> Floats:
     """Raise eigenvalues to the rounding error of the largest, so that they can be inverted."""
-    return np.maximum(eigenvalues, 1e-15 * eigenvalues.max(initial=1e-200))
+    return np.maximum(eigenvalues, ROUNDING * eigenvalues.max(initial=1e-200))
 
 
 def inverse_information(information: Floats) -> Floats:

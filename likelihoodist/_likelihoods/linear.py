@@ -6,15 +6,9 @@ from scipy import linalg
 from likelihoodist._errors import UnboundedLikelihood
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import orthonormal_basis
-from likelihoodist._likelihoods.information import (
-    RowInformation,
-)
+from likelihoodist._likelihoods.information import RowInformation
 from likelihoodist._likelihoods.scales import NormalScale
-from likelihoodist._likelihoods.traits import (
-    UNIMODAL,
-    DegreesOfFreedom,
-    SmallSample,
-)
+from likelihoodist._likelihoods.traits import UNIMODAL, DegreesOfFreedom, SmallSample
 from likelihoodist._types import Floats
 
 # Residuals this small, relative to the numbers that were subtracted, are rounding error.

@@ -5,6 +5,7 @@ Links for probabilities therefore work with log p and log(1 - p) directly.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,15 +46,17 @@ def _log(value: Floats, first: Floats, second: Floats) -> WithDerivatives:
     return np.log(value), first / value, second / value - (first / value) ** 2
 
 
-def _mirrored(curve: WithDerivatives) -> WithDerivatives:
-    return curve[0], -curve[1], curve[2]
+def signed(function: Callable[[Floats], WithDerivatives], sign: Any, x: Floats) -> WithDerivatives:
+    """Return ``function(sign * x)`` with its derivatives in x, for signs of 1 or -1."""
+    value, first, second = function(sign * x)
+    return value, sign * first, second
 
 
 class SymmetricLink(Link):
     """A distribution function with F(-x) = 1 - F(x)."""
 
     def log_complement(self, eta: Floats) -> WithDerivatives:
-        return _mirrored(self.log_mean(-eta))
+        return signed(self.log_mean, -1, eta)
 
 
 class Logit(SymmetricLink):
@@ -135,12 +138,10 @@ class Reflected(Link):
         return self.sign * self.other.predictor(1 - mean)
 
     def log_mean(self, eta: Floats) -> WithDerivatives:
-        value, first, second = self.other.log_complement(self.sign * eta)
-        return value, self.sign * first, second
+        return signed(self.other.log_complement, self.sign, eta)
 
     def log_complement(self, eta: Floats) -> WithDerivatives:
-        value, first, second = self.other.log_mean(self.sign * eta)
-        return value, self.sign * first, second
+        return signed(self.other.log_mean, self.sign, eta)
 
 
 class Log(Link):

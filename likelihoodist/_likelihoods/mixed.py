@@ -17,12 +17,15 @@ from scipy import linalg
 from likelihoodist._errors import InputError, UnboundedLikelihood
 from likelihoodist._likelihoods.base import Likelihood, RestrictedLikelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import orthonormal_basis
-from likelihoodist._likelihoods.traits import (
-    DegreesOfFreedom,
-    SmallSample,
-)
+from likelihoodist._likelihoods.linear import PERFECT_FIT
+from likelihoodist._likelihoods.traits import DegreesOfFreedom, SmallSample
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
+
+_RANK = 1e-12  # A smaller share of a group's largest singular value is rounding error.
+_NO_RESIDUAL = 1e-11  # So is a smaller share of the residuals that is left within groups.
+_STEP = 1e-5  # A central difference is most accurate near the cube root of machine epsilon.
+_ZERO_EFFECT = 1e-3  # In standard errors. A search can stop this far from a variance of 0.
 
 
 class MixedLikelihood(Likelihood):
@@ -57,7 +60,7 @@ class MixedLikelihood(Likelihood):
                 *(c / size for c, size in zip(components, self._sizes, strict=True)),
             ]
         )
-        if self._spread <= 1e-14 * np.abs(y).max():
+        if self._spread <= PERFECT_FIT * np.abs(y).max():
             raise UnboundedLikelihood
         self._split(np.column_stack([basis.columns, residuals / self._spread]), random, groups)
 
@@ -101,12 +104,10 @@ class MixedLikelihood(Likelihood):
             own = np.flatnonzero(sizes == size)
             rows = order[starts[own, None] + np.arange(size)]
             axes, singular, turn = np.linalg.svd(random[rows], full_matrices=False)
-            real = singular > 1e-12 * singular[:, :1]
+            real = singular > _RANK * singular[:, :1]
             along = (axes.mT @ data[rows]) * real[:, :, None]
-            self._triangles[own, : real.shape[1]], self._along[own, : real.shape[1]] = (
-                singular[:, :, None] * turn,
-                along,
-            )
+            self._triangles[own, : real.shape[1]] = singular[:, :, None] * turn
+            self._along[own, : real.shape[1]] = along
             rest[rows] -= axes @ along
             spare += rows.size - real.sum()
         self._rest = np.asarray(np.linalg.qr(rest, mode="r"))
@@ -121,7 +122,7 @@ class MixedLikelihood(Likelihood):
                 "No group has more rows than random effects, so their variances cannot be told "
                 "from the residual variance. Use fewer random effects, or OLS."
             )
-        if np.linalg.norm(left) < 1e-11 * np.sqrt(len(data)):
+        if np.linalg.norm(left) < _NO_RESIDUAL * np.sqrt(len(data)):
             raise UnboundedLikelihood
 
     def _with_effects(self, u: Floats, size: float) -> Floats:
@@ -213,7 +214,7 @@ class MixedLikelihood(Likelihood):
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
         # The gradient is exact, so differences of it lose little. The fixed effects' are exact.
-        steps = 1e-5 * (1 + np.abs(u) * (np.arange(len(u)) < len(u) - 1) / 10)
+        steps = _STEP * (1 + np.abs(u) * (np.arange(len(u)) < len(u) - 1) / 10)
         shifts = np.diag(steps)
         values, gradients = self.slopes(
             u + np.vstack([np.zeros(len(u)), shifts, -shifts[self._rank :]])
@@ -233,7 +234,7 @@ class MixedLikelihood(Likelihood):
 
     def is_ordinary(self, u: Floats) -> bool:
         # A zero in L is stationary by symmetry, and stays so when it stops being a maximum.
-        return bool(np.abs(u[self._random][self._is_variance]).min() > 1e-3)
+        return bool(np.abs(u[self._random][self._is_variance]).min() > _ZERO_EFFECT)
 
     def fresh_starts(self) -> list[Floats]:
         return [self.start, self._with_effects(self.start, 5.0)]

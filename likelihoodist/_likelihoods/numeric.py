@@ -18,6 +18,14 @@ from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.quadratic import nearest_point
 from likelihoodist._types import Floats
 
+# In standard errors. Second differences are best at the fourth root of the noise, within these.
+_LEAST_STEP, _MOST_STEP = 1e-3, 3e-2
+_ROUGH = 1e-2  # A gain in log-likelihood too small to change the choice of coordinates.
+_FLOAT_SPACING = 1e-13  # A standard error that is a smaller share of its estimate is rounding.
+_SINGULAR = 1e8  # With a larger condition number, the information has no digits left.
+_ON_BOUND = 1e-8  # In standard errors: how far past a bound the solvers' rounding can go.
+_ENDLESS = 1e12  # A likelihood that has not fallen by this distance is constant.
+
 
 class Guess(NamedTuple):
     """Starting values. If some from `first` on are aliased, `basis` is that of their design."""
@@ -72,11 +80,11 @@ class NumericLikelihood(Likelihood):
         if basis:
             self.note_aliases(basis, first)
         self._loglike, self._row_loglike = loglike, row_loglike
-        self._parameter_walls = inequalities or (np.zeros((0, len(guess))), np.zeros(0))
+        self._parameter_inequalities = inequalities or (np.zeros((0, len(guess))), np.zeros(0))
         self.lower, self.upper = self._bounds = bounds
         self.limits = [lambda u, limit=limit: limit(self.parameters(u)) for limit in limits]  # type: ignore[misc]
         self._guesses = guesses or self._scan
-        self._step = 1e-3
+        self._step = _LEAST_STEP
         self._move(guess, self.matrix * 1e-2 / np.abs(self.matrix).max(axis=0))
         if not np.isfinite(self.objective(self.start)):
             raise InputError(
@@ -88,18 +96,18 @@ class NumericLikelihood(Likelihood):
         self._measure_noise()
 
     def _approach_maximum(self) -> None:
-        """Climb and even out in turn, since the right coordinates change on the way."""
+        """Maximise and even out in turn, since the right coordinates change on the way."""
         self._even_out()
-        self.tolerance = 1e-2
+        self.tolerance = _ROUGH
         for _ in range(8):
             before = self.objective(self.start)
             with suppress(FitError):  # Better coordinates may yet help, and the real fit will tell.
                 self._move(self.parameters(maximise(self, self.start, self._domain).u), self.matrix)
-            settled = self._even_out() or self.objective(self.start) < before + 1e-2
+            settled = self._even_out() or self.objective(self.start) < before + _ROUGH
             errors = np.linalg.norm(self.matrix, axis=1)
-            if ((errors > 0) & (errors < 1e-13 * np.abs(self.origin))).any():
-                break  # The peak is narrower than the spacing of floats.
-            if np.linalg.cond(self.matrix[errors > 0] / errors[errors > 0, None]) > 1e8:
+            if ((errors > 0) & (errors < _FLOAT_SPACING * np.abs(self.origin))).any():
+                break  # The maximum is narrower than the spacing of floats.
+            if np.linalg.cond(self.matrix[errors > 0] / errors[errors > 0, None]) > _SINGULAR:
                 raise FitError(
                     "The likelihood is flat along a combination of its parameters, so they are "
                     "not identifiable. Leave one out."
@@ -110,7 +118,7 @@ class NumericLikelihood(Likelihood):
 
     def _move(self, origin: Floats, matrix: Floats) -> None:
         self.origin, self.matrix = origin, matrix
-        rows, values = self._parameter_walls
+        rows, values = self._parameter_inequalities
         self.inequalities = rows @ matrix, values - rows @ origin
         self._domain = self.domain()
 
@@ -132,7 +140,7 @@ class NumericLikelihood(Likelihood):
                 np.clip(1 / np.sqrt(np.nan_to_num(curvature, nan=np.inf) + 1e-300), 0.03, 30)
             )
             length = length if short < length < long else float(np.sqrt(short * long))
-            if length > 1e12:
+            if length > _ENDLESS:
                 break
         return 1.0
 
@@ -154,16 +162,18 @@ class NumericLikelihood(Likelihood):
     def _measure_noise(self) -> None:
         line = np.linspace(-1e-6, 1e-6, 7)[:, None] * np.ones(len(self.start))
         centre = self._inside(self.start, self._step * np.eye(len(self.start)))
-        wobble = np.abs(np.diff([self.objective(centre + u) for u in line], 3))
-        self.noise = float(np.nan_to_num(np.median(wobble), posinf=0))
-        self._step = float(np.clip(self.noise**0.25, 1e-3, 3e-2))
-        self.tolerance = max(1e-11, 10 * len(self.start) * (self.noise / self._step) ** 2)
+        jitter = np.abs(np.diff([self.objective(centre + u) for u in line], 3))
+        self.noise = float(np.nan_to_num(np.median(jitter), posinf=0))
+        self._step = float(np.clip(self.noise**0.25, _LEAST_STEP, _MOST_STEP))
+        self.tolerance = max(
+            Likelihood.tolerance, 10 * len(self.start) * (self.noise / self._step) ** 2
+        )
 
     def objective(self, u: Floats) -> float:
         parameters = self.parameters(u)
         clipped = np.minimum(np.maximum(parameters, self._bounds[0]), self._bounds[1])
         if (gaps := clipped - parameters).any():  # A point on a bound is on it only to rounding.
-            slack = 1e-8 * np.abs(self.matrix).sum(axis=1) * (1 + np.abs(u).max(initial=0))
+            slack = _ON_BOUND * np.abs(self.matrix).sum(axis=1) * (1 + np.abs(u).max(initial=0))
             if not (np.abs(gaps) <= slack).all():
                 return -np.inf
         value = self._loglike(clipped)
@@ -190,7 +200,7 @@ class NumericLikelihood(Likelihood):
             if not np.isfinite(second).all():  # An edge of the domain that no bound declares.
                 steps = steps / 20
                 continue
-            # Near an edge the likelihood can bend far more sharply, and the steps must follow.
+            # Near an edge the likelihood can curve far more sharply, and the steps must follow.
             curvatures, axes = np.linalg.eigh(second / self._step**2)
             if np.abs(curvatures).max(initial=0) < 100:
                 break
@@ -237,7 +247,7 @@ class NumericLikelihood(Likelihood):
     def _scan(self, best: Floats) -> list[Floats]:
         """Look far out along each parameter, for places where the likelihood rises again."""
         found = []
-        distances = 1.3 ** np.arange(48)
+        distances = 1.3 ** np.arange(48)  # From one standard error to about 200,000.
         for j, error in enumerate(np.linalg.norm(self.matrix, axis=1)):
             for side in (-error, error) if error else ():
                 points = best + distances[:, None] * side * np.eye(1, len(best), j)
@@ -245,6 +255,6 @@ class NumericLikelihood(Likelihood):
                 values = np.nan_to_num(
                     [self._loglike(point) for point in points], nan=-np.inf, posinf=-np.inf
                 )
-                tops = (values[1:-1] > values[:-2] + 1e-6) & (values[1:-1] > values[2:])
-                found += list(zip(values[1:-1][tops], points[1:-1][tops], strict=True))
-        return [point for _, point in sorted(found, key=lambda top: -top[0])[:10]]
+                is_maximum = (values[1:-1] > values[:-2] + 1e-6) & (values[1:-1] > values[2:])
+                found += list(zip(values[1:-1][is_maximum], points[1:-1][is_maximum], strict=True))
+        return [point for _, point in sorted(found, key=lambda pair: -pair[0])[:10]]

@@ -19,9 +19,7 @@ from dataclasses import replace
 import numpy as np
 
 from likelihoodist._likelihoods.base import FixedCovariance, RestrictedLikelihood
-from likelihoodist._likelihoods.information import (
-    inverse_information,
-)
+from likelihoodist._likelihoods.information import inverse_information
 from likelihoodist._likelihoods.mixed import MixedLikelihood
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.region import Region
@@ -106,10 +104,8 @@ class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
 
     def _variances(self, u: Floats) -> tuple[Floats, float]:
         """Return each group's covariance along its random effects, and the residual variance."""
-        loadings, scale = (
-            self._triangles @ self._factors(u[None]),
-            np.exp(2 * self._log_unit * u[-1]),
-        )
+        loadings = self._triangles @ self._factors(u[None])
+        scale = np.exp(2 * self._log_unit * u[-1])
         return scale * (loadings @ loadings.mT + np.eye(loadings.shape[1])), scale
 
     def _scored(

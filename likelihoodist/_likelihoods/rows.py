@@ -10,10 +10,7 @@ from scipy import linalg
 
 from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import Basis, orthonormal_basis
-from likelihoodist._likelihoods.information import (
-    RowInformation,
-    matrix_roots,
-)
+from likelihoodist._likelihoods.information import RowInformation, matrix_roots
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._types import Floats
 

@@ -15,6 +15,8 @@ from scipy import optimize, special
 from likelihoodist._likelihoods.special import stirling_error
 from likelihoodist._types import Floats
 
+_LAST_STEP = 1e-9  # After so small a relative step, Newton's method is exact to rounding.
+
 
 class Scale(ABC):
     """A scale parameter that is free."""
@@ -46,7 +48,7 @@ class Scale(ABC):
             scale = self.best(grown)
             step = (self.loglike(grown, scale) - goal) * 2 * scale / grown
             grown = grown * np.exp(step)
-            if not (np.abs(step) > 1e-9).any():
+            if not (np.abs(step) > _LAST_STEP).any():
                 break
         return grown - deviance
 
@@ -90,7 +92,7 @@ class GammaScale(Scale):
             gap = nobs * scale - 2 * (mass * stirling_error(shape, 1)).sum(axis=-1) - deviance
             slope = nobs + 2 * (mass * shape * stirling_error(shape, 2)).sum(axis=-1) / scale
             scale = np.asarray(scale - gap / slope)
-            if not (np.abs(gap / slope) > 1e-9 * scale).any():
+            if not (np.abs(gap / slope) > _LAST_STEP * scale).any():
                 break
         return scale
 
@@ -116,9 +118,8 @@ class TweedieScale(Scale):
                 self._summed, 13, (centre - 0.5, centre + 0.5)
             )
         piece = self._pieces[centre]
-        if (
-            np.abs(piece.coef[-2:]).max() > 1e-9 + 1e-12 * np.abs(piece.coef).max()
-        ):  # It ripples near power 1.
+        sizes = np.abs(piece.coef)
+        if sizes[-2:].max() > 1e-9 + 1e-12 * sizes.max():  # It ripples near power 1.
             return float(self._summed(np.array([log_scale]))[0])
         return float(piece(log_scale))
 

@@ -7,6 +7,7 @@ from scipy import special
 
 from likelihoodist._types import Floats
 
+ROUNDING = 1e-15  # The relative error of a sum of logarithms is a few machine epsilons.
 # B(2k) / (2k (2k - 1)), the coefficients of Stirling's series in 1/x, 1/x**3, ...
 _STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])
 _POWERS = np.arange(1, 12, 2)

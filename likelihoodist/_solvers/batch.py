@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from likelihoodist._solvers.bfgs import MOST_STEPS, BatchedBFGS
-from likelihoodist._solvers.newton import Problem
+from likelihoodist._solvers.newton import Maximand
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
 
@@ -22,7 +22,7 @@ _LEAST_LENGTH = 1e-3  # A BFGS search whose steps are cut to a smaller share has
 _DROP_ROUNDING = 4e-15  # A drop is the difference of two values, each good to ten machine epsilons.
 
 
-class BatchProblem(Problem, Protocol):
+class BatchMaximand(Maximand, Protocol):
     """A problem whose objective can be evaluated at many points at once."""
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]: ...
@@ -32,7 +32,7 @@ class BatchProblem(Problem, Protocol):
 class WhitenedObjective:
     """An objective in the coordinates v, as a drop from its `value` at the maximum `centre`."""
 
-    problem: BatchProblem
+    problem: BatchMaximand
     centre: Floats
     value: float
     root: Floats

@@ -18,7 +18,7 @@ class BatchedBFGS:
     `evaluate` takes the numbers of some searches and their points in rows, and returns drops and
     gradients. Here a search is a column, which is much quicker where there are few parameters.
     Each inverse information is ``scale * I + left.T @ right``, which stays small where there are
-    many. No update is ever forgotten, since a limited memory stalls on narrow ridges.
+    many. No update is ever forgotten, since a limited memory stalls on ill-conditioned problems.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class BatchedBFGS:
         half = weight * (move * ((1 + weight * (change * solved).sum(axis=0)) / 2) - solved)
         self._left = np.concatenate([self._left, half[None], move[None]])
         self._right = np.concatenate([self._right, move[None], half[None]])
-        if (convex := better & (weight == 0)).any():  # No top is in sight, so the steps lengthen.
+        if (convex := better & (weight == 0)).any():  # With no curvature, the steps lengthen.
             growth = np.where(convex, _GROW, 1.0)
             self.scale, self._left = self.scale * growth, self._left * growth
         self.v, self.gradient = np.where(better, trial, self.v), self.gradient - change

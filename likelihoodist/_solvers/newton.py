@@ -27,7 +27,7 @@ from likelihoodist._types import Floats
 
 # A step's gain is judged as a multiple of what the quadratic model predicts.
 _SUFFICIENT = 0.2  # The line search accepts this much (Armijo's condition).
-_DIVERGING = 1.22  # It is 2 - 2 / e = 1.26 on a tail like -exp(-x), but 1.20 at a top like -x**4.
+_DIVERGING = 1.22  # It is 2 - 2 / e = 1.26 on a tail like -exp(-x), but 1.20 for -x**4.
 _STRAIGHT = 1.9  # It is 2 on a straight line.
 _STALLED = 1e-3  # A step that gains less has stalled, and `_MOST_STALLS` in a row end the search.
 _MOST_STALLS = 6
@@ -44,7 +44,7 @@ _LEAST_CURVATURE = 1e-7  # This share of the largest keeps the way in from runni
 _MOST_BLOCKED = 3  # After more stages that point out of the domain, its edge is tried.
 
 
-class Problem(Protocol):
+class Maximand(Protocol):
     """What the solvers need of a likelihood. `Likelihood` describes each member."""
 
     nobs: float
@@ -79,7 +79,7 @@ class Unconverged(FitError):
         )
 
 
-def maximise(problem: Problem, start: Floats, region: Region, tolerance: float = 0) -> Optimum:
+def maximise(problem: Maximand, start: Floats, region: Region, tolerance: float = 0) -> Optimum:
     """Return the supremum over a region, from a start at which the objective is finite.
 
     A `tolerance` above the objective's own makes the search rougher.
@@ -98,12 +98,12 @@ def maximise(problem: Problem, start: Floats, region: Region, tolerance: float =
     return _from_outside(problem, start, region, tolerance)
 
 
-def _value(problem: Problem, u: Floats | None, region: Region) -> float:
+def _value(problem: Maximand, u: Floats | None, region: Region) -> float:
     value = -np.inf if u is None or region.is_too_far(u) else problem.objective(u)
     return value if np.isfinite(value) else -np.inf
 
 
-def _from_inside(problem: Problem, u: Floats, region: Region, tolerance: float) -> Optimum:
+def _from_inside(problem: Maximand, u: Floats, region: Region, tolerance: float) -> Optimum:
     most_steps = 80 if region.curves else 200  # Here and below, curves make each try dearer.
     optimum, converged = _Newton(problem, region, tolerance).run(u, most_steps)
     if converged:
@@ -113,7 +113,7 @@ def _from_inside(problem: Problem, u: Floats, region: Region, tolerance: float) 
     raise Unconverged(optimum)
 
 
-def _from_corner(problem: Problem, u: Floats, region: Region, tolerance: float) -> Optimum:
+def _from_corner(problem: Maximand, u: Floats, region: Region, tolerance: float) -> Optimum:
     for _ in range(6):  # A search can come near other bounds, so the coordinates are made anew.
         logs = LogGapObjective(problem.objective, u, region)
         newton = _Newton(logs, Region.whole(len(logs.start)), tolerance)
@@ -124,7 +124,7 @@ def _from_corner(problem: Problem, u: Floats, region: Region, tolerance: float) 
     raise Unconverged(Optimum(u, logs.objective(wider)))
 
 
-def _from_outside(problem: Problem, start: Floats, region: Region, tolerance: float) -> Optimum:
+def _from_outside(problem: Maximand, start: Floats, region: Region, tolerance: float) -> Optimum:
     """Follow the path of constrained maxima into the region."""
     # `lost` is the value given up so far, and `blocked` counts the stages in a row at which the
     # whole way into the region led out of the domain.
@@ -158,7 +158,7 @@ def _from_outside(problem: Problem, start: Floats, region: Region, tolerance: fl
     return Optimum(u, -np.inf) if inner is None else _from_inside(problem, inner, region, tolerance)
 
 
-def _inner_point(problem: Problem, u: Floats, region: Region) -> Floats | None:
+def _inner_point(problem: Maximand, u: Floats, region: Region) -> Floats | None:
     """Return a nearby point of a polyhedron with a finite value, clear of its faces if possible."""
     lengths = np.linalg.norm(region.rows, axis=1) * ~region.equal
     for margin in (1, 1e-3, 1e-6, 0):
@@ -172,7 +172,7 @@ def _inner_point(problem: Problem, u: Floats, region: Region) -> Floats | None:
 class _WayIn:
     """The `move` from u into the linearised region at which the quadratic model loses least."""
 
-    problem: Problem
+    problem: Maximand
     region: Region
     u: Floats
     value: float
@@ -182,7 +182,7 @@ class _WayIn:
     root: Floats  # A square root of the inverse information.
 
     @classmethod
-    def find(cls, problem: Problem, u: Floats, region: Region) -> "_WayIn | None":
+    def find(cls, problem: Maximand, u: Floats, region: Region) -> "_WayIn | None":
         normals, (value, _, information) = region.normals(u), problem.derivatives(u)
         if not np.isfinite(information.sum() + normals.sum()):
             return None
@@ -225,7 +225,7 @@ class _WayIn:
 class _Newton:
     """Newton's method from a point of the region."""
 
-    def __init__(self, problem: Problem, region: Region, tolerance: float) -> None:
+    def __init__(self, problem: Maximand, region: Region, tolerance: float) -> None:
         self.problem, self.region = problem, region
         self.tolerance = max(tolerance, problem.tolerance)
         self.unconstrained = not len(region.values)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from likelihoodist._solvers.batch import BatchProblem, WhitenedObjective
+from likelihoodist._solvers.batch import BatchMaximand, WhitenedObjective
 from likelihoodist._solvers.bfgs import MOST_STEPS, BatchedBFGS
 from likelihoodist._solvers.newton import Optimum
 from likelihoodist._solvers.region import Region
@@ -20,7 +20,9 @@ _VALLEY = 1e-6  # A smaller fall on the way between two points may be rounding e
 class RandomStarts:
     """Searches in the plane through a `known` maximum that orthonormal `free` columns span."""
 
-    def __init__(self, problem: BatchProblem, domain: Region, known: Optimum, free: Floats) -> None:
+    def __init__(
+        self, problem: BatchMaximand, domain: Region, known: Optimum, free: Floats
+    ) -> None:
         self.plane = WhitenedObjective(problem, known.u, known.value, free, domain)
 
     def explore(self, starts: Floats, depth: float, finish: Callable[[Floats], Optimum]) -> None:
@@ -28,14 +30,16 @@ class RandomStarts:
         plane, least = self.plane, 0.0
         drops, v = self._search(self._usable((starts - plane.centre) @ plane.root))
         away = np.flatnonzero((np.vecdot(v, v) > _SAME_MAXIMUM**2) | (drops < 0))
-        order, top = away[np.argsort(drops[away])], plane.centre
+        order, best = away[np.argsort(drops[away])], plane.centre
         for _ in range(_MOST_FINISHED):
             order = order[drops[order] < least + depth]
-            order = order[self._distinct(drops[order], v[order], (top - plane.centre) @ plane.root)]
+            order = order[
+                self._distinct(drops[order], v[order], (best - plane.centre) @ plane.root)
+            ]
             if not len(order):
                 break
             optimum, order = finish(plane.points(v[order[0]])), order[1:]
-            top, least = optimum.u, min(least, plane.value - optimum.value)
+            best, least = optimum.u, min(least, plane.value - optimum.value)
 
     def _usable(self, v: Floats) -> Floats:
         """Move starts that are outside the domain, or hopeless, towards the known maximum."""
@@ -61,9 +65,9 @@ class RandomStarts:
                     break
         return drops, points
 
-    def _distinct(self, drops: Floats, v: Floats, top: Floats) -> Bools:
+    def _distinct(self, drops: Floats, v: Floats, best: Floats) -> Bools:
         """Tell which points are above a maximum, or have a valley on the straight way to it."""
         shares = np.array([0.02, 0.2, 0.6, 1])[:, None, None]
-        between = self.plane.drops((v + shares * (top - v)).reshape(-1, len(top)))[0]
+        between = self.plane.drops((v + shares * (best - v)).reshape(-1, len(best)))[0]
         falls = np.diff(np.vstack([drops, between.reshape(len(shares), len(v))]), axis=0)
         return np.logical_not((falls < _VALLEY).all(axis=0))

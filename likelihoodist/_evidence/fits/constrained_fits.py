@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from likelihoodist._evidence.fits.fit import Fit
+from likelihoodist._evidence.fits.fit import RELEVANT_DROP, Fit
+from likelihoodist._evidence.fits.search import SAME_HEIGHT
 from likelihoodist._solvers.batch import maximise_on_subspaces
 from likelihoodist._solvers.newton import Optimum
 from likelihoodist._solvers.region import Region
@@ -14,14 +15,14 @@ from likelihoodist._types import Bools, Floats
 def on_subspaces(
     fit: Fit, rows: Floats, values: Floats, chosen: Bools, *, continuous: bool = False
 ) -> tuple[Floats, Floats]:
-    """Maximise on many flats: each row of `chosen` picks equations of ``rows @ u == values``.
+    """Maximise on subspaces: each row of `chosen` picks equations of ``rows @ u == values``.
 
     Returns each fall from the maximum, and each point. `continuous` is as in `over_regions`.
     """
     drops, points = np.full(len(chosen), np.nan), np.tile(fit.optimum.u, (len(chosen), 1))
     sizes = chosen.sum(axis=1)
     drops[sizes == 0] = 0
-    whitened = None if fit.other_maxima(20) else fit.whitened
+    whitened = None if fit.other_maxima(RELEVANT_DROP) else fit.whitened
     if whitened is not None and (fit.likelihood.search.unimodal or continuous):
         normals, gaps = rows @ whitened.root, values - rows @ whitened.centre
         lengths = np.linalg.norm(normals, axis=1)
@@ -58,7 +59,7 @@ def over_regions(
         np.full(len(regions), np.nan),
         np.tile(fit.optimum.u, (len(regions), 1)),
     )
-    follow = continuous and not fit.other_maxima(20)
+    follow = continuous and not fit.other_maxima(RELEVANT_DROP)
     for i in np.flatnonzero(np.isnan(drops)).tolist():
         solved = points[np.isfinite(drops)][-50:] if continuous else points[:0]
         nearest = np.argsort([np.abs(regions[i].gaps(u)).sum() for u in solved])[:1]
@@ -69,7 +70,8 @@ def over_regions(
         shares = np.linspace(0, 1, 7 if fit.likelihood.search.n_random_starts else 2)
         ranks = (shares * (len(drops) - 1)).round().astype(int)
         tried = set(widest.argsort(axis=0)[ranks].ravel().tolist())
-        if any(fit.within(regions[i]).value > fit.optimum.value - drops[i] + 1e-6 for i in tried):
+        heights = fit.optimum.value - drops
+        if any(fit.within(regions[i]).value > heights[i] + SAME_HEIGHT for i in tried):
             for i, region in enumerate(regions):
                 optimum = fit.within(region, [points[i]])
                 drops[i], points[i] = fit.optimum.value - optimum.value, optimum.u

@@ -10,11 +10,9 @@ from scipy import linalg
 
 from likelihoodist._calls import MaximumMoved
 from likelihoodist._errors import FitError, warn
-from likelihoodist._evidence.fits.search import MultiStart, highest
+from likelihoodist._evidence.fits.search import SAME_HEIGHT, MultiStart, highest
 from likelihoodist._likelihoods.base import Likelihood
-from likelihoodist._likelihoods.information import (
-    floored,
-)
+from likelihoodist._likelihoods.information import floored
 from likelihoodist._solvers.batch import WhitenedObjective, profile_ends
 from likelihoodist._solvers.brackets import bisect
 from likelihoodist._solvers.newton import Optimum, Unconverged, maximise
@@ -24,7 +22,17 @@ from likelihoodist._types import Floats
 R = TypeVar("R")
 # A scale does not move the maximum, so it settles at once, but for the rounding in its own search.
 _MOST_RESCALINGS = 4
+# These are differences in log-likelihood.
+RELEVANT_DROP = 20  # A maximum further below the highest is beyond any support set in use.
+_NEAR_TIE = 3  # Maxima this close in height suggest that there are more.
+_NO_DROP = 1e-7  # The solvers' values are good to this.
+_MIRROR_IMAGE = 1e-9  # Maxima that are equal by symmetry differ by less.
+_WELL_SUPPORTED = 0.2  # A point within this drop is inside any support set in use.
 _FAR_OUT = 10.0  # Random starts have been seen to miss maxima only beyond this drop.
+# These are in the coordinates u, where a unit is about one standard error.
+_NEAR_BOUNDARY = 1e-4  # Newton's method stops this short of a boundary where the slope is zero.
+_ON_BOUNDARY = 1e-10  # A smaller gap, for the size of the point, is rounding error.
+_WEAK, _WEAK_SHARE = 1e-6, 1e-12  # A curvature below this, or this share of the largest, is none.
 
 
 def per_optimum(method: Callable[[Any], R]) -> Callable[[Any], R]:
@@ -46,15 +54,15 @@ class Fit:
 
     Attributes
     ----------
-    peak : Peak
+    optimum : Optimum
         The highest maximum known. Under separation it stands in for a point at infinity.
-    modes : list of Peak
+    modes : list of Optimum
         All the local maxima known, the highest first.
     covariance : ndarray
-        The inverse information in u, along the face of the domain on which the peak lies.
+        The inverse information in u, along the face of the domain on which the optimum lies.
     weak : ndarray
         Orthonormal columns along which the likelihood has almost no curvature.
-    summit : Summit or None
+    whitened : WhitenedObjective or None
         For the batched solvers, if the maximum is an ordinary one.
     """
 
@@ -67,15 +75,15 @@ class Fit:
         except Unconverged as error:
             likelihood.refuse_degenerate(error.optimum.u)  # Which may know the cause.
             raise
-        if likelihood.search.unreliable == "near ties" and self.other_maxima(3):
+        if likelihood.search.unreliable == "near ties" and self.other_maxima(_NEAR_TIE):
             warn(
                 "The likelihood has several maxima of nearly equal height. In a model of this kind "
                 "there can then be many more, and a higher one may have been missed. Lower an ARMA "
                 "model's orders, or replace an inverse link by a log link."
             )
 
-    def _climb(self, start: Floats) -> Optimum:
-        """Climb to a maximum, and estimate any scale there."""
+    def _maximise(self, start: Floats) -> Optimum:
+        """Find a maximum, and estimate any scale there."""
         likelihood = self.likelihood
         optimum = maximise(likelihood, start, self.domain)
         for _ in range(_MOST_RESCALINGS):
@@ -86,25 +94,28 @@ class Fit:
         return optimum
 
     def _search(self, start: Floats) -> None:
-        likelihood, optimum = self.likelihood, self._climb(start)
+        likelihood, optimum = self.likelihood, self._maximise(start)
         if not np.isfinite(optimum.value):
             raise FitError("The likelihood is zero at the starting values, so it cannot be fitted.")
         search = MultiStart(likelihood, self.domain, Region.whole(len(start)), [optimum])
         for other in likelihood.other_starts(optimum.u):
             search.maximise_from(other)
-        search.try_random_starts(20)
+        search.try_random_starts(RELEVANT_DROP)
         best = search.best()
-        if best.value > optimum.value + 1e-6 and likelihood.rescale(best.u):
+        if best.value > optimum.value + SAME_HEIGHT and likelihood.rescale(best.u):
             self._search(best.u)  # The scale was that of a lower maximum.
         else:
             self._settle([self._onto_boundary(likelihood, found) for found in search.found])
 
     def _onto_boundary(self, likelihood: Likelihood, optimum: Optimum) -> Optimum:
-        """Close the last gap to a wall on which the slope is zero, as symmetry can make it."""
+        """Close the last gap to a boundary on which the slope is zero, as symmetry can make it."""
         rows = self.domain.rows
         values, lengths = self.domain.values[: len(rows)], np.linalg.norm(rows, axis=1)
         gaps = values - rows @ optimum.u
-        if likelihood.search.unimodal or not (near := (gaps > 0) & (gaps < 1e-4 * lengths)).any():
+        if (
+            likelihood.search.unimodal
+            or not (near := (gaps > 0) & (gaps < _NEAR_BOUNDARY * lengths)).any()
+        ):
             return optimum
         with suppress(FitError):
             held = maximise(
@@ -113,15 +124,15 @@ class Fit:
             return held if held.value >= optimum.value - 1e-10 - likelihood.noise else optimum
         return optimum
 
-    def _has_one_ridge_to(self, drop: float) -> bool:
-        """Tell whether a fit that falls this little needs no scouts.
+    def _is_nearly_quadratic_to(self, drop: float) -> bool:
+        """Tell whether a fit that falls this little needs no random starts.
 
-        In simulations, other ridges were higher only where some parameter's profile strayed from
+        In simulations, other maxima were higher only where some parameter's profile strayed from
         the quadratic model's by twice as much as is allowed here.
         """
-        if drop < 1e-7 or not self.likelihood.search.n_random_starts:
+        if drop < _NO_DROP or not self.likelihood.search.n_random_starts:
             return True
-        if self.whitened is None or self.other_maxima(20) or not drop < 5:
+        if self.whitened is None or self.other_maxima(RELEVANT_DROP) or not drop < 5:
             return False
         depth = 2.5 if drop < 2.5 else 5.0
         if depth not in self._is_plain:
@@ -132,7 +143,7 @@ class Fit:
         return self._is_plain[depth]
 
     def _supremum(self, search: MultiStart, *, widely: bool = True) -> Optimum:
-        if widely and not self._has_one_ridge_to(self.optimum.value - search.height):
+        if widely and not self._is_nearly_quadratic_to(self.optimum.value - search.height):
             search.try_random_starts()
             is_far = _FAR_OUT < self.optimum.value - search.height < np.inf
             if is_far and self.likelihood.search.unreliable == "far out":
@@ -144,7 +155,7 @@ class Fit:
         return best
 
     def best_of_all_starts(self, best: Optimum, region: Region) -> Optimum:
-        """Return the supremum over a region, given the maximum on one ridge."""
+        """Return the supremum over a region, given one local maximum in it."""
         search = MultiStart(self.likelihood, self.domain, region, [best])
         for mode in self.other_maxima(self.optimum.value - best.value):
             search.maximise_from(mode.u)
@@ -155,22 +166,25 @@ class Fit:
         self.likelihood.refuse_degenerate(highest(self.modes + found).u)
         known, self.modes = self.modes + found, []
         best = max(optimum.value for optimum in known)
-        known.sort(key=lambda optimum: 0.0 if optimum.value > best - 1e-9 else best - optimum.value)
+        known.sort(key=lambda one: 0.0 if one.value > best - _MIRROR_IMAGE else best - one.value)
         for optimum in known:
             if np.isfinite(optimum.value) and not any(self._same(optimum, m) for m in self.modes):
                 self.modes.append(optimum)
         self.optimum = self.modes[0]
+        self._measure_curvature()
+
+    def _measure_curvature(self) -> None:
         u, likelihood = self.optimum.u, self.likelihood
         information = likelihood.derivatives(u)[2]
         normals = self.domain.normals(u)
-        slack = 1e-10 * np.linalg.norm(normals, axis=1) * (1 + np.linalg.norm(u))
+        slack = _ON_BOUNDARY * np.linalg.norm(normals, axis=1) * (1 + np.linalg.norm(u))
         self.inequalities = normals[self.domain.gaps(u) <= slack]
         face = np.eye(len(u))
         if len(self.inequalities):
             face = linalg.null_space(self.inequalities.T @ self.inequalities, rcond=1e-14)
         values, vectors = np.linalg.eigh(face.T @ np.nan_to_num(information) @ face)
-        vectors, top = face @ vectors, values.max(initial=1e-200)
-        self.weak = vectors[:, values < max(1e-6, 1e-12 * top)]
+        vectors, largest = face @ vectors, values.max(initial=1e-200)
+        self.weak = vectors[:, values < max(_WEAK, _WEAK_SHARE * largest)]
         root = vectors / np.sqrt(floored(values))
         self.root, self.covariance = root, root @ root.T
         self.whitened: WhitenedObjective | None = None
@@ -179,22 +193,25 @@ class Fit:
             self.whitened = WhitenedObjective(likelihood, u, self.optimum.value, root, self.domain)
 
     def interior_point(self) -> Floats:
-        """Return a well supported point with ordinary values, as a peak at an edge has not."""
+        """Return a well supported point with ordinary values, which an extreme optimum lacks."""
         u = self.optimum.u
         if not self.weak.size and not len(self.inequalities):
             return u
-        # Leave along the directions of escape first, since any other way the likelihood falls.
+        # Leave along the diverging directions first, since any other way the likelihood falls.
         start = self.likelihood.start
         goal = start if len(self.inequalities) else u - self.weak @ (self.weak.T @ (u - start))
 
         def is_supported(share: float) -> bool:
-            return self.optimum.value - self.likelihood.objective(u + share * (goal - u)) < 0.2
+            return (
+                self.optimum.value - self.likelihood.objective(u + share * (goal - u))
+                < _WELL_SUPPORTED
+            )
 
         return u + bisect(is_supported, 0.0, 1.0, halvings=50) * (goal - u)
 
     @property
     def needs_one_start(self) -> bool:
-        """Whether the first maximum on a flat will do. A wall can hold a search back from more."""
+        """Whether the first maximum on a subspace will do. A boundary can stop a search short."""
         return (
             self.likelihood.search.unimodal and len(self.modes) == 1 and not len(self.inequalities)
         )
@@ -206,21 +223,20 @@ class Fit:
     def _same(self, one: Optimum, other: Optimum) -> bool:
         """Tell whether two maxima are equally high, and joined or with equal parameters."""
         likelihood = self.likelihood
-        if abs(one.value - other.value) > 1e-6 + likelihood.rounding(one.u):
+        slack = SAME_HEIGHT + likelihood.rounding(one.u)
+        if abs(one.value - other.value) > slack:
             return False
-        if likelihood.objective((one.u + other.u) / 2) > one.value - 1e-6 - likelihood.rounding(
-            one.u
-        ):
+        if likelihood.objective((one.u + other.u) / 2) > one.value - slack:
             return True
         first, second = likelihood.parameters(one.u), likelihood.parameters(other.u)
         return bool(np.allclose(first, second, rtol=1e-3, atol=1e-8 * np.abs(first).max()))
 
     def check(self, optimum: Optimum) -> None:
         """Move to a point that beats the maximum, since no relative likelihood may exceed 1."""
-        slack = 1e-7 + 100 * self.likelihood.noise + self.likelihood.rounding(optimum.u)
+        slack = _NO_DROP + 100 * self.likelihood.noise + self.likelihood.rounding(optimum.u)
         if optimum.value > self.optimum.value + slack:
             likelihood, old = self.likelihood, self.optimum.u
-            self._settle([self._climb(optimum.u)])
+            self._settle([self._maximise(optimum.u)])
             self.moves += 1
             now, before = self.optimum.value, likelihood.objective(old)
             gain = now - before
@@ -242,8 +258,8 @@ class Fit:
     ) -> Optimum:
         """Return the supremum over a region.
 
-        `hints` are good places to start from. With `nearby`, the first maximum found will do.
-        A search that fails within `content` of the maximum is not tried again from elsewhere.
+        `hints` are good places to start from. With `local`, the first maximum found will do.
+        A search that fails within `acceptable_drop` of the maximum is not tried again.
         """
         likelihood = self.likelihood
         if not region.curves and not region.violations(self.optimum.u).any():

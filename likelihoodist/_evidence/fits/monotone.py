@@ -32,6 +32,7 @@ class Monotone:
         bounds: tuple[float, float],
     ) -> "Monotone | None":
         """Trace a function from its centre out to the bounds. Return None if it ever turns back."""
+        # Steps start at a tenth of a standard error, and reach 1e10 of them on each side.
         spread = unit * np.sinh(np.linspace(-25, 25, 501))
         grid = np.unique(np.clip([*(centre + spread), *spread, *bounds], *bounds))
         values = np.array([function(t) for t in grid])

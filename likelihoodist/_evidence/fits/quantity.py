@@ -11,6 +11,10 @@ from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Bools, Floats
 
+# Arbitrary steps, in standard errors. They are not round, so they miss a function's special points.
+_GENERAL, _FURTHER, _REACHES = 0.37, 2.3, (0.61, -5.5)
+_CANCELLED = 1e-7  # A sum that is a smaller share of its terms is zero, but for rounding.
+
 
 @dataclass(frozen=True)
 class Quantity:
@@ -20,7 +24,7 @@ class Quantity:
     shift: float = 0.0
     curve: NonlinearFunction | None = None
     bounds: tuple[float, float] = (-np.inf, np.inf)
-    # The points where a curve has a value, for those values at which they make a flat.
+    # The points where a curve has a value, for those values at which they make a subspace.
     level_set: Callable[[float], Region | None] | None = None
     centre: float | None = None  # A well supported value, if it is a curve that may have poles.
 
@@ -45,9 +49,9 @@ class Quantity:
         if (
             self.level_set
             and (equal or value == self.bounds[0])
-            and (flat := self.level_set(value))
+            and (subspace := self.level_set(value))
         ):
-            return flat
+            return subspace
         if self.curve is None:
             return Region(self.row[None], np.array([value - self.shift]), np.array([equal]))
         if self.centre is None:
@@ -75,7 +79,9 @@ class Quantity:
 def estimable(likelihood: Likelihood, weights: Floats) -> Bools:
     """Tell which rows of weights give the same value whichever aliased columns are dropped."""
     aliases = likelihood.aliases
-    return (np.abs(weights @ aliases) <= 1e-7 * (np.abs(weights) @ np.abs(aliases))).all(axis=-1)
+    return (np.abs(weights @ aliases) <= _CANCELLED * (np.abs(weights) @ np.abs(aliases))).all(
+        axis=-1
+    )
 
 
 def linear_quantity(likelihood: Likelihood, weights: Floats, constant: float = 0.0) -> Quantity:
@@ -113,11 +119,16 @@ def used_parameters(
         np.linalg.norm(likelihood.matrix, axis=1) + 1e-3 * np.abs(centre) + 1e-3 * likelihood.curved
     )
     used = np.zeros(len(centre), dtype=bool)
-    # Far out, as beside a step, a function can be flat in parameters that matter elsewhere.
+    # Far out, as beside a step, a function can be constant in parameters that matter elsewhere.
     ordinary = likelihood.parameters(likelihood.start)
-    for base in (centre, centre + 0.37 * sizes, centre - 2.3 * sizes, ordinary + 0.37 * sizes):
+    for base in (
+        centre,
+        centre + _GENERAL * sizes,
+        centre - _FURTHER * sizes,
+        ordinary + _GENERAL * sizes,
+    ):
         if not np.isnan(here := function(base)):
-            for reach in (0.61, -5.5):
+            for reach in _REACHES:
                 used |= [function(base + step) != here for step in np.diag(reach * sizes)]
     if not (used := used & ~likelihood.aliased).any():
         raise InputError("The function does not depend on the parameters, so it has no profile.")
@@ -131,9 +142,7 @@ def smooth_quantity(
     bounds: tuple[float, float] | None = None,
 ) -> Quantity:
     """Express any smooth function of the parameters. One that comes with bounds has no poles."""
-    used = used_parameters(
-        likelihood, function, interior_point
-    )  # Differences are taken along these only.
+    used = used_parameters(likelihood, function, interior_point)  # Only these are differenced.
     span = None
     if not likelihood.curved[used].any():
         rows = likelihood.matrix[used]
@@ -160,7 +169,7 @@ def _curve(
     around: Floats | None = None,
 ) -> NonlinearFunction:
     if span is None:  # Leave out the coordinates that do not enter, as seen from a general point.
-        axes, general = np.eye(len(likelihood.start)), likelihood.start + 0.37
+        axes, general = np.eye(len(likelihood.start)), likelihood.start + _GENERAL
         span = axes[[function(general + step) != function(general) for step in axes]]
     unit = np.nan
     for centre in (likelihood.start if around is None else around, likelihood.start):
@@ -170,6 +179,6 @@ def _curve(
         )
         # The smaller side of each pair, since the other may be near a pole.
         unit = float(np.linalg.norm(np.nan_to_num(np.fmin(*changes))))
-        if 1e-7 * max(abs(here), 1e-3) < unit < np.inf:
+        if _CANCELLED * max(abs(here), 1e-3) < unit < np.inf:
             break
     return NonlinearFunction(function, span, unit if 0 < unit < np.inf else 1.0)

@@ -1,4 +1,4 @@
-"""The search for the maxima of a likelihood in one region, from given starts and by scouts."""
+"""The search for the maxima of a likelihood in one region, from given and random starts."""
 
 from collections.abc import Iterable
 
@@ -12,8 +12,12 @@ from likelihoodist._solvers.random_starts import RandomStarts
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
-_MOST_PARTIES = 5
-_NEAR_TOP = 1.5  # A scout that stops further below the best maximum is not on a higher one.
+_MOST_ROUNDS = 5  # Of random starts. If the last still finds a new maximum, the user is warned.
+SAME_HEIGHT = 1e-6  # Maxima whose log-likelihoods differ by less are equal, to the search.
+_ROUGH = 1e-4  # A search stops at this gain if it need only show which maximum it leads to.
+_NEW_HEIGHT = 10 * _ROUGH  # So a maximum is new only if its height is this far from the others'.
+_ACTIVE = 1e-9  # A constraint this near a point, for their sizes, holds as an equation.
+_NEAR_BEST = 1.5  # A start that ends further below the best maximum is not near a higher one.
 
 
 def highest(optima: Iterable[Optimum]) -> Optimum:
@@ -22,7 +26,7 @@ def highest(optima: Iterable[Optimum]) -> Optimum:
 
 
 class MultiStart:
-    """The maxima `found` so far, and the points at which `failed` climbs stopped."""
+    """The maxima `found` so far, and the points at which `failed` searches stopped."""
 
     def __init__(
         self, likelihood: Likelihood, domain: Region, region: Region, found: Iterable[Optimum] = ()
@@ -38,12 +42,12 @@ class MultiStart:
         return max((optimum.value for optimum in self.found), default=-np.inf)
 
     def maximise_from(self, start: Floats, *, rough: bool = False) -> Optimum:
-        """Return where a climb ends. A `rough` one is finished only if it is the highest yet."""
+        """Return where a search ends. A `rough` one is finished only if it is the highest yet."""
         if not np.isfinite(self.likelihood.objective(start)):
             return Optimum(start, -np.inf)
         rough = rough and self.height > -np.inf
         try:
-            optimum = maximise(self.likelihood, start, self._allowed, 1e-4 * rough)
+            optimum = maximise(self.likelihood, start, self._allowed, _ROUGH * rough)
             if rough and optimum.value > self.height:
                 optimum = maximise(self.likelihood, optimum.u, self._allowed)
         except Unconverged as error:
@@ -52,30 +56,30 @@ class MultiStart:
         self.found.append(optimum)
         return optimum
 
-    def try_random_starts(self, depth: float = _NEAR_TOP) -> None:
+    def try_random_starts(self, depth: float = _NEAR_BEST) -> None:
         """Look for maxima within `depth` of the best, on the face of the region that holds it.
 
-        Parties go out until one finds nothing new near the top.
+        Rounds of starts are drawn until one finds nothing new near the best.
         """
         likelihood, region = self.likelihood, self.region
         if not likelihood.search.n_random_starts or self.height == -np.inf:
             return
-        for party in range(_MOST_PARTIES):
+        for seed in range(_MOST_ROUNDS):
             best, seen = highest(self.found), np.array([optimum.value for optimum in self.found])
             normals = region.normals(best.u)
-            slack = 1e-9 * np.linalg.norm(normals, axis=1) * (1 + np.linalg.norm(best.u))
+            slack = _ACTIVE * np.linalg.norm(normals, axis=1) * (1 + np.linalg.norm(best.u))
             free = linalg.null_space(normals[region.equal | (region.gaps(best.u) < slack)])
             if not free.size:
                 return
             # Fixed seeds, so that the answer does not change from run to run.
-            starts = likelihood.draw_starts(best.u, free, np.random.default_rng(party))
+            starts = likelihood.draw_starts(best.u, free, np.random.default_rng(seed))
             RandomStarts(likelihood, self.domain, best, free).explore(
                 starts, depth, self.maximise_from
             )
-            near_top = (
-                optimum.value for optimum in self.found if optimum.value > self.height - _NEAR_TOP
+            near_best = (
+                optimum.value for optimum in self.found if optimum.value > self.height - _NEAR_BEST
             )
-            if all(np.abs(value - seen).min() < 1e-3 for value in near_top):
+            if all(np.abs(value - seen).min() < _NEW_HEIGHT for value in near_best):
                 return
         warn(
             "The likelihood has so many maxima that the search was still finding new ones when it "
@@ -83,8 +87,9 @@ class MultiStart:
         )
 
     def best(self) -> Optimum:
-        """Return the highest maximum, unless a climb that did not converge got above it."""
-        top = highest(self.found + self.failed)
-        if not self.found or top.value > self.height + 1e-6 + self.likelihood.rounding(top.u):
-            raise Unconverged(top)
+        """Return the highest maximum, unless a search that did not converge got above it."""
+        end = highest(self.found + self.failed)
+        slack = SAME_HEIGHT + self.likelihood.rounding(end.u)
+        if not self.found or end.value > self.height + slack:
+            raise Unconverged(end)
         return highest(self.found)
