@@ -81,7 +81,8 @@ def gather(
     table = weighing.feature_table()
     most = max(len(table), 1) if source.has_terms and top is None else top
     rows = rows_to_list(table, most)
-    features, own = table.iloc[rows], source.first_parameters()[shown_positions(weighing)[rows]]
+    positions = shown_positions(weighing)[rows]
+    features, own = table.iloc[rows], source.first_parameters()[positions]
     listed_parameters = np.arange(len(source.names)) if source.has_terms else own
     ends, notes = interval_ends(source, k, listed_parameters)
     parameters = None
@@ -90,7 +91,7 @@ def gather(
         columns |= {"lower": ends[0], "upper": ends[1], "in_term": source.is_coefficient()}
         parameters, ends = pd.DataFrame(columns, source.names), ends[:, own]
     # The interval of one coefficient is not that of a term of several.
-    single = np.where(features["df"] == 1, 1, np.nan)
+    single = np.where(weighing.tests().features.is_single[positions], 1, np.nan)
     features = features.assign(lower=ends[0] * single, upper=ends[1] * single)
     if (source.has_terms or k != 8) and (features.filter(like="log_w") < 0).any(axis=None):
         ends = ends if k == 8 else interval_ends(source, 8, own)[0]

@@ -65,7 +65,7 @@ class RegressionSource(FittedModel, Source):
 
     def support_ends(self, log_k: float | Confidence, rows: Rows) -> tuple[Floats, Floats]:
         wanted = np.arange(len(self.names))[rows]
-        known = ~self.fit.likelihood.aliased[wanted]
+        known = self.terms.has_profile[wanted]
         ends = np.full((2, len(wanted)), np.nan)
         quantities = [self.regression.quantity([(j, 1)]) for j in wanted[known]]
         ends[:, known] = self.hulls(quantities, log_k, self.names[wanted[known]])
@@ -89,6 +89,7 @@ class RegressionSource(FittedModel, Source):
         if what in likelihood.extras and what not in self.names:
             return extra_quantity(likelihood, what)
         expression = parse_linear(what, self.weighing(Null()).vocabulary)
+        self.terms.refuse_unidentified(expression.weights.items())
         return self.regression.quantity(expression.weights.items(), float(expression.constant))
 
     def profile(self, what: Hashable | Callable[[pd.Series], float]) -> Profile:
