@@ -45,8 +45,9 @@ def _lowered_note(found: Findings) -> list[str]:
     logs = rows["log_w"][is_lowered(rows["grade"], rows["log_w"])].tolist()
     if "grade" in sets:
         logs += sets["log_w_any"][is_lowered(sets["grade"], sets["log_w_any"])].tolist()
-    # Fusion can favour an interval null that the feature's own data leave open.
-    is_open = [log < 0 and found.fused and not found.null.is_point for log in logs]
+    # A weight in favour of a null is lowered where the feature's own data leave the matter open.
+    can_be_open = found.fused and (found.cells is None or not found.null.is_point)
+    is_open = [log < 0 and can_be_open for log in logs]
     reasons = []
     if not all(is_open):
         reasons.append(
@@ -55,7 +56,9 @@ def _lowered_note(found: Findings) -> list[str]:
         )
     if any(is_open):
         reasons.append(
-            "A feature is graded as inside the null only if its own 1/8 interval is inside too."
+            "A feature with very few counts is never graded as evidence for its null."
+            if found.null.is_point
+            else "A feature is graded as inside the null only if its own 1/8 interval is inside too."
         )
     opening = f"A grade marked {LOWERED} is weaker than its W suggests."
     return [" ".join([opening, *reasons])] if reasons else []

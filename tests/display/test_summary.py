@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import unicodedata
+import warnings
 from decimal import Decimal
 from xml.etree import ElementTree
 
@@ -291,3 +292,24 @@ def test_a_summary_does_not_import_matplotlib():
         "print('matplotlib' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_terms_that_others_can_replace_show_no_interval():
+    rng = np.random.default_rng(0)
+    data = {"g": np.repeat(list("abc"), 8), "batch": np.repeat(list("xxy"), 8)}
+    data |= {"y": rng.normal(size=24), "site": np.repeat(list("AAB"), 8)}
+    with warnings.catch_warnings(action="ignore", category=lk.EvidenceWarning):
+        partly, wholly = lk.evidence("y ~ g + batch", data), lk.evidence("y ~ site + batch", data)
+        row = partly._findings(8, False, None).features.loc["g"]
+        assert row["df"] == 1
+        assert row[["estimate", "lower", "upper"]].isna().all()
+        assert wholly.support_int().loc["site[T.B]"].isna().all()
+        with pytest.raises(lk.InputError, match="not identifiable"):
+            wholly.profile("site[T.B]")
+
+
+def test_the_note_on_a_lowered_grade_names_few_counts():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.repeat([50, 1], [120, 30]), (8, 150))
+    res = lk.scan("feature ~ x", {"x": [0, 1] * 4}, features=counts, model=sm.Poisson)
+    assert "very few counts" in " ".join(res.fuse().summary(top=150).notes)
