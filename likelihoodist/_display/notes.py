@@ -58,7 +58,8 @@ def _lowered_note(found: Findings) -> list[str]:
         reasons.append(
             "A feature with very few counts is never graded as evidence for its null."
             if found.null.is_point
-            else "A feature is graded as inside the null only if its own 1/8 interval is inside too."
+            else "A feature is graded as inside the null only if its own 1/8 interval is inside "
+            "too."
         )
     opening = f"A grade marked {LOWERED} is weaker than its W suggests."
     return [" ".join([opening, *reasons])] if reasons else []
