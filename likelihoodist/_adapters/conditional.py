@@ -1,5 +1,6 @@
 """ConditionalLogit and ConditionalPoisson."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -15,28 +16,19 @@ from likelihoodist._likelihoods.conditional import (
 from likelihoodist._types import Bools, Floats
 
 
-class ConditionalLogitAdapter(Adapter):
-    """Matched sets of cases and controls."""
-
-    row_options: tuple[str, ...] = ("groups", "offset")
+class _ConditionalAdapter(Adapter):
     absorbs_intercept = True
-    likelihood: type[ConditionalLogitLikelihood | ConditionalPoissonLikelihood] = (
-        ConditionalLogitLikelihood
-    )
-    ratio_name = "odds ratio"
+    likelihood: type[ConditionalLogitLikelihood | ConditionalPoissonLikelihood]
+    ratio_name: str
     models_rates = False
 
+    @abstractmethod
     def response(self, declaration: Declaration) -> tuple[Floats, list[str]]:
         """Return the checked response, with notes."""
-        y, notes = declaration.vector()
-        declaration.refuse_rows(
-            (y != 0) & (y != 1), f"The response {declaration.response.name!r}", y, "0 or 1"
-        )
-        return y, notes
 
+    @abstractmethod
     def informative(self, totals: Floats, sizes: Floats) -> Bools:
         """Mark the groups whose total leaves something to chance."""
-        return (totals > 0) & (totals < sizes)
 
     def rows(self, declaration: Declaration) -> Declaration:
         groups, y = declaration.labels("groups"), self.response(declaration)[0]
@@ -70,7 +62,25 @@ class ConditionalLogitAdapter(Adapter):
         )
 
 
-class ConditionalPoissonAdapter(ConditionalLogitAdapter):
+class ConditionalLogitAdapter(_ConditionalAdapter):
+    """Matched sets of cases and controls."""
+
+    row_options = ("groups", "offset")
+    likelihood = ConditionalLogitLikelihood
+    ratio_name = "odds ratio"
+
+    def response(self, declaration: Declaration) -> tuple[Floats, list[str]]:
+        y, notes = declaration.vector()
+        declaration.refuse_rows(
+            (y != 0) & (y != 1), f"The response {declaration.response.name!r}", y, "0 or 1"
+        )
+        return y, notes
+
+    def informative(self, totals: Floats, sizes: Floats) -> Bools:
+        return (totals > 0) & (totals < sizes)
+
+
+class ConditionalPoissonAdapter(_ConditionalAdapter):
     """Counts with an intercept for each group."""
 
     row_options = ("groups", "offset", "exposure")

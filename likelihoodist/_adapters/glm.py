@@ -1,6 +1,7 @@
 """GLM, and the discrete classes that are GLMs: Logit, Probit and Poisson."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import special
 
 from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._adapters.families import kernel_family
-from likelihoodist._adapters.linear import known_scale, weighted_least_squares, without_weightless
+from likelihoodist._adapters.linear import known_scale, least_squares, without_weightless
 from likelihoodist._adapters.responses import ROUND, is_fraction
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
@@ -87,9 +88,9 @@ class GLMAdapter(Adapter):
         repeats = declaration.numeric("freq_weights")
         is_least_squares = family.name == "Gaussian" and family.link.name == "identity"
         if is_least_squares:
-            likelihood: Likelihood = weighted_least_squares(
-                declaration, y, declaration.numeric("var_weights"), repeats, has_constant=True
-            )
+            # statsmodels counts an intercept in every GLM, whether or not the design has one.
+            counted = replace(declaration, options=declaration.options | {"hasconst": True})
+            likelihood: Likelihood = least_squares(counted, y, declaration.numeric("var_weights"))
         else:
             likelihood = self._likelihood(declaration, family, y, trials)
         scale_note = None if likelihood.scale is None else "The scale is maximised out."
@@ -207,9 +208,6 @@ class GLMAdapter(Adapter):
             return {}
         family.n = 1
         return {"family": family}
-
-
-GLM = GLMAdapter
 
 
 class _DiscreteAdapter(GLMAdapter):

@@ -29,16 +29,16 @@ def without_weightless(declaration: Declaration, *names: str) -> Declaration:
     return declaration.on_rows(~weightless, note) if weightless.any() else declaration
 
 
-def weighted_least_squares(
-    declaration: Declaration,
-    y: Floats,
-    precision: Floats | None,
-    repeats: Floats | None,
-    has_constant: bool,
+def least_squares(
+    declaration: Declaration, y: Floats, precision: Floats | None, root: Floats | None = None
 ) -> LinearLikelihood:
-    """Make the likelihood of a linear model with independent rows."""
+    """Whiten the rows, by their weights or by the Cholesky `root` of their covariance."""
     design, offset = declaration.design, declaration.offset()
     y, matrix, log_jacobian = y if offset is None else y - offset, design.matrix, 0.0
+    repeats = declaration.numeric("freq_weights")
+    if root is not None:
+        y, matrix = (linalg.solve_triangular(root, own, lower=True) for own in (y, matrix))
+        log_jacobian = -float(np.log(np.diag(root)).sum())
     if precision is not None:
         log_jacobian = float((np.log(precision) * (1 if repeats is None else repeats)).sum()) / 2
     for weights in (precision, repeats):
@@ -51,7 +51,7 @@ def weighted_least_squares(
         log_jacobian=log_jacobian,
         repeats=repeats,
         known_scale=known_scale(declaration.options),
-        has_constant=has_constant,
+        has_constant=_has_constant(declaration),
     )
 
 
@@ -85,9 +85,7 @@ class OLSAdapter(Adapter):
 
     def likelihood(self, declaration: Declaration, y: Floats) -> LinearLikelihood:
         """Whiten the rows."""
-        return weighted_least_squares(
-            declaration, y, declaration.numeric("weights"), None, _has_constant(declaration)
-        )
+        return least_squares(declaration, y, declaration.numeric("weights"))
 
     def build(self, declaration: Declaration) -> ModelSpec:
         from statsmodels.regression import linear_model
@@ -121,11 +119,7 @@ class OLSAdapter(Adapter):
         )
 
     def constructor_options(self, declaration: Declaration) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in declaration.options.items()
-            if name in ("hasconst", "sigma")
-        }
+        return {k: v for k, v in declaration.options.items() if k in ("hasconst", "sigma")}
 
 
 def _has_constant(declaration: Declaration) -> bool:
@@ -172,29 +166,11 @@ class GLSAdapter(OLSAdapter):
         if sigma is None:
             if (variances := declaration.numeric("sigma")) is not None:
                 declaration.refuse_rows(variances <= 0, "`sigma`", variances, "positive")
-            return weighted_least_squares(
-                declaration,
-                y,
-                None if variances is None else 1 / variances,
-                None,
-                _has_constant(declaration),
-            )
+            return least_squares(declaration, y, None if variances is None else 1 / variances)
         try:
             if not np.allclose(sigma, sigma.T, rtol=1e-8, atol=1e-12 * np.abs(sigma).max()):
                 raise ValueError
             root = linalg.cholesky(sigma, lower=True)
         except ValueError:
             raise InputError("`sigma` must be finite, symmetric and positive definite.") from None
-        offset, design = declaration.offset(), declaration.design
-        y, matrix = (
-            linalg.solve_triangular(root, a, lower=True)
-            for a in (y if offset is None else y - offset, design.matrix)
-        )
-        return LinearLikelihood(
-            y,
-            matrix,
-            design.columns,
-            log_jacobian=-float(np.log(np.diag(root)).sum()),
-            known_scale=known_scale(declaration.options),
-            has_constant=_has_constant(declaration),
-        )
+        return least_squares(declaration, y, None, root)

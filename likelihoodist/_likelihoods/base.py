@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from likelihoodist._errors import InputError, UnboundedLikelihood
+from likelihoodist._errors import InputError
 from likelihoodist._likelihoods.basis import Basis
 from likelihoodist._likelihoods.information import RowInformation, floored, matrix_roots
 from likelihoodist._likelihoods.scales import Scale
@@ -20,9 +20,6 @@ from likelihoodist._likelihoods.traits import Calibration as Calibration
 from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy, SmallSample
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Floats
-
-UNBOUNDED = str(UnboundedLikelihood())
-
 
 _CURVE_UNIT = 1e-2  # An ordinary standard error for one of the `limits`.
 _SCORE_STEP = 1e-2  # Scores may be differences themselves, so a smaller step would be noisy.
@@ -84,21 +81,6 @@ class Likelihood(ABC):
         self.search: Final = search
         self.df: Final = df or DegreesOfFreedom.of(nobs, dimension)
         self.small_sample: Final = small_sample or SmallSample("chi2", nobs, dimension)
-
-    # FORWARD
-    value = property(lambda self: self.objective)
-    df_model = property(lambda self: self.df.model)
-    df_resid = property(lambda self: self.df.resid)
-    unimodal = property(lambda self: self.search.unimodal)
-    n_random_starts = property(lambda self: self.search.n_random_starts)
-    n_penalised = property(lambda self: self.df.n_penalised)
-    bic_nobs = property(lambda self: self.df.bic_nobs)
-    calibration = property(lambda self: self.small_sample.calibration)
-    n_informative = property(lambda self: self.small_sample.n_informative)
-    n_coefficients = property(lambda self: self.small_sample.n_coefficients)
-    n_trials = property(lambda self: self.small_sample.n_trials)
-    strata = property(lambda self: self.small_sample.strata)
-    # END
 
     def note_aliases(self, basis: Basis, first: int = 0) -> None:
         """Record the aliased columns of a design whose coefficients start at `first`."""

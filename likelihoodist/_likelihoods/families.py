@@ -18,7 +18,6 @@ from likelihoodist._types import Bools, Floats
 
 # The log-likelihood, its slope, and minus its second derivative; those past `order` may be None.
 RowTerms = tuple[Floats, Any, Any]
-Terms = RowTerms
 
 
 class Family(ABC):

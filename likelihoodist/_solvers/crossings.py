@@ -53,7 +53,7 @@ def sublevel_intervals(
     `unit` is about one standard error. The drop is infinite outside its domain. It is known to
     stay low on `open_sides`, and is taken to if it levels off or is still low `far` units away.
     """
-    search = _EndSearch(drop, level, seeds, unit, far)
+    search = _CrossingSearch(drop, level, seeds, unit, far)
     for seed in seeds:
         if not search.is_covered(seed):
             search.excess(seed)
@@ -66,7 +66,7 @@ def sublevel_intervals(
     return list(zip(ends[::2], ends[1::2], strict=True))
 
 
-class _EndSearch:
+class _CrossingSearch:
     """The points `seen` so far, each with its excess over the level, which is at most 0 inside."""
 
     def __init__(

@@ -84,8 +84,6 @@ def maximise(problem: Maximand, start: Floats, region: Region, tolerance: float 
 
     A `tolerance` above the objective's own makes the search rougher.
     """
-    if not hasattr(problem, "objective"):  # FORWARD
-        problem.objective = problem.value  # type: ignore[attr-defined, method-assign]
     if problem.is_near_singular_corner(start) and not region.equal[len(region.rows) :].any():
         logs = LogGapObjective(problem.objective, start, region)
         if logs.objective(logs.start) > -np.inf and problem.is_near_singular_corner(
