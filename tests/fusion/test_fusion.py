@@ -79,7 +79,7 @@ def charged(log_g, n_groups):
 @pytest.mark.parametrize("seed", range(40))
 def test_groups_against_brute_force(seed, monkeypatch):
     if seed % 2:  # Take the route of large totals.
-        monkeypatch.setattr("likelihoodist._fusion.counts._FEW", 0)
+        monkeypatch.setattr("likelihoodist._fusion.layout._FEW", 0)
     rng = np.random.default_rng([1, seed])
     res, names, compared, points = random_study(rng)
     labels = pd.Series(rng.integers(3, size=len(names)), names)
