@@ -133,11 +133,14 @@ def test_a_separated_cell_spoils_only_its_own_weight(data):
 def test_quasi_poisson(data, scale):
     fit = smf.glm("count ~ x + f", data, family=sm.families.Poisson()).fit(scale=scale, tol=1e-13)
     plain = lk.evidence("count ~ x + f", data, model=sm.Poisson).feature_table()
+    expected, df = plain["log_w"] / fit.scale, fit.df_resid
+    if isinstance(scale, str):  # An estimated scale gets the t likelihood.
+        expected = (df + 1) / 2 * np.log1p(2 * expected / df)
     for res in (
         lk.evidence(fit),
         lk.evidence("count ~ x + f", data, model=sm.GLM, family=sm.families.Poisson(), scale=scale),
     ):
-        assert_allclose(res.feature_table()["log_w"], plain["log_w"] / fit.scale, rtol=1e-7)
+        assert_allclose(res.feature_table()["log_w"], expected, rtol=1e-7)
         assert_allclose(res.bse, fit.bse, rtol=1e-6)
         assert np.isnan(res.llf)
 

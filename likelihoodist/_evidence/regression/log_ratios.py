@@ -34,6 +34,7 @@ from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tree import Linear, compare
 from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._solvers.newton import Optimum
 from likelihoodist._solvers.region import Region
 from likelihoodist._solvers.steps import squared_distance
@@ -86,12 +87,14 @@ class Regression:
     ) -> None:
         self.fit, self.robust, self.wald_df = fit, robust, wald_df
         self.is_corrected = robust is not None  # Whether each contrast has its own `Correction`.
-        sample = self.likelihood.small_sample
-        self._has_scale = sample.calibration in ("linear", "dispersion", "quasi")
+        likelihood, sample = self.likelihood, self.likelihood.small_sample
+        # A quasi-likelihood whose scale the user has fixed needs no adjustment.
+        has_quasi_scale = isinstance(likelihood, GLMLikelihood) and bool(likelihood.quasi_scale)
+        self._has_scale = has_quasi_scale or sample.calibration in ("linear", "dispersion")
         self._can_adjust = self._has_scale or sample.strata is not None
-        self._uses_t = adjust and sample.calibration == "quasi"
+        self._uses_t = adjust and has_quasi_scale
         self.adjusted = adjust and self._can_adjust
-        self.df_adjustment = adjustment_of(self.likelihood) if adjust else 1.0
+        self.df_adjustment = adjustment_of(likelihood) if adjust else 1.0
 
     @property
     def likelihood(self) -> Likelihood:
