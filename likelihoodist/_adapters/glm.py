@@ -85,7 +85,6 @@ class GLMAdapter(Adapter):
         if "exposure" in declaration.per_row and not isinstance(family.link, links.Log):
             raise InputError("`exposure` needs the log link. For another link, give an `offset`.")
         y, trials, notes = _read_response(declaration, family)
-        repeats = declaration.numeric("freq_weights")
         is_least_squares = family.name == "Gaussian" and family.link.name == "identity"
         if is_least_squares:
             # statsmodels counts an intercept in every GLM, whether or not the design has one.
@@ -105,30 +104,18 @@ class GLMAdapter(Adapter):
             notes.append(f"The scale is fixed at {likelihood.unit:g}.")
 
         counts = family.name in ("Poisson", "NegativeBinomial")
-        kind = "probability" if counts or isinstance(family, Binomial) else "density"
-        extra = [
-            trials,
-            repeats,
-            declaration.numeric("var_weights") if kind == "probability" else None,
-        ]
-        observed = np.column_stack([y, *(column for column in extra if column is not None)])
-        if family.name.startswith("Tweedie") and (y == 0).any():
-            kind = "density with a mass at zero"
+        kind, observed = _observed(declaration, family, y, trials)
         ratio = _RATIOS.get((family.name, family.link.name))
         if ratio is None and isinstance(family.link, links.Log):
             ratio = "rate ratio" if counts else "ratio of means"
-        facts = (
-            [("Family", f"{family.name}, {family.link.name} link")]
-            if "family" in self.other_options
-            else []
-        )
+        facts = [("Family", f"{family.name}, {family.link.name} link")]
         return ModelSpec(
             likelihood,
             design.terms,
             design.features,
             kind,
             observed,
-            facts,
+            facts if "family" in self.other_options else [],
             notes,
             ratio,
             family.link,
@@ -243,6 +230,18 @@ class PoissonAdapter(_DiscreteAdapter):
 
 def _has_scale(family: Family) -> bool:
     return isinstance(family, PowerVariance) and family.power != 1
+
+
+def _observed(
+    declaration: Declaration, family: Family, y: Floats, trials: Floats | None
+) -> tuple[str, Floats]:
+    """Return the kind of likelihood, and the values of each row that it is the likelihood of."""
+    kind, columns = "density", [y, trials, declaration.numeric("freq_weights")]
+    if family.name in ("Poisson", "NegativeBinomial", "Binomial"):
+        kind, columns = "probability", [*columns, declaration.numeric("var_weights")]
+    elif family.name.startswith("Tweedie") and (y == 0).any():
+        kind = "density with a mass at zero"
+    return kind, np.column_stack([column for column in columns if column is not None])
 
 
 def _refuse_fractions(declaration: Declaration, family: Family, y: Floats) -> None:

@@ -78,6 +78,23 @@ class CoxLikelihood(Likelihood):
         efron: bool,
         tiny_strata: TinyStrata | None,
     ) -> None:
+        at_risk = self._index_risk_sets(time, event, strata, entry, efron)
+        basis = centred_basis(design, strata, at_risk)
+        size = np.sqrt(len(self._events) / len(time))
+        self._columns = basis.columns / size
+        self._offset = 0.0 if offset is None else offset
+        nobs, width = len(time), basis.columns.shape[1] + 1  # The baseline hazard has an intercept.
+        small_sample = SmallSample("count", nobs, width, nobs, tiny_strata)
+        super().__init__(
+            names, basis.to_coefficients / size, nobs, search=UNIMODAL, small_sample=small_sample
+        )
+        self.note_aliases(basis)
+        self._observed = self._columns[self._events].sum(axis=0)
+
+    def _index_risk_sets(
+        self, time: Floats, event: Bools, strata: Ints, entry: Floats | None, efron: bool
+    ) -> Bools:
+        """Set up the sums over risk sets, and mark the rows that are in any."""
         # One ordering of (stratum, time) serves all the strata.
         moments, rank = np.unique(
             np.append(time, time if entry is None else entry), return_inverse=True
@@ -111,18 +128,7 @@ class CoxLikelihood(Likelihood):
         self._into_events = _Pool(
             np.nonzero(held)[0], np.searchsorted(used, paths[held]), len(used), log_weights[held]
         )
-
-        basis = centred_basis(design, strata, first < stop)
-        size = np.sqrt(len(self._events) / len(time))
-        self._columns = basis.columns / size
-        self._offset = 0.0 if offset is None else offset
-        nobs, width = len(time), basis.columns.shape[1] + 1  # The baseline hazard has an intercept.
-        small_sample = SmallSample("count", nobs, width, nobs, tiny_strata)
-        super().__init__(
-            names, basis.to_coefficients / size, nobs, search=UNIMODAL, small_sample=small_sample
-        )
-        self.note_aliases(basis)
-        self._observed = self._columns[self._events].sum(axis=0)
+        return first < stop
 
     def _shares(self, u: Floats) -> tuple[float, sparse.csr_array, sparse.csr_array]:
         eta = self._columns @ u + self._offset

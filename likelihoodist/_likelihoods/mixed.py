@@ -64,14 +64,7 @@ class MixedLikelihood(Likelihood):
             raise UnboundedLikelihood
         self._split(np.column_stack([basis.columns, residuals / self._spread]), random, groups)
 
-        n_effects = correlated.shape[1]
-        self._rows, self._cols = np.tril_indices(n_effects)
-        n_triangle = len(self._rows)
-        owners = np.repeat(np.arange(len(components)), [c.shape[1] for c in components]).astype(int)
-        diagonal = np.arange(n_effects, random.shape[1])
-        self._entries = np.append(self._rows, diagonal), np.append(self._cols, diagonal)
-        self._owners = np.append(np.arange(n_triangle), n_triangle + owners)
-        n_random = n_triangle + len(components)
+        n_random = self._index_factor(correlated.shape[1], [c.shape[1] for c in components])
         self._rank, self._random = rank, slice(rank, rank + n_random)
         self._unit, self._log_unit = 1 / np.sqrt(n_groups), 1 / np.sqrt(nobs)
 
@@ -85,13 +78,21 @@ class MixedLikelihood(Likelihood):
         n_fixed = design.shape[1]
         self.origin[:n_fixed] = basis.to_coefficients @ fit
         self.curved[n_fixed:] = True
-        self._is_variance = np.append(
-            self._rows == self._cols, np.ones(len(components), dtype=bool)
-        )
         self.lower[n_fixed:][self._is_variance] = 0
         self.start = self._with_effects(self.start, 0.7)
         self.constant = -nobs * np.log(self._spread * np.sqrt(2 * np.pi))
         self.extras["scale"] = self._scale
+
+    def _index_factor(self, n_effects: int, widths: list[int]) -> int:
+        """Record which parameter each entry of L holds, and count those parameters."""
+        self._rows, self._cols = np.tril_indices(n_effects)
+        n_triangle = len(self._rows)
+        owners = np.repeat(np.arange(len(widths)), widths).astype(int)
+        diagonal = n_effects + np.arange(len(owners))
+        self._entries = np.append(self._rows, diagonal), np.append(self._cols, diagonal)
+        self._owners = np.append(np.arange(n_triangle), n_triangle + owners)
+        self._is_variance = np.append(self._rows == self._cols, np.ones(len(widths), dtype=bool))
+        return len(self._is_variance)
 
     def _split(self, data: Floats, random: Floats, groups: Ints) -> None:
         """Split the columns and residuals into their parts along each group's Z, and the rest."""
