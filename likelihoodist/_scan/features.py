@@ -73,6 +73,7 @@ class LinearFeatures(TFeatures):
         estimate, unit_se, extra = _blanked(status, fits.estimate, fits.se, fits.log_ratio)
         super().__init__(scanner.names, estimate, unit_se * np.sqrt(variance), status, df, power)
         self.df = _term_df(fits, status)
+        self.is_single = self.df <= 1
         self._uses_t = uses_t or prior is not None
         self.share_samples = isinstance(scanner.solver.shape, Wide)
         self._correlation = Correlation(scanner, np.where(rss == 0, Status.PERFECT_FIT, status))

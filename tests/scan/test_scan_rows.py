@@ -371,3 +371,9 @@ def test_a_quasi_likelihood_scan_has_the_t_likelihood():
     )
     assert_allclose(adjusted["log_w"], 7 / 2 * np.log1p(2 * plain["log_w"] / 6))
     assert_allclose(adjusted["pvalue"], plain["pvalue"])
+
+
+def test_a_term_of_several_columns_has_no_null_but_zero():
+    rng = np.random.default_rng(0)
+    res = lk.scan("feature ~ h", people(rng), features=rng.normal(size=(N, 3)))
+    assert (res.with_null(0.2).feature_table()["status"] == "several columns").all()

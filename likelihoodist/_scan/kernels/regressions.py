@@ -9,9 +9,9 @@ from scipy import special
 
 from likelihoodist._evidence.common.calibration import adjustment, calibrated_z, t_log_ratio
 from likelihoodist._evidence.common.status import Status, settle_estimate
-from likelihoodist._likelihoods.base import Calibration
 from likelihoodist._likelihoods.families import Family
 from likelihoodist._likelihoods.scales import GammaScale
+from likelihoodist._likelihoods.traits import Calibration
 from likelihoodist._scan.kernels.answers import (
     Ends,
     Estimated,
