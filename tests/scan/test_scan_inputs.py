@@ -371,10 +371,12 @@ def test_a_misspelt_column_is_matched_with_all_the_columns():
 
 
 @pytest.mark.parametrize("model", [sm.OLS, sm.NegativeBinomial])
-def test_renaming_an_adapter_changes_nothing(model, monkeypatch):
+def test_renaming_an_adapter_changes_nothing(model, request):
     samples, counts = uneven_libraries()
     options = {"features": counts, "model": model} | ({} if model is sm.OLS else {"exposure": 1})
     before = str(lk.scan("feature ~ t", samples, **options).summary())
-    monkeypatch.setattr(type(adapter_for(model)), "__name__", "Renamed")
+    adapter = type(adapter_for(model))
+    name, adapter.__name__ = adapter.__name__, "Renamed"
+    request.addfinalizer(lambda: setattr(adapter, "__name__", name))
     assert "Moderation" in before
     assert str(lk.scan("feature ~ t", samples, **options).summary()) == before
