@@ -146,7 +146,7 @@ def test_a_series_whose_data_were_removed_is_refused(data):
 
 
 def test_a_quasi_scale_follows_the_fit_to_a_higher_maximum(monkeypatch):
-    # A Cauchy link can give up on the last row or on the others. Without scouts it does the latter.
+    # A Cauchy link can give up on the last row or on the others. One start does the latter.
     data = {
         "x": [-2, -1, -0.5, 0.5, 1, 2] * 4 + [200],
         "y": [0.02, 0.03, 0.1, 0.9, 0.97, 0.98] * 4 + [0],
