@@ -16,7 +16,6 @@ from likelihoodist._likelihoods.basis import Basis
 from likelihoodist._likelihoods.information import RowInformation, floored, matrix_roots
 from likelihoodist._likelihoods.scales import Scale
 from likelihoodist._likelihoods.special import ROUNDING
-from likelihoodist._likelihoods.traits import Calibration as Calibration
 from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy, SmallSample
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Floats

@@ -96,9 +96,7 @@ def test_two_distant_clusters_give_two_pieces():
 
 def test_a_higher_maximum_found_later_is_moved_to():
     class Hidden(GenericLikelihoodModel):
-        def loglike(
-            self, params
-        ):  # The higher peak is off both axes, far from any start.
+        def loglike(self, params):  # The higher peak is off both axes, far from any start.
             return np.logaddexp(-(params**2).sum() / 2, 3 - ((params - 900) ** 2).sum() / 2)
 
     res = lk.evidence(Hidden(np.arange(5.0), extra_params_names=["a", "b"]), start_params=[0, 0])

@@ -214,11 +214,11 @@ def test_results_travel_to_another_process(data):
         return np.tanh(values / width)
 
     width = 2
-    res = lk.evidence("case ~ bend(x) + bs(z, df=3) + f", data, model=sm.Logit)
-    profile = res.profile(lambda b: b["bend(x)"] * width)
+    res = lk.evidence("case ~ curvature(x) + bs(z, df=3) + f", data, model=sm.Logit)
+    profile = res.profile(lambda b: b["curvature(x)"] * width)
     script = (
         "import pickle, sys; res, fused, profile, rows = pickle.load(sys.stdin.buffer);answers = "
-        "res.predict(rows), fused.weigh('bend(x) > 1').log, profile.support_int(), "
+        "res.predict(rows), fused.weigh('curvature(x) > 1').log, profile.support_int(), "
         "res.model.exog;pickle.dump(answers, sys.stdout.buffer)"
     )
     sent = pickle.dumps((res, res.fuse(), profile, data[:3]))
@@ -229,7 +229,7 @@ def test_results_travel_to_another_process(data):
     )
     expected = (
         res.predict(data[:3]),
-        res.fuse().weigh("bend(x) > 1").log,
+        res.fuse().weigh("curvature(x) > 1").log,
         profile.support_int(),
         res.model.exog,
     )
