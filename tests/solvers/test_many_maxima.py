@@ -258,7 +258,7 @@ def test_a_search_that_keeps_finding_maxima_says_so():
 def test_a_quasi_scale_belongs_to_the_highest_maximum():
     data, design = small_study(20, 37)
     family = RUGGED["cauchit"][1]
-    res = lk.evidence("case ~ x + f", data, model=sm.GLM, family=family, scale="X2")
+    res = lk.evidence("case ~ x + f", data, model=sm.GLM, family=family, scale="X2", adjust=False)
     plain = lk.evidence("case ~ x + f", data, model=sm.GLM, family=family)
     p = stats.cauchy.cdf(design @ plain.params)
     scale = ((data["case"] - p) ** 2 / (p * (1 - p))).sum() / (20 - 4)
