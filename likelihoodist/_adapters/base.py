@@ -57,6 +57,7 @@ class LinearMeans:
     weights: Floats
     shift: Floats
     link: Link
+    scope: str = ""  # With random effects, which groups the means are for.
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class SmoothMeans:
     function: Callable[[Floats, slice], Floats]
     columns: pd.Index | None = None
     bounds: tuple[float, float] = (0.0, np.inf)
+    scope: str = ""  # With random effects, which groups the means are for.
 
 
 class Adapter(ABC):
@@ -80,6 +82,7 @@ class Adapter(ABC):
     fit_options: tuple[str, ...] = ()  # Those of the others that can also go with a ready model.
     corrects_for_leverage = False  # Whether statsmodels tells HC1, HC2 and HC3 from HC0.
     absorbs_intercept = False
+    takes_random_terms = False  # Whether a formula for this class may have any.
     mishandles_exposure = False  # If true, statsmodels is given the offset that it stands for.
     has_fixed_parameters = False  # If true, they are the same whatever the response's values.
     # The option, if any, that gives a second design: as a formula, column names or a matrix.

@@ -117,6 +117,7 @@ class _CountAdapter(Adapter):
 class OverdispersedAdapter(_CountAdapter):
     """NegativeBinomialP and GeneralizedPoisson."""
 
+    takes_random_terms = True
     other_options: tuple[str, ...] = ("p",)
 
     def build(self, declaration: Declaration) -> ModelSpec:

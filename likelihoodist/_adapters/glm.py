@@ -34,6 +34,7 @@ _RATIOS = {
 class GLMAdapter(Adapter):
     """Every family and link. `scale` is the option of statsmodels' ``fit``."""
 
+    takes_random_terms = True
     row_options: tuple[str, ...] = ("offset", "exposure", "freq_weights", "var_weights")
     other_options: tuple[str, ...] = ("family", "scale")
     fit_options: tuple[str, ...] = ("scale",)

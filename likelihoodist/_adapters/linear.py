@@ -68,6 +68,7 @@ def known_scale(options: dict[str, Any]) -> float | None:
 class OLSAdapter(Adapter):
     """Ordinary least squares. Unlike statsmodels' fit, it honours an offset."""
 
+    takes_random_terms = True
     row_options: tuple[str, ...] = ("offset",)
     other_options = ("scale", "hasconst")
     fit_options = ("scale",)
@@ -140,6 +141,7 @@ class WLSAdapter(OLSAdapter):
 class GLSAdapter(OLSAdapter):
     """Generalised least squares, with a covariance that is known up to a factor."""
 
+    takes_random_terms = False
     row_options = ("sigma", "offset")
     has_independent_rows = False
 

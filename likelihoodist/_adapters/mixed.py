@@ -13,6 +13,7 @@ from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods.links import Power
 from likelihoodist._likelihoods.mixed import MixedLikelihood
+from likelihoodist._likelihoods.random_effects import RandomDesign, component_design
 from likelihoodist._types import Floats, Ints
 
 _REFITTED = "The fit that was passed was by REML, so the model was refitted by maximum likelihood."
@@ -29,6 +30,7 @@ class MixedLMAdapter(Adapter):
     row_options = ("groups", "exog_re")
     other_options = ("re_formula", "vc_formula")
     second_design = "exog_re"
+    takes_random_terms = True
 
     def formulas(self, options: Mapping[str, Any]) -> dict[str, str]:
         components = options.get("vc_formula", {})
@@ -90,38 +92,10 @@ class MixedLMAdapter(Adapter):
         return pd.DataFrame(1.0, range(len(groups)), [] if components else [label]), components
 
     def build(self, declaration: Declaration) -> ModelSpec:
-        y, notes = declaration.vector()
-        design, groups = declaration.design, declaration.labels("groups")
-        effects, components = self._random(declaration)
-        own = list(effects.columns)
-        names = [
-            f"{own[i]} Var" if i == j else f"{own[j]} x {own[i]} Cov"
-            for i in range(len(own))
-            for j in range(i + 1)
-        ]
-        names = [*design.columns, *names, *(f"{name} Var" for name in components)]
-        likelihood = MixedLikelihood(
-            y,
-            design.matrix,
-            names,
-            groups,
-            effects.to_numpy(dtype=float),
-            list(components.values()),
-        )
-        notes.append(
-            "The fit is by maximum likelihood, not REML. The residual variance is maximised out, "
-            "and the other variances are in the units of the data."
-        )
-        return ModelSpec(
-            likelihood,
-            design.terms,
-            design.features,
-            "density",
-            y[:, None],
-            [("Groups", f"{groups.max() + 1:,}")],
-            notes,
-            link=Power(1),
-        )
+        groups, (effects, components) = declaration.labels("groups"), self._random(declaration)
+        random = component_design(groups, effects.to_numpy(dtype=float), list(components.values()))
+        names = [*covariance_names(list(effects.columns)), *(f"{name} Var" for name in components)]
+        return linear_mixed_spec(declaration, random, names, [("Groups", f"{groups.max() + 1:,}")])
 
     def fitted_parameters(self, results: Any) -> Floats:
         covariance = np.asarray(results.cov_re)
@@ -149,6 +123,45 @@ class MixedLMAdapter(Adapter):
             exog_re=effects.set_axis(declaration.index) if effects.shape[1] else None,
             exog_vc=VCSpec(list(components), columns, blocks),
         )
+
+
+def covariance_names(effects: list[str]) -> list[str]:
+    """Name the lower triangle of some effects' covariance, as statsmodels does."""
+    return [
+        f"{effects[i]} Var" if i == j else f"{effects[j]} x {effects[i]} Cov"
+        for i in range(len(effects))
+        for j in range(i + 1)
+    ]
+
+
+def root_weights(declaration: Declaration) -> Floats:
+    """Return the square root of each row's precision weight."""
+    given = (declaration.numeric(name) for name in ("weights", "var_weights"))
+    return np.sqrt(next((own for own in given if own is not None), np.ones(len(declaration.index))))
+
+
+def linear_mixed_spec(
+    declaration: Declaration, random: RandomDesign, names: list[str], facts: list[tuple[str, str]]
+) -> ModelSpec:
+    """Make a linear mixed model from its covariances' `names`, and Z times `root_weights`."""
+    (y, notes), design = declaration.vector(), declaration.design
+    offset, roots = declaration.offset(), root_weights(declaration)
+    whitened = (y if offset is None else y - offset) * roots, design.matrix * roots[:, None]
+    likelihood = MixedLikelihood(*whitened, [*design.columns, *names], random, np.log(roots).sum())
+    notes.append(
+        "The fit is by maximum likelihood, not REML. The residual variance is maximised out, "
+        "and the other variances are in the units of the data."
+    )
+    return ModelSpec(
+        likelihood,
+        design.terms,
+        design.features,
+        "density",
+        y[:, None],
+        facts,
+        notes,
+        link=Power(1),
+    )
 
 
 def _packed(matrix: Floats, groups: Ints) -> Floats:

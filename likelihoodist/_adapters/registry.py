@@ -7,6 +7,7 @@ from importlib import import_module
 
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._errors import InputError
+from likelihoodist._inputs.random_terms import split_formula
 
 # A statsmodels class name, and the module and class of its adapter.
 _ADAPTERS = {
@@ -50,6 +51,16 @@ _LIKELIHOOD_METHODS = {
     *("breslow_loglike", "efron_loglike", "_llobs", "_ll_nbin", "_ll_nb1", "_ll_nb2"),
 }
 USE_ESTIMATES = "Pass its estimates and standard errors to lk.from_estimates instead."
+
+
+def formula_adapter(model_class: type, formula: str) -> tuple[Adapter, str]:
+    """Return the adapter of a class and a formula, and the formula without its random terms."""
+    adapter, parts = adapter_for(model_class), split_formula(formula)
+    if not parts.random:
+        return adapter, formula
+    from likelihoodist._adapters.random_terms import RandomTermsAdapter
+
+    return RandomTermsAdapter(adapter, parts), parts.fixed
 
 
 def adapter_for(model_class: type) -> Adapter:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.registry import USE_ESTIMATES, adapter_for
+from likelihoodist._adapters.registry import USE_ESTIMATES, adapter_for, formula_adapter
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.regression.declaring import declare, read_sandwich
@@ -69,9 +69,9 @@ def evidence(
         if data is None:
             raise TypeError("A formula needs `data`.")
         model_class = default_model() if model is None else model
-        adapter = adapter_for(model_class)
+        adapter, fixed = formula_adapter(model_class, formula)
         options = model_options | {"cov_type": cov_type, "cov_kwds": cov_kwds}
-        declaration = declare(adapter, model_class, formula, data, caller_namespace(), options)
+        declaration = declare(adapter, model_class, fixed, data, caller_namespace(), options)
         return RegressionResults(RegressionSource(adapter, declaration, adjust=adjust))
 
     results, given = (

@@ -115,8 +115,8 @@ def mentions(code: str) -> Mentions:
         # Python would take R's syntax for bitwise arithmetic, and fit nonsense without complaint.
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr) and node is nodes[1]:
             raise InputError(
-                f"{code!r} looks like a random effect of lme4's. Use model=sm.MixedLM with "
-                f"`groups` and `re_formula`, or write I({code}) for a logical or."
+                f"{code!r} looks like a random term. Add it to the main formula in parentheses of "
+                f"its own, as in 'y ~ x + (1 | g)', or write I({code}) for a logical or."
             )
         if (
             isinstance(node, ast.BinOp)

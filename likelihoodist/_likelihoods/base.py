@@ -18,12 +18,13 @@ from likelihoodist._likelihoods.scales import Scale
 from likelihoodist._likelihoods.special import ROUNDING
 from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy, SmallSample
 from likelihoodist._solvers.region import NonlinearFunction, Region
-from likelihoodist._types import Floats
+from likelihoodist._types import Bools, Floats
 
 _CURVE_UNIT = 1e-2  # An ordinary standard error for one of the `limits`.
 _SCORE_STEP = 1e-2  # Scores may be differences themselves, so a smaller step would be noisy.
 _NEGATIVE_CURVATURE = 1e-8  # A smaller share of the largest eigenvalue may be rounding error.
 CACHE_SIZE = 16_000  # Arrays with this many elements stay in the cache, with their temporaries.
+CANCELLED = 1e-7  # A sum that is a smaller share of its terms is zero, but for rounding.
 _ONE_START = SearchPolicy()
 
 
@@ -131,6 +132,10 @@ class Likelihood(ABC):
         """Tell whether profiles can be followed from an interior maximum by gradients alone."""
         return True
 
+    def is_concave_for(self, region: Region) -> bool:
+        """Tell whether a region limits only a concave part, which the rest is independent of."""
+        return False
+
     def is_near_singular_corner(self, u: Floats) -> bool:
         """Tell whether a point is near a corner of the domain at which derivatives blow up."""
         return False
@@ -221,6 +226,14 @@ class Likelihood(ABC):
     def restricted(self) -> "RestrictedLikelihood | None":
         """Return the likelihood that ``adjust=True`` uses in place of this one, if it has one."""
         return None
+
+
+def estimable(likelihood: Likelihood, weights: Floats) -> Bools:
+    """Tell which rows of weights give the same value whichever aliased columns are dropped."""
+    aliases = likelihood.aliases
+    return (np.abs(weights @ aliases) <= CANCELLED * (np.abs(weights) @ np.abs(aliases))).all(
+        axis=-1
+    )
 
 
 class FixedCovariance(NamedTuple):

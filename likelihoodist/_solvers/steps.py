@@ -10,6 +10,7 @@ from likelihoodist._types import Bools, Floats, Ints
 
 _FLAT = 1e-7  # A smaller curvature is taken for none. An ordinary one is about 1.
 _EIGEN_ROUNDING = 1e-15  # A smaller share of the largest eigenvalue is rounding error.
+_MOST_STEEPENING = 100  # A secant that outgrows its tangent by more is checked against a new one.
 _DEPENDENT = 1e-12  # A normal with a smaller share outside the span of others is in that span.
 _VIOLATED = 1e-9  # An inequality that the equations fix may be broken by this much in rounding.
 
@@ -88,11 +89,16 @@ def project_onto_curves(
         return u
     root = np.eye(len(u)) if root is None else root
     normals, curved = normals.copy(), slice(len(region.rows), None)
+    steepest = _MOST_STEEPENING * np.linalg.norm(normals, axis=1)
     gaps, best, failures = region.gaps(u), np.inf, 0
     for _ in range(40):
         distance = region.distance(u, normals, gaps)
         if distance < INSIDE or best / 2 < distance < NEARLY_INSIDE:
-            return u
+            # A step from where a curve is flat goes far astray. The secant through that point is
+            # so steep that every point seems to be on the curve.
+            is_doubtful = (np.linalg.norm(normals, axis=1) > steepest).any()
+            missed = is_doubtful and region.distance(u, region.normals(u), gaps) > NEARLY_INSIDE
+            return None if missed else u
         failures += not distance < best
         best = min(best, distance)
         if failures > 2 or not np.isfinite(distance):

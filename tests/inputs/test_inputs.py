@@ -177,7 +177,7 @@ def test_names_that_clash(data):
     [
         ("y ~ flg", {}, "Did you mean 'flag'"),
         ("y ~ (x", {}, "Cannot read the formula"),
-        ("y ~ x + (1 | g)", {}, "MixedLM"),
+        ("y ~ x:(1 | g)", {}, "parentheses of its own"),
         ("y ~ I(g^2)", {}, "not a power"),
         ("y ~ x", {"x": [f"{n} lb" for n in range(60)]}, "stored as text"),
         ("x + z", {}, "needs a response"),

@@ -11,8 +11,7 @@ from likelihoodist._evidence.adjustments.t_likelihood import (
 from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit
-from likelihoodist._likelihoods.base import RestrictedLikelihood
-from likelihoodist._likelihoods.restricted import FixedCovariance
+from likelihoodist._likelihoods.base import FixedCovariance, RestrictedLikelihood
 from likelihoodist._types import Floats
 
 _KNOWN = 1e-15  # With 1 / df below this, the variance is known.
@@ -71,4 +70,8 @@ class MixedVariance(EstimatedVariance):
         contrasts = whitened[:, :rank] @ np.linalg.inv(root)
         if (np.abs(contrasts @ covariance.unknown @ contrasts.T) > _ROUNDING).any():
             return NO_VARIANCE
-        return satterthwaite(contrasts @ covariance.errors @ contrasts.T)
+        return self._of_errors(contrasts @ covariance.errors @ contrasts.T, covariance)
+
+    def _of_errors(self, errors: Floats, covariance: FixedCovariance) -> Reference:
+        """Describe whitened contrasts, given the errors in their covariance."""
+        return satterthwaite(errors)

@@ -126,9 +126,15 @@ class TRegression(Regression):
         return np.where(np.isinf(reached) & ~np.isnan(references[order[-1]].df), np.inf, total)
 
     def z_value(self, null: Restricted, df: int, outer: Restricted | None = None) -> float:
-        statistic, normals = _statistic(null.drop, null.factor), null.binding
+        statistic = _statistic(null.drop, null.factor)
         if outer is not None and outer.drop > 0:
             statistic = statistic - _statistic(outer.drop, outer.factor)
+        reference = self.reference(self.tested_normals(null, outer))
+        return self.z_of_statistic(statistic * reference.factor, df, reference)
+
+    def tested_normals(self, null: Restricted, outer: Restricted | None) -> Floats:
+        """Return the contrasts by which a null fit differs from an outer one."""
+        normals = null.binding
         if outer is not None and len(outer.pinned):
             # What is tested is the part of the contrasts that the outer model leaves free.
             root = self.fit.root
@@ -136,10 +142,14 @@ class TRegression(Regression):
             _, lengths, axes = np.linalg.svd(own - own @ held.T @ held, full_matrices=False)
             if (lengths > _INDEPENDENT).any():
                 normals = axes[lengths > _INDEPENDENT] @ (root / (root**2).sum(axis=0)).T
-        reference = self.reference(normals)
+        return normals
+
+    @staticmethod
+    def z_of_statistic(statistic: Any, df: int, reference: Reference) -> float:
+        """Calibrate the statistic T of `df` contrasts."""
         test_df = np.maximum(reference.test_df, _FEWEST_TEST_DF)
         share = 1.0 if np.isinf(reference.df) else test_df / reference.df
-        return float(z_of_f(statistic * reference.factor * share / df, df, test_df))
+        return float(z_of_f(statistic * share / df, df, test_df))
 
 
 def _statistic(drop: Any, factor: Any) -> Floats:

@@ -265,6 +265,7 @@ class Fit:
         if not region.curves and not region.violations(self.optimum.u).any():
             return self.optimum
         enough = local or (self.needs_one_start and not region.curves)
+        enough = enough or likelihood.is_concave_for(region)
         search = MultiStart(likelihood, self.domain, region)
         for start in [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]:
             search.maximise_from(start, rough=True)  # Most starts lead to the same place.

@@ -7,13 +7,12 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import InputError, listed
-from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.base import CANCELLED, Likelihood, estimable
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Bools, Floats
 
 # Arbitrary steps, in standard errors. They are not round, so they miss a function's special points.
 _GENERAL, _FURTHER, _REACHES = 0.37, 2.3, (0.61, -5.5)
-_CANCELLED = 1e-7  # A sum that is a smaller share of its terms is zero, but for rounding.
 
 
 @dataclass(frozen=True)
@@ -74,14 +73,6 @@ class Quantity:
             np.array([equal]),
             (NonlinearFunction(angle, self.curve.directions, 0.1),),
         )
-
-
-def estimable(likelihood: Likelihood, weights: Floats) -> Bools:
-    """Tell which rows of weights give the same value whichever aliased columns are dropped."""
-    aliases = likelihood.aliases
-    return (np.abs(weights @ aliases) <= _CANCELLED * (np.abs(weights) @ np.abs(aliases))).all(
-        axis=-1
-    )
 
 
 def linear_quantity(likelihood: Likelihood, weights: Floats, constant: float = 0.0) -> Quantity:
@@ -179,6 +170,6 @@ def _curve(
         )
         # The smaller side of each pair, since the other may be near a pole.
         unit = float(np.linalg.norm(np.nan_to_num(np.fmin(*changes))))
-        if _CANCELLED * max(abs(here), 1e-3) < unit < np.inf:
+        if CANCELLED * max(abs(here), 1e-3) < unit < np.inf:
             break
     return NonlinearFunction(function, span, unit if 0 < unit < np.inf else 1.0)

@@ -10,6 +10,7 @@ import pandas as pd
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._errors import listed, warn
 from likelihoodist._evidence.adjustments.corrected_sandwich import corrected_sandwich
+from likelihoodist._evidence.adjustments.few_groups import FewGroupsRegression
 from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS, Sandwich
 from likelihoodist._evidence.adjustments.satterthwaite import MixedVariance
 from likelihoodist._evidence.adjustments.t_likelihood import EstimatedVariance, TRegression
@@ -23,6 +24,7 @@ from likelihoodist._evidence.regression.intervals import (
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._likelihoods.generalised_mixed import GeneralisedMixedLikelihood
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats
 
@@ -72,6 +74,10 @@ class FittedModel:
             return TRegression(Fit(likelihood), self._corrected, robust=robust)
         if adjust and (restricted := likelihood.restricted()) is not None:
             return TRegression(Fit(restricted), MixedVariance)
+        if adjust and isinstance(likelihood, GeneralisedMixedLikelihood):
+            if likelihood.small_sample.strata is not None:  # Nor does the rule for few groups.
+                likelihood.small_sample.strata.refuse_or_warn()
+            return FewGroupsRegression(Fit(likelihood))
         return Regression(
             Fit(likelihood), adjust=adjust, robust=robust, wald_df=self._wald_df or np.inf
         )

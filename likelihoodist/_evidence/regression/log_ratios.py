@@ -245,10 +245,13 @@ class Regression:
         log_ratio = max(self._unadjusted(null.log_ratio) - base, 0.0)
         if self.robust is not None:
             return float(z_of_f(2 * log_ratio / df, df, self.wald_df))
-        free = np.eye(len(at))
-        if outer is not None and len(outer.pinned):
-            free = linalg.null_space(outer.pinned)
-        return likelihood_z(likelihood, log_ratio, df, at, free)
+        return likelihood_z(likelihood, log_ratio, df, at, self.free_directions(outer))
+
+    def free_directions(self, outer: Restricted | None) -> Floats:
+        """Return orthonormal columns along which an outer model, by default the whole, is free."""
+        if outer is None or not len(outer.pinned):
+            return np.eye(len(self.fit.optimum.u))
+        return linalg.null_space(outer.pinned)
 
     def dense(self, weights: Iterable[tuple[Any, Any]]) -> Floats:
         """Return a linear combination's weight on every parameter."""

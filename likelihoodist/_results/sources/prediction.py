@@ -53,7 +53,7 @@ class Prediction(Portable):
         if isinstance(means, SmoothMeans):
             values = means.function(parameters, slice(None))
             return (
-                pd.Series(values, means.index)
+                pd.Series(values, means.index, name=means.scope or None)
                 if means.columns is None
                 else pd.DataFrame(values, means.index, means.columns)
             )
@@ -69,7 +69,7 @@ class Prediction(Portable):
                     eta[i] = self._source.regression.estimate(
                         linear_quantity(fit.likelihood, means.weights[i], means.shift[i])
                     )
-        return pd.Series(means.link.mean(eta)[0], means.index)
+        return pd.Series(means.link.mean(eta)[0], means.index, name=means.scope or None)
 
     def _known(self, means: LinearMeans) -> np.ndarray:
         complete = np.isfinite(means.weights.sum(axis=1) + means.shift)
@@ -125,4 +125,5 @@ class Prediction(Portable):
         return pd.DataFrame(*self._ends(Confidence(error_rate(alpha))))
 
     def __repr__(self) -> str:
-        return f"<Prediction of {plural(len(self._means.index), 'mean')}>"
+        what = f"{plural(len(self._means.index), 'mean')} {self._means.scope}"
+        return f"<Prediction of {what.strip()}>"

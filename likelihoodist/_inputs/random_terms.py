@@ -1,0 +1,149 @@
+"""The random terms of a formula, written as in lme4: ``(1 | g)``, ``(x || g)``, ``(1 | a/b)``.
+
+patsy would read the bar as Python's "or", so these terms are taken out before it sees the rest.
+"""
+
+import keyword
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import InputError
+from likelihoodist._inputs.factors import Levels
+from likelihoodist._inputs.formula import ModelFrame, factor_codes
+from likelihoodist._inputs.options import check_labels
+from likelihoodist._inputs.syntax import parse
+from likelihoodist._types import Ints
+
+_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\|\||\S""")
+_QUOTED_NAME = re.compile(r"""Q\(\s*(['"])(.*)\1\s*\)""")
+_DECLARED = re.compile(r"^C\((.+)\)$")
+_COLUMN = re.compile(r"[\w.]+|C\([\w.]+\)")
+
+
+@dataclass(frozen=True)
+class RandomTerm:
+    """Effects that vary from group to group."""
+
+    effects: str  # The right side of a formula. It has an intercept unless it says otherwise.
+    # The columns whose combinations are the groups. ``C(name)`` keeps labels that look like slips.
+    grouping: tuple[str, ...]
+    correlated: bool = True
+
+    @property
+    def group_name(self) -> str:
+        """The name of the groups, such as ``school:room``."""
+        return ":".join(_DECLARED.sub(r"\1", column) for column in self.grouping)
+
+    @property
+    def factors(self) -> list[str]:
+        """The code by which a formula reads each column of the grouping as labels."""
+        names = (_DECLARED.sub(r"\1", column) for column in self.grouping)
+        return [f"C({name})" if _is_plain(name) else f"C(Q({name!r}))" for name in names]
+
+    def group_codes(self, frame: ModelFrame) -> Ints:
+        """Return, from a frame that has the `factors`, a column of codes for each."""
+        codes = []
+        for column, factor in zip(
+            self.grouping, factor_codes(parse(" + ".join(self.factors)).rhs_termlist), strict=True
+        ):
+            levels = frame.values[factor]
+            assert isinstance(levels, Levels)
+            if not _DECLARED.fullmatch(column) and not levels.declared:
+                check_labels(column, pd.Series(levels.values.categories, name=column))
+            codes.append(levels.values.codes)
+        return np.column_stack(codes)
+
+    @property
+    def is_intercept(self) -> bool:
+        """Whether the only effect is an intercept."""
+        return not any(term.factors for term in parse(self.effects).rhs_termlist)
+
+
+@dataclass(frozen=True)
+class MixedFormula:
+    """A formula in two parts. Without random terms, `fixed` is the formula as it was written."""
+
+    text: str
+    fixed: str
+    random: tuple[RandomTerm, ...]
+
+
+@lru_cache(maxsize=256)
+def split_formula(formula: str) -> MixedFormula:
+    """Take the random terms out of a formula. ``(1 | a/b)`` becomes ``(1 | a) + (1 | a:b)``."""
+    if "|" not in formula:
+        return MixedFormula(formula, formula, ())
+    *response, right = _split(formula, "~")
+    fixed, random = [], []
+    for summand in _split(right, "+"):
+        first, *removed = _split(summand, "-")
+        if terms := _random_terms(first.strip()):
+            random += terms
+            fixed += ["-".join(["", *removed])] if removed else []
+        else:
+            fixed.append(summand)
+    if not random:
+        return MixedFormula(formula, formula, ())
+    rest = "+".join(fixed).strip() or "1"
+    return MixedFormula(formula, "~ ".join([*response, rest]), tuple(random))
+
+
+def _is_plain(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+def _outermost(text: str) -> Iterator[re.Match[str]]:
+    """Yield the tokens that are outside all brackets, and the outermost brackets themselves."""
+    depth = 0
+    for token in _TOKEN.finditer(text):
+        depth -= token[0] in ")]}"
+        if depth == 0:
+            yield token
+        depth += token[0] in "([{"
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """Split at a separator, except within brackets and quotes."""
+    cuts = [token.span() for token in _outermost(text) if token[0] == separator]
+    starts, ends = [0, *(end for _, end in cuts)], [*(start for start, _ in cuts), len(text)]
+    return [text[start:end] for start, end in zip(starts, ends, strict=True)]
+
+
+def _random_terms(text: str) -> list[RandomTerm]:
+    """Read one summand of a formula. It gives no terms if it is not random."""
+    if [token[0] for token in _outermost(text)] != ["(", ")"]:
+        return []
+    inside = text[1:-1]
+    bars = [token for token in _outermost(inside) if token[0] in ("|", "||")]
+    if not bars:
+        return []
+    effects, groups = inside[: bars[0].start()].strip(), inside[bars[0].end() :]
+    if len(bars) > 1 or not effects or not parse(effects).rhs_termlist:
+        raise InputError(
+            f"Cannot read the random term {text!r}. It needs effects, one bar and the groups, as "
+            "in (1 | g) or (1 + x | g)."
+        )
+    terms: list[RandomTerm] = []
+    grouping: tuple[str, ...] = ()
+    for level in _split(groups, "/"):
+        grouping += tuple(_column(name.strip(), text) for name in _split(level, ":"))
+        terms.append(
+            RandomTerm(effects, tuple(dict.fromkeys(grouping)), correlated=bars[0][0] == "|")
+        )
+    return terms
+
+
+def _column(name: str, term: str) -> str:
+    if quoted := _QUOTED_NAME.fullmatch(name):
+        return quoted[2]
+    if not _COLUMN.fullmatch(name):
+        raise InputError(
+            f"In {term!r}, the groups must be a column, columns joined by ':', or columns nested "
+            "by '/'. Write crossed groups as (1 | a) + (1 | b), and an unusual name as Q('name')."
+        )
+    return name

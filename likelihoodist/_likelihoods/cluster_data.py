@@ -1,0 +1,162 @@
+"""The data of a linear mixed model, reduced to one small matrix for each cluster.
+
+A cluster's responses have covariance s**2 (I + Z L L' Z'). With Z = Q R, only the few residuals
+Q'r meet the random effects, through W = I + R L L' R', and the rest are independent. So a cluster
+costs one small matrix, whatever its size, and nothing is subtracted that could lose digits.
+
+Crossed factors make one cluster with very many effects. There W is never formed: its inverse is
+I - R L H^-1 L'R', where H = I + L'Z'Z L is sparse, and its determinant is that of H.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from likelihoodist._errors import InputError
+from likelihoodist._likelihoods.random_effects import (
+    EffectInformation,
+    RandomDesign,
+    RandomEffects,
+    solve_small,
+)
+from likelihoodist._types import Floats, Ints
+
+# Up to this many effects in a cluster, dense matrices are quicker than sparse ones.
+_NARROW = 16
+_RANK = 1e-12  # A smaller share of the largest singular value, or eigenvalue, is rounding error.
+# The small-sample variances need about ten dense matrices of this width, which is 2 GB in all.
+_MOST_EFFECTS = 5_000
+
+
+class Solved(NamedTuple):
+    """The inverse of W times some columns, and log |W| with its gradient in the entries of L."""
+
+    whitened: Floats
+    log_det: Floats
+    log_det_slopes: Floats
+
+
+class ClusterData:
+    """Some columns, split into their parts along each cluster's Z, and the rest.
+
+    `weights`, if given, are the rows' precisions.
+
+    Attributes
+    ----------
+    roots : ndarray
+        Each cluster's R, with shape (clusters, depth, width). Unused rows are zero.
+    along : ndarray
+        Each cluster's Q' times the columns, with shape (clusters, depth, columns).
+    rest : ndarray
+        A square root of the cross-products of what is left.
+    n_rest : int
+        The number of dimensions in which that lies.
+    """
+
+    def __init__(
+        self, columns: Floats, random: RandomDesign, weights: Floats | None = None
+    ) -> None:
+        if random.width > _MOST_EFFECTS:
+            raise InputError(
+                f"The random terms link {random.width:,} effects to one another, and the limit is "
+                f"{_MOST_EFFECTS:,}. Leave out a grouping, or analyse parts of the data apart."
+            )
+        self.random, self.n_rows, matrix = random, len(columns), random.matrix
+        if weights is not None:
+            scaling = sparse.diags_array(np.sqrt(weights))
+            columns, matrix = scaling @ columns, scaling @ matrix
+        is_wide = random.width > _NARROW and isinstance(random, RandomEffects)
+        self._is_sparse = is_wide and weights is None
+        split = _split_wide if is_wide else _split_narrow
+        self.roots, self.along, rest, rank = split(columns, matrix, random.clusters)
+        self.rest, self.n_rest = np.asarray(np.linalg.qr(rest, mode="r")), self.n_rows - rank
+
+    def loadings(self, entries: Floats) -> Floats:
+        """Return each cluster's R L at several points."""
+        return self.random.times_factor(entries, self.roots.mT[None], transposed=True).mT
+
+    def solve(self, entries: Floats, sides: Floats) -> Solved:
+        """Solve with W at several points, for sides of shape (points, clusters, depth, columns)."""
+        if self._is_sparse:
+            return self._solve_sparse(entries, sides)
+        loadings = self.loadings(entries)
+        solved, log_det = solve_small(
+            loadings @ loadings.mT + np.eye(loadings.shape[2]),
+            np.concatenate([sides, loadings], axis=-1),
+        )
+        whitened, pull = np.split(solved, [sides.shape[-1]], axis=-1)
+        width = self.random.width
+        products = self.roots.reshape(-1, width).T @ pull.reshape(len(pull), -1, width)
+        slopes = [products[:, rows, columns].sum(axis=1) for rows, columns in self.random.pairs]
+        return Solved(whitened, log_det.sum(axis=1), 2 * np.column_stack(slopes))
+
+    def _solve_sparse(self, entries: Floats, sides: Floats) -> Solved:
+        random = self.random
+        assert isinstance(random, RandomEffects)
+        information = EffectInformation(random, random.loadings(entries), np.ones((1, self.n_rows)))
+
+        def inward(columns: Floats) -> Floats:
+            return random.times_factor(entries, self.roots.mT @ columns, transposed=True)
+
+        def outward(effects: Floats) -> Floats:
+            return self.roots @ random.times_factor(entries, effects)
+
+        whitened = sides - outward(information.solve(inward(sides)))
+        # That difference loses digits if a variance is large, and one refinement restores them.
+        left = sides - whitened - outward(inward(whitened))
+        whitened += left - outward(information.solve(inward(left)))
+        slopes = 2 * random.entry_slopes(information.solved_loadings())
+        return Solved(whitened, information.log_det.sum(axis=1), slopes)
+
+    def square_slopes(self, entries: Floats, whitened: Floats) -> Floats:
+        """Return the gradient, in the entries of L, of the sum of x'W x / 2 over some columns x."""
+        pull = self.roots.mT @ whitened
+        effects = self.random.times_factor(entries, pull, transposed=True)
+        return np.column_stack(
+            [(pull[:, :, i] * effects[:, :, j]).sum(axis=(1, 2, 3)) for i, j in self.random.pairs]
+        )
+
+
+def _split_narrow(
+    columns: Floats, matrix: sparse.csr_array, clusters: Ints
+) -> tuple[Floats, Floats, Floats, int]:
+    """Split by the singular value decomposition, for all the clusters of one size at once."""
+    random, order, sizes = (
+        matrix.toarray(),
+        np.argsort(clusters, kind="stable"),
+        np.bincount(clusters),
+    )
+    starts, depth = np.cumsum(sizes) - sizes, min(random.shape[1], sizes.max())
+    roots = np.zeros((len(sizes), depth, random.shape[1]))
+    along, rest, rank = np.zeros((len(sizes), depth, columns.shape[1])), columns.copy(), 0
+    for size in np.unique(sizes):
+        own = np.flatnonzero(sizes == size)
+        rows = order[starts[own, None] + np.arange(size)]
+        axes, singular, turn = np.linalg.svd(random[rows], full_matrices=False)
+        real = singular > _RANK * singular[:, :1]
+        parts = (axes.mT @ columns[rows]) * real[:, :, None]
+        roots[own, : real.shape[1]] = singular[:, :, None] * turn
+        along[own, : real.shape[1]] = parts
+        rest[rows] -= axes @ parts
+        rank += real.sum()
+    return roots, along, rest, rank
+
+
+def _split_wide(
+    columns: Floats, matrix: sparse.csr_array, clusters: Ints
+) -> tuple[Floats, Floats, Floats, int]:
+    """Split by the eigenvectors of each Z'Z, so that Z itself stays sparse."""
+    count, width, cells = clusters.max() + 1, matrix.shape[1], matrix.tocoo()
+    places = cells.row, cells.col + width * clusters[cells.row]
+    whole = sparse.csr_array((cells.data, places), shape=(len(clusters), count * width))
+    values, vectors = np.linalg.eigh((whole.T @ matrix).toarray().reshape(count, width, width))
+    real = values > _RANK * values[:, -1:]
+    singular = np.sqrt(np.where(real, values, 0))[:, :, None]
+    inverse = vectors.mT / np.where(singular > 0, singular, np.inf)
+    along, rest = np.zeros((count, width, columns.shape[1])), columns
+    for _ in range(2):  # The second pass removes the rounding error of the first.
+        parts = inverse @ (whole.T @ rest).reshape(along.shape)
+        along, rest = along + parts, rest - whole @ (inverse.mT @ parts).reshape(count * width, -1)
+    depth = real.sum(axis=1).max()
+    return (singular * vectors.mT)[:, -depth:], along[:, -depth:], rest, real.sum()
