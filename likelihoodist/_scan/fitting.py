@@ -24,6 +24,8 @@ from likelihoodist._scan.sharing.outliers import has_wild_count
 from likelihoodist._scan.sharing.variance_trend import trend_prior
 from likelihoodist._scan.solving.glm import GLMSolver, ModeratedSolver, batched_rules
 from likelihoodist._scan.solving.linear import LinearSolver, has_variance
+from likelihoodist._scan.solving.linear_predictors import LinearPredictorSolver
+from likelihoodist._scan.solving.plain_predictors import is_plain_predictor
 from likelihoodist._scan.solving.predictors import PredictorSolver, suits_expansion
 from likelihoodist._scan.solving.scanner import Scanner, Solver
 from likelihoodist._types import Bools, Floats
@@ -79,7 +81,7 @@ def _solver(shape: Shape, spec: ModelSpec, n_features: int) -> Solver:
     if shape.sandwich or (isinstance(shape, Long) and not shape.shares_design):
         return Solver(shape)
     if spec.is_least_squares:
-        return LinearSolver(shape)
+        return LinearPredictorSolver(shape) if is_plain_predictor(shape) else LinearSolver(shape)
     rules = batched_rules(shape, spec)
     if rules is None:
         return Solver(shape)

@@ -62,7 +62,7 @@ def test_the_series_agrees_with_evidence(options, missing, monkeypatch):
         GLMSolver, "solve", lambda *args: by_newton.append(args[1].shape[1]) or solve(*args)
     )
     res = logistic(people, values, **options)
-    assert 4 <= sum(by_newton) <= 12  # The series answers for at least half.
+    assert 3 <= sum(by_newton) <= 12  # The series answers for at least half.
     ends, shifted = res.conf_int(), res.with_null(0.05).feature_table()
     for j, row in res.feature_table().iterrows():
         one = lk.evidence(

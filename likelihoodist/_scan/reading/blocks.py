@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cache, reduce
 from numbers import Integral
@@ -34,8 +33,6 @@ Load = Literal["light", "heavy", "python"]
 BLOCK = 64_000
 # Seconds of remaining work that repay starting threads, and processes that must import statsmodels.
 _WORTH_THREADS, _WORTH_PROCESSES = 0.02, 6.0
-
-_spare = ContextVar("the n_jobs that a block may use by itself", default=1)
 
 
 class Blocks(ABC):
@@ -115,9 +112,7 @@ class Runner:
                 with closing(spread(task, rest, self.n_jobs or -1)) as records:
                     yield from zip(rest, records, strict=True)
                 return
-            context = copy_context()
-            context.run(_spare.set, self.n_jobs or -1)
-            yield where, context.run(_quietly, *task(where))
+            yield where, _quietly(*task(where))
 
 
 @cache
@@ -125,17 +120,6 @@ def _n_workers(n_jobs: int) -> int:
     from joblib import cpu_count
 
     return n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
-
-
-def on_spare_threads(task: Callable[[list[slice]], None], tiles: list[slice]) -> None:
-    """Share out the tiles of a block among the cores, unless other blocks are using them."""
-    count = min(_n_workers(_spare.get()), len(tiles) // 8) if len(tiles) >= 16 else 1
-    with ThreadPoolExecutor(count) as pool:
-        # The context holds NumPy's error state.
-        others = [pool.submit(copy_context().run, task, tiles[i::count]) for i in range(1, count)]
-        task(tiles[::count])
-        for other in others:
-            other.result()
 
 
 def _on_threads(task: Task, plan: list[Any], n_jobs: int) -> Generator[Any, None, None]:
@@ -205,22 +189,14 @@ def _on_dask(
         client.cancel(futures)
 
 
-def in_blocks(
-    job: Job, chunk: Any, columns: Ints, arguments: Any, width: int, *, heavy: bool = False
-) -> Any:
-    """Run a job on some columns of a large block, a small block at a time.
-
-    `heavy` blocks are shared among the cores, unless other large ones are using them.
-    """
-    chunk, plan = chunk.tocsc() if hasattr(chunk, "tocsc") else chunk, spans(len(columns), width)
-
-    def task(where: slice) -> tuple[Job, Any, Any]:
-        return job, chunk[:, _as_slice(columns[where])], share(arguments, where)
-
-    if heavy and len(plan) > 1 and _spare.get() != 1:
-        with closing(_on_threads(task, plan, _spare.get())) as records:
-            return _gathered(zip(plan, records, strict=True), len(columns))
-    return _gathered(((where, _quietly(*task(where))) for where in plan), len(columns))
+def in_blocks(job: Job, chunk: Any, columns: Ints, arguments: Any, width: int) -> Any:
+    """Run a job on some columns of a large block, a small block at a time."""
+    chunk = chunk.tocsc() if hasattr(chunk, "tocsc") else chunk
+    parts = (
+        (where, _quietly(job, chunk[:, _as_slice(columns[where])], share(arguments, where)))
+        for where in spans(len(columns), width)
+    )
+    return _gathered(parts, len(columns))
 
 
 def _quietly(job: Job, block: Any, arguments: Any) -> Any:

@@ -11,6 +11,7 @@ import pandas as pd
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.tables import feature_names
 from likelihoodist._scan.reading.blocks import Blocks, Job
+from likelihoodist._scan.reading.compact import zero_filled
 from likelihoodist._scan.reading.containers import place_on_disk, unpack
 from likelihoodist._scan.reading.missing_codes import (
     SAMPLE,
@@ -21,6 +22,8 @@ from likelihoodist._scan.reading.missing_codes import (
     refuse_stray_codes,
 )
 from likelihoodist._types import Bools, Floats, Ints
+
+GAP_VALUE = np.pi  # What a missing value counts as in a checksum: any number that data lack.
 
 
 class FeatureMatrix(Blocks):
@@ -143,42 +146,35 @@ def as_floats(block: Any) -> Floats:
 
 
 @lru_cache(maxsize=4)
-def _probe(n_rows: int) -> Floats:
+def probe(n_rows: int) -> Floats:
+    """Return the weights of a checksum."""
     return np.random.default_rng(0).uniform(1, 2, n_rows) / n_rows
-
-
-def has_gaps(block: Any) -> bool:
-    """Tell whether a block, as it was read, has a missing value."""
-    values = block.data if hasattr(block, "toarray") else block
-    return np.ma.is_masked(values) or (values.dtype.kind == "f" and bool(np.isnan(values).any()))
-
-
-def zero_filled(block: Floats) -> tuple[Floats, Bools | None]:
-    """Return a block with 0 for its missing values, and where those are, if it has any."""
-    gaps = np.isnan(block)
-    if not gaps.any():
-        return block, None
-    block = block.copy()
-    block.ravel()[np.flatnonzero(gaps)] = 0
-    return block, gaps
 
 
 def checksums(block: Floats) -> Floats:
     """Return a number for each column that changes if its values, or their order, do."""
-    probe = _probe(len(block))
-    sums = probe @ block
+    weights = probe(len(block))
+    sums = weights @ block
     if np.isnan(sums).any():
         block, gaps = zero_filled(block)
-        return sums if gaps is None else probe @ block + np.pi * (probe @ gaps.astype(float))
+        return (
+            sums if gaps is None else weights @ block + GAP_VALUE * (weights @ gaps.astype(float))
+        )
     return sums
+
+
+def is_unchanged(found: Floats, expected: Floats, scale: Floats) -> Bools:
+    """Compare checksums. BLAS may add in another order, so they agree only to rounding."""
+    same = (found == expected) | (np.isnan(found) & np.isnan(expected))
+    return same | (abs(found - expected) < 1e-13 * scale)
 
 
 def refuse_changed(block: Floats, expected: Floats) -> None:
     """Stop if a block is not what the scan read."""
     found = checksums(block)
-    # BLAS may add in another order, so the sums agree only to rounding.
-    same = (found == expected) | (np.isnan(found) & np.isnan(expected))
-    if not (same.all() or (same | (abs(found - expected) < 1e-13 * checksums(abs(block)))).all()):
+    if is_unchanged(found, expected, abs(found)).all():
+        return
+    if not is_unchanged(found, expected, checksums(abs(block))).all():
         raise InputError(
             "The values in `features` have changed since the scan, and this result needs to read "
             "them again. Scan again, or give the scan a copy."

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._errors import InputError
+from likelihoodist._scan.reading.compact import zero_filled
 from likelihoodist._types import Bools, Floats, Ints
 
 # Imputed doses can pass 0 and 2 by their rounding.
@@ -61,7 +62,7 @@ def extremes(block: Any) -> Floats:
         block.data = np.nan_to_num(block.data)
         ends = [end(axis=0).toarray().ravel() for end in (block.min, block.max)]
     else:
-        values = np.ma.filled(block, 0)
+        values = zero_filled(block)[0] if np.ma.isMaskedArray(block) else np.asarray(block)
         # Read as unsigned, a negative byte is large, so one pass clears a block of genotypes.
         if (
             values.dtype.kind in "iu"

@@ -25,8 +25,8 @@ from likelihoodist._scan.solving.scanner import Solver
 from likelihoodist._scan.solving.single import Single, with_unit_scale
 from likelihoodist._types import Bools, Floats, Ints
 
-_ROUNDING = (2 * PERFECT_FIT) ** 2  # The share of a sum of squares that rounding can leave.
-_CLOSE_FIT = 1e-4  # With less than this share left, subtraction would cost over four digits.
+ROUNDING = (2 * PERFECT_FIT) ** 2  # The share of a sum of squares that rounding can leave.
+CLOSE_FIT = 1e-4  # With less than this share left, subtraction would cost over four digits.
 
 
 class LinearSolver(Solver):
@@ -61,7 +61,7 @@ class LinearSolver(Solver):
         )
         row.df, row.nobs = np.array(float(batch.n_tested)), nobs
         row.df_resid, row.mean = batch.df_resid(aliased), total(batch.y, batch.repeats) / nobs
-        row.rss, row.rounding = rss, _ROUNDING * squares
+        row.rss, row.rounding = rss, ROUNDING * squares
         jacobian = 0 if batch.precision is None else total(np.log(batch.precision), batch.repeats)
         row.llf = np.divide(jacobian, 2)
         return row
@@ -72,7 +72,7 @@ class LinearSolver(Solver):
         assert isinstance(spec.likelihood, LinearLikelihood)
         row.mean = np.average(declaration.vector()[0], weights=declaration.numeric("freq_weights"))
         row.rss = spec.likelihood.rss
-        row.rounding = _ROUNDING * np.vdot(spec.observed, spec.observed)
+        row.rounding = ROUNDING * np.vdot(spec.observed, spec.observed)
         row.llf += (row.nobs * np.log(2 * np.pi) + row.rss) / 2
         return row
 
@@ -94,7 +94,7 @@ def _sums_of_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats, Fl
     effects, squares = factor.forward(batch.columns.project(weighted)), dot(weighted, y)
     rss = squares - dot(effects, effects)
     # Subtraction loses the digits that the fit explains, so a close fit needs its residuals.
-    lossy = rss * factor.pivots.min(axis=0) < _CLOSE_FIT * squares
+    lossy = rss * factor.pivots.min(axis=0) < CLOSE_FIT * squares
     if len(close := np.flatnonzero(lossy & has_variance(batch.status))):
         part, lower = batch.take(close), pick(factor.lower, close)
         effects[:, close], residuals = part.least_squares(Cholesky.of(lower))

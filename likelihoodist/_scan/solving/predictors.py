@@ -7,46 +7,53 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._evidence.common.calibration import calibrated_z
-from likelihoodist._scan.design.model import FEATURE
+from likelihoodist._evidence.common.status import Status, settle_estimate
 from likelihoodist._scan.design.shapes import Shape, Wide
-from likelihoodist._scan.kernels.answers import (
-    Answer,
-    Arguments,
-    Ends,
-    Estimated,
-    Question,
-    Tested,
-)
-from likelihoodist._scan.kernels.batch import Cholesky, dot, product
+from likelihoodist._scan.kernels.answers import Answer, Arguments, Ends, Estimated, Question, Tested
+from likelihoodist._scan.kernels.batch import product
+from likelihoodist._scan.kernels.carriers import Carriers
 from likelihoodist._scan.kernels.expansion import DEGREES, DEGREES_WITH_GAPS, Series, Tables
-from likelihoodist._scan.kernels.newton import GLMBlock, maximise
-from likelihoodist._scan.kernels.regressions import END_TOLERANCE, Rules, log_constants
-from likelihoodist._scan.reading.blocks import in_blocks, on_spare_threads, spans
-from likelihoodist._scan.reading.matrix import has_gaps, zero_filled
+from likelihoodist._scan.kernels.newton import maximise
+from likelihoodist._scan.kernels.null_fit import Expansion, NullFit
+from likelihoodist._scan.kernels.regressions import Rules, log_constants
+from likelihoodist._scan.reading.compact import CompactBlock
 from likelihoodist._scan.reading.records import placed, share
 from likelihoodist._scan.solving.glm import GLMSolver
-from likelihoodist._types import Floats, Ints
+from likelihoodist._scan.solving.plain_predictors import (
+    MOST_LISTED,
+    Reader,
+    Sums,
+    completed,
+    is_plain_predictor,
+    large_blocks,
+)
+from likelihoodist._types import Bools, Floats, Ints
 
-_LEAST_ROWS = 200  # With fewer, the series is seldom accurate enough.
 # The most that omitted terms may come to; actual errors are about ten times smaller. In a small
 # scan, Newton's method for all the doubtful features costs next to nothing.
 _ACCURACY_IF_LARGE, _ACCURACY, _LARGE_SCAN = 1e-5, 1e-7, 4e6
-_SERIES_BLOCK = 21_000_000  # Each block's fallback holds the GIL for a fixed time, so few are best.
-_MOST_TABULATED = 5e7  # Numbers in the tables, which bounds their memory.
+_MOST_TABULATED = 5e7  # Numbers in the tables, or in a block's tensors, which bounds their memory.
+_RARE = 1 / 16  # With a smaller share of rows to list, `Carriers` is faster than a series.
+_FEW_RARE = 0.1
+_MOST_GATHERED = 2e6  # Covariates of listed rows that are held at once.
+_SAMPLED_ROWS, _BASELINE_ROWS = 128, 7  # Enough to tell a rare variant, and its usual value.
 _LEAST_CURVATURE = 1e-8  # A row with less is all but separated by the covariates.
 
 
 def suits_expansion(shape: Shape, rules: Rules) -> bool:
-    """Tell whether the target is the slope of the feature as it is, in a large canonical model."""
-    if not (isinstance(shape, Wide) and rules.family.is_canonical and rules.calibration == "count"):
-        return False
-    alone = shape.model.terms_with_feature() == [FEATURE] and not shape.is_response
-    plain = alone and shape.target.label == FEATURE and len(shape.rows) >= _LEAST_ROWS
-    return plain and shape.rank > 1
+    """Tell whether the features are plain predictors in a canonical model."""
+    canonical = rules.family.is_canonical and rules.calibration == "count"
+    return canonical and is_plain_predictor(shape) and _can_tabulate(shape, DEGREES)
+
+
+def _can_tabulate(shape: Shape, degrees: tuple[int, ...]) -> bool:
+    # A table has a column for each product of covariates, and the last term is a full tensor.
+    products = shape.rank ** (len(degrees) - 1)
+    return products * max(len(shape.rows), 500 * shape.rank) < _MOST_TABULATED
 
 
 class PredictorSolver(GLMSolver):
-    """Takes each feature's answers from its series, or else from Newton's method."""
+    """Answers from a feature's series, or from its carriers, or else by Newton's method."""
 
     shape: Wide
 
@@ -54,20 +61,19 @@ class PredictorSolver(GLMSolver):
         super().__init__(shape, rules)
         large = n_features * len(shape.rows) > _LARGE_SCAN
         self._accuracy = _ACCURACY_IF_LARGE if large else _ACCURACY
-        self._newton_width = max(GLMSolver.block_size // len(shape.rows), 1)
-        self._series_width = 16 * max(8000 // len(shape.rows), 1)  # A tile of about a megabyte.
         self._tables: dict[tuple[int, ...], Tables] = {}
 
     def plan(self, features: Ints) -> list[Any]:
-        n_blocks = -(-len(features) * len(self.shape.model.data) // _SERIES_BLOCK)
-        return spans(len(features), max(-(-len(features) // max(n_blocks, 1)), 16))
+        if self._null is None:
+            return super().plan(features)
+        return large_blocks(self.shape, len(features), max(2 * 10**6 // self.shape.rank**3, 256))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_tables": {}}
+        return {k: v for k, v in vars(self).items() if k != "_null"} | {"_tables": {}}
 
     @cached_property
-    def _null(self) -> tuple[GLMBlock, Floats, Floats] | None:
-        """The null fit, and each row's count, log probability and trials; None if it is extreme."""
+    def _null(self) -> tuple[NullFit, Reader] | None:
+        """The null fit and what to sum over each feature's rows, or None if it is extreme."""
         batch = self.shape.batch(np.arange(len(self.shape.model.data), dtype=float)[:, None])
         size = batch.columns.size - 1
         null = self.problem(batch, np.zeros((size, 1), dtype=bool))
@@ -79,104 +85,78 @@ class PredictorSolver(GLMSolver):
         counts = np.ones(values.shape) if batch.repeats is None else batch.repeats
         trials = counts if batch.weights is None else batch.weights
         constants = product(log_constants(batch, null.family), batch.repeats, batch.precision)
-        return null, optimum.u, np.hstack([counts, values + constants, trials]).T
+        fit, per_row = NullFit(null, optimum.u), np.hstack([counts, values + constants, trials])
+        table = np.column_stack([fit.f[1], fit.z * fit.w[:, None]])
+        return fit, Reader(self.shape, table, fit.w, per_row)
 
     def batch_job(self, question: Question[Any], block: Any, arguments: Arguments) -> Any:
-        job, everyone = partial(super().batch_job, question), np.arange(block.shape[1])
-        newton = partial(in_blocks, job, block, width=self._newton_width, heavy=True)
-        gappy = has_gaps(block) and not self.shape.depends_on_rows
-        degrees = DEGREES_WITH_GAPS if gappy else DEGREES
-        # A table has a row for each product of covariates, and the last term is a full tensor.
-        size, n_rows = self.shape.rank, len(self.shape.rows)
-        table = max(size ** (len(degrees) - 1) * n_rows, 500 * size ** len(degrees))
-        if table >= _MOST_TABULATED or self._null is None:
-            return newton(everyone, arguments)
-        null, u, per_row = self._null
-        if degrees not in self._tables:
-            self._tables[degrees] = Tables(null, u, degrees)
-        series = partial(self._from_series, question, self._tables[degrees], per_row)
-        width = min(10**6 // size ** (len(degrees) - 1), 2560)  # Whose series stay in the cache.
-        answers = in_blocks(series, block, everyone, arguments, width)
-        unsettled = np.isnan(answers.pair()).any(axis=0)
-        if question.wants is Estimated:
-            unsettled |= np.isnan(answers.estimate + answers.se + answers.llf)
-        if len(rest := np.flatnonzero(unsettled)):
-            placed(answers, newton(rest, share(arguments, rest)), rest, len(everyone))
-        return answers
+        newton = partial(super().batch_job, question)
+        if self._null is None:
+            return newton(block, arguments)
+        null, reader = self._null
+        sums = Sums(reader, block, arguments.checksum)
+        answers = question.wants.unknown(np.zeros(block.shape[1], dtype=np.int8))
+        answers.checksum = sums.checksum
 
-    def _read_series(
-        self, tables: Tables, per_row: Floats, block: Any, checksum: Floats | None
-    ) -> tuple[Series, Floats, Floats]:
-        """Return a block's series, each feature's sums of `per_row`, and its checksum."""
-        shape, width = self.shape, block.shape[1]
-        series = Series(tables, width, self._accuracy)
-        totals = np.repeat(per_row.sum(axis=1)[:, None], width, axis=1)
-        checksums = np.empty(width) if checksum is None else checksum
+        def answer(expansion: Expansion, some: Ints) -> None:
+            found = self._ask(expansion, question, share(arguments, some), sums.totals[:, some])
+            placed(answers, found, some, block.shape[1])
 
-        def add(tiles: list[slice]) -> None:
-            room = np.empty(len(shape.rows) * self._series_width)
-            for where in tiles:
-                values, gaps = shape.read(block[:, where], share(checksum, where)), None
-                if checksum is None:
-                    checksums[where] = shape.checksum(values)
-                values = shape.used_rows(values)
-                if tables.degrees == DEGREES_WITH_GAPS:
-                    values, gaps = zero_filled(values)
-                if gaps is not None:
-                    totals[:, where] -= per_row @ gaps.astype(float)
-                series.add(where, values, gaps, room[: values.size].reshape(values.shape))
+        baseline, listed = _sparsity(sums.block, self.shape.layout.has_free_intercept)
+        degrees = DEGREES if sums.block.missing is None else DEGREES_WITH_GAPS
+        # To pick out the common features costs as much as the series of a few rare ones.
+        common = listed > _RARE
+        some = np.flatnonzero(sums.usable & (common | (common.mean() > 1 - _FEW_RARE)))
+        if len(some) and _can_tabulate(self.shape, degrees):
+            if degrees not in self._tables:
+                self._tables[degrees] = Tables(null, degrees)
+            own = sums.block.take(some), sums.products[:, some], sums.squares[some]
+            answer(Series(self._tables[degrees], *own, self._accuracy), some)
+        some = np.flatnonzero(sums.usable & _unsettled(answers) & (listed <= MOST_LISTED))
+        gathered = np.cumsum(listed[some] + 1 / _SAMPLED_ROWS) * null.z.size // _MOST_GATHERED
+        for part in (some[gathered == each] for each in np.unique(gathered)):
+            answer(Carriers(null, sums.block.take(part), baseline[part], self._accuracy), part)
+        return completed(answers, _unsettled(answers), newton, block, arguments, self.block_size)
 
-        firsts = range(0, width, self._series_width)
-        on_spare_threads(add, [slice(first, first + self._series_width) for first in firsts])
-        series.finish()
-        return series, totals, checksums
-
-    def _from_series(
-        self, question: Question[Any], tables: Tables, per_row: Floats, block: Any, own: Arguments
+    def _ask(
+        self, expansion: Expansion, question: Question[Any], own: Arguments, totals: Floats
     ) -> Answer:
-        series, totals, checksum = self._read_series(tables, per_row, block, own.checksum)
-        optimum = series.first_guess()
-        top, factor = series.maximise_from(optimum, tables.p + 1)
-        spread = 1 / factor.lower[-1, -1]
+        top, length, separated = expansion.maximum(), expansion.length, expansion.separated
+        status = np.where(separated, Status.SEPARATED, Status.OK)
         if question.wants is Ends:
             goal = np.sqrt(2 * self.level(question, own, None))
-            lower, upper = (
-                _end(series, top, optimum[-1] + s * goal * spread, goal) for s in (-1, 1)
-            )
-            return Ends(lower=lower / series.length, upper=upper / series.length)
+            lower, upper = (expansion.end(top, side * goal) / length for side in (-1, 1))
+            return Ends(status, lower=lower, upper=upper)
 
-        drop, rao = _test(series, top, (0 if own.value is None else own.value) * series.length)
+        drop, rao = expansion.test(top, (0 if own.value is None else own.value) * length)
         nobs, null_llf, trials = totals
-        df_resid, n_trials = nobs - tables.p - 1, trials if self.rules.has_trials else None
+        df_resid, n_trials = nobs - len(top.point), trials if self.rules.has_trials else None
         z = calibrated_z("count", drop, 1, nobs, df_resid, rao, n_trials)
         if question.wants is Tested:
-            return Tested(log_ratio=drop, z=z)
-        row = Estimated(checksum=checksum, log_ratio=drop, z=z, nobs=nobs, df_resid=df_resid)
-        row.estimate, row.se = optimum[-1] / series.length, spread / series.length
-        row.df, row.llf = np.ones(len(nobs)), null_llf + top
+            return Tested(status, log_ratio=drop, z=z)
+        row = Estimated(status, log_ratio=drop, z=z, nobs=nobs, df_resid=df_resid)
+        estimate = top.point[-1] / length
+        row.estimate = np.where(separated, settle_estimate(estimate, 0, drop), estimate)
+        row.se = np.where(separated, np.abs(row.estimate), 1 / (np.sqrt(top.curvature) * length))
+        row.df, row.llf = np.ones(len(nobs)), null_llf + top.value
         return row
 
 
-def _test(series: Series, top: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """Return the drop and Rao's statistic at b."""
-    if not (np.nan_to_num(b).any() or series.missing.any()):  # This is the null fit itself.
-        return np.maximum(top, 0), series.score**2
-    drop, gradient, information = _restricted(series, top, b)
-    scaled = Cholesky(information).forward(gradient)
-    return drop, dot(scaled, scaled)
+def _unsettled(answers: Ends | Tested) -> Bools:
+    return np.isnan(np.add(*answers.pair()))
 
 
-def _restricted(series: Series, top: Floats, b: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return the drop with b fixed, and the gradient and information there."""
-    point = np.vstack([np.zeros((series.tables.p, len(b))), b])
-    value = series.maximise_from(point, series.tables.p)[0]
-    return np.maximum(top - value, 0), *series.at(point)[1:]
+def _sparsity(block: CompactBlock, has_intercept: bool) -> tuple[np.ndarray, Floats]:
+    """Guess each feature's usual value, and the share of rows that differ from it or are missing.
 
-
-def _end(series: Series, top: Floats, b: Floats, goal: Any) -> Floats:
-    """Move Wald's end to where the root of twice the drop meets a goal."""
-    for _ in range(3):
-        drop, gradient = _restricted(series, top, b)[:2]
-        root = np.sqrt(2 * drop)
-        b = b + (root - goal) * root / gradient[-1]
-    return np.where(np.abs(root - goal) < END_TOLERANCE, b, np.nan)
+    The guesses only choose among methods. Without an intercept to absorb it, the value must be 0.
+    """
+    rows = np.random.default_rng(0).integers(len(block.values), size=_SAMPLED_ROWS)
+    sample = block.values[rows]
+    baseline = np.zeros_like(sample[0])
+    if has_intercept:
+        baseline = np.sort(sample[:_BASELINE_ROWS], axis=0)[_BASELINE_ROWS // 2]
+    listed = sample != baseline
+    return baseline, (listed if block.missing is None else listed | block.missing[rows]).mean(
+        axis=0
+    )
