@@ -10,6 +10,7 @@ from importlib.metadata import version
 from likelihoodist import datasets
 from likelihoodist._display.summary import Summary
 from likelihoodist._entry_points.from_model import evidence
+from likelihoodist._entry_points.from_profiles import from_profiles
 from likelihoodist._entry_points.from_scan import scan
 from likelihoodist._entry_points.from_summaries import from_estimates, from_pvalues
 from likelihoodist._entry_points.two_models import compare, fuse_models
@@ -21,6 +22,7 @@ from likelihoodist._results.features import FeatureResults, ScanResults
 from likelihoodist._results.fused import FusedResults, ModelFusionResults
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.parts.weight import Weight
+from likelihoodist._results.pooled import PooledResults
 from likelihoodist._results.pure import PureResults
 from likelihoodist._results.regression import RegressionResults
 from likelihoodist._results.sources.prediction import Prediction
@@ -37,6 +39,7 @@ __all__ = [
     "Hypothesis",
     "InputError",
     "ModelFusionResults",
+    "PooledResults",
     "Prediction",
     "Profile",
     "PureResults",
@@ -52,6 +55,7 @@ __all__ = [
     "evidence",
     "evidence_probabilities",
     "from_estimates",
+    "from_profiles",
     "from_pvalues",
     "fuse_models",
     "hypothesis",

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-__all__ = ["Study", "load_eight_schools", "load_golub", "load_marioni"]
+__all__ = ["Study", "load_bcg", "load_eight_schools", "load_golub", "load_marioni"]
 
 _PACKAGE = Path(__file__).parent
 _DATA = _PACKAGE / "_data"
@@ -39,6 +39,23 @@ class Study(NamedTuple):
 
     samples: pd.DataFrame
     features: pd.DataFrame
+
+
+def load_bcg() -> pd.DataFrame:
+    """Load the cases of tuberculosis in 13 trials of the BCG vaccine (Colditz et al., 1994).
+
+    Returns
+    -------
+    DataFrame
+        Indexed by trial, with the counts `vaccinated_cases`, `vaccinated_healthy`, `control_cases`
+        and `control_healthy`, the absolute `latitude`, the `year` and the method of `allocation`.
+
+    Examples
+    --------
+    >>> load_bcg().loc["Aronson 1948", ["vaccinated_cases", "control_cases"]].tolist()
+    [4, 11]
+    """
+    return pd.read_csv(_DATA / "bcg" / "bcg.csv", index_col="trial")
 
 
 def load_eight_schools() -> pd.DataFrame:

@@ -63,6 +63,7 @@ def test_editing_a_loaded_table_does_not_change_the_next_one():
 @pytest.mark.parametrize(
     ("study", "licence"),
     [
+        ("bcg", "BSD 3-Clause License"),
         ("eight_schools", "BSD 3-Clause License"),
         ("golub", "GNU LIBRARY GENERAL PUBLIC LICENSE"),
         ("marioni", "Artistic License 2.0"),

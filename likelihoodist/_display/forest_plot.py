@@ -105,3 +105,18 @@ def draw_forest(
         canvas.remark(ax, remark)
     # On the right, so that it spreads over the names and not over the heading of the weights.
     canvas.legend(ax, columns=2 if len(intervals) > 2 or not null.is_point else 3, right=True)
+
+
+def mark_pooled(ax: Axes, row: int, estimate: float) -> None:
+    """Set a forest plot's pooled row apart from the studies above it."""
+    ax.axhline(row - 0.5, color=canvas.PALE_GREY, linewidth=0.8)
+    ax.get_yticklabels()[row].set_fontweight("bold")
+    ax.plot(estimate, row, "D", color=canvas.ORANGE, markersize=7, zorder=5)
+    ax.axvline(estimate, color=canvas.ORANGE, linewidth=1, linestyle=":", zorder=1)
+
+
+def mark_fitted(ax: Axes, means: Floats) -> None:
+    """Mark the fitted mean of each row of a forest plot."""
+    style = {"color": canvas.ORANGE, "markersize": 5, "zorder": 5}
+    ax.plot(means, np.arange(len(means)), "D", label="fitted mean", **style)  # type: ignore[arg-type]
+    canvas.legend(ax, columns=2, right=True)

@@ -1,16 +1,21 @@
 """The results of many features."""
 
+from typing import Any
+
 import pandas as pd
 
-from likelihoodist._calls import numerical
+from likelihoodist._calls import numerical, restartable
+from likelihoodist._inputs.formula import caller_namespace
+from likelihoodist._results.pooled import PooledResults
 from likelihoodist._results.pure import PureResults
+from likelihoodist._results.sources.pooled import PooledSource
 from likelihoodist._results.sources.source import FeatureSource
 
 
 class FeatureResults(PureResults):
     """The evidence about features that each have a likelihood of their own.
 
-    `from_estimates` and `from_pvalues` return one.
+    `from_estimates`, `from_profiles` and `from_pvalues` return one.
 
     Examples
     --------
@@ -26,6 +31,57 @@ class FeatureResults(PureResults):
     def df_resid(self) -> pd.Series:
         """Each feature's residual degrees of freedom: infinite for a normal likelihood."""
         return self._series(self._source.statistic("df_resid"))
+
+    @restartable
+    @numerical
+    def pool(
+        self,
+        moderators: str | None = None,
+        data: Any = None,
+        *,
+        heterogeneity: bool = True,
+        adjust: bool = True,
+    ) -> PooledResults:
+        """Combine the features, as the independent studies of a meta-analysis.
+
+        Each study enters with its own likelihood, averaged over a normal distribution of true
+        effects whose standard deviation is ``tau``. So a zero cell needs no correction. A study
+        that says nothing of its effect is left out, and the summary names it.
+
+        Parameters
+        ----------
+        moderators : str, optional
+            A one-sided formula for the mean of the true effects, such as ``"~ latitude"``.
+        data : DataFrame, optional
+            The moderators, with a row for each study, indexed by its name.
+        heterogeneity : bool, default True
+            False fixes ``tau`` at 0, so that the studies' likelihoods are simply multiplied.
+        adjust : bool, default True
+            Allow for ``tau``'s being estimated from few studies. False gives the plain profile
+            likelihood. ``params``, ``bse``, ``llf`` and `compare` never depend on it.
+
+        Returns
+        -------
+        PooledResults
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> studies = lk.from_estimates([1.0, 3.0, 5.0, 7.0], 1.0)
+        >>> studies.pool().conf_int().round(2)
+                      0     1
+        Intercept -0.11  8.11
+        tau        0.56  7.30
+        """
+        source = PooledSource(
+            self._source,
+            moderators,
+            data,
+            caller_namespace(),
+            heterogeneity=bool(heterogeneity),
+            adjust=adjust,
+        )
+        return PooledResults(source)
 
 
 class ScanResults(FeatureResults):

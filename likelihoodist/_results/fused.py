@@ -27,7 +27,7 @@ Before = TypeVar("Before", bound=EvidenceResults)
 
 # Fusion changes weights and leaves the fit alone, so these are the same before and after it.
 _OF_THE_FIT = {"llf", "aic", "bic", "nobs", "df_model", "df_resid", "model", "cov_params"}
-_OF_THE_FIT |= {"predict", "get_prediction"}
+_OF_THE_FIT |= {"predict", "get_prediction", "prediction_int", "i_squared"}
 
 
 class AnyFusion(EvidenceResults, Generic[Before]):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._evidence.common.calibration import t_quantile, z_of_f
+from likelihoodist._likelihoods.profile_table import ProfileTable
 from likelihoodist._types import Bools, Floats, Ints
 
 Rows = Ints | slice
@@ -56,6 +57,7 @@ class IndependentFeatures(Features):
     """Features that each have data, and so a likelihood, of their own."""
 
     has_qvalues = True
+    is_normal = False  # If true, each likelihood is the normal one of its `estimate` and `se`.
 
     @abstractmethod
     def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
@@ -68,6 +70,10 @@ class IndependentFeatures(Features):
     def wald_df(self) -> float | Floats:
         """Return the degrees of freedom of ``estimate / se``."""
         return np.inf
+
+    def tables(self, rows: Ints) -> list[ProfileTable] | None:
+        """Return the tables of some features' profiles, if tables are all that is known of them."""
+        return None
 
     def design_effect(self, rows: Ints) -> float:
         """Return 1 + (N - 1) times the mean squared correlation of these features, at least 1."""
@@ -85,13 +91,13 @@ class TFeatures(IndependentFeatures):
         self, names: pd.Index, estimate: Floats, se: Floats, status: Ints, df_resid: Any, power: Any
     ) -> None:
         super().__init__(names, estimate, se, 1, status)
-        self._normal = bool(np.isinf(df_resid).all())
+        self.is_normal = bool(np.isinf(df_resid).all())
         self.df_resid: Floats = np.broadcast_to(df_resid, len(names))
         self.power: Floats = np.broadcast_to(power, len(names))
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         t = np.abs((self.estimate[rows] - value) / self.se[rows])
-        if self._normal:
+        if self.is_normal:
             return Test(0.5 * t * t, t)
         df = self.df_resid[rows]
         log_ratio = np.where(np.isinf(df), t * t, self.power[rows] * np.log1p(t * t / df)) / 2

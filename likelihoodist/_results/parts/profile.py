@@ -11,6 +11,7 @@ from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.profile_plot import draw_profile
 from likelihoodist._errors import warn
+from likelihoodist._evidence.independent.tabulating import tabulate
 from likelihoodist._hypotheses.tree import Hypothesis
 from likelihoodist._inputs.tables import numbers
 from likelihoodist._results.parts.levels import error_rate, log_level
@@ -21,6 +22,8 @@ from likelihoodist._solvers.crossings import End
 from likelihoodist._types import Floats
 
 _Pieces = Callable[[float], list[tuple[End, End]]]
+
+_N_STAGES = 3  # A table mostly ends by 200 standard errors, since refits further out can be slow.
 
 
 class Profile(Portable):
@@ -122,7 +125,8 @@ class Profile(Portable):
         Parameters
         ----------
         values : array_like, optional
-            Where. By default, about 100 points that cover the 1/100 support set.
+            Where. By default, about 100 points that cover the 1/100 support set, and ever sparser
+            ones far into the tails. That table is all that `from_profiles` needs of a study.
 
         Returns
         -------
@@ -138,9 +142,11 @@ class Profile(Portable):
         1    3.0          0.0  1.000000
         """
         if values is None:
-            values = Extent(self.support_set, self.mle).grid()
-        values = numbers("values", values).ravel()
-        logs = self(values)
+            middle = Extent(self.support_set, self.mle).grid()
+            (table,) = tabulate(lambda x, _: self(x), [middle], _N_STAGES)
+            values, logs = table.values, table.logs
+        else:
+            logs = self(values := numbers("values", values).ravel())
         return pd.DataFrame({"value": values, "log_support": logs, "support": np.exp(logs)})
 
     @restartable

@@ -17,7 +17,7 @@ from likelihoodist._results.presenting.gathering import interval_ends
 from likelihoodist._results.sources.source import Source
 
 # More rows than this would make a figure too tall to open or read.
-_MOST_FOREST_ROWS = 500
+MOST_FOREST_ROWS = 500
 
 
 def forest(
@@ -36,9 +36,9 @@ def forest(
         rows, remark = np.asarray(source.rows(cols)), ""
     else:
         raise InputError("`cols` and `top` both choose the rows. Give one of them.")
-    if not 0 < len(rows) <= _MOST_FOREST_ROWS:
+    if not 0 < len(rows) <= MOST_FOREST_ROWS:
         raise InputError(
-            f"A forest plot has from 1 to {_MOST_FOREST_ROWS} rows; got {len(rows):,}. Choose "
+            f"A forest plot has from 1 to {MOST_FOREST_ROWS} rows; got {len(rows):,}. Choose "
             "them with `cols` or `top`."
         )
     if not source.has_estimates():

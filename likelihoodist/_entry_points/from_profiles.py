@@ -1,0 +1,74 @@
+"""The entry point for studies that come as whole profile likelihoods."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from likelihoodist._calls import numerical
+from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._evidence.independent.tabulated_features import TabulatedFeatures, checked_table
+from likelihoodist._inputs.tables import as_frame, feature_names, numbers
+from likelihoodist._likelihoods.profile_table import ProfileTable
+from likelihoodist._results.features import FeatureResults
+from likelihoodist._results.parts.profile import Profile
+from likelihoodist._results.sources.source import FeatureSource
+
+_COLUMNS = ("value", "log_support")
+
+
+def _table(name: Hashable, profile: Any) -> ProfileTable:
+    if isinstance(profile, Profile):
+        profile = profile.to_frame()
+    elif not isinstance(profile, Mapping) and not hasattr(profile, "columns"):
+        raise TypeError(
+            f"The study {name!r} must be a Profile or its to_frame() table, not "
+            f"{type(profile).__name__}. Get one from a result's profile()."
+        )
+    frame = as_frame(profile)
+    if missing := [column for column in _COLUMNS if column not in frame]:
+        raise InputError(
+            f"The table of {name!r} lacks {listed(missing)}. Give it as Profile.to_frame() made it."
+        )
+    return checked_table(name, *(numbers(column, frame[column]) for column in _COLUMNS))
+
+
+@numerical
+def from_profiles(profiles: Mapping[Any, Profile | pd.DataFrame]) -> FeatureResults:
+    """Weigh independent studies, each given by its whole profile likelihood of one quantity.
+
+    The studies can have different models, and no rows need be shared. `FeatureResults.pool` then
+    combines them.
+
+    Parameters
+    ----------
+    profiles : mapping
+        From each study's name to a `Profile`, or to its ``to_frame()`` table, of which the columns
+        ``value`` and ``log_support`` are read. The quantity must be on the same scale in all, and
+        one without bounds, such as a log ratio. A table is interpolated, and never extrapolated.
+
+    Returns
+    -------
+    FeatureResults
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> north = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]}).profile("x")
+    >>> south = lk.from_estimates({"x": 1.0}, 0.5).profile("x").to_frame()
+    >>> lk.from_profiles({"north": north, "south": south}).params.to_dict()
+    {'north': 1.4, 'south': 1.0}
+    """
+    if not isinstance(profiles, Mapping):
+        raise TypeError(
+            "from_profiles() takes a mapping from each study's name to its Profile or table; got "
+            f"{type(profiles).__name__}. Split a long table by dict(list(table.groupby(...)))."
+        )
+    names = feature_names(list(profiles))
+    features = TabulatedFeatures(names, [_table(*study) for study in profiles.items()])
+    notes = [
+        "The studies are taken to be independent. A profile does not carry its sample size, so "
+        "each study's own p-value and confidence interval are those of a large sample."
+    ]
+    return FeatureResults(FeatureSource(features, Description("Evidence from profiles", [], notes)))

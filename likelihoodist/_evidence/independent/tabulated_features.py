@@ -1,0 +1,122 @@
+"""Features that are known by tables of their profile likelihoods."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import InputError, listed, warn
+from likelihoodist._evidence.common.calibration import t_quantile
+from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Test
+from likelihoodist._evidence.common.status import Status
+from likelihoodist._likelihoods.profile_table import FLAT, ProfileTable, spline
+from likelihoodist._types import Floats, Ints
+
+_FEWEST_ROWS = 7  # Every other one of these still fixes a cubic.
+# The most by which a spline through every other row may miss the rest, or its share of a
+# log-likelihood below -1. The whole table's spline is then about 16 times as close.
+_COARSEST = 0.03
+_SECOND_PEAK = 0.01  # A smaller rise away from the maximum may be the rounding of a table.
+_CURVATURE_STEP = 0.25  # In standard errors. A shorter step would magnify a table's rounding.
+
+
+def checked_table(name: Hashable, values: Floats, logs: Floats) -> ProfileTable:
+    """Sort a user's table and put its maximum at 0, or refuse one that cannot be interpolated."""
+    start = f"The profile of {name!r}"
+    if not np.isfinite(values).all() or np.isnan(logs).any() or (logs == np.inf).any():
+        raise InputError(f"{start} has a missing or infinite entry. Tabulate it again.")
+    values, first, which = np.unique(values, return_index=True, return_inverse=True)
+    if not np.allclose(logs, logs[first][which], rtol=_COARSEST, atol=_COARSEST):
+        raise InputError(
+            f"{start} has two likelihoods for one value. Give each study a table of its own, and "
+            "do not round the values."
+        )
+    possible = np.flatnonzero(np.isfinite(logs := logs[first]))
+    if len(possible) < _FEWEST_ROWS:
+        raise InputError(
+            f"{start} has {len(possible)} usable rows, and needs at least {_FEWEST_ROWS}. Call "
+            "to_frame() without `values`."
+        )
+    own = slice(possible[0], possible[-1] + 1)
+    values, logs = values[own], logs[own] - logs.max()
+    top = int(logs.argmax())
+    sides = logs[top:], logs[top::-1]
+    if any((side - np.minimum.accumulate(side) > _SECOND_PEAK).any() for side in sides):
+        raise InputError(
+            f"{start} has more than one peak. Profile a quantity that has one, such as a "
+            "coefficient in place of a ratio of two."
+        )
+    if (table := ProfileTable(values, logs)).is_flat:
+        return table
+    if any(logs[end] > -FLAT and not table.is_known_beyond(end) for end in (0, -1)):
+        raise InputError(
+            f"{start} is highest at an end of its table, and has not levelled off there. Call "
+            "to_frame() without `values`, on a scale without bounds, such as a log ratio."
+        )
+    kept = np.unique(np.append(np.arange(0, len(values), 2), len(values) - 1))
+    errors = np.abs(spline(values[kept], logs[kept])(values) - logs) / np.maximum(-logs, 1)
+    if errors.max() > _COARSEST:
+        raise InputError(
+            f"{start} is tabulated too coarsely near {values[errors.argmax()]:.4g} to be "
+            "interpolated. Call to_frame() without `values`, and do not round the table."
+        )
+    return ProfileTable(values, logs - table.peak[1])
+
+
+class TabulatedFeatures(IndependentFeatures):
+    """Features whose tables have passed `checked_table`. Nothing is extrapolated."""
+
+    def __init__(self, names: pd.Index, tables: Sequence[ProfileTable]) -> None:
+        self._tables = list(tables)
+        estimate, se = np.transpose([_estimate(table) for table in tables])
+        status = np.where(np.isfinite(estimate), Status.OK, Status.SEPARATED).astype(np.int8)
+        super().__init__(names, estimate, se, 1, status)
+
+    def tables(self, rows: Ints) -> list[ProfileTable]:
+        return [self._tables[row] for row in rows]
+
+    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+        features = np.arange(len(self.names))[rows]
+        values, ratios = np.broadcast_to(value, len(features)), np.empty(len(features))
+        for row in np.unique(features):
+            ratios[features == row] = -self._tables[row].at(values[features == row])
+        if (beyond := np.isnan(ratios) & np.isfinite(values)).any():
+            raise InputError(
+                f"The table of {listed(self.names[np.unique(features[beyond])])} does not reach "
+                f"{values[beyond][0]:.4g}. Call to_frame() without `values`, or with wider ones."
+            )
+        ratios[np.isnan(ratios) & np.isinf(values)] = np.inf
+        return Test(ratios := np.maximum(ratios, 0), np.sqrt(2 * ratios))
+
+    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        features = np.arange(len(self.names))[rows]
+        ends = np.reshape([_ends(table, log_k) for table in self.tables(features)], (-1, 2))
+        if len(short := features[np.isnan(ends).any(axis=1)]):
+            warn(
+                f"The table of {listed(self.names[short])} does not reach an end of its interval, "
+                "which gets NaN. Call to_frame() with wider `values`."
+            )
+        return ends[:, 0], ends[:, 1]
+
+    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        return self.support_ends(float(t_quantile(np.inf, alpha)) ** 2 / 2, rows)
+
+
+def _estimate(table: ProfileTable) -> tuple[float, float]:
+    """Return the best value, and the standard error that the curvature there implies."""
+    if table.is_flat:
+        return np.nan, np.nan
+    for end, infinity in ((0, -np.inf), (-1, np.inf)):
+        if table.logs[end] > table.logs.max() - FLAT:
+            return infinity, np.inf
+    best, step = table.peak[0], _CURVATURE_STEP * table.normal[1]
+    return best, step / np.sqrt(-np.diff(table.curve(best + step * np.arange(-1, 2)), 2)[0])
+
+
+def _ends(table: ProfileTable, log_k: float) -> list[float]:
+    crossings = table.crossings(log_k)
+    return [
+        crossings[end] if table.logs[end] < -log_k else infinity if known else np.nan
+        for end, infinity in ((0, -np.inf), (-1, np.inf))
+        for known in [table.is_known_beyond(end)]
+    ]

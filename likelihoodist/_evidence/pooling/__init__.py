@@ -1,0 +1,1 @@
+"""Meta-analysis: independent features, combined as the rows of one regression."""

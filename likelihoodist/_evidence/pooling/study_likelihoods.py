@@ -1,0 +1,112 @@
+"""Independent features as the studies of a meta-analysis."""
+
+import numpy as np
+
+from likelihoodist._errors import InputError, listed, plural, warn
+from likelihoodist._evidence.common.features import IndependentFeatures
+from likelihoodist._evidence.common.status import LABELS, Status
+from likelihoodist._evidence.independent.tabulating import tabulate
+from likelihoodist._likelihoods.profile_table import ProfileTable
+from likelihoodist._likelihoods.studies import NormalStudies, Studies
+from likelihoodist._likelihoods.tabulated_studies import TabulatedStudies
+from likelihoodist._process_state import ignoring_warnings
+from likelihoodist._types import Floats, Ints
+
+# The support intervals that mark out the middle of a profile. The last is for one that is open.
+_LEVELS = np.log([100, 1.2])
+_N_MIDDLE = 17
+_N_STAGES = 5  # The tables then reach up to 3,000 standard errors.
+# The data of such a feature say nothing of its effect, so leaving it out changes no likelihood.
+_UNINFORMATIVE = (Status.SEPARATED, Status.CONSTANT, Status.NOT_IDENTIFIABLE)
+
+
+class StudyLikelihoods:
+    """The features that say something of their effect, each with its likelihood.
+
+    Attributes
+    ----------
+    rows : ndarray
+        Their positions among the features.
+    notes : list of str
+        Which others were left out, and why.
+    """
+
+    def __init__(self, features: IndependentFeatures) -> None:
+        _refuse_unsuitable(features)
+        self.features, status = features, features.status
+        self.rows: Ints = np.flatnonzero(status <= Status.AT_BOUND)
+        self._tables: dict[int, ProfileTable] = {}
+        if not features.is_normal:
+            tables = dict(zip(self.rows.tolist(), self._tabulated(), strict=True))
+            if lost := [row for row, table in tables.items() if len(table.values) < 2]:
+                raise InputError(
+                    f"The profile of {listed(features.names[lost])} could not be computed, so it "
+                    "cannot be pooled. Look at that study by itself, or leave it out."
+                )
+            self._tables = {row: table for row, table in tables.items() if not table.is_flat}
+            self.rows = np.array(list(self._tables), dtype=int)
+        self.notes = self._left_out()
+        if not len(self.rows):
+            raise InputError(f"No study says anything of the effect. {' '.join(self.notes)}")
+
+    def _tabulated(self) -> list[ProfileTable]:
+        features, rows = self.features, self.rows
+        if (given := features.tables(rows)) is not None:
+            return given
+        marks = np.vstack([features.support_ends(level, rows) for level in _LEVELS]).T
+        with ignoring_warnings():  # A refit that fails ends its table, and the fit checks for that.
+            return tabulate(
+                lambda values, which: -features.against(values, rows[which]).log_ratio,
+                [_middle(own[np.isfinite(own)]) for own in marks],
+                _N_STAGES,
+            )
+
+    def _left_out(self) -> list[str]:
+        names, status = self.features.names, self.features.status.copy()
+        status[np.setdiff1d(np.flatnonzero(status <= Status.AT_BOUND), self.rows)] = Status.CONSTANT
+        is_out = status > Status.AT_BOUND
+        notes = []
+        if (flat := is_out & np.isin(status, _UNINFORMATIVE)).any():
+            notes.append(
+                f"Left out, since every effect explains their data equally well: "
+                f"{listed(names[flat])}. A trial with no events in either arm is of this kind."
+            )
+        for code in np.unique(status[is_out & ~flat]):
+            own = names[status == code]
+            notes.append(
+                f"Left out {plural(len(own), 'feature')} with no likelihood, and the status "
+                f"{LABELS[code]!r}: {listed(own)}."
+            )
+            warn(notes[-1])
+        return notes
+
+    def of(self, rows: Ints) -> Studies:
+        """Return the likelihoods of some of the `rows`."""
+        if self.features.is_normal:
+            return NormalStudies(self.features.estimate[rows], self.features.se[rows])
+        return TabulatedStudies([self._tables[row] for row in rows.tolist()])
+
+
+def _middle(marks: Floats) -> Floats:
+    """Return a grid over the finite ends of a profile's support intervals."""
+    low, high = (marks.min(), marks.max()) if len(marks) else (0.0, 0.0)
+    margin = 0.0 if high > low else max(abs(low), 1.0)
+    return np.linspace(low - margin, high + margin, _N_MIDDLE)
+
+
+def _refuse_unsuitable(features: IndependentFeatures) -> None:
+    if not features.has_values:
+        raise InputError(
+            "Bare p-values have no effects to pool. Give estimates and their standard errors to "
+            "lk.from_estimates."
+        )
+    if features.share_samples:
+        raise InputError(
+            "These features were measured on the same samples, so they are not independent "
+            "studies and cannot be pooled. For studies in long data, use lk.scan(..., by=...)."
+        )
+    if (features.df > 1).any():
+        raise InputError(
+            "The term has several columns, so there is no one effect to pool. Scan again with one "
+            "coefficient or contrast as the `term`."
+        )

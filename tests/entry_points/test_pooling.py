@@ -1,0 +1,326 @@
+"""Meta-analysis, against metafor 3.8-1, the t likelihood, and integration on a dense grid."""
+
+import io
+import pickle
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import integrate, optimize, special, stats
+
+import likelihoodist as lk
+
+BCG = lk.datasets.load_bcg()
+CASES = BCG[["vaccinated_cases", "control_cases"]].to_numpy()
+SIZES = CASES + BCG[["vaccinated_healthy", "control_healthy"]].to_numpy()
+LOG_RATIO = pd.Series(np.log(CASES / SIZES) @ [1, -1], BCG.index)
+SE = pd.Series(np.sqrt((1 / CASES - 1 / SIZES).sum(axis=1)), BCG.index)
+TRIALS = lk.from_estimates(LOG_RATIO, SE)
+
+
+def rate_scan(cases, sizes):
+    """Scan two arms' counts. The profile of a rate ratio is binomial, given the total."""
+    data = {
+        "trial": np.repeat(np.arange(len(cases)), 2),
+        "x": np.tile([1, 0], len(cases)),
+        "cases": np.ravel(cases),
+        "size": np.broadcast_to(sizes, np.shape(cases)).ravel(),
+    }
+    return lk.scan("cases ~ x", data, by="trial", model=sm.Poisson, exposure="size")
+
+
+def averaged(curves, mean, tau):
+    """Return the pooled log-likelihood of log-likelihood functions, by the trapezium rule."""
+    z = np.linspace(-14, 14, 5601)
+    weights = stats.norm.pdf(z)
+    return sum(np.log(integrate.trapezoid(np.exp(f(mean + tau * z)) * weights, z)) for f in curves)
+
+
+def binomial_curve(treated, control):
+    share = treated / (treated + control)
+    top = special.xlogy(treated, share) + special.xlogy(control, 1 - share)
+    return lambda x: treated * special.log_expit(x) + control * special.log_expit(-x) - top
+
+
+# From rma(yi, vi, mods, method="ML") and confint(type="PL"). The last coefficient's interval is
+# where the log-likelihood of rma's refits has fallen by 1.92.
+@pytest.mark.parametrize(
+    ("moderators", "params", "bse", "llf", "i_squared", "last", "tau", "share"),
+    [
+        (
+            "~ 1",
+            [-0.7111991355, 0.5291768488],
+            [0.1718968088],
+            -12.6650763483,
+            0.913782837894,
+            [-1.0887890611, -0.3549757945],
+            [0.3241564141, 0.913188084],
+            [0.799076210508, 0.96928959958],
+        ),
+        (
+            "latitude",
+            [0.282107173896, -0.029509335388, 0.185341421387],
+            [0.187184556336, 0.005487736308],
+            -7.685665528414,
+            0.49328850185482,
+            [-0.04234311313, -0.01537450876],
+            [0, 0.4950210271],
+            [0, 0.874127151155],
+        ),
+    ],
+)
+def test_the_plain_fit_is_metafors(moderators, params, bse, llf, i_squared, last, tau, share):
+    res = TRIALS.pool(moderators, BCG.iloc[::-1], adjust=False)
+    assert_allclose(res.params, params, atol=1e-7)
+    assert_allclose(res.bse.iloc[:-1], bse, atol=1e-7)
+    assert_allclose([res.llf, res.i_squared], [llf, i_squared], atol=1e-7)
+    assert_allclose(res.aic, 2 * len(params) - 2 * llf)
+    assert_allclose(res.conf_int().iloc[-2:], [last, tau], atol=1e-7)
+    assert_allclose(res.profile("i_squared").conf_int(), share, atol=1e-7)
+    assert_allclose(TRIALS.pool(moderators, BCG).params, res.params)
+
+
+def test_without_heterogeneity_the_likelihoods_multiply():
+    res = TRIALS.pool(heterogeneity=False)
+    assert_allclose([*res.params, *res.bse, res.llf], [-0.43028516365, 0.04049875171, -70.2235699])
+    assert_allclose(res.prediction_int(), res.conf_int())
+
+
+def test_exact_counts_give_metafors_conditional_model():
+    # rma.glmm(measure="OR", model="CM.AL", nAGQ=25), whose optimiser stops at about 1e-4.
+    assert_allclose(rate_scan(CASES, SIZES).pool().params, [-0.722117, 0.537318], atol=3e-4)
+
+
+def test_equal_studies_give_the_t_likelihood_and_its_prediction_interval():
+    data = pd.DataFrame({"y": [0.3, 2.9, 1.1, 4.4, 2.0, 6.1], "x": [0, 1, 2, 3, 4, 5]})
+    for formula in ("~ 1", "~ x"):
+        res = lk.from_estimates(data["y"], 1e-3).pool(formula, data)
+        linear = lk.evidence(f"y {formula}", data)
+        assert_allclose(res.support_int(8).iloc[:-1], linear.support_int(8), rtol=1e-7)
+        assert_allclose(res.conf_int().iloc[:-1], linear.conf_int(), rtol=1e-7)
+        assert_allclose(res.feature_table()["pvalue"], linear.pvalues.iloc[-1], rtol=1e-7)
+        exact = sm.OLS.from_formula(f"y {formula}", data).fit().get_prediction(data[:1])
+        assert_allclose(res.prediction_int(data[:1]), exact.conf_int(obs=True), rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_unequal_studies_agree_with_a_grid_of_tau(seed):
+    rng = np.random.default_rng(seed)
+    se = np.exp(1.3 * rng.normal(size=4))
+    y = rng.normal(0, np.hypot(se, 0.7))
+    taus = np.append(0, np.geomspace(1e-3, 100, 6000))
+    weights = 1 / (se**2 + taus[:, None] ** 2)
+    means, variances = weights @ y / weights.sum(axis=1), 1 / weights.sum(axis=1)
+    heights = stats.norm.logpdf(y, means[:, None], weights**-0.5).sum(axis=1)
+    inside = (spare := heights - heights.max() + np.log(8)) >= 0
+
+    def ends(variances):
+        half = np.sqrt(2 * (spare * variances)[inside])
+        return [(means[inside] - half).min(), (means[inside] + half).max()]
+
+    res = lk.from_estimates(y, se).pool(adjust=False)
+    assert_allclose(res.llf, heights.max(), atol=1e-5)
+    quick = res.support_int(8)
+    assert_allclose(quick.loc["Intercept"], ends(variances), atol=1e-4)
+    assert_allclose(quick, [res.profile(name).support_int(8) for name in quick.index], atol=1e-6)
+    assert_allclose(res.prediction_int(k=8).iloc[0], ends(variances + taus**2), atol=1e-3)
+
+
+def test_one_precise_study_does_not_decide_by_itself():
+    # With tau estimated as 0 the plain likelihood believes the first study's standard error.
+    studies = lk.from_estimates([0.6, 0.1, 0.9, -0.2, 0.5], [0.03, 1, 1, 1, 1])
+    assert studies.pool(adjust=False).feature_table()["pvalue"].item() < 0.02
+    assert studies.pool().feature_table()["pvalue"].item() > 0.05
+
+
+def check_against_integration(res, curves, points):
+    top = averaged(curves, *res.params)
+    assert_allclose(res.llf, top, atol=2e-5)
+    found = optimize.minimize(lambda p: -averaged(curves, *p), res.params + 0.1)
+    assert -found.fun < top + 1e-7
+    for mean, tau in points:
+        ours = res.support(f"Intercept = {mean} and tau = {tau}")
+        assert_allclose(ours, averaged(curves, mean, tau) - top, atol=2e-5, rtol=2e-5)
+
+
+def test_zero_cells_enter_exactly_and_double_zeros_not_at_all():
+    cases = [[0, 4], [1, 5], [3, 2], [2, 0], [0, 7], [6, 9], [0, 0]]
+    res = rate_scan(cases, 100).pool(adjust=False)
+    curves = [binomial_curve(*counts) for counts in cases[:-1]]
+    check_against_integration(res, curves, [(0, 0), (-2, 0.01), (3, 1), (-1, 12)])
+    assert res.nobs == 6
+    assert "every effect explains their data equally well: '6'" in " ".join(
+        str(res.summary()).split()
+    )
+
+
+def test_heavy_tails_enter_exactly():
+    y, se, df = [0, 5, 5.5, -1, 12], [1, 0.5, 1, 1, 2], [2, 3, 5, 40, 1]
+    curves = [lambda x, t=t: t.logpdf(x) - t.logpdf(t.median()) for t in map(stats.t, df, y, se)]
+    res = lk.from_estimates(y, se, df_resid=df).pool(adjust=False)
+    check_against_integration(res, curves, [(0, 0), (5, 0.3), (-20, 2), (3, 9)])
+
+
+def test_the_highest_of_several_maxima_is_found():
+    y, se = np.array([-9, 10, 10.2, 30]), np.array([0.2, 1, 1, 0.3])
+    grid = np.linspace(-15, 35, 500_001)
+    best = grid[stats.t.logpdf(grid[:, None], 2, y, se).sum(axis=1).argmax()]
+    res = lk.from_estimates(y, se, df_resid=2).pool(heterogeneity=False)
+    assert_allclose(res.params, best, atol=2e-4)
+
+
+def test_studies_that_are_all_open_on_one_side():
+    studies = rate_scan([[0, 4], [0, 2], [0, 1]], 100)
+    res = studies.pool(heterogeneity=False)
+    assert res.params["Intercept"] == -np.inf
+    assert_allclose(res.feature_table()["log_w"], 7 * np.log(2), atol=1e-5)
+    assert_allclose(res.support_int(8), [[-np.inf, np.log(8 ** (1 / 7) - 1)]], atol=1e-5)
+    # If the mean is 0, a huge tau still puts each effect far below 0 half of the time.
+    assert_allclose(studies.pool(adjust=False).feature_table()["log_w"], 3 * np.log(2), atol=1e-4)
+    with pytest.raises(lk.FitError, match="no finite estimate of tau"):
+        rate_scan([[0, 4], [3, 0], [0, 1]], 100).pool()
+
+
+def through_csv(profile):
+    return pd.read_csv(io.StringIO(profile.to_frame().to_csv()))
+
+
+def test_cox_studies_are_pooled_from_their_tables_alone():
+    rng = np.random.default_rng(3)
+    x = np.tile([0, 1], 36)
+    data = pd.DataFrame({"x": x, "site": np.repeat([0, 1, 2], 24)})
+    data["time"] = rng.exponential(np.exp(x * np.repeat([0, 0.5, 1.5], 24)))
+    data["died"] = np.where((data["site"] == 2) & (x == 1), 0, 1)  # One profile is open.
+    profiles = {
+        site: lk.evidence("time ~ x", own, model=sm.PHReg, status="died").profile("x")
+        for site, own in data.groupby("site")
+    }
+    studies = lk.from_profiles({site: through_csv(own) for site, own in profiles.items()})
+    assert_allclose(studies.params, [own.mle for own in profiles.values()], atol=1e-4)
+    assert_allclose(studies.support_int(), [p.support_int() for p in profiles.values()], atol=1e-4)
+    together = lk.evidence("time ~ x", data, model=sm.PHReg, status="died", strata="site")
+    res = studies.pool(heterogeneity=False)
+    assert_allclose(res.params, together.params, atol=1e-4)
+    assert_allclose(res.support_int(), together.support_int(), atol=1e-4)
+
+
+def test_profiles_and_their_tables_give_what_the_estimates_do():
+    names = BCG.index[2:8]
+    direct = lk.from_estimates(LOG_RATIO[names], SE[names])
+    profiles = {name: direct.profile(name) for name in names}
+    studies = lk.from_profiles(profiles | {name: through_csv(profiles[name]) for name in names[:3]})
+    columns = ["estimate", "se", "log_w", "pvalue"]
+    assert_allclose(studies.feature_table()[columns], direct.feature_table()[columns], rtol=1e-6)
+    res, exact = studies.pool(), direct.pool()
+    assert_allclose(res.support_int(), exact.support_int(), atol=1e-5)
+    assert_allclose(res.prediction_int(), exact.prediction_int(), atol=1e-5)
+    assert_allclose(res.weigh("tau > 0").log, exact.weigh("tau > 0").log, rtol=1e-5)
+
+
+def within(reach, n_rows=41):
+    steps = np.linspace(-reach, reach, n_rows)
+    return lk.from_profiles(
+        {
+            name: TRIALS.profile(name).to_frame(LOG_RATIO[name] + SE[name] * steps)
+            for name in SE.index
+        }
+    )
+
+
+def test_a_short_table_answers_only_what_it_can():
+    with pytest.raises(lk.FitError, match="does not reach far enough"):
+        within(2.5).pool()
+    studies = within(5)
+    assert_allclose(studies.pool().conf_int(), TRIALS.pool().conf_int(), atol=1e-3)
+    with pytest.raises(lk.FitError, match=r"Hart & Sutherland.*does not reach far enough"):
+        studies.pool().weigh("tau = 0")
+    with pytest.raises(lk.InputError, match="does not reach 0"):
+        studies.feature_table()
+    with pytest.warns(lk.EvidenceWarning, match="does not reach an end"):
+        assert studies.support_int(1e9).isna().all(axis=None)
+
+
+X = np.linspace(-6, 6, 25)
+
+
+@pytest.mark.parametrize(
+    ("values", "logs", "message"),
+    [
+        (X[:5], -(X[:5] ** 2), "needs at least 7"),
+        (X, np.where(X == 1, np.nan, -(X**2)), "missing or infinite"),
+        (X, np.where(X == 1, -np.inf, -(X**2)), "more than one peak"),
+        (X, -((X**2 - 4) ** 2), "more than one peak"),
+        (X, -((X - 7) ** 2), "highest at an end"),
+        (X, -np.log1p((10 * X - 5) ** 2), "too coarsely"),
+        (np.tile(X, 2), np.append(-(X**2), -((X - 1) ** 2)), "two likelihoods for one value"),
+    ],
+)
+def test_a_bad_table_is_refused(values, logs, message):
+    with pytest.raises(lk.InputError, match=message):
+        lk.from_profiles({"a": pd.DataFrame({"value": values, "log_support": logs})})
+
+
+def test_what_cannot_be_pooled_is_refused():
+    wide = lk.scan("feature ~ x", {"x": [0, 1, 2, 3]}, features=[[1, 2], [3, 1], [2, 5], [6, 3]])
+    for call, message in [
+        (lk.from_pvalues([0.1, 0.2]).pool, "Bare p-values"),
+        (wide.pool, "same samples"),
+        (lk.from_estimates([1.0], 1.0).pool, "at least 2 informative studies"),
+        (lambda: TRIALS.pool("y ~ latitude", BCG), "needs no left side"),
+        (lambda: TRIALS.pool("latitude"), "need `data`"),
+        (lambda: TRIALS.pool("latitude", BCG.reset_index()), "Index it by the names"),
+        (lambda: TRIALS.pool("latitude", BCG[1:]), "no value for the labels"),
+        (lambda: TRIALS.pool("tau", BCG.assign(tau=BCG["year"])), "Rename it"),
+        (lambda: lk.from_profiles({"a": TRIALS}), "must be a Profile"),
+        (lambda: lk.from_profiles({"a": BCG}), "lacks 'value'"),
+    ]:
+        with pytest.raises((lk.InputError, TypeError), match=message):
+            call()
+
+
+def test_studies_without_a_likelihood_or_a_moderator_are_named():
+    with pytest.warns(lk.EvidenceWarning, match="'empty': 'Aronson 1948'"):
+        res = lk.from_estimates(LOG_RATIO.mask(BCG["year"] == 1948), SE).pool()
+    rest = lk.from_estimates(LOG_RATIO[1:], SE[1:])
+    assert_allclose(res.params, rest.pool().params)
+    res = TRIALS.pool("latitude", BCG.assign(latitude=BCG["latitude"].mask(BCG["year"] == 1948)))
+    assert_allclose(res.params, rest.pool("latitude", BCG).params)
+    assert "Dropped 1 row" in str(res.summary())
+
+
+def test_the_units_of_effects_and_moderators_do_not_matter():
+    res = TRIALS.pool("latitude + allocation", BCG).feature_table()
+    moved = lk.from_estimates(1e-8 * LOG_RATIO + 1e-4, 1e-8 * SE).pool(
+        "I(1e5 * latitude + 1e6) + C(allocation, Sum)", BCG
+    )
+    assert_allclose(moved.feature_table()["log_w"], res["log_w"], rtol=1e-6)
+
+
+def test_the_result_is_a_regressions(tmp_path):
+    plain, res = TRIALS.pool(adjust=False), TRIALS.pool("latitude + year", BCG, adjust=False)
+    gain = lk.compare(plain, res)["log_lr"].iloc[1]
+    assert_allclose(res.weigh(lk.any_of()).log, gain)
+    assert_allclose(res.weigh("latitude != 0 or year != 0").log, gain)
+    fused = res.fuse().feature_table()["log_w"]
+    assert fused["year"] < 0 < fused["latitude"]
+    assert_allclose(pickle.loads(pickle.dumps(res)).support_int(), res.support_int())
+    with pytest.raises(lk.InputError, match="different responses"):
+        lk.compare(plain, lk.from_estimates(LOG_RATIO, 2 * SE).pool())
+    plain.report(tmp_path / "pooled.html")
+    page = (tmp_path / "pooled.html").read_text(encoding="utf-8")
+    assert "I-squared" in page
+    assert "left out" not in page
+
+
+def test_the_forest_plot_ends_with_the_pooled_effect_and_a_new_study():
+    res = TRIALS.pool()
+    (ax, *_) = res.plot_forest(8).axes
+    assert [label.get_text() for label in ax.get_yticklabels()][-2:] == ["Pooled", "New study"]
+    segments = (line.get_data() for line in ax.lines if len(line.get_xdata()) == 2)
+    bars = {y[0]: x for x, y in segments}
+    assert_allclose(bars[13], res.support_int(8).loc["Intercept"])
+    assert_allclose(bars[14], res.prediction_int(k=8).iloc[0])
+    plt.close(ax.figure)
