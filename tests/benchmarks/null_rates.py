@@ -23,6 +23,7 @@ from typing import Any
 import joblib
 import numpy as np
 import statsmodels.api as sm
+from pooled_nulls import POOLED
 from scipy import signal, special
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete import conditional_models, truncated_model
@@ -477,6 +478,7 @@ ROWS: dict[str, Row] = {
     "hac-groupsum, 2 lags, 4 units at 10 times": robust(
         panel(4, 10), "hac-groupsum", time="time", maxlags=2
     ),
+    **{name: Row(fit, SLOW if slow else QUICK, term) for name, (fit, term, slow) in POOLED.items()},
 }
 
 
