@@ -79,17 +79,17 @@ def split_formula(formula: str) -> MixedFormula:
     if "|" not in formula:
         return MixedFormula(formula, formula, ())
     *response, right = _split(formula, "~")
-    fixed, random = [], []
+    fixed, random = "", []
     for summand in _split(right, "+"):
         first, *removed = _split(summand, "-")
         if terms := _random_terms(first.strip()):
             random += terms
-            fixed += ["-".join(["", *removed])] if removed else []
+            fixed += "-".join(["", *removed])
         else:
-            fixed.append(summand)
+            fixed += f"+{summand}" if fixed else summand
     if not random:
         return MixedFormula(formula, formula, ())
-    rest = "+".join(fixed).strip() or "1"
+    rest = fixed.strip() or "1"
     return MixedFormula(formula, "~ ".join([*response, rest]), tuple(random))
 
 

@@ -34,6 +34,7 @@ ACCURACY = 1e-4  # Of the whole log-likelihood, however many groups there are.
 _MODE_TOLERANCE = 1e-11  # A mode is found when the next step would move the predictors less.
 _MOST_MODE_STEPS = 100
 _FIRST_RADIUS = 2.0  # The quadratic model of a row holds over about this change in its predictor.
+_SURE_STEP = 0.01  # A shorter step is sure to gain, even if rounding hides that.
 _STEP = 1e-5  # A central difference of the curvature is then right to about ten digits.
 _LEAST_ALPHA = 1e-100  # The negative binomial's formula needs 1 / alpha. This is Poisson's limit.
 
@@ -125,15 +126,14 @@ def find_modes(
         ahead = information.solve(gradient[..., None])[..., 0]
         moves = (loadings * effects.of_rows(ahead)).sum(axis=1)
         distance = np.sqrt(add_up(moves**2, clusters, count) / sizes + np.vecdot(ahead, ahead))
-        # A short step is sure to gain, though by too little to be seen through rounding.
-        better = ((reached >= heights) | (share * length < 0.01)) & np.isfinite(distance)
-        radius = np.where(better, 2 * radius, share * length / 4)
+        better = ((reached >= heights) | (share * length < _SURE_STEP)) & np.isfinite(distance)
+        radius = np.where(better, 2 * radius, np.maximum(share * length, _SURE_STEP) / 4)
         modes, step = (np.where(better[..., None], *own) for own in ((trial, modes), (ahead, step)))
         heights, length = np.where(better, reached, heights), np.where(better, distance, length)
         going = length > _MODE_TOLERANCE * (1 + np.abs(predictors).max(axis=1, keepdims=True))
         if not going.any():
             break
-        share = np.where(length > radius, radius / length, 1.0)
+        share = radius / np.maximum(length, radius)
     return np.where((going | ~better)[..., None], np.nan, modes), predictors, terms, information
 
 
