@@ -1,0 +1,364 @@
+"""Fitted values, residuals and measures of fit, for each family of statsmodels classes.
+
+A family has a class here, whose members are those that apply to it. statsmodels does the work
+where it can, on a model of our own making: a user's is never touched. This module imports much of
+statsmodels, so it is itself imported only on first use.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, special
+from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.discrete.discrete_margins import DiscreteMargins
+from statsmodels.discrete.discrete_model import MultinomialResults
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
+from statsmodels.regression.linear_model import RegressionResults
+
+from likelihoodist._adapters import (
+    beta,
+    categories,
+    conditional,
+    counts,
+    glm,
+    linear,
+    mixed,
+    state_space,
+    survival,
+)
+from likelihoodist._adapters.base import Adapter
+from likelihoodist._errors import InputError, listed, warn
+from likelihoodist._evidence.fits.fit import Fit
+from likelihoodist._inputs.design import Design
+from likelihoodist._results.sources.prediction import Prediction
+from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._types import Floats
+
+
+class FitStatistics:
+    """What the families share. A model of no known family has no statistics."""
+
+    def __init__(self, source: RegressionSource) -> None:
+        self._source, self._declaration = source, source.declaration
+        # Aliased coefficients are 0 here, and separated ones are large but finite.
+        self._parameters = source.fit.likelihood.parameters(source.fit.optimum.u)
+
+    @cached_property
+    def _model(self) -> Any:
+        return self._source.adapter.statsmodels(self._declaration)
+
+    @property
+    def _y(self) -> Floats:
+        return self._declaration.vector()[0]
+
+    @property
+    def _means(self) -> Any:
+        source = self._source
+        means = source.adapter.means(self._declaration, source.spec, None, {})
+        return Prediction(source, means).predicted_mean
+
+    @property
+    def _linear_predictor(self) -> Floats:
+        """The design times its coefficients. As in statsmodels, an offset is left out."""
+        matrix = self._declaration.design.matrix
+        return matrix @ self._parameters[: matrix.shape[1]]
+
+
+class _NullComparison(FitStatistics):
+    """The comparison with the model that has only constants, and the same offset and weights."""
+
+    @cached_property
+    def _null(self) -> Fit:
+        adapter, rows = self._source.adapter, len(self._declaration.index)
+        names = [] if adapter.absorbs_intercept else ["const"]
+        design = Design.of_columns(np.ones((rows, len(names))), names)
+        declaration = replace(self._declaration, design=design, designs={})
+        return Fit(adapter.build(declaration).likelihood)
+
+    @property
+    def llnull(self) -> float:
+        return self._null.likelihood.loglike(self._null.optimum.value)
+
+    @property
+    def llr(self) -> float:
+        return 2 * (self._source.llf - self.llnull)
+
+    @property
+    def llr_pvalue(self) -> float:
+        df = len(self._source.fit.optimum.u) - len(self._null.optimum.u)
+        return special.chdtrc(df, max(self.llr, 0)) if df > 0 else np.nan
+
+
+class _WithoutScale(_NullComparison):
+    scale = 1.0
+
+
+class _McFadden(_NullComparison):
+    @property
+    def prsquared(self) -> float:
+        return 1 - self._source.llf / self.llnull
+
+
+class _ResponseResiduals(FitStatistics):
+    @property
+    def fittedvalues(self) -> Any:
+        return self._means
+
+    @property
+    def resid(self) -> Any:
+        return self._y - self.fittedvalues
+
+    resid_response = resid
+
+
+class _MarginalEffects(FitStatistics):
+    def _with_covariance(self, covariance: Floats) -> Any:
+        return LikelihoodModelResults(self._model, self._parameters, covariance)
+
+    def get_margeff(self, *options: Any) -> DiscreteMargins:
+        source, given = self._source, self._declaration.per_row
+        if "offset" in given:
+            raise InputError("statsmodels has no marginal effects with an offset. Use effects().")
+        if len(unknown := source.names[~np.isfinite(source.estimates())]):
+            raise InputError(
+                f"There is no finite estimate of {listed(unknown)}, so Wald's marginal effects "
+                "do not exist. Use effects()."
+            )
+        if weights := given.keys() & {"freq_weights", "var_weights"}:
+            warn(f"As in statsmodels, marginal effects are averaged without {listed(weights)}.")
+        # Only a dispersion at its bound has NaN here, and no mean depends on it.
+        covariance = np.nan_to_num(source.regression.parameter_covariance())
+        return DiscreteMargins(self._with_covariance(covariance), options)
+
+
+class _Linear(_ResponseResiduals, _NullComparison):
+    @cached_property
+    def _results(self) -> RegressionResults:
+        # statsmodels ignores an offset here, so it is given the response less the offset.
+        own = self._declaration
+        per_row = {name: values for name, values in own.per_row.items() if name != "offset"}
+        response = replace(own.response, values=self._y - own.per_row.get("offset", 0))
+        model = self._source.adapter.statsmodels(replace(own, response=response, per_row=per_row))
+        model.df_resid = self._source.fit.likelihood.df.resid
+        model.df_model = self._source.fit.likelihood.df.model
+        return RegressionResults(model, self._parameters)
+
+    resid_pearson = property(lambda self: self._results.wresid / np.sqrt(self.scale))
+    rsquared = property(lambda self: self._results.rsquared)
+    rsquared_adj = property(lambda self: self._results.rsquared_adj)
+    scale = property(lambda self: self._results.scale)
+    deviance = property(lambda self: self._results.ssr)
+
+
+class _ExponentialFamily(_MarginalEffects, _NullComparison):
+    def _as_glm(self) -> GLM:
+        return self._model
+
+    @cached_property
+    def _results(self) -> GLMResults:
+        return GLMResults(self._as_glm(), self._parameters, None, 1.0)
+
+    @property
+    def scale(self) -> float:
+        likelihood = self._source.fit.likelihood
+        if likelihood.scale is None:
+            return likelihood.unit
+        by_deviance = str(self._declaration.options.get("scale")).lower() == "dev"
+        return (self.deviance if by_deviance else self.pearson_chi2) / likelihood.df.resid
+
+    @property
+    def null_deviance(self) -> float:
+        null, model = self._null, self._results.model
+        means = model.predict(
+            null.likelihood.parameters(null.optimum.u),
+            np.ones((len(model.endog), 1)),
+            offset=self._declaration.offset(),
+        )
+        return model.family.deviance(model.endog, means, model.var_weights, model.freq_weights)
+
+    @property
+    def resid_anscombe(self) -> Floats:
+        return self._results.resid_anscombe_unscaled / np.sqrt(self.scale)
+
+    deviance = property(lambda self: self._results.deviance)
+    pearson_chi2 = property(lambda self: self._results.pearson_chi2)
+    resid_response = property(lambda self: self._results.resid_response)
+    resid_pearson = property(lambda self: self._results.resid_pearson)
+    resid_deviance = resid_dev = property(lambda self: self._results.resid_deviance)
+    resid_working = property(lambda self: self._results.resid_working)
+
+
+class _GLM(_ExponentialFamily):
+    fittedvalues = property(lambda self: self._means)
+
+
+class _DiscreteGLM(_GLM, _McFadden):
+    """A GLM whose likelihood is a probability, so that McFadden's ratio is free of units."""
+
+
+class _Discrete(_ExponentialFamily, _McFadden):
+    """Logit, Probit or Poisson. The equivalent GLM's residuals stay finite under separation."""
+
+    def __init__(self, source: RegressionSource, family: families.Family) -> None:
+        super().__init__(source)
+        self._family = family
+
+    def _as_glm(self) -> GLM:
+        own = self._declaration
+        return GLM(self._y, own.design.matrix, self._family, offset=own.offset())
+
+    fittedvalues = property(lambda self: self._linear_predictor)
+
+
+class _Binary(_Discrete):
+    @property
+    def resid_generalized(self) -> Floats:
+        return self._results.model.score_factor(self._parameters, scale=1.0)
+
+
+class _Poisson(_Discrete):
+    resid = _Discrete.resid_response
+
+
+class _Counts(_WithoutScale, _McFadden):
+    """Of a model in two parts, no one linear predictor is the `fittedvalues`."""
+
+    resid = resid_response = property(lambda self: self._y - self._means)
+
+    @property
+    def resid_pearson(self) -> Any:
+        return self.resid / np.sqrt(self._model.predict(self._parameters, which="var"))
+
+
+class _Hurdle(_Counts):
+    @cached_property
+    def _model(self) -> Any:
+        # The model learns how many parameters each part has only when it is fitted.
+        model = self._source.adapter.statsmodels(self._declaration)
+        model.k_extra1, model.k_extra2 = model.model1.k_extra, model.model2.k_extra
+        return model
+
+
+class _OnePartCounts(_Counts):
+    fittedvalues = property(lambda self: self._linear_predictor)
+
+
+class _Overdispersed(_OnePartCounts, _MarginalEffects):
+    pass
+
+
+class _Multinomial(_WithoutScale, _McFadden, _MarginalEffects):
+    @property
+    def _coefficients(self) -> Floats:
+        return self._parameters.reshape(-1, len(self._declaration.design.columns)).T
+
+    def _with_covariance(self, covariance: Floats) -> MultinomialResults:
+        fit = LikelihoodModelResults(self._model, self._coefficients, covariance)
+        fit.mle_retvals = {"converged": True}
+        return MultinomialResults(self._model, fit)
+
+    @property
+    def fittedvalues(self) -> pd.DataFrame:
+        own = self._declaration
+        return pd.DataFrame(
+            own.design.matrix @ self._coefficients, own.index, self._means.columns[1:]
+        )
+
+    @property
+    def resid_misclassified(self) -> Floats:
+        return 1.0 * (self._means.to_numpy().argmax(axis=1) != self._source.spec.observed[:, 0])
+
+
+class _Ordered(_WithoutScale, _McFadden):
+    @property
+    def resid_prob(self) -> Floats:
+        chances, seen = self._means.to_numpy(), self._source.spec.observed
+        return (chances * np.sign(seen - np.arange(chances.shape[1]))).sum(axis=1)
+
+
+class _Beta(_ResponseResiduals, _WithoutScale):
+    @property
+    def resid_pearson(self) -> Any:
+        return self.resid / np.sqrt(self._model.predict(self._parameters, which="var"))
+
+    @property
+    def prsquared(self) -> float:
+        return -np.expm1(-self.llr / len(self._y))
+
+
+class _Mixed(_ResponseResiduals):
+    @property
+    def scale(self) -> float:
+        fit = self._source.fit
+        return fit.likelihood.extras["scale"](fit.optimum.u)
+
+    @property
+    def fittedvalues(self) -> Floats:
+        """Add the predicted random effects. statsmodels cannot where a variance is 0."""
+        model, fitted, scale = self._model, self._linear_predictor, self.scale
+        lower = np.tril_indices(model.k_re)
+        correlated, components = np.split(self._parameters[model.k_fe :], [len(lower[0])])
+        covariance = np.zeros((model.k_re, model.k_re))
+        covariance[lower] = covariance[lower[::-1]] = correlated
+        residuals = self._y - fitted
+        for group, label in enumerate(model.group_labels):
+            rows, blocks = model.row_indices[label], [own[group] for own in model.exog_vc.mats]
+            z = np.hstack([model.exog_re[rows], *blocks] if model.k_re else blocks)
+            variances = np.repeat(components, [block.shape[1] for block in blocks])
+            g = linalg.block_diag(covariance, np.diag(variances))
+            system = g @ (z.T @ z) + scale * np.eye(len(g))
+            fitted[rows] += z @ np.linalg.solve(system, g @ (z.T @ residuals[rows]))
+        return fitted
+
+
+class _StateSpace(FitStatistics):
+    @cached_property
+    def _results(self) -> Any:
+        return self._model.filter(self._parameters, cov_type="none")
+
+    def _labelled(self, values: Any) -> pd.Series | pd.DataFrame:
+        # Differencing can drop the first rows.
+        values, index = np.asarray(values), self._declaration.index[-len(values) :]
+        if values.ndim == 1:
+            return pd.Series(values, index)
+        return pd.DataFrame(values, index, self._model.endog_names)
+
+    fittedvalues = property(lambda self: self._labelled(self._results.fittedvalues))
+    resid = resid_response = property(lambda self: self._labelled(self._results.resid))
+    scale = property(lambda self: self._results.scale)
+
+
+def _of_glm(source: RegressionSource) -> FitStatistics:
+    return (_DiscreteGLM if source.spec.kind == "probability" else _GLM)(source)
+
+
+_FAMILIES: dict[type[Adapter], Callable[[RegressionSource], FitStatistics]] = {
+    linear.OLSAdapter: _Linear,
+    glm.GLMAdapter: _of_glm,
+    glm.LogitAdapter: lambda source: _Binary(source, families.Binomial()),
+    glm.ProbitAdapter: lambda source: _Binary(source, families.Binomial(families.links.Probit())),
+    glm.PoissonAdapter: lambda source: _Poisson(source, families.Poisson()),
+    counts.OverdispersedAdapter: _Overdispersed,
+    counts.TruncatedAdapter: _OnePartCounts,
+    counts.ZeroInflatedAdapter: _Counts,
+    counts.HurdleAdapter: _Hurdle,
+    categories.MNLogitAdapter: _Multinomial,
+    categories.OrderedModelAdapter: _Ordered,
+    beta.BetaModelAdapter: _Beta,
+    survival.PHRegAdapter: _WithoutScale,
+    conditional.ConditionalLogitAdapter: _WithoutScale,
+    conditional.ConditionalPoissonAdapter: _WithoutScale,
+    mixed.MixedLMAdapter: _Mixed,
+    state_space.StateSpaceAdapter: _StateSpace,
+}
+
+
+def fit_statistics(source: RegressionSource) -> FitStatistics:
+    """Return the statistics of a fitted model, by the family that its adapter serves."""
+    known = (_FAMILIES[kind] for kind in type(source.adapter).__mro__ if kind in _FAMILIES)
+    return next(known, FitStatistics)(source)

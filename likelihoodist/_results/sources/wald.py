@@ -1,0 +1,75 @@
+"""Wald's tests and intervals, as statsmodels makes them. No weight rests on them."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import patsy
+
+from likelihoodist._errors import InputError, listed, warn
+from likelihoodist._evidence.fits.quantity import estimable
+from likelihoodist._process_state import ignoring_warnings
+from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._types import Floats
+
+
+def _constraints(source: RegressionSource, r_matrix: Any) -> tuple[Floats, Floats]:
+    """Read linear constraints as statsmodels does, and refuse those that Wald cannot test."""
+    names, columns = list(source.names), source.declaration.design.columns
+    # A mixed model's matrix has a column for each fixed effect only.
+    is_matrix = not isinstance(r_matrix, tuple) and np.asarray(r_matrix).dtype.kind in "biuf"
+    is_short = is_matrix and np.shape(r_matrix)[-1:] == (len(columns),)
+    known = columns if is_short and names[: len(columns)] == columns else names
+    try:
+        constraint = patsy.DesignInfo(known).linear_constraint(r_matrix)
+    except (patsy.PatsyError, ValueError) as error:
+        raise InputError(
+            f"Cannot read linear equations in {listed(names, 12)}: {error}\n"
+            "For an inequality or a whole term, use weigh()."
+        ) from None
+    rows = np.pad(constraint.coefs, ((0, 0), (0, len(names) - len(known))))
+    likelihood, used = source.fit.likelihood, rows.any(axis=0)
+    if not estimable(likelihood, rows).all():
+        raise InputError(
+            f"{listed(source.names[used & likelihood.aliased])} is not identifiable, so it cannot "
+            "be tested. Its column is empty, or earlier columns explain it."
+        )
+    if (irregular := used & ~np.isfinite(source.errors()) & ~likelihood.aliased).any():
+        raise InputError(
+            f"The estimate of {listed(source.names[irregular])} is infinite or at a bound, so it "
+            "has no Wald test. Use weigh(), which is exact."
+        )
+    return rows, constraint.constants
+
+
+def _results(source: RegressionSource) -> Any:
+    """Make a statsmodels result that holds only the estimates and their covariance."""
+    from statsmodels.base.model import LikelihoodModelResults
+
+    estimates, covariance = (
+        np.nan_to_num(values, posinf=0, neginf=0)
+        for values in (source.estimates(), source.regression.parameter_covariance())
+    )
+    model = SimpleNamespace(data=SimpleNamespace(cov_names=list(source.names)))
+    df = source.wald_df()
+    results = LikelihoodModelResults(model, estimates, covariance, use_t=bool(np.isfinite(df)))
+    results.df_resid = df if np.isfinite(df) else source.fit.likelihood.df.resid
+    return results
+
+
+def t_test(source: RegressionSource, r_matrix: Any, use_t: bool | None) -> Any:
+    """Test each constraint by itself."""
+    return _results(source).t_test(_constraints(source, r_matrix), use_t=use_t)
+
+
+def wald_test(source: RegressionSource, r_matrix: Any, use_f: bool | None, scalar: bool) -> Any:
+    """Test the constraints together."""
+    (rows, constants), results = _constraints(source, r_matrix), _results(source)
+    # In standard errors, the rank that statsmodels finds does not depend on the predictors' units.
+    errors = np.sqrt(np.diag(results.cov_params(r_matrix=rows)))[:, None]
+    errors[errors == 0] = 1.0
+    rows, constants = rows / errors, constants / errors
+    if (rank := np.linalg.matrix_rank(results.cov_params(r_matrix=rows))) < len(rows):
+        warn(f"The covariance of these {len(rows)} constraints has rank {rank}, which is used.")
+    with ignoring_warnings():
+        return results.wald_test((rows, constants), use_f=use_f, scalar=scalar)

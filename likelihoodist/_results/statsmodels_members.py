@@ -1,0 +1,279 @@
+"""The members of a regression's result that users of statsmodels know."""
+
+from typing import Any
+
+import pandas as pd
+
+from likelihoodist._calls import numerical, restartable
+from likelihoodist._errors import InputError
+from likelihoodist._process_state import ignoring_warnings
+from likelihoodist._results.base import MissingMember
+from likelihoodist._results.pure import PureResults
+from likelihoodist._results.sources import wald
+from likelihoodist._results.sources.regression import RegressionSource
+
+_OF_ROWS = (
+    *("fittedvalues", "resid", "resid_response", "resid_pearson", "resid_deviance", "resid_dev"),
+    *("resid_working", "resid_anscombe", "resid_generalized", "resid_prob", "resid_misclassified"),
+)
+_OF_THE_LIKELIHOOD = ("llnull", "llr", "llr_pvalue", "prsquared")
+_OF_THE_WHOLE = (
+    *_OF_THE_LIKELIHOOD,
+    *("rsquared", "rsquared_adj", "deviance", "null_deviance", "pearson_chi2", "scale"),
+    "get_margeff",
+)
+STATSMODELS_MEMBERS = {*_OF_ROWS, *_OF_THE_WHOLE, "t_test", "wald_test"}
+
+
+class StatsmodelsMembers(PureResults):
+    """Each has statsmodels' meaning. One that does not apply to the model says which do.
+
+    Examples
+    --------
+    >>> import statsmodels.api as sm
+    >>> import likelihoodist as lk
+    >>> data = {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6], "hit": [0, 1, 0, 1]}
+    >>> res = lk.evidence("y ~ x", data)
+    >>> res.fittedvalues.tolist(), res.resid.tolist()
+    ([0.9, 2.3, 3.7, 5.1], [0.1, 0.7, -1.7, 0.9])
+    >>> res.rsquared, res.rsquared_adj, res.scale
+    (0.70, 0.55, 2.10)
+    >>> res = lk.evidence("hit ~ x", data, model=sm.Logit)
+    >>> res.llnull, res.llr, res.llr_pvalue, res.prsquared
+    (-2.773, 0.850, 0.357, 0.153)
+    >>> res.deviance, res.null_deviance, res.pearson_chi2
+    (4.695, 5.545, 3.662)
+    >>> [float(r[0]) for r in (res.resid_response, res.resid_pearson, res.resid_generalized)]
+    [-0.204, -0.506, -0.204]
+    >>> [float(r[0]) for r in (res.resid_deviance, res.resid_dev, res.resid_working)]
+    [-0.675, -0.675, -1.256]
+    >>> float(res.resid_anscombe[0])
+    -0.703
+    >>> lk.evidence("hit ~ x", data, model=sm.MNLogit).resid_misclassified.tolist()
+    [0.0, 1.0, 1.0, 0.0]
+    >>> from statsmodels.miscmodels.ordinal_model import OrderedModel
+    >>> float(lk.evidence("hit ~ x", data, model=OrderedModel, distr="logit").resid_prob[0])
+    -0.204
+    """
+
+    _belongs_to = "one regression, from lk.evidence()"
+    _source: RegressionSource
+
+    @restartable
+    @numerical
+    def _statistic(self, name: str) -> Any:
+        from likelihoodist._results.sources.fit_statistics import fit_statistics
+
+        source = self._source
+        statistics = fit_statistics(source)
+        if not hasattr(type(statistics), name):
+            kin = _OF_ROWS if name in _OF_ROWS else _OF_THE_WHOLE
+            others = [f"`{own}`" for own in kin if hasattr(type(statistics), own)]
+            raise MissingMember(
+                f"`{name}` does not apply to this {source.declaration.model_class.__name__} model. "
+                + f"It has {', '.join(others)}. " * bool(others)
+                + ("For its means, use predict()." if name in _OF_ROWS else "See also summary().")
+            )
+        if name in _OF_THE_LIKELIHOOD and source.fit.likelihood.small_sample.calibration == "quasi":
+            raise MissingMember(
+                f"A quasi-likelihood has no log-likelihood, and so no `{name}`. Use `deviance` and "
+                "`null_deviance`."
+            )
+        with ignoring_warnings():
+            return getattr(statistics, name)
+
+    def _of_rows(self, name: str) -> Any:
+        values = self._statistic(name)
+        if isinstance(values, pd.Series | pd.DataFrame):
+            return values
+        return pd.Series(values, self._source.declaration.index)
+
+    @property
+    def fittedvalues(self) -> pd.Series | pd.DataFrame:
+        """The fitted means, with a mixed model's predicted random effects.
+
+        As in statsmodels, for Logit, Probit, MNLogit and the count classes this is instead the
+        linear predictor, without any offset. `predict` gives their means.
+        """
+        return self._of_rows("fittedvalues")
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response less its fitted mean. A GLM or binary model has only the named kinds."""
+        return self._of_rows("resid")
+
+    @property
+    def resid_response(self) -> pd.Series:
+        """The response less its fitted mean; in successes, for a response of two columns."""
+        return self._of_rows("resid_response")
+
+    @property
+    def resid_pearson(self) -> pd.Series:
+        """Residuals over their standard deviations. As in statsmodels, a GLM's omit the scale."""
+        return self._of_rows("resid_pearson")
+
+    @property
+    def resid_deviance(self) -> pd.Series:
+        """The signed root of each row's share of the deviance."""
+        return self._of_rows("resid_deviance")
+
+    @property
+    def resid_dev(self) -> pd.Series:
+        """The same as `resid_deviance`, by the name that Logit and Probit give it."""
+        return self._of_rows("resid_dev")
+
+    @property
+    def resid_working(self) -> pd.Series:
+        """The residuals of a GLM on the scale of its linear predictor."""
+        return self._of_rows("resid_working")
+
+    @property
+    def resid_anscombe(self) -> pd.Series:
+        """Anscombe's residuals of a GLM, over the root of the scale."""
+        return self._of_rows("resid_anscombe")
+
+    @property
+    def resid_generalized(self) -> pd.Series:
+        """For Logit and Probit, the slope of each row's log-likelihood in its predictor."""
+        return self._of_rows("resid_generalized")
+
+    @property
+    def resid_prob(self) -> pd.Series:
+        """For OrderedModel, the chance of a level below the one seen, less that of one above."""
+        return self._of_rows("resid_prob")
+
+    @property
+    def resid_misclassified(self) -> pd.Series:
+        """For MNLogit, 1 where the likeliest level is not the one seen, and 0 elsewhere."""
+        return self._of_rows("resid_misclassified")
+
+    @property
+    def llnull(self) -> float:
+        """The log-likelihood with only constants, and the same offsets and weights.
+
+        Like `llf` it is the true maximum. statsmodels' is not for a GLM with a scale, where it
+        keeps the full model's scale, or for OrderedModel with an offset.
+        """
+        return float(self._statistic("llnull"))
+
+    @property
+    def llr(self) -> float:
+        """Twice the difference between `llf` and `llnull`."""
+        return float(self._statistic("llr"))
+
+    @property
+    def llr_pvalue(self) -> float:
+        """The large-sample p-value of `llr`. As in statsmodels, it ignores `cov_type`."""
+        return float(self._statistic("llr_pvalue"))
+
+    @property
+    def prsquared(self) -> float:
+        """McFadden's pseudo R-squared; for BetaModel, as in statsmodels, Cox and Snell's."""
+        return float(self._statistic("prsquared"))
+
+    @property
+    def rsquared(self) -> float:
+        """The share of variance that a linear model explains; uncentred without a constant."""
+        return float(self._statistic("rsquared"))
+
+    @property
+    def rsquared_adj(self) -> float:
+        """`rsquared`, adjusted for the number of coefficients."""
+        return float(self._statistic("rsquared_adj"))
+
+    @property
+    def deviance(self) -> float:
+        """The deviance of a GLM, Logit, Probit or Poisson; a linear model's sum of squares."""
+        return float(self._statistic("deviance"))
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance of the model with only a constant."""
+        return float(self._statistic("null_deviance"))
+
+    @property
+    def pearson_chi2(self) -> float:
+        """Pearson's statistic for a GLM, Logit, Probit or Poisson."""
+        return float(self._statistic("pearson_chi2"))
+
+    @property
+    def scale(self) -> float:
+        """The residual variance or dispersion, and 1 for a model that has none.
+
+        As in statsmodels, a linear model or GLM divides by the residual degrees of freedom, so
+        this is not the peak of ``profile("scale")``.
+        """
+        return float(self._statistic("scale"))
+
+    @restartable
+    @numerical
+    def t_test(self, r_matrix: Any, *, use_t: bool | None = None) -> Any:
+        """Return statsmodels' Wald test of each linear equation. `weigh` gives the evidence.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            Equations such as ``"a = b, c = 1"``, a matrix R for R b = 0, or (R, q) for R b = q.
+        use_t : bool, optional
+            Whether to refer to t or to the normal distribution; by default, as `pvalues` does.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> float(res.t_test("x = 1").pvalue)
+        0.600
+        """
+        return wald.t_test(self._source, r_matrix, use_t)
+
+    @restartable
+    @numerical
+    def wald_test(self, r_matrix: Any, *, use_f: bool | None = None, scalar: bool = True) -> Any:
+        """Return statsmodels' Wald test of some linear equations together.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            As in `t_test`.
+        use_f : bool, optional
+            Whether to refer to F or to chi-square; by default to F where `pvalues` uses t.
+        scalar : bool, default True
+            Whether the statistic is a number, or an array that holds one.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> float(res.wald_test("Intercept = 0, x = 0").pvalue)
+        0.084
+        """
+        return wald.wald_test(self._source, r_matrix, use_f, scalar)
+
+    @restartable
+    @numerical
+    def get_margeff(
+        self,
+        at: str = "overall",
+        method: str = "dydx",
+        atexog: Any = None,
+        dummy: bool = False,
+        count: bool = False,
+    ) -> Any:
+        """Return statsmodels' marginal effects, with Wald's errors. The arguments are its own.
+
+        It moves each column of the design by itself, even one of an interaction or a square, and
+        takes any exposure to be 1. `effects` moves a variable wherever it appears, and is exact.
+
+        Examples
+        --------
+        >>> import statsmodels.api as sm
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [0, 1, 0, 1]}, model=sm.Logit)
+        >>> res.get_margeff().margeff.tolist()
+        [0.182]
+        """
+        marginal_effects = self._statistic("get_margeff")
+        try:
+            return marginal_effects(at, method, atexog, dummy, count)
+        except ValueError as error:
+            raise InputError(str(error)) from None
