@@ -19,6 +19,7 @@ from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._fusion.models import ModelFusion
 from likelihoodist._hypotheses.tree import any_of
 from likelihoodist._results.base import EvidenceResults
+from likelihoodist._results.parts.statsmodels_names import STATSMODELS_MEMBERS
 from likelihoodist._results.presenting import plot_data
 from likelihoodist._results.presenting.pictures import BENCHMARKS
 from likelihoodist._types import Ints
@@ -28,6 +29,7 @@ Before = TypeVar("Before", bound=EvidenceResults)
 # Fusion changes weights and leaves the fit alone, so these are the same before and after it.
 _OF_THE_FIT = {"llf", "aic", "bic", "nobs", "df_model", "df_resid", "model", "cov_params"}
 _OF_THE_FIT |= {"predict", "get_prediction", "prediction_int", "i_squared"}
+_OF_THE_FIT |= STATSMODELS_MEMBERS
 
 
 class AnyFusion(EvidenceResults, Generic[Before]):

@@ -6,15 +6,17 @@ from typing import Any
 import pandas as pd
 
 from likelihoodist._adapters.base import LinearMeans
+from likelihoodist._adapters.survival import PHRegAdapter
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError
 from likelihoodist._likelihoods.links import Power
-from likelihoodist._results.pure import PureResults
+from likelihoodist._results.sources.hazard_ratios import hazard_ratios
 from likelihoodist._results.sources.prediction import Prediction
 from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._results.statsmodels_members import StatsmodelsMembers
 
 
-class RegressionResults(PureResults):
+class RegressionResults(StatsmodelsMembers):
     """The evidence about one regression, whose features are its terms. `evidence` returns one.
 
     Examples
@@ -97,11 +99,14 @@ class RegressionResults(PureResults):
         ----------
         exog : DataFrame or dict, optional
             New rows, with the formula's variables. By default, the rows that were fitted.
-        which : {"mean", "linear"}
-            The mean, or the linear predictor of a model that has one alone.
+        which : {"mean", "linear", "hr"}
+            The mean, or the linear predictor of a model that has one alone. For a Cox model both
+            are log hazard ratios, and ``"hr"`` gives the hazard ratios.
         **options
             ``offset`` and ``exposure`` for the new rows. If the model named a column for one,
             that column of `exog` is the default. Otherwise, as in statsmodels, there is none.
+            A Cox model also takes ``reference``, the one row that the hazards are relative to.
+            As in statsmodels, the default is a row whose every column of the design is 0.
 
         Examples
         --------
@@ -112,6 +117,8 @@ class RegressionResults(PureResults):
         0   1.23   4.77
         """
         source = self._source
+        if isinstance(source.adapter, PHRegAdapter):
+            return hazard_ratios(source, exog, which, **options)
         means = source.adapter.means(source.declaration, source.spec, exog, options)
         if which == "linear" and isinstance(means, LinearMeans):
             means = replace(means, link=Power(1))

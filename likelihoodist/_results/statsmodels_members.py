@@ -8,21 +8,10 @@ from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._results.base import MissingMember
+from likelihoodist._results.parts.statsmodels_names import OF_ROWS, OF_THE_LIKELIHOOD, OF_THE_WHOLE
 from likelihoodist._results.pure import PureResults
 from likelihoodist._results.sources import wald
 from likelihoodist._results.sources.regression import RegressionSource
-
-_OF_ROWS = (
-    *("fittedvalues", "resid", "resid_response", "resid_pearson", "resid_deviance", "resid_dev"),
-    *("resid_working", "resid_anscombe", "resid_generalized", "resid_prob", "resid_misclassified"),
-)
-_OF_THE_LIKELIHOOD = ("llnull", "llr", "llr_pvalue", "prsquared")
-_OF_THE_WHOLE = (
-    *_OF_THE_LIKELIHOOD,
-    *("rsquared", "rsquared_adj", "deviance", "null_deviance", "pearson_chi2", "scale"),
-    "get_margeff",
-)
-STATSMODELS_MEMBERS = {*_OF_ROWS, *_OF_THE_WHOLE, "t_test", "wald_test"}
 
 
 class StatsmodelsMembers(PureResults):
@@ -48,7 +37,7 @@ class StatsmodelsMembers(PureResults):
     >>> [float(r[0]) for r in (res.resid_deviance, res.resid_dev, res.resid_working)]
     [-0.675, -0.675, -1.256]
     >>> float(res.resid_anscombe[0])
-    -0.703
+    -0.724
     >>> lk.evidence("hit ~ x", data, model=sm.MNLogit).resid_misclassified.tolist()
     [0.0, 1.0, 1.0, 0.0]
     >>> from statsmodels.miscmodels.ordinal_model import OrderedModel
@@ -67,14 +56,14 @@ class StatsmodelsMembers(PureResults):
         source = self._source
         statistics = fit_statistics(source)
         if not hasattr(type(statistics), name):
-            kin = _OF_ROWS if name in _OF_ROWS else _OF_THE_WHOLE
+            kin = OF_ROWS if name in OF_ROWS else OF_THE_WHOLE
             others = [f"`{own}`" for own in kin if hasattr(type(statistics), own)]
             raise MissingMember(
                 f"`{name}` does not apply to this {source.declaration.model_class.__name__} model. "
                 + f"It has {', '.join(others)}. " * bool(others)
-                + ("For its means, use predict()." if name in _OF_ROWS else "See also summary().")
+                + ("For its means, use predict()." if name in OF_ROWS else "See also summary().")
             )
-        if name in _OF_THE_LIKELIHOOD and source.fit.likelihood.small_sample.calibration == "quasi":
+        if name in OF_THE_LIKELIHOOD and source.fit.likelihood.small_sample.calibration == "quasi":
             raise MissingMember(
                 f"A quasi-likelihood has no log-likelihood, and so no `{name}`. Use `deviance` and "
                 "`null_deviance`."

@@ -31,22 +31,29 @@ from likelihoodist._adapters import (
     state_space,
     survival,
 )
-from likelihoodist._adapters.base import Adapter
+from likelihoodist._adapters.base import Adapter, LinearMeans
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._inputs.design import Design
-from likelihoodist._results.sources.prediction import Prediction
 from likelihoodist._results.sources.regression import RegressionSource
 from likelihoodist._types import Floats
+
+_MEAN_COLUMNS = ("mean", "mean_se", "mean_ci_lower", "mean_ci_upper")
 
 
 class FitStatistics:
     """What the families share. A model of no known family has no statistics."""
 
+    prediction_columns: tuple[str, ...] = ("predicted", "se", "ci_lower", "ci_upper")
+
     def __init__(self, source: RegressionSource) -> None:
         self._source, self._declaration = source, source.declaration
         # Aliased coefficients are 0 here, and separated ones are large but finite.
         self._parameters = source.fit.likelihood.parameters(source.fit.optimum.u)
+
+    def error_variance(self, rows: pd.Index) -> Floats | float | None:
+        """Return the variance of one more observation on each row, if the errors are normal."""
+        return None
 
     @cached_property
     def _model(self) -> Any:
@@ -57,10 +64,12 @@ class FitStatistics:
         return self._declaration.vector()[0]
 
     @property
-    def _means(self) -> Any:
+    def _means(self) -> Floats:
         source = self._source
         means = source.adapter.means(self._declaration, source.spec, None, {})
-        return Prediction(source, means).predicted_mean
+        if isinstance(means, LinearMeans):
+            return means.link.mean(means.weights @ self._parameters + means.shift)[0]
+        return means.function(self._parameters, slice(None))
 
     @property
     def _linear_predictor(self) -> Floats:
@@ -137,6 +146,13 @@ class _MarginalEffects(FitStatistics):
 
 
 class _Linear(_ResponseResiduals, _NullComparison):
+    prediction_columns = (*_MEAN_COLUMNS, "obs_ci_lower", "obs_ci_upper")
+
+    def error_variance(self, rows: pd.Index) -> Floats | float:
+        own, likelihood = self._declaration, self._source.fit.likelihood
+        scale = likelihood.unit if likelihood.scale is None else self.scale
+        return scale / own.per_row.get("weights", 1) if rows is own.index else scale
+
     @cached_property
     def _results(self) -> RegressionResults:
         # statsmodels ignores an offset here, so it is given the response less the offset.
@@ -194,6 +210,7 @@ class _ExponentialFamily(_MarginalEffects, _NullComparison):
 
 
 class _GLM(_ExponentialFamily):
+    prediction_columns = _MEAN_COLUMNS
     fittedvalues = property(lambda self: self._means)
 
 
@@ -265,19 +282,18 @@ class _Multinomial(_WithoutScale, _McFadden, _MarginalEffects):
     @property
     def fittedvalues(self) -> pd.DataFrame:
         own = self._declaration
-        return pd.DataFrame(
-            own.design.matrix @ self._coefficients, own.index, self._means.columns[1:]
-        )
+        levels = self._source.adapter.endog(own).cat.categories
+        return pd.DataFrame(own.design.matrix @ self._coefficients, own.index, levels[1:])
 
     @property
     def resid_misclassified(self) -> Floats:
-        return 1.0 * (self._means.to_numpy().argmax(axis=1) != self._source.spec.observed[:, 0])
+        return 1.0 * (self._means.argmax(axis=1) != self._source.spec.observed[:, 0])
 
 
 class _Ordered(_WithoutScale, _McFadden):
     @property
     def resid_prob(self) -> Floats:
-        chances, seen = self._means.to_numpy(), self._source.spec.observed
+        chances, seen = self._means, self._source.spec.observed
         return (chances * np.sign(seen - np.arange(chances.shape[1]))).sum(axis=1)
 
 

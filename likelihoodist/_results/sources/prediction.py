@@ -6,6 +6,7 @@ import pandas as pd
 from likelihoodist._adapters.base import LinearMeans, SmoothMeans
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import plural
+from likelihoodist._evidence.common.calibration import t_quantile
 from likelihoodist._evidence.fits.quantity import (
     Quantity,
     estimable,
@@ -16,10 +17,12 @@ from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._results.parts.levels import error_rate, log_level
 from likelihoodist._results.parts.portable import Portable
 from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._solvers.differences import gradient
 from likelihoodist._types import Floats
 
 # A row with a smaller share than this along a separating direction has it only by rounding.
 _ROUNDING = 1e-6
+_STEP = 1e-3  # In standard errors, for the slope of a mean.
 
 
 class Prediction(Portable):
@@ -40,8 +43,10 @@ class Prediction(Portable):
     0   1.23   4.77 -0.12  6.12
     """
 
-    def __init__(self, source: RegressionSource, means: LinearMeans | SmoothMeans) -> None:
-        self._source, self._means = source, means
+    def __init__(
+        self, source: RegressionSource, means: LinearMeans | SmoothMeans, noun: str = "mean"
+    ) -> None:
+        self._source, self._means, self._noun = source, means, noun
 
     @property
     @restartable
@@ -80,7 +85,9 @@ class Prediction(Portable):
         likelihood, index = source.fit.likelihood, means.index
         quantities: list[Quantity] = []
         if isinstance(means, LinearMeans):
-            known = self._known(means)
+            # A row without weights, such as a Cox model's reference, is known exactly.
+            is_exact = self._known(means) & ~means.weights.any(axis=1)
+            known = self._known(means) & ~is_exact
             quantities = [
                 linear_quantity(likelihood, means.weights[i], means.shift[i])
                 for i in np.flatnonzero(known)
@@ -103,14 +110,83 @@ class Prediction(Portable):
         ends = np.full((len(known), 2), np.nan)
         ends[known] = np.column_stack(source.hulls(quantities, level, index[known]))
         if isinstance(means, LinearMeans):
-            # A mean goes to infinity as its inverse nears 0.
-            if getattr(means.link, "power", 1) < 0:
-                positive = (
-                    means.weights @ likelihood.parameters(source.fit.optimum.u) + means.shift > 0
-                )[:, None]
-                ends = np.where(positive, np.maximum(ends, 0.0), np.where(ends >= 0, -0.0, ends))
-            ends = np.sort(means.link.mean(ends)[0], axis=1)
+            ends[is_exact] = means.shift[is_exact, None]
+            ends = self._as_means(means, ends)
         return ends, index
+
+    def _predictor(self, means: LinearMeans) -> Floats:
+        fit = self._source.fit
+        return means.weights @ fit.likelihood.parameters(fit.optimum.u) + means.shift
+
+    def _as_means(self, means: LinearMeans, ends: Floats) -> Floats:
+        """Turn the ends of linear predictors into those of means."""
+        # A mean goes to infinity as its inverse nears 0.
+        if getattr(means.link, "power", 1) < 0:
+            positive = self._predictor(means)[:, None] > 0
+            ends = np.where(positive, np.maximum(ends, 0.0), np.where(ends >= 0, -0.0, ends))
+        return np.sort(means.link.mean(ends)[0], axis=1)
+
+    def _wald_errors(self) -> Floats:
+        """Return the standard errors of the linear predictors, or else of the means."""
+        means, source = self._means, self._source
+        likelihood, u = source.fit.likelihood, source.fit.optimum.u
+        if isinstance(means, LinearMeans):
+            slopes = means.weights @ likelihood.matrix
+        else:
+            slopes = (
+                gradient(
+                    lambda at: means.function(likelihood.parameters(at), slice(None)).ravel(),
+                    u,
+                    _STEP * np.eye(len(u)),
+                ).T
+                / _STEP
+            )
+        errors = np.sqrt(((slopes @ source.regression.covariance()) * slopes).sum(axis=1))
+        along = np.linalg.norm(slopes @ source.fit.weak, axis=1)
+        return np.where(along > _ROUNDING * np.linalg.norm(slopes, axis=1), np.nan, errors)
+
+    @restartable
+    @numerical
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the predictions with Wald's standard errors and intervals, as statsmodels does.
+
+        `conf_int` is the more accurate, and exists under separation, where these are NaN.
+
+        Returns
+        -------
+        DataFrame
+            For a linear model or GLM: ``mean``, ``mean_se``, ``mean_ci_lower`` and
+            ``mean_ci_upper``. A linear model adds ``obs_ci_lower`` and ``obs_ci_upper``, for one
+            more observation; a new row has weight 1. For other classes: ``predicted``, ``se``,
+            ``ci_lower`` and ``ci_upper``.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> res.get_prediction({"x": [1.5]}).summary_frame().round(2)
+           mean  mean_se  mean_ci_lower  mean_ci_upper  obs_ci_lower  obs_ci_upper
+        0   3.0     0.72          -0.12           6.12         -3.97          9.97
+        """
+        from likelihoodist._results.sources.fit_statistics import fit_statistics
+
+        means, source, best = self._means, self._source, self.predicted_mean
+        statistics, index = fit_statistics(source), best.index
+        if isinstance(best, pd.DataFrame):
+            index = pd.MultiIndex.from_product([index, best.columns])
+        best = best.to_numpy().ravel()
+        errors = np.where(np.isnan(best), np.nan, self._wald_errors())
+        reach = t_quantile(source.wald_df(), error_rate(alpha)) * np.array([-1, 1])
+        if isinstance(means, LinearMeans):
+            eta = self._predictor(means)
+            ends = self._as_means(means, eta[:, None] + errors[:, None] * reach)
+            errors = errors * np.abs(means.link.mean(eta)[1])
+        else:
+            ends = best[:, None] + errors[:, None] * reach
+        columns = [best, errors, ends]
+        if (noise := statistics.error_variance(means.index)) is not None:
+            columns.append(best[:, None] + np.sqrt(errors**2 + noise)[:, None] * reach)
+        return pd.DataFrame(np.column_stack(columns), index, statistics.prediction_columns)
 
     @restartable
     @numerical
@@ -125,5 +201,5 @@ class Prediction(Portable):
         return pd.DataFrame(*self._ends(Confidence(error_rate(alpha))))
 
     def __repr__(self) -> str:
-        what = f"{plural(len(self._means.index), 'mean')} {self._means.scope}"
+        what = f"{plural(len(self._means.index), self._noun)} {self._means.scope}"
         return f"<Prediction of {what.strip()}>"

@@ -58,10 +58,13 @@ class RegressionSource(FittedModel, Source):
             self.notes.append(cause)
             warn(cause)
 
-    def wald_pvalues(self) -> Floats:
+    def wald_df(self) -> float:
+        """Return the degrees of freedom of Wald's statistics: infinite if they are normal."""
         uses_t = self.spec.uses_t and not self.sandwich
-        df = self._wald_df or (self.fit.likelihood.df.resid if uses_t else np.inf)
-        return t_pvalue(self.estimates() / self.errors(), df)
+        return self._wald_df or (self.fit.likelihood.df.resid if uses_t else np.inf)
+
+    def wald_pvalues(self) -> Floats:
+        return t_pvalue(self.estimates() / self.errors(), self.wald_df())
 
     def support_ends(self, log_k: float | Confidence, rows: Rows) -> tuple[Floats, Floats]:
         wanted = np.arange(len(self.names))[rows]
