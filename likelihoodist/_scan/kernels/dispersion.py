@@ -11,9 +11,10 @@ from functools import partial
 
 import numpy as np
 
-from likelihoodist._likelihoods.dispersion import log1p_over, log_rising
-from likelihoodist._scan.kernels.batch import dot, product, total
+from likelihoodist._likelihoods.dispersion import log1p_over
+from likelihoodist._scan.kernels.batch import dot, pick, product, total
 from likelihoodist._scan.kernels.newton import TOLERANCE, GLMBlock, Optima, maximise
+from likelihoodist._scan.kernels.tally import Tally
 from likelihoodist._solvers.brackets import bracketed_step
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -21,6 +22,7 @@ MOST_ROOT_STEPS = 60  # Even bisection alone would have used up a double's digit
 _MOST_FIRST_ALPHA = 10  # Real dispersions are seldom larger, and the search can still climb.
 # Steps in log(alpha + 1 / mean): the longest, and that over which coefficients are extrapolated.
 _LONGEST_STEP, _SHORT_STEP = 2, 0.5
+_NEAR_POISSON = 1e-6  # Below this alpha^2 * mean, sums of logs leave a curvature under ten digits.
 
 
 def maximise_with_dispersion(problem: GLMBlock, start: Floats | None = None) -> Optima:
@@ -32,9 +34,10 @@ def maximise_with_dispersion(problem: GLMBlock, start: Floats | None = None) -> 
     alpha, shift, rises = _start(problem, np.exp(problem.predictor(optima.u)))
     bracket, u = np.tile([[0.0], [np.inf]], width), optima.u.copy()
     live: Ints = np.arange(width)
+    tally = Tally.of(problem.y, problem.weights, width)
     for _ in range(MOST_ROOT_STEPS):
         inner = maximise(replace(problem, alpha=alpha), u)
-        value, slope, curvature, cross = _profile_terms(problem, inner, alpha)
+        value, slope, curvature, cross = _profile_terms(problem, tally, inner, alpha)
         here = alpha + shift
         log_curvature = curvature * here - slope
         step = np.where(log_curvature > 0, slope / log_curvature, _LONGEST_STEP * np.sign(slope))
@@ -55,7 +58,8 @@ def maximise_with_dispersion(problem: GLMBlock, start: Floats | None = None) -> 
         going = np.flatnonzero(~done & ~failed)
         if not len(going):
             return optima
-        problem, u = problem.take(going), u[:, going]
+        if len(going) < len(live):
+            problem, tally, u = problem.take(going), tally.take(going), u[:, going]
         live, alpha, rises = live[going], following[going], rises[going]
         bracket, shift = bracket[:, going], shift[going]
     optima.value[live] = np.nan
@@ -78,14 +82,26 @@ def _log_middle(shift: Floats, low: Floats, high: Floats) -> Floats:
     return np.sqrt((low + shift) * (high + shift)) - shift
 
 
-def _profile_terms(problem: GLMBlock, inner: Optima, alpha: Floats) -> tuple[Floats, ...]:
+def _profile_terms(
+    problem: GLMBlock, tally: Tally, inner: Optima, alpha: Floats
+) -> tuple[Floats, ...]:
     """Return the profile's value, slope and minus its curvature, and L^-1 of the cross terms."""
     y, weights = problem.y, problem.weights
     mean = np.exp(problem.predictor(inner.u))
-    rising, spread = log_rising(y, alpha), log1p_over(alpha, mean)
-    pull = mean / (1 + alpha * mean)
-    slope = total(rising[1] - spread[1] - y * pull, weights)
-    curvature = total(spread[2] - rising[2] - y * pull * pull, weights)
-    rows = product((mean - y) * pull / (1 + alpha * mean), weights)
-    cross = inner.factor.forward(problem.columns.project(rows))
-    return inner.value + total(rising[0], weights), slope, curvature - dot(cross, cross), cross
+    excess = alpha * mean
+    shrink = 1 / (1 + excess)
+    pull = mean * shrink
+    weighted = product(pull, weights)
+    # The derivatives of log1p(alpha * mean) / alpha, from sums over the rows.
+    pulls, squares = total(weighted), dot(weighted, pull)
+    first = (pulls - total(np.log1p(excess), weights) / alpha) / alpha
+    second = -(squares + 2 * first) / alpha
+    if len(near := np.flatnonzero(alpha * alpha * squares < _NEAR_POISSON * pulls)):
+        rows = log1p_over(alpha[near], mean[:, near])
+        first[near], second[near] = (total(each, pick(weights, near)) for each in rows[1:])
+
+    rising = tally.log_rising(alpha)
+    slope = rising[1] - first - dot(weighted, y)
+    curvature = second - rising[2] - dot(weighted * pull, y)
+    cross = inner.factor.forward(problem.columns.project((mean - y) * weighted * shrink))
+    return inner.value + rising[0], slope, curvature - dot(cross, cross), cross

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._likelihoods.families import Family, NegativeBinomial, RowTerms
+from likelihoodist._likelihoods.families import Family, NegativeBinomial, PowerVariance, RowTerms
 from likelihoodist._scan.kernels.batch import Cholesky, Columns, dot, pick, product, total
 from likelihoodist._types import Bools, Floats
 
@@ -45,6 +45,8 @@ class GLMBlock:
         """The family, with each feature's dispersion."""
         if self.alpha is None:
             return self.family
+        if not self.alpha.any():
+            return PowerVariance(self.family.link, 1)
         # The kernel divides by alpha. This floor gives the Poisson limit to the last digit.
         return NegativeBinomial(self.family.link, np.maximum(self.alpha, 1e-100))
 

@@ -17,6 +17,7 @@ from likelihoodist._scan.kernels.answers import (
 )
 from likelihoodist._scan.kernels.batch import PENDING, WEAK_PIVOT, pick, product, total
 from likelihoodist._scan.kernels.newton import TOLERANCE, GLMBlock, maximise
+from likelihoodist._scan.kernels.tally import Tally
 from likelihoodist._scan.reading.records import Total
 from likelihoodist._scan.sharing.dispersion_prior import GRID
 from likelihoodist._scan.solving.glm import GLMSolver
@@ -55,8 +56,8 @@ def dispersion_data(
 
 def _profiles(problem: GLMBlock) -> Floats:
     """Return the Cox-Reid log-likelihood of each feature, at each log alpha of the grid."""
-    counts, which = np.unique(problem.y, return_inverse=True)
-    risings = log_rising(counts, np.exp(GRID)[:, None])[0]
+    tally = Tally.of(problem.y, problem.weights, problem.width)
+    risings = (tally.weights @ log_rising(tally.counts[:, None], np.exp(GRID))[0]).T
     profiles, u = [], None
     for alpha, rising in zip(np.exp(GRID), risings, strict=True):
         own = replace(problem, alpha=np.array([alpha]))
@@ -65,7 +66,7 @@ def _profiles(problem: GLMBlock) -> Floats:
         # A separated direction has no information, and must add the same at every alpha.
         log_determinant = np.log(np.einsum("jjb->jb", lower) ** 2 + WEAK_PIVOT)
         correction = total(log_determinant * ~problem.aliased) / 2
-        profiles.append(optima.value - correction + total(rising[which], problem.weights))
+        profiles.append(optima.value - correction + rising)
     return profiles - np.max(profiles, axis=0)
 
 

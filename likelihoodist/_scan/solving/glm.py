@@ -39,6 +39,9 @@ from likelihoodist._scan.solving.scanner import Solver
 from likelihoodist._scan.solving.single import Single
 from likelihoodist._types import Bools, Floats, Ints
 
+# Blocks are smaller than usual, since Newton's method makes many arrays. But each of its steps
+# holds the GIL for a fixed time, which a block of a few long features does not repay.
+_BLOCK_RANGE, _LEAST_WIDTH = (48_000, 128_000), 32
 _WHOLE = 1e-8  # How far rounding can move a proportion times its trials from a whole number.
 
 
@@ -76,12 +79,12 @@ class GLMSolver(Solver):
     """Fits a block by Newton's method. The argument ``alpha`` fixes each feature's dispersion."""
 
     batched = True
-    block_size = 48_000  # Smaller than usual, since Newton's method makes many arrays.
     load: Load = "heavy"
 
     def __init__(self, shape: Shape, rules: Rules) -> None:
         super().__init__(shape)
         self.rules = rules
+        self.block_size = int(np.clip(_LEAST_WIDTH * len(shape.rows), *_BLOCK_RANGE))
 
     def impossible(self, batch: Batch) -> Bools:
         """Mark features with a value that the family cannot have. `Single` names it."""
