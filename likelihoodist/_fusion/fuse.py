@@ -42,6 +42,8 @@ def _fused_block(
         scores = block.z_values()
         log_g = log_count_likelihood(scores, options.min_effect)
         log_g = tempering.apply(log_g, scores, chances, has_hits)
+        if options.design_effect is None:
+            log_g[0] = max(log_g[0], min(np.log(chances) - pure.most_for_any(members), 0))
     return FusedBlock(block, log_g, options.cell_starts(size), tempering.design_effect)
 
 
@@ -93,6 +95,7 @@ def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -
         else _grouped(pure.tests().features.names, members, groups)
     )
     pure.check_block_size(max(map(len, grouped.values())))
+    pure.check_groups(list(grouped.values()))
     sparse = _sparse(pure, members, options)
     has_hits = len(grouped) > 1 and rejects_any(pure.tests().z[members])
     strata = {

@@ -15,10 +15,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from likelihoodist._errors import InputError
 from likelihoodist._hypotheses.tokens import (
+    FUNCTIONS,
     OUT_OF_RANGE,
     Token,
     Vocabulary,
@@ -41,6 +42,16 @@ from likelihoodist._hypotheses.tree import (
 
 _COMPARISONS = ("=", "==", "!=", "<", "<=", ">", ">=")
 _MOST_ABSOLUTES = 8
+_OF_NUMBERS: dict[str, Callable[[Fraction], float]] = {
+    "exp": math.exp,
+    "expit": lambda x: 1 / (1 + math.exp(-x)),
+    "log": math.log,
+    "logit": lambda p: math.log(p / (1 - p)),
+    "sqrt": math.sqrt,
+}
+# The increasing functions that can hold parameters, each with its inverse and its upper limit.
+_INCREASING = {"exp": ("log", math.inf), "expit": ("logit", 1)}
+_ON_THE_OTHER_SIDE = {"log": "use exp() on", "logit": "use expit() on", "sqrt": "square"}
 
 
 @dataclass(frozen=True)
@@ -94,8 +105,9 @@ class Expression:
 
 
 @dataclass(frozen=True)
-class _Exponential:
-    exponent: Expression
+class _Increasing:
+    function: str
+    argument: Expression
 
 
 @dataclass(frozen=True)
@@ -104,16 +116,20 @@ class _Term:
     columns: tuple[int, ...]
 
 
-_Node: TypeAlias = Hypothesis | Expression | _Exponential | _Term
+_Node: TypeAlias = Hypothesis | Expression | _Increasing | _Term
 
 
-class _Parser:
+N = TypeVar("N")
+
+
+class TokenReader:
+    """The tokens of a source, for a parser to take one at a time."""
+
     def __init__(self, source: str, vocabulary: Vocabulary) -> None:
-        self.source, self.contrasts = source, vocabulary.contrasts
+        self.source, self.vocabulary = source, vocabulary
         self.tokens = tokenize(source, vocabulary)
         self.ahead = next(self.tokens)
         self.depth = 0
-        self.names_seen = 0
 
     def fail(self, message: str, token: Token | None = None) -> InputError:
         return error_at(self.source, (token or self.ahead).start, message)
@@ -127,7 +143,7 @@ class _Parser:
         token, self.ahead = self.ahead, next(self.tokens, self.ahead)
         return token
 
-    def deeper(self, rule: Callable[[], _Node]) -> _Node:
+    def deeper(self, rule: Callable[[], N]) -> N:
         self.depth += 1
         if self.depth > MOST_NESTING:
             raise self.fail(f"The hypothesis is nested too deeply: the limit is {MOST_NESTING}.")
@@ -135,10 +151,17 @@ class _Parser:
         self.depth -= 1
         return node
 
-    def whole(self) -> _Node:
-        node = self.either()
+    def expect_end(self) -> None:
         if self.ahead.kind != "end":
             raise self.fail(f"Expected an operator or the end here, not {self.ahead.text!r}.")
+
+
+class _Parser(TokenReader):
+    names_seen = 0
+
+    def whole(self) -> _Node:
+        node = self.either()
+        self.expect_end()
         return node
 
     def statement(self, node: _Node) -> Hypothesis:
@@ -153,8 +176,8 @@ class _Parser:
                 "compared with 0, by = or !=. Name one of its coefficients instead.",
                 token,
             )
-        if isinstance(node, _Exponential):
-            raise self.fail("exp() must make up a whole side of a comparison.", token)
+        if isinstance(node, _Increasing):
+            raise self.fail(f"{node.function}() must make up a whole side of a comparison.", token)
         if isinstance(node, Hypothesis):
             raise self.fail("A comparison cannot be used as a number.", token)
         return node
@@ -215,11 +238,14 @@ class _Parser:
     ) -> Hypothesis:
         for one, other in ((left, right), (right, left)):
             if isinstance(one, _Term) and relation == "=" and other == Expression():
-                return And(all_zero(self.contrasts.get(one.columns) or each_alone(one.columns)))
-        if isinstance(left, _Exponential) or isinstance(right, _Exponential):
-            first, second = self.logarithm(left, operator), self.logarithm(right, operator)
-            if first is None or second is None:  # An exponential exceeds whatever is not positive.
-                return TRUE if first is None and relation != "=" else FALSE
+                return And(
+                    all_zero(self.vocabulary.contrasts.get(one.columns) or each_alone(one.columns))
+                )
+        if functions := [side.function for side in (left, right) if isinstance(side, _Increasing)]:
+            first, second = (self.undone(functions[0], side, operator) for side in (left, right))
+            if isinstance(first, float) or isinstance(second, float):
+                is_below = first == -math.inf or second == math.inf
+                return TRUE if is_below and relation != "=" else FALSE
             left, right = first, second
         difference = self.expression(left, operator) + self.expression(right, operator) * -1
         if difference.n_absolutes > _MOST_ABSOLUTES:
@@ -228,13 +254,18 @@ class _Parser:
             )
         return difference.versus_zero(relation)
 
-    def logarithm(self, node: _Node, token: Token) -> Expression | None:
-        if isinstance(node, _Exponential):
-            return node.exponent
-        number = self.expression(node, token)
-        if not number.is_number:
-            raise self.fail("exp() can be compared only with a number or another exp().", token)
-        return Expression(Fraction(math.log(number.constant))) if number.constant > 0 else None
+    def undone(self, function: str, node: _Node, token: Token) -> Expression | float:
+        """Apply a function's inverse. A number outside its range gives an infinity."""
+        if isinstance(node, _Increasing) and node.function == function:
+            return node.argument
+        if isinstance(node, _Increasing) or not (number := self.expression(node, token)).is_number:
+            raise self.fail(
+                f"{function}() can be compared only with a number or another {function}().", token
+            )
+        inverse, limit = _INCREASING[function]
+        if not 0 < number.constant < limit:
+            return math.inf if number.constant > 0 else -math.inf
+        return Expression(Fraction(_OF_NUMBERS[inverse](number.constant)))
 
     def sum(self) -> _Node:
         node = self.product()
@@ -245,14 +276,14 @@ class _Parser:
 
     def product(self) -> _Node:
         node = self.signed()
-        while operator := self.take("*", "/"):
+        while operator := self.take("*", "/", "**"):
             left, right = self.expression(node, operator), self.expression(self.signed(), operator)
             if left.is_number and operator.text == "*":
                 left, right = right, left
-            if not right.is_number:
+            if not right.is_number or operator.text == "**":
                 raise self.fail(
                     "Hypotheses are linear in the parameters. To study a product or a ratio, "
-                    "pass a function to profile().",
+                    "pass it to a regression's derive() or profile().",
                     operator,
                 )
             if operator.text == "/" and not right.constant:
@@ -274,7 +305,7 @@ class _Parser:
             return self.expression(self.deeper(self.signed), token) * (
                 1 if token.text == "+" else -1
             )
-        if token.text in ("abs", "exp", "log"):
+        if token.text in FUNCTIONS:
             return self.call(token, self.expression(self.signed(), token))
         if token.text != "(":
             raise self.fail("Expected a name or a number here.", token)
@@ -288,21 +319,20 @@ class _Parser:
             if function.text == "abs":
                 return Expression(abs(argument.constant))
             try:
-                value = getattr(math, function.text)(argument.constant)
-            except (ValueError, OverflowError):
+                value = _OF_NUMBERS[function.text](argument.constant)
+            except (ValueError, ArithmeticError):
                 raise self.fail(f"This {function.text}() has no finite value.", function) from None
             if function.text == "exp" and not value:
                 raise self.fail(OUT_OF_RANGE, function)
             return self.checked(Expression(Fraction(value)), function)
-        if function.text == "log":
+        if advice := _ON_THE_OTHER_SIDE.get(function.text):
             raise self.fail(
-                "log() takes a number. For a parameter, use exp() on the other side.", function
+                f"{function.text}() takes a number. For a parameter, {advice} the other side.",
+                function,
             )
-        return (
-            _Exponential(argument)
-            if function.text == "exp"
-            else Expression(absolutes=((Fraction(1), argument),))
-        )
+        if function.text in _INCREASING:
+            return _Increasing(function.text, argument)
+        return Expression(absolutes=((Fraction(1), argument),))
 
 
 def parse_hypothesis(source: str, vocabulary: Vocabulary) -> Hypothesis:
@@ -323,6 +353,6 @@ def parse_linear(source: str, vocabulary: Vocabulary) -> Expression:
     if not isinstance(node, Expression) or node.absolutes or node.is_number:
         raise InputError(
             f"{source!r} is not a parameter or a linear expression such as 'a - 2 * b'. "
-            "Only profile() takes anything else, as a function of the params Series."
+            "For anything else, use a regression's derive() or profile()."
         )
     return node

@@ -23,9 +23,11 @@ OUT_OF_RANGE = f"This number is out of range: the limits are {SMALLEST:g} and {L
 
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _ARITHMETIC = re.compile(rf"[-+]?{_NUMBER.pattern}(\s*[-+*/]\s*{_NUMBER.pattern})*")
-_SYMBOL = re.compile(r"<=|>=|==|!=|[-+*/()<>=,&|~]|(and|or|not)\b|(abs|exp|log)(?=\s*\()")
+FUNCTIONS = ("abs", "exp", "expit", "log", "logit", "sqrt")
+_CALL = "|".join(FUNCTIONS)
+_SYMBOL = re.compile(rf"<=|>=|==|!=|\*\*|[-+*/()<>=,&|~]|(and|or|not)\b|({_CALL})(?=\s*\()")
 _NAME_ENDS = re.compile(r"\w+|\S")
-_OPERATORS = re.compile(r"\b(?:abs|exp)\(|^\(|\)$|[-+*/<>=!,&|~]+|\b(?:and|or|not)\b")
+_OPERATORS = re.compile(r"\b(?:abs|exp|expit)\(|^\(|\)$|[-+*/<>=!,&|~]+|\b(?:and|or|not)\b")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _UNKNOWN = re.compile(r"([^\s\-+*/<>=!,&|()\[]|\[[^\]]*\]|\([^)]*\))+|\S")
 
@@ -163,7 +165,7 @@ def _bare_name(source: str, start: int, vocabulary: Vocabulary) -> Token | None:
         after = source[start + end : start + end + 1]
         if after in ("[", ":", "."):
             return None  # The start of a longer name, which is unknown.
-        if after == "(" and text in ("abs", "exp", "log"):
+        if after == "(" and text in FUNCTIONS:
             return None
         parts = [part.strip() for part in _OPERATORS.split(text) if part.strip()]
         if parts != [text] and all(vocabulary.find(p) or _NUMBER.fullmatch(p) for p in parts):

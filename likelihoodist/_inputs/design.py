@@ -1,7 +1,7 @@
 """Design matrices. patsy chooses the columns; building them here is several times faster."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,11 @@ class Coding:
             start += width
         return transposed.T
 
+    def variables(self, frame: pd.DataFrame) -> dict[str, Any]:
+        """Copy the variables of one column that the factors are made from."""
+        found = {k: v for own in self.factors.values() for k, v in own.inputs(frame).items()}
+        return {k: getattr(v, "array", v).copy() for k, v in found.items() if v.ndim == 1}
+
     def __call__(self, data: Any) -> pd.DataFrame:
         """Code new rows. One with a missing value has NaN."""
         frame = as_frame(data)
@@ -89,6 +94,8 @@ class Design:
     terms: dict[str, list[int]]  # The columns of each term, the intercept among them.
     features: list[str]  # The terms that are neither the intercept nor inside an interaction.
     coding: Callable[[Any], pd.DataFrame] | None = None
+    # What the formula's factors are made from, on the same rows, as arrays by name.
+    variables: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def with_terms(
@@ -131,11 +138,14 @@ class Design:
         terms = {k: [old.index(j) for j in own if j in old] for k, own in self.terms.items()}
         terms = {name: own for name, own in terms.items() if own}
         features = [name for name in self.features if name in terms]
-        return Design(self.matrix[:, old], list(columns), terms, features, self.coding)
+        return replace(
+            self, matrix=self.matrix[:, old], columns=list(columns), terms=terms, features=features
+        )
 
     def on_rows(self, rows: Any) -> "Design":
         """Return the design on some of its rows."""
-        return replace(self, matrix=self.matrix[rows])
+        variables = {name: values[rows] for name, values in self.variables.items()}
+        return replace(self, matrix=self.matrix[rows], variables=variables)
 
     def new_rows(self, data: Any) -> pd.DataFrame:
         """Return the design's columns for new data, or for a ready matrix."""

@@ -1,7 +1,8 @@
 """Reading the response and the design of a statsmodels model, which is never changed."""
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from likelihoodist._inputs.design import Coding, Design
 from likelihoodist._inputs.factors import Factor
 from likelihoodist._inputs.formula import Response
 from likelihoodist._inputs.labels import refuse_doubtful_levels
-from likelihoodist._inputs.tables import as_frame, numbers
+from likelihoodist._inputs.tables import align, as_frame, numbers
 from likelihoodist._types import Floats
 
 _CHANGED = (
@@ -118,7 +119,21 @@ def read_design(model: Any, columns: list[str] | None = None) -> Design:
     whole = np.ones((len(matrix), len(spec.column_names)), order="F")
     whole[:, [list(spec.column_names).index(name) for name in columns]] = matrix
     design = described(whole, spec, frame)
+    design = replace(design, variables=_variables(design, model))
     return design if design.columns == columns else design.keeping(columns)
+
+
+def _variables(design: Design, model: Any) -> dict[str, Any]:
+    """Copy the formula's variables on the model's rows; none if its frame has since lost some."""
+    frame, labels = as_frame(model.data.frame), read_index(model)
+    if not isinstance(design.coding, Coding):
+        return {}
+    with suppress(InputError, IndexError):
+        if frame.index.is_unique:
+            return design.coding.variables(align("data", frame, labels))
+        kept = np.delete(np.arange(len(frame)), getattr(model.data, "missing_row_idx", []))
+        return design.coding.variables(frame.iloc[kept]) if len(kept) == len(labels) else {}
+    return {}
 
 
 def described(matrix: Floats, spec: Any, data: Any) -> Design:

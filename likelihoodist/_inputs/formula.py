@@ -123,7 +123,7 @@ class ModelFrame:
                 values[code] = factor.evaluate(frame)
         responses = factor_codes(term for formula in parsed for term in formula.lhs_termlist)
         values = {c: v if c in responses else _with_a_reference(v) for c, v in values.items()}
-        self.index = frame.index
+        self.index, self._frame = frame.index, frame
         self.values = values
         for code, value in values.items():
             if not isinstance(value, Levels) and not np.isfinite(value).all():
@@ -194,7 +194,9 @@ class ModelFrame:
                 f"{len(coding.columns):,} columns. Its largest term is "
                 f"{max(widths, key=widths.__getitem__)!r}. {ID_ADVICE}"
             ) from None
-        design = Design.of_patsy(matrix, info, coding)
+        design = replace(
+            Design.of_patsy(matrix, info, coding), variables=coding.variables(self._frame)
+        )
         return design.keeping(design.columns[1:]) if absorbs_intercept else design
 
 

@@ -1,5 +1,6 @@
 """The result of one regression."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,11 @@ from likelihoodist._adapters.base import LinearMeans
 from likelihoodist._adapters.survival import PHRegAdapter
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._evidence.regression.main_effects import term_table
 from likelihoodist._likelihoods.links import Power
+from likelihoodist._results.quantities import QuantityResults
+from likelihoodist._results.sources import regression_quantities
 from likelihoodist._results.sources.hazard_ratios import hazard_ratios
 from likelihoodist._results.sources.prediction import Prediction
 from likelihoodist._results.sources.regression import RegressionSource
@@ -132,3 +137,173 @@ class RegressionResults(StatsmodelsMembers):
     def predict(self, exog: Any = None, **options: Any) -> pd.Series | pd.DataFrame:
         """Return the predicted means. The arguments are those of `get_prediction`."""
         return self.get_prediction(exog, **options).predicted_mean
+
+    @restartable
+    @numerical
+    def derive(
+        self, quantities: Mapping[str, str | Callable[[pd.Series], float]] | Iterable[str] | str
+    ) -> QuantityResults:
+        """Return a result with a row for each of some functions of the parameters.
+
+        Parameters
+        ----------
+        quantities : mapping, or one or more strings
+            From each row's name to a smooth function of the `params` Series, or to an expression
+            with ``+ - * / **``, ``abs``, ``exp``, ``expit``, ``log``, ``logit`` and ``sqrt``. A
+            bare expression names its own row. A row's null is its value where every parameter is
+            0, so 1 for ``"exp(smoke)"``. It is 0 if there is no such value, or the expression is
+            linear.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> res.derive({"root": "-Intercept / x", "growth": "exp(x)"}).params.to_dict()
+        {'root': -0.643, 'growth': 4.055}
+        """
+        return QuantityResults(regression_quantities.derived(self._source, quantities))
+
+    @restartable
+    @numerical
+    def marginal_means(
+        self,
+        factors: str | Sequence[str],
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        weights: str = "equal",
+        scale: str = "link",
+    ) -> QuantityResults:
+        """Return the predictions at each level of some factors, averaged over the other factors.
+
+        These are the estimated marginal means of R's emmeans. Covariates are held at their means,
+        and one with only two values counts as a factor. There is no offset. A mean that needs an
+        empty cell has the status ``"not identifiable"``.
+
+        Parameters
+        ----------
+        factors, by : str or sequence of str
+            Variables of the formula. There is a row for each combination of their levels, in which
+            the first varies fastest, named as in ``"tension[L]:wool[A]"``.
+        at : mapping, optional
+            For some variables, the value or values to use.
+        weights : {"equal", "proportional", "cells"}
+            How the other factors' combinations are weighted: equally, by how often each occurs in
+            the data, or by how often it occurs along with the row's own levels.
+        scale : {"link", "response"}
+            The averaged linear predictor, or the mean that it stands for. Where the mean is no
+            function of one linear predictor, the predicted means are averaged.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ g", {"g": list("aabbcc"), "y": [1, 3, 2, 6, 7, 9]})
+        >>> res.marginal_means("g").params.to_dict()
+        {'g[a]': 2.0, 'g[b]': 4.0, 'g[c]': 8.0}
+        """
+        return QuantityResults(
+            regression_quantities.marginal_means(self._source, factors, by, at, weights, scale)
+        )
+
+    @restartable
+    @numerical
+    def contrasts(
+        self,
+        factor: str | Sequence[str],
+        *,
+        by: str | Sequence[str] | None = None,
+        ref: Any = None,
+        at: Mapping[str, Any] | None = None,
+        weights: str = "equal",
+    ) -> QuantityResults:
+        """Return the differences between a factor's `marginal_means`, on the scale of the link.
+
+        Their weights make no allowance for how many there are until they are fused.
+
+        Parameters
+        ----------
+        factor : str or sequence of str
+            A variable of the formula. With several, their combinations are compared.
+        by : str or sequence of str, optional
+            Compare within each level of these.
+        ref : optional
+            The level to take from each of the others. By default each level less each earlier
+            one: 2 - 1, 3 - 1, 3 - 2, 4 - 1 and so on.
+        at, weights
+            As in `marginal_means`.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ g", {"g": list("aabbcc"), "y": [1, 3, 2, 6, 7, 9]})
+        >>> res.contrasts("g").params.to_dict()
+        {'g[b - a]': 2.0, 'g[c - a]': 6.0, 'g[c - b]': 4.0}
+        """
+        return QuantityResults(
+            regression_quantities.contrasts(self._source, factor, by, ref, at, weights)
+        )
+
+    @restartable
+    @numerical
+    def effects(
+        self,
+        variable: str,
+        *,
+        measure: str = "difference",
+        by: str | Sequence[str] | None = None,
+        values: Sequence[Any] | None = None,
+        **options: Any,
+    ) -> QuantityResults:
+        """Return a variable's effect on the mean prediction over the observed rows.
+
+        Every row is predicted with the variable set to each level, and the means are compared with
+        that at the reference level. For a binary response this gives the standardised risk
+        difference, risk ratio or odds ratio. The other variables stay as they were observed, and
+        are taken as fixed. A row of the result is named as its coefficient is.
+
+        Parameters
+        ----------
+        variable : str
+            A variable of the formula. A number with more than two values gives the mean slope.
+        measure : {"difference", "ratio", "odds ratio"}
+            How the two means are compared. The null of a ratio is 1.
+        by : str or sequence of str, optional
+            Factors of the formula. Each of their subgroups has an effect, over its own rows.
+        values : sequence, optional
+            The values to set, the reference first.
+        **options
+            Those of `get_prediction`.
+
+        Examples
+        --------
+        >>> import statsmodels.api as sm
+        >>> import likelihoodist as lk
+        >>> trial = {"trt": [0, 1], "cured": [60, 66], "failed": [20, 14]}
+        >>> binomial = sm.families.Binomial()
+        >>> res = lk.evidence("cured + failed ~ trt", trial, model=sm.GLM, family=binomial)
+        >>> res.effects("trt").params.to_dict()
+        {'trt': 0.075}
+        >>> res.effects("trt").weigh("trt > -0.1").grade
+        'strong'
+        """
+        return QuantityResults(
+            regression_quantities.effects(self._source, variable, measure, by, values, options)
+        )
+
+    @restartable
+    @numerical
+    def term_table(self) -> pd.DataFrame:
+        """Return `feature_table`'s columns for every term against 0, main effects too.
+
+        Each term is weighed after all the terms that do not contain it, as in the Type II table
+        of R's ``car::Anova``, so the coding of the factors does not matter. A main effect is
+        therefore weighed as if its interactions were 0, with the scale of the whole model.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> plots = {"a": list("xxxxyyyy"), "b": list("uuvvuuvv"), "y": [1, 2, 2, 4, 6, 7, 9, 8]}
+        >>> lk.evidence("y ~ a * b", plots).term_table()["pvalue"].round(3).to_dict()
+        {'a': 0.001, 'b': 0.057, 'a:b': 0.725}
+        """
+        return term_table(self._source.weighing(Null()))

@@ -37,6 +37,11 @@ class Null:
         """Whether it is a single value."""
         return self.low == self.high
 
+    @property
+    def point(self) -> float | Floats:
+        """The value of a point null, or each feature's if they differ."""
+        return self.low
+
     def holds_for(self, index: int) -> Hypothesis:
         """State that a parameter is null."""
         if self.is_point:
@@ -65,7 +70,7 @@ class NullTests:
         self.features, self.null = features, null
         self.status = features.status
         if null.is_point:
-            self.log_w, self.z = features.against(null.low)
+            self.log_w, self.z = features.against(null.point)
             self.gain: Floats = 0.5 * self.z * self.z
         else:
             tests = [features.against(end) for end in (null.low, null.high) if np.isfinite(end)]

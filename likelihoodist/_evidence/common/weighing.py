@@ -304,6 +304,13 @@ class PureWeighing(Weighing):
     def check_block_size(self, size: int) -> None:
         """Refuse to fuse so many features as one block, if that would take too long."""
 
+    def check_groups(self, groups: Sequence[Ints]) -> None:
+        """Refuse to fuse some groups apart, if their likelihoods cannot be multiplied."""
+
+    def most_for_any(self, members: Ints) -> float:
+        """Return the largest fused log weight that "any of" some features may have."""
+        return np.inf
+
     def check_named(self, h: Hypothesis) -> None:
         """Refuse statements about values that the features do not have."""
 

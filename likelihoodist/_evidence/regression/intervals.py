@@ -13,6 +13,7 @@ from likelihoodist._evidence.regression.log_ratios import Correction, Regression
 from likelihoodist._solvers.batch import profile_ends
 from likelihoodist._solvers.crossings import End, sublevel_intervals
 from likelihoodist._solvers.newton import Optimum, Unconverged
+from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
 
 SupportSet = list[tuple[End, End]]
@@ -39,13 +40,16 @@ class Confidence:
     alpha: float
 
 
+def probe(regression: Regression, quantity: Quantity) -> Region:
+    """Return a level set of a quantity near its estimate, whose correction is that of them all."""
+    return quantity.region(quantity.value(regression.fit.optimum.u) + quantity.unit)
+
+
 def correction(regression: Regression, quantity: Quantity) -> Correction:
     """Return the correction of one quantity, which is the same at all its values."""
     if not regression.is_corrected:
         return Correction()
-    return regression.correction(
-        quantity.region(quantity.value(regression.fit.optimum.u) + quantity.unit)
-    )
+    return regression.correction(probe(regression, quantity))
 
 
 def _trial_points(regression: Regression, quantity: Quantity) -> Floats:

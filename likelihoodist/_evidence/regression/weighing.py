@@ -1,17 +1,14 @@
 """The pure model of one regression: each piece of a hypothesis is a constrained refit."""
 
-import heapq
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import count
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.common.calibration import pvalue
-from likelihoodist._evidence.common.grades import ActiveConstraints, discount_df
+from likelihoodist._evidence.common.grades import ActiveConstraints
 from likelihoodist._evidence.common.nulls import Null, NullTests
 from likelihoodist._evidence.common.status import ROUNDS_TO_ZERO
 from likelihoodist._evidence.common.weighing import (
@@ -19,16 +16,15 @@ from likelihoodist._evidence.common.weighing import (
     Best,
     Description,
     PureWeighing,
-    Verdict,
 )
 from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.regression.interactions import Scope
 from likelihoodist._evidence.regression.log_ratios import Restricted
+from likelihoodist._evidence.regression.refit_weighing import RefitWeighing
 from likelihoodist._evidence.regression.subset_fits import refuse_too_many
 from likelihoodist._evidence.regression.term_block import TermBlock
 from likelihoodist._evidence.regression.terms import Terms
-from likelihoodist._hypotheses.geometry import with_equations
-from likelihoodist._hypotheses.pieces import Piece, factors, meet
+from likelihoodist._hypotheses.pieces import Piece, factors
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import (
     TRUE,
@@ -42,10 +38,8 @@ from likelihoodist._hypotheses.tree import (
 )
 from likelihoodist._types import Ints
 
-MOST_BRANCHES = 2_000
 
-
-class RegressionWeighing(PureWeighing):
+class RegressionWeighing(RefitWeighing):
     """Hypotheses about the parameters and terms of a regression."""
 
     def __init__(self, terms: Terms, null: Null) -> None:
@@ -73,13 +67,7 @@ class RegressionWeighing(PureWeighing):
         tests = NullTests(self.terms.features(), self.null)
         if not self.null.is_point and len(self.fit.modes) > 1:
             # Another maximum can stand higher than the nearer end of the interval.
-            for term in tests.usable:
-                not_null = Count(np.array([term]), 1, 1)
-                outside, inside = self.supremum(not_null), self.supremum(~not_null)
-                tests.log_w[term] = outside.log - inside.log
-                if inside.detail is not None:
-                    tests.z[term] = self.regression.z_value(inside.detail[0], 1)
-            tests.gain = np.where(tests.log_w > 0, tests.z**2 / 2, tests.log_w)
+            self.search_intervals(tests, tests.usable)
         return tests
 
     def null_of(self, feature: int) -> Hypothesis:
@@ -94,9 +82,6 @@ class RegressionWeighing(PureWeighing):
             for name in self.terms.partial
         ]
         return super().describe(replace(fit, notes=fit.notes + notes))
-
-    def moves(self) -> int:
-        return self.fit.moves
 
     def bounds(self, parameters: Iterable[int]) -> tuple[Linear, ...]:
         return self.regression.bounds(parameters)
@@ -126,8 +111,12 @@ class RegressionWeighing(PureWeighing):
         values = self.supremum(And((replace(piece, counts=()).as_hypothesis(), dropped))).values
         return {j: values[j] for j in piece.parameters if j in values}
 
+    def _refit(self, piece: Piece) -> Restricted | None:
+        self.terms.refuse_replaced(piece)
+        return self.regression.best(piece, self.terms.term_of)
+
     def supremum(self, h: Hypothesis) -> Best:
-        found = self._best_piece(factors(h, self.null_of))
+        found = self.best_piece(h, self._refit)
         if found is None:
             return NOWHERE
         piece, best = found
@@ -135,38 +124,6 @@ class RegressionWeighing(PureWeighing):
         return Best(
             0.0 - best.log_ratio, values, detail=(best, ActiveConstraints.at(piece, values))
         )
-
-    def _best_piece(self, unions: list[list[Piece]]) -> tuple[Piece, Restricted] | None:
-        """Pick a piece from each union, by best-first search: more constraints never fit better."""
-        forced = meet(*(union[0] for union in unions if len(union) == 1))
-        choices = sorted((union for union in unions if len(union) != 1), key=len)
-        budget, order = MOST_BRANCHES + 1 + sum(map(len, choices)), count()
-        # An entry waits under its parent's log ratio until it is fitted. Deeper ones go first.
-        queue: list[tuple[float, int, bool, int, int, Piece, Any]] = []
-
-        def push(bound: float, left: int, piece: Piece, best: Restricted | None = None) -> None:
-            size = len(piece.constraints)
-            heapq.heappush(queue, (bound, left, best is None, size, next(order), piece, best))
-
-        push(0.0, len(choices), forced)
-        while queue:
-            bound, left, _, _, _, piece, best = heapq.heappop(queue)
-            if best is None:
-                if (budget := budget - 1) < 0:
-                    raise InputError(
-                        f"The hypothesis takes more refits than the limit of {MOST_BRANCHES:,}. "
-                        "State fewer conditions, or count fewer terms."
-                    )
-                self.terms.refuse_replaced(piece)
-                best = self.regression.best(piece := with_equations(piece), self.terms.term_of)
-                if best is not None and best.log_ratio < np.inf:
-                    push(best.log_ratio, left, piece, best)
-            elif left:
-                for option in choices[-left]:
-                    push(bound, left - 1, meet(piece, option))
-            else:
-                return piece, best
-        return None
 
     def values_at(self, h: Hypothesis, best: Restricted) -> dict[int, float]:
         """Return the best values of the parameters that a hypothesis names."""
@@ -179,24 +136,6 @@ class RegressionWeighing(PureWeighing):
         if np.array_equal(best.u, self.fit.optimum.u):
             values = np.where(np.isnan(estimates), values, estimates)
         return {j: float(values[j]) for j in sorted(named)}
-
-    def verdict(
-        self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]
-    ) -> Verdict:
-        log = bests[0].log - bests[1].log
-        if bests[1].detail is None:
-            return Verdict(log)
-        (winner, winner_active), (loser, loser_active) = bests[0].detail, bests[1].detail
-        df, is_point = discount_df(winner_active, loser_active)
-        if not df:
-            return Verdict(log)
-        z = self.regression.z_value(loser, df, winner)
-        graded = min(log, z**2 / 2)
-        if not is_point:
-            return Verdict(graded)
-        # A p-value belongs only to a test against the unrestricted model.
-        plain = given is TRUE and winner.log_ratio == 0 and not winner_active.by_equations
-        return Verdict(graded, df, float(pvalue(z)) if plain else None)
 
     def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
         for members in sets:

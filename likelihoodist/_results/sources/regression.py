@@ -13,16 +13,15 @@ from likelihoodist._evidence.common.calibration import t_pvalue
 from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
-from likelihoodist._evidence.fits.quantity import Quantity, extra_quantity, smooth_quantity
+from likelihoodist._evidence.fits.quantity import Quantity, smooth_quantity
+from likelihoodist._evidence.quantities.derived import derived_row, of_parameters
+from likelihoodist._evidence.quantities.rows import Row
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._evidence.regression.surface import is_batched, joint_log_ratios, principal_band
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
-from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.sources.regression_profiles import (
-    function_profile,
-    of_parameters,
     quantity_profile,
     scale_profile,
 )
@@ -32,7 +31,7 @@ from likelihoodist._types import Bools, Floats, Ints
 # Estimates within so many standard errors of ours differ only by an optimiser's tolerance.
 _SAME_FIT = 0.01
 # Two directions whose cosine is above this differ only by rounding.
-_PARALLEL = 1 - 1e-15
+PARALLEL = 1 - 1e-15
 
 
 class RegressionSource(FittedModel, Source):
@@ -77,30 +76,28 @@ class RegressionSource(FittedModel, Source):
     def confidence_ends(self, alpha: float, rows: Rows) -> tuple[Floats, Floats]:
         return self.support_ends(Confidence(alpha), rows)
 
+    def row(self, name: str, what: Any) -> Row:
+        """Read an expression in the parameters, or a function of them."""
+        return derived_row(self.terms, self.weighing(Null()).vocabulary, name, what)
+
     def quantity(self, what: Any) -> Quantity:
-        """Read what to profile."""
-        likelihood = self.fit.likelihood
+        """Read one side of a joint profile."""
         if callable(what):
-            return smooth_quantity(
-                likelihood, of_parameters(self.regression, what), self.fit.interior_point()
-            )
-        if not isinstance(what, str):
-            raise TypeError(
-                "profile() takes a parameter's name, a linear expression, or a function of the "
-                "params Series."
-            )
-        if what in likelihood.extras and what not in self.names:
-            return extra_quantity(likelihood, what)
-        expression = parse_linear(what, self.weighing(Null()).vocabulary)
-        self.terms.refuse_unidentified(expression.weights.items())
-        return self.regression.quantity(expression.weights.items(), float(expression.constant))
+            function = of_parameters(self.regression, what)
+            return smooth_quantity(self.fit.likelihood, function, self.fit.interior_point())
+        row = self.row(str(what), what)
+        if row.transform is not None:
+            raise InputError(f"To draw {what!r} against another quantity, pass both to derive().")
+        assert row.quantity is not None
+        return row.quantity
 
     def profile(self, what: Hashable | Callable[[pd.Series], float]) -> Profile:
-        if callable(what):
-            return function_profile(self.regression, what)
         if what == "scale" and "scale" not in self.names and self.fit.likelihood.scale is not None:
             return scale_profile(self.regression)
-        return quantity_profile(self.regression, str(what), self.quantity(what))
+        name = getattr(what, "__name__", "function") if callable(what) else str(what)
+        row = self.row(name.replace("<lambda>", "function"), what)
+        assert row.quantity is not None
+        return quantity_profile(self.regression, row.name, row.quantity, row.transform)
 
     def weighing(self, null: Null) -> RegressionWeighing:
         return RegressionWeighing(self.terms, null)
@@ -109,7 +106,7 @@ class RegressionSource(FittedModel, Source):
         regression, (first, second) = self.regression, map(self.quantity, pair)
         directions = np.array([own.gradient(self.fit.optimum.u) for own in (first, second)])
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-        if abs(directions[0] @ directions[1]) > _PARALLEL:
+        if abs(directions[0] @ directions[1]) > PARALLEL:
             raise InputError(f"{pair[0]!r} and {pair[1]!r} fix each other. Use profile() on one.")
         size = FINE_GRID if is_batched(regression, first, second) else COARSE_GRID
         slope, low, high = principal_band(regression, first, second, log_k) or (0.0, *frames[1])

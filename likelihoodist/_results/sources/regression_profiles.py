@@ -1,15 +1,11 @@
 """The profiles that a regression offers: of an expression, a function, or its scale."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-import pandas as pd
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.features import t_quantile
 from likelihoodist._evidence.fits.monotone import Monotone
-from likelihoodist._evidence.fits.quantity import Quantity, smooth_quantity, used_parameters
+from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.regression.intervals import (
     Confidence,
     SupportSet,
@@ -43,52 +39,6 @@ def quantity_profile(
         return found if transform is None else transform.image(found)
 
     return Profile(name, mle, log_ratios, pieces, lambda alpha: pieces(Confidence(alpha)))
-
-
-def of_parameters(
-    regression: Regression, what: Callable[[pd.Series], Any]
-) -> Callable[[Floats], float]:
-    """Make a user's function of the params Series one of an array, and NaN outside its domain."""
-    likelihood = regression.likelihood
-    names = pd.Index(likelihood.names)
-
-    def labelled(parameters: Floats) -> pd.Series:
-        values = np.where(
-            likelihood.aliased, np.nan, parameters.clip(likelihood.lower, likelihood.upper)
-        )
-        return pd.Series(values + 0.0, names, copy=False)  # The sum turns -0 into 0.
-
-    def function(parameters: Floats) -> float:
-        try:
-            return float(what(labelled(parameters)))
-        except (ArithmeticError, ValueError):
-            return np.nan
-
-    first = what(labelled(likelihood.parameters(regression.fit.optimum.u)))
-    if np.ndim(first) or np.isnan(first):
-        raise InputError(f"The function must give one number at the estimates; got {first!r}.")
-    return function
-
-
-def function_profile(regression: Regression, what: Callable[[pd.Series], Any]) -> Profile:
-    """Profile any smooth function of the parameters."""
-    fit, function = regression.fit, of_parameters(regression, what)
-    name = getattr(what, "__name__", "function").replace("<lambda>", "function")
-    used = np.flatnonzero(used_parameters(fit.likelihood, function, fit.interior_point()))
-    if len(used) == 1:
-        quantity = regression.quantity([(used[0], 1)])
-        others = fit.likelihood.parameters(fit.interior_point())
-
-        def of_one_parameter(value: float) -> float:
-            return function(np.where(np.arange(len(others)) == used[0], value, others))
-
-        if transform := Monotone.find(
-            of_one_parameter, others[used[0]], quantity.unit, quantity.bounds
-        ):
-            return quantity_profile(regression, name, quantity, transform)
-    return quantity_profile(
-        regression, name, smooth_quantity(fit.likelihood, function, fit.interior_point())
-    )
 
 
 def scale_profile(regression: Regression) -> Profile:

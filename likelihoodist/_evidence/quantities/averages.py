@@ -1,0 +1,132 @@
+"""Means of predictions over many rows, with their exact derivatives in the coordinates u.
+
+Means that cannot be negative are added up from their logarithms, so that a ratio keeps its digits
+where one of them goes to 0, as it does with a zero cell.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from likelihoodist._evidence.fits.fit import Fit
+from likelihoodist._evidence.fits.quantity import Quantity
+from likelihoodist._evidence.quantities.rows import Invertible
+from likelihoodist._likelihoods.links import Link, Power, WithDerivatives
+from likelihoodist._solvers.region import NonlinearFunction
+from likelihoodist._types import Floats
+
+EXP = Invertible.of(np.exp, np.log)
+EXPIT = Invertible.of(special.expit, special.logit)
+# A difference d of two probabilities is profiled as log((1 + d) / (1 - d)), which has no bounds.
+HALF_TANH = Invertible.of(lambda x: np.tanh(x / 2), lambda d: 2 * np.arctanh(d))
+
+_THIRD_STEP = 1e-4  # Links have two derivatives. This step gives the third, for Hessians alone.
+
+
+def link_transform(link: Link) -> Invertible | None:
+    """Return the map from a linear predictor to its mean, unless that is the identity."""
+    if isinstance(link, Power) and link.power == 1:
+        return None
+
+    def mean(eta: float) -> float:
+        return float(link.mean(np.array([eta]))[0][0])
+
+    domain = (0.0 if isinstance(link, Power) else -np.inf, np.inf)
+    return Invertible.of(mean, lambda x: float(link.predictor(np.array([x]))[0]), domain)
+
+
+class Predictors(NamedTuple):
+    """Linear predictors ``matrix @ u + shift``, each with its share of a mean."""
+
+    matrix: Floats
+    shift: Floats
+    shares: Floats
+
+    def at(self, u: Floats) -> Floats:
+        return self.matrix @ u + self.shift
+
+
+# It takes u, and how many derivatives are wanted, and returns the value or those derivatives.
+Differentiable = Callable[[Floats, int], Floats]
+
+
+def mean_of(function: Callable[[Floats], WithDerivatives], rows: Predictors) -> Differentiable:
+    """Return the mean of a function of the linear predictors."""
+
+    def mean(u: Floats, order: int) -> Floats:
+        terms = rows.shares * function(rows.at(u))[order]
+        return (terms.sum(), terms @ rows.matrix)[order] if order < 2 else _weighted(rows, terms)
+
+    return mean
+
+
+def _weighted(rows: Predictors, weights: Floats) -> Floats:
+    return (rows.matrix.T * weights) @ rows.matrix
+
+
+def log_mean_of(*parts: tuple[Callable[[Floats], WithDerivatives], Predictors]) -> Differentiable:
+    """Return the log of the sum of some means, each given by the logs of its terms."""
+    rows = Predictors(*map(np.concatenate, zip(*(own for _, own in parts), strict=True)))
+
+    def log_mean(u: Floats, order: int) -> Floats:
+        each = (function(own.at(u)) for function, own in parts)
+        logs, first, second = map(np.concatenate, zip(*each, strict=True))
+        terms = rows.shares * np.exp(logs - (top := logs.max()))
+        if not order:
+            return top + np.log(terms.sum())
+        terms /= terms.sum()
+        gradient = (terms * first) @ rows.matrix
+        if order == 1:
+            return gradient
+        return _weighted(rows, terms * (second + first**2)) - np.outer(gradient, gradient)
+
+    return log_mean
+
+
+def mean_slope(link: Link, rows: Predictors, slopes: Predictors) -> Differentiable:
+    """Return the mean slope of the predictions, given that of the linear predictors."""
+
+    def slope(u: Floats, order: int) -> Floats:
+        eta, rates = rows.at(u), rows.shares * slopes.at(u)
+        _, first, second = link.mean(eta)
+        if not order:
+            return rates @ first
+        if order == 1:
+            return (rates * second) @ rows.matrix + (rows.shares * first) @ slopes.matrix
+        step = _THIRD_STEP * np.clip(np.abs(eta), _THIRD_STEP, 1)
+        third = (link.mean(eta + step)[2] - link.mean(eta - step)[2]) / (2 * step)
+        mixed = (rows.matrix.T * (rows.shares * second)) @ slopes.matrix
+        return _weighted(rows, rates * third) + mixed + mixed.T
+
+    return slope
+
+
+def signed_sum(added: Sequence[Differentiable], taken: Sequence[Differentiable]) -> Differentiable:
+    """Return the sum of some functions, less that of others."""
+    return lambda u, order: np.asarray(
+        sum(own(u, order) for own in added) - sum(own(u, order) for own in taken)
+    )
+
+
+@dataclass(frozen=True)
+class _ExactFunction(NonlinearFunction):
+    exact: Differentiable = field(kw_only=True)
+
+    def gradient(self, u: Floats) -> Floats:
+        return self.exact(u, 1)
+
+    def hessian(self, u: Floats) -> Floats:
+        return self.exact(u, 2)
+
+
+def exact_quantity(fit: Fit, function: Differentiable, parts: Sequence[Predictors]) -> Quantity:
+    """Express a function of some linear predictors."""
+    is_used = np.any([own.matrix.any(axis=0) for own in parts], axis=0)
+    unit = float(np.linalg.norm(function(fit.interior_point(), 1)))
+    curve = _ExactFunction(
+        lambda u: float(function(u, 0)), np.eye(len(is_used))[is_used], unit, exact=function
+    )
+    return Quantity(np.zeros(len(is_used)), curve=curve)

@@ -1,0 +1,117 @@
+"""Rows from a user's expressions and functions of the parameters."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import InputError
+from likelihoodist._evidence.fits.monotone import Monotone
+from likelihoodist._evidence.fits.quantity import extra_quantity, smooth_quantity, used_parameters
+from likelihoodist._evidence.quantities.rows import Row
+from likelihoodist._evidence.regression.log_ratios import Regression
+from likelihoodist._evidence.regression.terms import Terms
+from likelihoodist._hypotheses.arithmetic import compiled, divides, linear_parts, parse_arithmetic
+from likelihoodist._hypotheses.parser import Expression
+from likelihoodist._hypotheses.tokens import Vocabulary
+from likelihoodist._types import Floats
+
+
+def of_parameters(
+    regression: Regression, what: Callable[[pd.Series], Any]
+) -> Callable[[Floats], float]:
+    """Make a user's function of the params Series one of an array, and NaN outside its domain."""
+    likelihood = regression.likelihood
+    names = pd.Index(likelihood.names)
+
+    def labelled(parameters: Floats) -> pd.Series:
+        values = np.where(
+            likelihood.aliased, np.nan, parameters.clip(likelihood.lower, likelihood.upper)
+        )
+        return pd.Series(values + 0.0, names, copy=False)  # The sum turns -0 into 0.
+
+    def function(parameters: Floats) -> float:
+        try:
+            return float(what(labelled(parameters)))
+        except (ArithmeticError, ValueError):
+            return np.nan
+
+    first = what(labelled(likelihood.parameters(regression.fit.optimum.u)))
+    if np.ndim(first) or np.isnan(first):
+        raise InputError(f"The function must give one number at the estimates; got {first!r}.")
+    return function
+
+
+def derived_row(terms: Terms, vocabulary: Vocabulary, name: str, what: Any) -> Row:
+    """Read an expression, or a function of the params Series."""
+    likelihood = terms.regression.likelihood
+    if callable(what):
+        return _function_row(terms, name, of_parameters(terms.regression, what))
+    if not isinstance(what, str):
+        raise TypeError(
+            "A quantity is a parameter's name, an expression such as 'exp(a - b)', or a function "
+            f"of the params Series; got {type(what).__name__}."
+        )
+    if what in likelihood.extras and what not in vocabulary.names:
+        return Row(name, extra_quantity(likelihood, what))
+    return _expression_row(terms, vocabulary, name, what)
+
+
+def _linear_row(terms: Terms, name: str, part: Expression) -> Row:
+    regression, constant = terms.regression, float(part.constant)
+    terms.refuse_unidentified(part.weights.items())
+    quantity = regression.quantity(part.weights.items(), constant)
+    return Row(name, quantity, parameters=tuple(part.weights))
+
+
+def _transformed(terms: Terms, row: Row, function: Callable[[float], float]) -> Row | None:
+    """Apply a function to a linear row, if it is monotone."""
+    quantity = row.quantity
+    assert quantity is not None
+    centre = quantity.value(terms.fit.interior_point())
+    transform = Monotone.find(function, centre, quantity.unit, quantity.bounds)
+    return transform and replace(row, transform=transform)
+
+
+def _null(terms: Terms, function: Callable[[Floats], float]) -> float:
+    """Return a function's value where every parameter is 0, which is 1 for a ratio; or else 0."""
+    value = function(np.zeros(len(terms.regression.likelihood.names)))
+    return value + 0.0 if np.isfinite(value) else 0.0
+
+
+def _expression_row(terms: Terms, vocabulary: Vocabulary, name: str, source: str) -> Row:
+    regression, node = terms.regression, parse_arithmetic(source, vocabulary)
+    likelihood, parts = regression.likelihood, linear_parts(node)
+    if not parts:
+        raise InputError(f"{source!r} does not depend on the parameters, so it has no profile.")
+    rows, of_parts = [_linear_row(terms, name, part) for part in parts], compiled(node, parts)
+    if isinstance(node, Expression):
+        return rows[0]
+    weights = np.array([regression.dense(part.weights.items()) for part in parts])
+    constants = np.array([float(part.constant) for part in parts])
+
+    def function(parameters: Floats) -> float:
+        parameters = parameters.clip(likelihood.lower, likelihood.upper)
+        return float(of_parts(weights @ parameters + constants))
+
+    if np.isnan(function(likelihood.parameters(terms.fit.optimum.u))):
+        raise InputError(f"{source!r} has no value at the estimates. Check its logs and roots.")
+    row = _transformed(terms, rows[0], lambda x: float(of_parts([x]))) if len(parts) == 1 else None
+    if row is None:
+        quantity = smooth_quantity(likelihood, function, terms.fit.interior_point())
+        row = Row(name, quantity, has_poles=divides(node))
+    return replace(row, null=_null(terms, function))
+
+
+def _function_row(terms: Terms, name: str, function: Callable[[Floats], float]) -> Row:
+    likelihood, interior = terms.regression.likelihood, terms.fit.interior_point()
+    used, row = np.flatnonzero(used_parameters(likelihood, function, interior)), None
+    if len(used) == 1:
+        others, is_used = likelihood.parameters(interior), np.arange(len(likelihood.names)) == used
+        alone = Row(name, terms.regression.quantity([(used[0], 1)]))
+        row = _transformed(terms, alone, lambda x: function(np.where(is_used, x, others)))
+    if row is None:
+        row = Row(name, smooth_quantity(likelihood, function, interior), has_poles=True)
+    return replace(row, null=_null(terms, function))

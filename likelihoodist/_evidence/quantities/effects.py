@@ -1,0 +1,275 @@
+"""Standardised effects: the mean prediction over the observed rows, with one variable changed."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from likelihoodist._adapters.base import LinearMeans, SmoothMeans
+from likelihoodist._errors import InputError
+from likelihoodist._evidence.fits.quantity import (
+    estimable,
+    linear_quantity,
+    smooth_quantity,
+)
+from likelihoodist._evidence.quantities.averages import (
+    EXP,
+    HALF_TANH,
+    Predictors,
+    exact_quantity,
+    link_transform,
+    log_mean_of,
+    mean_of,
+    mean_slope,
+    signed_sum,
+)
+from likelihoodist._evidence.quantities.marginal import combinations
+from likelihoodist._evidence.quantities.predictions import (
+    are_probabilities,
+    is_estimable_at,
+    means_at,
+    outcomes,
+    sample_sizes,
+)
+from likelihoodist._evidence.quantities.rows import Row
+from likelihoodist._evidence.regression.fitted_model import FittedModel
+from likelihoodist._inputs.variables import Variable, Variables
+from likelihoodist._likelihoods.links import Log
+from likelihoodist._types import Floats
+
+Means = LinearMeans | SmoothMeans
+
+MEASURES = ("difference", "ratio", "odds ratio")
+# A slope is a central difference over this share of the variable's spread, which is near the cube
+# root of the machine epsilon. It is exact for a linear or a quadratic term.
+_STEP = 1e-5
+_PARALLEL = 1e-8  # Rows of a design that differ by a smaller share are multiples of each other.
+
+
+class Effects:
+    """The effects of one variable. `rows` sets their `kind`, `reference` and `scope`."""
+
+    def __init__(
+        self, fitted: FittedModel, name: str, measure: str, by: Any, options: Mapping[str, Any]
+    ) -> None:
+        self.fitted, self.measure, self.options = fitted, measure, options
+        self.variables, self.likelihood = Variables(fitted.declaration), fitted.fit.likelihood
+        self.name, self.kind, self.reference = self.variables.find(name), measure, ""
+        self.by = [self._grouping(own) for own in self.variables.find_all(by)]
+        self.scope = ""
+        self.null = float(measure != "difference")
+
+    def _grouping(self, name: str) -> Variable:
+        if (factor := self.variables.factor(name)) is None:
+            raise InputError(
+                f"{name!r} is a covariate, so it has no subgroups. Cut it into a factor, and put "
+                "that in the formula."
+            )
+        return factor
+
+    def _subgroups(self) -> Iterator[tuple[str, Floats]]:
+        """Yield the end of the name of each subgroup that has rows, and each row's share of it."""
+        sizes = sample_sizes(self.fitted)
+        for place in combinations(self.by):
+            shares = sizes.copy()
+            for variable, position in zip(self.by, place, strict=True):
+                shares *= variable.codes == position
+            if shares.any():
+                names = map(Variable.level_name, self.by, place)
+                yield "".join(f":{name}" for name in names), shares / shares.sum()
+
+    def _means(self, frame: pd.DataFrame) -> Means:
+        self.variables.check_rows(frame)
+        means = means_at(self.fitted, frame, self.options, are_own=True)
+        self.scope = means.scope
+        return means
+
+    def rows(self, values: Sequence[Any] | None) -> list[Row]:
+        """Return a row for each level but the reference, or for the slope, in each subgroup."""
+        variables = self.variables
+        variable = (
+            variables.factor(self.name) if values is None else variables.at(self.name, values)
+        )
+        if variable is None:
+            return self._slopes()
+        if len(variable.values) < 2:
+            raise InputError(f"An effect of {self.name!r} needs two values or more to compare.")
+        first = variable.reference or 0
+        self.reference = f"{self.name} = {variable.levels[first]}"
+        frames = [variables.with_value(variable, i) for i in range(len(variable.values))]
+        means = [self._means(frame) for frame in frames]
+        is_known = [is_estimable_at(self.fitted, frame) for frame in frames]
+        is_risk = are_probabilities(self.fitted, means[0])
+        if self.measure == "odds ratio" and not is_risk:
+            raise InputError(
+                "An odds ratio needs means that are probabilities. Use measure='ratio'."
+            )
+        if self.measure != "odds ratio":
+            self.kind = f"risk {self.measure}" if is_risk else f"{self.measure} of means"
+        is_plain = variable.reference is None and len(means) == 2
+        rows = []
+        for group, shares in self._subgroups():
+            for i in (i for i in range(len(means)) if i != first):
+                name = self.name if is_plain else f"{variable.label}[T.{variable.levels[i]}]"
+                known = bool((is_known[i] & is_known[first])[shares > 0].all())
+                rows += self._change(name + group, (means[first], means[i]), shares, known)
+        return rows
+
+    def _change(
+        self, name: str, pair: tuple[Means, Means], shares: Floats, known: bool
+    ) -> list[Row]:
+        before, after = pair
+        if isinstance(before, LinearMeans) and isinstance(after, LinearMeans):
+            return [
+                replace(self._linear_change(name, before, after, shares, known), null=self.null)
+            ]
+        assert isinstance(before, SmoothMeans)
+        assert isinstance(after, SmoothMeans)
+        scale: Callable[[Floats], Floats] = np.asarray
+        if self.measure != "difference":
+            scale = np.log if self.measure == "ratio" else special.logit
+
+        def change(parameters: Floats) -> Floats:
+            one, other = (shares @ own.function(parameters, slice(None)) for own in (before, after))
+            return scale(other) - scale(one)
+
+        return self._smooth_rows(name, before, change, known)
+
+    def _smooth_rows(
+        self, name: str, means: SmoothMeans, function: Callable[[Floats], Floats], known: bool
+    ) -> list[Row]:
+        """Return a row for each outcome, of means that have no exact derivatives."""
+        rows, interior = [], self.fitted.fit.interior_point()
+        for prefix, own in outcomes(means, function).items():
+            if known and np.isnan(own(self.likelihood.parameters(interior))):
+                raise InputError(f"{name!r} has no {self.measure} here. Use measure='difference'.")
+            quantity = (
+                smooth_quantity(self.likelihood, own, interior, (-np.inf, np.inf))
+                if known
+                else None
+            )
+            rows.append(Row(prefix + name, quantity, EXP if self.null else None, self.null))
+        return rows
+
+    def _predictors(self, weights: Floats, shift: Floats, shares: Floats) -> Predictors:
+        kept, likelihood = shares > 0, self.likelihood
+        shift = (shift + weights @ likelihood.origin)[kept]
+        return Predictors(weights[kept] @ likelihood.matrix, shift, shares[kept])
+
+    def _linear_change(
+        self, name: str, before: LinearMeans, after: LinearMeans, shares: Floats, known: bool
+    ) -> Row:
+        link, fit, changes = before.link, self.fitted.fit, after.weights - before.weights
+        if not changes[shares > 0].any():
+            return Row.linear(
+                name, self.likelihood, 0 * changes[0], transform=EXP if self.null else None
+            )
+        if link_transform(link) is None and self.measure == "difference":
+            return Row.linear(name, self.likelihood, shares @ changes)
+        is_constant = (changes[shares > 0] == changes[np.argmax(shares)]).all()
+        if isinstance(link, Log) and self.measure == "ratio" and is_constant:
+            return Row.linear(name, self.likelihood, changes[np.argmax(shares)], transform=EXP)
+        if not known:
+            return Row(name, None)
+        parts = zero, one = [self._predictors(m.weights, m.shift, shares) for m in (before, after)]
+        event, other, transform = link.log_mean, link.log_complement, EXP
+        is_risk = are_probabilities(self.fitted, before)
+        if self.measure == "odds ratio":
+            added = [log_mean_of((event, one)), log_mean_of((other, zero))]
+            taken = [log_mean_of((event, zero)), log_mean_of((other, one))]
+        elif self.measure == "ratio" and (is_risk or isinstance(link, Log)):
+            added, taken = [log_mean_of((event, one))], [log_mean_of((event, zero))]
+        elif self.measure == "ratio":
+            return self._signed_ratio(name, before, after, shares)
+        elif is_risk:
+            added = [log_mean_of((event, one), (other, zero))]
+            taken, transform = [log_mean_of((event, zero), (other, one))], HALF_TANH
+        else:
+            added, taken = [mean_of(link.mean, one)], [mean_of(link.mean, zero)]
+            quantity = exact_quantity(fit, signed_sum(added, taken), parts)
+            return self._with_sign(Row(name, quantity), before, changes[shares > 0])
+        quantity = exact_quantity(fit, signed_sum(added, taken), parts)
+        return self._with_sign(Row(name, quantity, transform), before, changes[shares > 0])
+
+    def _signed_ratio(
+        self, name: str, before: LinearMeans, after: LinearMeans, shares: Floats
+    ) -> Row:
+        """Return a ratio of means that may be negative, so that it can have a pole."""
+
+        def ratio(parameters: Floats) -> float:
+            one, other = (
+                shares @ own.link.mean(own.weights @ parameters + own.shift)[0]
+                for own in (before, after)
+            )
+            return float(other / one)
+
+        quantity = smooth_quantity(self.likelihood, ratio, self.fitted.fit.interior_point())
+        return Row(name, quantity, has_poles=True)
+
+    def _with_sign(self, row: Row, means: LinearMeans, changes: Floats) -> Row:
+        """Note the contrast that has an effect's sign, if every predictor changes by a multiple."""
+        largest = changes[np.argmax(np.abs(changes).sum(axis=1))]
+        multiples = changes @ largest / (largest @ largest)
+        misfit = np.abs(changes - np.outer(multiples, largest)) > _PARALLEL * np.abs(largest)
+        if misfit.any() or multiples.min() < 0:
+            return row
+        transform = link_transform(means.link)
+        sign = -1 if transform and transform.values[0] > transform.values[-1] else 1
+        contrast = linear_quantity(self.likelihood, sign * largest)
+        assert row.quantity is not None
+        quantity = replace(row.quantity, level_set=lambda x: None if x else contrast.region(0.0))
+        return replace(
+            row, quantity=quantity, at_null=contrast, parameters=tuple(np.flatnonzero(largest))
+        )
+
+    def _slopes(self) -> list[Row]:
+        frame, name = self.variables.frame, self.name
+        if self.measure != "difference" or frame[name].dtype.kind in "mM":
+            raise InputError(
+                f"Say which two values of {name!r} to compare, as in values=(low, high). Without "
+                "them only a number's mean slope is given, with measure='difference'."
+            )
+        if self.variables.is_cut(name):
+            raise InputError(
+                f"The formula cuts {name!r} into levels, so the predictions jump and have no "
+                "slope. Say which two values to compare, as in values=(low, high)."
+            )
+        self.kind, x = "mean slope", frame[name].to_numpy(dtype=float)
+        # The steps stay inside the data, where splines are defined, and shrink towards a log's 0.
+        step = _STEP * (np.minimum(x.std(), x) if x.min() > 0 else x.std())
+        ends = [np.clip(x + sign * step, x.min(), x.max()) for sign in (-1, 1)]
+        lower, upper = (self._means(frame.assign(**{name: end})) for end in ends)
+        here, widths = self._means(frame), ends[1] - ends[0]
+        rows = []
+        for group, shares in self._subgroups():
+            rows += self._slope(name + group, (lower, here, upper), widths, shares)
+        return rows
+
+    def _slope(
+        self, name: str, means: tuple[Means, Means, Means], widths: Floats, shares: Floats
+    ) -> list[Row]:
+        lower, here, upper = means
+        if isinstance(lower, SmoothMeans) and isinstance(upper, SmoothMeans):
+
+            def slope(parameters: Floats) -> Floats:
+                one, other = (own.function(parameters, slice(None)) for own in (lower, upper))
+                return (shares / widths) @ (other - one)
+
+            return self._smooth_rows(name, lower, slope, not self.likelihood.aliased.any())
+        assert isinstance(lower, LinearMeans)
+        assert isinstance(upper, LinearMeans)
+        assert isinstance(here, LinearMeans)
+        rates = (upper.weights - lower.weights) / widths[:, None]
+        if link_transform(here.link) is None or not rates[shares > 0].any():
+            return [Row.linear(name, self.likelihood, shares @ rates)]
+        if not estimable(self.likelihood, rates[shares > 0]).all():
+            return [Row(name, None)]
+        parts = [
+            self._predictors(here.weights, here.shift, shares),
+            self._predictors(rates, 0 * shares, shares),
+        ]
+        quantity = exact_quantity(self.fitted.fit, mean_slope(here.link, *parts), parts)
+        return [self._with_sign(Row(name, quantity), here, rates[shares > 0])]

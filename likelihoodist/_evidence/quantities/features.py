@@ -1,0 +1,122 @@
+"""The quantities of a regression as features: each one's estimate, and its test at a value."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._evidence.common.features import ALL, Features, Rows, Test
+from likelihoodist._evidence.common.matrices import orthonormal_rows
+from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.fits.constrained_fits import on_subspaces
+from likelihoodist._evidence.fits.quantity import Quantity
+from likelihoodist._evidence.quantities.rows import Row
+from likelihoodist._evidence.regression.intervals import ProfilePath, correction, probe
+from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
+from likelihoodist._types import Floats, Ints
+
+_SLOPE_STEP = 1e-4  # In standard errors: the step that differentiates a transform.
+
+
+class RowFeatures(Features):
+    """Some rows at the maximum.
+
+    Attributes
+    ----------
+    sources : ndarray
+        The estimate of each row's quantity, before any transform.
+    gradients : ndarray
+        The gradient of each quantity in u.
+    testable : ndarray
+        Marks the rows that have a likelihood.
+    """
+
+    def __init__(self, regression: Regression, rows: Sequence[Row]) -> None:
+        self.regression, self.rows = regression, rows
+        u, size = regression.fit.optimum.u, len(rows)
+        self.sources, self.gradients = np.full(size, np.nan), np.zeros((size, len(u)))
+        status = np.full(size, Status.NOT_IDENTIFIABLE)
+        self.testable = np.zeros(size, dtype=bool)
+        for i, row in enumerate(rows):
+            if (quantity := row.quantity) is not None:
+                self.sources[i] = regression.estimate(quantity)
+                self.gradients[i] = quantity.gradient(u)
+                status[i], self.testable[i] = self._status(quantity, self.sources[i])
+        estimate = np.array([row.shown(x) for row, x in zip(rows, self.sources, strict=True)])
+        errors = np.sqrt(np.vecdot(self.gradients @ regression.covariance(), self.gradients))
+        se = np.array([*map(_error, rows, self.sources, errors)])
+        se[np.isin(status, (Status.NOT_IDENTIFIABLE, Status.AT_BOUND))] = np.nan
+        names = pd.Index([row.name for row in rows], dtype=object, name="feature")
+        super().__init__(names, estimate, se, 1, status)
+
+    def _status(self, quantity: Quantity, estimate: float) -> tuple[Status, bool]:
+        regression = self.regression
+        if quantity.unit == 0:
+            return Status.CONSTANT, False
+        status = Status.AT_BOUND if estimate in quantity.bounds else Status.OK
+        status = status if np.isfinite(estimate) else Status.SEPARATED
+        if np.isnan(correction(regression, quantity).factor):
+            return status or regression.without_variance()[0], False
+        return status, True
+
+    def restricted(self, index: int, drop: float, u: Floats, *, is_equation: bool) -> Restricted:
+        """Describe a fit that holds one row at a value, with the correction of its profile."""
+        regression, quantity = self.regression, self.rows[index].quantity
+        assert quantity is not None
+        region, normal = probe(regression, quantity), self.gradients[index][None]
+        return Restricted(
+            float(regression.log_ratio(drop, regression.correction(region))),
+            u,
+            orthonormal_rows(normal[: int(is_equation)]),
+            normal,
+            drop,
+            regression.robust_factor(region),
+        )
+
+    def fit_at(self, index: int, x: float) -> tuple[float, Floats]:
+        """Return the drop and the best point where a row's quantity has a value."""
+        fit, quantity = self.regression.fit, self.rows[index].quantity
+        assert quantity is not None
+        if x == self.sources[index]:
+            return 0.0, fit.optimum.u
+        if not (np.isfinite(x) and quantity.bounds[0] <= x <= quantity.bounds[1]):
+            return np.inf, fit.optimum.u
+        if quantity.curve is None and x not in quantity.bounds:
+            value, every = np.array([x - quantity.shift]), np.ones((1, 1), dtype=bool)
+            drops, points = on_subspaces(fit, quantity.row[None], value, every)
+            return float(drops[0]), points[0]
+        path = ProfilePath(self.regression, quantity)
+        drop = path(x)
+        return drop, (path.found.get(x) or fit.within(quantity.region(x))).u
+
+    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+        chosen = np.arange(len(self.names))[rows]
+        values = np.broadcast_to(value, len(chosen))
+        log_ratio, z = np.full((2, len(chosen)), np.nan)
+        for place in np.flatnonzero(self.testable[chosen]):
+            index = chosen[place]
+            drop, u = self.fit_at(index, self.rows[index].source(float(values[place])))
+            log_ratio[place] = z[place] = np.inf
+            if drop < np.inf:
+                best = self.restricted(index, drop, u, is_equation=True)
+                log_ratio[place], z[place] = best.log_ratio, self.regression.z_value(best, 1)
+        return Test(log_ratio, z)
+
+    def correlations(self, members: Ints) -> Floats:
+        """Return the correlations of some rows' estimates."""
+        root = self.regression.robust_root()
+        spread = self.gradients[members] @ (self.regression.fit.root if root is None else root)
+        spread = np.nan_to_num(spread / np.linalg.norm(spread, axis=1, keepdims=True))
+        return spread @ spread.T
+
+
+def _error(row: Row, estimate: float, error: float) -> float:
+    """Carry a quantity's standard error over to the scale that users see."""
+    if not np.isfinite(estimate):
+        return np.inf if np.isinf(row.shown(estimate)) else np.nan
+    if row.transform is None:
+        return error
+    step = _SLOPE_STEP * min(error, max(abs(estimate), 1.0))
+    if not step:
+        return 0.0
+    return abs(row.shown(estimate + step) - row.shown(estimate - step)) / (2 * step) * error

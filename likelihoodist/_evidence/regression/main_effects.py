@@ -1,0 +1,119 @@
+"""Each term after all the terms that do not contain it: the Type II table of R's ``car::Anova``.
+
+A main effect is weighed by how far the likelihood falls when it leaves the model that already
+lacks its interactions. Any scale is that of the whole model. Where each contrast has a variance of
+its own, as in a robust fit or a mixed model, the term is instead weighed in the whole model, by
+the contrasts that those two fits compare. For a linear model the two ways agree.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._evidence.common.calibration import pvalue
+from likelihoodist._evidence.common.grades import grades
+from likelihoodist._evidence.common.status import Status, labelled
+from likelihoodist._evidence.regression.identifiability import estimable_contrasts
+from likelihoodist._evidence.regression.log_ratios import Correction, Regression, Restricted
+from likelihoodist._evidence.regression.weighing import RegressionWeighing
+from likelihoodist._likelihoods.information import floored
+from likelihoodist._solvers.region import Region
+from likelihoodist._types import Floats
+
+_SEPARATED = 1e3  # A standard error so many times the ordinary one is that of an infinite estimate.
+
+
+def _without(regression: Regression, columns: Sequence[int]) -> Region:
+    """Return the model that lacks some columns."""
+    likelihood = regression.likelihood
+    contrasts = [regression.dense(one) for one in estimable_contrasts(likelihood, columns)]
+    weights = np.reshape(contrasts, (len(contrasts), len(likelihood.names)))
+    return Region.subspace(weights @ likelihood.matrix, -weights @ likelihood.origin)
+
+
+def _beyond(outer: Region, region: Region, root: Floats) -> Region:
+    """Take out of some equations what those of `outer` predict, under a covariance's root."""
+    shares = np.linalg.lstsq((outer.rows @ root).T, (region.rows @ root).T)[0].T
+    return Region.subspace(region.rows - shares @ outer.rows, region.values - shares @ outer.values)
+
+
+def _by_contrasts(regression: Regression, outer: Region, null: Region) -> tuple[float, float]:
+    """Return the log ratio and the z of the part of `null` that `outer` says nothing of."""
+    root, df = regression.fit.root, len(null.values) - len(outer.values)
+    rest = _beyond(outer, null, root)
+    lengths = np.linalg.norm(null.rows @ root, axis=1, keepdims=True)
+    mixes = np.linalg.svd(rest.rows @ root / lengths)[0][:, :df].T / lengths.T
+    best = regression.within([Region.subspace(mixes @ rest.rows, mixes @ rest.values)])
+    return best.log_ratio, np.nan if np.isnan(best.log_ratio) else regression.z_value(best, df)
+
+
+def _by_refits(regression: Regression, outer: Region, null: Region) -> tuple[float, float]:
+    """Return the log ratio and the z of the fall from one model to the other."""
+    wider, narrower = regression.within([outer]), regression.within([null])
+    log_ratio = float(regression.log_ratio(max(narrower.drop - wider.drop, 0.0), Correction()))
+    # Rao's statistic is for the wider model. A scale's degrees of freedom are the whole model's.
+    is_count = regression.likelihood.small_sample.calibration == "count"
+    within: Restricted | None = replace(wider, log_ratio=0.0) if is_count else None
+    df = len(null.values) - len(outer.values)
+    return log_ratio, regression.z_value(replace(narrower, log_ratio=log_ratio), df, within)
+
+
+def _estimate(regression: Regression, outer: Region, column: int) -> tuple[float, float]:
+    """Return a coefficient, with its standard error, in a model that lacks some others."""
+    likelihood, fit = regression.likelihood, regression.fit
+    own = Region.subspace(likelihood.matrix[[column]], -likelihood.origin[[column]])
+    u, root, covariance = fit.optimum.u, fit.root, regression.covariance()
+    if not regression.is_corrected:
+        u = fit.within(outer).u
+        values, vectors = np.linalg.eigh(likelihood.derivatives(u)[2])
+        root = vectors / np.sqrt(floored(values))
+        covariance = likelihood.wald_covariance(u, root @ root.T)
+    contrast = _beyond(outer, own, root)
+    estimate, row = -float(contrast.gaps(u)[0]), contrast.rows[0]
+    if np.linalg.norm(row @ root) > _SEPARATED * np.linalg.norm(own.rows):
+        return np.copysign(np.inf, estimate), np.inf
+    return estimate, float(np.sqrt(row @ covariance @ row))
+
+
+def _row(weighing: RegressionWeighing, name: str) -> dict[str, Any]:
+    terms, regression = weighing.terms, weighing.regression
+
+    def columns(term: str) -> list[int]:
+        return [j for j, own in terms.term_of.items() if own == term]
+
+    around = [j for outer in terms.interactions[name] for j in columns(outer.name)]
+    outer, null = _without(regression, around), _without(regression, columns(name) + around)
+    df, status = len(null.values) - len(outer.values), Status.NOT_IDENTIFIABLE
+    estimate = se = log_w = z = np.nan
+    if df:
+        weigh = _by_contrasts if regression.is_corrected else _by_refits
+        log_w, z = weigh(regression, outer, null)
+        status = regression.without_variance()[0] if np.isnan(log_w) else Status.OK
+    if df == len(columns(name)) == 1:
+        estimate, se = _estimate(regression, outer, columns(name)[0])
+        status = Status.SEPARATED if np.isinf(estimate) else status
+    return {"estimate": estimate, "se": se, "df": df, "log_w": log_w, "z": z, "status": status}
+
+
+def main_effects(weighing: RegressionWeighing) -> pd.DataFrame:
+    """Return the feature table's columns for the terms that lie inside an interaction."""
+    terms = weighing.terms
+    names = [name for name in terms.all_terms if name in terms.interactions]
+    index = pd.Index(names, dtype=object, name="feature")
+    rows = pd.DataFrame([_row(weighing, name) for name in names], index)
+    return rows.drop(columns=["z", "status"]).assign(
+        grade=grades(np.minimum(rows["log_w"], rows["z"] ** 2 / 2).to_numpy()),
+        pvalue=pvalue(rows["z"]),
+        status=labelled(rows["status"].to_numpy(dtype=np.int8)),
+    )
+
+
+def term_table(weighing: RegressionWeighing) -> pd.DataFrame:
+    """Return the feature table with the main effects, in the order of the model's terms."""
+    table = weighing.feature_table()
+    if weighing.terms.interactions:
+        table = pd.concat([main_effects(weighing), table])
+    return table.loc[[name for name in weighing.terms.all_terms if name in table.index]]

@@ -1,0 +1,212 @@
+"""The variables of a model's formula, so that it can be asked what it predicts at other values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import InputError, listed, suggestion
+from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.design import Coding, Design
+from likelihoodist._inputs.factors import Levels, recode
+from likelihoodist._types import Floats, Ints
+
+_SAME = 1e-9  # Two codings of a row that differ by a smaller share of a column are the same.
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A variable, with the values at which it is to be set.
+
+    Attributes
+    ----------
+    label : str
+        What the formula's columns call it, such as ``C(race)`` for ``race``.
+    values : list
+        For a factor, a value that gives each of the levels that occur.
+    levels : list
+        What each value is called.
+    codes : ndarray
+        Which of them each row of the data has, or -1.
+    reference : int or None
+        The position of the level with which coefficients compare. None if it is coded as a number.
+    is_factor : bool
+        False for a covariate that is set to some values.
+    """
+
+    name: str
+    label: str
+    values: list[Any]
+    levels: list[Any]
+    codes: Ints
+    reference: int | None = None
+    is_factor: bool = True
+
+    def position(self, level: Any) -> int:
+        """Find a level."""
+        if level not in self.levels:
+            raise InputError(
+                f"{self.name!r} has no level {level!r} here. {suggestion(level, self.levels)}"
+            )
+        return self.levels.index(level)
+
+    def level_name(self, position: int) -> str:
+        """Name a level as patsy does."""
+        return f"{self.label}[{self.levels[position]}]"
+
+
+class Variables:
+    """The variables of a declared model, in `frame`, on its rows."""
+
+    def __init__(self, declaration: Declaration) -> None:
+        second = [own for own in declaration.designs.values() if own.features]
+        self._designs = [declaration.design, *second]
+        self._codings = [own.coding for own in self._designs if isinstance(own.coding, Coding)]
+        if len(self._codings) < len(self._designs):
+            raise InputError(
+                "This needs to know how each column is made from the variables. Give evidence() "
+                "the formula and the data, with a formula for any second part of the model too."
+            )
+        columns = {k: v for own in self._designs for k, v in own.variables.items()}
+        self.frame = pd.DataFrame(columns, pd.RangeIndex(len(declaration.index)))
+        if not all(own.variables for own in self._designs if own.features):
+            raise _changed()
+
+    def check_rows(self, new: pd.DataFrame) -> None:
+        """Refuse a formula that would code some new rows differently beside the model's own."""
+        for design, coding in zip(self._designs, self._codings, strict=True):
+            # A bare variable is coded row by row. ``I(x - x.mean())`` and a lag are not.
+            if any(
+                own.mentions.attributes or own.mentions.called - {"C"}
+                for own in coding.factors.values()
+            ):
+                together = _coded(design, pd.concat([self.frame, new], ignore_index=True))
+                if not _agree(together, np.vstack([design.matrix, _coded(design, new)])):
+                    self._check_own_rows(design)
+                    raise InputError(
+                        "The formula codes each row by looking at the others, as x - x.mean() "
+                        "does, so it cannot be set to other values. Use center(x) or "
+                        "standardize(x), or make a column of the result."
+                    )
+            else:
+                self._check_own_rows(design)
+
+    def _check_own_rows(self, design: Design) -> None:
+        if not _agree(_coded(design, self.frame), design.matrix):
+            raise _changed()
+
+    @cached_property
+    def _uses(self) -> dict[str, dict[str, Coding]]:
+        """For each variable, the codes of the factors that use it."""
+        uses: dict[str, dict[str, Coding]] = {name: {} for name in self.frame}
+        for coding in self._codings:
+            for code, factor in coding.factors.items():
+                for name in uses.keys() & {*factor.columns, *factor.mentions.values}:
+                    uses[name][code] = coding
+        return uses
+
+    def _only_input(self, code: str) -> str | None:
+        names = [name for name, codes in self._uses.items() if code in codes]
+        return names[0] if len(names) == 1 else None
+
+    def find(self, name: Any) -> str:
+        """Return the variable that a user means, who may write ``race`` or ``C(race)``."""
+        if not isinstance(name, str):
+            raise TypeError(f"Name a variable of the formula, as a string; got {name!r}.")
+        if name in self.frame:
+            return name
+        for own in self._codings:
+            for code in own.levels:
+                if code.replace(" ", "") == name.replace(" ", "") and self._only_input(code):
+                    return str(self._only_input(code))
+        raise InputError(f"The formula has no variable {name!r}. {suggestion(name, self.frame)}")
+
+    def find_all(self, names: str | Sequence[str] | None) -> list[str]:
+        """Find one variable, or several."""
+        return [self.find(name) for name in ([names] if isinstance(names, str) else names or [])]
+
+    def factor(self, name: str) -> Variable | None:
+        """Describe a variable that has levels. A number with only two values counts as one."""
+        column = self.frame[name]
+        codes, distinct = pd.factorize(column, sort=column.dtype.kind != "O")
+        for code, coding in self._uses[name].items():
+            if code in coding.levels and self._only_input(code):
+                value = coding.factors[code].evaluate(self.frame, as_labels=True)
+                labels = value.values if isinstance(value, Levels) else value[:, 0]
+                own = recode(code, labels, coding.levels[code]).codes
+                seen, first, places = np.unique(own, return_index=True, return_inverse=True)
+                if len(seen) == len(distinct) or len(self._uses[name]) == 1:
+                    levels = [coding.levels[code][i] for i in seen]
+                    reference = int(np.argmax(seen == _reference(coding, code)))
+                    values = column.iloc[first].tolist()
+                    return Variable(name, code, values, levels, places, reference)
+        if len(distinct) > 2 and column.dtype.kind in "fiumM":
+            return None
+        levels = [_short(value) for value in distinct.tolist()]
+        return Variable(name, name, distinct.tolist(), levels, codes)
+
+    def is_cut(self, name: str) -> bool:
+        """Tell whether the formula makes levels from a variable."""
+        return any(code in coding.levels for code, coding in self._uses[name].items())
+
+    def at(self, name: str, given: Any) -> Variable:
+        """Describe a variable at the values that a user gives."""
+        values = list(given) if np.ndim(given) else [given]
+        if not values or pd.isna(values).any():
+            raise InputError(f"Give {name!r} one or more values, none missing; got {given!r}.")
+        if (factor := self.factor(name)) is None or factor.reference is None:
+            if self.frame[name].dtype.kind in "fiu" and np.asarray(values).dtype.kind not in "fiub":
+                raise InputError(f"{name!r} is a number, so it cannot be {listed(values)}.")
+            codes = pd.Index(pd.Series(values).unique()).get_indexer(pd.Index(self.frame[name]))
+            return Variable(name, name, values, [*map(_short, values)], codes, None, bool(factor))
+        kept = [factor.position(value) for value in values]
+        places = np.full(len(factor.values), -1)
+        places[kept] = np.arange(len(kept))
+        values, levels = ([own[i] for i in kept] for own in (factor.values, factor.levels))
+        return Variable(name, factor.label, values, levels, places[factor.codes], 0)
+
+    def column(self, variable: Variable, positions: Ints) -> Any:
+        """Return a variable's values at some positions, with the type that it has in the data."""
+        dtype = self.frame[variable.name].dtype
+        keeps_type = isinstance(dtype, pd.CategoricalDtype)
+        return pd.Series(variable.values, dtype=dtype if keeps_type else None).array.take(positions)
+
+    def with_value(self, variable: Variable, position: int) -> pd.DataFrame:
+        """Return the model's rows with one variable set to one of its values."""
+        frame = self.frame.copy()
+        frame[variable.name] = self.column(variable, np.full(len(frame), position))
+        return frame
+
+
+def _changed() -> InputError:
+    return InputError(
+        "The data of this model have been changed since it was built, or its formula takes a "
+        "table from outside them. Give evidence() the formula, and data that hold every variable."
+    )
+
+
+def _short(value: Any) -> Any:
+    """Write a whole number without its decimal point."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _coded(design: Design, frame: pd.DataFrame) -> Floats:
+    return design.new_rows(frame).to_numpy()
+
+
+def _agree(one: Floats, other: Floats) -> bool:
+    slack = _SAME * np.nanmax(np.abs(other), axis=0, initial=0)
+    return bool(((np.abs(one - other) <= slack) | (np.isnan(one) & np.isnan(other))).all())
+
+
+def _reference(coding: Coding, code: str) -> int:
+    """Return the level whose columns are all 0, or else the first."""
+    for block in coding.blocks:
+        for own, contrast in block:
+            if own == code and contrast is not None and not contrast.any(axis=1).all():
+                is_treatment = np.isin(contrast, (0, 1)).all()
+                return int(np.argmin(contrast.any(axis=1))) if is_treatment else 0
+    return 0
