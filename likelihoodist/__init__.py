@@ -24,6 +24,7 @@ from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.parts.weight import Weight
 from likelihoodist._results.pooled import PooledResults
 from likelihoodist._results.pure import PureResults
+from likelihoodist._results.quantities import QuantityResults
 from likelihoodist._results.regression import RegressionResults
 from likelihoodist._results.sources.prediction import Prediction
 from likelihoodist._scan.sharing.size_factors import size_factors
@@ -43,6 +44,7 @@ __all__ = [
     "Prediction",
     "Profile",
     "PureResults",
+    "QuantityResults",
     "RegressionResults",
     "ScanResults",
     "Summary",

@@ -72,7 +72,7 @@ def _transformed(terms: Terms, row: Row, function: Callable[[float], float]) -> 
     assert quantity is not None
     centre = quantity.value(terms.fit.interior_point())
     transform = Monotone.find(function, centre, quantity.unit, quantity.bounds)
-    return transform and replace(row, transform=transform)
+    return None if transform is None else replace(row, transform=transform)
 
 
 def _null(terms: Terms, function: Callable[[Floats], float]) -> float:

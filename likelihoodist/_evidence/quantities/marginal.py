@@ -158,7 +158,7 @@ def mean_rows(grid: ReferenceGrid, *, on_response_scale: bool) -> list[Row]:
 def _averaged_means(grid: ReferenceGrid, means: SmoothMeans, names: list[str]) -> list[Row]:
     """Average predicted means that are no function of one linear predictor."""
     fit = grid.fitted.fit
-    transform = {(0, 1): EXPIT, (0, np.inf): EXP}.get(means.bounds)
+    transform = {(0.0, 1.0): EXPIT, (0.0, np.inf): EXP}.get(means.bounds)
     unknown = grid.average(1.0 - is_estimable_at(grid.fitted, grid.frame))[:, 0] != 0
     rows: dict[str, list[Row]] = {}
     for i, name in enumerate(names):
