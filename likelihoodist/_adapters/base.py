@@ -23,7 +23,7 @@ from likelihoodist._inputs.options import check_labels
 from likelihoodist._inputs.tables import collected, table_of_numbers
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.links import Link
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class ModelSpec:
     is_least_squares: bool = False  # Of independent rows, perhaps weighted.
     is_nb2: bool = False  # A plain negative binomial with variance mean + alpha * mean**2.
     models_rates: bool = False  # The response is a count, and coefficients are log rate ratios.
+    intercept_groups: Ints | None = None  # Of a linear model with one random effect, an intercept.
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,19 @@ def linear_mixed_spec(
         facts,
         notes,
         link=Power(1),
+        scale_note=notes[-1],
+        intercept_groups=_intercept_groups(random, roots),
     )
+
+
+def _intercept_groups(random: RandomDesign, roots: Floats) -> Ints | None:
+    """Return each row's group, if the only random effect is an intercept."""
+    z = random.matrix
+    if len(random.pairs) > 1 or (np.diff(z.indptr) != 1).any():
+        return None
+    if not np.allclose(z.data / roots, z.data[0] / roots[0], rtol=1e-10, atol=0):
+        return None
+    return np.unique(random.clusters * random.width + z.indices, return_inverse=True)[1]
 
 
 def _packed(matrix: Floats, groups: Ints) -> Floats:

@@ -13,18 +13,23 @@ from likelihoodist._errors import FitError, InputError, listed, plural, warn
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._inputs.formula import caller_namespace, variables
+from likelihoodist._inputs.random_terms import split_formula
 from likelihoodist._inputs.tables import as_frame, collected
 from likelihoodist._results.features import ScanResults
-from likelihoodist._results.sources.source import FeatureSource
+from likelihoodist._results.sources.scan import ScanSource
+from likelihoodist._scan.design.amounts import WideWithAmounts
 from likelihoodist._scan.design.groups import Groups, Long
 from likelihoodist._scan.design.model import FEATURE, Model, Target, mentions_feature
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.design.template import template_feature
-from likelihoodist._scan.fitting import Fitted, fit_study
-from likelihoodist._scan.reading.blocks import Runner
+from likelihoodist._scan.fitting import Fitted, Shared, fit_study
+from likelihoodist._scan.reading.amounts import NEUTRAL, FeaturesWithAmounts, matrix_options
+from likelihoodist._scan.reading.blocks import Blocks, Runner
+from likelihoodist._scan.reading.containers import has_labels
 from likelihoodist._scan.reading.matrix import FeatureMatrix
 from likelihoodist._scan.reading.samples import sample_order
 from likelihoodist._scan.sharing.moderation import Moderation
+from likelihoodist._scan.solving.scanner import Scanner
 
 
 @numerical
@@ -35,6 +40,7 @@ def scan(
     features: Any = None,
     by: Any = None,
     term: str | None = None,
+    layer: str | None = None,
     missing_value: Any = None,
     model: type | None = None,
     moderate: bool | Literal["auto"] = "auto",
@@ -54,19 +60,23 @@ def scan(
     ----------
     formula : str
         A patsy formula. With `features`, the word ``feature`` stands for each column in turn, on
-        either side: ``"feature ~ group"`` or ``"case ~ feature + age"``.
+        either side: ``"feature ~ group"`` or ``"case ~ feature + age"``. It can have random terms,
+        as in ``"feature ~ group + (1 | donor)"``.
     data : DataFrame, Polars frame or dict of columns
         The other variables. For an AnnData object it is by default ``features.obs``.
-    features : DataFrame, array, memory map, sparse matrix, AnnData or Dask array, optional
+    features : DataFrame, array, memory map, sparse matrix, AnnData, Dask array or open_bed
         Samples in rows. Their labels are aligned with the index of `data`, or with its column of
         ids; without labels they are matched by position. Missing values are dropped for each
         feature, and text with two levels is read as 0 and 1. The result keeps a reference, and
-        refuses to go on if the values change.
+        refuses to go on if the values change. ``bed_reader.open_bed(path)`` gives the genotypes of
+        PLINK's files, which are then read a block at a time.
     by : str or list of str, optional
         In place of `features`, the columns of long data whose groups are each fitted.
     term : str, optional
         A term, a coefficient, or a linear contrast such as ``"g[T.c] - g[T.b]"``. It may be left
         out if the formula has one term, or one that involves ``feature``.
+    layer : str, optional
+        The layer of an AnnData object to scan; by default its ``X``.
     missing_value : number or str, or a list of them, optional
         What stands for a missing value in `features`, such as -9 among genotypes. Left undeclared,
         such a code among values of 0 to 2 is refused; ``np.nan`` says that there is none.
@@ -75,7 +85,8 @@ def scan(
         each feature.
     moderate : bool or "auto", default "auto"
         Share variances, or negative binomial dispersions, among responses. ``"auto"`` does so for
-        100 or more whose median residual degrees of freedom are at most 10.
+        100 or more whose median residual degrees of freedom are at most 10. With one random
+        intercept it does so for any 100 linear responses, which share their correlations too.
     prior : {"trend", "constant"}, default "trend"
         What moderated variances are drawn towards. ``"trend"`` follows the features' means and
         resists outlying variances. ``"constant"`` is one value for all, as in limma's plain
@@ -88,7 +99,9 @@ def scan(
     progress : bool, optional
         Whether to show a bar. By default long work does, on a terminal or in a notebook.
     cov_type, cov_kwds, **model_options
-        As in `evidence`, such as ``family``, ``weights``, ``offset`` or ``exposure``.
+        As in `evidence`, such as ``family``, ``weights``, ``offset`` or ``exposure``. The last
+        three, and ``var_weights``, can also be matrices like `features`, with a value for each
+        sample and feature. Those are aligned with `features` by label, or else by position.
 
     See Also
     --------
@@ -114,6 +127,8 @@ def scan(
             "`missing_value` applies to `features`. With `by`, replace the code in the data, as "
             "data.replace(-9, np.nan) does."
         )
+    if by is not None and layer is not None:
+        raise TypeError("`layer` applies to an AnnData object given as `features`, not to `by`.")
     moderation = Moderation(moderate, prior)
     if data is None and (data := getattr(features, "obs", None)) is None:
         raise TypeError("A formula needs `data`.")
@@ -122,6 +137,8 @@ def scan(
     model_class = default_model() if model is None else model
     data = collected(data)
     frame = as_frame(data)
+    amounts = matrix_options(options) if by is None else {}
+    options |= {name: NEUTRAL[name] for name in amounts}
     declare = partial(Model, model_class, formula, frame, caller_namespace(), options, adjust)
     if by is not None:
         declared, groups = declare(), Groups(by, frame)
@@ -129,22 +146,34 @@ def scan(
         long = Long(declared, template, spec, Target.read(term, spec, []), groups)
         return _scanned(groups, long, spec, moderation, runner)
 
-    matrix = FeatureMatrix(features, missing_value)
-    order = sample_order(data, frame, matrix, variables(formula))
+    matrix = FeatureMatrix(features, missing_value, layer)
+    order = sample_order(data, frame, matrix, _variables(formula))
     samples = matrix.samples if matrix.samples is None or order is None else matrix.samples[order]
     declared = declare(samples)
     _check_the_word_feature(declared)
     # A few dozen counts or scores can lie between 0 and 2, but for a -1 or a 9, by chance.
     matrix.watch_for_codes(doubtful=not declared.is_response or len(frame) >= 50)
     declared, template, spec, target = template_feature(declared, matrix, order, term)
-    return _scanned(matrix, Wide(declared, template, spec, target, order), spec, moderation, runner)
+    source: Blocks
+    if not amounts:
+        source, shape = matrix, Wide(declared, template, spec, target, order)
+    else:
+        source = FeaturesWithAmounts(matrix, amounts, frame.index if has_labels(data) else None)
+        shape = WideWithAmounts(declared, template, spec, target, order, list(amounts))
+    return _scanned(source, shape, spec, moderation, runner)
+
+
+def _variables(formula: str) -> set[str]:
+    parts = split_formula(formula)
+    random = (text for term in parts.random for text in (term.effects, *term.factors))
+    return variables(parts.fixed).union(*map(variables, random))
 
 
 def _check_the_word_feature(declared: Model) -> None:
     if not any(map(mentions_feature, declared.codes)):
         raise InputError(
-            f"The formula {declared.formula!r} must use the word `feature`, which stands for "
-            "each column of `features`, as in 'feature ~ group'."
+            f"The formula {declared.written_formula!r} must use the word `feature`, which stands "
+            "for each column of `features`, as in 'feature ~ group'."
         )
     if FEATURE in declared.known_columns:
         raise InputError(
@@ -154,13 +183,29 @@ def _check_the_word_feature(declared: Model) -> None:
 
 
 def _scanned(
-    source: FeatureMatrix | Groups,
+    source: Blocks, shape: Shape, spec: ModelSpec, moderation: Moderation, runner: Runner
+) -> ScanResults:
+    return ScanResults(_source(source, shape, spec, moderation, runner))
+
+
+def _with_term(scanner: Scanner, moderation: Moderation, shared: Shared, term: str) -> ScanSource:
+    """Scan for another term, with all that the features have learnt from each other."""
+    shape = scanner.solver.shape
+    adapter = shape.model.adapter
+    spec = adapter.build(adapter.rows(shape.template))
+    shape = shape.with_target(Target.read(term, spec, []))
+    return _source(scanner.source, shape, spec, moderation, scanner.runner, shared)
+
+
+def _source(
+    source: Blocks,
     shape: Shape,
     spec: ModelSpec,
     moderation: Moderation,
     runner: Runner,
-) -> ScanResults:
-    fitted = fit_study(source, shape, spec, runner, moderation)
+    shared: Shared | None = None,
+) -> ScanSource:
+    fitted = fit_study(source, shape, spec, runner, moderation, shared)
     if (fitted.features.status == Status.FAILED).all():
         raise FitError(f"No feature could be fitted. The first failed thus: {fitted.failure}")
     notes = [*shape.template.notes, *fitted.notes]
@@ -179,7 +224,7 @@ def _scanned(
             :, ~np.isin(np.flatnonzero(likelihood.aliased), tested)
         ].any():
             warn(f"{shape.target.label!r} is confounded with a later term. {notes[-1]}")
-    if isinstance(source, FeatureMatrix) and source.levels:
+    if isinstance(source, FeatureMatrix | FeaturesWithAmounts) and source.levels:
         shown = ", ".join(f"{second} against {first}" for first, second in source.levels[:3])
         more = ", and so on" * (len(source.levels) > 3)
         notes.append(f"A feature of text is 1 at its second level: {shown}{more}.")
@@ -188,7 +233,8 @@ def _scanned(
     description = Description(
         "Evidence from a scan", _facts(shape, spec, fitted), notes, spec.ratio_name
     )
-    return ScanResults(FeatureSource(fitted.features, description, fitted.statistics))
+    with_term = partial(_with_term, fitted.scanner, moderation, fitted.shared)
+    return ScanSource(fitted.features, description, fitted.statistics, with_term)
 
 
 def _facts(shape: Shape, spec: ModelSpec, fitted: Fitted) -> list[tuple[str, str]]:
@@ -199,7 +245,7 @@ def _facts(shape: Shape, spec: ModelSpec, fitted: Fitted) -> list[tuple[str, str
     return [
         ("Model", shape.model.model_class.__name__),
         *spec.facts,
-        ("Formula", shape.model.formula),
+        ("Formula", shape.model.written_formula),
         ("Term", shown),
         ("Samples" if isinstance(shape, Wide) else "Observations", f"{len(shape.rows):,}"),
         *fitted.facts,

@@ -9,6 +9,7 @@ from likelihoodist._inputs.formula import caller_namespace
 from likelihoodist._results.pooled import PooledResults
 from likelihoodist._results.pure import PureResults
 from likelihoodist._results.sources.pooled import PooledSource
+from likelihoodist._results.sources.scan import ScanSource
 from likelihoodist._results.sources.source import FeatureSource
 
 
@@ -96,6 +97,31 @@ class ScanResults(FeatureResults):
     """
 
     _belongs_to = "the result of lk.scan()"
+    _source: ScanSource
+
+    @numerical
+    def with_term(self, term: str) -> "ScanResults":
+        """Return the same scan for another term, coefficient or contrast.
+
+        It equals a new `scan` with this `term`, and keeps any null from `with_null`. The moderated
+        variances or dispersions and the wild counts are not sought again, so the features are read
+        only once.
+
+        Parameters
+        ----------
+        term : str
+            As in `scan`.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> data, values = {"g": list("aabbcc")}, [[1], [2], [3], [5], [9], [8]]
+        >>> res = lk.scan("feature ~ g", data, features=values)
+        >>> res.with_term("g[T.c] - g[T.b]").params.round(2).to_list()
+        [4.5]
+        """
+        source = self._source.with_term(term)
+        return ScanResults(source, source.weighing(self._weighing.null))
 
     @property
     def llf(self) -> pd.Series:

@@ -14,21 +14,38 @@ from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares
 from likelihoodist._scan.kernels.answers import (
+    Arguments,
     Estimated,
 )
+from likelihoodist._scan.kernels.inflation_prior import InflationPrior
 from likelihoodist._scan.reading.blocks import Blocks, Runner
 from likelihoodist._scan.sharing.counts import dispersion_data, feature_totals
 from likelihoodist._scan.sharing.dispersion_prior import DispersionPrior
 from likelihoodist._scan.sharing.moderation import Moderation, VariancePrior
 from likelihoodist._scan.sharing.outliers import has_wild_count
-from likelihoodist._scan.sharing.variance_trend import trend_prior
+from likelihoodist._scan.sharing.repeated import MaximumLoglikes, share_correlations
+from likelihoodist._scan.sharing.variance_trend import variance_prior
 from likelihoodist._scan.solving.glm import GLMSolver, ModeratedSolver, batched_rules
 from likelihoodist._scan.solving.linear import LinearSolver, has_variance
 from likelihoodist._scan.solving.linear_predictors import LinearPredictorSolver
 from likelihoodist._scan.solving.plain_predictors import is_plain_predictor
 from likelihoodist._scan.solving.predictors import PredictorSolver, suits_expansion
+from likelihoodist._scan.solving.repeated import RepeatedSolver, suits_repeated
 from likelihoodist._scan.solving.scanner import Scanner, Solver
 from likelihoodist._types import Bools, Floats
+
+
+@dataclass
+class Shared:
+    """What the features have learnt from each other. None of it depends on the target."""
+
+    solver_type: type[Solver]  # It holds for any scan that starts with this kind of solver.
+    arguments: Arguments
+    totals: Floats | None = None
+    variances: VariancePrior | None = None
+    inflations: InflationPrior | None = None
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -36,6 +53,8 @@ class Fitted:
     """A scan's features, and what its summary should say."""
 
     features: LinearFeatures | RefittedFeatures
+    scanner: Scanner
+    shared: Shared
     facts: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     statistics: dict[str, Any] = field(default_factory=dict)
@@ -43,43 +62,101 @@ class Fitted:
 
 
 def fit_study(
-    source: Blocks, shape: Shape, spec: ModelSpec, runner: Runner, moderation: Moderation
+    source: Blocks,
+    shape: Shape,
+    spec: ModelSpec,
+    runner: Runner,
+    moderation: Moderation,
+    earlier: Shared | None = None,
 ) -> Fitted:
-    """Fit every feature."""
+    """Fit every feature. `earlier` comes from the same scan of another target."""
     scanner = Scanner(source, _solver(shape, spec, len(source.names)), runner)
-    solver, options = scanner.solver, shape.template.options
-    linear = isinstance(solver, LinearSolver)
-    scale = known_scale(options) if linear else None
-    has_alpha = isinstance(solver, GLMSolver) and solver.rules.free_alpha
-    responses = not (isinstance(shape, Wide) and shape.varies.any())
-    can_moderate = responses and (has_alpha or (linear and scale is None))
-    if not can_moderate and moderation.moderate and moderation.moderate != "auto":
+    is_moderable = _is_moderable(scanner.solver, moderation)
+    if earlier is not None and earlier.solver_type is type(scanner.solver):
+        shared, is_new = earlier, False
+    else:
+        scanner.arguments.checksum = None if earlier is None else earlier.arguments.checksum
+        shared, is_new = _share(scanner, spec, moderation), True
+    scanner.solver = _moderated_solver(scanner.solver, shared)
+    scanner.arguments, scanner.totals = replace(shared.arguments, estimate=None), shared.totals
+    fits = scanner.summary()
+    shared.arguments.checksum = scanner.arguments.checksum
+    features: LinearFeatures | RefittedFeatures
+    if isinstance(scanner.solver, LinearSolver):
+        if is_new and is_moderable:  # These variances are a by-product of the fits.
+            _share_variances(shared, fits, moderation)
+        scale = known_scale(shape.template.options)
+        features = LinearFeatures(scanner, fits, shared.variances, scale, spec.uses_t)
+    else:
+        features = RefittedFeatures(scanner, fits, _wald_df(scanner, fits, spec))
+    fitted = Fitted(features, scanner, shared, list(shared.facts), list(shared.notes))
+    _describe(fitted, scanner, fits, spec)
+    return fitted
+
+
+def _estimates_alpha(solver: Solver) -> bool:
+    return isinstance(solver, GLMSolver) and solver.rules.free_alpha
+
+
+def _has_responses(shape: Shape) -> bool:
+    return not (isinstance(shape, Wide) and shape.varies.any())
+
+
+def _is_moderable(solver: Solver, moderation: Moderation) -> bool:
+    """Tell whether there is anything to moderate. If not, refuse a user who insists."""
+    free = isinstance(solver, LinearSolver) and known_scale(solver.shape.template.options) is None
+    estimated = free or _estimates_alpha(solver) or isinstance(solver, RepeatedSolver)
+    if estimated and _has_responses(solver.shape):
+        return True
+    if moderation.moderate and moderation.moderate != "auto":
         raise InputError(
             "Only responses with an estimated variance can be moderated: those of OLS, WLS or "
             "NegativeBinomial, without a robust covariance or a fixed scale, and with `by` only "
-            "if the formula works row by row. Leave out `moderate`."
+            "if the formula works row by row. Random terms must be one intercept, in a linear "
+            "model of `features`. Leave out `moderate`."
         )
-    if responses and spec.models_rates:
-        scanner.totals = feature_totals(scanner)
+    return False
+
+
+def _share(scanner: Scanner, spec: ModelSpec, moderation: Moderation) -> Shared:
+    """Make the passes that must come before the fits."""
+    solver = scanner.solver
+    shared = Shared(type(solver), scanner.arguments)
+    if _has_responses(solver.shape) and spec.models_rates:
+        shared.totals = feature_totals(scanner)
         if solver.batched and moderation.shares_among(len(scanner.names)):
             scanner.arguments.outlier = has_wild_count(scanner)
-    if not can_moderate:
-        moderation = replace(moderation, moderate=False)
-    facts, notes = _share_dispersions(scanner, moderation) if has_alpha else ([], [])
-    fits = scanner.summary()
-    if linear:
-        fitted = _linear(scanner, fits, moderation, scale, spec.uses_t)
-    else:
-        df = fits.df_resid if spec.uses_t and not shape.sandwich else np.inf
-        df = df if scanner.arguments.df_total is None else scanner.arguments.df_total
-        fitted = Fitted(RefittedFeatures(scanner, fits, df), facts, notes)
-    _describe(fitted, scanner, fits, spec)
-    return fitted
+    if _estimates_alpha(solver) and _has_responses(solver.shape):
+        shared.facts, shared.notes = _share_dispersions(scanner, moderation)
+    if isinstance(solver, RepeatedSolver) and (found := share_correlations(scanner, moderation)):
+        shared.inflations, shared.facts, shared.notes = found
+    return shared
+
+
+def _moderated_solver(solver: Solver, shared: Shared) -> Solver:
+    """Return the solver that uses what was shared."""
+    if isinstance(solver, RepeatedSolver):
+        if shared.inflations is None:
+            return Solver(solver.shape)
+        solver.prior = shared.inflations
+    if isinstance(solver, GLMSolver) and shared.arguments.alpha is not None:
+        return ModeratedSolver(solver)
+    return solver
+
+
+def _wald_df(scanner: Scanner, fits: Estimated, spec: ModelSpec) -> Any:
+    if fits.wald_df is not None:
+        return fits.wald_df
+    if scanner.arguments.df_total is not None:
+        return scanner.arguments.df_total
+    return fits.df_resid if spec.uses_t and not scanner.solver.shape.sandwich else np.inf
 
 
 def _solver(shape: Shape, spec: ModelSpec, n_features: int) -> Solver:
     if shape.sandwich or (isinstance(shape, Long) and not shape.shares_design):
         return Solver(shape)
+    if spec.intercept_groups is not None and suits_repeated(shape):
+        return RepeatedSolver(shape, spec.intercept_groups)
     if spec.is_least_squares:
         return LinearPredictorSolver(shape) if is_plain_predictor(shape) else LinearSolver(shape)
     rules = batched_rules(shape, spec)
@@ -111,7 +188,6 @@ def _share_dispersions(
     some, constant = known & (df > 0), moderation.prior == "constant"
     prior = DispersionPrior.fit(profiles[:, some], levels[some], constant=constant)
     alpha[known], df_total[known] = prior.moderated(profiles[:, known], levels[known], df[known])
-    scanner.solver = ModeratedSolver(solver)
     scanner.arguments.alpha, scanner.arguments.df_total = alpha, df_total
     trend, means = np.exp(prior.heights), np.exp(prior.knots)
     centre = f"{trend[0]:.3g}"
@@ -122,32 +198,14 @@ def _share_dispersions(
     return [("Moderation", f"prior df {prior.df:.3g}")], [f"{note}{centre}."]
 
 
-def _linear(
-    scanner: Scanner, fits: Estimated, moderation: Moderation, scale: float | None, uses_t: bool
-) -> Fitted:
+def _share_variances(shared: Shared, fits: Estimated, moderation: Moderation) -> None:
+    """Estimate the prior of a linear scan's variances, if that is wanted, and describe it."""
     status, df, rss = fits.status, fits.df_resid, residual_squares(fits)
     usable = has_variance(status) & (df > 0)
     all_perfect = moderation.moderate == "auto" and not rss[usable].any()
-    if all_perfect or not moderation.is_wanted(df[usable]):
-        return Fitted(LinearFeatures(scanner, fits, None, scale, uses_t))
-    if moderation.prior == "constant":
-        prior = VariancePrior.constant(rss[usable] / df[usable], df[usable])
-        typical_df = prior.df
-        note = (
-            f"Variances are moderated (Smyth, 2004), with a prior variance of {prior.variance:.4g} "
-            f"on {prior.df:.4g} degrees of freedom."
-        )
-    else:
-        prior = trend_prior(rss, df, fits.mean, usable)
-        typical_df = float(np.median(np.asarray(prior.df)[usable]))
-        trend = np.asarray(prior.variance)[usable]
-        note = (
-            "Variances are moderated, around a trend in the features' means that lies between "
-            f"{trend.min():.3g} and {trend.max():.3g}. The median prior has {typical_df:.3g} "
-            "degrees of freedom, and that of an outlying variance has fewer."
-        )
-    features = LinearFeatures(scanner, fits, prior, None, uses_t)
-    return Fitted(features, [("Moderation", f"prior df {typical_df:.3g}")], [note])
+    if not all_perfect and moderation.is_wanted(df[usable]):
+        shared.variances, typical_df, note = variance_prior(moderation, rss, df, fits.mean, usable)
+        shared.facts, shared.notes = [("Moderation", f"prior df {typical_df:.3g}")], [note]
 
 
 def _describe(fitted: Fitted, scanner: Scanner, fits: Estimated, spec: ModelSpec) -> None:
@@ -155,7 +213,7 @@ def _describe(fitted: Fitted, scanner: Scanner, fits: Estimated, spec: ModelSpec
     shape, status = scanner.solver.shape, fitted.features.status
     fitted.failure, moderated = scanner.failure, bool(fitted.facts)
     unfitted = (status > Status.NOT_IDENTIFIABLE) | np.isnan(fits.df_resid)
-    fitted.statistics = _statistics(fitted.features.llf, fits, unfitted, scanner.solver, spec)
+    fitted.statistics = _statistics(fitted.features.llf, fits, unfitted, scanner, spec)
     fitted.notes[:0] = [note for note in spec.notes if not (moderated and note == spec.scale_note)]
     repeats = shape.per_row["repeats"]
     most = len(shape.rows) if repeats is None else repeats.sum()
@@ -174,15 +232,17 @@ def _describe(fitted: Fitted, scanner: Scanner, fits: Estimated, spec: ModelSpec
 
 
 def _statistics(
-    llf: Floats, fits: Estimated, unfitted: Bools, solver: Solver, spec: ModelSpec
+    llf: Any, fits: Estimated, unfitted: Bools, scanner: Scanner, spec: ModelSpec
 ) -> dict[str, Any]:
     """Return each feature's statistics, by their names in statsmodels."""
     nobs, df_resid, llf = (np.where(unfitted, np.nan, v) for v in (fits.nobs, fits.df_resid, llf))
     df_model, count = fits.df_model, fits.n_penalised
-    if solver.batched:  # Each column that a feature's own rows alias is a parameter fewer.
+    if scanner.solver.batched:  # Each column that a feature's own rows alias is a parameter fewer.
         df = spec.likelihood.df
         lost = spec.likelihood.nobs - df.resid - (nobs - df_resid)
         df_model, count = df.model - lost, df.n_penalised - lost
+    if isinstance(scanner.solver, RepeatedSolver):  # Its fits are not those of maximum likelihood.
+        llf = MaximumLoglikes(scanner, llf, ~unfitted & np.isnan(llf))
     aic, bic = (partial(_criterion, llf, count, n) for n in (None, nobs))
     return dict(nobs=nobs, df_resid=df_resid, df_model=df_model, llf=llf, aic=aic, bic=bic)
 
@@ -200,5 +260,5 @@ def _likelihood_notes(solver: Solver, spec: ModelSpec, moderated: bool) -> list[
     return []
 
 
-def _criterion(llf: Floats, count: Floats, nobs: Floats | None) -> Floats:
-    return (2 if nobs is None else np.log(nobs)) * count - 2 * llf
+def _criterion(llf: Any, count: Floats, nobs: Floats | None) -> Floats:
+    return (2 if nobs is None else np.log(nobs)) * count - 2 * (llf() if callable(llf) else llf)

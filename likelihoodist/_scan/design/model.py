@@ -10,7 +10,7 @@ import pandas as pd
 
 from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._adapters.linear import without_weightless
-from likelihoodist._adapters.registry import adapter_for
+from likelihoodist._adapters.registry import formula_adapter
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS
 from likelihoodist._evidence.fits.quantity import estimable
@@ -58,10 +58,10 @@ class Model:
         adjust: bool,
         samples: pd.Index | None = None,
     ) -> None:
-        self.model_class, self.formula, self.adjust = model_class, formula, adjust
-        self.adapter = adapter = adapter_for(model_class)
+        self.model_class, self.written_formula, self.adjust = model_class, formula, adjust
+        self.adapter, self.formula = formula_adapter(model_class, formula)  # Less random terms.
         options = {name: value for name, value in options.items() if value is not None}
-        self.formulas = [formula, *adapter.formulas(options).values()]
+        self.formulas = [self.formula, *self.adapter.formulas(options).values()]
         self.codes = factor_codes(
             term
             for text in self.formulas
@@ -112,9 +112,9 @@ class Model:
             shape: Any = getattr(options[name], "shape", ())
             if len(shape) == 2 and shape[1] > 1:
                 raise InputError(
-                    f"`{name}` must have one value for each row; got shape {shape}. A scan uses "
-                    "the same for every feature. To vary them, stack the features as long data "
-                    "and use `by`."
+                    f"`{name}` must have one value for each row; got shape {shape}. Only "
+                    "`weights`, `var_weights`, `offset` and `exposure` can be matrices, and only "
+                    "beside `features`. With `by`, make it a column of the long data."
                 )
         self.per_row = {k: own(k, v) for k, v in by_row.items()}
         self.options = {k: copy.deepcopy(v) for k, v in options.items() if k not in by_row}
@@ -141,6 +141,13 @@ class Model:
         """Return the model of one feature."""
         other = copy.copy(self)
         other.data = self.data.assign(**{FEATURE: values})
+        return other
+
+    def with_amounts(self, amounts: Mapping[str, Floats]) -> Self:
+        """Return the model with one feature's own weights, offset or exposure."""
+        other = copy.copy(self)
+        own = {name: pd.Series(values, self.data.index) for name, values in amounts.items()}
+        other.per_row = self.per_row | own
         return other
 
     def declare(self) -> Declaration:

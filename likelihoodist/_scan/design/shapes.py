@@ -1,9 +1,10 @@
 """The shapes of a scan: how a block of features becomes a `Batch`, or one feature a model."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -33,6 +34,8 @@ from likelihoodist._types import Bools, Floats, Ints
 class Shape(ABC):
     """A scan without its features. The `template` is its model, declared for one feature."""
 
+    has_amounts = False  # Whether each feature has weights, an offset or an exposure of its own.
+
     def __init__(
         self, model: Model, template: Declaration, spec: ModelSpec, target: Target
     ) -> None:
@@ -40,6 +43,15 @@ class Shape(ABC):
         self.rows = model.data.index.get_indexer(template.index)  # Those that can be used.
         self.sandwich: Sandwich | None = template.options.get("cov_type")
         self.rank = spec.likelihood.small_sample.n_coefficients
+
+    def with_target(self, target: Target) -> Self:
+        """Return the same scan of another target."""
+        other = copy.copy(self)
+        other.target = target
+        for name in vars(self):  # What was worked out may depend on the target.
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(other, name)
+        return other
 
     @abstractmethod
     def plan(self, features: Ints, size: int) -> list[Any]:

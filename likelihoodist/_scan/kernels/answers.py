@@ -21,7 +21,8 @@ class Arguments:
     checksum: Floats | None = None  # Of its values, when they were first read.
     outlier: Bools | None = None  # Whether its largest count is left out.
     alpha: Floats | None = None  # Its moderated dispersion.
-    df_total: Floats | None = None  # The degrees of freedom of that, its own and the prior's.
+    variance: Floats | None = None  # Its moderated variance within the groups of a mixed model.
+    df_total: Floats | None = None  # The degrees of freedom of either, its own and the prior's.
     estimate: Floats | None = None
     value: Floats | None = None  # The value of the target to test.
 
@@ -79,6 +80,7 @@ class Estimated(Tested):
     rss: Floats = _UNKNOWN  # This and the rest come only from least squares.
     rounding: Floats = _UNKNOWN  # The largest `rss` that rounding error could give.
     mean: Floats = _UNKNOWN
+    wald_df: Floats | None = None  # Of estimate / se. Only a moderated mixed model gives it.
 
 
 A = TypeVar("A", bound=Ends | Tested)

@@ -12,6 +12,7 @@ from pandas.api import types
 from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.labels import refuse_dates_as_text, refuse_numbers_as_text, refuse_slips
 from likelihoodist._inputs.tables import as_frame, collected, numbers_or_days, plain, unmasked
+from likelihoodist._scan.reading.genotypes import Genotypes
 from likelihoodist._types import Floats
 
 _AS_NUMBERS = "code the feature as numbers"
@@ -27,14 +28,20 @@ class Unpacked:
     levels: tuple[tuple[Any, Any], ...] = ()  # The pairs of labels that became 0 and 1.
 
 
-def unpack(features: Any, missing: tuple[str, ...] = ()) -> Unpacked:
+def unpack(features: Any, missing: tuple[str, ...] = (), layer: str | None = None) -> Unpacked:
     """Open a container. In text, the labels among `missing` are missing values."""
     features = collected(features)
     if hasattr(features, "obs_names") and hasattr(features, "var_names"):
-        if features.X is None:
-            raise InputError("The AnnData object has no X. Set X to the layer to scan.")
-        values = features.X.to_memory() if hasattr(features.X, "to_memory") else features.X
+        values = _layer(features, layer)
+        values = values.to_memory() if hasattr(values, "to_memory") else values
         return Unpacked(unpack(values).values, features.obs_names, features.var_names)
+    if layer is not None:
+        raise TypeError(
+            f"`layer` names a layer of an AnnData object, but this is a {type(features).__name__}."
+        )
+    if hasattr(features, "iid") and hasattr(features, "sid"):  # bed_reader's open_bed
+        samples, names = pd.Index(features.iid, name="iid"), pd.Index(features.sid)
+        return Unpacked(Genotypes(features), samples, names)
     if hasattr(features, "tocsc"):
         return Unpacked(features.tocsc())
     if isinstance(features, pd.Series):
@@ -54,6 +61,18 @@ def unpack(features: Any, missing: tuple[str, ...] = ()) -> Unpacked:
         values, levels = _frame_values(pd.DataFrame(unmasked(values)).infer_objects(), missing)
         return Unpacked(values, levels=levels)
     return Unpacked(values)
+
+
+def _layer(annotated: Any, layer: str | None) -> Any:
+    """Return a layer of an AnnData object, or else its X."""
+    if layer is None and annotated.X is not None:
+        return annotated.X
+    names = [name for name in annotated.layers if name is not None]
+    if layer not in names:
+        lacking = "X" if layer is None else f"layer {layer!r}"
+        advice = f"`layer` is one of {listed(names)}." if names else "It has no layers."
+        raise InputError(f"The AnnData object has no {lacking}. {advice}")
+    return annotated.layers[layer]
 
 
 def has_labels(table: Any) -> bool:

@@ -43,9 +43,11 @@ class FeatureMatrix(Blocks):
         Marks the codes for a missing value in a block of `values`.
     """
 
-    def __init__(self, features: Any, missing_value: Any = None) -> None:
+    def __init__(self, features: Any, missing_value: Any = None, layer: str | None = None) -> None:
         self._codes = read_codes(missing_value)
-        found = unpack(features, tuple(code for code in self._codes if isinstance(code, str)))
+        found = unpack(
+            features, tuple(code for code in self._codes if isinstance(code, str)), layer
+        )
         self.values, self.samples, self.levels = found.values, found.samples, found.levels
         # NaN is missing anyway, and is the one code that does not equal itself.
         numeric = tuple(c for c in self._codes if not isinstance(c, str) and c == c)
@@ -66,6 +68,7 @@ class FeatureMatrix(Blocks):
         if np.isnan(self.values.shape).any():
             raise InputError("The Dask array's shape is unknown. Call its compute_chunk_sizes().")
         self.labels = pd.RangeIndex(self.values.shape[1]) if found.names is None else found.names
+        self.has_names = found.names is not None
         self.is_dask = hasattr(self.values, "__dask_graph__")
         self._place = place_on_disk(self.values)
 

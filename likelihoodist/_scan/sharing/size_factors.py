@@ -40,7 +40,7 @@ _MOST_SAMPLES, _MOST_FEATURES = 1_500, 5_000
 
 
 @numerical
-def size_factors(counts: Any) -> pd.Series | np.ndarray:
+def size_factors(counts: Any, *, layer: str | None = None) -> pd.Series | np.ndarray:
     """Return each sample's sequencing depth, unswayed by a minority of features that differ.
 
     For deep counts, such as bulk RNA-seq, it is the median of ratios (Anders and Huber, 2010). Each
@@ -56,6 +56,8 @@ def size_factors(counts: Any) -> pd.Series | np.ndarray:
     ----------
     counts : DataFrame, array, sparse matrix, AnnData or Dask array
         Samples in rows, as `scan` takes them. Each sample needs a positive count.
+    layer : str, optional
+        The layer of an AnnData object that holds the counts; by default its ``X``.
 
     Returns
     -------
@@ -68,7 +70,7 @@ def size_factors(counts: Any) -> pd.Series | np.ndarray:
     >>> lk.size_factors([[10, 20, 5], [40, 80, 900]])
     array([0.5, 2. ])
     """
-    matrix, runner = FeatureMatrix(counts), Runner(progress=False)
+    matrix, runner = FeatureMatrix(counts, layer=layer), Runner(progress=False)
     n_samples = matrix.values.shape[0]
 
     def run(job: Job, features: Ints, arguments: Floats | None) -> Any:

@@ -19,6 +19,7 @@ from scipy import optimize, special
 from likelihoodist._scan.sharing.moderation import (
     DF_RANGE,
     OUTLIER_DF,
+    Moderation,
     VariancePrior,
     df_with_outliers,
     piecewise_linear,
@@ -34,6 +35,28 @@ _OUTLIER_SHARES = (0.002, 0.2)  # Even a study with no outliers should not trust
 _SMOOTHNESS_OF_VARIANCE, _SMOOTHNESS_OF_DF = 0.25, 10.0
 _SHARE_SCALE = 20  # The share is known about this much more closely than a knot's log variance.
 _BINS_PER_UNIT = 16  # Features within this fraction of a normal score share a prior in the fit.
+
+
+def variance_prior(
+    moderation: Moderation, rss: Floats, df: Floats, means: Floats, usable: Bools
+) -> tuple[VariancePrior, float, str]:
+    """Estimate the prior that the user chose. Return it, its typical df, and a sentence on it."""
+    if moderation.prior == "constant":
+        prior = VariancePrior.constant(rss[usable] / df[usable], df[usable])
+        note = (
+            f"Variances are moderated (Smyth, 2004), with a prior variance of {prior.variance:.4g} "
+            f"on {prior.df:.4g} degrees of freedom."
+        )
+        return prior, float(prior.df), note
+    prior = trend_prior(rss, df, means, usable)
+    typical_df = float(np.median(np.asarray(prior.df)[usable]))
+    trend = np.asarray(prior.variance)[usable]
+    note = (
+        "Variances are moderated, around a trend in the features' means that lies between "
+        f"{trend.min():.3g} and {trend.max():.3g}. The median prior has {typical_df:.3g} "
+        "degrees of freedom, and that of an outlying variance has fewer."
+    )
+    return prior, typical_df, note
 
 
 def trend_prior(rss: Floats, df: Floats, means: Floats, usable: Bools) -> VariancePrior:

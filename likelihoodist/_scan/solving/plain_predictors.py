@@ -28,7 +28,7 @@ MOST_LISTED = 0.25
 
 def is_plain_predictor(shape: Shape) -> bool:
     """Tell whether the target is the slope of the feature as it is, in a large sample."""
-    if not isinstance(shape, Wide) or shape.is_response:
+    if not isinstance(shape, Wide) or shape.is_response or shape.has_amounts:
         return False
     alone = shape.model.terms_with_feature() == [FEATURE] and shape.target.label == FEATURE
     return alone and len(shape.rows) >= _LEAST_ROWS and shape.rank > 1

@@ -125,7 +125,7 @@ class Scanner:
     def summary(self) -> Estimated:
         """Fit every feature, and remember its values by their checksum."""
         rows = self.ask(Question(Estimated), self.arguments.position)
-        if rows.checksum is not None:
+        if self.arguments.checksum is None:
             self.arguments.checksum = rows.checksum
         return rows
 

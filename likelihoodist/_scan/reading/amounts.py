@@ -1,0 +1,149 @@
+"""Weights, offsets and exposures that have a value for each sample and feature.
+
+They are read along with the features. A block is the features' rows with those of each such matrix
+below them, so that whatever moves or checks a block serves them all.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._errors import InputError, listed
+from likelihoodist._inputs.tables import counts_rows
+from likelihoodist._scan.reading.blocks import Blocks, Job
+from likelihoodist._scan.reading.matrix import FeatureMatrix, as_floats
+from likelihoodist._types import Floats, Ints
+
+# The options that can be matrices, each with the value that changes nothing.
+NEUTRAL = {"weights": 1.0, "var_weights": 1.0, "offset": 0.0, "exposure": 1.0}
+
+
+def matrix_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick out the amounts that have more than one column."""
+    shapes = {name: _shape(options[name]) for name in NEUTRAL if name in options}
+    return {name: options[name] for name, own in shapes.items() if len(own) == 2 and own[1] > 1}
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    if isinstance(value, list | tuple) and len(value):
+        return (len(value), *np.shape(value[0]))
+    return getattr(value, "shape", ())
+
+
+class _Amounts:
+    """One option's matrix, with its row for each sample and its column for each feature."""
+
+    def __init__(
+        self, name: str, value: Any, features: FeatureMatrix, samples: pd.Index | None
+    ) -> None:
+        try:
+            self.matrix = matrix = FeatureMatrix(value)
+        except InputError as error:
+            raise InputError(f"Cannot read `{name}` as a matrix like `features`. {error}") from None
+        if matrix.levels:
+            raise InputError(
+                f"`{name}` must hold real numbers, but has {listed(matrix.levels[0])}."
+            )
+        shape, wanted = matrix.values.shape, features.values.shape
+        ours = samples if features.samples is None else features.samples
+        columns = [each.labels if each.has_names else None for each in (matrix, features)]
+        self.rows = _positions(name, "samples", matrix.samples, ours)
+        self.columns = _positions(name, "features", *columns)
+        for axis, positions in enumerate((self.rows, self.columns)):
+            if positions is None and shape[axis] != wanted[axis]:
+                raise InputError(
+                    f"`{name}` has the shape {shape}, but `features` has {wanted}. "
+                    + (
+                        "It seems to be transposed: pass its .T."
+                        if shape == wanted[::-1]
+                        else "Give a value for each sample, or one for each sample and feature."
+                    )
+                )
+
+    def take(self, columns: Ints | slice) -> Floats:
+        block = self.matrix.floats(columns if self.columns is None else self.columns[columns])
+        return block if self.rows is None else block[self.rows]
+
+    def as_dask(self, widths: tuple[int, ...]) -> Any:
+        import dask.array
+
+        values = self.matrix.values
+        if not self.matrix.is_dask:
+            values = dask.array.from_array(values, (-1, max(widths)), name=False, asarray=False)
+        values = _dense(values, as_floats)
+        values = values if self.rows is None else values[self.rows]
+        return values if self.columns is None else values[:, self.columns]
+
+
+def _positions(name: str, kind: str, own: pd.Index | None, wanted: pd.Index | None) -> Ints | None:
+    """Find some labels among a matrix's own. Return None if they are matched by position."""
+    if own is None or wanted is None or own.equals(wanted):
+        return None
+    if len(lacking := wanted[~wanted.isin(own)]):
+        advice = "pass an array to match by position" if counts_rows(own) else "add them"
+        raise InputError(
+            f"`{name}` has no values for the {kind} {listed(lacking)}. Like `features`, it needs "
+            f"samples in rows. It is aligned by label, so {advice}."
+        )
+    if not own.is_unique:
+        raise InputError(
+            f"`{name}` cannot be aligned with `features`: the labels of their {kind} differ, and "
+            "some repeat. Make the labels unique."
+        )
+    return own.get_indexer(wanted)
+
+
+def _dense(values: Any, read: Callable[[Any], Floats]) -> Any:
+    return values.map_blocks(read, meta=np.zeros((0, 0)))
+
+
+class FeaturesWithAmounts(Blocks):
+    """The features, above a matrix for each of `options`.
+
+    `samples` are the data's labels, which serve if `features` has none.
+    """
+
+    masked = staticmethod(as_floats)  # The codes for a missing value are already marked.
+
+    def __init__(
+        self, features: FeatureMatrix, options: Mapping[str, Any], samples: pd.Index | None
+    ) -> None:
+        self.features, self.names, self.is_dask = features, features.names, features.is_dask
+        self.levels = features.levels
+        self._amounts = [_Amounts(k, value, features, samples) for k, value in options.items()]
+
+    def take(self, columns: Any) -> Floats:
+        parts = [amounts.take(columns) for amounts in self._amounts]
+        return np.vstack([self.features.floats(columns), *parts])
+
+    @cached_property
+    def values(self) -> Any:
+        """The whole, as a Dask array that is cut where the features are."""
+        import dask.array
+
+        features = _dense(self.features.values, partial(_marked, self.features.masked))
+        widths = features.chunks[1]
+        parts = [amounts.as_dask(widths).rechunk({1: widths}) for amounts in self._amounts]
+        return dask.array.concatenate([features, *parts])
+
+    def through(self, run: Callable[[Job], Any], job: Job, features: Ints) -> Any:
+        # The features' own checks see their rows alone, and pass the whole block on to the job.
+        def run_checked(checked: Job) -> Any:
+            return run(partial(_on_top_rows, checked, 1 + len(self._amounts)))
+
+        return self.features.through(run_checked, partial(_on_whole_block, job), features)
+
+
+def _marked(masked: Callable[[Any], Any], block: Any) -> Floats:
+    return as_floats(masked(block))
+
+
+def _on_top_rows(job: Job, n_parts: int, block: Floats, arguments: Any) -> Any:
+    return job(block[: len(block) // n_parts], (block, arguments))
+
+
+def _on_whole_block(job: Job, top: Floats, inputs: tuple[Floats, Any]) -> Any:
+    return job(*inputs)
