@@ -25,6 +25,8 @@ from likelihoodist._types import Floats, Ints
 # Up to this many effects in a cluster, dense matrices are quicker than sparse ones.
 _NARROW = 16
 _RANK = 1e-12  # A smaller share of the largest singular value, or eigenvalue, is rounding error.
+# Eliminating a factor from H loses twice as many digits as the largest entry of R L has.
+_LARGEST_LOADING = 300.0
 # The small-sample variances need about ten dense matrices of this width, which is 2 GB in all.
 _MOST_EFFECTS = 5_000
 
@@ -71,6 +73,7 @@ class ClusterData:
         split = _split_wide if is_wide else _split_narrow
         self.roots, self.along, rest, rank = split(columns, matrix, random.clusters)
         self.rest, self.n_rest = np.asarray(np.linalg.qr(rest, mode="r")), self.n_rows - rank
+        self._largest_entry = _LARGEST_LOADING / np.abs(self.roots).max()
 
     def loadings(self, entries: Floats) -> Floats:
         """Return each cluster's R L at several points."""
@@ -78,7 +81,7 @@ class ClusterData:
 
     def solve(self, entries: Floats, sides: Floats) -> Solved:
         """Solve with W at several points, for sides of shape (points, clusters, depth, columns)."""
-        if self._is_sparse:
+        if self._is_sparse and np.abs(entries).max() < self._largest_entry:
             return self._solve_sparse(entries, sides)
         loadings = self.loadings(entries)
         solved, log_det = solve_small(

@@ -32,6 +32,7 @@ POINT_COUNTS = (13, 25, 51, 101, 201, 401, 801)
 _NEGLIGIBLE = 2e-7
 ACCURACY = 1e-4  # Of the whole log-likelihood, however many groups there are.
 _MODE_TOLERANCE = 1e-11  # A mode is found when the next step would move the predictors less.
+_ROUGH_MODE = 1e-2  # In standard errors. The check on the quadrature covers this error too.
 _MOST_MODE_STEPS = 100
 _FIRST_RADIUS = 2.0  # The quadratic model of a row holds over about this change in its predictor.
 _SURE_STEP = 0.01  # A shorter step is sure to gain, even if rounding hides that.
@@ -103,12 +104,18 @@ class _Sums(NamedTuple):
 
 
 def find_modes(
-    effects: RandomEffects, responses: Responses, eta: Floats, loadings: Floats, start: Floats
+    effects: RandomEffects,
+    responses: Responses,
+    eta: Floats,
+    loadings: Floats,
+    start: Floats,
+    *,
+    rough: bool,
 ) -> tuple[Floats, Floats, RowTerms, EffectInformation]:
     """Return the modes, and there the predictors, the rows' terms and the information.
 
     Each cluster takes Newton's steps within a trust region of its own. One that does not
-    converge gets NaN.
+    converge gets NaN. A `rough` mode is only good enough to centre a quadrature.
     """
     clusters, count = effects.clusters, effects.n_clusters
     sizes = np.bincount(clusters)
@@ -131,6 +138,8 @@ def find_modes(
         modes, step = (np.where(better[..., None], *own) for own in ((trial, modes), (ahead, step)))
         heights, length = np.where(better, reached, heights), np.where(better, distance, length)
         going = length > _MODE_TOLERANCE * (1 + np.abs(predictors).max(axis=1, keepdims=True))
+        if rough:
+            going &= ~(better & (np.vecdot(gradient, ahead) < _ROUGH_MODE**2))
         if not going.any():
             break
         share = radius / np.maximum(length, radius)
@@ -152,7 +161,9 @@ def integrate(
     One point is Laplace's approximation. `start` is a guess at the modes. Given the `design`,
     quadrature at one point also returns the information in its coefficients and the one entry of L.
     """
-    modes, predictors, terms, information = find_modes(effects, responses, eta, loadings, start)
+    modes, predictors, terms, information = find_modes(
+        effects, responses, eta, loadings, start, rough=n_points is None
+    )
     value, slope, weight = terms
     own_modes, errors, observed = effects.of_rows(modes), np.zeros(len(eta)), None
     in_alpha = None if responses.alpha is None else responses.alpha_terms(predictors)

@@ -247,12 +247,10 @@ class EffectInformation:
         (levels, block), dense = effects.first_shape, effects.n_dense
         shape, edges = (len(loadings), effects.n_clusters), effects.cell_edges
         products = (loadings * weights[:, None])[:, :, None] * loadings[:, None]
-        small, links, rest = np.split(
-            add_up(products, effects.cells, edges[-1]), edges[1:3], axis=1
-        )
-        self._small, log_dets = _inverses(
-            small.reshape(*shape, levels, block, block) + np.eye(block)
-        )
+        sums = add_up(products, effects.cells, edges[-1])
+        small, links, rest = (sums[:, start:end] for start, end in pairwise(edges.tolist()))
+        small = small.reshape(*shape, levels, block, block) + np.eye(block)
+        self._small, log_dets = _inverses(small)
         self.log_det = log_dets.sum(axis=2)
         if dense:
             links = links.reshape(*shape, effects.n_first, dense) / 2  # Each was added twice.
@@ -268,7 +266,7 @@ class EffectInformation:
 
     def solve(self, sides: Floats) -> Floats:
         """Multiply by the inverse of H. The shape is (points, clusters, width, columns)."""
-        first, rest = np.split(sides, [self._effects.n_first], axis=2)
+        first, rest = sides[:, :, : self._effects.n_first], sides[:, :, self._effects.n_first :]
         solved = self._times_small(first)
         if not rest.size:
             return solved
@@ -291,6 +289,8 @@ class EffectInformation:
 
 def add_up(values: Floats, index: Ints, size: int) -> Floats:
     """Add up values by an index, separately for each point along the first axis."""
+    if len(values) == 1:  # The usual case needs no index of its own.
+        return np.bincount(index.ravel(), values.ravel(), size).astype(float, copy=False)[None]
     shifted = index.ravel() + size * np.arange(len(values))[:, None]
     sums = np.bincount(shifted.ravel(), values.ravel(), size * len(values))
     return np.asarray(sums, dtype=float).reshape(-1, size)
