@@ -25,7 +25,7 @@ from likelihoodist._types import Floats, Ints
 # Up to this many effects in a cluster, dense matrices are quicker than sparse ones.
 _NARROW = 16
 _RANK = 1e-12  # A smaller share of the largest singular value, or eigenvalue, is rounding error.
-# Eliminating a factor from H loses twice as many digits as the largest entry of R L has.
+# The sparse solution loses twice as many digits as the largest entry of R L has.
 _LARGEST_LOADING = 300.0
 # The small-sample variances need about ten dense matrices of this width, which is 2 GB in all.
 _MOST_EFFECTS = 5_000
@@ -98,17 +98,8 @@ class ClusterData:
         random = self.random
         assert isinstance(random, RandomEffects)
         information = EffectInformation(random, random.loadings(entries), np.ones((1, self.n_rows)))
-
-        def inward(columns: Floats) -> Floats:
-            return random.times_factor(entries, self.roots.mT @ columns, transposed=True)
-
-        def outward(effects: Floats) -> Floats:
-            return self.roots @ random.times_factor(entries, effects)
-
-        whitened = sides - outward(information.solve(inward(sides)))
-        # That difference loses digits if a variance is large, and one refinement restores them.
-        left = sides - whitened - outward(inward(whitened))
-        whitened += left - outward(information.solve(inward(left)))
+        pull = random.times_factor(entries, self.roots.mT @ sides, transposed=True)
+        whitened = sides - self.roots @ random.times_factor(entries, information.solve(pull))
         slopes = 2 * random.entry_slopes(information.solved_loadings())
         return Solved(whitened, information.log_det.sum(axis=1), slopes)
 

@@ -17,6 +17,7 @@ from likelihoodist._likelihoods.traits import DegreesOfFreedom, SmallSample
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
+MOST_CELLS = 200_000  # So many elements of R are worked on at once, over all the points.
 _NO_RESIDUAL = 1e-11  # A smaller share of the residuals, left within groups, is rounding error.
 _STEP = 1e-5  # A central difference is most accurate near the cube root of machine epsilon.
 
@@ -86,7 +87,7 @@ class MixedLikelihood(Likelihood):
         return Region.subspace(rows, np.zeros(len(rows)))
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        return few_at_a_time(self._some_slopes, points, 200_000 / self._data.roots.size)
+        return few_at_a_time(self._some_slopes, points, MOST_CELLS / self._data.roots.size)
 
     def _some_slopes(self, points: Floats) -> tuple[Floats, Floats]:
         n_groups, depth, _ = self._data.along.shape

@@ -13,14 +13,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from likelihoodist._likelihoods.base import RestrictedLikelihood
+from likelihoodist._likelihoods.base import RestrictedLikelihood, few_at_a_time
 from likelihoodist._likelihoods.information import inverse_information
 from likelihoodist._likelihoods.kenward_roger import (
     LARGE_EFFECTS,
     cluster_covariances,
     scoring_step,
 )
-from likelihoodist._likelihoods.mixed import MixedLikelihood
+from likelihoodist._likelihoods.mixed import MOST_CELLS, MixedLikelihood
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
@@ -38,45 +38,48 @@ class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
         self._integrated = False  # If true, the variances' part is REML's log-likelihood.
         self._quadratic: tuple[Floats, Floats] | None = None  # Its centre and its information.
 
-    def _profiled(self, points: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the variances' part, its gradient, and the best fixed effects at each point."""
-        data, rank, entries = self._data, self._rank, self._entries(points)
+    def _profiled(self, entries: Floats) -> tuple[Floats, Floats]:
+        """Return the best fixed effects for each row of entries of L, and two sums there.
+
+        The sums are the log determinant and the residuals' squares, each followed by its gradient.
+        """
+        data, rank = self._data, self._rank
         n_groups, depth, _ = data.along.shape
         whitened, log_det, log_det_slopes = data.solve(
-            entries, np.broadcast_to(data.along, (len(points), *data.along.shape))
+            entries, np.broadcast_to(data.along, (len(entries), *data.along.shape))
         )
         flat = (n_groups * depth, rank + 1)
-        products = data.along.reshape(flat).T @ whitened.reshape(len(points), *flat)
+        products = data.along.reshape(flat).T @ whitened.reshape(len(entries), *flat)
         products += data.rest.T @ data.rest
         # Far out the information can underflow. Such points are given no likelihood.
         sizes, axes = np.linalg.eigh(np.nan_to_num(products[:, :rank, :rank]))
         root = axes / np.sqrt(np.where(sizes > 0, sizes, np.nan))[:, None]
         best = (root @ (root.mT @ products[:, :rank, rank:]))[:, :, 0]
-        weights = np.column_stack([-best, np.ones(len(points))])
+        weights = np.column_stack([-best, np.ones(len(entries))])
         residuals = whitened @ weights[:, None, :, None]
         squares = ((weights @ data.rest.T) ** 2).sum(axis=1) + (
             residuals * (data.along @ weights[:, None, :, None])
         ).sum(axis=(1, 2, 3))
-        log_spread, count = self._log_unit * points[:, -1], self.nobs
-        precision = np.exp(-2 * log_spread)
-        pulling = residuals * np.sqrt(precision)[:, None, None, None]
         if self._integrated:
-            pulling = np.concatenate([pulling, whitened[..., :rank] @ root[:, None]], axis=-1)
-            log_det, count = log_det + np.log(sizes).sum(axis=1), count - rank
-        random = self._units * (data.square_slopes(entries, pulling) - log_det_slopes / 2)
-        values = -log_det / 2 - count * log_spread - squares * precision / 2
-        spread = self._log_unit * (squares * precision - count)
-        return values, np.column_stack([random, spread]), best
-
-    def _some_slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        return self._profiled(points)[:2]
+            log_det = log_det + np.log(sizes).sum(axis=1)
+            log_det_slopes -= 2 * data.square_slopes(entries, whitened[..., :rank] @ root[:, None])
+        of_squares = np.column_stack([squares, -2 * data.square_slopes(entries, residuals)])
+        return best, np.stack([np.column_stack([log_det, log_det_slopes]), of_squares], axis=1)
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        # Points that differ only in their fixed effects share the costly part.
-        _, first, which = np.unique(
-            points[:, self._rank :], axis=0, return_index=True, return_inverse=True
+        # Points that differ only in their fixed effects or their scale share the costly part.
+        entries, which = np.unique(self._entries(points), axis=0, return_inverse=True)
+        sums = few_at_a_time(self._profiled, entries, MOST_CELLS / self._data.roots.size)[1][
+            which.ravel()
+        ]
+        log_spread, count = (
+            self._log_unit * points[:, -1],
+            self.nobs - self._integrated * self._rank,
         )
-        values, gradients = (part[which.ravel()] for part in super().slopes(points[first]))
+        squares = sums[:, 1] * np.exp(-2 * log_spread)[:, None]
+        halves = -(sums[:, 0] + squares) / 2
+        values, spread = halves[:, 0] - count * log_spread, self._log_unit * (squares[:, 0] - count)
+        gradients = np.column_stack([self._units * halves[:, 1:], spread])
         centre, information = self._quadratic or (np.zeros(self._rank), np.eye(self._rank))
         gaps = points[:, : self._rank] - centre
         pull = gaps @ information
@@ -86,7 +89,7 @@ class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
         return not region.curves and not region.rows[:, self._rank :].any()
 
     def rescale(self, u: Floats) -> bool:
-        best = self._profiled(u[None])[2][0]
+        best = self._profiled(self._entries(u[None]))[0][0]
         if self._quadratic is not None and np.allclose(best, self._quadratic[0], 0, 1e-6):
             return False
         restricted = copy.copy(self)
