@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import special
 
+from likelihoodist._evidence.common.ordering import sorted_with_order
 from likelihoodist._types import Floats
 
 _NULL_MEDIAN = special.chdtri(1, 0.5)  # Of a squared z.
@@ -10,14 +11,13 @@ _NULL_MEDIAN = special.chdtri(1, 0.5)  # Of a squared z.
 
 def qvalues(pvalues: Floats) -> Floats:
     """Return Benjamini and Hochberg's adjusted p-values. A NaN stays NaN, and is not counted."""
-    tested = ~np.isnan(pvalues)
-    # NumPy's fast sort gives way to a slow one if it meets a NaN.
-    order = np.argsort(np.where(tested, pvalues, 2))
-    order = order[: np.count_nonzero(tested)][::-1]
-    adjusted = np.full(len(pvalues), np.nan)
-    adjusted[order] = np.minimum.accumulate(
-        pvalues[order] * (len(order) / np.arange(len(order), 0, -1))
-    )
+    untested = np.isnan(pvalues)
+    ranked, order = sorted_with_order(np.where(untested, 2.0, pvalues))
+    count = len(order) - np.count_nonzero(untested)
+    ranked[:count] *= count / np.arange(1.0, count + 1)
+    ranked[count:] = np.nan
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.fmin.accumulate(ranked[::-1])[::-1]
     return adjusted
 
 

@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from likelihoodist._evidence.common.ordering import sorted_with_order
 from likelihoodist._evidence.common.patterns import (
     IMPOSSIBLE,
     Block,
@@ -42,8 +43,9 @@ class SortedBlock(Block):
     """
 
     def __init__(self, members: Ints, gains: Floats, named: NamedFeatures) -> None:
-        order = np.argsort(gains)[::-1]
-        self.members, self.gains, self.named = members[order], gains[order], named
+        ascending, order = sorted_with_order(gains)
+        self.members, self.gains = members.take(order)[::-1], ascending[::-1].copy()
+        self.named = named
 
     @cached_property
     def _losses(self) -> tuple[Floats, Floats]:
