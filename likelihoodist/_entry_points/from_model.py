@@ -37,8 +37,9 @@ def evidence(
     Parameters
     ----------
     formula : str, or a statsmodels model or result
-        A patsy formula. A model or result brings its own rows, weights, offsets and covariance
-        type. It is never changed, and is refitted if it is not at the maximum.
+        A patsy formula, which may have random terms such as ``(1 | g)``, as in lme4. A model or
+        result brings its own rows, weights, offsets and covariance type. It is never changed, and
+        is refitted if it is not at the maximum.
     data : DataFrame, Polars frame or dict of columns
         For a formula. Rows with a missing value are dropped once, for every comparison.
     model : type, optional
@@ -55,6 +56,7 @@ def evidence(
         Those of the class's constructor, such as ``family``, ``offset`` or ``groups``. One with a
         value for each row may be a column name, and a Series is aligned by its index. Linear
         models and GLMs also take ``scale``: a known value, or ``"X2"`` for a quasi-likelihood.
+        With random terms, ``n_quadrature`` fixes the number of points; 1 is Laplace's method.
 
     Examples
     --------

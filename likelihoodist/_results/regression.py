@@ -111,6 +111,7 @@ class RegressionResults(StatsmodelsMembers):
             ``offset`` and ``exposure`` for the new rows. If the model named a column for one,
             that column of `exog` is the default. Otherwise, as in statsmodels, there is none.
             A Cox model also takes ``reference``, the one row that the hazards are relative to.
+            With random terms, means are for a typical group unless ``average_over_groups=True``.
             As in statsmodels, the default is a row whose every column of the design is 0.
 
         Examples

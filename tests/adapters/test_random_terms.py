@@ -239,3 +239,12 @@ def test_a_level_without_events_is_separated():
 def test_what_cannot_be_fitted_is_explained(formula, options, message):
     with pytest.raises((lk.InputError, TypeError), match=message):
         lk.evidence(formula, DATA.assign(one=1, row=range(len(DATA))), **options)
+
+
+def test_a_scan_of_counts_gives_each_features_own_fit():
+    table = lk.scan(
+        "feature ~ x + (1 | g)", DATA, features=DATA[["count", "sick"]], model=sm.Poisson
+    ).feature_table()
+    alone = lk.evidence("sick ~ x + (1 | g)", DATA, model=sm.Poisson).feature_table()
+    columns = ["estimate", "se", "log_w", "pvalue"]
+    assert_allclose(table.loc[["sick"], columns], alone[columns], rtol=1e-6)

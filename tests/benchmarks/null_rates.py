@@ -286,6 +286,27 @@ def mixed(design: Design, **options: Any) -> Row:
     return row(design, normal, SLOW, model=sm.MixedLM, groups="unit", **options)
 
 
+def random_terms(
+    design: Design, response: Response, terms: str = "(1 | unit)", **options: Any
+) -> Row:
+    def with_terms(rng):
+        right, data, eta = design(rng)
+        return f"{right} + {terms}", data, eta
+
+    return row(with_terms, response, SLOW, **options)
+
+
+def centres(count: int, size: int) -> Design:
+    """Both arms in each centre. The effect varies from centre to centre, around 0."""
+
+    def draw(rng):
+        unit = np.repeat(np.arange(count), size)
+        x, (level, slope) = np.arange(len(unit)) % 2, 0.7 * rng.normal(size=(2, count))[:, unit]
+        return "x", {"x": x, "unit": unit}, level + slope * x
+
+    return draw
+
+
 def sampling_weights(rng, eta):
     return {"y": rng.normal(eta), "w": rng.uniform(500, 5000, len(eta))}
 
@@ -426,6 +447,25 @@ ROWS: dict[str, Row] = {
     "MixedLM, x within 4 clusters of 5": mixed(clusters([5] * 4, 2, within=True)),
     "MixedLM, random slopes, 6 clusters of 5": mixed(
         clusters([5] * 6, 0, within=True), re_formula="~x"
+    ),
+    **{
+        f"Random intercept, {name}, {size}": random_terms(design, response, model=model)
+        for name, response, model in [
+            ("logistic", binary, sm.Logit),
+            ("Poisson", poisson, sm.Poisson),
+            ("negative binomial", negative_binomial, sm.NegativeBinomial),
+        ]
+        for size, design in {
+            "6 clusters of 20": clusters([20] * 6, 3),
+            "10 unequal clusters": clusters([2, 3, 4, 5, 8, 10, 15, 20, 40, 80], 3),
+            "x within 6 clusters of 5": clusters([5] * 6, 0, within=True),
+        }.items()
+    },
+    "Random slope, Poisson, 6 centres of 20": random_terms(
+        centres(6, 20), poisson, "(x | unit)", model=sm.Poisson
+    ),
+    "Random slope, logistic, 8 centres of 60": random_terms(
+        centres(8, 60), binary, "(x || unit)", model=sm.Logit
     ),
     **{
         f"{kind}, {size}": robust(design, kind)

@@ -265,7 +265,8 @@ class Fit:
         if not region.curves and not region.violations(self.optimum.u).any():
             return self.optimum
         enough = local or (self.needs_one_start and not region.curves)
-        enough = enough or likelihood.is_concave_for(region)
+        if likelihood.is_concave_for(region):  # The rest then stays at the highest maximum.
+            hints, enough = (), True
         search = MultiStart(likelihood, self.domain, region)
         for start in [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]:
             search.maximise_from(start, rough=True)  # Most starts lead to the same place.
