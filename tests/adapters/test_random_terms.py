@@ -242,9 +242,8 @@ def test_what_cannot_be_fitted_is_explained(formula, options, message):
 
 
 def test_a_scan_of_counts_gives_each_features_own_fit():
-    table = lk.scan(
-        "feature ~ x + (1 | g)", DATA, features=DATA[["count", "sick"]], model=sm.Poisson
-    ).feature_table()
-    alone = lk.evidence("sick ~ x + (1 | g)", DATA, model=sm.Poisson).feature_table()
+    options = {"model": sm.Poisson, "exposure": "t"}
+    scan = lk.scan("feature ~ x + (1 | g)", DATA, features=DATA[["count", "sick"]], **options)
+    table, alone = scan.feature_table(), lk.evidence("sick ~ x + (1 | g)", DATA, **options)
     columns = ["estimate", "se", "log_w", "pvalue"]
-    assert_allclose(table.loc[["sick"], columns], alone[columns], rtol=1e-6)
+    assert_allclose(table.loc[["sick"], columns], alone.feature_table()[columns], rtol=1e-6)
