@@ -83,6 +83,7 @@ class Adapter(ABC):
     fit_options: tuple[str, ...] = ()  # Those of the others that can also go with a ready model.
     corrects_for_leverage = False  # Whether statsmodels tells HC1, HC2 and HC3 from HC0.
     absorbs_intercept = False
+    predicts = "mean"  # The noun for what `means` describes.
     takes_random_terms = False  # Whether a formula for this class may have any.
     mishandles_exposure = False  # If true, statsmodels is given the offset that it stands for.
     has_fixed_parameters = False  # If true, they are the same whatever the response's values.
@@ -111,6 +112,12 @@ class Adapter(ABC):
     def per_row_names(self, options: Mapping[str, Any], data: Any) -> list[str]:
         """List the options that have a value for each row of the data."""
         return [name for name, value in options.items() if self.is_per_row(name, value)]
+
+    def translate(
+        self, formula: str, options: dict[str, Any], data: Any, namespace: Mapping[str, Any]
+    ) -> tuple[str, dict[str, Any]]:
+        """Return a formula that patsy can read, and options that hold whatever it leaves out."""
+        return formula, options
 
     def formulas(self, options: Mapping[str, Any]) -> dict[str, str]:
         """Return the further formulas among the options, by the names that their designs get."""

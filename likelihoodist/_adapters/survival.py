@@ -22,6 +22,42 @@ _LATE_ENTRY = (
 )
 
 
+def read_lifetimes(declaration: Declaration) -> tuple[Floats, Floats, Floats | None]:
+    """Return the checked times, statuses and times of entry."""
+    time = numeric_response(declaration, "times, with the events as `status`")
+    status, entry = declaration.numeric("status"), declaration.numeric("entry")
+    status = np.ones(len(time)) if status is None else status
+    if not np.isin(status, (0, 1)).all():
+        coding = "/".join(f"{value:g}" for value in np.unique(status)[:6])
+        raise InputError(
+            f"`status` is coded {coding}, but must be 1 for an event and 0 for censoring. "
+            "With R's 1/2 coding, pass `status == 2`."
+        )
+    if not status.any():
+        raise InputError("`status` marks no event, so there is nothing to fit.")
+    declaration.refuse_rows(
+        time < 0, f"The time {declaration.response.name!r}", time, "zero or more"
+    )
+    if entry is not None:
+        declaration.refuse_rows(entry > time, "`entry`", entry, "no later than the row's time")
+    return time, status, entry
+
+
+def kind_of_time(name: str, frame: ModelFrame) -> str | None:
+    """Tell whether the response was given as dates or as durations."""
+    return frame.factors[name].unit if name in frame.factors else None
+
+
+def refuse_mixed_times(name: str, frame: ModelFrame) -> None:
+    """Refuse times of entry that are of another kind than the response."""
+    kind, entry = kind_of_time(name, frame), frame.units.get("entry")
+    if "entry" in frame.options and entry != kind:
+        raise InputError(
+            f"The time {name!r} holds {kind or 'numbers'}, but `entry` holds "
+            f"{entry or 'numbers'}. Make them the same kind."
+        )
+
+
 class PHRegAdapter(Adapter):
     """The partial likelihood. Predictions are log hazard ratios, as statsmodels' are by default."""
 
@@ -34,18 +70,12 @@ class PHRegAdapter(Adapter):
     ) -> Declaration:
         declaration = super().declare(model_class, formula, frame, options)
         name = declaration.response.name
-        kind = frame.factors[name].unit if name in frame.factors else None
-        if "entry" not in frame.options:
-            if kind == "dates":
-                raise InputError(
-                    f"The time {name!r} holds dates. Subtract each row's start, or for calendar "
-                    "time give the dates of `entry` too."
-                )
-        elif (entry := frame.units.get("entry")) != kind:
+        if kind_of_time(name, frame) == "dates" and "entry" not in frame.options:
             raise InputError(
-                f"The time {name!r} holds {kind or 'numbers'}, but `entry` holds "
-                f"{entry or 'numbers'}. Make them the same kind."
+                f"The time {name!r} holds dates. Subtract each row's start, or for calendar "
+                "time give the dates of `entry` too."
             )
+        refuse_mixed_times(name, frame)
         return declaration
 
     def read_covariance(self, results: Any) -> tuple[str | None, Mapping[str, Any] | None]:
@@ -70,28 +100,8 @@ class PHRegAdapter(Adapter):
             np.isin(entry[entry < time], time if status is None else time[status == 1]).any()
         )
 
-    def _lifetimes(self, declaration: Declaration) -> tuple[Floats, Floats, Floats | None]:
-        """Return the checked times, statuses and times of entry."""
-        time = numeric_response(declaration, "times, with the events as `status`")
-        status, entry = declaration.numeric("status"), declaration.numeric("entry")
-        status = np.ones(len(time)) if status is None else status
-        if not np.isin(status, (0, 1)).all():
-            coding = "/".join(f"{value:g}" for value in np.unique(status)[:6])
-            raise InputError(
-                f"`status` is coded {coding}, but must be 1 for an event and 0 for censoring. "
-                "With R's 1/2 coding, pass `status == 2`."
-            )
-        if not status.any():
-            raise InputError("`status` marks no event, so the partial likelihood is flat.")
-        declaration.refuse_rows(
-            time < 0, f"The time {declaration.response.name!r}", time, "zero or more"
-        )
-        if entry is not None:
-            declaration.refuse_rows(entry > time, "`entry`", entry, "no later than the row's time")
-        return time, status, entry
-
     def build(self, declaration: Declaration) -> ModelSpec:
-        (time, status, entry), design = self._lifetimes(declaration), declaration.design
+        (time, status, entry), design = read_lifetimes(declaration), declaration.design
         strata = (
             declaration.labels("strata")
             if "strata" in declaration.per_row

@@ -143,6 +143,10 @@ class Likelihood(ABC):
     def refuse_degenerate(self, u: Floats) -> None:  # noqa: B027
         """Raise `FitError` if a maximum is at a limit that is no longer the model."""
 
+    def n_unidentified(self, u: Floats) -> int:
+        """Count the parameters that have no effect at a point, as a curve's rate at height 0."""
+        return 0
+
     def parameters(self, u: Floats) -> Floats:
         """Return the parameters. Override this if some are `curved`."""
         return self.origin + self.matrix @ u

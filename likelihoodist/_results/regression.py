@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from likelihoodist._adapters.base import LinearMeans
+from likelihoodist._adapters.lifetimes import SurvivalChances
 from likelihoodist._adapters.survival import PHRegAdapter
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError
@@ -18,6 +19,7 @@ from likelihoodist._results.sources import regression_quantities
 from likelihoodist._results.sources.hazard_ratios import hazard_ratios
 from likelihoodist._results.sources.prediction import Prediction
 from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._results.sources.survival_prediction import SurvivalPrediction
 from likelihoodist._results.statsmodels_members import StatsmodelsMembers
 
 
@@ -113,6 +115,9 @@ class RegressionResults(StatsmodelsMembers):
             A Cox model also takes ``reference``, the one row that the hazards are relative to.
             With random terms, means are for a typical group unless ``average_over_groups=True``.
             As in statsmodels, the default is a row whose every column of the design is 0.
+            A model of lifetimes predicts the median, whose logarithm is ``"linear"``. With
+            ``quantile=0.1`` it gives the time by which a tenth have failed, and with ``time`` the
+            chance of surviving to a time, or to each of a list of times.
 
         Examples
         --------
@@ -133,7 +138,9 @@ class RegressionResults(StatsmodelsMembers):
                 f"This model has no prediction {which!r}. For statsmodels' other kinds, use "
                 "res.model.predict(res.params, ...)."
             )
-        return Prediction(source, means)
+        if isinstance(means, SurvivalChances):
+            return SurvivalPrediction(source, means, "chance")
+        return Prediction(source, means, source.adapter.predicts)
 
     def predict(self, exog: Any = None, **options: Any) -> pd.Series | pd.DataFrame:
         """Return the predicted means. The arguments are those of `get_prediction`."""

@@ -17,11 +17,12 @@ from likelihoodist._errors import FitError
 
 EndStatus = Literal["crossed", "at_bound", "unbounded"]
 
-# These four are on the scale of the root.
+# These five are on the scale of the root.
 _CAP = 1e6  # An infinite drop is cut to this, since Brent's method needs finite values.
 _OUTSIDE_DOMAIN = _CAP / 10  # An excess above this is taken for an infinite one.
 _ROUNDING = 1e-11  # A smaller excess counts as 0, which stops Brent's method.
 _JUMP = 1e-4  # A larger excess at a root shows that the profile jumped past the level.
+_JUMP_AT_BOUND = 1.0  # No continuous profile rises so much in the last sliver before a bound.
 # These three are in standard errors.
 _END_TOLERANCE = 1e-10  # An end has three more digits than the tests against R ask for.
 _SAME_POINT = 1e-7  # An end this near a point outside the domain is the domain's edge.
@@ -122,9 +123,9 @@ class _CrossingSearch:
             step *= 8 if step > 50 * self.unit else growth  # So far out, an end is unlikely.
 
     def _reaches_open_bound(self, bound: float, side: int) -> bool:
-        """Tell whether a bound is outside the domain, while a point just within is in the set."""
+        """Tell whether the profile jumps at a bound, from a point just within in the set."""
         within = bound - side * max(1e-6 * self.unit, 1e-7 * abs(bound))
-        return self.excess(bound) > _OUTSIDE_DOMAIN and self.excess(within) <= 0
+        return self.excess(bound) > _JUMP_AT_BOUND and self.excess(within) <= 0
 
     def _has_levelled_off(
         self, x: float, before: float, step: float, change: float, last_change: float

@@ -165,6 +165,8 @@ def likelihood_z(
     uses_rao = rule == "count" and 0 < log_ratio < np.inf
     rao = likelihood.score_statistic(at, free) if uses_rao else np.inf
     df_resid = nobs - sample.n_coefficients + len(free) - free.shape[1]
+    # Only the alternative can use a parameter that has no effect under the null, so it counts too.
+    df += likelihood.n_unidentified(at)
     return float(calibrated_z(rule, log_ratio, df, nobs, df_resid, rao, sample.n_trials))
 
 

@@ -29,6 +29,7 @@ def declare(
     )
     missing = options.pop("missing", "drop")
     adapter.check_options(model_class, options)
+    formula, options = adapter.translate(formula, options, data, namespace)
     rows |= {name: options.pop(name) for name in adapter.per_row_names(options, data)}
     frame = ModelFrame(data, [formula, *adapter.formulas(options).values()], namespace, rows)
     if missing != "drop" and not frame.kept.all():

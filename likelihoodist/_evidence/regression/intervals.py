@@ -288,7 +288,9 @@ class _EndSearch:
         if self.path.local and not self.path.fit.needs_one_start:
             found = self._checked_from_all_starts(found)
         open_below, open_above = np.isinf([found[0][0].value, found[-1][1].value])
-        may_have_poles = self.quantity.centre is not None
+        may_have_poles = self.quantity.centre is not None or (
+            self.path.fit.likelihood.search.has_poles and np.isinf(self.quantity.bounds).all()
+        )
         if may_have_poles and np.isfinite(self.estimate) and open_below != open_above:
             # A ratio that is supported out to infinity comes back from minus infinity.
             self.seeds.append(self.centre + (self.far if open_below else -self.far) * self.unit)

@@ -1,11 +1,16 @@
 """Predicted means, with support intervals."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import LinearMeans, SmoothMeans
 from likelihoodist._calls import numerical, restartable
-from likelihoodist._errors import plural
+from likelihoodist._display import canvas
+from likelihoodist._display.band_plot import draw_bands
+from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._errors import InputError, plural
 from likelihoodist._evidence.common.calibration import t_quantile
 from likelihoodist._evidence.fits.quantity import (
     Quantity,
@@ -14,6 +19,7 @@ from likelihoodist._evidence.fits.quantity import (
     smooth_quantity,
 )
 from likelihoodist._evidence.regression.intervals import Confidence
+from likelihoodist._inputs.tables import numbers
 from likelihoodist._results.parts.levels import error_rate, log_level
 from likelihoodist._results.parts.portable import Portable
 from likelihoodist._results.sources.regression import RegressionSource
@@ -22,6 +28,7 @@ from likelihoodist._types import Floats
 
 # A row with a smaller share than this along a separating direction has it only by rounding.
 _ROUNDING = 1e-6
+_REACH = 4  # A mean that no parameter moves, over so many standard errors, is known exactly.
 _STEP = 1e-3  # In standard errors, for the slope of a mean.
 
 
@@ -97,16 +104,20 @@ class Prediction(Portable):
             known = np.isfinite(self.predicted_mean.to_numpy().ravel())
             if means.columns is not None:
                 index = pd.MultiIndex.from_product([index, means.columns])
+            u, root = source.fit.interior_point(), source.fit.root
+            axes = likelihood.matrix[~likelihood.aliased] @ root
+            steps = _REACH * (axes / np.linalg.norm(axes, axis=1)[:, None]) @ root.T
+            around = list(map(likelihood.parameters, [u, *(u + steps), *(u - steps)]))
             for row, outcome in (divmod(int(i), width) for i in np.flatnonzero(known)):
 
                 def mean(parameters: Floats, row: int = row, outcome: int = outcome) -> float:
                     return float(means.function(parameters, slice(row, row + 1)).ravel()[outcome])
 
-                quantities.append(
-                    smooth_quantity(
-                        likelihood, mean, source.fit.interior_point(), bounds=means.bounds
-                    )
-                )
+                best = mean(around[0])
+                if all(mean(parameters) == best for parameters in around):  # As at a dose of 0.
+                    quantities.append(Quantity(0 * u, best))
+                else:
+                    quantities.append(smooth_quantity(likelihood, mean, u, bounds=means.bounds))
         ends = np.full((len(known), 2), np.nan)
         ends[known] = np.column_stack(source.hulls(quantities, level, index[known]))
         if isinstance(means, LinearMeans):
@@ -199,6 +210,42 @@ class Prediction(Portable):
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the profile-likelihood confidence interval of each mean."""
         return pd.DataFrame(*self._ends(Confidence(error_rate(alpha))))
+
+    @restartable
+    @numerical
+    def plot(self, x: Any = None, *, k: float = 8, ax: Axes | None = None) -> Figure:
+        """Draw the predictions as curves, each with a band of its 1/k support intervals.
+
+        Parameters
+        ----------
+        x : array or Series, optional
+            Each row's place along the horizontal axis. Leave it out for predictions at several
+            times, to draw each row's survival curve.
+        k : float, default 8
+            The level of support.
+        ax : matplotlib Axes, optional
+            Where to draw. By default, in a new figure.
+        """
+        best = pd.DataFrame(self.predicted_mean)
+        name = self._label
+        if x is None and best.columns.name is None:
+            raise TypeError("Give `x`, the place of each row along the horizontal axis.")
+        places = best.columns if x is None else pd.Series(x)
+        if x is not None and len(places) != len(best):
+            raise InputError(f"`x` has {len(places):,} values, for {plural(len(best), 'row')}.")
+        values = np.dstack([best, self.support_int(k).to_numpy().reshape(*best.shape, 2)])
+        labels, curves = (
+            (best.index, values) if x is None else (best.columns, values.swapaxes(0, 1))
+        )
+        ax = canvas.axes(ax)
+        draw_bands(
+            ax, numbers("x", places), zip(labels, curves, strict=True), (places.name or "", name), k
+        )
+        return canvas.figure_of(ax)
+
+    @property
+    def _label(self) -> str:
+        return f"{self._noun} of {self._source.declaration.response.name}"
 
     def __repr__(self) -> str:
         what = f"{plural(len(self._means.index), self._noun)} {self._means.scope}"

@@ -1,0 +1,233 @@
+"""Nonlinear least squares: normal errors of a free variance, about any smooth mean.
+
+Nothing is known of the parameters' sizes until the curve has been fitted, so a first fit is made
+in the user's own units. The coordinates are then centred on it, and whitened by its Jacobian.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from likelihoodist._errors import FitError, UnboundedLikelihood, listed
+from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood, few_at_a_time
+from likelihoodist._likelihoods.differentiable import Differentiable
+from likelihoodist._likelihoods.information import RowInformation
+from likelihoodist._likelihoods.jets import Jet
+from likelihoodist._likelihoods.scales import NormalScale
+from likelihoodist._likelihoods.special import ROUNDING
+from likelihoodist._likelihoods.traits import (
+    DegreesOfFreedom,
+    SearchPolicy,
+    SmallSample,
+    count_random_starts,
+)
+from likelihoodist._types import Bools, Floats
+
+# The first fit also starts from the best few of many points, scattered over so many powers of ten
+# on each side of the user's start. A quarter of their signs are reversed.
+_N_SCATTERED, _N_FOLLOWED, _DECADES, _REVERSED = 512, 3, 3, 0.25
+_N_RANDOM_STARTS = 8  # For constrained fits, whose nuisance parameters can have several maxima.
+_BETTER = 1e-6  # A sum of squares must be smaller by this share to displace that of the start.
+_PERFECT_FIT = 1e-11  # Residuals that are a smaller share of the response are the search's error.
+# A parameter has no effect if doubling it moves the curve by a smaller share of the errors' size.
+_NO_EFFECT = 1e-6
+_DEPENDENT = 1e-7  # Slopes of unit length are dependent if a combination of them is shorter.
+_INVOLVED = 0.05  # A parameter with a smaller share in such a combination is not named.
+_VANISHED = 1e-9  # A slope that has shrunk to this share of its size at the maximum is 0.
+
+
+class WeightedCurve:
+    """A response and its mean function, each multiplied by the roots of the weights."""
+
+    def __init__(self, mean: Callable[[Any], Any], y: Floats, weights: Floats) -> None:
+        self.mean, self.roots = mean, np.sqrt(weights)
+        self.y = y * self.roots
+
+    def residuals(self, parameters: Floats) -> Floats:
+        """Return the residuals, for a point or for each row of several."""
+        return self.y - self.roots * self.mean(parameters.T[..., None])
+
+    def jet(self, parameters: Floats, order: int) -> Jet:
+        """Return the unweighted mean with its derivatives, for a point or for several."""
+        each = enumerate(parameters.T[..., None])
+        return self.mean([Differentiable(Jet.variable(own, j, order)) for j, own in each]).jet
+
+    def jacobian(self, parameters: Floats, jet: Jet | None = None) -> Floats:
+        """Return the slopes of the weighted mean, with a column for each parameter."""
+        first = (jet or self.jet(parameters, 1)).first
+        return np.array([first.get(j, 0.0) * self.roots for j in range(len(parameters))]).T
+
+    def sums_of_squares(self, points: Floats) -> Floats:
+        """Return the sum at each point. It is infinite where the curve is undefined."""
+        parts = np.array_split(
+            points, min(len(points) * len(self.y) // CACHE_SIZE + 1, len(points))
+        )
+        sums = np.concatenate([(self.residuals(part) ** 2).sum(axis=1) for part in parts])
+        return np.where(np.isnan(sums), np.inf, sums)
+
+    def descend(self, start: Floats, lower: Floats, upper: Floats) -> Floats:
+        """Return where a trust-region search ends."""
+        return optimize.least_squares(
+            self.residuals,
+            start,
+            lambda parameters: -np.nan_to_num(self.jacobian(parameters), posinf=0, neginf=0),
+            (lower, upper),
+            x_scale="jac",
+            ftol=1e-12,
+            xtol=1e-14,
+            gtol=None,
+        ).x
+
+
+def _scattered(curve: WeightedCurve, centre: Floats, lower: Floats, upper: Floats) -> Floats:
+    """Return points of many sizes and signs at which the curve is defined, the best first."""
+    rng, shape = np.random.default_rng(0), (_N_SCATTERED, len(centre))
+    reaches = _DECADES * rng.uniform(size=(_N_SCATTERED, 1))
+    factors = 10 ** (reaches * rng.uniform(-1, 1, shape))
+    factors *= np.where(rng.uniform(size=shape) < _REVERSED, -1, 1)
+    points = np.clip(np.where(centre == 0, 1, centre) * factors, lower, upper)
+    sums = curve.sums_of_squares(points)
+    return points[np.argsort(sums)[: np.isfinite(sums).sum()]]
+
+
+def first_fit(
+    curve: WeightedCurve, start: Floats, lower: Floats, upper: Floats
+) -> tuple[Floats, bool]:
+    """Return the best fit that is found, and whether the user's start led to it."""
+    chosen = _scattered(curve, start, lower, upper)[:_N_FOLLOWED]
+    ends = np.array([curve.descend(point, lower, upper) for point in (start, *chosen)])
+    sums = curve.sums_of_squares(ends)
+    slack = _BETTER * sums.min() + _PERFECT_FIT**2 * (curve.y @ curve.y)
+    best = int(np.argmax(sums <= sums.min() + slack))
+    return ends[best], best == 0
+
+
+class NonlinearLikelihood(Likelihood):
+    """Minus half the weighted sum of squares, over the variance of the first fit."""
+
+    def __init__(
+        self, curve: WeightedCurve, start: dict[str, float], lower: Floats, upper: Floats
+    ) -> None:
+        self._curve, self._guess, nobs = curve, np.array(list(start.values())), len(curve.y)
+        self.names, size = list(start), len(start)
+        if nobs <= size:
+            raise UnboundedLikelihood
+        best, self.start_sufficed = first_fit(curve, self._guess, lower, upper)
+        residuals = curve.residuals(best)
+        if np.linalg.norm(residuals) <= _PERFECT_FIT * np.linalg.norm(curve.y):
+            raise UnboundedLikelihood
+        self.unit = float(residuals @ residuals) / nobs
+        self._refuse_undetermined(best)
+        jacobian = curve.jacobian(best)
+        self._slope_sizes = np.linalg.norm(jacobian, axis=0)
+        triangle = np.linalg.qr(jacobian / self._slope_sizes, mode="r")
+        super().__init__(
+            self.names,
+            np.linalg.inv(triangle) * np.sqrt(self.unit) / self._slope_sizes[:, None],
+            nobs,
+            search=SearchPolicy(
+                n_random_starts=count_random_starts(nobs, _N_RANDOM_STARTS), has_poles=True
+            ),
+            df=DegreesOfFreedom.of(nobs, size),
+            small_sample=SmallSample("linear", nobs, size),
+        )
+        self.origin, self.lower, self.upper = best, lower, upper
+        self.scale = NormalScale(nobs, float(np.log(curve.roots).sum()))
+        self.noise = ROUNDING * float(np.linalg.norm(curve.y) / np.sqrt(self.unit))
+
+    @cached_property
+    def _other_signs(self) -> list[Floats]:
+        """The best scattered points that have other signs than the estimates, one for each way."""
+        points = _scattered(self._curve, self.origin, self.lower, self.upper)
+        points = points[(points * self.origin < 0).any(axis=1)]
+        firsts = np.sort(np.unique(points < 0, axis=0, return_index=True)[1])[:_N_FOLLOWED]
+        return list(np.linalg.solve(self.matrix, (points[firsts] - self.origin).T).T)
+
+    def fresh_starts(self) -> list[Floats]:
+        # A curve often degenerates where a parameter is 0, and then no search gets across.
+        return [self.start, *self._other_signs]
+
+    def _refuse_undetermined(self, parameters: Floats) -> None:
+        jacobian = self._curve.jacobian(parameters)
+        lengths = np.linalg.norm(jacobian, axis=0)
+        sizes = np.maximum(np.abs(parameters), np.abs(np.where(self._guess == 0, 1, self._guess)))
+
+        def refuse(which: Bools, cause: str, advice: str) -> None:
+            if which.any():
+                values = (f"{k} = {v:.4g}" for k, v in zip(self.names, parameters, strict=True))
+                names = listed(np.array(self.names)[which])
+                raise FitError(
+                    f"At the best fit found from `start` ({', '.join(values)}), {cause} {names}. "
+                    f"{advice}"
+                )
+
+        refuse(~np.isfinite(lengths), "the curve has no finite slope in", "Change the `bounds`.")
+        refuse(
+            lengths * sizes < _NO_EFFECT * np.sqrt(self.unit),
+            "the curve no longer changes with",
+            "Give a `start` whose curve passes nearer the data. If it already does, the best "
+            "value is infinite or arbitrary: set `bounds`, or fit a simpler curve.",
+        )
+        _, values, vectors = np.linalg.svd(jacobian / lengths, full_matrices=False)
+        refuse(
+            (np.abs(vectors[values < _DEPENDENT]) > _INVOLVED).any(axis=0),
+            "the data cannot tell apart the effects of",
+            "Drop one if it is redundant. Otherwise give a `start` whose curve passes nearer the "
+            "data, or set `bounds` if they grow without end.",
+        )
+
+    def refuse_degenerate(self, u: Floats) -> None:
+        self._refuse_undetermined(self.parameters(u))
+
+    def n_unidentified(self, u: Floats) -> int:
+        lengths = np.linalg.norm(self._curve.jacobian(self.parameters(u)), axis=0)
+        return int((lengths < _VANISHED * self._slope_sizes).sum())
+
+    def _within_bounds(self, points: Floats) -> Floats:
+        """Return the parameters. Rounding must not put one past its bound, as under a root."""
+        return np.clip(self.origin + points @ self.matrix.T, self.lower, self.upper)
+
+    def objective(self, u: Floats) -> float:
+        residuals = self._curve.residuals(self._within_bounds(u))
+        return -float(residuals @ residuals) / (2 * self.unit)
+
+    def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
+        curve, parameters = self._curve, self._within_bounds(u)
+        jet = curve.jet(parameters, 2)
+        residuals = curve.y - curve.roots * jet.value
+        slopes = curve.jacobian(parameters, jet) @ self.matrix
+        bending, weighted = np.zeros((len(u), len(u))), residuals * curve.roots
+        for (i, j), second in (jet.second or {}).items():
+            bending[i, j] = bending[j, i] = (weighted * second).sum()
+        information = slopes.T @ slopes - self.matrix.T @ bending @ self.matrix
+        value = -float(residuals @ residuals) / 2
+        return value / self.unit, residuals @ slopes / self.unit, information / self.unit
+
+    def slopes(self, points: Floats) -> tuple[Floats, Floats]:
+        return few_at_a_time(self._some_slopes, points, CACHE_SIZE / self.nobs)
+
+    def _some_slopes(self, points: Floats) -> tuple[Floats, Floats]:
+        curve = self._curve
+        jet = curve.jet(self._within_bounds(points), 1)
+        residuals = curve.y - curve.roots * jet.value
+        weighted = residuals * curve.roots / self.unit
+        gradients = [(weighted * jet.first.get(j, 0.0)).sum(axis=1) for j in range(len(self.names))]
+        return -(residuals**2).sum(axis=1) / (2 * self.unit), np.transpose(gradients) @ self.matrix
+
+    def _whitened_jacobian(self, u: Floats) -> Floats:
+        return self._curve.jacobian(self.parameters(u)) @ self.matrix / np.sqrt(self.unit)
+
+    def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
+        # As in R's nls, this is from the expected information and the unbiased variance.
+        slopes = self._whitened_jacobian(u)
+        return np.linalg.inv(slopes.T @ slopes) * -2 * self.objective(u) / self.df.resid
+
+    def row_information(self, u: Floats) -> RowInformation:
+        return RowInformation(self._whitened_jacobian(u)[:, None], self.row_scores(u))
+
+    def row_scores(self, u: Floats) -> Floats:
+        residuals = self._curve.residuals(self.parameters(u)) / np.sqrt(self.unit)
+        return self._whitened_jacobian(u) * residuals[:, None]
