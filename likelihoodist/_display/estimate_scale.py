@@ -1,0 +1,64 @@
+"""The scale on which estimates are shown: their own, as ratios, or as logarithms to base 2."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from likelihoodist._display import canvas
+from likelihoodist._display.canvas import Axes, Span
+from likelihoodist._types import Floats
+
+_LARGEST_EXPONENT = 230  # Past about 1e100, a logarithmic axis overflows as it looks for ticks.
+_ROOM_FOR_A_TICK = 0.07  # A share of the axis.
+
+
+@dataclass(frozen=True)
+class EstimateScale:
+    """What converts estimates and interval ends for display, and what they are then called."""
+
+    label: str = "estimate"
+    conversion: Literal["exponentiated", "in base 2"] | None = None
+
+    @property
+    def is_ratio(self) -> bool:
+        """Whether the values shown are ratios, which need a logarithmic axis."""
+        return self.conversion == "exponentiated"
+
+    def __call__(self, values: Any) -> Floats:
+        """Convert some values."""
+        values = np.asarray(values, dtype=float)
+        if self.conversion is None:
+            return values
+        return np.exp(values) if self.is_ratio else values / np.log(2)
+
+    def set_axis(self, ax: Axes, name: Literal["x", "y"], frame: Span) -> Span:
+        """Label an axis and make it cover a frame of unconverted values. Return its limits."""
+        if self.is_ratio:
+            # Every reader of a ratio looks for 1.
+            margin = 0.04 * (max(frame[1], 0) - min(frame[0], 0))
+            ends = np.array([min(frame[0], -margin), max(frame[1], margin)])
+            frame = tuple(ends.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+        low, high = self(frame).tolist()
+        if self.is_ratio:
+            _ratio_ticks(ax, name, low, high)
+        label = canvas.literal(self.label, 70 if name == "x" else 45)
+        ax.set(**{f"{name}lim": (low, high), f"{name}label": label})
+        return low, high
+
+
+def _ratio_ticks(ax: Axes, name: Literal["x", "y"], low: float, high: float) -> None:
+    ticker, axis = canvas.matplotlib("ticker"), ax.xaxis if name == "x" else ax.yaxis
+    ax.set(**{f"{name}scale": "log"})
+    decades = np.log10(high / low)
+    if decades < 1:
+        locator = ticker.MaxNLocator(7, steps=[1, 2, 5, 10])
+    else:
+        locator = ticker.LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,), numticks=7)
+    ticks = [1.0]
+    for tick in locator.tick_values(low, high):
+        if low <= tick <= high and abs(np.log10(tick / ticks)).min() > _ROOM_FOR_A_TICK * decades:
+            ticks.append(tick)
+    axis.set_ticks(sorted(ticks))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(ticker.NullLocator())
