@@ -7,6 +7,7 @@ import numpy as np
 
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Span
+from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._types import Floats
 
 
@@ -14,7 +15,7 @@ from likelihoodist._types import Floats
 class Side:
     """One of the two parameters."""
 
-    name: str
+    scale: EstimateScale
     best: float
     frame: Span
     open_ends: tuple[bool, bool]  # Whether the widest region goes on for ever below, and above.
@@ -25,8 +26,8 @@ def draw_contours(
     ax: Axes, sides: Sequence[Side], log_support: Floats, levels: Sequence[float]
 ) -> None:
     """Draw the 1/k regions. An arrow marks an edge beyond which they go on for ever."""
-    x, y = grid = [side.grid for side in sides]
-    frames, best = [side.frame for side in sides], [side.best for side in sides]
+    x, y = grid = [side.scale(side.grid) for side in sides]
+    best = [side.scale(side.best) for side in sides]
     # The root of the fall is close to a cone, so interpolating it along the grid bends little.
     roots = np.sqrt(2 * np.log(levels))
     height = np.minimum(np.sqrt(-2 * log_support), 10 * roots[-1])
@@ -46,11 +47,13 @@ def draw_contours(
                 at = np.nan_to_num(log_support.take(edge, axis), nan=-np.inf).argmax()
                 place = (values.take(edge, axis)[at] for values in grid)
                 ax.plot(*place, marker, color=canvas.BLUE, markersize=8, clip_on=False)
-    for (low, high), zero_line in zip(frames, (ax.axvline, ax.axhline), strict=True):
-        if low < 0 < high:
-            zero_line(0, color=canvas.GREY, linewidth=0.8)
-    ax.set(xlim=frames[0], ylim=frames[1])
-    ax.set(xlabel=canvas.literal(sides[0].name), ylabel=canvas.literal(sides[1].name, 40))
+    frames = [
+        sides[0].scale.set_axis(ax, "x", sides[0].frame),
+        sides[1].scale.set_axis(ax, "y", sides[1].frame),
+    ]
+    for side, (low, high), line in zip(sides, frames, (ax.axvline, ax.axhline), strict=True):
+        if low < (zero := float(side.scale(0))) < high:
+            line(zero, color=canvas.GREY, linewidth=0.8)
     if np.isnan(log_support).any():
         canvas.remark(ax, "Blank where a refit did not converge")
     canvas.legend(ax)

@@ -7,6 +7,7 @@ import numpy as np
 
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Span
+from likelihoodist._errors import InputError
 from likelihoodist._types import Floats
 
 _LARGEST_EXPONENT = 230  # Past about 1e100, a logarithmic axis overflows as it looks for ticks.
@@ -24,6 +25,11 @@ class EstimateScale:
     def is_ratio(self) -> bool:
         """Whether the values shown are ratios, which need a logarithmic axis."""
         return self.conversion == "exponentiated"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords by which a user asks for this scale."""
+        return {"exponentiate": self.is_ratio, "log2": self.conversion == "in base 2"}
 
     def __call__(self, values: Any) -> Floats:
         """Convert some values."""
@@ -62,3 +68,12 @@ def _ratio_ticks(ax: Axes, name: Literal["x", "y"], low: float, high: float) -> 
     axis.set_ticks(sorted(ticks))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(ticker.NullLocator())
+
+
+def plain_scale(name: str, exponentiate: bool, log2: bool) -> EstimateScale:
+    """Return the scale of a quantity of which only the name is known."""
+    if log2:
+        raise InputError(
+            f"`log2` is for a logarithm of a ratio, which {name!r} is not known to be."
+        )
+    return EstimateScale(f"exp({name})", "exponentiated") if exponentiate else EstimateScale(name)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
 
@@ -38,11 +39,11 @@ class Findings:
     ----------
     k : float
         The level of the columns ``lower`` and ``upper``.
-    ratio : str or None
-        What the estimates and interval ends are called, if they have been exponentiated.
+    scale : EstimateScale
+        How the estimates and interval ends have been converted.
     parameters : DataFrame or None
         A regression's ``estimate``, ``se``, ``lower``, ``upper``, and whether each is ``in_term``.
-        One that is in no term is never exponentiated.
+        One that is in no term is never converted.
     features : DataFrame
         The rows of the feature table to list, with ``lower`` and ``upper``. If a weight favours the
         null, ``lower_8`` and ``upper_8`` hold the 1/8 interval, unless it is beside it already.
@@ -65,7 +66,7 @@ class Findings:
     null: Null
     fused: bool
     k: float
-    ratio: str | None
+    scale: EstimateScale
     parameters: pd.DataFrame | None
     features: pd.DataFrame
     ranked: bool
@@ -74,6 +75,11 @@ class Findings:
     n_sets: int
     checks: Checks | None
     cells: pd.DataFrame | None = None
+
+    @property
+    def converted_name(self) -> str | None:
+        """What the estimates are called, if they have been converted."""
+        return self.scale.conversion and self.scale.label
 
     @property
     def n_features(self) -> int:

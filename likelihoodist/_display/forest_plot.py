@@ -7,11 +7,10 @@ import pandas as pd
 
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes
+from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.numbers import weight_text
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._types import Floats
-
-_LARGEST_EXPONENT = 230  # Past about 1e100, a logarithmic axis overflows as it looks for ticks.
 
 
 def forest_height(n_rows: int) -> float:
@@ -29,62 +28,41 @@ def _weight_labels(rows: pd.DataFrame) -> list[str]:
     ]
 
 
-def _ratio_axis(ax: Axes, frame: canvas.Span) -> None:
-    ticker = canvas.matplotlib("ticker")
-    ax.set_xscale("log")
-    decades = np.log10(frame[1] / frame[0])
-    if decades < 1:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(6))
-    else:
-        ax.xaxis.set_major_locator(
-            ticker.LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,), numticks=7)
-        )
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_locator(ticker.NullLocator())
-
-
 def draw_forest(
     ax: Axes,
     rows: pd.DataFrame,
     intervals: Mapping[float, Floats],
     null: Null,
-    ratio: str | None,
+    scale: EstimateScale,
     remark: str,
 ) -> None:
-    """Draw rows that have the feature table's columns. `intervals` holds both ends at each k.
-
-    With `ratio`, the name of an exponentiated estimate, the axis shows ratios.
-    """
+    """Draw rows that have the feature table's columns. `intervals` holds both ends at each k."""
     estimates = rows["estimate"].to_numpy()
     # An intercept or a variance has no null to compare it with.
     has_null = rows["log_w"].notna().any() or len(rows) > 1
     nulls = [end for end in (null.low, null.high) if np.isfinite(end) and has_null]
     frame = canvas.limits(np.concatenate([estimates, nulls, *map(np.ravel, intervals.values())]))
-    scaled = np.exp if ratio else np.asarray
-    if ratio:
-        low, high = np.exp(np.clip(frame, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
-        frame = (min(low, high / 1.001), high)
-        _ratio_axis(ax, frame)
+    frame = scale.set_axis(ax, "x", frame)
     if has_null:
-        low, high = np.clip(scaled([null.low, null.high]), *frame)
+        low, high = np.clip(scale([null.low, null.high]), *frame)
         if null.is_point:
             ax.axvline(low, color=canvas.GREY, linewidth=1)
         else:
             ax.axvspan(low, high, color=canvas.PALE_GREY, alpha=0.5, linewidth=0, label="null")
-    y, points = np.arange(len(rows)), scaled(estimates)
+    y, points = np.arange(len(rows)), scale(estimates)
     inside = (frame[0] <= points) & (points <= frame[1])
     dot = {"color": canvas.INK, "markerfacecolor": "white", "markersize": 5, "zorder": 4}
     ax.plot(points[inside], y[inside], "o", label="best supported", **dot)  # type: ignore[arg-type]
     for rank, (k, ends) in enumerate(intervals.items()):
         style = canvas.level_style(rank)
         ax.plot([], [], label=f"1/{k:g} support", **style)
-        for height, (low, high) in enumerate(scaled(ends).T):
+        for height, (low, high) in enumerate(scale(ends).T):
             canvas.bar(ax, (low, high), height, frame, **style)
     for height in np.flatnonzero(np.isnan(next(iter(intervals.values()))).any(axis=0)).tolist():
         place = ax.get_yaxis_transform()
         ax.text(0.02, height, "no interval", transform=place, va="center", color=canvas.GREY)
     ax.set_yticks(y, [canvas.literal(name, 28) for name in rows.index])
-    ax.set(xlim=frame, ylim=(len(rows) - 0.4, -0.6), xlabel=ratio or "estimate")
+    ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     if any(labels := _weight_labels(rows)):
         beside = ax.secondary_yaxis("right")

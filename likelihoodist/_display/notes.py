@@ -13,7 +13,8 @@ def null_words(found: Findings) -> str:
     if null.is_point and null.low == 0:
         return "no effect"
     value = "a value of" if null.is_point else "a value in"
-    return f"{value} {null}" + (", before exponentiating" if found.ratio else "")
+    units = ", before exponentiating" if found.scale.is_ratio else ", in natural logarithms"
+    return f"{value} {null}" + (units if found.scale.conversion else "")
 
 
 def has_intervals(found: Findings) -> bool:

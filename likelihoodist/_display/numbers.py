@@ -50,13 +50,14 @@ def decimal_weight(log_weight: float) -> str:
     return f"{10**rest:.6f}e{exponent:+.0f}"
 
 
-def brief_text(value: float, precision: float = math.nan) -> str:
+def brief_text(value: float, precision: float = math.nan, *, keep_zeros: bool = False) -> str:
     """Write a number for a plot or a sentence: three digits, or more if `precision` needs them."""
     if math.isinf(value):
         return "\N{INFINITY}" if value > 0 else "-\N{INFINITY}"
     size = abs(value)
     whole = len(f"{size:.0f}") if size < 1e6 else 0
-    return f"{value:z.{max(3, whole, _digits_needed(size, precision))}g}"
+    digits = max(3, whole, _digits_needed(size, precision))
+    return f"{value:z{'#' * keep_zeros}.{digits}g}".rstrip(".")
 
 
 def _digits_needed(size: float, precision: float) -> int:

@@ -57,7 +57,9 @@ class PaperTable(pd.DataFrame):
         columns = [words(self.index.name or "", self.index)]
         # Enough digits to tell the ends of each row's interval apart.
         lower, upper = (self.filter(regex=f" {end}$").to_numpy() for end in ("lower", "upper"))
-        has_ends = lower.shape[1] == upper.shape[1] == 1 and lower.dtype.kind == upper.dtype.kind == "f"
+        has_ends = (
+            lower.shape[1] == upper.shape[1] == 1 and lower.dtype.kind == upper.dtype.kind == "f"
+        )
         widths = (upper - lower)[:, 0] if has_ends else np.full(len(self), np.nan)
         for name, values in self.items():
             heading = one_line(name)
@@ -70,7 +72,9 @@ class PaperTable(pd.DataFrame):
                 with np.errstate(all="ignore"):
                     columns.append(weights(heading, self.get("log W", np.log(values))))
             elif name == "log W" or values.dtype.kind != "f":
-                columns.append(figures(heading, values, ("{:z.2f}" if name == "log W" else "{}").format))
+                columns.append(
+                    figures(heading, values, ("{:z.2f}" if name == "log W" else "{}").format)
+                )
             else:
                 columns.append(figures(heading, values, _with_zeros, widths))
         return columns
@@ -109,7 +113,7 @@ class PaperTable(pd.DataFrame):
         return pd.DataFrame(self)._repr_html_() if len(self) > most else self.to_html()
 
     def to_csv(self, *args: Any, **options: Any) -> str | None:
-        """Do as pandas does, but quote text, with an apostrophe before any that starts a formula."""
+        """Do as pandas does, but quote text, with an apostrophe before a would-be formula."""
         plain = pd.DataFrame(self).map(_inert).rename(index=_inert, columns=_inert)
         plain = plain.rename_axis([_inert(name) for name in plain.index.names])
         return plain.to_csv(*args, **{"quoting": csv.QUOTE_NONNUMERIC} | options)

@@ -70,9 +70,7 @@ def _largest(found: Findings) -> str:
     if row["df"] > 1:
         sentence += f", on {row['df']} degrees of freedom"
     if not np.isnan(ends := row[["estimate", "lower", "upper"]].to_numpy(float)).any():
-        sentence += (
-            f", and the best supported {found.ratio or 'value'} is {_interval(found, *ends)}"
-        )
+        sentence += f", and the best supported {found.converted_name or 'value'} is {_interval(found, *ends)}"
     if is_lowered(rows["grade"], rows["log_w"]).any():
         sentence += ". Its grade is weaker than that weight suggests, for the reason in the notes"
     return f"{sentence}."
@@ -117,7 +115,8 @@ def paragraph(found: Findings) -> str:
     if not found.n_features:
         assert found.parameters is not None
         first = found.parameters.iloc[0][["estimate", "lower", "upper"]].to_numpy(float)
-        scale = ", exponentiated," if found.ratio and found.parameters["in_term"].iloc[0] else ""
+        conversion = found.parameters["in_term"].iloc[0] and found.scale.conversion
+        scale = f", {conversion}," if conversion else ""
         return (
             "This model has no term with a null hypothesis to weigh. The best supported value of "
             f"{_name(found.parameters.index[0])}{scale} is {_interval(found, *first)}. A support "

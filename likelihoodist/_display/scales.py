@@ -28,12 +28,15 @@ class AxisScale:
 
     frame: Span
     compressed: bool = False
+    logarithmic: bool = False
 
     def fraction(self, values: Floats) -> Floats:
         """Return how far along the axis each value is drawn, from 0 to 1."""
         values, ends = np.clip(values, *self.frame), np.array(self.frame)
         if self.compressed:
             values, ends = np.arcsinh(values / _LINEAR_WIDTH), np.arcsinh(ends / _LINEAR_WIDTH)
+        elif self.logarithmic:
+            values, ends = np.log(values), np.log(ends)
         return (values - ends[0]) / (ends[1] - ends[0])
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes
+from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.labels import width
 from likelihoodist._display.scales import AxisScale, plain_axis, weight_axis
 from likelihoodist._errors import plural
@@ -107,14 +108,17 @@ def _weights_up(ax: Axes, table: pd.DataFrame) -> AxisScale:
     return weight_axis(ax, "y", table["log_w"].to_numpy(), label)
 
 
-def draw_volcano(ax: Axes, table: pd.DataFrame, null: Null, named: Ints) -> None:
+def draw_volcano(
+    ax: Axes, table: pd.DataFrame, null: Null, scale: EstimateScale, named: Ints
+) -> None:
     """Draw each weight against its estimate."""
     x = table["estimate"].to_numpy()
     ends = np.array([null.low, null.high])
-    across = plain_axis(ax, np.append(x, ends[np.isfinite(ends)]))
-    low, high = np.clip(ends, *across.frame)
+    frame = scale.set_axis(ax, "x", canvas.limits(np.append(x, ends[np.isfinite(ends)])))
+    across = AxisScale(frame, logarithmic=scale.is_ratio)
+    x = np.where(np.isinf(x), x, scale(x))  # A ratio of 0 is still an arrow at the edge.
+    low, high = np.clip(scale(ends), *frame)
     ax.axvspan(low, high, color=canvas.PALE_GREY, alpha=0.4, zorder=0)
-    ax.set_xlabel("estimate")
     scatter(ax, table, (x, table["log_w"].to_numpy()), (across, _weights_up(ax, table)), named)
 
 

@@ -94,10 +94,10 @@ def _parameter_tables(found: Findings) -> list[Table]:
     rows = found.parameters
     if rows is None:
         return []
-    parts = [("Coefficients", rows, found.ratio)]
-    if found.ratio:
+    parts = [("Coefficients", rows, found.converted_name)]
+    if conversion := found.scale.conversion:
         parts = [
-            ("Coefficients, exponentiated", rows[rows["in_term"]], found.ratio),
+            (f"Coefficients, {conversion}", rows[rows["in_term"]], found.scale.label),
             ("Other parameters, on their own scale", rows[~rows["in_term"]], None),
         ]
     return [_parameter_table(title, own, found.k, ratio) for title, own, ratio in parts if len(own)]
@@ -107,7 +107,7 @@ def _feature_table(found: Findings) -> Table:
     rows = found.features
     columns = [words(found.noun, rows.index)]
     if found.parameters is None and has_intervals(found):
-        columns.append(_estimates(rows, "estimate", found.ratio or "estimate"))
+        columns.append(_estimates(rows, "estimate", found.converted_name or "estimate"))
         columns += _interval(rows, found.k)
     if "lower_8" in rows and rows["lower_8"].notna().any():
         columns += _interval(rows, 8, "_8")

@@ -11,7 +11,8 @@ from likelihoodist._display.columns import Column
 _NUMBER = re.compile(r"-?\d+(\.\d*)?(e[+-]?\d+)?")
 
 
-def _inert(cell: str) -> str:
+def inert(cell: str) -> str:
+    """Mark a cell as text, if a spreadsheet would take it for a formula."""
     if cell == "-inf":
         return f" {cell}"  # Still a number to float(), and text to a spreadsheet.
     # Some spreadsheets take the full-width signs for the ordinary ones.
@@ -23,7 +24,7 @@ def rows(cells: Iterable[Iterable[str]]) -> str:
     """Write rows."""
     lines = []
     for row in cells:
-        row = [_inert(cell) for cell in row]
+        row = [inert(cell) for cell in row]
         # Where the separator is a semicolon, the text after a bare one would start a cell.
         quote_all = any(";" in cell for cell in row)
         csv.writer(

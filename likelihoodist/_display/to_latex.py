@@ -51,16 +51,19 @@ def _number(text: str) -> str:
     return "$" + text.replace("inf", r"\infty").replace(",", "{,}") + "$"
 
 
-def _tabular(title: str, alignment: str, blocks: Sequence[Sequence[Sequence[str]]]) -> str:
+def _tabular(alignment: str, blocks: Sequence[Sequence[Sequence[str]]]) -> str:
     body = "\\midrule\n".join(
         "".join(" & ".join(row) + " \\\\\n" for row in block) for block in blocks
     )
+    return f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{body}\\bottomrule\n\\end{{tabular}}"
+
+
+def _titled(title: str, tabular: str) -> str:
     return (
         "\\begin{center}\\footnotesize\\setlength{\\tabcolsep}{4pt}\n"
         f"\\textbf{{{_text(title)}}}\\par\\nopagebreak\\smallskip\n"
         # The box centres a wide table over both margins.
-        f"\\makebox[\\linewidth]{{\\begin{{tabular}}{{{alignment}}}\n"
-        f"\\toprule\n{body}\\bottomrule\n\\end{{tabular}}}}\n"
+        f"\\makebox[\\linewidth]{{{tabular}}}\n"
         "\\end{center}"
     )
 
@@ -72,17 +75,22 @@ def _left(cells: Sequence[str], share: float) -> str:
 
 
 def table(title: str, columns: Sequence[Column]) -> str:
-    """Write a table."""
+    """Write a table under its title."""
+    return _titled(title, bare_table(columns))
+
+
+def bare_table(columns: Sequence[Column]) -> str:
+    """Write just the ``tabular``."""
     cells = [list(map(_number if c.is_numeric else _text, c.cells)) for c in columns]
     head = [_text(column.heading) for column in columns]
     alignment = "".join("r" if c.is_numeric else _left(c.cells, 0.3) for c in columns)
-    return _tabular(title, alignment, [[head], list(zip(*cells, strict=True))])
+    return _tabular(alignment, [[head], list(zip(*cells, strict=True))])
 
 
 def facts(title: str, entries: Sequence[tuple[str, str]]) -> str:
     """Write the header block."""
     rows = [[_text(name), _text(value)] for name, value in entries]
-    return _tabular(title, "l" + _left([value for _, value in entries], 0.7), [rows])
+    return _titled(title, _tabular("l" + _left([value for _, value in entries], 0.7), [rows]))
 
 
 def notes(texts: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """What every result can do. The subclasses beside this file add what only some can."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -12,8 +13,10 @@ import pandas as pd
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings
 from likelihoodist._display.labels import one_line, shortened
+from likelihoodist._display.paper_table import PaperTable
 from likelihoodist._display.prose import paragraph
 from likelihoodist._display.qq_plot import draw_qq
 from likelihoodist._display.report import Picture, page
@@ -32,7 +35,8 @@ from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.parts.weight import Weight, weigh
 from likelihoodist._results.presenting import plot_data, plots
 from likelihoodist._results.presenting.diagnostics import quantiles
-from likelihoodist._results.presenting.gathering import FEW_FEATURES, gather
+from likelihoodist._results.presenting.gathering import FEW_FEATURES, converted, gather, intervals
+from likelihoodist._results.presenting.paper import paper_table
 from likelihoodist._results.presenting.pictures import figures, pictures
 from likelihoodist._results.sources.source import Source
 from likelihoodist._types import Ints
@@ -96,8 +100,8 @@ class EvidenceResults(Portable):
     def _series(self, values: Any) -> pd.Series:
         return pd.Series(values, self._source.names, copy=True)
 
-    def _findings(self, k: float, exponentiate: bool, top: int | None) -> Findings:
-        return gather(self._source, self._weighing, k, exponentiate, top)
+    def _findings(self, k: float, scale: EstimateScale, top: int | None) -> Findings:
+        return gather(self._source, self._weighing, k, scale, top)
 
     def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
         return pictures(self, found, top)
@@ -136,7 +140,14 @@ class EvidenceResults(Portable):
 
     @restartable
     @numerical
-    def support_int(self, k: float = 8, cols: Iterable[Hashable] | None = None) -> pd.DataFrame:
+    def support_int(
+        self,
+        k: float = 8,
+        cols: Iterable[Hashable] | None = None,
+        *,
+        exponentiate: bool = False,
+        log2: bool = False,
+    ) -> pd.DataFrame:
         """Return where each profile likelihood is at least 1/k of its maximum.
 
         Parameters
@@ -145,6 +156,8 @@ class EvidenceResults(Portable):
             Values outside are less supported than the best by a factor of at least `k`.
         cols : iterable, optional
             The names of the parameters or features wanted; by default, all.
+        exponentiate, log2 : bool, default False
+            As in `summary`.
 
         Returns
         -------
@@ -160,12 +173,20 @@ class EvidenceResults(Portable):
         Intercept -0.742  6.742
         """
         rows = self._source.rows(cols)
-        lower, upper = self._source.support_ends(log_level(k), rows)
-        return pd.DataFrame({"lower": lower, "upper": upper}, self._source.names[rows])
+        ends = self._source.support_ends(log_level(k), rows)
+        ends = intervals(self._source, ends, rows, exponentiate, log2)
+        return pd.DataFrame(ends, self._source.names[rows], ["lower", "upper"])
 
     @restartable
     @numerical
-    def conf_int(self, alpha: float = 0.05, cols: Iterable[Hashable] | None = None) -> pd.DataFrame:
+    def conf_int(
+        self,
+        alpha: float = 0.05,
+        cols: Iterable[Hashable] | None = None,
+        *,
+        exponentiate: bool = False,
+        log2: bool = False,
+    ) -> pd.DataFrame:
         """Return profile-likelihood confidence intervals; exact t intervals for linear models.
 
         Parameters
@@ -174,6 +195,8 @@ class EvidenceResults(Portable):
             One minus the confidence level.
         cols : iterable, optional
             The names of the parameters or features wanted; by default, all.
+        exponentiate, log2 : bool, default False
+            As in `summary`.
 
         Examples
         --------
@@ -184,7 +207,9 @@ class EvidenceResults(Portable):
         """
         rows = self._source.rows(cols)
         ends = self._source.confidence_ends(error_rate(alpha), rows)
-        return pd.DataFrame(np.column_stack(ends), self._source.names[rows])
+        return pd.DataFrame(
+            intervals(self._source, ends, rows, exponentiate, log2), self._source.names[rows]
+        )
 
     @restartable
     @numerical
@@ -207,7 +232,9 @@ class EvidenceResults(Portable):
         >>> res.profile(lambda b: -b["Intercept"] / b["x"]).mle
         -0.643
         """
-        return self._source.profile(what)
+        profile = self._source.profile(what)
+        profile._scale = partial(self._source.profile_scale, profile.name, what)
+        return profile
 
     @restartable
     @numerical
@@ -258,8 +285,13 @@ class EvidenceResults(Portable):
 
     @restartable
     @numerical
-    def feature_table(self) -> pd.DataFrame:
+    def feature_table(self, *, exponentiate: bool = False, log2: bool = False) -> pd.DataFrame:
         """Return each feature's evidence against its null, in input order.
+
+        Parameters
+        ----------
+        exponentiate, log2 : bool, default False
+            As in `summary`. Ratios have no column ``se``.
 
         Returns
         -------
@@ -277,7 +309,51 @@ class EvidenceResults(Portable):
         feature
         a             4.0  1.0   1    8.0  strong  0.000063  0.000063     ok
         """
-        return self._weighing.feature_table()
+        table = self._weighing.feature_table()
+        if exponentiate or log2:
+            return converted(table, self._source.estimate_scale(exponentiate, log2))
+        return table
+
+    @restartable
+    @numerical
+    def table(
+        self,
+        k: float = 8,
+        *,
+        exponentiate: bool = False,
+        log2: bool = False,
+        labels: Mapping[Hashable, str] | None = None,
+        top: int | None = None,
+    ) -> PaperTable:
+        """Return a table for a paper: each estimate with its interval, weight and grade.
+
+        Rows are labelled for readers, as in ``sex: female vs male``, and intercepts are left out.
+        A term of several columns has one row for its weight, above those of its estimates.
+
+        Parameters
+        ----------
+        k, exponentiate, log2
+            As in `summary`.
+        labels : mapping, optional
+            Your own words for some variables, or for whole rows by their names in `params`.
+        top : int, optional
+            Keep only so many features or terms, those with the largest weights.
+
+        Returns
+        -------
+        PaperTable
+            A DataFrame, whose ``to_latex``, ``to_html`` and ``to_csv`` keep any name as text.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> data = {"g": list("aaabbb"), "y": [1, 3, 2, 6, 5, 7]}
+        >>> lk.evidence("y ~ C(g)", data).table(labels={"g": "diet"}).iloc[:, :4].round(1)
+                      change in y  1/8 lower  1/8 upper      W
+        term
+        diet: b vs a          4.0        2.1        5.9  129.6
+        """
+        return paper_table(self._source, self._weighing, k, exponentiate, log2, labels, top)
 
     @restartable
     @numerical
@@ -315,7 +391,12 @@ class EvidenceResults(Portable):
     @restartable
     @numerical
     def summary(
-        self, k: float = 8, *, exponentiate: bool = False, top: int | None = None
+        self,
+        k: float = 8,
+        *,
+        exponentiate: bool = False,
+        log2: bool = False,
+        top: int | None = None,
     ) -> Summary:
         """Return the header, tables and notes, to print, show in a notebook or export.
 
@@ -327,6 +408,9 @@ class EvidenceResults(Portable):
         exponentiate : bool, default False
             Show odds, rate or hazard ratios, or else ``exp(estimate)``. Parameters that belong to
             no term, such as variances and thresholds, stay on their own scale.
+        log2 : bool, default False
+            Show logarithms of ratios to base 2, as for fold changes. Hypotheses and nulls are
+            still in natural logarithms.
         top : int, optional
             List at most this many features, and as many groups, by weight. By default a regression
             lists all its terms, and separate features are kept under 80 lines.
@@ -344,7 +428,7 @@ class EvidenceResults(Portable):
         >>> res.summary().tables[1].data[2]
         ['x', '1.4000', '0.6481', '-0.1875', '2.9875']
         """
-        found = self._findings(k, exponentiate, top)
+        found = self._findings(k, self._source.estimate_scale(exponentiate, log2), top)
         if top is None and found.parameters is None:
             return summarise_on_one_page(found)
         return summarise(found)
@@ -358,6 +442,7 @@ class EvidenceResults(Portable):
         title: str | None = None,
         k: float = 8,
         exponentiate: bool = False,
+        log2: bool = False,
         top: int | None = None,
     ) -> Path:
         """Write one HTML page with the model, the tables, plots and a paragraph in plain words.
@@ -372,7 +457,7 @@ class EvidenceResults(Portable):
             The file to write. An existing one is replaced only if it is HTML, or empty.
         title : str, optional
             The page's heading; by default, the summary's.
-        k, exponentiate, top
+        k, exponentiate, log2, top
             As in `summary`.
 
         Returns
@@ -391,18 +476,21 @@ class EvidenceResults(Portable):
         """
         path = Path(path).expanduser()
         check_replaceable(path)
-        found = self._findings(k, exponentiate, top)
+        found = self._findings(k, self._source.estimate_scale(exponentiate, log2), top)
         heading = one_line(found.description.title if title is None else title)
         drawn = figures(self._pictures(found, top))
         text = page(heading, paragraph(found), summarise(found), drawn, version("likelihoodist"))
         save(text, path)
         return path
 
-    def plot(self, *, ax: Axes | None = None) -> Figure:
+    def plot(
+        self, *, exponentiate: bool = False, log2: bool = False, ax: Axes | None = None
+    ) -> Figure:
         """Draw the plot that suits the result, on `ax` or a new figure, and return the figure.
 
         It is `plot_forest` for a regression or up to 30 features, `plot_volcano` for more, and
         `plot_along` where there are no estimates, as with bare p-values. Plots need matplotlib.
+        `exponentiate` and `log2` are as in `summary`.
 
         See Also
         --------
@@ -418,11 +506,12 @@ class EvidenceResults(Portable):
         >>> plt.close(figure)
         """
         if self._source.has_terms:
-            return self.plot_forest(ax=ax)
+            return self.plot_forest(exponentiate=exponentiate, log2=log2, ax=ax)
         if not self._source.has_estimates():
             return self.plot_along(ax=ax)
         is_few = len(self._source.names[self._weighing.shown()]) <= FEW_FEATURES
-        return self.plot_forest(ax=ax) if is_few else self.plot_volcano(ax=ax)
+        draw: Callable[..., Figure] = self.plot_forest if is_few else self.plot_volcano
+        return draw(exponentiate=exponentiate, log2=log2, ax=ax)
 
     @restartable
     @numerical
@@ -433,6 +522,7 @@ class EvidenceResults(Portable):
         cols: Iterable[Hashable] | None = None,
         top: int | None = None,
         exponentiate: bool = False,
+        log2: bool = False,
         ax: Axes | None = None,
     ) -> Figure:
         """Draw support intervals, with each weight beside them. An infinite end is an arrow.
@@ -448,6 +538,8 @@ class EvidenceResults(Portable):
             Show only this many features or terms, those with the largest weights.
         exponentiate : bool, default False
             Show odds, rate or hazard ratios, on a logarithmic axis.
+        log2 : bool, default False
+            Show logarithms of ratios to base 2.
         ax : Axes, optional
             Where to draw; by default, on a new figure.
 
@@ -460,7 +552,7 @@ class EvidenceResults(Portable):
         ['b', 'c']
         >>> plt.close(figure)
         """
-        return plots.forest(self._source, self._weighing, k, cols, top, exponentiate, ax)
+        return plots.forest(self._source, self._weighing, k, cols, top, exponentiate, log2, ax)
 
     @restartable
     @numerical
@@ -470,6 +562,7 @@ class EvidenceResults(Portable):
         y: Hashable | Callable[[pd.Series], float],
         k: float | Sequence[float] = (8, 32),
         *,
+        exponentiate: bool = False,
         ax: Axes | None = None,
     ) -> Figure:
         """Draw the joint support regions of two parameters, with all others maximised out.
@@ -484,6 +577,8 @@ class EvidenceResults(Portable):
             expressions, and smooth functions of the `params` Series.
         k : float or sequence of float, default (8, 32)
             The regions are at 1/k.
+        exponentiate : bool, default False
+            Show both as ratios, on logarithmic axes.
         ax : Axes, optional
             Where to draw; by default, on a new figure.
 
@@ -494,14 +589,21 @@ class EvidenceResults(Portable):
         >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
         >>> figure = res.plot_contours("Intercept", "x")
         >>> figure.axes[0].get_ylabel()
-        'x'
+        'x (change in y)'
         >>> plt.close(figure)
         """
-        return plots.contours(self._source, x, y, k, ax)
+        return plots.contours(self._source, x, y, k, exponentiate, ax)
 
     @restartable
     @numerical
-    def plot_volcano(self, *, labels: int | None = None, ax: Axes | None = None) -> Figure:
+    def plot_volcano(
+        self,
+        *,
+        labels: int | None = None,
+        exponentiate: bool = False,
+        log2: bool = False,
+        ax: Axes | None = None,
+    ) -> Figure:
         """Draw each feature's weight against its estimate, coloured by grade.
 
         Parameters
@@ -509,6 +611,8 @@ class EvidenceResults(Portable):
         labels : int, optional
             How many of the largest weights to name, where there is room. By default all of up to
             30 features, and of more the top 5.
+        exponentiate, log2 : bool, default False
+            As in `summary`.
         ax : Axes, optional
             Where to draw; by default, on a new figure.
 
@@ -525,7 +629,8 @@ class EvidenceResults(Portable):
         if table["estimate"].isna().all():
             raise InputError("No feature has a single estimate to draw. Use plot_along().")
         named = plot_data.points_to_name(table, labels)
-        draw_volcano(ax := canvas.axes(ax), table, self._weighing.null, named)
+        scale = self._source.estimate_scale(exponentiate, log2)
+        draw_volcano(ax := canvas.axes(ax), table, self._weighing.null, scale, named)
         return canvas.figure_of(ax)
 
     @restartable

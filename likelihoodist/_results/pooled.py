@@ -92,6 +92,7 @@ class PooledResults(RegressionResults):
         cols: Iterable[Hashable] | None = None,
         top: int | None = None,
         exponentiate: bool = False,
+        log2: bool = False,
         ax: Axes | None = None,
     ) -> Figure:
         """Draw each study's support intervals, above those of the pooled effect and a new study.
@@ -109,8 +110,11 @@ class PooledResults(RegressionResults):
         >>> plt.close(figure)
         """
         if cols is not None or top is not None:
-            return super().plot_forest(k, cols=cols, top=top, exponentiate=exponentiate, ax=ax)
-        return pooled_forest(self._source, self._weighing, k, exponentiate, ax)
+            return super().plot_forest(
+                k, cols=cols, top=top, exponentiate=exponentiate, log2=log2, ax=ax
+            )
+        scale = self._source.studies.estimate_scale(exponentiate, log2)
+        return pooled_forest(self._source, self._weighing, k, scale, ax)
 
     def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
         source, levels = self._source, (found.k, 8, 32)
@@ -119,7 +123,7 @@ class PooledResults(RegressionResults):
                 "Each study's support intervals, "
                 + ("with its fitted mean." if source.has_moderators else "and the pooled effect's.")
                 + " An arrow marks an end that is infinite, or off the scale.",
-                partial(self.plot_forest, levels, exponentiate=bool(found.ratio)),
+                partial(self.plot_forest, levels, **found.scale.options),
                 forest_height(len(source.study_rows) + 2),
             )
         # A `top` makes the usual forest plot that of the coefficients.

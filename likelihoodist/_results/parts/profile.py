@@ -1,6 +1,7 @@
 """The profile likelihood of one quantity."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._display.estimate_scale import EstimateScale, plain_scale
 from likelihoodist._display.profile_plot import draw_profile
 from likelihoodist._errors import warn
 from likelihoodist._evidence.independent.tabulating import tabulate
@@ -57,6 +59,8 @@ class Profile(Portable):
     ) -> None:
         self.name, self._mle, self._log_ratios = name, mle, log_ratios
         self._support_set, self._confidence_set = support_set, confidence_set
+        # A result replaces this by one that knows what kind of quantity is profiled.
+        self._scale: Callable[[bool, bool], EstimateScale] = partial(plain_scale, name)
 
     @restartable
     @numerical
@@ -83,15 +87,15 @@ class Profile(Portable):
 
     @restartable
     @numerical
-    def support_int(self, k: float = 8) -> tuple[float, float]:
+    def support_int(self, k: float = 8, *, exponentiate: bool = False) -> tuple[float, float]:
         """Return the outermost ends of the 1/k support set, with a warning if it has gaps."""
-        return self._outer_ends(self._support_set(log_level(k)))
+        return self._outer_ends(self._support_set(log_level(k)), exponentiate)
 
     @restartable
     @numerical
-    def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
+    def conf_int(self, alpha: float = 0.05, *, exponentiate: bool = False) -> tuple[float, float]:
         """Return the profile-likelihood confidence interval; the t interval for a linear model."""
-        return self._outer_ends(self._confidence_set(error_rate(alpha)))
+        return self._outer_ends(self._confidence_set(error_rate(alpha)), exponentiate)
 
     @restartable
     @numerical
@@ -107,15 +111,15 @@ class Profile(Portable):
         pieces = self._support_set(log_level(k))
         return (pieces[0][0].status, pieces[-1][1].status) if pieces else ("unknown", "unknown")
 
-    def _outer_ends(self, pieces: list[tuple[End, End]]) -> tuple[float, float]:
+    def _outer_ends(self, pieces: list[tuple[End, End]], exponentiate: bool) -> tuple[float, float]:
         if len(pieces) > 1:
             warn(
                 f"The support set of {self.name!r} has gaps, and these are its outermost ends. "
                 "See support_set()."
             )
-        return (
-            (float(pieces[0][0].value), float(pieces[-1][1].value)) if pieces else (np.nan, np.nan)
-        )
+        ends = (pieces[0][0].value, pieces[-1][1].value) if pieces else (np.nan, np.nan)
+        low, high = self._scale(True, False)(ends) if exponentiate else ends
+        return float(low), float(high)
 
     @restartable
     @numerical
@@ -157,6 +161,8 @@ class Profile(Portable):
         *,
         shade: str | Hypothesis | float | tuple[float, float] | None = None,
         log: bool = False,
+        exponentiate: bool = False,
+        log2: bool = False,
         ax: Axes | None = None,
     ) -> Figure:
         """Draw the curve with its support intervals, and return the matplotlib figure.
@@ -170,6 +176,8 @@ class Profile(Portable):
             or a pair of ends.
         log : bool, default False
             Draw the log of the relative likelihood.
+        exponentiate, log2 : bool, default False
+            As in `EvidenceResults.summary`. `shade` is still on the quantity's own scale.
         ax : Axes, optional
             Where to draw; by default, on a new figure.
 
@@ -182,7 +190,7 @@ class Profile(Portable):
         ['best supported: 3', '1/8 support: 0.961 to 5.04', 'hypothesis: a > 1']
         >>> plt.close(figure)
         """
-        levels = plotted_levels(k)
+        levels, scale = plotted_levels(k), self._scale(exponentiate, log2)
         shaded = None if shade is None else shaded_spans(shade, self.name)
         extent = Extent(self.support_set, self.mle, levels)
         sets = {level: extent.support_set(level) for level in levels}
@@ -190,7 +198,7 @@ class Profile(Portable):
             [end for span in shaded[1] for end in span] if shaded else []
         )
         curve, floor = self.to_frame(extent.grid(marks)), -np.log(extent.depth) if log else None
-        draw_profile(ax := canvas.axes(ax), self.name, curve, extent.mle, sets, shaded, floor)
+        draw_profile(ax := canvas.axes(ax), scale, curve, extent.mle, sets, shaded, floor)
         return canvas.figure_of(ax)
 
     def __repr__(self) -> str:

@@ -3,13 +3,16 @@
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings
 from likelihoodist._display.ranking import largest, strongest
 from likelihoodist._errors import FitError, InputError, listed
+from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.weighing import Weighing
 from likelihoodist._results.parts.levels import log_level
 from likelihoodist._results.presenting.diagnostics import checks
@@ -50,13 +53,25 @@ def interval_ends(source: Source, k: float, rows: Ints) -> tuple[Floats, list[st
     return ends, [f"No interval for {listed(failed)}: a refit did not converge."] * bool(failed)
 
 
-def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
-    """Put estimates and interval ends on the scale of ratios."""
-    names = table.columns.intersection(_ON_THE_ESTIMATES_SCALE)
-    kept = ~table.get("in_term", pd.Series(True, table.index)).to_numpy()
+def converted(table: pd.DataFrame, scale: EstimateScale, chosen: Any = True) -> pd.DataFrame:
+    """Put the estimates and interval ends of the chosen rows on a scale."""
+    if scale.conversion is None:
+        return table
+    if scale.is_ratio:  # A ratio's interval is not symmetric, so no standard error describes it.
+        table = table.drop(columns="se", errors="ignore") if chosen is True else table
+    names = table.columns.intersection(_ON_THE_ESTIMATES_SCALE + ["se"] * (not scale.is_ratio))
     return table.assign(
-        **{name: np.where(kept, table[name], np.exp(table[name])) for name in names}
+        **{name: np.where(chosen, scale(table[name]), table[name]) for name in names}
     )
+
+
+def intervals(source: Source, ends: Any, rows: Rows, exponentiate: bool, log2: bool) -> Floats:
+    """Put some parameters' ends side by side, with those of coefficients on the scale asked for."""
+    ends = np.column_stack(ends)
+    if exponentiate or log2:
+        chosen = source.is_coefficient()[rows]
+        ends[chosen] = source.estimate_scale(exponentiate, log2)(ends[chosen])
+    return ends
 
 
 def _sets(weighing: Weighing, top: int | None) -> tuple[pd.DataFrame, int, list[str]]:
@@ -75,7 +90,7 @@ def _sets(weighing: Weighing, top: int | None) -> tuple[pd.DataFrame, int, list[
 
 
 def gather(
-    source: Source, weighing: Weighing, k: float, exponentiate: bool, top: int | None
+    source: Source, weighing: Weighing, k: float, scale: EstimateScale, top: int | None
 ) -> Findings:
     """Collect what a summary or a report shows."""
     table = weighing.feature_table()
@@ -96,18 +111,18 @@ def gather(
     if (source.has_terms or k != 8) and (features.filter(like="log_w") < 0).any(axis=None):
         ends = ends if k == 8 else interval_ends(source, 8, own)[0]
         features = features.assign(lower_8=ends[0] * single, upper_8=ends[1] * single)
-    if exponentiate:
-        features = exponentiated(features)
-        parameters = None if parameters is None else exponentiated(parameters)
+    features = converted(features, scale)
+    if parameters is not None:
+        parameters = converted(parameters, scale, parameters["in_term"])
     sets, n_sets, refusals = _sets(weighing, top)
     description = weighing.describe(source.describe())
-    notes += source.term_notes(exponentiate)
+    notes += source.term_notes(scale.is_ratio)
     return Findings(
         description=replace(description, notes=description.notes + notes + refusals),
         null=weighing.null,
         fused=weighing.fused,
         k=float(k),
-        ratio=source.ratio_name() if exponentiate else None,
+        scale=scale,
         parameters=parameters,
         features=features,
         ranked=len(rows) < len(table),

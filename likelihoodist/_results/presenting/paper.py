@@ -83,11 +83,15 @@ def paper_table(
     weighed = features.reset_index(drop=True).reindex(rows)
     log_w = weighed["log_w"].to_numpy()
     # A status says why a feature has no weight.
-    grades = np.where(np.isnan(log_w), weighed["status"].astype(object), weighed["grade"].astype(object))
+    grades = np.where(
+        np.isnan(log_w), weighed["status"].astype(object), weighed["grade"].astype(object)
+    )
     columns |= {"W": np.exp(log_w), "log W": log_w, "grade": np.where(rows == _NONE, "", grades)}
     names = source.names[parameters].tolist()
     for i in np.flatnonzero(~has_estimate):
         names[i] = features.index[rows[i]]
     noun = "term" if source.has_terms else "feature"
-    index = pd.Index(_labels(source, names, {} if labels is None else labels), name=noun, tupleize_cols=False)
+    index = pd.Index(
+        _labels(source, names, {} if labels is None else labels), name=noun, tupleize_cols=False
+    )
     return PaperTable(columns, index)

@@ -28,13 +28,13 @@ def _intervals(result: "EvidenceResults", found: Findings, top: int | None) -> I
     if top is not None or found.n_features > FEW_FEATURES:
         top = min(top or FEW_FEATURES // 2, FEW_FEATURES)
     rows, _ = forest_rows(source, weighing, top)
-    as_ratios = bool(found.ratio) and bool(source.is_coefficient()[rows].all())
+    options = found.scale.options if source.is_coefficient()[rows].all() else {}
     yield Picture(
         "Support intervals"
         + (" of the largest weights" if top and top < found.n_features else "")
         + ". Each bar holds the values whose likelihood is at least that fraction of the best. An "
         "arrow marks an end that is infinite.",
-        partial(result.plot_forest, levels, top=top, exponentiate=as_ratios),
+        partial(result.plot_forest, levels, top=top, **options),
         forest_height(len(rows)),
     )
     table = weights_by_parameter(source, weighing, rows)
@@ -43,8 +43,8 @@ def _intervals(result: "EvidenceResults", found: Findings, top: int | None) -> I
     for name in table.index[strongest(table, count)]:
         yield Picture(
             f"The profile likelihood of {one_line(name)}: how well each value explains the data, "
-            "beside the best one." + " It is not exponentiated." * bool(found.ratio),
-            lambda ax, name=name: result.profile(name).plot(levels, ax=ax),
+            "beside the best one.",
+            lambda ax, name=name: result.profile(name).plot(levels, **options, ax=ax),
         )
 
 
@@ -54,7 +54,8 @@ def pictures(result: "EvidenceResults", found: Findings, top: int | None) -> Ite
         yield Picture(f"The weights, in input order. {BENCHMARKS}", result.plot_along)
     else:
         if found.parameters is None and found.n_features > FEW_FEATURES:
-            yield Picture(f"Each weight against its estimate. {BENCHMARKS}", result.plot_volcano)
+            volcano = partial(result.plot_volcano, **found.scale.options)
+            yield Picture(f"Each weight against its estimate. {BENCHMARKS}", volcano)
         yield from _intervals(result, found, top)
     if found.checks is not None and found.checks.inflation is not None:
         yield Picture(

@@ -27,6 +27,7 @@ def forest(
     cols: Iterable[Hashable] | None,
     top: int | None,
     exponentiate: bool,
+    log2: bool,
     ax: Axes | None,
 ) -> Figure:
     """Draw `EvidenceResults.plot_forest`."""
@@ -43,10 +44,10 @@ def forest(
         )
     if not source.has_estimates():
         raise InputError("These features have no estimates to draw. Use plot_along().")
-    if exponentiate and len(others := rows[~source.is_coefficient()[rows]]):
+    if (exponentiate or log2) and len(others := rows[~source.is_coefficient()[rows]]):
         raise InputError(
             f"{listed(source.names[others])} is no coefficient, so it has no ratio. Leave it "
-            "out with `cols`, or leave out `exponentiate`."
+            "out with `cols`, or show it on its own scale."
         )
     intervals = {}
     for level in plotted_levels(k):
@@ -54,23 +55,29 @@ def forest(
         for failure in failures:
             warn(failure)
     table = plot_data.weights_by_parameter(source, weighing, rows)
-    ratio = source.ratio_name() if exponentiate else None
+    scale = source.estimate_scale(exponentiate, log2, rows)
     ax = canvas.axes(ax, forest_height(len(rows)))
-    draw_forest(ax, table, intervals, weighing.null, ratio, remark)
+    draw_forest(ax, table, intervals, weighing.null, scale, remark)
     return canvas.figure_of(ax)
 
 
-def contours(source: Source, x: Any, y: Any, k: float | Sequence[float], ax: Axes | None) -> Figure:
+def contours(
+    source: Source, x: Any, y: Any, k: float | Sequence[float], exponentiate: bool, ax: Axes | None
+) -> Figure:
     """Draw `EvidenceResults.plot_contours`."""
     if x == y:
         raise InputError(f"`x` and `y` are both {x!r}. Use profile() for one parameter.")
     levels, profiles = plotted_levels(k), [source.profile(x), source.profile(y)]
+    scales = [
+        source.profile_scale(profile.name, what, exponentiate)
+        for profile, what in zip(profiles, (x, y), strict=True)
+    ]
     extents = [Extent(profile.support_set, profile.mle, levels) for profile in profiles]
     frames = [extent.frame for extent in extents]
     *grid, logs = source.surface((x, y), frames, np.log(extents[0].depth))
     sides = [
-        Side(profile.name, extent.mle, extent.frame, extent.open_ends(levels[-1]), values)
-        for profile, extent, values in zip(profiles, extents, grid, strict=True)
+        Side(scale, extent.mle, extent.frame, extent.open_ends(levels[-1]), values)
+        for scale, extent, values in zip(scales, extents, grid, strict=True)
     ]
     draw_contours(ax := canvas.axes(ax), sides, logs, levels)
     return canvas.figure_of(ax)

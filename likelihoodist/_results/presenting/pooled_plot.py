@@ -7,6 +7,7 @@ import pandas as pd
 
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.forest_plot import draw_forest, forest_height, mark_fitted, mark_pooled
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.nulls import Null
@@ -23,7 +24,7 @@ def pooled_forest(
     source: PooledSource,
     weighing: Weighing,
     k: float | Sequence[float],
-    exponentiate: bool,
+    scale: EstimateScale,
     ax: Axes | None,
 ) -> Figure:
     """Draw `PooledResults.plot_forest`."""
@@ -51,13 +52,12 @@ def pooled_forest(
         table,
         {level: np.hstack(own) for level, own in ends.items()},
         null,
-        source.ratio_name() if exponentiate else None,
+        scale,
         f"{n_out:,} of {len(studies.names):,} studies are left out" * (n_out > 0),
     )
-    scaled = np.exp if exponentiate else np.asarray
     if source.has_moderators:
         means = source.adapter.means(source.declaration, source.spec, None, {})
-        mark_fitted(ax, scaled(Prediction(source, means).predicted_mean.to_numpy()))
+        mark_fitted(ax, scale(Prediction(source, means).predicted_mean.to_numpy()))
     else:
-        mark_pooled(ax, len(rows), float(scaled(source.estimates()[0])))
+        mark_pooled(ax, len(rows), float(scale(source.estimates()[0])))
     return canvas.figure_of(ax)

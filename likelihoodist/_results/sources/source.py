@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from likelihoodist._display.canvas import Span
+from likelihoodist._display.estimate_scale import EstimateScale, plain_scale
 from likelihoodist._errors import InputError, listed, plural, suggestion
 from likelihoodist._evidence.common.calibration import pvalue, t_pvalue
 from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows
@@ -16,6 +18,7 @@ from likelihoodist._evidence.common.status import LABELS, Status
 from likelihoodist._evidence.common.weighing import Description, PureWeighing
 from likelihoodist._evidence.independent.weighing import FeatureWeighing, refuse_shared_samples
 from likelihoodist._hypotheses.tree import as_names
+from likelihoodist._inputs.design import Design
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._solvers.crossings import End
 from likelihoodist._types import Bools, Floats, Ints
@@ -23,6 +26,7 @@ from likelihoodist._types import Bools, Floats, Ints
 Surface = tuple[Floats, Floats, Floats]  # x, y and the log support, on a grid.
 # The points along each side of a contour plot. The coarse grid is for when each needs a refit.
 FINE_GRID, COARSE_GRID = 41, 17
+_UNNAMED_RATIO = "exp(estimate)"
 
 
 class Source(ABC):
@@ -78,7 +82,47 @@ class Source(ABC):
 
     def ratio_name(self) -> str:
         """Say what an exponentiated estimate is."""
-        return self.describe().ratio_name or "exp(estimate)"
+        return self.describe().ratio_name or _UNNAMED_RATIO
+
+    def estimate_name(self) -> str:
+        """Say what an estimate is, on its own scale."""
+        ratio = self.describe().ratio_name
+        return "estimate" if ratio in (None, _UNNAMED_RATIO) else f"log {ratio}"
+
+    def estimate_scale(
+        self, exponentiate: bool = False, log2: bool = False, rows: Ints | None = None
+    ) -> EstimateScale:
+        """Return the scale that a user asks for, named for some parameters or else the slopes."""
+        if exponentiate and log2:
+            raise InputError("`exponentiate` and `log2` are different scales. Give one of them.")
+        are_slopes = rows is None or np.isin(rows, self.slopes()).all()
+        if not (exponentiate or log2):
+            return EstimateScale(self.estimate_name() if are_slopes else "estimate")
+        ratio = self.ratio_name()
+        if exponentiate:
+            return EstimateScale(ratio if are_slopes else _UNNAMED_RATIO, "exponentiated")
+        if ratio == _UNNAMED_RATIO:
+            raise InputError(
+                "`log2` converts natural logarithms of ratios, but these estimates are in the "
+                "units of the data. If those are base-2 logarithms, so are the estimates."
+            )
+        return EstimateScale(f"log2 {ratio}" if are_slopes else "estimate, in base 2", "in base 2")
+
+    def profile_scale(
+        self, name: str, what: Any, exponentiate: bool, log2: bool = False
+    ) -> EstimateScale:
+        """Name the axis of a profile: that of a slope says what kind of quantity it is."""
+        if not isinstance(what, Hashable) or callable(what) or what not in self.names:
+            return plain_scale(name, exponentiate, log2)
+        rows = np.asarray(self.rows([what]))
+        kind = self.estimate_scale(exponentiate, log2, rows)
+        if kind.label in ("estimate", _UNNAMED_RATIO):
+            return plain_scale(name, exponentiate, log2)
+        return replace(kind, label=f"{name} ({kind.label})")
+
+    def designs(self) -> list[Design]:
+        """Return the designs from whose columns the parameters have their names."""
+        return []
 
     def is_coefficient(self) -> Bools:
         """Mark the coefficients, as against parameters such as variances and thresholds."""

@@ -1,0 +1,137 @@
+"""The table for a paper, and the scales on which estimates are shown."""
+
+import csv
+import io
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+from oracles import outcomes
+
+import likelihoodist as lk
+
+DATA = outcomes()
+TIMES = "\N{MULTIPLICATION SIGN}"
+ODD = ["=1+1", "<b>&amp;", r"50% \input{x} $_", "[a]", "a;=b", "@x\n-y"]
+
+
+@pytest.fixture(scope="module")
+def logit():
+    return lk.evidence("case ~ x + C(f) + flag", DATA, model=sm.Logit)
+
+
+def test_each_number_is_the_results_own(logit):
+    for res in (logit, logit.fuse()):
+        table = res.table(32, exponentiate=True, labels={"x": "dose", "f": "site"})
+        levels = ["site: b vs a", "site: c vs a"]
+        assert list(table.index) == ["site", *levels, "flag: True vs False", "dose"]
+        assert list(table.columns[:3]) == ["odds ratio", "1/32 lower", "1/32 upper"]
+        own = pd.concat([res.params, res.support_int(32)], axis=1)[1:]
+        assert_allclose(table.iloc[1:, :3], np.exp(own))
+        weighed = table.drop(levels)
+        assert_allclose(np.log(weighed["W"]), res.feature_table()["log_w"])
+        assert list(weighed["grade"]) == list(res.feature_table()["grade"])
+        assert table.loc[levels, "W"].isna().all()
+    assert list(logit.table(top=1).index) == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "model", "label"),
+    [
+        ("C(f, Treatment('c'))", sm.OLS, "f: a vs c"),
+        ("0 + f", sm.OLS, "f: a"),
+        ("C(f, Sum)", sm.OLS, "C(f, Sum)[S.a]"),
+        ("f * np.log(t)", sm.OLS, f"f: c vs a {TIMES} log(t)"),
+        ("f * flag", sm.OLS, f"f {TIMES} flag"),
+        ("C(Q('g') % 2 * 1.0)", sm.OLS, "Q('g') % 2 * 1.0: 1 vs 0"),
+        ("I(x**2)", sm.OLS, "x ** 2"),
+        ("f", sm.MNLogit, "1, f: b vs a"),
+    ],
+)
+def test_labels_say_what_is_compared(terms, model, label):
+    assert label in lk.evidence(f"case ~ {terms}", DATA, model=model).table().index
+
+
+def test_a_label_for_nothing_is_refused(logit):
+    with pytest.raises(lk.InputError, match="Did you mean 'flag'"):
+        logit.table(labels={"flags": "flagged"})
+
+
+def test_a_row_without_a_weight_says_why():
+    res = lk.scan("feature ~ x", DATA, features=DATA[["y"]].assign(flat=1.0))
+    assert res.table().loc["flat", "grade"] == res.feature_table().loc["flat", "status"]
+    assert list(lk.from_pvalues([0.5, 0.01]).table().columns) == ["W", "log W", "grade"]
+
+
+def test_users_text_stays_text(tmp_path):
+    table = lk.from_estimates(pd.Series([3.0, 100, 1, 1, 1, 1], ODD), 1.0).table()
+    table = table.rename(columns={"estimate": "=<i>"}).sort_values("W", kind="stable")
+    head, *rows = csv.reader(io.StringIO(table.to_csv()))
+    assert head[1] == "'=<i>"
+    assert {"'=1+1", "a;=b", r"'@x\n-y"} < {row[0] for row in rows}
+    assert float(rows[0][2]) == table.iloc[0, 1] < 0
+    parser, cells = HTMLParser(), []
+    parser.handle_data = cells.append
+    parser.feed(table.to_html())
+    assert {*ODD[:-1], "=<i>", "e^5000"} < set(cells)
+    table.to_latex(tmp_path / "t.tex", caption="$x$", float_format=None)
+    latex = (tmp_path / "t.tex").read_text()
+    assert r"50\% \textbackslash{}input\{x\} \$\_ & $1.00$" in latex
+    assert "\n{[}a{]} &" in latex
+    assert r"\caption{$x$}" in latex
+    assert "$3.0$" in table.to_latex(float_format="%.1f")
+
+
+def test_every_interval_can_be_exponentiated():
+    res = lk.evidence("count ~ x", DATA, model=sm.NegativeBinomial)
+    for name in ("support_int", "conf_int"):
+        own, ratios = getattr(res, name)(), getattr(res, name)(exponentiate=True)
+        assert_allclose(ratios, [*np.exp(own[:2].to_numpy()), own.loc["alpha"]])
+        assert_allclose(getattr(res.profile("x"), name)(exponentiate=True), ratios.loc["x"])
+    table = res.feature_table(exponentiate=True)
+    assert table["estimate"].item() == pytest.approx(np.exp(res.params["x"]))
+    assert "se" not in table
+
+
+def test_base_2_is_for_logarithms_only():
+    counts = DATA[["count", "g"]]
+    res = lk.scan("feature ~ flag", DATA, features=counts, model=sm.Poisson)
+    means = counts.groupby(DATA["flag"]).mean()
+    folds = np.log2(means.loc[True] / means.loc[False])
+    assert_allclose(res.table(log2=True)["log2 rate ratio"], folds, atol=1e-7)
+    assert_allclose(res.feature_table(log2=True)["se"], res.bse / np.log(2))
+    assert_allclose(2 ** res.support_int(log2=True), res.support_int(exponentiate=True))
+    assert res.fuse().summary(log2=True).tables[1].data[1][1] == f"{folds['count']:.4f}"
+    ax = res.plot_volcano(log2=True, ax=Figure().add_subplot()).axes[0]
+    assert ax.get_xlabel() == "log2 rate ratio"
+    assert_allclose(sorted(text.xy[0] for text in ax.texts), sorted(folds), atol=1e-7)
+    with pytest.raises(lk.InputError, match="units of the data"):
+        lk.evidence("y ~ x", DATA).table(log2=True)
+
+
+@pytest.mark.parametrize(("estimate", "se"), [(0.01, 0.001), (1.2, 0.3), (-3, 0.1), (20, 9)])
+def test_a_ratio_axis_has_a_tick_at_1(estimate, se):
+    res = lk.from_estimates({"a": estimate}, se)
+    for draw in (res.plot, res.plot_volcano, res.profile("a").plot):
+        ax = draw(exponentiate=True, ax=Figure().add_subplot()).axes[0]
+        low, high = ax.get_xlim()
+        assert ax.get_xscale() == "log"
+        assert low < min(1, np.exp(estimate)) < max(1, np.exp(estimate)) < high
+        assert 1 in ax.get_xticks()
+        assert 3 <= len(ax.get_xticks()) <= 9
+
+
+def test_axes_name_the_quantity(logit):
+    def label(draw, *names, **options):
+        return draw(*names, **options, ax=Figure().add_subplot()).axes[0].get_xlabel()
+
+    assert label(logit.plot) == "log odds ratio"
+    assert label(logit.profile("x").plot) == "x (log odds ratio)"
+    assert label(logit.profile("x").plot, exponentiate=True) == "x (odds ratio)"
+    assert label(logit.profile("Intercept").plot, exponentiate=True) == "exp(Intercept)"
+    assert label(logit.plot_contours, "x", "Intercept", exponentiate=True) == "x (odds ratio)"
+    assert label(lk.evidence("y ~ x", DATA).plot) == "change in y"
