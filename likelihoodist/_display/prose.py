@@ -70,7 +70,8 @@ def _largest(found: Findings) -> str:
     if row["df"] > 1:
         sentence += f", on {row['df']} degrees of freedom"
     if not np.isnan(ends := row[["estimate", "lower", "upper"]].to_numpy(float)).any():
-        sentence += f", and the best supported {found.converted_name or 'value'} is {_interval(found, *ends)}"
+        kind = found.converted_name or "value"
+        sentence += f", and the best supported {kind} is {_interval(found, *ends)}"
     if is_lowered(rows["grade"], rows["log_w"]).any():
         sentence += ". Its grade is weaker than that weight suggests, for the reason in the notes"
     return f"{sentence}."

@@ -174,8 +174,8 @@ class EvidenceResults(Portable):
         """
         rows = self._source.rows(cols)
         ends = self._source.support_ends(log_level(k), rows)
-        ends = intervals(self._source, ends, rows, exponentiate, log2)
-        return pd.DataFrame(ends, self._source.names[rows], ["lower", "upper"])
+        shown = intervals(self._source, ends, rows, exponentiate, log2)
+        return pd.DataFrame(shown, self._source.names[rows], ["lower", "upper"])
 
     @restartable
     @numerical

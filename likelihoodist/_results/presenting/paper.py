@@ -27,7 +27,7 @@ def _layout(source: Source, weighing: Weighing, table: pd.DataFrame, top: int | 
         rows = np.arange(len(table)) if top is None else rows_to_list(table, top)
         return np.column_stack([positions[rows], rows])
     parameters = forest_rows(source, weighing, top)[0].tolist()
-    owners = {}
+    owners: dict[int, tuple[int, list[int]]] = {}
     for row in range(len(table)):
         own = source.parameters_of(positions[[row]]).tolist()
         owners |= dict.fromkeys(own, (row, own))
