@@ -8,6 +8,7 @@ fusion.
 from importlib.metadata import version
 
 from likelihoodist import datasets
+from likelihoodist._display.paper_table import PaperTable
 from likelihoodist._display.summary import Summary
 from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._entry_points.from_profiles import from_profiles
@@ -41,6 +42,7 @@ __all__ = [
     "InputError",
     "ModelFusionResults",
     "PooledResults",
+    "PaperTable",
     "Prediction",
     "Profile",
     "PureResults",

@@ -10,6 +10,7 @@ from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.count_plot import draw_count
+from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings
 from likelihoodist._display.report import Picture
 from likelihoodist._display.scatter_plots import draw_fusion
@@ -100,8 +101,8 @@ class FusedResults(AnyFusion[Before]):
         labels = [label for label in self._weighing.groups if label is not None]
         return {label: self._weighing.members_of(label) for label in labels}
 
-    def _findings(self, k: float, exponentiate: bool, top: int | None) -> Findings:
-        found, weighing = super()._findings(k, exponentiate, top), self._weighing
+    def _findings(self, k: float, scale: EstimateScale, top: int | None) -> Findings:
+        found, weighing = super()._findings(k, scale, top), self._weighing
         if found.sets.empty:
             return found
         names = weighing.tests().features.names
@@ -176,8 +177,8 @@ class ModelFusionResults(AnyFusion[Before]):
     _belongs_to = "the result of fuse_models()"
     _weighing: ModelFusion
 
-    def _findings(self, k: float, exponentiate: bool, top: int | None) -> Findings:
-        return replace(super()._findings(k, exponentiate, top), cells=self.cell_table())
+    def _findings(self, k: float, scale: EstimateScale, top: int | None) -> Findings:
+        return replace(super()._findings(k, scale, top), cells=self.cell_table())
 
     @restartable
     @numerical

@@ -20,6 +20,7 @@ from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._evidence.regression.surface import is_batched, joint_log_ratios, principal_band
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
+from likelihoodist._inputs.design import Design
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.sources.regression_profiles import (
     quantity_profile,
@@ -115,6 +116,16 @@ class RegressionSource(FittedModel, Source):
         )
         y = across + slope * x
         return x, y, 0.0 - joint_log_ratios(regression, first, second, x, y)
+
+    def estimate_name(self) -> str:
+        spec = self.spec
+        if spec.ratio_name is not None:
+            return super().estimate_name()
+        is_linear = spec.link is not None and spec.link.name == "identity"
+        return f"change in {self.declaration.response.name}" if is_linear else "coefficient"
+
+    def designs(self) -> list[Design]:
+        return [self.declaration.design, *self.declaration.designs.values()]
 
     def is_coefficient(self) -> Bools:
         coefficients = [j for own in self.spec.terms.values() for j in own]
