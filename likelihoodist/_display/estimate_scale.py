@@ -20,6 +20,16 @@ class EstimateScale:
 
     label: str = "estimate"
     conversion: Literal["exponentiated", "in base 2"] | None = None
+    of_ratios: bool = False  # Whether the estimates are ratios before any conversion.
+
+    def to_draw(self, values: Any) -> Floats:
+        """Return values as a plot takes them. It frames ratios by their logarithms."""
+        return np.log(np.maximum(values, 0)) if self.of_ratios else np.asarray(values)
+
+    @property
+    def drawn(self) -> "EstimateScale":
+        """The scale on which a plot shows the results of `to_draw`."""
+        return EstimateScale(self.label, "exponentiated") if self.of_ratios else self
 
     @property
     def is_ratio(self) -> bool:

@@ -37,14 +37,15 @@ def draw_forest(
     remark: str,
 ) -> None:
     """Draw rows that have the feature table's columns. `intervals` holds both ends at each k."""
-    estimates = rows["estimate"].to_numpy()
+    estimates, null_ends = scale.to_draw(rows["estimate"]), scale.to_draw([null.low, null.high])
+    intervals, scale = {k: scale.to_draw(ends) for k, ends in intervals.items()}, scale.drawn
     # An intercept or a variance has no null to compare it with.
     has_null = rows["log_w"].notna().any() or len(rows) > 1
-    nulls = [end for end in (null.low, null.high) if np.isfinite(end) and has_null]
+    nulls = [end for end in null_ends if np.isfinite(end) and has_null]
     frame = canvas.limits(np.concatenate([estimates, nulls, *map(np.ravel, intervals.values())]))
     frame = scale.set_axis(ax, "x", frame)
     if has_null:
-        low, high = np.clip(scale([null.low, null.high]), *frame)
+        low, high = np.clip(scale(null_ends), *frame)
         if null.is_point:
             ax.axvline(low, color=canvas.GREY, linewidth=1)
         else:

@@ -112,8 +112,8 @@ def draw_volcano(
     ax: Axes, table: pd.DataFrame, null: Null, scale: EstimateScale, named: Ints
 ) -> None:
     """Draw each weight against its estimate."""
-    x = table["estimate"].to_numpy()
-    ends = np.array([null.low, null.high])
+    x, ends = scale.to_draw(table["estimate"]), scale.to_draw([null.low, null.high])
+    scale = scale.drawn
     frame = scale.set_axis(ax, "x", canvas.limits(np.append(x, ends[np.isfinite(ends)])))
     across = AxisScale(frame, logarithmic=scale.is_ratio)
     x = np.where(np.isinf(x), x, scale(x))  # A ratio of 0 is still an arrow at the edge.

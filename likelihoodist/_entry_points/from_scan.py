@@ -231,22 +231,29 @@ def _source(
     if isinstance(source, Groups) and (lost := int((source.codes < 0).sum())):
         notes.append(f"Dropped {plural(lost, 'row')} with a missing value in `by`.")
     description = Description(
-        "Evidence from a scan", _facts(shape, spec, fitted), notes, spec.ratio_name
+        "Evidence from a scan",
+        _facts(shape, spec, fitted),
+        notes,
+        spec.ratio_name,
+        f"coefficient of {_tested(shape, spec)}",
     )
     with_term = partial(_with_term, fitted.scanner, moderation, fitted.shared)
     return ScanSource(fitted.features, description, fitted.statistics, with_term)
 
 
-def _facts(shape: Shape, spec: ModelSpec, fitted: Fitted) -> list[tuple[str, str]]:
+def _tested(shape: Shape, spec: ModelSpec) -> str:
     label = shape.target.label
     columns = [j for j in spec.terms.get(label, []) if not spec.likelihood.aliased[j]]
     # A coefficient's name says which level is compared with the reference.
-    shown = spec.likelihood.names[columns[0]] if len(columns) == 1 else label
+    return spec.likelihood.names[columns[0]] if len(columns) == 1 else label
+
+
+def _facts(shape: Shape, spec: ModelSpec, fitted: Fitted) -> list[tuple[str, str]]:
     return [
         ("Model", shape.model.model_class.__name__),
         *spec.facts,
         ("Formula", shape.model.written_formula),
-        ("Term", shown),
+        ("Term", _tested(shape, spec)),
         ("Samples" if isinstance(shape, Wide) else "Observations", f"{len(shape.rows):,}"),
         *fitted.facts,
     ]

@@ -36,7 +36,7 @@ def test_each_number_is_the_results_own(logit):
         assert_allclose(np.log(weighed["W"]), res.feature_table()["log_w"])
         assert list(weighed["grade"]) == list(res.feature_table()["grade"])
         assert table.loc[levels, "W"].isna().all()
-    assert list(logit.table(top=1).index) == ["x"]
+    assert logit.table(top=1)["log W"].dropna().item() == logit.feature_table()["log_w"].max()
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_each_number_is_the_results_own(logit):
         ("0 + f", sm.OLS, "f: a"),
         ("C(f, Sum)", sm.OLS, "C(f, Sum)[S.a]"),
         ("f * np.log(t)", sm.OLS, f"f: c vs a {TIMES} log(t)"),
-        ("f * flag", sm.OLS, f"f {TIMES} flag"),
+        ("f * x", sm.OLS, f"f {TIMES} x"),
         ("C(Q('g') % 2 * 1.0)", sm.OLS, "Q('g') % 2 * 1.0: 1 vs 0"),
         ("I(x**2)", sm.OLS, "x ** 2"),
         ("f", sm.MNLogit, "1, f: b vs a"),
@@ -123,6 +123,15 @@ def test_a_ratio_axis_has_a_tick_at_1(estimate, se):
         assert low < min(1, np.exp(estimate)) < max(1, np.exp(estimate)) < high
         assert 1 in ax.get_xticks()
         assert 3 <= len(ax.get_xticks()) <= 9
+
+
+def test_rows_that_are_ratios_have_a_ratio_axis(logit):
+    ratios = logit.effects("flag", measure="ratio")
+    assert ratios.table().columns[0] == "risk ratio"
+    for draw in (ratios.plot, ratios.plot_volcano):
+        ax = draw(ax=Figure().add_subplot()).axes[0]
+        assert (ax.get_xlabel(), ax.get_xscale()) == ("risk ratio", "log")
+        assert 1 in ax.get_xticks()
 
 
 def test_axes_name_the_quantity(logit):

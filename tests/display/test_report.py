@@ -60,7 +60,7 @@ def test_a_regression(path):
     assert page.text["li"] == res.summary(exponentiate=True).notes
     forest, *profiles = page.words_in_pictures()
     assert "odds ratio" in forest
-    assert ["GPA" in words for words in profiles] == [True, False, False]
+    assert ["GPA (odds ratio)" in words for words in profiles] == [True, False, False]
     assert not plt.get_fignums()
 
 

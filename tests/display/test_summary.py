@@ -300,7 +300,7 @@ def test_terms_that_others_can_replace_show_no_interval():
     data |= {"y": rng.normal(size=24), "site": np.repeat(list("AAB"), 8)}
     with warnings.catch_warnings(action="ignore", category=lk.EvidenceWarning):
         partly, wholly = lk.evidence("y ~ g + batch", data), lk.evidence("y ~ site + batch", data)
-        row = partly._findings(8, False, None).features.loc["g"]
+        row = partly._findings(8, partly._source.estimate_scale(), None).features.loc["g"]
         assert row["df"] == 1
         assert row[["estimate", "lower", "upper"]].isna().all()
         assert wholly.support_int().loc["site[T.B]"].isna().all()

@@ -67,6 +67,7 @@ class Description:
     facts: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     ratio_name: str | None = None  # What exp(estimate) is, such as "odds ratio".
+    estimate_name: str | None = None  # What an estimate is, such as "risk difference".
 
 
 class Weighing(ABC):

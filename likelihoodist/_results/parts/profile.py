@@ -192,14 +192,32 @@ class Profile(Portable):
         """
         levels, scale = plotted_levels(k), self._scale(exponentiate, log2)
         shaded = None if shade is None else shaded_spans(shade, self.name)
-        extent = Extent(self.support_set, self.mle, levels)
+        drawn = self._of_logarithm() if scale.of_ratios else self
+        if shaded:
+            shaded = shaded[0], [tuple(scale.to_draw(span)) for span in shaded[1]]
+        extent = Extent(drawn.support_set, drawn.mle, levels)
         sets = {level: extent.support_set(level) for level in levels}
         marks = extent.ends(levels) + (
             [end for span in shaded[1] for end in span] if shaded else []
         )
-        curve, floor = self.to_frame(extent.grid(marks)), -np.log(extent.depth) if log else None
-        draw_profile(ax := canvas.axes(ax), scale, curve, extent.mle, sets, shaded, floor)
+        curve, floor = drawn.to_frame(extent.grid(marks)), -np.log(extent.depth) if log else None
+        draw_profile(ax := canvas.axes(ax), scale.drawn, curve, extent.mle, sets, shaded, floor)
         return canvas.figure_of(ax)
+
+    def _of_logarithm(self) -> "Profile":
+        def in_logs(pieces: _Pieces) -> _Pieces:
+            return lambda level: [
+                (End(np.log(low.value), low.status), End(np.log(high.value), high.status))
+                for low, high in pieces(level)
+            ]
+
+        return Profile(
+            self.name,
+            lambda: np.log(self._mle()),
+            lambda logs: self._log_ratios(np.exp(logs)),
+            in_logs(self._support_set),
+            in_logs(self._confidence_set),
+        )
 
     def __repr__(self) -> str:
         return f"<Profile of {self.name}, best supported at {self.mle:.4g}>"

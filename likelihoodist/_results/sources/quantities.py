@@ -21,6 +21,7 @@ from likelihoodist._evidence.regression.intervals import Confidence, support_set
 from likelihoodist._evidence.regression.surface import joint_log_ratios
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.tokens import Vocabulary
+from likelihoodist._inputs.design import Design
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.sources.regression import PARALLEL, RegressionSource
 from likelihoodist._results.sources.regression_profiles import quantity_profile
@@ -134,6 +135,14 @@ class QuantitySource(Source):
         logs[inside] = -joint_log_ratios(self.fitted.regression, quantities[0], quantities[1], x, y)
         x, y = np.meshgrid(*axes, indexing="ij")
         return x, y, logs
+
+    def are_ratios(self, rows: Rows) -> bool:
+        chosen = [self.quantities.rows[i] for i in np.arange(len(self.names))[rows]]
+        known = [row for row in chosen if row.quantity is not None]
+        return bool(known) and all(row.null == 1 and row.bounds == (0, np.inf) for row in known)
+
+    def designs(self) -> list[Design]:
+        return self.fitted.designs()
 
     def ratio_name(self) -> str:
         if self._description.ratio_name is None:

@@ -64,7 +64,15 @@ def marginal_means(
     ratio_name = None if on_response_scale else "exp(estimate)"
     title = "Evidence about marginal means"
     return QuantitySource(
-        fitted, rows, Description(title, [("Means on", f"the {scale} scale")], notes, ratio_name)
+        fitted,
+        rows,
+        Description(
+            title,
+            [("Means on", f"the {scale} scale")],
+            notes,
+            ratio_name,
+            f"marginal mean, on the {scale} scale",
+        ),
     )
 
 
@@ -74,7 +82,9 @@ def contrasts(
     """Make the rows of `RegressionResults.contrasts`."""
     grid = ReferenceGrid(fitted, factors, by, at, weights)
     notes = _grid_notes(grid, weights)
-    description = Description("Evidence about contrasts", [], notes, fitted.ratio_name())
+    description = Description(
+        "Evidence about contrasts", [], notes, fitted.ratio_name(), "difference of marginal means"
+    )
     return QuantitySource(fitted, contrast_rows(grid, reference), description)
 
 
@@ -95,5 +105,7 @@ def effects(
     notes += [f"They are the predictions {found.scope}."] * bool(found.scope)
     facts = [("Effect", found.kind)] + [("Against", found.reference)] * bool(found.reference)
     return QuantitySource(
-        fitted, rows, Description("Evidence about standardised effects", facts, notes)
+        fitted,
+        rows,
+        Description("Evidence about standardised effects", facts, notes, None, found.kind),
     )

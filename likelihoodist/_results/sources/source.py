@@ -86,8 +86,14 @@ class Source(ABC):
 
     def estimate_name(self) -> str:
         """Say what an estimate is, on its own scale."""
-        ratio = self.describe().ratio_name
-        return "estimate" if ratio in (None, _UNNAMED_RATIO) else f"log {ratio}"
+        description = self.describe()
+        if description.ratio_name not in (None, _UNNAMED_RATIO):
+            return f"log {description.ratio_name}"
+        return description.estimate_name or "estimate"
+
+    def are_ratios(self, rows: Rows) -> bool:
+        """Tell whether some estimates are ratios already, which are drawn on a logarithmic axis."""
+        return False
 
     def estimate_scale(
         self, exponentiate: bool = False, log2: bool = False, rows: Ints | None = None
@@ -97,7 +103,8 @@ class Source(ABC):
             raise InputError("`exponentiate` and `log2` are different scales. Give one of them.")
         are_slopes = rows is None or np.isin(rows, self.slopes()).all()
         if not (exponentiate or log2):
-            return EstimateScale(self.estimate_name() if are_slopes else "estimate")
+            name = self.estimate_name() if are_slopes else "estimate"
+            return EstimateScale(name, of_ratios=self.are_ratios(ALL if rows is None else rows))
         ratio = self.ratio_name()
         if exponentiate:
             return EstimateScale(ratio if are_slopes else _UNNAMED_RATIO, "exponentiated")
@@ -114,11 +121,10 @@ class Source(ABC):
         """Name the axis of a profile: that of a slope says what kind of quantity it is."""
         if not isinstance(what, Hashable) or callable(what) or what not in self.names:
             return plain_scale(name, exponentiate, log2)
-        rows = np.asarray(self.rows([what]))
-        kind = self.estimate_scale(exponentiate, log2, rows)
-        if kind.label in ("estimate", _UNNAMED_RATIO):
-            return plain_scale(name, exponentiate, log2)
-        return replace(kind, label=f"{name} ({kind.label})")
+        scale = self.estimate_scale(exponentiate, log2, np.asarray(self.rows([what])))
+        if scale.label in ("estimate", _UNNAMED_RATIO):
+            return replace(scale, label=plain_scale(name, exponentiate, log2).label)
+        return replace(scale, label=f"{name} ({scale.label})")
 
     def designs(self) -> list[Design]:
         """Return the designs from whose columns the parameters have their names."""
@@ -234,7 +240,7 @@ class FeatureSource(Source):
                 "A perfect fit has no finite weight, so the row 'all' and counts leave it out."
             )
         facts = [*base.facts, ("Features", f"{len(self.names):,}")]
-        return Description(base.title, facts, base.notes + notes, base.ratio_name)
+        return replace(base, facts=facts, notes=base.notes + notes)
 
     def surface(self, pair: tuple[Any, Any], frames: list[Span], log_k: float) -> Surface:
         refuse_shared_samples(self.features, self.weighing(Null()).positions(pair).tolist())
