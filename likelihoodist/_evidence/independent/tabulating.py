@@ -48,7 +48,7 @@ def tabulate(evaluate: Evaluate, grids: Sequence[Floats], n_stages: int) -> list
         add(i, grids[i], logs)
     middles = [(grid[0] + grid[-1]) / 2 for grid in grids]
     for end, side in ((0, -1), (-1, 1)):
-        goal = max(0.0, *(side * middle for middle in middles))
+        goal = (side * np.array(middles)).max(initial=0)
         reaches = {i: g[end] - middles[i] for i, g in enumerate(grids) if g[end] in tables[i][0]}
         for stage in range(1, _MOST_STAGES + 1):
             wanted = {i: middles[i] + reach * _STAGE for i, reach in reaches.items()}
