@@ -1,10 +1,12 @@
 """The results of many features."""
 
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from likelihoodist._calls import numerical, restartable
+from likelihoodist._evidence.pooling.study_likelihoods import StudyLikelihoods
 from likelihoodist._inputs.formula import caller_namespace
 from likelihoodist._results.pooled import PooledResults
 from likelihoodist._results.pure import PureResults
@@ -32,6 +34,11 @@ class FeatureResults(PureResults):
     def df_resid(self) -> pd.Series:
         """Each feature's residual degrees of freedom: infinite for a normal likelihood."""
         return self._series(self._source.statistic("df_resid"))
+
+    @cached_property
+    def _study_likelihoods(self) -> StudyLikelihoods:
+        """They are kept, since tabulating them takes about a hundred refits of each study."""
+        return StudyLikelihoods(self._source.features)
 
     @restartable
     @numerical
@@ -76,6 +83,7 @@ class FeatureResults(PureResults):
         """
         source = PooledSource(
             self._source,
+            self._study_likelihoods,
             moderators,
             data,
             caller_namespace(),

@@ -147,14 +147,26 @@ def check_against_integration(res, curves, points):
 
 
 def test_zero_cells_enter_exactly_and_double_zeros_not_at_all():
-    cases = [[0, 4], [1, 5], [3, 2], [2, 0], [0, 7], [6, 9], [0, 0]]
+    cases = [[0, 4], [1, 5], [3, 2], [2, 0], [0, 7], [4, 4], [0, 0]]
     res = rate_scan(cases, 100).pool(adjust=False)
     curves = [binomial_curve(*counts) for counts in cases[:-1]]
     check_against_integration(res, curves, [(0, 0), (-2, 0.01), (3, 1), (-1, 12)])
     assert res.nobs == 6
-    assert "every effect explains their data equally well: '6'" in " ".join(
-        str(res.summary()).split()
-    )
+    assert "no events in either arm has: '6'" in " ".join(str(res.summary()).split())
+
+
+def test_a_trial_with_equal_risks_is_pooled_like_any_other():
+    data = pd.DataFrame(
+        {"trial": list("aabbccdd"), "x": [0, 1] * 4, "cases": [3, 3, 9, 2, 0, 0, 50, 50]}
+    ).assign(healthy=lambda own: 50 - own["cases"])
+    logistic = {"model": sm.GLM, "family": sm.families.Binomial()}
+    studies = lk.scan("cases + healthy ~ x", data, by="trial", **logistic)
+    assert studies.feature_table()["status"].tolist() == ["ok", "ok", "constant", "constant"]
+    together = lk.evidence("cases + healthy ~ trial + x", data[:4], **logistic)
+    res = studies.pool(heterogeneity=False)
+    assert_allclose(res.support_int(), together.support_int(cols=["x"]), atol=1e-4)
+    with pytest.raises(lk.InputError, match="No study says anything"):
+        lk.scan("cases + healthy ~ x", data[4:], by="trial", **logistic).pool()
 
 
 def test_heavy_tails_enter_exactly():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from likelihoodist._errors import InputError, listed, plural, warn
+from likelihoodist._errors import InputError, listed, plural
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.status import LABELS, Status
 from likelihoodist._evidence.independent.tabulating import tabulate
@@ -16,7 +16,7 @@ from likelihoodist._types import Floats, Ints
 _LEVELS = np.log([100, 1.2])
 _N_MIDDLE = 17
 _N_STAGES = 5  # The tables then reach up to 3,000 standard errors.
-# The data of such a feature say nothing of its effect, so leaving it out changes no likelihood.
+# Such a feature has no likelihood that depends on its effect, so it is left out with just a note.
 _UNINFORMATIVE = (Status.SEPARATED, Status.CONSTANT, Status.NOT_IDENTIFIABLE)
 
 
@@ -29,6 +29,8 @@ class StudyLikelihoods:
         Their positions among the features.
     notes : list of str
         Which others were left out, and why.
+    warnings : list of str
+        Those of the notes that are about data which might have said something.
     """
 
     def __init__(self, features: IndependentFeatures) -> None:
@@ -45,7 +47,8 @@ class StudyLikelihoods:
                 )
             self._tables = {row: table for row, table in tables.items() if not table.is_flat}
             self.rows = np.array(list(self._tables), dtype=int)
-        self.notes = self._left_out()
+        self.warnings: list[str] = []
+        self.notes = [] if len(self.rows) == len(status) else self._left_out()
         if not len(self.rows):
             raise InputError(f"No study says anything of the effect. {' '.join(self.notes)}")
 
@@ -68,8 +71,8 @@ class StudyLikelihoods:
         notes = []
         if (flat := is_out & np.isin(status, _UNINFORMATIVE)).any():
             notes.append(
-                f"Left out, since every effect explains their data equally well: "
-                f"{listed(names[flat])}. A trial with no events in either arm is of this kind."
+                "Left out, since they have a flat likelihood or a constant response, as a trial "
+                f"with no events in either arm has: {listed(names[flat])}."
             )
         for code in np.unique(status[is_out & ~flat]):
             own = names[status == code]
@@ -77,7 +80,7 @@ class StudyLikelihoods:
                 f"Left out {plural(len(own), 'feature')} with no likelihood, and the status "
                 f"{LABELS[code]!r}: {listed(own)}."
             )
-            warn(notes[-1])
+            self.warnings.append(notes[-1])
         return notes
 
     def of(self, rows: Ints) -> Studies:

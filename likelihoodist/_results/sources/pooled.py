@@ -8,7 +8,7 @@ import pandas as pd
 
 from likelihoodist._adapters.base import LinearMeans
 from likelihoodist._adapters.pooled import MetaAnalysis
-from likelihoodist._errors import InputError, listed
+from likelihoodist._errors import InputError, warn
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.quantity import Quantity, estimable, linear_quantity
 from likelihoodist._evidence.pooling.regression import PooledFit, PooledRegression
@@ -49,15 +49,15 @@ def _formula(moderators: str | None, data: Any) -> str:
     return f"~ {moderators.strip().removeprefix('~').strip()}"
 
 
-def _by_study(data: Any, names: pd.Index, used: pd.Index) -> pd.DataFrame:
+def _by_study(data: Any, used: pd.Index) -> pd.DataFrame:
     """Return the moderators of the studies that are used. Rows with labels are matched by them."""
     if data is None:
         return pd.DataFrame(index=used)
     frame = as_frame(data.to_frame() if isinstance(data, pd.Series) else data)
-    if isinstance(frame.index, pd.RangeIndex) and not used.isin(frame.index).all():
+    if isinstance(frame.index, pd.RangeIndex) and used.dtype.kind not in "iu":
         raise InputError(
-            f"`data` has no rows labelled {listed(used[~used.isin(frame.index)])}. Index it by the "
-            f"names of the {len(names):,} studies, as with data.set_index('study')."
+            "The rows of `data` have no labels. Index it by the names of the studies, as with "
+            "data.set_index('study')."
         )
     return align("data", frame, used)
 
@@ -70,6 +70,7 @@ class PooledSource(RegressionSource):
     def __init__(
         self,
         studies: FeatureSource,
+        likelihoods: StudyLikelihoods,
         moderators: str | None,
         data: Any,
         namespace: Mapping[str, Any],
@@ -78,8 +79,9 @@ class PooledSource(RegressionSource):
         adjust: bool,
     ) -> None:
         formula = _formula(moderators, data)
-        likelihoods, names = StudyLikelihoods(studies.features), studies.names
-        frame = ModelFrame(_by_study(data, names, names[likelihoods.rows]), [formula], namespace)
+        for warning in likelihoods.warnings:
+            warn(warning)
+        frame = ModelFrame(_by_study(data, studies.names[likelihoods.rows]), [formula], namespace)
         design = frame.design(formula)
         if heterogeneity and "tau" in design.columns:
             raise InputError("A moderator has the name of the parameter 'tau'. Rename it.")

@@ -14,6 +14,7 @@ from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.factors import Factor
 from likelihoodist._inputs.options import declared_column, row_option
 from likelihoodist._inputs.tables import as_frame, feature_names, names_columns
+from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._scan.design.factors import is_elementwise
 from likelihoodist._scan.design.layout import Layout
 from likelihoodist._scan.design.model import Model, Target
@@ -94,6 +95,19 @@ class Long(Shape):
             code.isidentifier() or is_elementwise(Factor(code, model.data, model.namespace))
             for code in model.codes
         )
+        sample = spec.likelihood.small_sample
+        is_count = isinstance(spec.likelihood, GLMLikelihood) and sample.calibration == "count"
+        # The highest mean of a count or a proportion. For any other response it is NaN.
+        self._ceiling = 1 if is_count and sample.n_trials else np.inf if is_count else np.nan
+        if spec.is_nb2:
+            self._ceiling = np.inf
+
+    def _is_ordinary(self, value: Any) -> Any:
+        """Tell whether a group that has only this response still has a likelihood like any other.
+
+        A trial with 3 events in each arm has. Left out, it would bias a meta-analysis.
+        """
+        return (value > 0) & (value < self._ceiling)
 
     def plan(self, features: Ints, size: int) -> list[Any]:
         size //= max(self.rank // 2, 1)  # Each group has a design of its own.
@@ -115,7 +129,9 @@ class Long(Shape):
         for group in block:
             own = values[self.members[group]]
             own = proportions(list(own.T))[0] if own.ndim == 2 else own
-            status = Status.EMPTY if not len(own) else Status.OK if np.ptp(own) else Status.CONSTANT
+            status = Status.EMPTY
+            if len(own):
+                status = Status.OK if np.ptp(own) or self._is_ordinary(own[0]) else Status.CONSTANT
             status = Status.INFINITE_VALUE if self.infinite[group] else status
             yield self.model.on_rows(self.all_rows[group]), status
 
@@ -144,6 +160,7 @@ class Long(Shape):
         columns, doubtful = orthonormalised(np.zeros((len(rows), 0)), None, own, weights)
         assert y is not None
         status = variation(y, present)
+        status[(status == Status.CONSTANT) & self._is_ordinary(y[0])] = Status.OK
         mark_without_contrast(status, self.layout, design, present)
         status[doubtful & (status == Status.OK)] = PENDING
         status[self.infinite[block]] = Status.INFINITE_VALUE
