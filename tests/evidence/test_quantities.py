@@ -189,7 +189,7 @@ def test_rows_that_repeat_one_coefficient_do_not_add_up(trial):
     assert (together.log, together.df) == pytest.approx((one.log, 1))
     assert effects.fuse().weigh(lk.any_of()).log <= one.log
     with pytest.raises(lk.InputError, match="not linear"):
-        effects.weigh("trt:site[a] = 0.1 and trt:site[b] = 0.1 and trt:site[c] = 0.1")
+        res.derive({"a": "trt * Intercept", "b": "exp(trt * Intercept)"}).weigh("a > 0 and b < 1")
 
 
 def test_one_outlying_group_is_not_counted_five_times():

@@ -267,6 +267,10 @@ class Fit:
         enough = local or (self.needs_one_start and not region.curves)
         if likelihood.is_concave_for(region):  # The rest then stays at the highest maximum.
             hints, enough = (), True
+        # Under separation a curve is flat where the estimates diverge, so a search that starts out
+        # there stays there, even if the constraint is best met by finite values.
+        can_stall = bool(region.curves and self.weak.size)
+        enough = enough and not can_stall
         search = MultiStart(likelihood, self.domain, region)
         for start in [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]:
             search.maximise_from(start, rough=True)  # Most starts lead to the same place.
@@ -274,4 +278,7 @@ class Fit:
                 break
             if any(self.optimum.value - stop.value < acceptable_drop for stop in search.failed):
                 break
+        if can_stall and search.height > -np.inf:  # So the best is tried with those brought back.
+            u = highest(search.found).u
+            search.maximise_from(u - self.weak @ (self.weak.T @ (u - likelihood.start)))
         return self._supremum(search, widely=not enough)
