@@ -60,6 +60,8 @@ class Findings:
         The cells of two fused models.
     checks : Checks or None
         Those of many separate features.
+    main_effects : DataFrame or None
+        The rows of a regression's term table for the terms that lie inside an interaction.
     """
 
     description: Description
@@ -75,6 +77,7 @@ class Findings:
     n_sets: int
     checks: Checks | None
     cells: pd.DataFrame | None = None
+    main_effects: pd.DataFrame | None = None
 
     @property
     def converted_name(self) -> str | None:

@@ -1,5 +1,7 @@
 """The notes below a summary's tables, for a reader who has never met a support interval."""
 
+import pandas as pd
+
 from likelihoodist._display.findings import Checks, Findings
 from likelihoodist._errors import plural
 from likelihoodist._evidence.common.grades import is_lowered
@@ -43,6 +45,8 @@ def _weight_notes(found: Findings) -> list[str]:
 def _lowered_note(found: Findings) -> list[str]:
     """Say why the marked grades are lower than their weights suggest."""
     rows, sets = found.features, found.sets
+    if found.main_effects is not None:
+        rows = pd.concat([own[["grade", "log_w"]] for own in (rows, found.main_effects)])
     logs = rows["log_w"][is_lowered(rows["grade"], rows["log_w"])].tolist()
     if "grade" in sets:
         logs += sets["log_w_any"][is_lowered(sets["grade"], sets["log_w_any"])].tolist()

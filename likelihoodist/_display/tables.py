@@ -103,7 +103,7 @@ def _parameter_tables(found: Findings) -> list[Table]:
     return [_parameter_table(title, own, found.k, ratio) for title, own, ratio in parts if len(own)]
 
 
-def _feature_table(found: Findings) -> Table:
+def _feature_columns(found: Findings) -> list[Column]:
     rows = found.features
     columns = [words(found.noun, rows.index)]
     if found.parameters is None and has_intervals(found):
@@ -117,7 +117,11 @@ def _feature_table(found: Findings) -> Table:
         columns += _weights("fused W", rows["log_w"], show_log=len(columns) < 5)
     else:
         columns += _weights("W", rows["log_w"], show_log=True)
-    columns += [figures("p-value", rows["pvalue"], pvalue_text), *_feature_grades(rows)]
+    return [*columns, figures("p-value", rows["pvalue"], pvalue_text), *_feature_grades(rows)]
+
+
+def _feature_table(found: Findings) -> Table:
+    rows, columns = found.features, _feature_columns(found)
     title = f"Evidence that each {found.noun} is not null"
     if found.ranked:
         title += f": the {len(rows):,} largest weights of {found.n_features:,}"
@@ -157,6 +161,9 @@ def summarise(found: Findings) -> Summary:
     tables = _parameter_tables(found)
     if len(found.features):
         tables.append(_feature_table(found))
+    if found.main_effects is not None:
+        columns = _feature_columns(replace(found, features=found.main_effects))
+        tables.append(Table("Evidence for each main effect, without its interactions", columns))
     if len(found.sets):
         tables.append(_set_table(found))
     if found.cells is not None:

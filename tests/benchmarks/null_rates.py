@@ -24,6 +24,7 @@ import joblib
 import numpy as np
 import statsmodels.api as sm
 from pooled_nulls import POOLED
+from quantity_nulls import QUANTITIES
 from scipy import signal, special
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete import conditional_models, truncated_model
@@ -50,6 +51,7 @@ class Row:
     fit: Callable[[np.random.Generator], lk.EvidenceResults]
     datasets: int = QUICK
     term: str = "x"
+    table: Callable[[Any], Any] = lk.EvidenceResults.feature_table
 
 
 # Designs. Each gives the right side of a formula, its columns, and the true linear predictor.
@@ -519,6 +521,7 @@ ROWS: dict[str, Row] = {
         panel(4, 10), "hac-groupsum", time="time", maxlags=2
     ),
     **{name: Row(fit, SLOW if slow else QUICK, term) for name, (fit, term, slow) in POOLED.items()},
+    **{name: Row(fit, QUICK, "x", table) for name, (fit, table) in QUANTITIES.items()},
 }
 
 
@@ -528,7 +531,7 @@ def outcome(name: str, number: int) -> str:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", lk.EvidenceWarning)
-            found = ROWS[name].fit(rng).feature_table().loc[ROWS[name].term]
+            found = ROWS[name].table(ROWS[name].fit(rng)).loc[ROWS[name].term]
     except lk.FitError:
         return "failed"
     except lk.InputError:

@@ -98,7 +98,7 @@ def test_notes_name_the_event_the_dropped_rows_and_terms_without_a_weight():
     text = " ".join(summary.notes)
     assert "2 rows" in text
     assert re.search(r"\bup\b", str(summary))
-    assert "No weight is listed for 'GPA', 'PSI'" in text
+    assert "A main effect is weighed after" in text
 
 
 def test_ratios_leave_other_parameters_alone():

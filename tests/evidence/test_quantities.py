@@ -58,20 +58,31 @@ def standardised(fit, data, measure, rows=slice(None)):
 
 @pytest.mark.parametrize(
     ("response", "measure"),
-    [("y", "difference"), ("y", "ratio"), ("y", "odds ratio"), ("count", "difference"), ("count", "ratio")],
+    [
+        ("y", "difference"),
+        ("y", "ratio"),
+        ("y", "odds ratio"),
+        ("count", "difference"),
+        ("count", "ratio"),
+    ],
 )
 def test_an_effect_has_the_profile_of_a_constrained_fit(trial, response, measure):
     options = {"family": sm.families.Binomial()}
     if response == "count":
         options = {"family": sm.families.Poisson(), "exposure": trial["t"]}
     fit = smf.glm(f"{response} ~ trt * age", trial, **options).fit()
-    effect, function = lk.evidence(fit).effects("trt", measure=measure), standardised(fit, trial, measure)
+    effect, function = (
+        lk.evidence(fit).effects("trt", measure=measure),
+        standardised(fit, trial, measure),
+    )
     assert effect.params["trt"] == pytest.approx(function(fit.params.to_numpy()))
     low, high = effect.support_int(8).loc["trt"]
     assert_allclose([fall(fit, function, end) for end in (low, high)], np.log(8), atol=1e-5)
     assert effect.weigh(f"trt > {low}").log == pytest.approx(np.log(8))
     null = float(measure != "difference")
-    assert effect.feature_table()["log_w"].item() == pytest.approx(fall(fit, function, null), abs=1e-5)
+    assert effect.feature_table()["log_w"].item() == pytest.approx(
+        fall(fit, function, null), abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("measure", SCALES)
@@ -100,7 +111,9 @@ def test_a_zero_cell_is_finite_and_exact(measure, events):
     limits = (-1, 1) if measure == "difference" else (0, np.inf)
     for end, limit in zip(effect.support_int(8).loc["trt"], limits, strict=True):
         if end == limit:
-            assert by_grid(np.clip(limit, -1 + 1e-9, 1 - 1e-9) if limits[0] else np.clip(limit, 1e-3, 1e3)) < np.log(8)
+            assert by_grid(
+                np.clip(limit, -1 + 1e-9, 1 - 1e-9) if limits[0] else np.clip(limit, 1e-3, 1e3)
+            ) < np.log(8)
         else:
             assert by_grid(end) == pytest.approx(np.log(8), abs=1e-4)
 
@@ -145,7 +158,9 @@ def test_rows_that_are_coefficients_have_their_evidence(trial, options, adjust):
     res = lk.evidence("score ~ trt + site", data, adjust=adjust, **options)
     numbers, sites = ["estimate", "se", "log_w", "pvalue"], res.contrasts("site")
     for rows in (res.effects("trt"), res.contrasts("trt"), res.derive("trt")):
-        assert_allclose(rows.feature_table()[numbers], res.feature_table().loc[["trt"], numbers], 1e-5)
+        assert_allclose(
+            rows.feature_table()[numbers], res.feature_table().loc[["trt"], numbers], 1e-5
+        )
         assert_allclose(rows.conf_int(), res.conf_int(cols=["trt"]), rtol=1e-5)
     joint = sites.aggregate_table().loc["all", ["log_w_any", "pvalue"]]
     assert_allclose(joint, res.feature_table().loc["site", ["log_w", "pvalue"]].astype(float), 1e-5)
@@ -244,7 +259,9 @@ def test_expressions_follow_pythons_precedence():
 def test_hypotheses_take_expit_and_logit():
     res = lk.from_estimates({"a": 1.0}, 0.5)
     expected = res.weigh(f"a > {np.log(3 / 2)}").log
-    assert [res.weigh(h).log for h in ("expit(a) > 0.6", "a > logit(0.6)")] == pytest.approx([expected] * 2)
+    assert [res.weigh(h).log for h in ("expit(a) > 0.6", "a > logit(0.6)")] == pytest.approx(
+        [expected] * 2
+    )
     assert [res.support(h) for h in ("expit(a) < 1", "expit(a) >= 1")] == [0, -np.inf]
 
 

@@ -125,7 +125,9 @@ def test_term_table_does_not_depend_on_the_coding(options, adjust):
 def test_a_balanced_main_effect_is_the_contrast_of_its_means(options):
     res = lk.evidence("y ~ a * b", DATA.groupby(["a", "b"]).head(5), **options)
     numbers = ["estimate", "se", "log_w", "pvalue"]
-    assert_allclose(res.term_table().loc[["b"], numbers], res.contrasts("b").feature_table()[numbers])
+    assert_allclose(
+        res.term_table().loc[["b"], numbers], res.contrasts("b").feature_table()[numbers]
+    )
 
 
 def test_a_factorial_summary_shows_its_main_effects():

@@ -116,7 +116,8 @@ def gather(
         parameters = converted(parameters, scale, parameters["in_term"])
     sets, n_sets, refusals = _sets(weighing, top)
     description = weighing.describe(source.describe())
-    notes += source.term_notes(scale.is_ratio)
+    main_effects, remarks = source.main_effects(weighing)
+    notes += remarks + source.term_notes(scale.is_ratio)
     return Findings(
         description=replace(description, notes=description.notes + notes + refusals),
         null=weighing.null,
@@ -130,4 +131,5 @@ def gather(
         sets=sets,
         n_sets=n_sets,
         checks=checks(weighing, table),
+        main_effects=main_effects,
     )

@@ -2,22 +2,24 @@
 
 import re
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from likelihoodist._display.canvas import Span
-from likelihoodist._errors import InputError, listed, warn
+from likelihoodist._errors import FitError, InputError, listed, warn
 from likelihoodist._evidence.common.calibration import t_pvalue
 from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.nulls import Null
-from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._evidence.common.weighing import Description, Weighing
 from likelihoodist._evidence.fits.quantity import Quantity, smooth_quantity
 from likelihoodist._evidence.quantities.derived import derived_row, of_parameters
 from likelihoodist._evidence.quantities.rows import Row
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
+from likelihoodist._evidence.regression.main_effects import main_effects
 from likelihoodist._evidence.regression.surface import is_batched, joint_log_ratios, principal_band
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._inputs.design import Design
@@ -152,17 +154,24 @@ class RegressionSource(FittedModel, Source):
         constants = [j for term in self._intercepts() for j in self.spec.terms[term]]
         return np.setdiff1d(np.flatnonzero(self.is_coefficient()), constants)
 
+    def main_effects(self, weighing: Weighing) -> tuple[pd.DataFrame | None, list[str]]:
+        outer = (*self.spec.features, *self._intercepts())
+        if not (inner := [term for term in self.spec.terms if term not in outer]):
+            return None, []
+        if self.terms.interactions and not weighing.fused and weighing.null == Null():
+            with suppress(FitError, InputError):
+                return main_effects(self.weighing(Null())), [
+                    "A main effect is weighed after all the terms that do not contain it (Type "
+                    "II), and is not in the row 'all'. Where an interaction matters, see "
+                    "contrasts() with `by`."
+                ]
+        return None, [
+            f"No weight is listed for {listed(inner)}, inside an interaction. See term_table()."
+        ]
+
     def term_notes(self, exponentiate: bool) -> list[str]:
-        constants, features = self._intercepts(), self.spec.features
-        notes = []
-        if inner := [term for term in self.spec.terms if term not in (*features, *constants)]:
-            notes.append(
-                f"No weight is listed for {listed(inner)}: that of a term inside an interaction "
-                "would depend on where the other variable's zero is."
-            )
-        if exponentiate and constants:
-            notes.append("An exponentiated intercept is a baseline, not a ratio.")
-        return notes
+        is_baseline = exponentiate and bool(self._intercepts())
+        return ["An exponentiated intercept is a baseline, not a ratio."] * is_baseline
 
     def describe(self) -> Description:
         declaration, spec, likelihood = self.declaration, self.spec, self.fit.likelihood

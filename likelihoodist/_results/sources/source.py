@@ -15,7 +15,7 @@ from likelihoodist._evidence.common.calibration import pvalue, t_pvalue
 from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.status import LABELS, Status
-from likelihoodist._evidence.common.weighing import Description, PureWeighing
+from likelihoodist._evidence.common.weighing import Description, PureWeighing, Weighing
 from likelihoodist._evidence.independent.weighing import FeatureWeighing, refuse_shared_samples
 from likelihoodist._hypotheses.tree import as_names
 from likelihoodist._inputs.design import Design
@@ -145,6 +145,10 @@ class Source(ABC):
     def slopes(self) -> Ints:
         """Return the positions of the coefficients that are not intercepts."""
         return np.arange(len(self.names))
+
+    def main_effects(self, weighing: Weighing) -> tuple[pd.DataFrame | None, list[str]]:
+        """Return the weights of any terms inside interactions, and what a summary says of them."""
+        return None, []
 
     def term_notes(self, exponentiate: bool) -> list[str]:
         """Return what a summary must say of the terms."""
