@@ -157,7 +157,8 @@ def test_other_ways_to_write_the_model_agree(awkward):
     factor = lk.scan(
         FORMULA.replace("group", "C(group)"), samples, features=values, term="C(group)"
     )
-    for other in (old, weighted, factor):
+    aliased = lk.scan(f"{FORMULA} + I(2 * time)", samples, features=values, term="group")
+    for other in (old, weighted, factor, aliased):
         assert_allclose(other.pvalues, res.pvalues, 1e-4)
 
 
@@ -166,6 +167,14 @@ def test_a_term_of_several_columns_is_calibrated():
     samples["arm"] = np.array(list("abc"))[samples["donor"] % 3]
     p = lk.scan("feature ~ arm + (1 | donor)", samples, features=values).feature_table()["pvalue"]
     assert stats.kstest(p, "uniform").statistic < 0.03
+
+
+def test_counts_with_random_terms_are_fitted_one_by_one():
+    samples, values = study([3] * 6, np.full(1, 0.5))
+    counts = np.round(np.exp(2 + values))
+    res = lk.scan(FORMULA, samples, features=counts, term="time", model=sm.Poisson, exposure=1)
+    alone = lk.evidence(FORMULA, samples.assign(feature=counts), model=sm.Poisson)
+    assert_allclose(res.feature_table()["log_w"], alone.feature_table()["log_w"]["time"])
 
 
 def test_what_cannot_be_moderated_is_refused():

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed
-from likelihoodist._inputs.tables import counts_rows
+from likelihoodist._inputs.tables import collected
 from likelihoodist._scan.reading.blocks import Blocks, Job
 from likelihoodist._scan.reading.matrix import FeatureMatrix, as_floats
 from likelihoodist._types import Floats, Ints
@@ -23,8 +23,8 @@ NEUTRAL = {"weights": 1.0, "var_weights": 1.0, "offset": 0.0, "exposure": 1.0}
 
 def matrix_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Pick out the amounts that have more than one column."""
-    shapes = {name: _shape(options[name]) for name in NEUTRAL if name in options}
-    return {name: options[name] for name, own in shapes.items() if len(own) == 2 and own[1] > 1}
+    given = {name: collected(options[name]) for name in NEUTRAL if name in options}
+    return {k: value for k, value in given.items() if len(own := _shape(value)) == 2 and own[1] > 1}
 
 
 def _shape(value: Any) -> tuple[int, ...]:
@@ -83,10 +83,9 @@ def _positions(name: str, kind: str, own: pd.Index | None, wanted: pd.Index | No
     if own is None or wanted is None or own.equals(wanted):
         return None
     if len(lacking := wanted[~wanted.isin(own)]):
-        advice = "pass an array to match by position" if counts_rows(own) else "add them"
         raise InputError(
             f"`{name}` has no values for the {kind} {listed(lacking)}. Like `features`, it needs "
-            f"samples in rows. It is aligned by label, so {advice}."
+            "samples in rows. It is aligned by label; pass an array to match by position."
         )
     if not own.is_unique:
         raise InputError(
