@@ -7,7 +7,7 @@ fusion.
 
 from importlib.metadata import version
 
-from likelihoodist import datasets
+from likelihoodist import datasets, models
 from likelihoodist._display.paper_table import PaperTable
 from likelihoodist._display.summary import Summary
 from likelihoodist._entry_points.from_model import evidence
@@ -63,6 +63,7 @@ __all__ = [
     "from_pvalues",
     "fuse_models",
     "hypothesis",
+    "models",
     "sample_size",
     "scan",
     "size_factors",

@@ -105,7 +105,7 @@ def test_the_page_is_what_the_docstrings_say():
 
 def test_the_page_has_every_name_and_member():
     page = (ROOT / "vignettes" / "api.md").read_text(encoding="utf-8")
-    for name in set(lk.__all__) - {"datasets"}:
+    for name in set(lk.__all__) - {"datasets", "models"}:
         assert f"\n## {name}\n" in page
         found = getattr(lk, name)
         ours = [cls for cls in getattr(found, "__mro__", ()) if "likelihoodist" in cls.__module__]

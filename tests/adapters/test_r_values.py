@@ -80,6 +80,14 @@ CASES = {
         sm.PHReg,
         {"status": "case", "ties": "efron", "strata": "half", "entry": "entry"},
     ),
+    "Weibull": ("amount", lk.models.Weibull, {"status": "case"}),
+    "LogNormal": ("amount", lk.models.LogNormal, {"status": "case"}),
+    "LogLogistic": ("amount", lk.models.LogLogistic, {"status": "case"}),
+    "Nonlinear": (
+        "amount",
+        lk.models.Nonlinear,
+        {"start": {"a": 1, "b": 0, "c": 0}, "weights": "t"},
+    ),
     "ConditionalLogit": ("case", ConditionalLogit, {"groups": "g"}),
     "ConditionalPoisson": ("count", ConditionalPoisson, {"groups": "g"}),
     "MixedLM": ("grouped", sm.MixedLM, {"groups": "g"}),
@@ -93,8 +101,9 @@ CASES = {
 @pytest.mark.parametrize("name", FROM_R)
 def test_agrees_with_r(name):
     (response, model, options), theirs = CASES[name], FROM_R[name]
-    res = lk.evidence(f"{response} ~ x + z", DATA, model=model, adjust=False, **options)
-    x = "2:x" if model is sm.MNLogit else "x"
+    right = "a * exp(b * x) + c * z" if model is lk.models.Nonlinear else "x + z"
+    res = lk.evidence(f"{response} ~ {right}", DATA, model=model, adjust=False, **options)
+    x = {sm.MNLogit: "2:x", lk.models.Nonlinear: "b"}.get(model, "x")
     ours = [res.llf, res.weigh(f"`{x}` != 0").log, *res.profile(x).support_int(8)]
     assert ours == pytest.approx([theirs["llf"], theirs["log_lr0"], *theirs["si8"]], abs=TOLERANCE)
     # ARIMA's lags are differentiated numerically, and its estimate stops 1e-5 standard errors from
@@ -107,7 +116,7 @@ def test_every_class_has_values_from_r():
     assert set(CASES) == set(FROM_R)
     # Only the nearest listed ancestor counts: WLS is not tested by its subclass OLS.
     tested = {
-        next(cls.__name__ for cls in model.__mro__ if cls.__name__ in _ADAPTERS)
+        next((cls.__name__ for cls in model.__mro__ if cls.__name__ in _ADAPTERS), model.__name__)
         for _, model, _ in CASES.values()
     }
-    assert tested == set(_ADAPTERS)
+    assert tested == {*_ADAPTERS, *lk.models.__all__}

@@ -216,6 +216,44 @@ def survival(rng, eta):
     return {"y": np.minimum(event, censoring), "event": 1 * (event < censoring)}
 
 
+def log_exponential(rng, eta):
+    return eta - rng.gumbel(size=len(eta))
+
+
+def log_odds(rng, eta):
+    return rng.logistic(eta)
+
+
+def lifetimes(log_time: Response) -> Response:
+    """Times of which about a quarter are censored."""
+
+    def draw(rng, eta):
+        event, censoring = np.exp(log_time(rng, eta)), rng.exponential(4, len(eta))
+        return {"y": np.minimum(event, censoring), "event": 1 * (event < censoring)}
+
+    return draw
+
+
+DOSES = np.repeat([0.1, 0.3, 1, 2, 5, 10], 2)
+
+
+def two_curves(rng):
+    data = {"dose": DOSES, "g": [0, 1] * 6, "y": rng.normal(DOSES / (1 + DOSES), 0.1)}
+    formula, start = "y ~ (top + x * g) * dose / (half + dose)", {"top": 1, "x": 0, "half": 1}
+    return lk.evidence(formula, data, model=lk.models.Nonlinear, start=start)
+
+
+def flat_curve(rng):
+    """Under this null the dose that gives half of the response has no effect."""
+    return lk.evidence(
+        "y ~ base + x * dose / (half + dose)",
+        {"dose": DOSES, "y": rng.normal(size=12)},
+        model=lk.models.Nonlinear,
+        start={"base": 0, "x": 1, "half": 1},
+        bounds={"half": (0.01, 100)},
+    )
+
+
 def autocorrelated(rng, eta):
     return eta + autoregression(rng, len(eta))
 
@@ -413,6 +451,11 @@ ROWS: dict[str, Row] = {
     "PHReg, 10 sets of 4 as a factor": row(
         pairs(10, "C(unit) + ", size=4), survival, SLOW, model=sm.PHReg, status="event"
     ),
+    **each_design("Weibull", lifetimes(log_exponential), model=lk.models.Weibull, status="event"),
+    **each_design("LogNormal", lifetimes(normal), model=lk.models.LogNormal, status="event"),
+    **each_design("LogLogistic", lifetimes(log_odds), model=lk.models.LogLogistic, status="event"),
+    "Nonlinear, 2 curves of 6, with the same height": Row(two_curves, SLOW),
+    "Nonlinear, no response to 12 doses": Row(flat_curve, SLOW),
     "ConditionalLogit, 10 pairs": row(
         pairs(10), binary, model=conditional_models.ConditionalLogit, groups="unit"
     ),

@@ -61,6 +61,9 @@ CLASSES = {
     "OrderedModel": ("level", OrderedModel, {}),
     "BetaModel": ("share", BetaModel, {}),
     "PHReg": ("amount", sm.PHReg, {"status": "case"}),
+    "Weibull": ("amount", lk.models.Weibull, {"status": "case"}),
+    "LogNormal": ("amount", lk.models.LogNormal, {"status": "case"}),
+    "LogLogistic": ("amount", lk.models.LogLogistic, {"status": "case"}),
     "ConditionalLogit": ("case", conditional_models.ConditionalLogit, {"groups": "g"}),
     "ConditionalPoisson": ("count", conditional_models.ConditionalPoisson, {"groups": "g"}),
     "MixedLM, intercept": ("grouped", sm.MixedLM, {"groups": "g"}),
@@ -145,6 +148,17 @@ def hard_cases():
         _, model, options = CLASSES[kind]
         res = lk.evidence(f"{response} ~ a + b + c + f", data, model=model, **options)
         print(f"| {name} | {timed(res.summary)[0]} |", flush=True)
+    for count in (30, 120, 300):
+        data = table(rng, 4 * count).assign(site=np.arange(4 * count) // 4)
+        res = lk.evidence("case ~ a + C(site)", data, model=sm.Logit, adjust=False)
+        print(f"| Logit, {count} levels of 4 rows | {timed(res.summary)[0]} |", flush=True)
+    for rows in (300, 3000, 30_000):
+        options = {"data": table(rng, rows), "model": conditional_models.ConditionalLogit}
+
+        def job(options=options):
+            return lk.evidence("case ~ a + b", groups="f", **options).summary()
+
+        print(f"| ConditionalLogit, 3 strata, {rows:,} rows | {timed(job)[0]} |", flush=True)
 
 
 def other_jobs(rng, scale):
@@ -180,6 +194,23 @@ def other_jobs(rng, scale):
             .profile(lambda b: b["b"] / b["a"])
             .support_set()
         ),
+    )
+    yield (
+        "Two survival curves with their bands, 2,000 rows",
+        lambda: (
+            lk.evidence("amount ~ a", levels, model=lk.models.Weibull, status="case")
+            .get_prediction({"a": [-1, 1]}, time=np.linspace(0, 10, 50))
+            .support_int()
+        ),
+    )
+    yield (
+        "Nonlinear `summary`, 2,000 rows",
+        lambda: lk.evidence(
+            "amount ~ top * exp(rate * a) + slope * b",
+            levels,
+            model=lk.models.Nonlinear,
+            start={"top": 1, "rate": 0, "slope": 0},
+        ).summary(),
     )
     yield (
         "Intervals of 500 predictions, 2,000 rows",

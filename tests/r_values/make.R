@@ -67,6 +67,11 @@ by_cox <- function(formula, ties, data = at) function(b) {
   coxph(formula, data(b), ties = ties, control = coxph.control(1e-12, 1e-13))$loglik[2]
 }
 
+by_survreg <- function(dist) {
+  control <- survreg.control(rel.tolerance = 1e-13)
+  by_loglik(survreg, Surv(amount, case) ~ z + offset(fixed), dist = dist, control = control)
+}
+
 by_lmer <- function(formula) {
   control <- lme4::lmerControl("bobyqa", optCtrl = list(rhoend = 1e-9))
   by_loglik(lme4::lmer, formula, REML = FALSE, control = control)
@@ -143,6 +148,11 @@ CASES <- list(
   "PHReg" = by_cox(Surv(day, case) ~ z + offset(fixed), "breslow"),
   "PHReg Efron strata entry" =
     by_cox(Surv(entry, day, case) ~ z + offset(fixed) + strata(half), "efron"),
+  "Weibull" = by_survreg("weibull"),
+  "LogNormal" = by_survreg("lognormal"),
+  "LogLogistic" = by_survreg("loglogistic"),
+  "Nonlinear" = by_loglik(nls, amount ~ a * exp(fixed) + c * z, start = list(a = 3, c = 0),
+                          weights = d$t),
   "ConditionalLogit" = by_cox(Surv(0 * x + 1, case) ~ z + offset(fixed) + strata(g), "exact"),
   "ConditionalPoisson" = conditional_poisson,
   "MixedLM" = by_lmer(I(grouped - fixed) ~ z + (1 | g)),

@@ -225,6 +225,13 @@ class Prediction(Portable):
             The level of support.
         ax : matplotlib Axes, optional
             Where to draw. By default, in a new figure.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> res.get_prediction({"x": [0, 1.5, 3]}).plot([0, 1.5, 3]).axes[0].get_ylabel()
+        'mean of y'
         """
         best = pd.DataFrame(self.predicted_mean)
         name = self._label

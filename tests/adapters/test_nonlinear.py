@@ -1,0 +1,156 @@
+"""Nonlinear least squares, against R's nls and profiles that can be worked out directly.
+
+The enzyme rates are Treloar's (1974), and the oxygen demands Marske's (1967), as published by
+Bates and Watts (1988).
+"""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+import likelihoodist as lk
+from likelihoodist._likelihoods.differentiable import _DERIVATIVES, Differentiable
+from likelihoodist._likelihoods.jets import Jet
+
+PUROMYCIN = pd.DataFrame(
+    {
+        "conc": np.repeat([0.02, 0.06, 0.11, 0.22, 0.56, 1.1], 2),
+        "rate": [76, 47, 97, 107, 123, 139, 159, 152, 191, 201, 207, 200],
+        "run": list("ab") * 6,
+    }
+)
+BOD = pd.DataFrame({"day": [1, 2, 3, 4, 5, 7], "demand": [8.3, 10.3, 19, 16, 15.6, 19.8]})
+
+
+def fit(formula="rate ~ Vm * conc / (K + conc)", data=PUROMYCIN, **options):
+    options.setdefault("start", {"Vm": 200, "K": 0.1})
+    return lk.evidence(formula, data, model=lk.models.Nonlinear, **options)
+
+
+def bod(A=20, k=0.5, **options):
+    return fit("demand ~ A * (1 - exp(-k * day))", BOD, start={"A": A, "k": k}, **options)
+
+
+def least_squares_of_bod(shape):
+    """The residual sum of squares of the best multiple of a shape."""
+    return np.linalg.lstsq(np.array(shape, dtype=float)[:, None], BOD["demand"])[1][0]
+
+
+def test_puromycin_is_as_in_r():
+    res = fit()
+    assert_allclose(res.params, [212.6837, 0.0641213], rtol=1e-6)
+    assert_allclose(res.bse, [6.94715, 0.00828095], rtol=1e-5)
+    assert res.llf == pytest.approx(-44.63548, abs=1e-5)
+    # R interpolates its ends.
+    assert_allclose(res.conf_int(), [[197.3021, 229.2902], [0.046925, 0.086162]], rtol=2e-4)
+    assert res.weigh("Vm > 200").log == pytest.approx(
+        fit(adjust=False).weigh("Vm > 200").log * 11 / 12
+    )
+
+
+def test_bod_has_skewed_and_open_intervals():
+    def rss(k):
+        return least_squares_of_bod(np.expm1(-k * BOD["day"]))
+
+    res = bod(bounds={"k": (0, None)})
+    least = rss(res.params["k"])
+    limit = least * (1 + stats.t.isf(0.025, 4) ** 2 / 4)
+    ends = [optimize.brentq(lambda k: rss(k) - limit, *span) for span in ((0.01, 0.5), (0.5, 9))]
+    assert_allclose(res.conf_int().loc["k"], ends, rtol=1e-7)
+    # At 99% both limits of the curve, a constant and a line through 0, fit well enough.
+    limit = least * (1 + stats.t.isf(0.005, 4) ** 2 / 4)
+    assert max(rss(1e-9), rss(1e9)) < limit
+    assert_allclose(res.conf_int(0.01), [[11.53077, np.inf], [0, np.inf]], rtol=1e-6)
+    # A negative rate needs a negative height too, and is best in the limit of that line.
+    line = -3 * np.log(least_squares_of_bod(BOD["day"]) / least)
+    assert bod(adjust=False).support("k < 0") == pytest.approx(line, abs=1e-3)
+
+
+@pytest.mark.parametrize("start", [(1, 1), (0, 0), (1e5, 1e4), (-5, -0.05), (200, -0.04)])
+def test_a_poor_start_is_recovered_from(start):
+    res = fit(start=dict(zip(["Vm", "K"], start, strict=True)))
+    assert_allclose(res.params, [212.6837, 0.0641213], rtol=1e-6)
+
+
+def test_a_hopeless_start_is_named():
+    with pytest.raises(lk.FitError, match=r"`start`.*no longer changes with 'k'"):
+        bod(1, 1e5)
+    with pytest.raises(lk.InputError, match=r"K = -0.02\) the curve is inf"):
+        fit(start={"Vm": 200, "K": -0.02})
+
+
+@pytest.mark.parametrize("options", [{}, {"cov_type": "HC0"}])
+def test_a_linear_curve_is_weighted_least_squares(options):
+    options = options | {"weights": "conc"}
+    formula, start = "rate ~ a + b * (run == 'b') + c * log(conc)", dict.fromkeys("abc", 0)
+    ours = fit(formula, start=start, **options)
+    linear = lk.evidence("rate ~ run + np.log(conc)", PUROMYCIN, model=sm.WLS, **options)
+    assert_allclose(ours.conf_int(), linear.conf_int(), rtol=1e-6)
+    assert_allclose(ours.bse, linear.bse, rtol=1e-6)
+    assert ours.llf == pytest.approx(linear.llf)
+    new = {"run": ["b", "a"], "conc": [0.3, np.nan]}
+    assert_allclose(*(res.get_prediction(new).support_int() for res in (ours, linear)), rtol=1e-6)
+
+
+def test_a_bound_holds_the_estimate():
+    res, fixed = fit(bounds={"Vm": (0, 205)}), fit("rate ~ 205 * conc / (K + conc)", start={"K": 1})
+    assert res.params.tolist() == [205, pytest.approx(fixed.params["K"])]
+    assert res.support_int().loc["Vm", "upper"] == 205
+
+
+def test_own_functions_constants_and_a_dose_of_zero():
+    def hill(dose, top, half, slope):
+        return top / (1 + (half / dose) ** slope)
+
+    unit = 10.0  # noqa: F841
+    data = pd.concat([PUROMYCIN, pd.DataFrame({"conc": [0.0], "rate": [3.0]})], ignore_index=True)
+    formulas = ["hill(conc, Vm, K, h)", "unit * Vm / 10 * conc^h / (K^h + conc^h)"]
+    start, model = {"Vm": 200, "K": 0.1, "h": 1}, lk.models.Nonlinear
+    one = lk.evidence(f"rate ~ {formulas[0]}", data, model=model, start=start)
+    other = lk.evidence(f"rate ~ {formulas[1]}", data, model=model, start=start)
+    one = pickle.loads(pickle.dumps(one))
+    theirs, covariance = optimize.curve_fit(hill, data["conc"] + 1e-99, data["rate"], [200, 0.1, 1])
+    assert_allclose([one.params, other.params], [theirs, theirs], rtol=1e-4)
+    assert_allclose(one.cov_params(), covariance, rtol=1e-3)
+    assert_allclose(one.support_int(), other.support_int(), rtol=1e-6)
+    assert one.get_prediction({"conc": [0]}).support_int().loc[0].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "function", [*_DERIVATIVES, lambda x: x**x / x**3, lambda x: np.maximum(2 - x, x * x)]
+)
+def test_derivatives_are_those_of_differences(function):
+    jet = function(Differentiable(Jet.variable(np.array([0.7]), 0, 2))).jet
+    below, here, above = function(0.7 + np.array([-1e-4, 0, 1e-4]))
+    found = np.hstack([jet.value, jet.first[0], jet.second.get((0, 0), 0)])
+    expected = [here, (above - below) / 2e-4, (above + below - 2 * here) / 1e-8]
+    assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_a_parameter_that_the_null_removes_counts_in_the_p_value():
+    ratio = (PUROMYCIN["rate"] ** 2).sum() / ((PUROMYCIN["rate"] - fit().predict()) ** 2).sum()
+    expected = stats.f.sf((ratio - 1) * 10 / 2, 2, 10)
+    assert fit().feature_table()["pvalue"]["Vm"] == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("right", "options", "words"),
+    [
+        ("Vm * conc / (K + conc)", {"start": None}, "needs `start`"),
+        ("Vm * conc / (Km + conc)", {}, "has 'K', but"),
+        ("Vm * conc / (K + conc) + base", {}, "no column or parameter 'base'"),
+        ("Vm * run / (K + conc)", {}, "has the levels"),
+        ("Vm * K * conc", {}, "cannot tell apart the effects of 'Vm', 'K'"),
+        ("Vm * np.floor(K + conc)", {}, "derivative of floor"),
+        ("Vm * conc / (K + conc)", {"bounds": {"K": (1, 2)}}, "hold its start"),
+        ("Vm + K * rate", {}, "unbounded"),
+    ],
+)
+def test_refusals(right, options, words):
+    with pytest.raises((lk.InputError, lk.FitError, TypeError), match=words):
+        fit(f"rate ~ {right}", **options)
