@@ -53,7 +53,7 @@ def pooled_forest(
         {level: np.hstack(own) for level, own in ends.items()},
         null,
         scale,
-        f"{n_out:,} of {len(studies.names):,} studies are left out" * (n_out > 0),
+        f"Left out: {n_out:,} of {len(studies.names):,} studies" * (n_out > 0),
     )
     if source.has_moderators:
         means = source.adapter.means(source.declaration, source.spec, None, {})
