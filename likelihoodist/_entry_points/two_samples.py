@@ -1,0 +1,140 @@
+"""The difference of two means, and the correlation of two measurements."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._calls import numerical
+from likelihoodist._errors import FitError, InputError, listed, plural
+from likelihoodist._evidence.common.features import TFeatures
+from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._evidence.independent.correlation import Correlation
+from likelihoodist._inputs.tables import align, numbers
+from likelihoodist._likelihoods.linear import PERFECT_FIT
+from likelihoodist._results.basic import BasicResults
+from likelihoodist._results.sources.source import FeatureSource
+from likelihoodist._types import Bools, Floats
+
+
+def _measurements(name: str, values: Any) -> Floats:
+    array = numbers(name, values)
+    if array.ndim != 1:
+        raise InputError(f"`{name}` must be one column of measurements; got shape {array.shape}.")
+    if np.isinf(array).any():
+        raise InputError(f"`{name}` has an infinite value. Make it NaN to leave it out.")
+    return array
+
+
+def _dropped(kept: Bools, noun: str, place: str = "") -> list[str]:
+    return [] if kept.all() else [f"Dropped {plural((~kept).sum(), noun)}{place}."]
+
+
+def _pairs(x: Any, y: Any, least: int) -> tuple[Floats, Floats, list[str]]:
+    """Return the complete pairs, which are matched by label if both are Series."""
+    if isinstance(x, pd.Series) and isinstance(y, pd.Series):
+        if len(lone := x.index.symmetric_difference(y.index, sort=False)):
+            raise InputError(
+                f"`x` and `y` are paired by index, but only one has the labels {listed(lone)}. "
+                "Index both by subject, or pass arrays to pair them by position."
+            )
+        y = align("y", y, x.index)
+    x, y = _measurements("x", x), _measurements("y", y)
+    if len(x) != len(y):
+        raise InputError(f"`x` and `y` must be pairs, but have {len(x):,} and {len(y):,} values.")
+    kept = ~(np.isnan(x) | np.isnan(y))
+    if kept.sum() < least:
+        raise InputError(f"At least {least} complete pairs are needed; got {kept.sum()}.")
+    return x[kept], y[kept], _dropped(kept, "incomplete pair")
+
+
+def _varies(values: Floats, size: float) -> bool:
+    """Tell whether values differ by more than the rounding of numbers of some size."""
+    return bool(np.ptp(values) > PERFECT_FIT * size)
+
+
+def _paired(x: Any, y: Any) -> tuple[float, float, float, Description]:
+    x, y, notes = _pairs(x, y, 2)
+    differences = x - y
+    if not _varies(differences, np.abs([x, y]).max()):
+        raise FitError("Every pair has the same difference, so the likelihood is unbounded.")
+    se = differences.std(ddof=1) / np.sqrt(len(x))
+    description = Description("Evidence about paired means", [("Pairs", f"{len(x):,}")], notes)
+    return differences.mean(), se, len(x) - 1, description
+
+
+def _unpaired(x: Any, y: Any) -> tuple[float, float, float, Description]:
+    groups, notes = [], ["The two variances may differ, and the degrees of freedom are Welch's."]
+    for name, values in (("x", _measurements("x", x)), ("y", _measurements("y", y))):
+        groups.append(kept := values[~np.isnan(values)])
+        if len(kept) < 2:
+            raise InputError(f"`{name}` needs at least 2 values, for its variance; got {len(kept)}.")
+        notes += _dropped(~np.isnan(values), "missing value", f" of {name}")
+    if not any(_varies(own, np.abs(own).max()) for own in groups):
+        raise FitError("Neither group's values vary, so the likelihood is unbounded.")
+    sizes = np.array([len(own) for own in groups])
+    variances = np.array([own.var(ddof=1) for own in groups]) / sizes
+    df = 1 / ((variances / variances.sum()) ** 2 / (sizes - 1)).sum()
+    facts = [("Observations", f"{sizes[0]:,} and {sizes[1]:,}")]
+    description = Description("Evidence about two means", facts, notes)
+    return groups[0].mean() - groups[1].mean(), np.sqrt(variances.sum()), df, description
+
+
+@numerical
+def two_means(x: Any, y: Any, paired: bool = False) -> BasicResults:
+    """Weigh the evidence about ``difference``, the mean of `x` less that of `y`.
+
+    It has a t likelihood. The groups' variances may differ: `conf_int` and the p-value are Welch's.
+
+    Parameters
+    ----------
+    x, y : array_like
+        The measurements. Missing ones are dropped.
+    paired : bool, default False
+        Whether each `x` goes with one `y`, as before and after do. Two Series are paired by index.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> lk.two_means([5.1, 6.3, 7.0, 5.8], [4.2, 4.9, 4.4]).support_int(8).round(2)
+                lower  upper
+    feature
+    difference   0.53   2.57
+    """
+    estimate, se, df, description = (_paired if paired else _unpaired)(x, y)
+    description.facts.append(("Degrees of freedom", f"{df:,.{0 if paired else 1}f}"))
+    description.notes.insert(0, "The difference is the mean of x less that of y.")
+    names = pd.Index(["difference"], name="feature")
+    features = TFeatures(names, np.array([estimate]), np.array([se]), np.zeros(1, int), df, df + 1)
+    features.has_qvalues = False
+    return BasicResults(FeatureSource(features, description))
+
+
+@numerical
+def correlation(x: Any, y: Any) -> BasicResults:
+    """Weigh the evidence about ``rho``, Pearson's correlation of two normal measurements.
+
+    Against 0, the weight and the p-value are those of the slope of either on the other.
+
+    Parameters
+    ----------
+    x, y : array_like
+        The pairs. Two Series are paired by index, and incomplete pairs are dropped.
+
+    Examples
+    --------
+    >>> import likelihoodist as lk
+    >>> res = lk.correlation([1, 2, 3, 4, 5, 6], [2, 1, 4, 3, 7, 5])
+    >>> res.profile("rho").mle, res.weigh("rho > 0").ratio
+    (0.792, 11.8)
+    """
+    x, y, notes = _pairs(x, y, 3)
+    for name, values in (("x", x), ("y", y)):
+        if not _varies(values, np.abs(values).max()):
+            raise InputError(f"`{name}` does not vary, so it has no correlation with anything.")
+    r = float(np.corrcoef(x / np.abs(x).max(), y / np.abs(y).max())[0, 1])
+    if 1 - abs(r) < PERFECT_FIT:
+        raise FitError("The pairs lie exactly on a line, so the likelihood is unbounded.")
+    facts = [("Likelihood", "bivariate normal"), ("Pairs", f"{len(x):,}")]
+    description = Description("Evidence about a correlation", facts, notes)
+    return BasicResults(FeatureSource(Correlation(r, len(x)), description))
