@@ -15,6 +15,9 @@ from likelihoodist._entry_points.from_profiles import from_profiles
 from likelihoodist._entry_points.from_scan import scan
 from likelihoodist._entry_points.from_summaries import from_estimates, from_pvalues
 from likelihoodist._entry_points.two_models import compare, fuse_models
+from likelihoodist._entry_points.proportions import proportion, two_proportions
+from likelihoodist._entry_points.two_samples import correlation, two_means
+from likelihoodist._results.basic import BasicResults
 from likelihoodist._errors import EvidenceWarning, FitError, InputError
 from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
 from likelihoodist._planning.questions import evidence_probabilities, sample_size
@@ -33,6 +36,7 @@ from likelihoodist._scan.sharing.size_factors import size_factors
 __version__ = version("likelihoodist")
 
 __all__ = [
+    "BasicResults", "proportion", "two_proportions", "two_means", "correlation",
     "EvidenceResults",
     "EvidenceWarning",
     "FeatureResults",

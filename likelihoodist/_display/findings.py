@@ -62,6 +62,8 @@ class Findings:
         Those of many separate features.
     main_effects : DataFrame or None
         The rows of a regression's term table for the terms that lie inside an interaction.
+    is_one_question : bool
+        Whether the features are one quantity on several scales, so that only one thing was tried.
     """
 
     description: Description
@@ -77,6 +79,7 @@ class Findings:
     n_sets: int
     checks: Checks | None
     cells: pd.DataFrame | None = None
+    is_one_question: bool = False
     main_effects: pd.DataFrame | None = None
 
     @property

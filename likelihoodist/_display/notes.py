@@ -37,7 +37,7 @@ def _weight_notes(found: Findings) -> list[str]:
         f"{reading}. It cannot favour a point null, and its grade discounts what free parameters "
         "gain by chance."
     ]
-    if found.n_features > 1:
+    if found.n_features > 1 and not found.is_one_question:
         texts[0] += f" To allow for how many {found.noun}s were tried, use fuse()."
     return texts
 

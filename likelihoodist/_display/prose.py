@@ -103,7 +103,7 @@ def _multiplicity(found: Findings) -> str:
             "not ruled out."
         )
     sentences = ["The weights combine two models."] * (found.cells is not None)
-    if found.n_features > 1:
+    if found.n_features > 1 and not found.is_one_question:
         sentences.append(
             f"No allowance is made for how many {found.noun}s were tried: among many, some large "
             "weights arise by chance."
