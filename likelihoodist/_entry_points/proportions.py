@@ -1,27 +1,20 @@
-"""One proportion, and the comparison of two. Both are quantities of a binomial regression."""
+"""One proportion, and the comparison of two."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from likelihoodist._calls import numerical, restartable
-from likelihoodist._entry_points.from_model import evidence
+from likelihoodist._calls import numerical
 from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
-from likelihoodist._evidence.quantities.effects import MEASURES, Effects
-from likelihoodist._evidence.quantities.rows import Row
+from likelihoodist._evidence.independent.binomials import Counts, OneProportion, TwoProportions
+from likelihoodist._evidence.quantities.rows import OwnNulls
 from likelihoodist._inputs.tables import numbers
 from likelihoodist._results.basic import BasicResults
-from likelihoodist._results.sources.quantities import QuantitySource
-from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._results.sources.basic import BasicSource
 
-
-class _Proportions(QuantitySource):
-    """Its description leaves out the regression, which the user never asked for."""
-
-    def describe(self) -> Description:
-        return self._description
+_NO_EFFECT = OwnNulls(np.nan, np.nan, {"difference": 0.0, "ratio": 1.0, "odds_ratio": 1.0})
 
 
 def _count(name: str, value: Any) -> int:
@@ -35,7 +28,7 @@ def _count(name: str, value: Any) -> int:
     return int(number)
 
 
-def _counts(successes: Any, trials: Any) -> tuple[int, int]:
+def _counts(successes: Any, trials: Any) -> Counts:
     successes, trials = _count("successes", successes), _count("trials", trials)
     if not trials:
         raise InputError("`trials` is 0, so there is no evidence to weigh.")
@@ -44,30 +37,19 @@ def _counts(successes: Any, trials: Any) -> tuple[int, int]:
             f"There cannot be {successes:,} successes in {trials:,} trials. Give the successes "
             "first, and then all the trials, not just the failures."
         )
-    return successes, trials
+    return Counts(successes, trials - successes)
 
 
-def _group(name: str, pair: Any) -> tuple[int, int]:
+def _group(name: str, pair: Any) -> Counts:
     if np.shape(pair) != (2,):
         raise InputError(f"`{name}` is a pair (successes, trials), such as (9, 10); got {pair!r}.")
     return _counts(*pair)
 
 
-def _fitted(terms: str, *groups: tuple[int, int]) -> RegressionSource:
-    from statsmodels.genmod.families import Binomial
-    from statsmodels.genmod.generalized_linear_model import GLM
-
-    successes, trials = np.array(groups, dtype=float).T
-    data = {"s": successes, "f": trials - successes, "first": 1.0 - np.arange(len(groups))}
-    return evidence(f"s + f ~ {terms}", data, model=GLM, family=Binomial())._source
+def _text(counts: Counts) -> str:
+    return f"{counts.successes:,} of {sum(counts):,}"
 
 
-def _result(fitted: RegressionSource, rows: list[Row], description: Description) -> BasicResults:
-    source = _Proportions(fitted, rows, description)
-    return BasicResults(source, source.weighing(source.null))
-
-
-@restartable
 @numerical
 def proportion(successes: int, trials: int) -> BasicResults:
     """Weigh the evidence about a proportion ``p``, by the binomial likelihood.
@@ -85,16 +67,14 @@ def proportion(successes: int, trials: int) -> BasicResults:
     >>> import likelihoodist as lk
     >>> res = lk.proportion(9, 17)
     >>> res.profile("p").support_int(8), res.weigh("p = 0.5", against="p = 0.2").ratio
-    ((0.295, 0.755), 88.8)
+    ((0.292, 0.757), 88.8)
     """
-    successes, trials = _counts(successes, trials)
-    fitted = _fitted("1", (successes, trials))
-    facts = [("Likelihood", "binomial"), ("Successes", f"{successes:,} of {trials:,}")]
+    counts = _counts(successes, trials)
+    facts = [("Likelihood", "binomial"), ("Successes", _text(counts))]
     description = Description("Evidence about a proportion", facts)
-    return _result(fitted, [fitted.row("p", "expit(Intercept)")], description)
+    return BasicResults(BasicSource(OneProportion(counts), description, Null(0.5, 0.5)))
 
 
-@restartable
 @numerical
 def two_proportions(first: tuple[int, int], second: tuple[int, int]) -> BasicResults:
     """Compare two independent proportions, as a ``difference``, ``ratio`` and ``odds_ratio``.
@@ -117,15 +97,11 @@ def two_proportions(first: tuple[int, int], second: tuple[int, int]) -> BasicRes
     >>> res.weigh("difference > 0").grade
     'fairly strong'
     """
-    groups = _group("first", first), _group("second", second)
-    fitted = _fitted("first", *groups)
-    rows = [
-        replace(Effects(fitted, "first", measure, None, {}).rows(None)[0], name=measure.replace(" ", "_"))
-        for measure in MEASURES
-    ]
-    facts = [
-        (f"{name} group", f"{successes:,} of {trials:,}")
-        for name, (successes, trials) in zip(("First", "Second"), groups, strict=True)
-    ]
+    one, other = _group("first", first), _group("second", second)
+    features = TwoProportions(one, other)
+    facts = [("First group", _text(one)), ("Second group", _text(other))]
     notes = ["The rows are one comparison, of the first group with the second, on three scales."]
-    return _result(fitted, rows, Description("Evidence about two proportions", facts, notes))
+    if np.isnan(features.estimate).any():
+        notes.append("Every trial had the same outcome, so a ratio of 0 to 0 has no best value.")
+    description = Description("Evidence about two proportions", facts, notes)
+    return BasicResults(BasicSource(features, description, _NO_EFFECT))

@@ -7,13 +7,14 @@ import pandas as pd
 
 from likelihoodist._calls import numerical
 from likelihoodist._errors import FitError, InputError, listed, plural
-from likelihoodist._evidence.common.features import TFeatures
+from likelihoodist._evidence.independent.one_question import MeanDifference
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.correlation import Correlation
 from likelihoodist._inputs.tables import align, numbers
 from likelihoodist._likelihoods.linear import PERFECT_FIT
 from likelihoodist._results.basic import BasicResults
-from likelihoodist._results.sources.source import FeatureSource
+from likelihoodist._results.sources.basic import BasicSource
+from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._types import Bools, Floats
 
 
@@ -104,10 +105,7 @@ def two_means(x: Any, y: Any, paired: bool = False) -> BasicResults:
     estimate, se, df, description = (_paired if paired else _unpaired)(x, y)
     description.facts.append(("Degrees of freedom", f"{df:,.{0 if paired else 1}f}"))
     description.notes.insert(0, "The difference is the mean of x less that of y.")
-    names = pd.Index(["difference"], name="feature")
-    features = TFeatures(names, np.array([estimate]), np.array([se]), np.zeros(1, int), df, df + 1)
-    features.has_qvalues = False
-    return BasicResults(FeatureSource(features, description))
+    return BasicResults(BasicSource(MeanDifference(estimate, se, df), description, Null()))
 
 
 @numerical
@@ -137,4 +135,4 @@ def correlation(x: Any, y: Any) -> BasicResults:
         raise FitError("The pairs lie exactly on a line, so the likelihood is unbounded.")
     facts = [("Likelihood", "bivariate normal"), ("Pairs", f"{len(x):,}")]
     description = Description("Evidence about a correlation", facts, notes)
-    return BasicResults(FeatureSource(Correlation(r, len(x)), description))
+    return BasicResults(BasicSource(Correlation(r, len(x)), description, Null()))

@@ -8,6 +8,8 @@ from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings
 from likelihoodist._results.pure import PureResults
+from likelihoodist._results.sources.basic import BasicSource
+from likelihoodist._evidence.common.weighing import Weighing
 
 
 class BasicResults(PureResults):
@@ -23,6 +25,9 @@ class BasicResults(PureResults):
     """
 
     _belongs_to = "the result of lk.proportion() and the like"
+
+    def __init__(self, source: BasicSource, weighing: Weighing | None = None) -> None:
+        super().__init__(source, source.weighing(source.null) if weighing is None else weighing)
 
     def _findings(self, k: float, scale: EstimateScale, top: int | None) -> Findings:
         found = super()._findings(k, scale, top)

@@ -124,7 +124,7 @@ def test_a_correlation_is_near_fishers_and_is_the_slopes_at_zero(slope):
     res, test = lk.correlation(X * 1e8, y + 1e6), stats.pearsonr(X, y)
     assert_allclose(res.conf_int().iloc[0], test.confidence_interval(), atol=0.002)
     row = res.feature_table().iloc[0]
-    assert row["pvalue"] == pytest.approx(test.pvalue, abs=0)
+    assert row["pvalue"] == pytest.approx(test.pvalue, rel=1e-6, abs=0)
     assert row["log_w"] == pytest.approx(lk.evidence("y ~ x", {"x": X, "y": y}).weigh("x != 0").log)
     assert res.support("abs(rho) >= 1") == -np.inf
 

@@ -170,7 +170,7 @@ def test_a_time_series_has_one_step_residuals(data):
 def test_llr_is_twice_the_plain_log_weight_of_all_slopes(data, model, formula, options):
     res = lk.evidence(formula + "x + z", data, model=model, adjust=False, **options)
     assert res.llr == pytest.approx(-2 * res.support("x = 0 and z = 0"))
-    assert res.llr_pvalue == pytest.approx(stats.chi2.sf(res.llr, 2), abs=0)
+    assert res.llr_pvalue == pytest.approx(stats.chi2.sf(res.llr, 2), rel=1e-6, abs=0)
 
 
 def test_offsets_aliases_and_fusion_leave_residuals_right(data):

@@ -15,8 +15,9 @@ import pandas as pd
 from scipy import optimize, special
 
 from likelihoodist._evidence.common.calibration import calibrated_z, t_quantile
-from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Test
+from likelihoodist._evidence.common.features import ALL, Rows, Test
 from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.independent.one_question import BasicFeatures
 from likelihoodist._types import Floats
 
 _FAR = 60.0  # A chance with these log odds is nothing, beside any number of trials.
@@ -74,20 +75,20 @@ def _with_odds_ratio(log_ratio: float, nuisance: float) -> tuple[_Chance, _Chanc
     return _logistic(middle - log_ratio / 2), _logistic(middle + log_ratio / 2)
 
 
-class Binomials(IndependentFeatures):
+class Binomials(BasicFeatures):
     """Quantities of the chances of success in some groups."""
-
-    has_qvalues = False
 
     def __init__(
         self, groups: Sequence[Counts], scales: dict[str, _Scale], estimate: Floats, se: Floats
     ) -> None:
         self._groups, self._scales = groups, list(scales.values())
-        self.bounds = np.array([scale.bounds for scale in self._scales])
-        is_at_bound = (estimate[:, None] == self.bounds).any(axis=1)
+        is_at_bound = (estimate[:, None] == self.bounds()).any(axis=1)
         status = np.where(np.isfinite(estimate), is_at_bound * Status.AT_BOUND, Status.SEPARATED)
         se = np.where((status == Status.OK) & (se > 0), se, np.nan)
         super().__init__(pd.Index(list(scales), name="feature"), estimate, se, 1, status)
+
+    def bounds(self) -> Floats:
+        return np.array([scale.bounds for scale in self._scales])
 
     @abstractmethod
     def _chances(self, row: int, value: float) -> Sequence[_Chance]:
@@ -95,7 +96,7 @@ class Binomials(IndependentFeatures):
 
     def _test(self, row: int, value: float) -> tuple[float, float]:
         """Return the log ratio against a value, and Pearson's statistic."""
-        (low, high), best = self.bounds[row], self.estimate[row]
+        (low, high), best = self._scales[row].bounds, self.estimate[row]
         if value == best or (np.isnan(best) and low <= value <= high):
             return 0.0, 0.0
         if not low < value < high:

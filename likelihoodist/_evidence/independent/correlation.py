@@ -14,14 +14,13 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._evidence.common.calibration import t_log_ratio, t_quantile, t_statistic, z_of_f
-from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Test
+from likelihoodist._evidence.common.features import ALL, Rows, Test
+from likelihoodist._evidence.independent.one_question import BasicFeatures
 from likelihoodist._types import Floats
 
 
-class Correlation(IndependentFeatures):
+class Correlation(BasicFeatures):
     """The one feature ``rho``, from the sample correlation of n pairs."""
-
-    has_qvalues = False
 
     def __init__(self, r: float, n: int) -> None:
         self._df = n - 2.0
@@ -43,6 +42,9 @@ class Correlation(IndependentFeatures):
     def _around(self, t: Floats, rows: Rows) -> tuple[Floats, Floats]:
         centre, reach = np.arctanh(self.estimate[rows]), np.arcsinh(t / np.sqrt(self._df))
         return np.tanh(centre - reach), np.tanh(centre + reach)
+
+    def bounds(self) -> Floats:
+        return np.array([[-1.0, 1.0]])
 
     def wald_df(self) -> float:
         return self._df

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.calibration import pvalue
@@ -11,13 +12,34 @@ from likelihoodist._evidence.independent.weighing import FeatureWeighing
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece, meet, pieces
 from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, compare, leaves
-from likelihoodist._types import Ints
+from likelihoodist._types import Floats, Ints
+from likelihoodist._evidence.common.features import IndependentFeatures, TFeatures
 
 _ONE_ROW = "These rows are one comparison on several scales, not separate features."
 
 
+class BasicFeatures(IndependentFeatures):
+    """One quantity, or one comparison on several scales."""
+
+    has_qvalues = False
+
+    def bounds(self) -> Floats:
+        """Return the least and the greatest value of each row, in two columns."""
+        return np.array([[-np.inf, np.inf]])
+
+
+class MeanDifference(TFeatures, BasicFeatures):
+    """The feature ``difference``, with a t likelihood."""
+
+    def __init__(self, estimate: float, se: float, df: float) -> None:
+        names, status = pd.Index(["difference"], name="feature"), np.zeros(1, dtype=int)
+        super().__init__(names, np.array([estimate]), np.array([se]), status, df, df + 1)
+
+
 class OneQuestionWeighing(FeatureWeighing):
     """Each row has its own profile, but several have no product of likelihoods."""
+
+    features: BasicFeatures
 
     def possible_pieces(self, h: Hypothesis) -> list[Piece]:
         # Otherwise "p < 0" would get the likelihood of its end, where an estimate can be.

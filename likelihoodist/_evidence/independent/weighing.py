@@ -17,7 +17,7 @@ from likelihoodist._evidence.common.weighing import NOWHERE, Best, PureWeighing,
 from likelihoodist._evidence.independent.named_features import NamedFeatures
 from likelihoodist._evidence.independent.sorted_block import SortedBlock
 from likelihoodist._hypotheses.geometry import with_equations
-from likelihoodist._hypotheses.pieces import pieces
+from likelihoodist._hypotheses.pieces import Piece, pieces
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis, Linear, leaves
 from likelihoodist._types import Ints
@@ -97,10 +97,14 @@ class FeatureWeighing(PureWeighing):
             if len(leaf.weights) > 1:
                 refuse_shared_samples(features, [j for j, _ in leaf.weights])
 
+    def possible_pieces(self, h: Hypothesis) -> list[Piece]:
+        """Split a hypothesis into pieces. Features with bounds leave out those that lie beyond."""
+        return pieces(h)
+
     def supremum(self, h: Hypothesis) -> Best:
         self.check_named(h)
         block, size = self._block, len(self.features.names)
-        cases = [(piece, [piece]) for piece in map(with_equations, pieces(h))]
+        cases = [(piece, [piece]) for piece in map(with_equations, self.possible_pieces(h))]
         pattern, piece = best_of_pieces([block], [None], cases, size)
         if pattern.log == -np.inf:
             return NOWHERE
@@ -122,7 +126,7 @@ class FeatureWeighing(PureWeighing):
 
     @cached_property
     def _through_z(self) -> "FeatureWeighing":
-        other = FeatureWeighing(self.features, self.null, by_z=True)
+        other = type(self)(self.features, self.null, by_z=True)
         other._tests = self.tests()
         return other
 

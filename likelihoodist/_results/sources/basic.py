@@ -5,19 +5,23 @@ from typing import NoReturn
 import numpy as np
 
 from likelihoodist._evidence.common.calibration import t_pvalue
-from likelihoodist._evidence.common.features import IndependentFeatures, Rows
+from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description, PureWeighing
 from likelihoodist._evidence.independent.one_question import OneQuestionWeighing
 from likelihoodist._errors import InputError
 from likelihoodist._results.sources.source import FeatureSource
+from likelihoodist._display.canvas import Span
+from likelihoodist._evidence.independent.one_question import BasicFeatures
 from likelihoodist._types import Floats
 
 
 class BasicSource(FeatureSource):
     """One quantity, or one comparison on several scales. `null` means no effect."""
 
-    def __init__(self, features: IndependentFeatures, description: Description, null: Null) -> None:
+    features: BasicFeatures
+
+    def __init__(self, features: BasicFeatures, description: Description, null: Null) -> None:
         super().__init__(features, description)
         self.null = null
 
@@ -32,6 +36,9 @@ class BasicSource(FeatureSource):
             high = np.inf if null.high >= bounds.max() and null.low > bounds.min() else null.high
             null = Null(low, high)
         return OneQuestionWeighing(self.features, null)
+
+    def _range(self, row: int) -> Span:
+        return tuple(self.features.bounds()[row])
 
     def surface(self, *arguments: object) -> NoReturn:
         raise InputError("This result has one quantity, so it has no contours. Use plot().")

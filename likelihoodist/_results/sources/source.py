@@ -204,7 +204,8 @@ class FeatureSource(Source):
 
         def as_set(ends: tuple[Floats, Floats]) -> list[tuple[End, End]]:
             low, high = (
-                End(float(end[0]), "unbounded" if np.isinf(end[0]) else "crossed") for end in ends
+                End(float(x), "unbounded" if np.isinf(x) else "at_bound" if x == bound else "crossed")
+                for (x,), bound in zip(ends, self._range(row), strict=True)
             )
             return [] if np.isnan(low.value + high.value) else [(low, high)]
 
@@ -252,6 +253,10 @@ class FeatureSource(Source):
         # The likelihoods of independent features multiply.
         logs = np.add.outer(self.profile(pair[0])(x), self.profile(pair[1])(y))
         return x[:, None] + 0 * logs, y + 0 * x[:, None], logs
+
+    def _range(self, row: int) -> Span:
+        """Return the least and the greatest value that a feature can have."""
+        return -np.inf, np.inf
 
     def statistic(self, name: str) -> Any:
         value = self._statistics[name]
