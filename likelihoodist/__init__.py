@@ -14,14 +14,14 @@ from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._entry_points.from_profiles import from_profiles
 from likelihoodist._entry_points.from_scan import scan
 from likelihoodist._entry_points.from_summaries import from_estimates, from_pvalues
-from likelihoodist._entry_points.two_models import compare, fuse_models
 from likelihoodist._entry_points.proportions import proportion, two_proportions
+from likelihoodist._entry_points.two_models import compare, fuse_models
 from likelihoodist._entry_points.two_samples import correlation, two_means
-from likelihoodist._results.basic import BasicResults
 from likelihoodist._errors import EvidenceWarning, FitError, InputError
 from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
 from likelihoodist._planning.questions import evidence_probabilities, sample_size
 from likelihoodist._results.base import EvidenceResults
+from likelihoodist._results.basic import BasicResults
 from likelihoodist._results.features import FeatureResults, ScanResults
 from likelihoodist._results.fused import FusedResults, ModelFusionResults
 from likelihoodist._results.parts.profile import Profile
@@ -36,7 +36,7 @@ from likelihoodist._scan.sharing.size_factors import size_factors
 __version__ = version("likelihoodist")
 
 __all__ = [
-    "BasicResults", "proportion", "two_proportions", "two_means", "correlation",
+    "BasicResults",
     "EvidenceResults",
     "EvidenceWarning",
     "FeatureResults",
@@ -59,6 +59,7 @@ __all__ = [
     "any_of",
     "at_least",
     "compare",
+    "correlation",
     "datasets",
     "evidence",
     "evidence_probabilities",
@@ -68,7 +69,10 @@ __all__ = [
     "fuse_models",
     "hypothesis",
     "models",
+    "proportion",
     "sample_size",
     "scan",
     "size_factors",
+    "two_means",
+    "two_proportions",
 ]

@@ -7,14 +7,14 @@ import pandas as pd
 
 from likelihoodist._calls import numerical
 from likelihoodist._errors import FitError, InputError, listed, plural
-from likelihoodist._evidence.independent.one_question import MeanDifference
+from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.correlation import Correlation
+from likelihoodist._evidence.independent.one_question import MeanDifference
 from likelihoodist._inputs.tables import align, numbers
 from likelihoodist._likelihoods.linear import PERFECT_FIT
 from likelihoodist._results.basic import BasicResults
 from likelihoodist._results.sources.basic import BasicSource
-from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._types import Bools, Floats
 
 
@@ -69,7 +69,9 @@ def _unpaired(x: Any, y: Any) -> tuple[float, float, float, Description]:
     for name, values in (("x", _measurements("x", x)), ("y", _measurements("y", y))):
         groups.append(kept := values[~np.isnan(values)])
         if len(kept) < 2:
-            raise InputError(f"`{name}` needs at least 2 values, for its variance; got {len(kept)}.")
+            raise InputError(
+                f"`{name}` needs at least 2 values, for its variance; got {len(kept)}."
+            )
         notes += _dropped(~np.isnan(values), "missing value", f" of {name}")
     if not any(_varies(own, np.abs(own).max()) for own in groups):
         raise FitError("Neither group's values vary, so the likelihood is unbounded.")

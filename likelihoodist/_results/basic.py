@@ -7,9 +7,9 @@ import pandas as pd
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings
+from likelihoodist._evidence.common.weighing import Weighing
 from likelihoodist._results.pure import PureResults
 from likelihoodist._results.sources.basic import BasicSource
-from likelihoodist._evidence.common.weighing import Weighing
 
 
 class BasicResults(PureResults):

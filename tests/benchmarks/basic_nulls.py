@@ -15,7 +15,9 @@ def two_proportions(sizes, p):
 
 def two_means(sizes, spread=1, paired=False):
     """The first group's standard deviation is `spread` times the second's."""
-    return lambda rng: lk.two_means(rng.normal(0, spread, sizes[0]), rng.normal(size=sizes[1]), paired)
+    return lambda rng: lk.two_means(
+        rng.normal(0, spread, sizes[0]), rng.normal(size=sizes[1]), paired
+    )
 
 
 def correlation(size, rho):

@@ -23,6 +23,7 @@ from typing import Any
 import joblib
 import numpy as np
 import statsmodels.api as sm
+from basic_nulls import BASIC
 from pooled_nulls import POOLED
 from quantity_nulls import QUANTITIES
 from scipy import signal, special
@@ -565,6 +566,7 @@ ROWS: dict[str, Row] = {
     ),
     **{name: Row(fit, SLOW if slow else QUICK, term) for name, (fit, term, slow) in POOLED.items()},
     **{name: Row(fit, QUICK, "x", table) for name, (fit, table) in QUANTITIES.items()},
+    **{name: Row(fit, QUICK, term) for name, (fit, term) in BASIC.items()},
 }
 
 

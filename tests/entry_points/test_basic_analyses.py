@@ -55,7 +55,9 @@ def brute_force(first, second, name, value):
             for (s, n), p in zip((first, second), chances, strict=True)
         )
 
-    found = optimize.minimize_scalar(lambda p: loss(other(p), p), bounds=(low, high), options={"xatol": 1e-12})
+    found = optimize.minimize_scalar(
+        lambda p: loss(other(p), p), bounds=(low, high), options={"xatol": 1e-12}
+    )
     least = min(found.fun, *(loss(other(p), p) for p in (low, high)))
     return loss(first[0] / first[1], second[0] / second[1]) - least
 
@@ -97,7 +99,11 @@ def test_three_scales_are_not_three_findings():
     res = lk.two_proportions((15, 50), (5, 40))
     assert res.aggregate_table()["log_w_any"].item() == pytest.approx(res.weigh("ratio != 1").log)
     assert "fuse" not in res.summary().as_text()
-    for call in (res.fuse, lambda: res.weigh("ratio > 1 and difference > 0"), lambda: res.weigh(lk.any_of())):
+    for call in (
+        res.fuse,
+        lambda: res.weigh("ratio > 1 and difference > 0"),
+        lambda: res.weigh(lk.any_of()),
+    ):
         with pytest.raises(lk.InputError, match="one comparison"):
             call()
     ax = res.profile("ratio").plot(shade="ratio < 2", ax=Figure().add_subplot()).axes[0]
@@ -133,7 +139,9 @@ def test_a_correlation_has_the_profile_of_the_bivariate_normal():
     def best(rho):
         def loss(v):
             covariance = np.outer(np.exp(v), np.exp(v)) * [[1, rho], [rho, 1]]
-            return -stats.multivariate_normal.logpdf(np.c_[X, Y], [X.mean(), Y.mean()], covariance).sum()
+            return -stats.multivariate_normal.logpdf(
+                np.c_[X, Y], [X.mean(), Y.mean()], covariance
+            ).sum()
 
         return -optimize.minimize(loss, [0, 1]).fun
 
@@ -142,7 +150,12 @@ def test_a_correlation_has_the_profile_of_the_bivariate_normal():
 
 
 def test_each_is_an_ordinary_result():
-    for res in (lk.proportion(0, 5), lk.two_proportions((0, 5), (0, 4)), lk.two_means(X, Y), lk.correlation(X, Y)):
+    for res in (
+        lk.proportion(0, 5),
+        lk.two_proportions((0, 5), (0, 4)),
+        lk.two_means(X, Y),
+        lk.correlation(X, Y),
+    ):
         res = pickle.loads(pickle.dumps(res))
         assert list(res.table().index) == list(res.params.index)
         assert res.plot(ax=Figure().add_subplot()).axes[0].get_xlabel() == res.params.index[0]

@@ -112,7 +112,9 @@ class Binomials(BasicFeatures):
         tests = map(self._test, chosen, np.broadcast_to(value, len(chosen)).tolist())
         log_ratio, pearson = np.reshape(list(tests), (-1, 2)).T
         trials = float(sum(map(sum, self._groups)))
-        return Test(log_ratio, calibrated_z("count", log_ratio, 1, len(self._groups), 0, pearson, trials))
+        return Test(
+            log_ratio, calibrated_z("count", log_ratio, 1, len(self._groups), 0, pearson, trials)
+        )
 
     def _end(self, row: int, side: int, level: float) -> float:
         scale, best = self._scales[row], self.estimate[row]

@@ -7,13 +7,13 @@ import pandas as pd
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.calibration import pvalue
+from likelihoodist._evidence.common.features import IndependentFeatures, TFeatures
 from likelihoodist._evidence.common.weighing import PureWeighing
 from likelihoodist._evidence.independent.weighing import FeatureWeighing
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece, meet, pieces
 from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, compare, leaves
 from likelihoodist._types import Floats, Ints
-from likelihoodist._evidence.common.features import IndependentFeatures, TFeatures
 
 _ONE_ROW = "These rows are one comparison on several scales, not separate features."
 

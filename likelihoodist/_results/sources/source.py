@@ -204,7 +204,10 @@ class FeatureSource(Source):
 
         def as_set(ends: tuple[Floats, Floats]) -> list[tuple[End, End]]:
             low, high = (
-                End(float(x), "unbounded" if np.isinf(x) else "at_bound" if x == bound else "crossed")
+                End(
+                    float(x),
+                    "unbounded" if np.isinf(x) else "at_bound" if x == bound else "crossed",
+                )
                 for (x,), bound in zip(ends, self._range(row), strict=True)
             )
             return [] if np.isnan(low.value + high.value) else [(low, high)]
