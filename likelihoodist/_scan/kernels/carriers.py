@@ -43,10 +43,10 @@ class Carriers(Expansion):
         self.length = np.sqrt(self._total(null.w[rows] * x * x))
         self._x = x / self.length[feature]
         self._y, self._eta, self._z = null.y[rows], null.eta[rows], null.z.take(rows, axis=0)
-        self._weights, self._own_weights = (
-            null.weights[rows] * lists.real,
-            null.weights[rows] * present,
-        )
+        self._single = self._z.astype(np.float32)
+        self._transposed = self._single.swapaxes(1, 2).copy()
+        self._weights = null.weights[rows] * lists.real
+        self._own_weights = self._weights * present
         # Missing rows are counted from their value at the null fit.
         at_null = null.family.terms(self._y, self._eta, 0)[0]
         self._missing = self._total((self._weights - self._own_weights) * at_null)
@@ -88,18 +88,16 @@ class Carriers(Expansion):
             new - self._weights * old
             for new, old in zip(exact, null.family.terms(self._y, eta), strict=True)
         )
-        # One product with z gives the information of g, its gradient, and the cross terms with b.
-        left = np.empty((len(z), null.p + 2, z.shape[1]))
-        np.multiply(z.swapaxes(1, 2), curvatures[:, None], out=left[:, :-2])
-        left[:, -2], left[:, -1] = exact[2] * x, slopes
-        sums = lists.total(left @ z)
+        gradient_g, cross = lists.total(np.stack([slopes, exact[2] * x], axis=1) @ z)
+        # This is a small change to the information of g, for which single precision is enough.
+        weighted = self._transposed * curvatures.astype(np.float32)[:, None]
+        change = lists.total(weighted @ self._single)
 
         value, gradient, shared = null.at(point[:-1])
         information = np.zeros((len(point), *point.shape))
-        information[:, :-1] = sums[:-1]
-        information[:-1, :-1] += shared
-        information[-1, -1] = self._total(left[:, -2] * x)
-        gradient = np.vstack([gradient + sums[-1], self._total(exact[1] * x)])
+        information[:-1, :-1], information[-1, :-1] = shared + change, cross
+        information[-1, -1] = self._total(exact[2] * x * x)
+        gradient = np.vstack([gradient + gradient_g, self._total(exact[1] * x)])
         return value + self._total(values) + self._missing, gradient, information
 
     def omitted(self, point: Floats, factor: Cholesky) -> Floats:

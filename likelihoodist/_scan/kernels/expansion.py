@@ -25,8 +25,9 @@ from likelihoodist._scan.reading.compact import CompactBlock
 from likelihoodist._types import Floats
 
 # The highest power of b that goes with each power of g. The next power of g has b^0 only, and so
-# is shared. Missing rows move the null fit itself, which takes one power more.
-DEGREES, DEGREES_WITH_GAPS = (8, 5, 3), (8, 5, 3, 2)
+# is shared. Missing rows move the null fit itself, which takes one power more. Its columns
+# are most of the work, so a large scan, which asks for fewer digits, pairs it with less of b.
+DEGREES, DEGREES_WITH_GAPS, DEGREES_IF_LARGE = (8, 5, 3), (8, 5, 3, 2), (8, 5, 3, 1)
 _NORMS = (4, 8)
 _SINGLE_RANGE = 1e-2, 1e7  # Sums of squares whose eighth powers fit in single precision.
 # The least share of a feature's squares that the covariates must leave, with gaps and without.
@@ -48,16 +49,17 @@ class Tables:
         # For each power of x, the columns of all the powers of g that go with it, and their place
         # among the sums. The first few sums are known exactly, and a last may be there for a norm.
         self.by_power: list[tuple[slice, Floats]] = []
-        columns = np.vstack(products, dtype=np.float32).T.copy()
+        columns = np.vstack(products, dtype=np.float32).T
         for a in range(degrees[0] + 1):
-            orders = [m for m, top in enumerate(degrees) if a <= top]
-            table = np.empty((len(columns), edges[len(orders)] + (a in _NORMS)), np.float32)
+            first, count = {1: 1 + null.p, 2: 1}.get(a, 0), sum(a <= top for top in degrees)
+            table = np.empty((len(columns), edges[count] + (a in _NORMS) - first), np.float32)
             table[:, -1] = null.w
-            for m in orders:
-                factor = (f[a + m] / factorial(a)).astype(np.float32)[:, None]
-                np.multiply(columns[:, self.parts[m]], factor, out=table[:, self.parts[m]])
-            first = {1: 1 + null.p, 2: 1}.get(a, 0)
-            self.by_power.append((slice(first, table.shape[1]), table[:, first:].copy()))
+            for m, part in enumerate(self.parts[:count]):
+                if part.start >= first:
+                    factor = (f[a + m] / factorial(a)).astype(np.float32)[:, None]
+                    out = table[:, part.start - first : part.stop - first]
+                    np.multiply(columns[:, part], factor, out=out)
+            self.by_power.append((slice(first, first + table.shape[1]), table))
 
 
 class Series(Expansion):
@@ -163,4 +165,6 @@ class Series(Expansion):
         size = (s * s + 12 * unit**2) * s**6 / factorial(8) + s**6 * t / 720 + s**4 * t**2 / 48
         if self.tables.degrees == DEGREES:
             return size + b * self.norms[4] * t**3 / 6 + t**4 / 24
-        return size + s**3 * t**3 / 36 + (s + t + self.missing / self.null.p) * t**4 / 24
+        a = self.tables.degrees[-1] + 1
+        size += s**a * t**3 / (6 * factorial(a))
+        return size + (s + t + self.missing / self.null.p) * t**4 / 24

@@ -6,6 +6,7 @@ The lists differ in length, so each is cut into runs of one length, and its last
 import numpy as np
 from scipy import sparse
 
+from likelihoodist._scan.reading.blocks import BLOCK
 from likelihoodist._types import Floats
 
 _RUN_RANGE = 8, 256  # Shorter runs waste calls to BLAS, and longer ones gain nothing.
@@ -45,6 +46,15 @@ class RowLists:
 
     def gram(self, columns: Floats) -> Floats:
         """Return the cross-products of some columns, over each feature's rows."""
-        rows = columns.take(self.rows, axis=0)
-        rows[~self.real] = 0
-        return self.total(rows.swapaxes(1, 2) @ rows.copy())
+        size = columns.shape[1]
+        grams, step = (
+            np.empty((len(self.rows), size, size)),
+            BLOCK // (self.rows.shape[1] * size) + 1,
+        )
+        for first in range(0, len(grams), step):
+            runs = slice(first, first + step)
+            rows = columns.take(self.rows[runs], axis=0)
+            rows[~self.real[runs]] = 0
+            # Given one array twice, NumPy calls a routine that is slow for small matrices.
+            np.matmul(rows.swapaxes(1, 2), rows.copy(), out=grams[runs])
+        return self.total(grams)

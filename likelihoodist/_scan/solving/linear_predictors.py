@@ -20,7 +20,7 @@ from likelihoodist._scan.solving.linear import CLOSE_FIT, ROUNDING, LinearSolver
 from likelihoodist._scan.solving.plain_predictors import Reader, Sums, completed, large_blocks
 from likelihoodist._types import Floats, Ints
 
-_MOST_NUMBERS = 20_000_000  # In the covariates of a block's missing rows, and in their products.
+_MOST_NUMBERS = 20_000_000  # In the cross-products of a block's missing rows.
 
 
 class LinearPredictorSolver(LinearSolver):
@@ -30,10 +30,9 @@ class LinearPredictorSolver(LinearSolver):
     load: Load = "heavy"
 
     def plan(self, features: Ints) -> list[Any]:
-        size, n_rows = self.shape.rank, len(self.shape.rows)
-        return large_blocks(
-            self.shape, len(features), _MOST_NUMBERS // (size * (n_rows // 2 + 8 * size))
-        )
+        # Each feature has a few runs of missing rows, and a matrix for each.
+        runs = 8 + len(self.shape.rows) // 1000
+        return large_blocks(self.shape, len(features), _MOST_NUMBERS // (runs * self.shape.rank**2))
 
     @cached_property
     def _shared(self) -> tuple[Reader, Floats]:

@@ -12,7 +12,13 @@ from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.kernels.answers import Answer, Arguments, Ends, Estimated, Question, Tested
 from likelihoodist._scan.kernels.batch import product
 from likelihoodist._scan.kernels.carriers import Carriers
-from likelihoodist._scan.kernels.expansion import DEGREES, DEGREES_WITH_GAPS, Series, Tables
+from likelihoodist._scan.kernels.expansion import (
+    DEGREES,
+    DEGREES_IF_LARGE,
+    DEGREES_WITH_GAPS,
+    Series,
+    Tables,
+)
 from likelihoodist._scan.kernels.newton import maximise
 from likelihoodist._scan.kernels.null_fit import Expansion, NullFit
 from likelihoodist._scan.kernels.regressions import Rules, log_constants
@@ -33,10 +39,12 @@ from likelihoodist._types import Bools, Floats, Ints
 # scan, Newton's method for all the doubtful features costs next to nothing.
 _ACCURACY_IF_LARGE, _ACCURACY, _LARGE_SCAN = 1e-5, 1e-7, 4e6
 _MOST_TABULATED = 5e7  # Numbers in the tables, or in a block's tensors, which bounds their memory.
-_RARE = 1 / 16  # With a smaller share of rows to list, `Carriers` is faster than a series.
+# A variant is rare if it has fewer carriers than a series needs, kept within a range of shares in
+# which `Carriers` is about as fast as a series.
+_LEAST_CARRIERS, _RARE_SHARES = 150, (1 / 64, 1 / 16)
 _FEW_RARE = 0.1
 _MOST_GATHERED = 2e6  # Covariates of listed rows that are held at once.
-_SAMPLED_ROWS, _BASELINE_ROWS = 128, 7  # Enough to tell a rare variant, and its usual value.
+_SAMPLED_ROWS, _BASELINE_ROWS = (64, 512), 7  # Enough to tell a rare variant, and its usual value.
 _LEAST_CURVATURE = 1e-8  # A row with less is all but separated by the covariates.
 
 
@@ -61,6 +69,7 @@ class PredictorSolver(GLMSolver):
         super().__init__(shape, rules)
         large = n_features * len(shape.rows) > _LARGE_SCAN
         self._accuracy = _ACCURACY_IF_LARGE if large else _ACCURACY
+        self._degrees_with_gaps = DEGREES_IF_LARGE if large else DEGREES_WITH_GAPS
         self._tables: dict[tuple[int, ...], Tables] = {}
 
     def plan(self, features: Ints) -> list[Any]:
@@ -102,10 +111,10 @@ class PredictorSolver(GLMSolver):
             found = self._ask(expansion, question, share(arguments, some), sums.totals[:, some])
             placed(answers, found, some, block.shape[1])
 
-        baseline, listed = _sparsity(sums.block, self.shape.layout.has_free_intercept)
-        degrees = DEGREES if sums.block.missing is None else DEGREES_WITH_GAPS
+        baseline, carriers, listed = _sparsity(sums.block, self.shape.layout.has_free_intercept)
+        degrees = DEGREES if sums.block.missing is None else self._degrees_with_gaps
         # To pick out the common features costs as much as the series of a few rare ones.
-        common = listed > _RARE
+        common = carriers > np.clip(_LEAST_CARRIERS / len(null.z), *_RARE_SHARES)
         some = np.flatnonzero(sums.usable & (common | (common.mean() > 1 - _FEW_RARE)))
         if len(some) and _can_tabulate(self.shape, degrees):
             if degrees not in self._tables:
@@ -113,7 +122,7 @@ class PredictorSolver(GLMSolver):
             own = sums.block.take(some), sums.products[:, some], sums.squares[some]
             answer(Series(self._tables[degrees], *own, self._accuracy), some)
         some = np.flatnonzero(sums.usable & _unsettled(answers) & (listed <= MOST_LISTED))
-        gathered = np.cumsum(listed[some] + 1 / _SAMPLED_ROWS) * null.z.size // _MOST_GATHERED
+        gathered = np.cumsum(listed[some] + 1 / _SAMPLED_ROWS[1]) * null.z.size // _MOST_GATHERED
         for part in (some[gathered == each] for each in np.unique(gathered)):
             answer(Carriers(null, sums.block.take(part), baseline[part], self._accuracy), part)
         return completed(answers, _unsettled(answers), newton, block, arguments, self.block_size)
@@ -146,17 +155,18 @@ def _unsettled(answers: Ends | Tested) -> Bools:
     return np.isnan(np.add(*answers.pair()))
 
 
-def _sparsity(block: CompactBlock, has_intercept: bool) -> tuple[np.ndarray, Floats]:
-    """Guess each feature's usual value, and the share of rows that differ from it or are missing.
+def _sparsity(block: CompactBlock, has_intercept: bool) -> tuple[np.ndarray, Floats, Floats]:
+    """Guess each feature's usual value, the share of its carriers, and that with its gaps too.
 
     The guesses only choose among methods. Without an intercept to absorb it, the value must be 0.
     """
-    rows = np.random.default_rng(0).integers(len(block.values), size=_SAMPLED_ROWS)
+    n_rows = len(block.values)
+    rows = np.random.default_rng(0).integers(n_rows, size=np.clip(n_rows // 16, *_SAMPLED_ROWS))
     sample = block.values[rows]
     baseline = np.zeros_like(sample[0])
     if has_intercept:
         baseline = np.sort(sample[:_BASELINE_ROWS], axis=0)[_BASELINE_ROWS // 2]
-    listed = sample != baseline
-    return baseline, (listed if block.missing is None else listed | block.missing[rows]).mean(
-        axis=0
-    )
+    differs, missing = sample != baseline, block.missing
+    if missing is None:
+        return baseline, (share_of_rows := differs.mean(axis=0)), share_of_rows
+    return baseline, (differs & ~missing[rows]).mean(axis=0), (differs | missing[rows]).mean(axis=0)
