@@ -58,17 +58,22 @@ class Variable:
         return f"{self.label}[{self.levels[position]}]"
 
 
+def coded_designs(declaration: Declaration) -> list[Design]:
+    """Return the main design, and any others that a formula makes from variables."""
+    others = (own for own in declaration.designs.values() if own.features and own.variables)
+    return [declaration.design, *others]
+
+
 class Variables:
     """The variables of a declared model, in `frame`, on its rows."""
 
     def __init__(self, declaration: Declaration) -> None:
-        second = [own for own in declaration.designs.values() if own.features]
-        self._designs = [declaration.design, *second]
+        self._designs = coded_designs(declaration)
         self._codings = [own.coding for own in self._designs if isinstance(own.coding, Coding)]
         if len(self._codings) < len(self._designs):
             raise InputError(
                 "This needs to know how each column is made from the variables. Give evidence() "
-                "the formula and the data, with a formula for any second part of the model too."
+                "the formula and the data."
             )
         columns = {k: v for own in self._designs for k, v in own.variables.items()}
         self.frame = pd.DataFrame(columns, pd.RangeIndex(len(declaration.index)))

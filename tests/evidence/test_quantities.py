@@ -305,3 +305,24 @@ def test_an_effect_follows_the_reference_level_and_the_values(trial):
 def test_what_has_no_answer_is_refused(trial, formula, call, message):
     with pytest.raises(lk.InputError, match=message):
         call(lk.evidence(f"score ~ {formula}", trial))
+
+
+def test_a_fitted_mixed_model_with_a_random_slope_has_contrasts(trial):
+    model = smf.mixedlm("score ~ trt + age", trial, groups=np.arange(120) // 10, re_formula="~trt")
+    res = lk.evidence(model)
+    assert_allclose(res.contrasts("trt").conf_int(), res.conf_int(cols=["trt"]))
+
+
+@pytest.mark.parametrize("average", [False, True])
+def test_an_effect_says_which_groups_it_is_for(trial, average):
+    data = trial.assign(unit=np.argsort(np.argsort(trial["age"])) // 20)
+    res, options = (
+        lk.evidence("y ~ trt + (1 | unit)", data, model=sm.Logit),
+        {"average_over_groups": average},
+    )
+    effect = res.effects("trt", **options)
+    change = res.predict(data.assign(trt=1), **options) - res.predict(data.assign(trt=0), **options)
+    assert effect.params["trt"] == pytest.approx(change.mean())
+    summary = effect.summary()
+    assert ("averaged over groups" if average else "a typical group") in " ".join(summary.notes)
+    assert effect.weigh("trt != 0").log == pytest.approx(res.weigh("trt != 0").log, rel=0.05)

@@ -39,6 +39,10 @@ class ReferenceGrid:
     `averaged` ones. `held` gives the value of each of the remaining variables.
     """
 
+    scope = (
+        ""  # With random effects, which groups its means are for, once they have been asked for.
+    )
+
     def __init__(
         self, fitted: FittedModel, factors: Any, by: Any, at: Mapping[str, Any] | None, weights: str
     ) -> None:
@@ -145,6 +149,7 @@ def mean_rows(grid: ReferenceGrid, *, on_response_scale: bool) -> list[Row]:
     names = [":".join(cell) for cell in cell_names(grid.factors + grid.by)]
     if on_response_scale:
         means = means_at(fitted, grid.frame, {}, are_own=False)
+        grid.scope = means.scope
         if not isinstance(means, LinearMeans):
             return _averaged_means(grid, means, names)
         transform = link_transform(means.link)

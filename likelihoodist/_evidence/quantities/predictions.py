@@ -10,6 +10,7 @@ from scipy import linalg
 from likelihoodist._adapters.base import LinearMeans, SmoothMeans
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.regression.fitted_model import FittedModel
+from likelihoodist._inputs.variables import coded_designs
 from likelihoodist._types import Bools, Floats
 
 _INSIDE = 1e-7  # A row with a smaller share outside the span of the design's rows lies inside it.
@@ -65,7 +66,7 @@ def is_estimable_at(fitted: FittedModel, rows: pd.DataFrame) -> Bools:
     """Mark the rows whose predictions do not depend on which aliased columns were dropped."""
     declaration, known = fitted.declaration, np.ones(len(rows), dtype=bool)
     if fitted.fit.likelihood.aliased.any():
-        for design in (declaration.design, *declaration.designs.values()):
+        for design in coded_designs(declaration):
             if design.features:
                 scale = _lengths(design.matrix)
                 aliases = linalg.null_space(

@@ -56,6 +56,7 @@ def marginal_means(
     on_response_scale = choice({"scale": scale}, "scale", {"link": False, "response": True})
     grid = ReferenceGrid(fitted, factors, by, at, weights)
     rows, notes = mean_rows(grid, on_response_scale=on_response_scale), _grid_notes(grid, weights)
+    notes += [f"They are the predictions {grid.scope}."] * bool(grid.scope)
     if has_offset(fitted):
         notes.append("They have no offset, so a rate is that of one unit of exposure.")
     if fitted.adapter.absorbs_intercept and not on_response_scale:
@@ -82,6 +83,8 @@ def contrasts(
     """Make the rows of `RegressionResults.contrasts`."""
     grid = ReferenceGrid(fitted, factors, by, at, weights)
     notes = _grid_notes(grid, weights)
+    if fitted.spec.link is None:
+        notes.append("They compare the main formula's linear predictor. For means, see effects().")
     description = Description(
         "Evidence about contrasts", [], notes, fitted.ratio_name(), "difference of marginal means"
     )
