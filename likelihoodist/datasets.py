@@ -12,7 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-__all__ = ["Study", "load_bcg", "load_eight_schools", "load_golub", "load_marioni"]
+__all__ = [
+    "Study",
+    "load_bcg",
+    "load_eight_schools",
+    "load_golub",
+    "load_marioni",
+    "load_marioni_gene_sets",
+]
 
 _PACKAGE = Path(__file__).parent
 _DATA = _PACKAGE / "_data"
@@ -126,6 +133,26 @@ def load_marioni() -> Study:
         _read_samples(folder / "marioni_samples.csv", tissue=["Kidney", "Liver"], run=["R1", "R2"]),
         _read_features(folder / "marioni_counts.csv.gz", np.int64),
     )
+
+
+def load_marioni_gene_sets() -> dict[str, list[str]]:
+    """Load the Gene Ontology's biological processes that have 30 to 150 of the Marioni genes.
+
+    The sets come from the R packages org.Hs.eg.db and GO.db, under the Artistic License 2.0. The
+    ontology is the Gene Ontology Consortium's release of 2022-07-01, under CC BY 4.0.
+
+    Returns
+    -------
+    dict
+        From each process's name to its genes among the features of `load_marioni`.
+
+    Examples
+    --------
+    >>> len(load_marioni_gene_sets())
+    1130
+    """
+    with gzip.open(_DATA / "marioni" / "marioni_gene_sets.gmt.gz", "rt", encoding="utf-8") as file:
+        return {name: genes for name, _, *genes in csv.reader(file, delimiter="\t")}
 
 
 def _read_samples(path: Path, **levels: list[str]) -> pd.DataFrame:

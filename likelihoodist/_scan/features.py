@@ -10,6 +10,7 @@ from likelihoodist._evidence.common.features import (
     ALL,
     SPARSE_TOTAL,
     IndependentFeatures,
+    ResidualSums,
     Rows,
     Test,
     TFeatures,
@@ -105,6 +106,9 @@ class LinearFeatures(TFeatures):
     def design_effect(self, rows: Ints) -> float:
         return self._correlation.design_effect(rows)
 
+    def residual_sums(self, members: Any) -> ResidualSums | None:
+        return self._correlation.residual_sums(members)
+
 
 def residual_squares(fits: Estimated) -> Floats:
     """Return the residual sums of squares, with 0 for those that are only rounding error."""
@@ -183,3 +187,6 @@ class RefittedFeatures(IndependentFeatures):
 
     def design_effect(self, rows: Ints) -> float:
         return self._correlation.design_effect(rows)
+
+    def residual_sums(self, members: Any) -> ResidualSums | None:
+        return self._correlation.residual_sums(members)

@@ -20,8 +20,8 @@ from likelihoodist._scan.kernels.answers import (
 from likelihoodist._scan.kernels.inflation_prior import InflationPrior
 from likelihoodist._scan.reading.blocks import Blocks, Runner
 from likelihoodist._scan.sharing.counts import dispersion_data, feature_totals
-from likelihoodist._scan.sharing.dispersion_prior import DispersionPrior
-from likelihoodist._scan.sharing.moderation import Moderation, VariancePrior
+from likelihoodist._scan.sharing.dispersion_prior import DispersionPrior, own_dispersions
+from likelihoodist._scan.sharing.moderation import Moderation, Trend, VariancePrior
 from likelihoodist._scan.sharing.outliers import has_wild_count
 from likelihoodist._scan.sharing.repeated import MaximumLoglikes, share_correlations
 from likelihoodist._scan.sharing.variance_trend import variance_prior
@@ -44,6 +44,7 @@ class Shared:
     totals: Floats | None = None
     variances: VariancePrior | None = None
     inflations: InflationPrior | None = None
+    trend: Trend | None = None
     facts: list[tuple[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -89,6 +90,8 @@ def fit_study(
         features = LinearFeatures(scanner, fits, shared.variances, scale, spec.uses_t)
     else:
         features = RefittedFeatures(scanner, fits, _wald_df(scanner, fits, spec))
+    if _has_responses(shape) and scanner.solver.has_means(spec):
+        features.columns["mean"] = np.where(fits.status == Status.EMPTY, np.nan, fits.mean)
     fitted = Fitted(features, scanner, shared, list(shared.facts), list(shared.notes))
     _describe(fitted, scanner, fits, spec)
     return fitted
@@ -127,7 +130,7 @@ def _share(scanner: Scanner, spec: ModelSpec, moderation: Moderation) -> Shared:
         if solver.batched and moderation.shares_among(len(scanner.names)):
             scanner.arguments.outlier = has_wild_count(scanner)
     if _estimates_alpha(solver) and _has_responses(solver.shape):
-        shared.facts, shared.notes = _share_dispersions(scanner, moderation)
+        _share_dispersions(shared, scanner, moderation)
     if isinstance(solver, RepeatedSolver) and (found := share_correlations(scanner, moderation)):
         shared.inflations, shared.facts, shared.notes = found
     return shared
@@ -167,18 +170,16 @@ def _solver(shape: Shape, spec: ModelSpec, n_features: int) -> Solver:
     return GLMSolver(shape, rules)
 
 
-def _share_dispersions(
-    scanner: Scanner, moderation: Moderation
-) -> tuple[list[tuple[str, str]], list[str]]:
+def _share_dispersions(shared: Shared, scanner: Scanner, moderation: Moderation) -> None:
     """Give the study each feature's moderated dispersion, if that is wanted, and describe it."""
     solver = scanner.solver
     assert isinstance(solver, GLMSolver)
     if not moderation.shares_among(len(scanner.names)):
-        return [], []
+        return
     if moderation.moderate == "auto":
         found = scanner.run(partial(dispersion_data, solver, False))
         if not moderation.is_wanted(found.df_resid[found.usable & (found.df_resid > 0)]):
-            return [], []
+            return
     found = scanner.run(partial(dispersion_data, solver, True))
     profiles, levels, df = found.profiles, found.log_mean, found.df_resid
     known = np.isfinite(profiles).all(axis=0)
@@ -195,7 +196,10 @@ def _share_dispersions(
         centre = f"a trend from {centre} at a mean count of {means[0]:.3g} to {trend[-1]:.3g} at "
         centre += f"{means[-1]:,.0f}"
     note = f"Dispersions are moderated, with {prior.df:.3g} prior degrees of freedom, around "
-    return [("Moderation", f"prior df {prior.df:.3g}")], [f"{note}{centre}."]
+    shared.facts, shared.notes = [("Moderation", f"prior df {prior.df:.3g}")], [f"{note}{centre}."]
+    shared.trend = Trend(
+        "dispersion", own_dispersions(profiles), np.exp(prior.trend(levels)), alpha
+    )
 
 
 def _share_variances(shared: Shared, fits: Estimated, moderation: Moderation) -> None:
@@ -206,6 +210,8 @@ def _share_variances(shared: Shared, fits: Estimated, moderation: Moderation) ->
     if not all_perfect and moderation.is_wanted(df[usable]):
         shared.variances, typical_df, note = variance_prior(moderation, rss, df, fits.mean, usable)
         shared.facts, shared.notes = [("Moderation", f"prior df {typical_df:.3g}")], [note]
+        own, moderated = np.where(usable, rss / df, np.nan), shared.variances.moderated(rss, df)[0]
+        shared.trend = Trend("residual variance", own, shared.variances.variance, moderated)
 
 
 def _describe(fitted: Fitted, scanner: Scanner, fits: Estimated, spec: ModelSpec) -> None:

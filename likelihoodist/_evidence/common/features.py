@@ -1,7 +1,7 @@
 """Features: what the terms of a regression, a scan and a list of estimates have in common."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,9 @@ import pandas as pd
 from likelihoodist._evidence.common.calibration import t_quantile, z_of_f
 from likelihoodist._likelihoods.profile_table import ProfileTable
 from likelihoodist._types import Bools, Floats, Ints
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 Rows = Ints | slice
 ALL = slice(None)
@@ -23,6 +26,13 @@ class Test(NamedTuple):
 
     log_ratio: Floats  # The fall of its profile there, after any adjustment.
     z: Floats  # The calibrated z, which `adjust` leaves alone.
+
+
+class ResidualSums(NamedTuple):
+    """For each of some sets, the sum of its members' residuals, each scaled to length 1."""
+
+    sums: Floats  # Sets by samples.
+    df: int  # The residual degrees of freedom.
 
 
 class Features(ABC):
@@ -41,6 +51,7 @@ class Features(ABC):
         self, names: pd.Index, estimate: Floats, se: Floats, df: Any, status: Ints
     ) -> None:
         self.names, self.estimate, self.se, self.status = names, estimate, se, status
+        self.columns: dict[str, np.ndarray] = {}  # Further columns of the feature table.
         self.df: Ints = np.broadcast_to(df, len(names))
         self.is_single = self.df <= 1  # False for a term of several columns.
 
@@ -78,6 +89,10 @@ class IndependentFeatures(Features):
     def design_effect(self, rows: Ints) -> float:
         """Return 1 + (N - 1) times the mean squared correlation of these features, at least 1."""
         return 1.0
+
+    def residual_sums(self, members: "csr_array") -> ResidualSums | None:
+        """Sum the residuals of each row's `members`, if the features share samples and have any."""
+        return None
 
 
 class TFeatures(IndependentFeatures):

@@ -1,6 +1,7 @@
 """Sets of features: reading the user's, and laying out the aggregate table."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -22,29 +23,39 @@ def locate(known: pd.Index, names: Sequence[Hashable]) -> Ints:
         isinstance(name, tuple) and len(name) == known.nlevels for name in names
     )
     flat = known if nested else known.to_flat_index()
-    return flat.get_indexer(pd.Index(list(names), tupleize_cols=nested))
+    dtype = object if flat.dtype == object and not nested else None
+    return flat.get_indexer(pd.Index(list(names), dtype, tupleize_cols=nested))
 
 
 def read_sets(
-    sets: Sets, known: pd.Index, weighable: Bools
+    sets: Sets,
+    known: pd.Index,
+    weighable: Bools,
+    where_to_look: str = "The table's attrs['missing'] lists them for each set.",
 ) -> tuple[dict[Hashable, Ints], dict[Hashable, list[Hashable]]]:
     """Find each set's features, in order, and report the members that have no weight."""
     if not hasattr(sets, "items"):
         raise TypeError("`sets` maps each set's name to its features, as in {'set': ['a', 'b']}.")
-    names = {label: as_names(members) for label, members in sets.items()}
-    found = locate(known, [name for members in names.values() for name in members])
+    # Thousands of sets are usual, so repeats are dropped below, for all of them at once.
+    names = [own if isinstance(own, list) else as_names(own) for _, own in sets.items()]
+    flat, labels = list(chain.from_iterable(names)), [label for label, _ in sets.items()]
+    # pandas would copy the names into Arrow's strings, and back again to look them up.
+    found = locate(known.astype(object) if isinstance(known.dtype, pd.StringDtype) else known, flat)
     present = (found >= 0) & np.append(weighable, False)[found]
-    members, missing, start = {}, {}, 0
-    for label, own in names.items():
-        span = slice(start, start := start + len(own))
-        members[label] = np.sort(found[span][present[span]])
-        if len(members[label]) < len(own):
-            missing[label] = [name for name, ok in zip(own, present[span], strict=True) if not ok]
+    owners = np.repeat(np.arange(len(names)), [len(own) for own in names])
+    keys = np.sort((owners * len(known) + found)[present])
+    owner, position = np.divmod(keys[np.diff(keys, prepend=-1) > 0], len(known))
+    ends = np.searchsorted(owner, np.arange(len(names) + 1)).tolist()
+    members = {label: position[a:b] for label, (a, b) in zip(labels, pairwise(ends), strict=True)}
+    lacking: dict[Hashable, list[Hashable]] = {}
+    for j in np.flatnonzero(~present).tolist():
+        lacking.setdefault(labels[owners[j]], []).append(flat[j])
+    missing = {label: list(dict.fromkeys(own)) for label, own in lacking.items()}
     if missing:
         absent = dict.fromkeys(name for own in missing.values() for name in own)
         warn(
             f"Left out of {plural(len(missing), 'set')}, as not in the data or without a usable "
-            f"weight: {listed(absent)}. The table's attrs['missing'] lists them for each set."
+            f"weight: {listed(absent)}. {where_to_look}"
         )
     return members, missing
 

@@ -150,6 +150,18 @@ class Model:
         other.per_row = self.per_row | own
         return other
 
+    def with_covariates(self, columns: pd.DataFrame) -> Self:
+        """Return the model with more terms. `columns` has the same rows as its data."""
+        if taken := [name for name in columns if name in self.data or name in self.namespace]:
+            raise InputError(
+                f"The formula uses {listed(taken)}, the name of a latent factor. Rename it."
+            )
+        other = copy.copy(self)
+        other.data = pd.concat([self.data, columns], axis=1)
+        other.formula = " + ".join([self.formula, *columns])
+        other.formulas, other.codes = [other.formula, *self.formulas[1:]], [*self.codes, *columns]
+        return other
+
     def declare(self) -> Declaration:
         """Declare the model as `evidence` would."""
         options = (

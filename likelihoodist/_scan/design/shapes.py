@@ -91,8 +91,7 @@ class Shape(ABC):
     @cached_property
     def response(self) -> list[Floats]:
         """The columns of the template's response."""
-        values = self.template.response.values
-        return list(values.T) if np.ndim(values) == 2 else [self.template.vector()[0]]
+        return response_columns(self.template)
 
 
 def variation(values: Floats, present: Bools | None) -> Ints:
@@ -116,6 +115,12 @@ def filled(values: Floats, present: Bools, mask: Floats) -> Floats:
         return values
     mean = total(np.where(present, values, 0)) / np.maximum(total(mask), 1)
     return np.where(present, values, mean)
+
+
+def response_columns(declaration: Declaration) -> list[Floats]:
+    """Return the one column of a response, or its successes and failures."""
+    values = declaration.response.values
+    return list(values.T) if np.ndim(values) == 2 else [declaration.vector()[0]]
 
 
 def proportions(parts: list[Floats]) -> tuple[Floats, Floats | None]:
@@ -201,6 +206,11 @@ class Wide(Shape):
         )
         shared = np.asfortranarray(np.hstack([self.common, *columns.own]))
         return Columns(shared, columns.own[:0], columns.length), doubtful
+
+    @property
+    def shared_columns(self) -> Columns:
+        """The orthonormal design of features that are only responses, with the target last."""
+        return self._shared_design[0]
 
     @cached_property
     def depends_on_rows(self) -> bool:

@@ -77,9 +77,9 @@ class Estimated(Tested):
     llf: Floats = _UNKNOWN
     df_model: Floats = _UNKNOWN  # This and the next come only from fits of single features.
     n_penalised: Floats = _UNKNOWN
+    mean: Floats = _UNKNOWN  # Of the response.
     rss: Floats = _UNKNOWN  # This and the rest come only from least squares.
     rounding: Floats = _UNKNOWN  # The largest `rss` that rounding error could give.
-    mean: Floats = _UNKNOWN
     wald_df: Floats | None = None  # Of estimate / se. Only a moderated mixed model gives it.
 
 

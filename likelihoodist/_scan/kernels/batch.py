@@ -212,6 +212,11 @@ class Batch:
         """Return each feature's residual degrees of freedom, given its aliased columns."""
         return self.nobs - (~aliased).sum(axis=0)
 
+    @property
+    def mean(self) -> Floats:
+        """The mean response of each feature."""
+        return total(self.y, self.repeats) / self.nobs
+
     def take(self, features: Ints) -> "Batch":
         """Keep some features."""
         names = ("y", "offset", "repeats", "precision", "trials")

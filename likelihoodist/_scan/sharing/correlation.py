@@ -1,22 +1,23 @@
-"""The design effect of correlated features: D = 1 + (N - 1) * mean of r^2 over pairs.
-
-r is the correlation of two features' residuals. With d residual degrees of freedom, r^2 has mean
-1 / d for independent features, so it is debiased as (r^2 - 1/d) / (1 - 1/d). If U has the unit
-residuals as columns, the sum of all r^2 is the squared norm of U'U, and so of the smaller UU'.
-"""
+"""The residuals of a scan's features, and what they say of the features' correlation."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from likelihoodist._evidence.common.features import SPARSE_TOTAL
+from likelihoodist._evidence.common.design_effect import (
+    design_effect,
+    mean_squared_correlation,
+    smaller_gram,
+)
+from likelihoodist._evidence.common.features import SPARSE_TOTAL, ResidualSums
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._scan.design.shapes import Wide
 from likelihoodist._scan.kernels.answers import (
     Arguments,
 )
 from likelihoodist._scan.kernels.batch import dot
+from likelihoodist._scan.reading.blocks import spans
 from likelihoodist._scan.reading.records import Total
 from likelihoodist._scan.solving.scanner import Scanner, Solver
 from likelihoodist._types import Floats, Ints
@@ -40,47 +41,65 @@ class Correlation:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kept": None}
 
-    def design_effect(self, features: Ints) -> float:
-        """Return D for these features."""
+    @property
+    def df(self) -> int:
+        """The degrees of freedom of the residuals, or 0 if the features share no samples."""
         shape = self.scanner.solver.shape
         if not isinstance(shape, Wide):
-            return 1.0
-        df = len(shape.rows) - (
+            return 0
+        return len(shape.rows) - (
             shape.rank if _uses_fit(self.scanner.solver) else shape.covariates.shape[1]
         )
+
+    def residual_sums(self, members: Any) -> ResidualSums | None:
+        """Sum the unit residuals of each row's `members`, which is a sparse matrix."""
+        if self.df < 1:
+            return None
+        n_samples = len(self.scanner.solver.shape.rows)
+        used = np.flatnonzero(np.bincount(members.indices))
+        sums = np.zeros((members.shape[0], n_samples))
+        for some in spans(len(used), max(_MOST_KEPT // n_samples, 1)):
+            sums += members[:, used[some]] @ self._residuals(used[some])
+        return ResidualSums(sums, self.df)
+
+    def design_effect(self, features: Ints) -> float:
+        """Return D for these features."""
         members = features[self.has_residuals[features]]
         if self.scanner.totals is not None and len(members) >= _ENOUGH_TO_CHOOSE:
             members = _well_expressed(members, self.scanner.totals[members])
-        if df < 2 or len(members) < 2:
+        if self.df < 2 or len(members) < 2:
             return 1.0
         if self._latest is None or not np.array_equal(self._latest[0], members):
-            gram = self._gram(members, len(shape.rows)).astype(float, copy=False)
-            count = float(gram.trace())  # A residual of zero does not count.
-            squares = np.einsum("ij,ij", gram, gram)
-            mean = (squares - count) / (count * (count - 1)) if count > 1.5 else 0.0
-            self._latest = members, float(mean)
-        return max(1.0, 1 + (len(features) - 1) * (self._latest[1] - 1 / df) / (1 - 1 / df))
+            self._latest = members, mean_squared_correlation(self._gram(members))
+        return design_effect(len(features), self._latest[1], self.df)
 
-    def _gram(self, members: Ints, n_samples: int) -> Floats:
+    @property
+    def _keeps(self) -> bool:
+        size = len(self.scanner.solver.shape.rows) * len(self.scanner.names)
+        return size <= _MOST_KEPT and not self.scanner.source.is_dask
+
+    def _residuals(self, members: Ints) -> Floats:
+        """Return some features' unit residuals, a row for each."""
         scanner = self.scanner
         job = partial(_unit_residuals, scanner.solver)
+        if not self._keeps:
+            return scanner.run(job, members).T
+        if self._kept is None:
+            usable, n_samples = np.flatnonzero(self.has_residuals), len(scanner.solver.shape.rows)
+            kept = np.zeros((len(scanner.names), n_samples), dtype=np.float32)
+            kept[usable] = scanner.run(job, usable).T
+            self._kept = kept
+        return self._kept.take(members, axis=0)
+
+    def _gram(self, members: Ints) -> Floats:
+        scanner, n_samples = self.scanner, len(self.scanner.solver.shape.rows)
         # A subsample's noise is multiplied by N / d, so with few samples all features are used.
         if len(members) > (most := max(_SUBSAMPLE, int(_MOST_PRODUCTS // n_samples**2))):
             members = np.sort(np.random.default_rng(0).choice(np.sort(members), most, False))
-        if n_samples * len(scanner.names) <= _MOST_KEPT and not scanner.source.is_dask:
-            if self._kept is None:
-                usable = np.flatnonzero(self.has_residuals)
-                self._kept = np.zeros((len(scanner.names), n_samples), dtype=np.float32)
-                self._kept[usable] = scanner.run(job, usable).T
-            unit = self._kept.take(members, axis=0)
-        elif n_samples <= min(len(members), _FEW_SAMPLES):
+        if not self._keeps and n_samples <= min(len(members), _FEW_SAMPLES):
             return scanner.run(partial(_samples_gram, scanner.solver), members).value
-        else:
-            unit = scanner.run(job, members).T
-        if len(unit) > _MANY:
-            unit = unit.astype(float)
-        unit = unit if len(unit) < n_samples else unit.T
-        return unit @ unit.T
+        unit = self._residuals(members)
+        return smaller_gram(unit.astype(float) if len(unit) > _MANY else unit)
 
 
 def _well_expressed(members: Ints, totals: Floats) -> Ints:

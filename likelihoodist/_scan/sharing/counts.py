@@ -50,7 +50,7 @@ def dispersion_data(
     profiles = np.full((len(GRID) * profiled, len(usable)), np.nan)
     if profiled and len(some := np.flatnonzero(usable)):
         profiles[:, some] = _profiles(solver.problem(batch.take(some), pick(aliased, some)))
-    log_mean = np.log(total(batch.y, batch.repeats) / batch.nobs)
+    log_mean = np.log(batch.mean)
     return DispersionData(usable, batch.df_resid(aliased), log_mean, profiles)
 
 

@@ -113,6 +113,14 @@ class DispersionPrior:
         return (1 - chance) * alpha[0] + chance * alpha[1], df_total
 
 
+def own_dispersions(profiles: Floats) -> Floats:
+    """Return where each log-likelihood on `GRID` peaks, by a parabola through its best points."""
+    best = np.clip(profiles.argmax(axis=0), 1, len(GRID) - 2)
+    below, at, above = np.take_along_axis(profiles, best + np.arange(-1, 2)[:, None], axis=0)
+    shift = (above - below) / np.maximum(2 * (2 * at - below - above), 1e-300)
+    return np.exp(GRID[best] + np.clip(shift, -1, 1) * (GRID[1] - GRID[0]))
+
+
 def _bins(profiles: Floats, levels: Floats) -> Ints:
     """Put features of like mean in rows. A row shares a prior, and so needs one matrix product."""
     most = min(len(levels), _MOST_FEATURES)

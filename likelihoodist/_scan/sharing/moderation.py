@@ -31,6 +31,7 @@ class Moderation:
 
     moderate: bool | Literal["auto"]
     prior: Literal["trend", "constant"]
+    most_df: float = _FEW_DF  # The median residual degrees of freedom up to which "auto" moderates.
 
     def __post_init__(self) -> None:
         if not isinstance(self.moderate, bool | np.bool_) and self.moderate != "auto":
@@ -45,8 +46,18 @@ class Moderation:
     def is_wanted(self, df_resid: Floats) -> bool:
         """Tell whether to moderate features with these degrees of freedom."""
         return self.shares_among(len(df_resid)) and (
-            self.moderate != "auto" or bool(np.median(df_resid) <= _FEW_DF)
+            self.moderate != "auto" or bool(np.median(df_resid) <= self.most_df)
         )
+
+
+@dataclass(frozen=True)
+class Trend:
+    """Each feature's `own` estimate of its spread, the `prior` value, and the `moderated` one."""
+
+    name: str
+    own: Floats
+    prior: Floats | float
+    moderated: Floats
 
 
 def refuse_too_few(variances: Floats) -> None:

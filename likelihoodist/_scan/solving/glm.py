@@ -121,6 +121,8 @@ class GLMSolver(Solver):
         batch = self.batch(block, arguments)
         some, fits = self._fit(batch, arguments)
         answers = question.wants.unknown(batch.status)
+        if isinstance(answers, Estimated):
+            answers.mean[:] = batch.mean
         if fits is None:
             return answers
         own = share(arguments, some)
@@ -129,6 +131,8 @@ class GLMSolver(Solver):
             found = fits.ends(self.level(question, own, fits), own.estimate)
         else:
             found = fits.summary() if question.wants is Estimated else fits.against(own.value)
+        if isinstance(found, Estimated):
+            found.mean = answers.mean[some]
         found.status = np.where(np.isnan(found.pair()).any(axis=0), PENDING, found.status)
         return placed(answers, found, some, len(batch.status))
 

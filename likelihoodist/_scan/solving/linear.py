@@ -60,17 +60,15 @@ class LinearSolver(Solver):
             status, estimate=estimate, se=unit_se, log_ratio=extra / 2, z=np.sqrt(extra)
         )
         row.df, row.nobs = np.array(float(batch.n_tested)), nobs
-        row.df_resid, row.mean = batch.df_resid(aliased), total(batch.y, batch.repeats) / nobs
+        row.df_resid, row.mean = batch.df_resid(aliased), batch.mean
         row.rss, row.rounding = rss, ROUNDING * squares
         jacobian = 0 if batch.precision is None else total(np.log(batch.precision), batch.repeats)
         row.llf = np.divide(jacobian, 2)
         return row
 
     def ask_one(self, single: Single, question: Question[Any], arguments: Arguments) -> Estimated:
-        row, spec = single.answer(question, None), single.model.spec
-        declaration = single.model.declaration
+        row, spec = super().ask_one(single, question, arguments), single.model.spec
         assert isinstance(spec.likelihood, LinearLikelihood)
-        row.mean = np.average(declaration.vector()[0], weights=declaration.numeric("freq_weights"))
         row.rss = spec.likelihood.rss
         row.rounding = ROUNDING * np.vdot(spec.observed, spec.observed)
         row.llf += (row.nobs * np.log(2 * np.pi) + row.rss) / 2

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import Adapter
+from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._calls import run_with_restarts
 from likelihoodist._errors import BadValue, InfiniteValue, InputError, UnboundedLikelihood
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._scan.design.model import Model
-from likelihoodist._scan.design.shapes import Shape
+from likelihoodist._scan.design.shapes import Shape, proportions, response_columns
 from likelihoodist._scan.kernels.answers import A, Answer, Arguments, Estimated, Question
 from likelihoodist._scan.kernels.batch import PENDING, Batch, log_rates
 from likelihoodist._scan.reading.blocks import BLOCK, Blocks, Job, Load, Runner, spans
@@ -104,7 +104,16 @@ class Solver:
 
     def ask_one(self, single: Single, question: Question[Any], arguments: Arguments) -> Any:
         """Answer for one fitted feature."""
-        return single.answer(question, arguments.value)
+        answer = single.answer(question, arguments.value)
+        if isinstance(answer, Estimated) and self.has_means(single.model.spec):
+            declaration = single.model.declaration
+            y = proportions(response_columns(declaration))[0]
+            answer.mean = np.average(y, weights=declaration.numeric("freq_weights"))
+        return answer
+
+    def has_means(self, spec: ModelSpec) -> bool:
+        """Tell whether the response is a number that has a mean, unlike a category or a time."""
+        return self.batched or spec.is_least_squares or spec.models_rates
 
 
 class Scanner:
