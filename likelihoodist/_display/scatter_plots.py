@@ -25,7 +25,7 @@ _CELLS = (640, 420)  # Each is a good deal smaller than a marker.
 _FEW = 30
 
 
-def _unhidden(across: Floats, up: Floats) -> Ints:
+def unhidden(across: Floats, up: Floats) -> Ints:
     """Pick one point in each cell of a fine grid: the picture is the same, and far quicker."""
     if len(across) <= _MOST_POINTS:
         return np.arange(len(across))
@@ -81,7 +81,7 @@ def scatter(
         handles += ax.plot([], [], "o", color=colour, markersize=5, label=label)
         for marker, has in markers.items():
             if len(rows := np.flatnonzero(own & has)):
-                rows = rows[_unhidden(across[rows], up[rows])]
+                rows = rows[unhidden(across[rows], up[rows])]
                 ax.plot(
                     *places[rows].T,
                     marker,

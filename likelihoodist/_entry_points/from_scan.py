@@ -1,10 +1,12 @@
 """The entry point for many features."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._calls import numerical
@@ -28,8 +30,12 @@ from likelihoodist._scan.reading.blocks import Blocks, Runner
 from likelihoodist._scan.reading.containers import has_labels
 from likelihoodist._scan.reading.matrix import FeatureMatrix
 from likelihoodist._scan.reading.samples import sample_order
+from likelihoodist._scan.sharing.latent_factors import FactorCount
+from likelihoodist._scan.sharing.latent_responses import estimated_factors, factor_count
 from likelihoodist._scan.sharing.moderation import Moderation
 from likelihoodist._scan.solving.scanner import Scanner
+
+AnyShape = TypeVar("AnyShape", bound=Shape)
 
 
 @numerical
@@ -46,6 +52,7 @@ def scan(
     moderate: bool | Literal["auto"] = "auto",
     prior: Literal["trend", "constant"] = "trend",
     adjust: bool = True,
+    latent: int | Literal["auto"] | None = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
     cov_type: str | None = None,
@@ -94,6 +101,11 @@ def scan(
     adjust : bool, default True
         As in `evidence`. A moderated ``NegativeBinomial`` scan gets the t likelihood that its
         p-value implies. It has no effect on a moderated linear scan.
+    latent : int or "auto", optional
+        Estimate this many hidden factors, such as batches, from the responses of a linear or count
+        model, and add them as covariates. ``"auto"`` keeps those that stand out from the noise.
+        This assumes that most features are null, and removes real effects that run along a factor.
+        It needs 100 features or more, and ``moderate="auto"`` then moderates any number of samples.
     n_jobs : int, optional
         The cores to use; by default all. A Dask array uses its own scheduler.
     progress : bool, optional
@@ -129,7 +141,15 @@ def scan(
         )
     if by is not None and layer is not None:
         raise TypeError("`layer` applies to an AnnData object given as `features`, not to `by`.")
-    moderation = Moderation(moderate, prior)
+    moderation, count = (
+        Moderation(moderate, prior),
+        None if latent is None else factor_count(latent),
+    )
+    if by is not None and count is not None:
+        raise InputError(
+            "Latent factors need features that share their samples. Pivot the data to a column for "
+            "each feature, and pass that as `features` in place of `by`."
+        )
     if data is None and (data := getattr(features, "obs", None)) is None:
         raise TypeError("A formula needs `data`.")
     runner = Runner(n_jobs, progress)
@@ -154,13 +174,48 @@ def scan(
     # A few dozen counts or scores can lie between 0 and 2, but for a -1 or a 9, by chance.
     matrix.watch_for_codes(doubtful=not declared.is_response or len(frame) >= 50)
     declared, template, spec, target = template_feature(declared, matrix, order, term)
-    source: Blocks
-    if not amounts:
-        source, shape = matrix, Wide(declared, template, spec, target, order)
-    else:
+    source: Blocks = matrix
+    new_shape: Callable[..., Wide] = partial(Wide, order=order)
+    if amounts:
         source = FeaturesWithAmounts(matrix, amounts, frame.index if has_labels(data) else None)
-        shape = WideWithAmounts(declared, template, spec, target, order, list(amounts))
-    return _scanned(source, shape, spec, moderation, runner)
+        new_shape = partial(WideWithAmounts, order=order, options=list(amounts))
+    shape = new_shape(declared, template, spec, target)
+    if count is None:
+        return _scanned(source, shape, spec, moderation, runner)
+    # The factors use up degrees of freedom, and moderation wins them back.
+    moderation = replace(moderation, most_df=np.inf)
+    latent_scan = _LatentScan(source, shape, new_shape, moderation, runner, count, frame.index)
+    return ScanResults(latent_scan.run(shape, spec))
+
+
+@dataclass(frozen=True)
+class _LatentScan:
+    """A scan with latent factors. They depend on the target, so each target gets its own."""
+
+    source: Blocks
+    without_factors: Wide
+    new_shape: Callable[..., Wide]
+    moderation: Moderation
+    runner: Runner
+    count: FactorCount
+    rows: pd.Index
+
+    def run(self, shape: Wide, spec: ModelSpec) -> ScanSource:
+        factors = estimated_factors(self.source, shape, spec, self.runner, self.count)
+        model = shape.model.with_covariates(factors)
+        template, spec = model.template()
+        shape = self.new_shape(model, template, spec, shape.target)
+        found = _source(self.source, shape, spec, self.moderation, self.runner)
+        return found.with_latent(factors.set_axis(self.rows), self.with_term)
+
+    def with_term(self, term: str) -> ScanSource:
+        return self.run(*_retargeted(self.without_factors, term))
+
+
+def _retargeted(shape: AnyShape, term: str) -> tuple[AnyShape, ModelSpec]:
+    adapter = shape.model.adapter
+    spec = adapter.build(adapter.rows(shape.template))
+    return shape.with_target(Target.read(term, spec, [])), spec
 
 
 def _variables(formula: str) -> set[str]:
@@ -190,10 +245,7 @@ def _scanned(
 
 def _with_term(scanner: Scanner, moderation: Moderation, shared: Shared, term: str) -> ScanSource:
     """Scan for another term, with all that the features have learnt from each other."""
-    shape = scanner.solver.shape
-    adapter = shape.model.adapter
-    spec = adapter.build(adapter.rows(shape.template))
-    shape = shape.with_target(Target.read(term, spec, []))
+    shape, spec = _retargeted(scanner.solver.shape, term)
     return _source(scanner.source, shape, spec, moderation, scanner.runner, shared)
 
 
@@ -238,7 +290,9 @@ def _source(
         f"coefficient of {_tested(shape, spec)}",
     )
     with_term = partial(_with_term, fitted.scanner, moderation, fitted.shared)
-    return ScanSource(fitted.features, description, fitted.statistics, with_term)
+    return ScanSource(
+        fitted.features, description, fitted.statistics, with_term, fitted.shared.trend
+    )
 
 
 def _tested(shape: Shape, spec: ModelSpec) -> str:

@@ -299,7 +299,7 @@ class EvidenceResults(Portable):
             ``estimate`` and ``se`` (NaN for a term of several columns), ``df``, ``log_w`` (positive
             for "not null"), ``grade`` (see `Weight`), ``pvalue`` and ``status``. Many features
             add ``qvalue``, Benjamini and Hochberg's adjusted p-value, and a fused result adds
-            ``log_w_pure``.
+            ``log_w_pure``. A scan of responses adds each one's ``mean``.
 
         Examples
         --------
@@ -494,7 +494,7 @@ class EvidenceResults(Portable):
 
         See Also
         --------
-        plot_contours, plot_qq, FusedResults.plot_count, Profile.plot
+        plot_contours, plot_ma, plot_qq, FusedResults.plot_count, Profile.plot
 
         Examples
         --------
@@ -632,6 +632,39 @@ class EvidenceResults(Portable):
         scale = self._source.estimate_scale(exponentiate, log2)
         draw_volcano(ax := canvas.axes(ax), table, self._weighing.null, scale, named)
         return canvas.figure_of(ax)
+
+    @restartable
+    @numerical
+    def plot_ma(
+        self,
+        *,
+        shrink: bool = False,
+        labels: int | None = None,
+        log2: bool = False,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Draw each estimate of a scan against the mean response, coloured by grade: an MA plot.
+
+        The cloud should lie along 0. One that lies off it, or bends, points to poor normalisation.
+
+        Parameters
+        ----------
+        shrink : bool, default False
+            Draw the estimates of `FeatureResults.shrink`, which are all finite.
+        labels, log2, ax
+            As in `plot_volcano`.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> samples, expression = lk.datasets.load_golub()
+        >>> figure = lk.scan("feature ~ leukemia", samples, features=expression).plot_ma()
+        >>> figure.axes[0].get_xlabel()
+        'mean'
+        >>> plt.close(figure)
+        """
+        return plots.ma(self._source, self._weighing, shrink, labels, log2, ax)
 
     @restartable
     @numerical

@@ -6,9 +6,18 @@ from typing import Any
 import pandas as pd
 
 from likelihoodist._calls import numerical, restartable
+from likelihoodist._display import canvas
+from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._display.mean_plots import draw_trend
+from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.sets import Sets
+from likelihoodist._evidence.independent.enrichment import enrichment
+from likelihoodist._evidence.independent.shrinkage import shrunken
 from likelihoodist._evidence.pooling.study_likelihoods import StudyLikelihoods
 from likelihoodist._inputs.formula import caller_namespace
+from likelihoodist._results.parts.levels import error_rate
 from likelihoodist._results.pooled import PooledResults
+from likelihoodist._results.presenting.gathering import converted
 from likelihoodist._results.pure import PureResults
 from likelihoodist._results.sources.pooled import PooledSource
 from likelihoodist._results.sources.scan import ScanSource
@@ -92,6 +101,77 @@ class FeatureResults(PureResults):
         )
         return PooledResults(source)
 
+    @restartable
+    @numerical
+    def enrichment(self, sets: Sets, *, correlation: float | None = None) -> "FeatureResults":
+        """Weigh whether each set of features is shifted, up or down, compared with the rest.
+
+        This is the question of a gene set analysis, by Wu and Smyth's (2012) method, as in limma's
+        ``camera``. `fuse_sets` asks another: whether a set holds any effect at all.
+
+        Parameters
+        ----------
+        sets : mapping
+            From each set's name to its features; sets may overlap. Members that are not in the
+            data, or have no finite weight, are left out with a warning.
+        correlation : float, optional
+            The mean correlation between members of a set. By default a scan of `features`
+            estimates it for each set, from the residuals. Without residuals it is taken as 0.05.
+
+        Returns
+        -------
+        FeatureResults
+            Its features are the sets, in input order, to be weighed, plotted and fused. An
+            estimate is the members' mean signed score (z) less that of the other features. The
+            feature table adds each set's ``size`` and ``correlation``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import likelihoodist as lk
+        >>> res = lk.from_estimates(np.linspace(-2, 2, 101), 1.0)
+        >>> sets = res.enrichment({"top": range(91, 101), "spread": range(1, 101, 10)})
+        >>> sets.feature_table()["log_w"].round(1).to_dict()
+        {'top': 11.6, 'spread': 0.1}
+        """
+        found, about = enrichment(self._source.features, self._weighing.tests(), sets, correlation)
+        return FeatureResults(FeatureSource(found, about, {"df_resid": found.df_resid}))
+
+    @restartable
+    @numerical
+    def shrink(self, alpha: float = 0.05, *, log2: bool = False) -> pd.DataFrame:
+        """Return each effect shrunk towards 0, for ranking and plotting (Stephens, 2017).
+
+        A distribution of effects that is symmetric about a peak at 0 is fitted to all the features,
+        which must be 100 or more and have their effects in one unit. Each enters with its own
+        likelihood, so a noisy estimate shrinks most, and an infinite one becomes finite. These are
+        empirical Bayes summaries, not weights of evidence, and `with_null` does not change them.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One minus the probability of the intervals.
+        log2 : bool, default False
+            As in `feature_table`.
+
+        Returns
+        -------
+        DataFrame
+            The posterior mean ``estimate``, the credible interval ``lower`` to ``upper``, and
+            ``lfsr``: the chance that the effect is 0 or has the other sign. A feature without an
+            estimate and a profile has NaN.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import likelihoodist as lk
+        >>> estimates = np.append([8.0, 2.0], np.linspace(-1.5, 1.5, 98))
+        >>> lk.from_estimates(estimates, 1.0).shrink()["estimate"].head(2).round(1).tolist()
+        [7.8, 0.0]
+        """
+        scale = self._source.estimate_scale(log2=log2)
+        return converted(shrunken(self._source.features, error_rate(alpha)), scale)
+
 
 class ScanResults(FeatureResults):
     """The evidence from fitting one model to each of many features. `scan` returns one.
@@ -130,6 +210,57 @@ class ScanResults(FeatureResults):
         """
         source = self._source.with_term(term)
         return ScanResults(source, source.weighing(self._weighing.null))
+
+    @property
+    def latent(self) -> pd.DataFrame:
+        """The latent factors, a row for each row of the data, the strongest first.
+
+        Each has a mean square of 1. It is NaN in rows that the scan left out.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> samples, expression = lk.datasets.load_golub()
+        >>> res = lk.scan("feature ~ leukemia", samples, features=expression, latent=2)
+        >>> res.latent.columns.tolist()
+        ['latent1', 'latent2']
+        """
+        if self._source.latent is None:
+            raise InputError("This scan has no latent factors. Scan again with latent='auto'.")
+        return self._source.latent.copy()
+
+    @numerical
+    def plot_trend(self, *, ax: Axes | None = None) -> Figure:
+        """Draw each variance or dispersion against the mean, with its prior and moderated value.
+
+        The prior should run through the middle of the features' own estimates. Those of low counts
+        are often 0, so there it runs through the upper part.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw; by default, on a new figure.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> samples, expression = lk.datasets.load_golub()
+        >>> res = lk.scan("feature ~ leukemia", samples, features=expression, moderate=True)
+        >>> figure = res.plot_trend()
+        >>> figure.axes[0].get_ylabel()
+        'residual variance'
+        >>> plt.close(figure)
+        """
+        if (trend := self._source.trend) is None:
+            raise InputError(
+                "This scan has no prior to draw: it is not moderated, or it has random terms. For "
+                "linear or negative binomial responses, scan again with moderate=True."
+            )
+        columns = {"own": trend.own, "prior": trend.prior, "moderated": trend.moderated}
+        table = pd.DataFrame({"mean": self._source.features.columns["mean"]} | columns)
+        draw_trend(ax := canvas.axes(ax), table, trend.name)
+        return canvas.figure_of(ax)
 
     @property
     def llf(self) -> pd.Series:

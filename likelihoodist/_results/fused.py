@@ -32,6 +32,7 @@ _OF_THE_FIT = {"llf", "aic", "bic", "nobs", "df_model", "df_resid", "model", "co
 _OF_THE_FIT |= {"predict", "get_prediction", "prediction_int", "i_squared"}
 _OF_THE_FIT |= {"derive", "marginal_means", "contrasts", "effects", "term_table"}
 _OF_THE_FIT |= STATSMODELS_MEMBERS
+_OF_THE_FIT |= {"latent", "enrichment", "shrink", "plot_trend"}
 
 
 class AnyFusion(EvidenceResults, Generic[Before]):

@@ -108,7 +108,9 @@ class PureResults(EvidenceResults):
     ) -> pd.DataFrame:
         """Fuse each set of features by itself, and return the ``all`` row of each.
 
-        `sets` is as in `aggregate_table`, and the options are as in `fuse`.
+        It asks whether a set holds any effect, and how many. Where effects are common, every large
+        set does. For gene sets, `FeatureResults.enrichment` asks whether a set stands out from the
+        other features. `sets` is as in `aggregate_table`, and the options are as in `fuse`.
 
         Examples
         --------

@@ -243,6 +243,7 @@ class Weighing(ABC):
             **({"qvalue": qvalues(pvalues)} if features.has_qvalues else {}),
             "status": labelled(tests.status[rows].astype(np.int8)),
         }
+        columns |= {name: values[rows].copy() for name, values in features.columns.items()}
         if self.fused:
             columns["log_w_pure"] = tests.log_w[rows].copy()
         return pd.DataFrame(columns, index=features.names[rows], copy=False)

@@ -1,6 +1,7 @@
 """The plots that solve for intervals or regions before they draw."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.contour_plot import Side, draw_contours
 from likelihoodist._display.forest_plot import draw_forest, forest_height
+from likelihoodist._display.mean_plots import draw_ma
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.common.weighing import Weighing
+from likelihoodist._evidence.independent.shrinkage import shrunken
 from likelihoodist._results.parts.profile_grid import Extent, plotted_levels
 from likelihoodist._results.presenting import plot_data
 from likelihoodist._results.presenting.gathering import interval_ends
-from likelihoodist._results.sources.source import Source
+from likelihoodist._results.sources.source import FeatureSource, Source
 
 # More rows than this would make a figure too tall to open or read.
 MOST_FOREST_ROWS = 500
@@ -58,6 +61,28 @@ def forest(
     scale = source.estimate_scale(exponentiate, log2, rows)
     ax = canvas.axes(ax, forest_height(len(rows)))
     draw_forest(ax, table, intervals, weighing.null, scale, remark)
+    return canvas.figure_of(ax)
+
+
+def ma(
+    source: Source,
+    weighing: Weighing,
+    shrink: bool,
+    labels: int | None,
+    log2: bool,
+    ax: Axes | None,
+) -> Figure:
+    """Draw `EvidenceResults.plot_ma`."""
+    if not isinstance(source, FeatureSource) or "mean" not in source.features.columns:
+        raise InputError("Only a scan of responses has their means to draw. Use plot_volcano().")
+    table, scale = weighing.feature_table(), source.estimate_scale(log2=log2)
+    if table["estimate"].isna().all():
+        raise InputError("No feature has a single estimate to draw. Use plot_along().")
+    if shrink:
+        table["estimate"] = shrunken(source.features)["estimate"]
+        scale = replace(scale, label=f"shrunken {scale.label}")
+    named = plot_data.points_to_name(table, labels)
+    draw_ma(ax := canvas.axes(ax), table, weighing.null, scale, named)
     return canvas.figure_of(ax)
 
 

@@ -1,11 +1,15 @@
 """A scan, as the source of a result."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+
+import pandas as pd
 
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._results.sources.source import FeatureSource
+from likelihoodist._scan.sharing.moderation import Trend
 
 
 class ScanSource(FeatureSource):
@@ -17,6 +21,17 @@ class ScanSource(FeatureSource):
         description: Description,
         statistics: dict[str, Any],
         with_term: Callable[[str], "ScanSource"],
+        trend: Trend | None,
+        latent: pd.DataFrame | None = None,
     ) -> None:
         super().__init__(features, description, statistics)
-        self.with_term = with_term
+        self.with_term, self.trend, self.latent = with_term, trend, latent
+
+    def with_latent(
+        self, factors: pd.DataFrame, with_term: Callable[[str], "ScanSource"]
+    ) -> "ScanSource":
+        """Return this scan, with the latent factors that its model has as covariates."""
+        about, note = self._description, "Latent factors assume that most features are null."
+        facts = [*about.facts, ("Latent factors", str(factors.shape[1]))]
+        about = replace(about, facts=facts, notes=[*about.notes, note])
+        return ScanSource(self.features, about, self._statistics, with_term, self.trend, factors)

@@ -1,0 +1,152 @@
+"""What latent factors gain and cost on real data, and how often gene sets and shrinkage mislead.
+
+    python tests/benchmarks/latent_factors.py [latent] [sets] [shrink] [--fraction 0.1]
+
+It prints tables for vignettes/error-rates.md, in under five minutes on one core. The splits are
+those of real_nulls.py. The rows of sva need R, with the packages sva and limma.
+"""
+
+import argparse
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from error_rates import HIT, markdown, rejected
+from real_nulls import DATA, SIZES, groups_of, rates, split
+from scipy import stats
+
+import likelihoodist as lk
+
+# The splits at each size, without and with effects. sva gets the first few of Golub's.
+SPLITS = {"Golub": (400, 60), "Yeast": (60, 10)}
+SVA_SPLITS = (30, 20)
+STUDIES = list(SPLITS)[: 2 if DATA.is_dir() else 1]
+
+
+def splits(study: str, size: int, spiked: bool, count: float) -> list:
+    n_groups = len(groups_of(study))
+    return [split(study, i % n_groups, size, i, spiked) for i in range(max(round(count), 1))]
+
+
+def scanned(samples, values, options, **more):
+    return lk.scan("feature ~ arm", samples, features=values, n_jobs=1, **options, **more)
+
+
+def hits(result) -> np.ndarray:
+    return result.fuse().feature_table()["log_w"].to_numpy() >= HIT
+
+
+def sva_pvalues(studies: list) -> np.ndarray:
+    values = np.array([own[1] for own in studies])
+    with tempfile.TemporaryDirectory() as name:
+        values.tofile(Path(name) / "values.bin")
+        command = ["Rscript", Path(__file__).with_suffix(".R"), name, *map(str, values.shape[1:])]
+        subprocess.run(command, check=True, capture_output=True)
+        return np.fromfile(Path(name) / "pvalues.bin").reshape(len(values), -1)
+
+
+def methods(study: str, size: int, spiked: bool, fraction: float):
+    """Yield a method's name, its hits in one split, and which features have an effect there."""
+    studies = splits(study, size, spiked, SPLITS[study][spiked] * fraction)
+    for *data, is_real in studies:
+        yield "latent, fused", hits(scanned(*data, latent="auto")), is_real
+        if spiked or study == "Golub":  # real_nulls.py has the slow null scans of yeast.
+            plain = scanned(*data, moderate=True).feature_table()["pvalue"].to_numpy()
+            yield "moderated, BH", rejected(plain), is_real
+    if study == "Golub":
+        some = studies[: max(round(SVA_SPLITS[spiked] * fraction), 1)]
+        for (*_, is_real), pvalues in zip(some, sva_pvalues(some), strict=True):
+            yield "sva, limma, BH", rejected(pvalues), is_real
+
+
+def latent_table(fraction: float) -> str:
+    tallies = pd.DataFrame(
+        {"study": study, "size": size, "spiked": spiked, "method": method, "real": is_real.sum()}
+        | {"true": (found & is_real).sum(), "false": (found & ~is_real).sum()}
+        for study in STUDIES
+        for size in SIZES
+        for spiked in (False, True)
+        for method, found, is_real in methods(study, size, spiked, fraction)
+    )
+    pooled = tallies[tallies["size"] > 3].assign(size="6 and 12")
+    lines = {}
+    for (study, size, method), own in pd.concat([tallies, pooled]).groupby(
+        ["study", "size", "method"], sort=False
+    ):
+        null, spiked = rates(own[~own["spiked"]]), rates(own[own["spiked"]])
+        row = pd.concat([null[["studies", "any", "20"]], spiked[["power", "false"]]])
+        lines[f"{study}, {size} a side: {method}"] = row
+    headings = ["Null studies", "Any hit", "20 or more", "Power", "False hits"]
+    columns = {heading: [key] for heading, key in zip(headings, row.index, strict=True)}
+    return markdown(pd.DataFrame(lines).T, columns, "Data").replace("nan", "")
+
+
+def sets_table(fraction: float) -> str:
+    """Count the studies in which any of 200 random sets is a hit. No such set is enriched."""
+    lines = {}
+    for study in STUDIES:
+        for spiked in (False, True):
+            found = []
+            for size in SIZES:
+                count = (50 if study == "Golub" else 2) * fraction
+                for number, (*data, _) in enumerate(splits(study, size, spiked, count)):
+                    result = scanned(*data)
+                    bare = lk.from_estimates(result.params, result.bse)
+                    rng = np.random.default_rng([size, number])
+                    usable = np.flatnonzero(np.isfinite(result.tvalues))
+                    for _ in range(1 if study == "Golub" else 10):
+                        sizes = rng.integers(10, 200, 200)
+                        sets = dict(enumerate(rng.choice(usable, n, replace=False) for n in sizes))
+                        found.append([hits(own.enrichment(sets)).any() for own in (result, bare)])
+            row = dict(zip(["scan", "bare"], np.mean(found, axis=0), strict=True))
+            lines[f"{study}, {'8% spiked' if spiked else 'null'}"] = row | {"studies": len(found)}
+    columns = {"Draws of sets": ["studies"], "Any hit: scan": ["scan"], "Bare estimates": ["bare"]}
+    return markdown(pd.DataFrame(lines).T, columns, "Data")
+
+
+def shrink_table(fraction: float) -> str:
+    """Compare with the posterior mean under the true prior: 0, or else 3 times a t on 3 df."""
+    grid, lines = np.sinh(np.linspace(-6, 6, 601)), {}
+    for n, share, df in [(5000, 0.1, None), (5000, 0.02, None), (5000, 0.1, 6), (500, 0.1, None)]:
+        rng, noise, sums = np.random.default_rng(0), stats.t(df) if df else stats.norm(), 0
+        prior = share * stats.t.pdf(grid, 3, scale=3) * np.gradient(grid)
+        prior[len(grid) // 2] += 1 - share
+        for _ in range(count := max(round(100_000 / n * fraction), 1)):
+            effects, se = (
+                (rng.random(n) < share) * 3 * rng.standard_t(3, n),
+                rng.uniform(0.5, 1.5, n),
+            )
+            estimates = effects + se * noise.rvs(n, random_state=rng)
+            posterior = noise.pdf((estimates[:, None] - grid) / se[:, None]) * prior
+            table = lk.from_estimates(estimates, se, df_resid=df).shrink()
+            ours, best = table["estimate"], posterior @ grid / posterior.sum(axis=1)
+            called = table["lfsr"] < 0.05
+            covered = (table["lower"] <= effects) & (effects <= table["upper"])
+            wrong = called & (np.sign(ours) != np.sign(effects))
+            parts = [(ours - effects) ** 2, (best - effects) ** 2, wrong, called, covered]
+            sums += np.mean(parts, axis=1)
+        lines[f"{share:.0%} of {n:,}" + f", on {df} df" * bool(df)] = {
+            "studies": count,
+            "excess": sums[0] / sums[1] - 1,
+            "wrong": sums[2] / sums[3],
+            "covered": sums[4] / count,
+        }
+    headings = ["Studies", "Extra squared error", "Wrong sign at lfsr < 0.05", "Coverage"]
+    table = pd.DataFrame(lines).T
+    return markdown(table, {heading: [key] for heading, key in zip(headings, table, strict=True)})
+
+
+def main() -> None:
+    tables = {"latent": latent_table, "sets": sets_table, "shrink": shrink_table}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tables", nargs="*", default=list(tables))
+    parser.add_argument("--fraction", type=float, default=1, help="of the usual number of studies")
+    arguments = parser.parse_args()
+    for name in arguments.tables:
+        print(tables[name](arguments.fraction), "\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
