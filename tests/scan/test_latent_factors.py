@@ -79,6 +79,24 @@ def test_neither_coding_nor_order_nor_units_matter():
         assert_allclose(res.tvalues, expected, atol=2e-3)  # The trend's bins can differ.
 
 
+def test_another_term_gets_its_own_factors():
+    samples, values, *_ = study()
+    first, direct = (scan(samples, values, "feature ~ g + age", term=t) for t in ("age", "g"))
+    other = first.with_term("g")
+    assert_allclose(other.latent, direct.latent)
+    assert_allclose(other.tvalues, direct.tvalues)
+
+
+def test_an_offset_for_each_value():
+    samples, values, *_ = study()
+    offsets = np.random.default_rng(1).normal(0, 5, values.shape)
+    assert_allclose(
+        scan(samples, values + offsets, model=sm.GLM, offset=offsets).latent,
+        scan(samples, values).latent,
+        atol=1e-8,
+    )
+
+
 def test_a_term_of_several_columns():
     samples, values, hidden, _ = study(24)
     samples["three"] = np.arange(24) % 3
@@ -134,6 +152,7 @@ def test_dask_and_a_choice_of_features(monkeypatch):
         ({"latent": True}, "'auto', a number"),
         ({"latent": -1}, "'auto', a number"),
         ({"latent": 14}, "14 residual degrees"),
+        ({"formula": "feature ~ age + (1 | g)"}, "random terms"),
         ({"formula": "age ~ feature"}, "many responses"),
         (
             {"formula": "np.exp(feature / 9) ~ g", "model": sm.GLM, "family": sm.families.Gamma()},

@@ -11,6 +11,7 @@ from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.features import SPARSE_TOTAL
 from likelihoodist._evidence.common.status import Status
+from likelihoodist._inputs.random_terms import split_formula
 from likelihoodist._scan.design.shapes import Wide
 from likelihoodist._scan.kernels.answers import Arguments
 from likelihoodist._scan.kernels.batch import PENDING, log_rates, product, total
@@ -37,6 +38,11 @@ def estimated_factors(
     source: Blocks, shape: Wide, spec: ModelSpec, runner: Runner, count: FactorCount
 ) -> pd.DataFrame:
     """Return a row for each row of the data, with NaN in those that the scan does not use."""
+    if split_formula(shape.model.written_formula).random:
+        raise InputError(
+            "Latent factors would take up the variation that the random terms describe. Make those "
+            "terms fixed, or leave out `latent`."
+        )
     if shape.varies.any() or not (spec.is_least_squares or spec.models_rates):
         raise InputError(
             "Latent factors are estimated from many responses of a linear or count model, as in "

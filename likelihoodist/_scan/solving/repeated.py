@@ -73,7 +73,7 @@ class RepeatedSolver(Solver):
             return test
         row = Estimated(**vars(test), estimate=estimate, se=se, df=np.array(float(count)))
         row.nobs, row.df_resid = batch.nobs, batch.df_resid(rows.aliased)
-        row.wald_df = np.where(status == PENDING, np.inf, df)
+        row.wald_df, row.mean = np.where(status == PENDING, np.inf, df), batch.mean
         return row
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
