@@ -3,12 +3,16 @@
 from abc import abstractmethod
 
 import numpy as np
+from scipy import special
 
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import centred_basis
 from likelihoodist._likelihoods.special import ROUNDING
 from likelihoodist._likelihoods.traits import UNIMODAL, SmallSample
 from likelihoodist._types import Floats, Ints
+
+_NEGLIGIBLE = 42  # A term below exp(-42) is lost in rounding, even beside a chance of 1 in 1,000.
+_MOST_SHIFTS = 200  # Halving alone would need fewer steps, for any predictors that a fit reaches.
 
 
 class _Conditional(Likelihood):
@@ -69,54 +73,101 @@ class _Conditional(Likelihood):
         return self._evaluate(u, 2)
 
 
+def _multinomial(eta: Floats, columns: Floats, totals: Floats) -> tuple[float, Floats, Floats]:
+    """Return the log normaliser of multinomial counts, with its two derivatives."""
+    largest = eta.max(axis=1)
+    shares = np.exp(eta - largest[:, None])
+    sums = shares.sum(axis=1)
+    shares /= sums[:, None]
+    means = (shares[:, None] @ columns)[:, 0]
+    spread = ((columns - means[:, None]) * np.sqrt(shares * totals[:, None])[:, :, None]).reshape(
+        shares.size, -1
+    )
+    return float(totals @ (largest + np.log(sums))), totals @ means, spread.T @ spread
+
+
 class ConditionalPoissonLikelihood(_Conditional):
     """Given their total, a group's counts are multinomial."""
 
     def _normaliser(
         self, eta: Floats, columns: Floats, totals: Floats, order: int
     ) -> tuple[float, Floats, Floats]:
-        largest = eta.max(axis=1)
-        shares = np.exp(eta - largest[:, None])
-        sums = shares.sum(axis=1)
-        shares /= sums[:, None]
-        means = (shares[:, None] @ columns)[:, 0]
-        spread = (
-            (columns - means[:, None]) * np.sqrt(shares * totals[:, None])[:, :, None]
-        ).reshape(shares.size, -1)
-        return float(totals @ (largest + np.log(sums))), totals @ means, spread.T @ spread
+        return _multinomial(eta, columns, totals)
+
+
+def _independent_logits(eta: Floats, totals: Floats) -> tuple[Floats, Floats]:
+    """Shift each group's predictors until it expects its number of cases, to within a half.
+
+    Returns the shifts and the chances. Newton's method is kept inside a shrinking bracket.
+    """
+    real = eta > -np.inf
+    sizes = real.sum(axis=1)
+    even = special.logit(totals / sizes)
+    low, high = even - eta.max(axis=1), even - eta.min(axis=1, where=real, initial=np.inf)
+    shift = even - eta.sum(axis=1, where=real) / sizes
+    for _ in range(_MOST_SHIFTS):
+        chances = special.expit(eta + shift[:, None])
+        excess = chances.sum(axis=1) - totals
+        if not (is_off := np.abs(excess) > 0.5).any():
+            break
+        low, high = np.where(excess < 0, shift, low), np.where(excess > 0, shift, high)
+        step = excess / (chances * (1 - chances)).sum(axis=1)
+        moved = np.where(np.abs(step) < (high - low) / 2, shift - step, (low + high) / 2)
+        shift = np.where(is_off, moved, shift)
+    return shift, chances
+
+
+def _fourier_nodes(variances: Floats, reaches: Floats) -> tuple[Floats, Floats]:
+    """Return the angles and weights that invert each group's characteristic function.
+
+    A sum over N equally spaced angles gives the chance of the observed total, plus those of totals
+    a multiple of N away. These are impossible if N passes the group's reach, and negligible beyond
+    Bernstein's bound. The function itself is below exp(-variance * (1 - cos(angle))), so few of
+    the angles count. N is odd, to miss a possible zero at pi, and opposite angles share a term.
+    """
+    third = _NEGLIGIBLE / 3
+    bound = third + np.sqrt(third**2 + 2 * _NEGLIGIBLE * variances)
+    counts = 2 * np.ceil(np.fmin(reaches, bound) / 2) + 1
+    widest = np.arccos(np.fmax(1 - _NEGLIGIBLE / variances, -1))
+    last = np.floor(widest * counts / (2 * np.pi))
+    k = np.arange(last.max() + 1)
+    weights = (k <= last[:, None]) * np.where(k, 2, 1) / counts[:, None]
+    return 2 * np.pi * k / counts[:, None], weights
 
 
 class ConditionalLogitLikelihood(_Conditional):
-    """Given their number, a group's cases are any subset of that size."""
+    """Given their number, a group's cases are any subset of that size.
+
+    The sum over subsets is a multiple of the chance that independent rows give that number of
+    cases. Fourier inversion gives that chance to rounding error from a few dozen terms at most,
+    so the work grows only as the number of rows.
+    """
 
     is_binary = True
 
     def _normaliser(
         self, eta: Floats, columns: Floats, totals: Floats, order: int
     ) -> tuple[float, Floats, Floats]:
-        # Rows join one at a time. For each size of subset so far, keep the log of the summed
-        # weights, and the mean and covariance of the subset's total of the columns.
-        n_groups, _, width = columns.shape
-        cases = totals.astype(int)
-        most = cases.max()
-        logs = np.full((n_groups, most + 1), -np.inf)
-        logs[:, 0] = 0
-        means = np.zeros((n_groups, most + 1, width))
-        spreads = np.zeros((n_groups, most + 1, width, width if order > 1 else 0))
-        for row in range(eta.shape[1]):
-            old, new = slice(0, min(row + 1, most)), slice(1, min(row + 1, most) + 1)
-            joined = logs[:, old] + eta[:, row, None]
-            logs[:, new] = np.logaddexp(logs[:, new], joined)
-            if order:
-                share = np.where(joined > -np.inf, np.exp(joined - logs[:, new]), 0)[:, :, None]
-                change = means[:, old] + columns[:, row, None] - means[:, new]
-                means[:, new] += share * change
-            if order > 1:
-                between = ((1 - share) * change)[..., None] * change[:, :, None]
-                spreads[:, new] += share[..., None] * (spreads[:, old] - spreads[:, new] + between)
-        own = np.arange(n_groups), cases
-        return (
-            float(logs[own].sum()),
-            means[own].sum(axis=0),
-            spreads[own].sum(axis=0) if order > 1 else np.zeros(1),
-        )
+        if (totals == 1).all():  # A single case is a multinomial count.
+            return _multinomial(eta, columns, totals)
+        shift, p = _independent_logits(eta, totals)
+        reaches = np.maximum(totals, (eta > -np.inf).sum(axis=1) - totals)
+        angles, weights = _fourier_nodes((p * (1 - p)).sum(axis=1), reaches)
+        # The axes are groups, angles and rows.
+        cases = p[:, None] * np.exp(1j * angles)[:, :, None]
+        factors = cases + (1 - p)[:, None]
+        terms = weights * factors.prod(axis=2) * np.exp(-1j * angles * totals[:, None])
+        chance = terms.sum(axis=1).real
+        value = np.logaddexp(0, eta + shift[:, None]).sum() - totals @ shift + np.log(chance).sum()
+        if not order:
+            return float(value), np.zeros(1), np.zeros(1)
+        # Each term is that of independent rows with complex chances, and the terms are a mixture.
+        shares, tilted = terms / chance[:, None], cases / factors
+        means = (shares[:, None] @ tilted).real @ columns
+        spread = np.zeros(1)
+        if order > 1:
+            flat = columns.reshape(eta.size, -1)
+            within = (shares[:, None] @ (tilted * (1 - tilted))).real.ravel()
+            between = (tilted @ columns - means).reshape(shares.size, -1)
+            spread = (flat.T * within) @ flat + ((between.T * shares.ravel()) @ between).real
+        return float(value), means.sum(axis=(0, 1)), spread

@@ -144,6 +144,10 @@ class GLMLikelihood(Likelihood):
             curvature * weights if order > 1 else None,
         )
 
+    def row_terms(self, eta: Floats) -> list[Floats]:
+        """Return each row's objective, slope and information, at predictors less the offset."""
+        return [part / self.unit for part in self._terms(slice(None), eta, 2)]
+
     def _blocks(self, width: int) -> Iterator[slice]:
         size = max(CACHE_SIZE // width, _LEAST_BLOCK)
         return (slice(first, first + size) for first in range(0, len(self.y), size))

@@ -79,7 +79,11 @@ class FittedModel:
                 likelihood.small_sample.strata.refuse_or_warn()
             return FewGroupsRegression(Fit(likelihood))
         return Regression(
-            Fit(likelihood), adjust=adjust, robust=robust, wald_df=self._wald_df or np.inf
+            Fit(likelihood),
+            adjust=adjust,
+            robust=robust,
+            wald_df=self._wald_df or np.inf,
+            design=self.declaration.design,
         )
 
     def _robust_rows(self) -> dict[str, Any]:

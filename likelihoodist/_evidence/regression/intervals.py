@@ -165,6 +165,11 @@ def support_sets(
                 ends[:, batch] = _ends_together(
                     regression.fit, [quantities[i] for i in batch.tolist()], drops[batch]
                 )
+    is_linear = np.array([q.curve is None and q.unit > 0 for q in quantities], dtype=bool)
+    left = np.flatnonzero(is_linear & (drops > 0) & np.isnan(ends).any(axis=0))
+    if len(left) and (levels := regression.level_profiles()):
+        rows, shifts = zip(*((quantities[i].row, quantities[i].shift) for i in left), strict=True)
+        ends[:, left] = levels.ends(np.array(rows), drops[left]) + shifts
 
     def support_set(quantity: Quantity, drop: float, known: list[float]) -> SupportSet:
         if np.isnan(drop):
@@ -172,8 +177,10 @@ def support_sets(
         if quantity.unit == 0:
             known = [quantity.shift] * 2
         if np.isnan(known).any():
-            return _EndSearch(regression, quantity, drop, known).solve()
-        return [(End(known[0], "crossed"), End(known[1], "crossed"))]
+            finite = [end for end in known if np.isfinite(end)]
+            return _EndSearch(regression, quantity, drop, finite).solve()
+        lower, upper = (End(end, "unbounded" if np.isinf(end) else "crossed") for end in known)
+        return [(lower, upper)]
 
     return list(map(support_set, quantities, drops.tolist(), ends.T.tolist()))
 

@@ -30,9 +30,11 @@ from likelihoodist._evidence.common.matrices import covariance_root, orthonormal
 from likelihoodist._evidence.common.status import LABELS, Status, beyond, settle_estimate
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity, linear_quantity
+from likelihoodist._evidence.regression.level_profiles import LevelProfiles, levels_of
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tree import Linear, compare
+from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._solvers.newton import Optimum
@@ -74,7 +76,7 @@ class Regression:
     """A fitted likelihood, with the adjustments that its log ratios get.
 
     `robust` gives a sandwich covariance, and `wald_df` is finite if the user's fit refers its
-    statistics to t.
+    statistics to t. The `design` shows whether there is a factor of many levels.
     """
 
     def __init__(
@@ -84,7 +86,9 @@ class Regression:
         adjust: bool = False,
         robust: Callable[[Fit], Floats] | None = None,
         wald_df: float = np.inf,
+        design: Design | None = None,
     ) -> None:
+        self._design = design
         self.fit, self.robust, self.wald_df = fit, robust, wald_df
         self.is_corrected = robust is not None  # Whether each contrast has its own `Correction`.
         likelihood, sample = self.likelihood, self.likelihood.small_sample
@@ -328,6 +332,11 @@ class Regression:
             factor,
         )
 
+    @per_optimum
+    def level_profiles(self) -> LevelProfiles | None:
+        """Return the solver for a factor of many levels, if it suits the model."""
+        return LevelProfiles.of(self.fit, levels_of(self._design)) if self._design else None
+
     def estimate(self, quantity: Quantity) -> float:
         """Return the best value: infinite under separation, and NaN if any value does as well."""
         fit = self.fit
@@ -340,6 +349,11 @@ class Regression:
         gradient = quantity.gradient(fit.optimum.u)
         if np.linalg.norm(gradient @ fit.weak) <= _ROUNDING * np.linalg.norm(gradient):
             return stand_in
+        if quantity.curve is None and (levels := self.level_profiles()):
+            falls, rises = levels.open_sides(quantity.row[None])[:, 0]
+            return (
+                np.nan if falls and rises else -np.inf if falls else np.inf if rises else stand_in
+            )
 
         def drop(value: float) -> float:
             if not quantity.bounds[0] <= value <= quantity.bounds[1]:
