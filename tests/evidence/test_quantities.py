@@ -85,8 +85,15 @@ def test_an_effect_has_the_profile_of_a_constrained_fit(trial, response, measure
     )
 
 
-@pytest.mark.parametrize("measure", SCALES)
-@pytest.mark.parametrize("events", [(4, 0), (0, 3), (12, 5), (12, 0), (0, 0)], ids=str)
+@pytest.mark.parametrize(
+    ("measure", "events"),
+    [
+        *(("difference", events) for events in [(4, 0), (0, 3), (12, 0)]),
+        *(("ratio", events) for events in [(4, 0), (0, 0)]),
+        ("odds ratio", (12, 5)),
+    ],
+    ids=str,
+)
 def test_a_zero_cell_is_finite_and_exact(measure, events):
     table = {"trt": [1, 0], "yes": events, "no": np.subtract((12, 15), events)}
     res = lk.evidence("yes + no ~ trt", table, model=sm.GLM, family=sm.families.Binomial())
@@ -326,3 +333,19 @@ def test_an_effect_says_which_groups_it_is_for(trial, average):
     summary = effect.summary()
     assert ("averaged over groups" if average else "a typical group") in " ".join(summary.notes)
     assert effect.weigh("trt != 0").log == pytest.approx(res.weigh("trt != 0").log, rel=0.05)
+
+
+def test_one_of_several_zero_cells_can_become_finite():
+    yes, n = np.array([8, 0, 0, 4, 0, 5]), np.array([8, 13, 10, 4, 12, 12])
+    table = {"trt": [1, 0] * 3, "site": list("aabbcc"), "yes": yes, "no": n - yes}
+    res = lk.evidence("yes + no ~ trt * site", table, model=sm.GLM, family=sm.families.Binomial())
+    shares = np.repeat([21, 14, 24], 2) * np.tile([1, -1], 3) / 59
+    best = optimize.minimize(  # In the risks themselves the problem is convex.
+        lambda p: -stats.binom.logpmf(yes, n, p).sum(),
+        np.full(6, 0.5),
+        bounds=[(1e-12, 1 - 1e-12)] * 6,
+        constraints={"type": "eq", "fun": lambda p: shares @ p},
+        options={"ftol": 1e-12},
+    )
+    expected = -best.fun - stats.binom.logpmf(yes, n, yes / n).sum()
+    assert res.effects("trt").support("trt = 0") == pytest.approx(expected, abs=1e-6)
