@@ -55,12 +55,18 @@ class ReadableNames:
     def __init__(self, designs: Iterable[Design], wording: Mapping[Hashable, str]) -> None:
         self.variables: set[str] = set()
         self._wording, self._labels = wording, dict[str, str]()
+        self._levels: dict[tuple[str, str], tuple[str, str]] = {}
         for design in designs:
             self._labels = {name: name for name in design.columns} | self._labels
             if isinstance(design.coding, Coding):
                 self._read(design.coding)
 
     def _read(self, coding: Coding) -> None:
+        for code, levels in coding.levels.items():
+            word = str(self._wording.get(_variable(code), _variable(code)))
+            for level in levels:
+                self._levels[code, str(level)] = word, _level(level)
+                self._labels.setdefault(f"{code}[{level}]", f"{word}: {_level(level)}")
         for block in filter(None, coding.blocks):
             plain = {code: _variable(code) for code, _ in block}
             self.variables.update(plain.values())
@@ -76,11 +82,19 @@ class ReadableNames:
                 names, labels = zip(*chosen, strict=True)
                 self._labels[":".join(names)] = _TIMES.join(labels)
 
+    def _contrast(self, name: str) -> str | None:
+        """Label the difference of two levels, which is named as in ``C(sex)[female - male]``."""
+        code, _, pair = name.removesuffix("]").rpartition("[")
+        later, _, earlier = pair.partition(" - ")
+        first, second = self._levels.get((code, later)), self._levels.get((code, earlier))
+        return first and second and f"{first[0]}: {first[1]} vs {second[1]}"
+
     def __call__(self, name: str) -> str:
-        """Label a parameter or term. It may have a prefix, such as a multinomial's outcome."""
-        if name in self._labels:
-            return self._labels[name]
+        """Label a parameter, term or quantity. It may have a prefix, such as an outcome's level."""
+        if label := self._labels.get(name) or self._contrast(name):
+            return label
         for i, character in enumerate(name):
-            if character in ":_-" and name[i + 1 :] in self._labels:
-                return f"{name[:i]}, {self._labels[name[i + 1 :]]}"
+            rest = name[i + 1 :]
+            if character in ":_-" and self._labels.get(rest, rest) != rest:
+                return f"{self(name[:i])}, {self._labels[rest]}"
         return name

@@ -56,6 +56,13 @@ def test_labels_say_what_is_compared(terms, model, label):
     assert label in lk.evidence(f"case ~ {terms}", DATA, model=model).table().index
 
 
+def test_quantities_have_readable_labels_and_keep_users_names():
+    res = lk.evidence("y ~ C(f) * flag + x", DATA)
+    assert res.contrasts("f", by="flag").table().index[0] == "f: b vs a, flag: False"
+    assert list(res.marginal_means("flag").table().index) == ["flag: False", "flag: True"]
+    assert list(res.derive({"twice_x": "2 * x"}).table().index) == ["twice_x"]
+
+
 def test_a_label_for_nothing_is_refused(logit):
     with pytest.raises(lk.InputError, match="Did you mean 'flag'"):
         logit.table(labels={"flags": "flagged"})

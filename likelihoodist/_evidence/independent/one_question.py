@@ -43,12 +43,10 @@ class OneQuestionWeighing(FeatureWeighing):
 
     def possible_pieces(self, h: Hypothesis) -> list[Piece]:
         # Otherwise "p < 0" would get the likelihood of its end, where an estimate can be.
-        limits = [
-            compare(row, relation, end)
-            for row, ends in enumerate(self.features.bounds().tolist())
-            for relation, end in zip((">=", "<="), ends, strict=True)
-            if np.isfinite(end)
-        ]
+        limits = []
+        for row, (low, high) in enumerate(self.features.bounds().tolist()):
+            limits += [compare(row, ">=", low)] if np.isfinite(low) else []
+            limits += [compare(row, "<=", high)] if np.isfinite(high) else []
         return [own for own in pieces(h) if witness(meet(own, Piece(tuple(limits)))) is not None]
 
     def check_named(self, h: Hypothesis) -> None:
