@@ -77,7 +77,7 @@ class MixedLMAdapter(Adapter):
             )
         return replace(declaration, designs=designs)
 
-    def _random(self, declaration: Declaration) -> tuple[pd.DataFrame, dict[str, Floats]]:
+    def random_columns(self, declaration: Declaration) -> tuple[pd.DataFrame, dict[str, Floats]]:
         """Return the correlated effects' columns, and each component's."""
         groups, designs = declaration.labels("groups"), declaration.designs
         components = {
@@ -92,7 +92,10 @@ class MixedLMAdapter(Adapter):
         return pd.DataFrame(1.0, range(len(groups)), [] if components else [label]), components
 
     def build(self, declaration: Declaration) -> ModelSpec:
-        groups, (effects, components) = declaration.labels("groups"), self._random(declaration)
+        groups, (effects, components) = (
+            declaration.labels("groups"),
+            self.random_columns(declaration),
+        )
         random = component_design(groups, effects.to_numpy(dtype=float), list(components.values()))
         names = [*covariance_names(list(effects.columns)), *(f"{name} Var" for name in components)]
         return linear_mixed_spec(declaration, random, names, [("Groups", f"{groups.max() + 1:,}")])
@@ -109,7 +112,7 @@ class MixedLMAdapter(Adapter):
     def statsmodels(self, declaration: Declaration) -> Any:
         from statsmodels.regression.mixed_linear_model import VCSpec
 
-        effects, components = self._random(declaration)
+        effects, components = self.random_columns(declaration)
         groups, design = declaration.per_row["groups"], declaration.design
         blocks = [
             [matrix[groups == label] for label in np.unique(groups)]

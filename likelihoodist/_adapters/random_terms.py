@@ -103,7 +103,7 @@ class RandomTermsAdapter(Adapter):
     def rows(self, declaration: Declaration) -> Declaration:
         return self._fixed.rows(declaration)
 
-    def _blocks(self, declaration: Declaration) -> list[_Block]:
+    def blocks(self, declaration: Declaration) -> list[_Block]:
         """Split the terms into blocks. Each column before a double bar is a block of its own."""
         is_one_grouping = len({term.group_name for term in self._terms}) == 1
         blocks: list[_Block] = []
@@ -131,7 +131,7 @@ class RandomTermsAdapter(Adapter):
                 "The random terms already allow for the groups, and such a model has no robust "
                 "covariance. Leave out `cov_type`, or the random terms."
             )
-        blocks = self._blocks(declaration)
+        blocks = self.blocks(declaration)
         variances = [name for block in blocks for name in covariance_names(block.names)]
         counts = {block.group: f"{block.effects.levels.max() + 1:,}" for block in blocks}
         facts = [(f"Groups ({name})", count) for name, count in counts.items()]
@@ -167,7 +167,7 @@ class RandomTermsAdapter(Adapter):
             return replace(typical, scope=scope)
         # The variance of a row's predictor is linear in the covariances among the parameters.
         spread, first = np.zeros(typical.weights.shape), len(declaration.design.columns)
-        for block in self._blocks(declaration):
+        for block in self.blocks(declaration):
             z = declaration.rows_of(declaration.designs[block.design], data).to_numpy()[
                 :, block.columns
             ]

@@ -148,6 +148,27 @@ def test_a_mixed_model_tests_fixed_effects_and_predicts_with_a_variance_of_zero(
     assert_allclose(res.resid, flat["y"], atol=1e-8)
 
 
+def test_fitted_values_hold_the_predicted_random_effects(data):
+    def check(res, covariance, weights=1.0):
+        # The residuals are the errors' variance times V^-1 (y - X b).
+        errors = res.scale / weights * np.ones(len(data))
+        solved = np.linalg.solve(covariance + np.diag(errors), data["y"] - res.predict())
+        assert_allclose(res.resid, errors * solved, atol=1e-9)
+
+    g, f = (np.equal.outer(*[data[name].to_numpy()] * 2) for name in "gf")
+    res = lk.evidence("y ~ z + (x | g) + (1 | f)", data, model=sm.WLS, weights="t")
+    intercepts, both, slopes, other = res.params[2:]
+    z = np.column_stack([np.ones(len(data)), data["x"]])
+    check(res, g * (z @ [[intercepts, both], [both, slopes]] @ z.T) + f * other, data["t"])
+    res = lk.evidence("y ~ 1", data, model=sm.MixedLM, groups="g", vc_formula={"f": "0 + f"})
+    check(res, g * f * res.params["f Var"])
+
+
+def test_a_curve_has_residuals(data):
+    res = lk.evidence("y ~ a + b * x", data, model=lk.models.Nonlinear, start={"a": 0, "b": 1})
+    assert_allclose(res.resid, sm.OLS.from_formula("y ~ x", data).fit().resid, atol=1e-6)
+
+
 def test_a_time_series_has_one_step_residuals(data):
     with hushed():
         fit = sm.tsa.SARIMAX(data["y"].to_numpy()[:40], order=(1, 0, 0)).fit(disp=0)

@@ -194,7 +194,10 @@ class Profile(Portable):
         shaded = None if shade is None else shaded_spans(shade, self.name)
         drawn = self._of_logarithm() if scale.of_ratios else self
         if shaded:
-            shaded = shaded[0] + ", on its own scale" * bool(scale.conversion), [tuple(scale.to_draw(span)) for span in shaded[1]]
+            shaded = (
+                shaded[0] + ", on its own scale" * bool(scale.conversion),
+                [tuple(scale.to_draw(span)) for span in shaded[1]],
+            )
         extent = Extent(drawn.support_set, drawn.mle, levels)
         sets = {level: extent.support_set(level) for level in levels}
         marks = extent.ends(levels) + (

@@ -5,14 +5,15 @@ where it can, on a model of our own making: a user's is never touched. This modu
 statsmodels, so it is itself imported only on first use.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
+from scipy import sparse, special
+from scipy.sparse.linalg import spsolve
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.discrete.discrete_margins import DiscreteMargins
 from statsmodels.discrete.discrete_model import MultinomialResults
@@ -28,6 +29,8 @@ from likelihoodist._adapters import (
     glm,
     linear,
     mixed,
+    nonlinear,
+    random_terms,
     state_space,
     survival,
 )
@@ -36,7 +39,7 @@ from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._inputs.design import Design
 from likelihoodist._results.sources.regression import RegressionSource
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 _MEAN_COLUMNS = ("mean", "mean_se", "mean_ci_lower", "mean_ci_upper")
 
@@ -307,7 +310,18 @@ class _Beta(_ResponseResiduals, _WithoutScale):
         return -np.expm1(-self.llr / len(self._y))
 
 
-class _Mixed(_ResponseResiduals):
+class _LinearMixed(_ResponseResiduals):
+    def _random_terms(self) -> Iterator[tuple[Floats, Ints, bool]]:
+        """Yield each term's columns and levels, and whether its effects share one variance."""
+        adapter, own = self._source.adapter, self._declaration
+        if isinstance(adapter, random_terms.RandomTermsAdapter):
+            yield from ((b.effects.columns, b.effects.levels, False) for b in adapter.blocks(own))
+        elif isinstance(adapter, mixed.MixedLMAdapter):
+            groups, (effects, components) = own.labels("groups"), adapter.random_columns(own)
+            if effects.shape[1]:
+                yield effects.to_numpy(dtype=float), groups, False
+            yield from ((columns, groups, True) for columns in components.values())
+
     @property
     def scale(self) -> float:
         fit = self._source.fit
@@ -316,20 +330,22 @@ class _Mixed(_ResponseResiduals):
     @property
     def fittedvalues(self) -> Floats:
         """Add the predicted random effects. statsmodels cannot where a variance is 0."""
-        model, fitted, scale = self._model, self._linear_predictor, self.scale
-        lower = np.tril_indices(model.k_re)
-        correlated, components = np.split(self._parameters[model.k_fe :], [len(lower[0])])
-        covariance = np.zeros((model.k_re, model.k_re))
-        covariance[lower] = covariance[lower[::-1]] = correlated
-        residuals = self._y - fitted
-        for group, label in enumerate(model.group_labels):
-            rows, blocks = model.row_indices[label], [own[group] for own in model.exog_vc.mats]
-            z = np.hstack([model.exog_re[rows], *blocks] if model.k_re else blocks)
-            variances = np.repeat(components, [block.shape[1] for block in blocks])
-            g = linalg.block_diag(covariance, np.diag(variances))
-            system = g @ (z.T @ z) + scale * np.eye(len(g))
-            fitted[rows] += z @ np.linalg.solve(system, g @ (z.T @ residuals[rows]))
-        return fitted
+        designs, covariances = [], []
+        left = self._parameters[len(self._declaration.design.columns) :]
+        for columns, levels, is_shared in self._random_terms():
+            width, lower = columns.shape[1], np.tril_indices(columns.shape[1])
+            own, left = np.split(left, [1 if is_shared else len(lower[0])])
+            covariance = own[0] * np.eye(width)
+            if not is_shared:
+                covariance[lower] = covariance[lower[::-1]] = own
+            places = (width * levels[:, None] + np.arange(width)).ravel()
+            starts = np.arange(0, columns.size + 1, width)
+            designs.append(sparse.csr_array((columns.ravel(), places, starts)))
+            covariances.append(sparse.kron(sparse.eye_array(levels.max() + 1), covariance))
+        z, g, fixed = sparse.hstack(designs), sparse.block_diag(covariances), self._means
+        pull = g @ z.T @ sparse.diags_array(mixed.root_weights(self._declaration) ** 2)
+        system = pull @ z + self.scale * sparse.eye_array(z.shape[1])
+        return fixed + z @ spsolve(system.tocsc(), pull @ (self._y - fixed))
 
 
 class _StateSpace(FitStatistics):
@@ -353,6 +369,10 @@ def _of_glm(source: RegressionSource) -> FitStatistics:
     return (_DiscreteGLM if source.spec.kind == "probability" else _GLM)(source)
 
 
+def _of_random_terms(source: RegressionSource) -> FitStatistics:
+    return (_LinearMixed if source.spec.kind == "density" else FitStatistics)(source)
+
+
 _FAMILIES: dict[type[Adapter], Callable[[RegressionSource], FitStatistics]] = {
     linear.OLSAdapter: _Linear,
     glm.GLMAdapter: _of_glm,
@@ -369,7 +389,9 @@ _FAMILIES: dict[type[Adapter], Callable[[RegressionSource], FitStatistics]] = {
     survival.PHRegAdapter: _WithoutScale,
     conditional.ConditionalLogitAdapter: _WithoutScale,
     conditional.ConditionalPoissonAdapter: _WithoutScale,
-    mixed.MixedLMAdapter: _Mixed,
+    mixed.MixedLMAdapter: _LinearMixed,
+    random_terms.RandomTermsAdapter: _of_random_terms,
+    nonlinear.NonlinearAdapter: _ResponseResiduals,
     state_space.StateSpaceAdapter: _StateSpace,
 }
 
