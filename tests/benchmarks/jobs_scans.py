@@ -11,12 +11,12 @@ import likelihoodist as lk
 
 
 def estimate_gap(table, theirs):
-    """The largest gap between estimates, in standard errors, among those that are finite.
+    """The largest gap between estimates, in standard errors, among features whose status is ok.
 
     The peers for counts estimate dispersions differently, and PLINK's logistic regression works
-    in single precision.
+    in single precision. A separated feature has no estimate, and an outlier leaves out a count.
     """
-    gaps = (np.abs(table["estimate"] - theirs) / table["se"])[np.isfinite(table["estimate"])]
+    gaps = (np.abs(table["estimate"] - theirs) / table["se"])[table["status"] == "ok"]
     return gaps.max() if gaps.count() > 0.98 * len(table) else np.inf
 
 
@@ -79,7 +79,7 @@ def cell_scan(rng, size):
         options = {"model": sm.NegativeBinomial, "exposure": "size"}
         return lk.scan("feature ~ group", cells, features=features, **options).feature_table()
 
-    return ours, [("glmGamPoi", 4, lambda: in_r("glmgampoi", cells, counts), estimate_gap, 0.2)]
+    return ours, [("glmGamPoi", 4, lambda: in_r("glmgampoi", cells, counts), estimate_gap, 0.05)]
 
 
 def variant_scan(rng, size):

@@ -37,9 +37,13 @@ jobs <- list(
   glmgampoi = function() {
     library(glmGamPoi)
     x <- features()
+    fit <- function(...) glm_gp(x, ~group, d, size_factors = d$size, on_disk = FALSE, ...)
+    # The defaults are timed. They refit at the trend's dispersion, so the estimates that are
+    # comparable with ours come from a fit at each gene's own.
+    estimates <- fit(overdispersion_shrinkage = FALSE)$Beta[, 2]
     function() {
-      fit <- glm_gp(x, ~group, d, size_factors = d$size, on_disk = FALSE)
-      test_de(fit, "group")$lfc * log(2)
+      test_de(fit(), "group")
+      estimates
     }
   },
   edger = function() {

@@ -26,7 +26,7 @@ from likelihoodist._scan.kernels.batch import (
     product,
     total,
 )
-from likelihoodist._scan.reading.blocks import spans
+from likelihoodist._scan.reading.blocks import even_spans
 from likelihoodist._scan.reading.matrix import as_floats, checksums, refuse_changed
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -152,7 +152,7 @@ class Wide(Shape):
             self.varies[template.design.terms[name]] = True
 
     def plan(self, features: Ints, size: int) -> list[Any]:
-        return spans(len(features), max(size // len(self.model.data), 1))
+        return even_spans(len(features), max(size // len(self.model.data), 1))
 
     def read(self, block: Any, checksum: Floats | None) -> Floats:
         values = as_floats(block if self.order is None else block[self.order])

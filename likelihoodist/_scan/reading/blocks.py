@@ -214,6 +214,12 @@ def spans(size: int, width: int) -> list[slice]:
     return [slice(first, first + width) for first in range(0, size, width)]
 
 
+def even_spans(size: int, width: int) -> list[slice]:
+    """Cut a range likewise into one block or an even number, so that two cores end together."""
+    count = -(-size // width)
+    return spans(size, -(-size // (count + count % 2)) if count > 1 else width)
+
+
 def _as_slice(columns: Ints) -> Any:
     """Read neighbouring columns as a view."""
     return slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.basis import orthonormal_basis
-from likelihoodist._likelihoods.dispersion import log_rising
 from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.shapes import Wide
 from likelihoodist._scan.kernels.answers import (
@@ -57,7 +57,10 @@ def dispersion_data(
 def _profiles(problem: GLMBlock) -> Floats:
     """Return the Cox-Reid log-likelihood of each feature, at each log alpha of the grid."""
     tally = Tally.of(problem.y, problem.weights, problem.width)
-    risings = (tally.weights @ log_rising(tally.counts[:, None], np.exp(GRID))[0]).T
+    # No alpha of the grid is so small that a difference of log-gamma functions loses much.
+    counts, size = tally.counts[:, None], np.exp(-GRID)
+    rising = special.gammaln(counts + size) - special.gammaln(size) + counts * GRID
+    risings = (tally.weights @ rising).T
     profiles, u = [], None
     for alpha, rising in zip(np.exp(GRID), risings, strict=True):
         own = replace(problem, alpha=np.array([alpha]))

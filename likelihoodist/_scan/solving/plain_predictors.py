@@ -12,7 +12,7 @@ import numpy as np
 from likelihoodist._scan.design.model import FEATURE
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.kernels.answers import Arguments
-from likelihoodist._scan.reading.blocks import in_blocks, spans
+from likelihoodist._scan.reading.blocks import even_spans, in_blocks
 from likelihoodist._scan.reading.compact import CompactBlock
 from likelihoodist._scan.reading.matrix import GAP_VALUE, is_unchanged, probe
 from likelihoodist._scan.reading.records import placed, share
@@ -39,8 +39,8 @@ def large_blocks(shape: Shape, n_features: int, most: int) -> list[slice]:
     n_rows = len(shape.model.data)
     width = int(np.clip(min(_MOST_VALUES // n_rows, most), *_WIDTH_RANGE))
     if n_features * n_rows > _LEAST_VALUES:
-        width = -(-n_features // (2 * -(-n_features // (2 * width))))
-    return spans(n_features, width)
+        width = min(width, -(-n_features // 2))
+    return even_spans(n_features, width)
 
 
 class Sums:
