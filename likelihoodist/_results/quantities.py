@@ -1,5 +1,8 @@
 """The result that has a row for each of some quantities of a regression."""
 
+import pandas as pd
+
+from likelihoodist._calls import numerical, restartable
 from likelihoodist._evidence.common.weighing import Weighing
 from likelihoodist._results.pure import PureResults
 from likelihoodist._results.sources.quantities import QuantitySource
@@ -26,3 +29,18 @@ class QuantityResults(PureResults):
 
     def __init__(self, source: QuantitySource, weighing: Weighing | None = None) -> None:
         super().__init__(source, source.weighing(source.null) if weighing is None else weighing)
+
+    @property
+    @restartable
+    @numerical
+    def tvalues(self) -> pd.Series:
+        """Each estimate less the null that suits its scale, over its standard error.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]})
+        >>> res.derive("exp(x)").tvalues.round(2).tolist()
+        [1.16]
+        """
+        return (self.params - self._source.null.point) / self.bse
