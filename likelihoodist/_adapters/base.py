@@ -83,6 +83,7 @@ class Adapter(ABC):
     fit_options: tuple[str, ...] = ()  # Those of the others that can also go with a ready model.
     corrects_for_leverage = False  # Whether statsmodels tells HC1, HC2 and HC3 from HC0.
     absorbs_intercept = False
+    has_linear_predictor = True  # If false, the columns of the design have no coefficients.
     predicts = "mean"  # The noun for what `means` describes.
     takes_random_terms = False  # Whether a formula for this class may have any.
     mishandles_exposure = False  # If true, statsmodels is given the offset that it stands for.

@@ -94,6 +94,7 @@ class NonlinearAdapter(StandaloneAdapter):
 
     row_options = ("weights",)
     other_options = ("start", "bounds")
+    has_linear_predictor = False
 
     def translate(
         self, formula: str, options: dict[str, Any], data: Any, namespace: Mapping[str, Any]
@@ -107,6 +108,7 @@ class NonlinearAdapter(StandaloneAdapter):
     ) -> Declaration:
         design = _variables(formula, frame)
         declaration = super().declare(model_class, formula, frame, options)
+        design = replace(design, variables=declaration.design.variables)
         return replace(declaration, design=design, formula=options["start"].formula)
 
     def rows(self, declaration: Declaration) -> Declaration:

@@ -69,8 +69,8 @@ def _where(condition: Any, one: Any, other: Any) -> Jet:
 
 def _limit(x: Any) -> Any:
     """Take 0 times an infinity as 0: at a dose of 0, ``dose ** h`` does not change with h."""
-    parts: dict[Any, Any]
-    for parts in (x.first, x.second or {}) if isinstance(x, Jet) else ():
+    orders: list[Any] = [x.first, x.second or {}] if isinstance(x, Jet) else []
+    for parts in orders:
         for key, part in parts.items():
             if np.isnan(part).any():
                 parts[key] = np.where(np.isnan(part), 0.0, part)

@@ -128,3 +128,12 @@ def test_scans_robust_errors_and_offsets():
 def test_refusals(data, options, error, words):
     with pytest.raises(error, match=words):
         fit(data=data, **options)
+
+
+def test_quantities_are_of_medians():
+    res = fit(formula="t ~ g + x")
+    ends = res.support_int().loc[["g[T.b]"]].to_numpy()
+    assert_allclose(res.contrasts("g").support_int(), ends, rtol=1e-6)
+    assert_allclose(res.effects("g", measure="ratio").support_int(), np.exp(ends), rtol=1e-6)
+    medians = res.predict({"g": ["a", "b"], "x": [DATA["x"].mean()] * 2})
+    assert_allclose(res.marginal_means("g", scale="response").params, medians)

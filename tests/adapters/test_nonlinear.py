@@ -138,6 +138,16 @@ def test_a_parameter_that_the_null_removes_counts_in_the_p_value():
     assert fit().feature_table()["pvalue"]["Vm"] == pytest.approx(expected, rel=1e-6, abs=0)
 
 
+def test_scans():
+    options = {"model": lk.models.Nonlinear, "start": {"Vm": 200, "K": 0.1}, "term": "K"}
+    formula, features = "feature ~ Vm * conc / (K + conc)", PUROMYCIN[["rate"]]
+    wide = lk.scan(formula, PUROMYCIN, features=features, **options)
+    assert_allclose(wide.support_int(), fit().support_int()[1:], rtol=1e-7)
+    assert formula in str(wide.summary())
+    long = lk.scan(formula.replace("feature", "rate"), PUROMYCIN, by="run", **options)
+    assert long.params["b"] == pytest.approx(fit(data=PUROMYCIN[1::2]).params["K"])
+
+
 @pytest.mark.parametrize(
     ("right", "options", "words"),
     [
@@ -154,3 +164,14 @@ def test_a_parameter_that_the_null_removes_counts_in_the_p_value():
 def test_refusals(right, options, words):
     with pytest.raises((lk.InputError, lk.FitError, TypeError), match=words):
         fit(f"rate ~ {right}", **options)
+
+
+def test_quantities():
+    res = fit()
+    half = res.derive({"at K": "Vm / 2"})
+    assert_allclose(half.support_int(), res.support_int()[:1] / 2, rtol=1e-7)
+    change = res.effects("conc", values=[0, 0.5])
+    assert_allclose(change.support_int(), res.get_prediction({"conc": [0.5]}).support_int(), 1e-6)
+    means = res.marginal_means("conc", at={"conc": [0.5]})
+    assert_allclose(means.support_int(), change.support_int(), rtol=1e-6)
+    assert_allclose(res.resid, PUROMYCIN["rate"] - res.predict())

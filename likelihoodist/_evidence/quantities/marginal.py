@@ -116,7 +116,7 @@ class ReferenceGrid:
             for prefix in (name.removesuffix(design.columns[-1]) for name in names)
             if all(prefix + column in names for column in design.columns)
         ]
-        if not prefixes:
+        if not (prefixes and self.fitted.adapter.has_linear_predictor):
             raise InputError(
                 f"{self.fitted.declaration.model_class.__name__} has no linear predictor. Use "
                 "derive() or effects()."
@@ -147,15 +147,18 @@ def mean_rows(grid: ReferenceGrid, *, on_response_scale: bool) -> list[Row]:
     """Return the marginal means."""
     fitted, transform = grid.fitted, None
     names = [":".join(cell) for cell in cell_names(grid.factors + grid.by)]
-    if on_response_scale:
+    if on_response_scale or not fitted.adapter.has_linear_predictor:
         means = means_at(fitted, grid.frame, {}, are_own=False)
         grid.scope = means.scope
         if not isinstance(means, LinearMeans):
             return _averaged_means(grid, means, names)
-        transform = link_transform(means.link)
+        # These weights can hold more than the design, as a Weibull median's hold sigma.
+        transform, tables = link_transform(means.link), {"": grid.average(means.weights)}
+    else:
+        tables = grid.predictors()
     return [
         Row.linear(prefix + name, fitted.fit.likelihood, weights, transform=transform)
-        for prefix, table in grid.predictors().items()
+        for prefix, table in tables.items()
         for name, weights in zip(names, table, strict=True)
     ]
 

@@ -166,8 +166,8 @@ def support_sets(
                     regression.fit, [quantities[i] for i in batch.tolist()], drops[batch]
                 )
     is_linear = np.array([q.curve is None and q.unit > 0 for q in quantities], dtype=bool)
-    left = np.flatnonzero(is_linear & (drops > 0) & np.isnan(ends).any(axis=0))
-    if len(left) and (levels := regression.level_profiles()):
+    left = np.flatnonzero(is_linear & (drops > 0) & np.isnan(ends).any(axis=0)).tolist()
+    if left and (levels := regression.level_profiles()):
         rows, shifts = zip(*((quantities[i].row, quantities[i].shift) for i in left), strict=True)
         ends[:, left] = levels.ends(np.array(rows), drops[left]) + shifts
 

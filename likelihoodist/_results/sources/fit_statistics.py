@@ -35,6 +35,7 @@ from likelihoodist._adapters import (
     survival,
 )
 from likelihoodist._adapters.base import Adapter, LinearMeans
+from likelihoodist._adapters.nonlinear import NonlinearAdapter
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._inputs.design import Design
@@ -386,6 +387,7 @@ _FAMILIES: dict[type[Adapter], Callable[[RegressionSource], FitStatistics]] = {
     categories.MNLogitAdapter: _Multinomial,
     categories.OrderedModelAdapter: _Ordered,
     beta.BetaModelAdapter: _Beta,
+    NonlinearAdapter: _ResponseResiduals,
     survival.PHRegAdapter: _WithoutScale,
     conditional.ConditionalLogitAdapter: _WithoutScale,
     conditional.ConditionalPoissonAdapter: _WithoutScale,

@@ -61,6 +61,9 @@ class Model:
         self.model_class, self.written_formula, self.adjust = model_class, formula, adjust
         self.adapter, self.formula = formula_adapter(model_class, formula)  # Less random terms.
         options = {name: value for name, value in options.items() if value is not None}
+        frame = as_frame(data)
+        columns = frame.iloc[:0].assign(**{FEATURE: 0.0})
+        self.formula, options = self.adapter.translate(self.formula, options, columns, namespace)
         self.formulas = [self.formula, *self.adapter.formulas(options).values()]
         self.codes = factor_codes(
             term
@@ -69,7 +72,6 @@ class Model:
         )
         used = {name for code in self.codes for name in mentions(code).values}
         called = {name for code in self.codes for name in mentions(code).called}
-        frame = as_frame(data)
         refuse_habits_of_r(self.codes, frame.columns, namespace)
         if any(name not in frame and name not in namespace for name in used - {FEATURE}):
             for code in self.codes:  # Refuses a misspelling while all the columns are at hand.
