@@ -53,8 +53,8 @@ class PaperTable(pd.DataFrame):
     def _constructor(self) -> type["PaperTable"]:
         return PaperTable
 
-    def _as_columns(self, float_format: str | Callable[[float], str] | None) -> list[Column]:
-        columns = [words(self.index.name or "", self.index)]
+    def _as_columns(self, index: bool, float_format: str | Callable[[float], str] | None) -> list[Column]:
+        columns = [words(self.index.name or "", self.index)] if index else []
         # Enough digits to tell the ends of each row's interval apart.
         lower, upper = (self.filter(regex=f" {end}$").to_numpy() for end in ("lower", "upper"))
         has_ends = (
@@ -85,15 +85,16 @@ class PaperTable(pd.DataFrame):
         *,
         caption: str | None = None,
         label: str | None = None,
+        index: bool = True,
         float_format: str | Callable[[float], str] | None = None,
     ) -> str | None:
         """Return a ``tabular``, which needs the booktabs package, or write it to a file.
 
         With a `caption` or a `label`, which are LaTeX as in pandas, it is inside a ``table``.
         Numbers have three digits, or more where an interval is narrow, unless `float_format` is
-        given, such as ``"%.2f"``.
+        given, such as ``"%.2f"``. With ``index=False`` the rows' labels are left out.
         """
-        text = to_latex.bare_table(self._as_columns(float_format))
+        text = to_latex.bare_table(self._as_columns(index, float_format))
         if heads := [f"\\{k}{{{v}}}" for k, v in (("caption", caption), ("label", label)) if v]:
             text = "\n".join([r"\begin{table}", r"\centering", *heads, text, r"\end{table}"])
         return _written(text, buf)
@@ -103,10 +104,11 @@ class PaperTable(pd.DataFrame):
         buf: _Target = None,
         *,
         caption: str = "",
+        index: bool = True,
         float_format: str | Callable[[float], str] | None = None,
     ) -> str | None:
         """Return a table in HTML, or write it to a file. Numbers are as in `to_latex`."""
-        return _written(to_html.table(caption, self._as_columns(float_format)), buf)
+        return _written(to_html.table(caption, self._as_columns(index, float_format)), buf)
 
     def _repr_html_(self) -> str | None:
         most = pd.options.display.max_rows or len(self)

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from likelihoodist._calls import numerical, restartable
@@ -55,7 +56,7 @@ class PooledResults(RegressionResults):
     @restartable
     @numerical
     def prediction_int(
-        self, exog: Any = None, *, alpha: float | None = None, k: float | None = None
+        self, exog: Any = None, *, alpha: float | None = None, k: float | None = None, exponentiate: bool = False,
     ) -> pd.DataFrame:
         """Return the interval for the true effect in a new study, as ``lower`` and ``upper``.
 
@@ -70,6 +71,8 @@ class PooledResults(RegressionResults):
             The share of new studies that fall outside; by default 0.05.
         k : float, optional
             Give the 1/k support interval instead.
+        exponentiate : bool, default False
+            Give the ends as ratios.
 
         Examples
         --------
@@ -81,7 +84,8 @@ class PooledResults(RegressionResults):
         if alpha is not None and k is not None:
             raise TypeError("`alpha` and `k` both set the level. Give one of them.")
         confidence = Confidence(error_rate(0.05 if alpha is None else alpha))
-        return self._source.new_study_ends(exog, confidence if k is None else log_level(k))
+        ends = self._source.new_study_ends(exog, confidence if k is None else log_level(k))
+        return np.exp(ends) if exponentiate else ends
 
     @restartable
     @numerical

@@ -90,7 +90,7 @@ def test_users_text_stays_text(tmp_path):
     assert r"50\% \textbackslash{}input\{x\} \$\_ & $1.00$" in latex
     assert "\n{[}a{]} &" in latex
     assert r"\caption{$x$}" in latex
-    assert "$3.0$" in table.to_latex(float_format="%.1f")
+    assert "\n$3.0$ &" in table.to_latex(index=False, float_format="%.1f")
 
 
 def test_every_interval_can_be_exponentiated():
@@ -102,6 +102,9 @@ def test_every_interval_can_be_exponentiated():
     table = res.feature_table(exponentiate=True)
     assert table["estimate"].item() == pytest.approx(np.exp(res.params["x"]))
     assert "se" not in table
+    studies = lk.from_estimates([0.1, 0.5, 0.9], 0.1)
+    pooled = studies.pool()
+    assert_allclose(pooled.prediction_int(exponentiate=True), np.exp(pooled.prediction_int()))
 
 
 def test_base_2_is_for_logarithms_only():
