@@ -53,7 +53,9 @@ class PaperTable(pd.DataFrame):
     def _constructor(self) -> type["PaperTable"]:
         return PaperTable
 
-    def _as_columns(self, index: bool, float_format: str | Callable[[float], str] | None) -> list[Column]:
+    def _as_columns(
+        self, index: bool, float_format: str | Callable[[float], str] | None
+    ) -> list[Column]:
         columns = [words(self.index.name or "", self.index)] if index else []
         # Enough digits to tell the ends of each row's interval apart.
         lower, upper = (self.filter(regex=f" {end}$").to_numpy() for end in ("lower", "upper"))

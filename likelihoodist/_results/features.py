@@ -139,7 +139,9 @@ class FeatureResults(PureResults):
 
     @restartable
     @numerical
-    def shrink(self, alpha: float = 0.05, *, log2: bool = False) -> pd.DataFrame:
+    def shrink(
+        self, alpha: float = 0.05, *, exponentiate: bool = False, log2: bool = False
+    ) -> pd.DataFrame:
         """Return each effect shrunk towards 0, for ranking and plotting (Stephens, 2017).
 
         A distribution of effects that is symmetric about a peak at 0 is fitted to all the features,
@@ -151,8 +153,8 @@ class FeatureResults(PureResults):
         ----------
         alpha : float, default 0.05
             One minus the probability of the intervals.
-        log2 : bool, default False
-            As in `feature_table`.
+        exponentiate, log2 : bool, default False
+            As in `feature_table`. A ratio is then the exponential of the posterior mean.
 
         Returns
         -------
@@ -169,7 +171,7 @@ class FeatureResults(PureResults):
         >>> lk.from_estimates(estimates, 1.0).shrink()["estimate"].head(2).round(1).tolist()
         [7.8, 0.0]
         """
-        scale = self._source.estimate_scale(log2=log2)
+        scale = self._source.estimate_scale(exponentiate, log2)
         return converted(shrunken(self._source.features, error_rate(alpha)), scale)
 
 

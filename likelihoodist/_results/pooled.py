@@ -56,7 +56,12 @@ class PooledResults(RegressionResults):
     @restartable
     @numerical
     def prediction_int(
-        self, exog: Any = None, *, alpha: float | None = None, k: float | None = None, exponentiate: bool = False,
+        self,
+        exog: Any = None,
+        *,
+        alpha: float | None = None,
+        k: float | None = None,
+        exponentiate: bool = False,
     ) -> pd.DataFrame:
         """Return the interval for the true effect in a new study, as ``lower`` and ``upper``.
 

@@ -103,6 +103,8 @@ def test_every_interval_can_be_exponentiated():
     assert table["estimate"].item() == pytest.approx(np.exp(res.params["x"]))
     assert "se" not in table
     studies = lk.from_estimates([0.1, 0.5, 0.9], 0.1)
+    many = lk.from_estimates(np.linspace(-3, 3, 100), 1.0)
+    assert_allclose(many.shrink(exponentiate=True)["upper"], np.exp(many.shrink()["upper"]))
     pooled = studies.pool()
     assert_allclose(pooled.prediction_int(exponentiate=True), np.exp(pooled.prediction_int()))
 
