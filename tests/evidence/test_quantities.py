@@ -349,3 +349,10 @@ def test_one_of_several_zero_cells_can_become_finite():
     )
     expected = -best.fun - stats.binom.logpmf(yes, n, yes / n).sum()
     assert res.effects("trt").support("trt = 0") == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_tiny_arm_beside_a_huge_one_decides_the_difference():
+    table = {"trt": [1, 0], "yes": [0, 3], "no": [100_000, 0]}
+    res = lk.evidence("yes + no ~ trt", table, model=sm.GLM, family=sm.families.Binomial())
+    # Three events in three have the likelihood p ** 3, which is 1/8 at p = 0.5.
+    assert_allclose(res.effects("trt").support_int(8), [[-1, -0.5]], atol=1e-6)

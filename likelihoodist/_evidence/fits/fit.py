@@ -270,7 +270,8 @@ class Fit:
         # Under separation a curve is flat where the estimates diverge, so a search that starts out
         # there stays there, even if the constraint is best met by finite values.
         can_stall = bool(region.curves and self.weak.size)
-        enough = enough and not can_stall
+        if can_stall:
+            hints, enough = (*hints, self.interior_point()), False
         search = MultiStart(likelihood, self.domain, region)
         for start in [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]:
             search.maximise_from(start, rough=True)  # Most starts lead to the same place.

@@ -108,7 +108,9 @@ class Effects:
                 "An odds ratio needs means that are probabilities. Use measure='ratio'."
             )
         if self.measure != "odds ratio":
-            self.kind = f"risk {self.measure}" if is_risk else f"{self.measure} of means"
+            self.kind = f"{self.measure} of mean predictions"
+            if is_risk and isinstance(means[0], LinearMeans):  # A chance of surviving is no risk.
+                self.kind = f"risk {self.measure}"
         is_plain = variable.reference is None and len(means) == 2
         rows = []
         for group, shares in self._subgroups():

@@ -1,6 +1,7 @@
 """The sets of quantities that a regression offers, each with what a summary says of it."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 from likelihoodist._adapters.base import choice
@@ -107,6 +108,7 @@ def effects(
     notes = [f"Predictions are averaged over {over}, whose other variables are taken as fixed."]
     notes += [f"They are the predictions {found.scope}."] * bool(found.scope)
     facts = [("Effect", found.kind)] + [("Against", found.reference)] * bool(found.reference)
+    facts += [(name, f"{value}") for name, value in options.items() if isinstance(value, Real)]
     return QuantitySource(
         fitted,
         rows,
