@@ -219,8 +219,8 @@ class EvidenceResults(Portable):
         Parameters
         ----------
         what : str or callable
-            A parameter or feature. A regression also takes a linear expression such as
-            ``"a - b"``, a smooth function of the `params` Series, or ``"scale"`` for a variance
+            A parameter or feature. A regression also takes an expression such as
+            ``"exp(a - b)"``, a smooth function of the `params` Series, or ``"scale"`` for a variance
             or dispersion that is otherwise maximised out.
 
         Examples
