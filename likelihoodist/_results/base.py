@@ -220,8 +220,8 @@ class EvidenceResults(Portable):
         ----------
         what : str or callable
             A parameter or feature. A regression also takes an expression such as
-            ``"exp(a - b)"``, a smooth function of the `params` Series, or ``"scale"`` for a variance
-            or dispersion that is otherwise maximised out.
+            ``"exp(a - b)"``, a smooth function of the `params` Series, or ``"scale"`` for a
+            variance or dispersion that is otherwise maximised out.
 
         Examples
         --------
