@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from likelihoodist._calls import numerical
@@ -31,7 +32,14 @@ def _table(name: Hashable, profile: Any) -> ProfileTable:
         raise InputError(
             f"The table of {name!r} lacks {listed(missing)}. Give it as Profile.to_frame() made it."
         )
-    return checked_table(name, *(numbers(column, frame[column]) for column in _COLUMNS))
+    values, logs = (numbers(column, frame[column]) for column in _COLUMNS)
+    if values.min(initial=np.inf) == 0 and logs[values.argmin()] in (-np.inf, logs.max()):
+        raise InputError(
+            f"The quantity of {name!r} cannot be negative, as a ratio or a proportion cannot, and "
+            "studies are weighed against 0 and pooled on a scale without bounds. Profile its log, "
+            "such as a coefficient, or put np.log of the positive values in its table."
+        )
+    return checked_table(name, values, logs)
 
 
 @numerical

@@ -47,6 +47,7 @@ class Likelihood(ABC):
     """A log-likelihood with its parameters, their bounds, and its derivatives."""
 
     quadratic = False  # If true, the objective is exactly -|u|**2 / 2.
+    has_linear_mean = False  # If true, the response is normal, around its linear predictor.
     tolerance = 1e-11  # The gain in log-likelihood at which Newton's method stops.
     noise = 0.0  # Rounding error in the objective, beyond that of a number of its size.
     constant = 0.0  # These three relate the objective to the log-likelihood: see `objective`.

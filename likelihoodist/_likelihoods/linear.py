@@ -22,7 +22,7 @@ class LinearLikelihood(Likelihood):
     rows have also been multiplied. `known_scale` fixes the variance.
     """
 
-    quadratic = True
+    quadratic = has_linear_mean = True
 
     def __init__(
         self,

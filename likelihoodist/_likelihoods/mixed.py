@@ -25,6 +25,8 @@ _STEP = 1e-5  # A central difference is most accurate near the cube root of mach
 class MixedLikelihood(Likelihood):
     """Parameters: the fixed effects, and each random term's covariances in the data's units."""
 
+    has_linear_mean = True
+
     def __init__(
         self,
         y: Floats,

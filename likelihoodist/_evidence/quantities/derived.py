@@ -77,8 +77,12 @@ def _transformed(terms: Terms, row: Row, function: Callable[[float], float]) -> 
 
 def _null(terms: Terms, function: Callable[[Floats], float]) -> float:
     """Return a function's value where every parameter is 0, which is 1 for a ratio; or else 0."""
-    value = function(np.zeros(len(terms.regression.likelihood.names)))
-    return value + 0.0 if np.isfinite(value) else 0.0
+    likelihood = terms.regression.likelihood
+    if np.isfinite(value := function(np.zeros(len(likelihood.names)))):
+        return value + 0.0
+    # A scale cannot be 0, but its size may not matter, as in exp(-b / sigma).
+    one, two = (function(size * (likelihood.lower == 0)) for size in (1.0, 2.0))
+    return one + 0.0 if np.isfinite(one) and one == two else 0.0
 
 
 def _expression_row(terms: Terms, vocabulary: Vocabulary, name: str, source: str) -> Row:

@@ -2,8 +2,8 @@
 
 A main effect is weighed by how far the likelihood falls when it leaves the model that already
 lacks its interactions. Any scale is that of the whole model. Where each contrast has a variance of
-its own, as in a robust fit or a mixed model, the term is instead weighed in the whole model, by
-the contrasts that those two fits compare. For a linear model the two ways agree.
+its own, as in a robust fit or a mixed model, the fall gets the correction of the contrasts that
+those two fits compare. A linear model tests those contrasts in the whole model, which is exact.
 """
 
 from collections.abc import Sequence
@@ -46,7 +46,13 @@ def _by_contrasts(regression: Regression, outer: Region, null: Region) -> tuple[
     rest = _beyond(outer, null, root)
     lengths = np.linalg.norm(null.rows @ root, axis=1, keepdims=True)
     mixes = np.linalg.svd(rest.rows @ root / lengths)[0][:, :df].T / lengths.T
-    best = regression.within([Region.subspace(mixes @ rest.rows, mixes @ rest.values)])
+    contrasts = Region.subspace(mixes @ rest.rows, mixes @ rest.values)
+    best = regression.within([contrasts])
+    if not regression.likelihood.has_linear_mean:  # The contrasts then only approximate the fall.
+        wider, narrower = regression.fit.within(outer), regression.fit.within(null)
+        drop = max(wider.value - narrower.value, 0.0)
+        log_ratio = float(regression.log_ratio(drop, regression.correction(contrasts)))
+        best = replace(best, log_ratio=log_ratio, drop=drop, u=narrower.u)
     return best.log_ratio, np.nan if np.isnan(best.log_ratio) else regression.z_value(best, df)
 
 
@@ -66,8 +72,10 @@ def _estimate(regression: Regression, outer: Region, column: int) -> tuple[float
     likelihood, fit = regression.likelihood, regression.fit
     own = Region.subspace(likelihood.matrix[[column]], -likelihood.origin[[column]])
     u, root, covariance = fit.optimum.u, fit.root, regression.covariance()
-    if not regression.is_corrected:
+    is_refitted = not (regression.is_corrected and likelihood.has_linear_mean)
+    if is_refitted:
         u = fit.within(outer).u
+    if is_refitted and regression.robust is None:
         values, vectors = np.linalg.eigh(likelihood.derivatives(u)[2])
         root = vectors / np.sqrt(floored(values))
         covariance = likelihood.wald_covariance(u, root @ root.T)

@@ -1,6 +1,7 @@
 """The profile likelihood of one quantity."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.estimate_scale import EstimateScale, plain_scale
 from likelihoodist._display.profile_plot import draw_profile
-from likelihoodist._errors import warn
+from likelihoodist._errors import FitError, warn
 from likelihoodist._evidence.independent.tabulating import tabulate
 from likelihoodist._hypotheses.tree import Hypothesis
 from likelihoodist._inputs.tables import numbers
@@ -130,7 +131,8 @@ class Profile(Portable):
         ----------
         values : array_like, optional
             Where. By default, about 100 points that cover the 1/100 support set, and ever sparser
-            ones far into the tails. That table is all that `from_profiles` needs of a study.
+            ones far into the tails. That table is all that `from_profiles` needs of a study. It
+            starts at 0 if the quantity cannot be negative.
 
         Returns
         -------
@@ -149,6 +151,8 @@ class Profile(Portable):
             middle = Extent(self.support_set, self.mle).grid()
             (table,) = tabulate(lambda x, _: self(x), [middle], _N_STAGES)
             values, logs = table.values, table.logs
+            if values[0] > 0 and self._cannot_be_negative():
+                values, logs = np.append(0.0, values), np.append(self(0.0), logs)
         else:
             logs = self(values := numbers("values", values).ravel())
         return pd.DataFrame({"value": values, "log_support": logs, "support": np.exp(logs)})
@@ -206,6 +210,11 @@ class Profile(Portable):
         curve, floor = drawn.to_frame(extent.grid(marks)), -np.log(extent.depth) if log else None
         draw_profile(ax := canvas.axes(ax), scale.drawn, curve, extent.mle, sets, shaded, floor)
         return canvas.figure_of(ax)
+
+    def _cannot_be_negative(self) -> bool:
+        with suppress(FitError):  # A refit that fails so far out says nothing of a bound.
+            return bool(self(-abs(self.mle) - 1) == -np.inf)
+        return False
 
     def _of_logarithm(self) -> "Profile":
         def in_logs(pieces: _Pieces) -> _Pieces:

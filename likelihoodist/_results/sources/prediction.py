@@ -193,7 +193,7 @@ class Prediction(Portable):
             ends = self._as_means(means, eta[:, None] + errors[:, None] * reach)
             errors = errors * np.abs(means.link.mean(eta)[1])
         else:
-            ends = best[:, None] + errors[:, None] * reach
+            ends = (best[:, None] + errors[:, None] * reach).clip(*means.bounds)
         columns = [best, errors, ends]
         if (noise := statistics.error_variance(means.index)) is not None:
             columns.append(best[:, None] + np.sqrt(errors**2 + noise)[:, None] * reach)
