@@ -8,7 +8,7 @@ is a grade of fairly strong or more, or p < 0.05, for x in `feature_table()`. Th
 data sets that give x a weight. Every data set has its own seed, which comes from its row's name.
 
 Unless --datasets is given, a row whose rate is too near the limit of 7.5% to call, on either side,
-gets more data sets. The whole table takes about eight minutes on two cores.
+gets more data sets. The whole table takes tens of minutes, so name the rows that you need.
 """
 
 import argparse

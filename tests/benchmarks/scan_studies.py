@@ -1,4 +1,4 @@
-"""Comparisons with R, and a test of memory, behind the figures in vignettes/scans.md.
+"""Comparisons of scans with edgeR and limma, and the memory figure of vignettes/speed.md.
 
     python tests/benchmarks/scan_studies.py [edger] [limma] [memory]
 
