@@ -312,7 +312,7 @@ for call in (
     lambda: lk.evidence("y ~ C(town)", rows),
     lambda: lk.evidence(f"y ~ ({many})**12", rows),
     lambda: lk.evidence("y ~ " + many.replace("+", "*"), rows),
-    lambda: lk.scan("feature ~ y", rows[:57], features=wide, model=sm.WLS, weights=wide),
+    lambda: lk.evidence("y ~ a", rows[:57], model=sm.WLS, weights=wide),
 ):
     try:
         call()
