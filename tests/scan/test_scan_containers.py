@@ -43,7 +43,7 @@ def test_plink_files_are_read_in_blocks(tmp_path):
     doses[rng.random(doses.shape) < 0.02] = np.nan
     doses = pd.DataFrame(doses).rename(index="p{}".format, columns="rs{}".format)
     labels = {"iid": list(doses.index), "sid": list(doses.columns)}
-    bed_reader.to_bed(tmp_path / "study.bed", doses.to_numpy(), properties=labels)
+    bed_reader.to_bed(tmp_path / "study.bed", doses.to_numpy(copy=True), properties=labels)
     people = pd.DataFrame({"id": doses.index, "case": rng.integers(2, size=250)})[::-1]
     ours, expected = (
         lk.scan("case ~ feature", people, features=features, model=sm.Logit)
