@@ -59,7 +59,7 @@ def load_bcg() -> pd.DataFrame:
 
     Examples
     --------
-    >>> load_bcg().loc["Aronson 1948", ["vaccinated_cases", "control_cases"]].tolist()
+    >>> load_bcg()[["vaccinated_cases", "control_cases"]].loc["Aronson 1948"].tolist()
     [4, 11]
     """
     return pd.read_csv(_DATA / "bcg" / "bcg.csv", index_col="trial")

@@ -335,6 +335,8 @@ def test_an_effect_says_which_groups_it_is_for(trial, average):
     assert effect.weigh("trt != 0").log == pytest.approx(res.weigh("trt != 0").log, rel=0.05)
 
 
+# The reference optimiser of older SciPy remarks on its own steps.
+@pytest.mark.filterwarnings("ignore:Values in x were outside bounds:RuntimeWarning")
 def test_one_of_several_zero_cells_can_become_finite():
     yes, n = np.array([8, 0, 0, 4, 0, 5]), np.array([8, 13, 10, 4, 12, 12])
     table = {"trt": [1, 0] * 3, "site": list("aabbcc"), "yes": yes, "no": n - yes}
