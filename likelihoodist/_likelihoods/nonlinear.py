@@ -37,6 +37,7 @@ _NO_EFFECT = 1e-6
 _DEPENDENT = 1e-7  # Slopes of unit length are dependent if a combination of them is shorter.
 _INVOLVED = 0.05  # A parameter with a smaller share in such a combination is not named.
 _VANISHED = 1e-9  # A slope that has shrunk to this share of its size at the maximum is 0.
+_CANCELLED = 1e-12  # A sum this small, beside its terms, is 0 but for rounding.
 
 
 class WeightedCurve:
@@ -188,7 +189,10 @@ class NonlinearLikelihood(Likelihood):
 
     def _within_bounds(self, points: Floats) -> Floats:
         """Return the parameters. Rounding must not put one past its bound, as under a root."""
-        return np.clip(self.origin + points @ self.matrix.T, self.lower, self.upper)
+        parameters = self.origin + points @ self.matrix.T
+        # A height that is held at 0 must be exactly 0, or a huge rate would magnify its rounding.
+        error = _CANCELLED * (np.abs(self.origin) + np.abs(points) @ np.abs(self.matrix.T))
+        return np.clip(np.where(np.abs(parameters) < error, 0, parameters), self.lower, self.upper)
 
     def objective(self, u: Floats) -> float:
         residuals = self._curve.residuals(self._within_bounds(u))

@@ -175,3 +175,15 @@ def test_quantities():
     means = res.marginal_means("conc", at={"conc": [0.5]})
     assert_allclose(means.support_int(), change.support_int(), rtol=1e-6)
     assert_allclose(res.resid, PUROMYCIN["rate"] - res.predict())
+
+
+@pytest.mark.parametrize(("n", "seed"), [(30, 0), (30, 1), (200, 2), (200, 3), (2000, 4)])
+def test_a_height_of_zero_leaves_no_rounding_for_a_huge_rate_to_magnify(n, seed):
+    rng = np.random.default_rng(seed)
+    a, b = rng.normal(size=(2, n))
+    y = rng.gamma(3, np.exp(0.5 * a - 0.2 * b))
+    options = {"model": lk.models.Nonlinear, "start": {"top": 1, "rate": 0, "slope": 0}}
+    formula, data = "y ~ top * exp(rate * a) + slope * b", {"y": y, "a": a, "b": b}
+    res = lk.evidence(formula, data, adjust=False, **options)
+    expected = res.llf - lk.evidence("y ~ 0 + b", data).llf
+    assert res.feature_table().loc["top", "log_w"] == pytest.approx(expected, rel=1e-9)

@@ -36,7 +36,9 @@ def mixed(rng, size):
     )
 
     def ours():
-        res = lk.evidence("y ~ x", data, model=sm.MixedLM, groups="g", re_formula="~x")
+        res = lk.evidence(
+            "y ~ x", data, model=sm.MixedLM, groups="g", re_formula="~x", adjust=False
+        )
         return res.conf_int(cols=["Intercept", "x"])
 
     return ours, [("lme4 confint", 2, lambda: in_r("mixed", data), end_gap, 2e-3)]
