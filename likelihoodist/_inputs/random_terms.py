@@ -58,11 +58,6 @@ class RandomTerm:
             codes.append(levels.values.codes)
         return np.column_stack(codes)
 
-    @property
-    def is_intercept(self) -> bool:
-        """Whether the only effect is an intercept."""
-        return not any(term.factors for term in parse(self.effects).rhs_termlist)
-
 
 @dataclass(frozen=True)
 class MixedFormula:
