@@ -31,6 +31,7 @@ from likelihoodist._scan.solving.linear_predictors import LinearPredictorSolver
 from likelihoodist._scan.solving.plain_predictors import is_plain_predictor
 from likelihoodist._scan.solving.predictors import PredictorSolver, suits_expansion
 from likelihoodist._scan.solving.repeated import RepeatedSolver, suits_repeated
+from likelihoodist._scan.solving.robust import robust_solver
 from likelihoodist._scan.solving.scanner import Scanner, Solver
 from likelihoodist._types import Bools, Floats
 
@@ -127,7 +128,7 @@ def _share(scanner: Scanner, spec: ModelSpec, moderation: Moderation) -> Shared:
     shared = Shared(type(solver), scanner.arguments)
     if _has_responses(solver.shape) and spec.models_rates:
         shared.totals = feature_totals(scanner)
-        if solver.batched and moderation.shares_among(len(scanner.names)):
+        if isinstance(solver, GLMSolver) and moderation.shares_among(len(scanner.names)):
             scanner.arguments.outlier = has_wild_count(scanner)
     if _estimates_alpha(solver) and _has_responses(solver.shape):
         _share_dispersions(shared, scanner, moderation)
@@ -156,8 +157,10 @@ def _wald_df(scanner: Scanner, fits: Estimated, spec: ModelSpec) -> Any:
 
 
 def _solver(shape: Shape, spec: ModelSpec, n_features: int) -> Solver:
-    if shape.sandwich or (isinstance(shape, Long) and not shape.shares_design):
+    if isinstance(shape, Long) and not shape.shares_design:
         return Solver(shape)
+    if shape.sandwich:
+        return robust_solver(shape, spec)
     if spec.intercept_groups is not None and suits_repeated(shape):
         return RepeatedSolver(shape, spec.intercept_groups)
     if spec.is_least_squares:

@@ -12,26 +12,31 @@ degrees of freedom are those of the Wishart matrix that varies as much as their 
 
 Each H_g is kept as its eigenvectors, of which there are no more than the cluster has rows or the
 model has parameters. So nothing here is larger than the design matrix.
+
+Leading axes, if the arrays have any, run over the features of a scan. Features that share their
+design share all but their scores.
 """
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from likelihoodist._types import Floats, Ints
+from likelihoodist._evidence.adjustments.units import Grouping
+from likelihoodist._types import Bools, Floats, Ints
 
 # A leverage this near 1 is 1: information that comes from differences is no more accurate.
 _FULL_LEVERAGE = 1 - 1e-4
 # A contrast has no variance if more than this share of it lies where the leverage is 1.
 _MOST_LOST = 1e-3
-# The P_gh are summed over pairs of so many of the most influential clusters, or of fewer if the
-# matrix would pass this order. The rest matter only where the degrees of freedom are many.
-_MOST_PAIRED, _LARGEST_ORDER = 400, 2_000
+# The P_gh are summed over pairs of all the clusters, if that takes no more than so many products.
+# Otherwise so many of the most influential are paired, or fewer if their matrix would pass this
+# order. The rest matter only where the degrees of freedom are many.
+_MOST_PRODUCTS, _MOST_PAIRED, _LARGEST_ORDER = 4_000_000, 400, 2_000
 
 
 class Clusters:
-    """Rows gathered by `codes` from 0. `roots` and `scores` are in the coordinates above.
+    """Rows, gathered by a `grouping`. `roots` and `scores` are in the coordinates above.
 
     Attributes
     ----------
@@ -39,91 +44,113 @@ class Clusters:
         The corrected score of each cluster.
     """
 
-    def __init__(self, roots: Floats, scores: Floats, codes: Ints) -> None:
-        self._axes, self._owners = _eigenvectors(roots, codes)
-        self._summing = _summing(self._owners)
-        leverage = np.einsum("ij,ij->i", self._axes, self._axes)
+    def __init__(self, roots: Floats, scores: Floats, grouping: Grouping) -> None:
+        self._axes, self._owners = _eigenvectors(roots, grouping.codes)
+        leverage = row_products(self._axes, self._axes)[..., None]
         self._is_full = leverage > _FULL_LEVERAGE
         self._inflation = np.where(self._is_full, 0.0, 1 / np.sqrt(np.abs(1 - leverage)))
-        totals = _summing(codes) @ scores
-        along = np.einsum("ij,ij->i", self._axes, totals[self._owners])
+        totals = grouping.sums(scores)
+        along = row_products(self._axes, self._owners.repeated(totals))[..., None]
         growth = (self._inflation - 1) / np.maximum(leverage, 1e-300)
-        self.scores = totals + self._summing @ (self._axes * (along * growth)[:, None])
+        self.scores = totals + self._owners.sums(self._axes * (along * growth))
 
-    def rests_on_one(self, contrasts: Floats) -> bool:
+    def rests_on_one(self, contrasts: Floats) -> Bools:
         """Tell whether one cluster alone decides a part of some orthonormal contrasts."""
-        lost = self._axes[self._is_full] @ contrasts.T
-        return bool(lost.size) and bool(np.linalg.norm(lost, 2) ** 2 > _MOST_LOST)
+        if not self._is_full.any():
+            return np.array(False)
+        lost = self._axes @ contrasts.mT * self._is_full
+        return np.linalg.eigvalsh(lost.mT @ lost)[..., -1] > _MOST_LOST
 
     def _loadings(self, contrasts: Floats) -> Floats:
-        return self._axes @ contrasts.T * ~self._is_full[:, None]
+        return self._axes @ contrasts.mT * ~self._is_full
 
     def shares(self, contrasts: Floats) -> Floats:
         """Return each cluster's share of the variance of each contrast."""
-        return self._summing @ self._loadings(contrasts) ** 2
+        return self._owners.sums(self._loadings(contrasts) ** 2)
+
+    def _traces(self, loadings: Floats) -> Floats:
+        return self._owners.sums(row_products(loadings, loadings)[..., None])
 
     def spread(self, contrasts: Floats) -> Floats:
         """Return the sum of the P_gg, each weighted by its trace."""
         loadings = self._loadings(contrasts)
-        traces = self._summing @ (loadings**2).sum(axis=1)
-        return (loadings.T * traces[self._owners]) @ loadings
+        return (loadings * self._owners.repeated(self._traces(loadings))).mT @ loadings
 
     def linked(self, pairs: Iterable[tuple[Ints, Ints]]) -> Iterator[Floats]:
         """For each list of pairs of clusters, yield the Q whose c Q c' is the sum of their P_gh."""
-        order, depths = np.argsort(self._owners, kind="stable"), np.bincount(self._owners)
+        owners, (*features, _, width) = self._owners.codes, self._axes.shape
+        order, depths = np.argsort(owners, kind="stable"), np.bincount(owners)
         layers = np.arange(len(order)) - np.repeat(np.cumsum(depths) - depths, depths)
-        padded = np.zeros((len(depths), depths.max(), self._axes.shape[1]))
-        padded[self._owners[order], layers] = (self._axes * self._inflation[:, None] ** 0.5)[order]
+        padded = np.zeros((*features, len(depths), depths.max(), width))
+        padded[..., owners[order], layers, :] = (self._axes * self._inflation**0.5)[..., order, :]
         for first, second in pairs:
-            one, other = padded[first], padded[second]
-            yield -np.tensordot(one, one @ other.mT @ other, ([0, 1], [0, 1]))
+            one, other = padded[..., first, :, :], padded[..., second, :, :]
+            shape = (*features, len(first) * depths.max(), width)
+            yield -one.reshape(shape).mT @ (one @ other.mT @ other).reshape(shape)
 
-    def covariances(self, contrasts: Floats) -> tuple[Ints, Floats]:
-        """Return the most influential clusters, and their P_gh for g other than h.
+    def couplings(self, contrasts: Floats) -> tuple[Ints, Floats]:
+        """Return the most influential clusters, in order, and the transposes of their b_g."""
+        loadings, (size, width) = self._loadings(contrasts), contrasts.shape[-2:]
+        axes, corrected, owners = self._axes, loadings * self._inflation, self._owners
+        chosen = np.broadcast_to(np.arange(owners.count), (*axes.shape[:-2], owners.count))
+        count = min(_MOST_PAIRED, max(_LARGEST_ORDER // size, 1))
+        if owners.count > max(count, _MOST_PRODUCTS / (size * width) ** 2):
+            influence = (self._traces(corrected) - self._traces(loadings))[..., 0]
+            chosen = np.sort(np.argpartition(-influence, count - 1)[..., :count])
+            places = np.full(influence.shape, -1)
+            np.put_along_axis(places, chosen, np.arange(chosen.size).reshape(chosen.shape), -1)
+            own = (places := places[..., owners.codes]) >= 0
+            axes, corrected, owners = axes[own], corrected[own], Grouping(places[own])
+        b = np.stack([owners.sums(axes * corrected[..., j, None]) for j in range(size)], -2)
+        return chosen, b.reshape(*chosen.shape, size, width)
 
-        The axes run over the contrasts, g, the contrasts, and h.
-        """
-        loadings, size = self._loadings(contrasts), len(contrasts)
-        corrected = loadings * self._inflation[:, None]
-        influence = self._summing @ (corrected**2 - loadings**2).sum(axis=1)
-        count = min(len(influence), _MOST_PAIRED, max(_LARGEST_ORDER // size, 1))
-        chosen = np.argpartition(-influence, count - 1)[:count]
-        summing = self._summing[chosen]
-        b = np.vstack([summing.multiply(column) @ self._axes for column in corrected.T])
-        pairs = -(b @ b.T).reshape(size, count, size, count)
-        pairs[:, np.arange(count), :, np.arange(count)] = 0
-        return chosen, pairs
-
-    def df(self, contrasts: Floats) -> float:
+    def df(self, contrasts: Floats) -> Floats:
         """Return the degrees of freedom of the covariance of some orthonormal contrasts."""
-        loadings, size = self._loadings(contrasts), len(contrasts)
-        traces = self._summing @ (loadings**2).sum(axis=1)
-        variance = traces @ traces
-        for column in loadings.T:
-            variance += ((self._summing @ (loadings * column[:, None])) ** 2).sum()
-        pairs = self.covariances(contrasts)[1]
-        variance += (np.einsum("sgsh->gh", pairs) ** 2).sum() + np.einsum("sgth,tgsh", pairs, pairs)
-        return float(size * (size + 1) * (traces.sum() / size) ** 2 / variance)
+        loadings, size = self._loadings(contrasts), contrasts.shape[-2]
+        traces = self._traces(loadings)
+        variance = _squares(traces) + _paired_variance(self.couplings(contrasts)[1])
+        for j in range(size):
+            variance += _squares(self._owners.sums(loadings * loadings[..., j, None]))
+        return size * (size + 1) * (traces.sum(axis=(-1, -2)) / size) ** 2 / variance
 
 
-def _summing(codes: Ints) -> sparse.csr_array:
-    """Return the matrix that sums rows by their codes."""
-    return sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+def row_products(first: Floats, second: Floats) -> Floats:
+    """Sum a product over the last axis."""
+    return np.einsum("...j,...j->...", first, second)
 
 
-def _eigenvectors(roots: Floats, codes: Ints) -> tuple[Floats, Ints]:
+def _squares(matrices: Floats) -> Floats:
+    return np.einsum("...ij,...ij->...", matrices, matrices)
+
+
+def _paired_variance(b: Floats) -> Floats:
+    """Sum tr(P_gh) ** 2 + tr(P_gh ** 2) over all g and h that differ."""
+    same = np.einsum("...gsi,...gti->...gst", b, b)
+    unpaired = _squares(np.einsum("...ss->...", same)[..., None]) + _squares(same).sum(axis=-1)
+    # With g = h included, the products can be taken over clusters or over parameters.
+    is_small = b.shape[-3] <= b.shape[-1]
+    *features, count, size, width = (b := b if is_small else b.swapaxes(-3, -1)).shape
+    rows = b.reshape(*features, count * size, width)
+    pairs = (gram := rows @ rows.mT).reshape(*features, count, size, count, size)
+    traces = _squares(np.einsum("...gshs->...gh", pairs) if is_small else gram)
+    return traces + np.einsum("...gsht,...gths->...", pairs, pairs) - unpaired
+
+
+def _eigenvectors(roots: Floats, codes: Ints) -> tuple[Floats, Grouping]:
     """Return each H_g's eigenvectors, times the roots of their eigenvalues, and whose they are."""
-    order, sizes, width = np.argsort(codes, kind="stable"), np.bincount(codes), roots.shape[2]
-    starts = np.cumsum(sizes) - sizes
+    (*features, n_rows, depth, width), sizes = roots.shape, np.bincount(codes)
+    if depth == 1 and len(sizes) == n_rows:
+        return roots[..., 0, :], Grouping(codes)
+    order, starts = np.argsort(codes, kind="stable"), np.cumsum(sizes) - sizes
     axes, owners = [], []
     for size in np.unique(sizes):  # Clusters of one size are factored together.
         own = np.flatnonzero(sizes == size)
-        rows = roots[order[starts[own, None] + np.arange(size)]]
-        rows = rows.reshape(len(own), size * roots.shape[1], width)
-        if rows.shape[1] > width > 0:
+        rows: Any = roots[..., order[starts[own, None] + np.arange(size)], :, :]
+        rows = rows.reshape(*features, len(own), size * depth, width)
+        if rows.shape[-2] > width > 0:
             rows = np.linalg.qr(rows, mode="r")
-        if rows.shape[1] > 1:
+        if rows.shape[-2] > 1:
             rows = np.linalg.eigh(rows @ rows.mT)[1].mT @ rows
-        axes.append(rows.reshape(len(own) * rows.shape[1], width))
-        owners.append(own.repeat(rows.shape[1]))
-    return np.vstack(axes), np.concatenate(owners)
+        axes.append(rows.reshape(*features, len(own) * rows.shape[-2], width))
+        owners.append(own.repeat(rows.shape[-2]))
+    return np.concatenate(axes, axis=-2), Grouping(np.concatenate(owners))

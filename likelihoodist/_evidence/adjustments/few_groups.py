@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._evidence.adjustments.satterthwaite import MixedVariance, satterthwaite
-from likelihoodist._evidence.adjustments.t_likelihood import Reference, TRegression
+from likelihoodist._evidence.adjustments.t_likelihood import Reference, TRegression, z_of_statistic
 from likelihoodist._evidence.common.calibration import likelihood_z
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.regression.log_ratios import Correction, Falls, Restricted
@@ -76,10 +76,11 @@ class FewGroupsRegression(TRegression):
         drop = max(null.drop - (outer.drop if outer else 0.0), 0.0)
         reference = self.reference(self.tested_normals(null, outer))
         statistic, d = 2 * drop * reference.factor, reference.df
+        z: Any
         if statistic / d > _LARGEST_EXPONENT:
             z = np.sqrt(statistic)  # So far out, the t distribution's score tends to this.
         else:
-            z = self.z_of_statistic(
+            z = z_of_statistic(
                 d * np.expm1(statistic / d) if d < np.inf else statistic, df, reference
             )
         # Sparse counts need their own rule too, as they do without random effects.

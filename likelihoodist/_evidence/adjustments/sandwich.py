@@ -1,20 +1,16 @@
-"""Robust covariances, by statsmodels' estimators and conventions, at our own maximum."""
+"""A request for a robust covariance, in statsmodels' words."""
 
-import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed, suggestion
-from likelihoodist._evidence.fits.fit import Fit
-from likelihoodist._likelihoods.linear import LinearLikelihood
 from likelihoodist._types import Floats, Ints
 
-_NO_ROOM = 1e-12  # A leverage this near 1 is 1, but for rounding.
 _LAGS = {"maxlags", "kernel", "weights_func", "use_correction"}
 # The keywords of each type: those it needs, and those it takes besides.
 _TYPES: dict[str, tuple[set[str], set[str]]] = {
@@ -64,10 +60,28 @@ class Sandwich:
 
     @property
     def name(self) -> str:
-        """The estimator that is really used."""
+        """The estimator that is really used: statsmodels tells HC0 to HC3 apart only if linear."""
         return (
             "HC0" if self.kind.startswith("HC") and not self.keywords.get("leverage") else self.kind
         )
+
+    @property
+    def correction(self) -> Literal["rows", "clusters"] | None:
+        """The count for whose smallness statsmodels enlarges the covariance."""
+        default = {"cluster": True, "hac-panel": "hac", "hac-groupsum": "cluster"}.get(self.kind)
+        asked = self.keywords.get("use_correction", default)
+        if self.name == "HC1" or (self.kind == "HAC" and asked):
+            return "rows"
+        if self.kind == "cluster":
+            return "clusters" if asked else None
+        return (
+            "rows" if asked == "hac" else "clusters" if asked in ("c", "clu", "cluster") else None
+        )
+
+    @property
+    def scaling(self) -> float:
+        """What the user wants the covariance multiplied by."""
+        return self.keywords.get("scaling_factor", 1.0)
 
     @property
     def has_lags(self) -> bool:
@@ -98,16 +112,14 @@ class Sandwich:
             raise InputError("Clustering needs one or two columns, each with 2 clusters or more.")
         return groups
 
-    def _kernel(self) -> Callable[[int], Floats]:
-        from statsmodels.stats.sandwich_covariance import kernel_dict
-
-        kernel = self.keywords.get("kernel", self.keywords.get("weights_func", "bartlett"))
-        return kernel if callable(kernel) else kernel_dict[kernel]
-
     def lag_weights(self) -> Floats:
         """Return the kernel's weight at each lag from 0."""
+        from statsmodels.stats.sandwich_covariance import kernel_dict
+
         lags = self.keywords["maxlags"]
-        return np.asarray(self._kernel()(lags), dtype=float)[: lags + 1]
+        kernel = self.keywords.get("kernel", self.keywords.get("weights_func", "bartlett"))
+        weights = (kernel if callable(kernel) else kernel_dict[kernel])(lags)
+        return np.asarray(weights, dtype=float)[: lags + 1]
 
     def periods(self, per_row: Mapping[str, Any], n_rows: int) -> tuple[Ints, Ints, Ints]:
         """Return each row's period as a code, each period's time, and the length of each panel."""
@@ -125,58 +137,3 @@ class Sandwich:
         counted = times.dtype.kind in "iu" and times[-1] <= 2 * n_rows
         times = (times - times[0]).astype(int) if counted else np.arange(len(times))
         return codes, times, times[-1:] + 1
-
-    def covariance(self, fit: Fit, per_row: Mapping[str, Any], repeats: Floats | None) -> Floats:
-        """Return the robust covariance of u. HC2 and HC3 are NaN if a row has leverage 1."""
-        from statsmodels.stats import sandwich_covariance as estimators
-
-        likelihood, keywords = fit.likelihood, self.keywords
-        scores = likelihood.row_scores(fit.optimum.u)
-        # Separated directions have no variance to correct; `Regression` gives them no weight.
-        keep = np.eye(len(fit.weak)) - fit.weak @ fit.weak.T
-        bread = (keep @ fit.root) @ (keep @ fit.root).T
-        if self.kind != "cluster" and repeats is not None:
-            scores = scores / np.sqrt(repeats)[:, None]
-        lags: dict[str, Any] = {"weights_func": self._kernel()}
-        if "use_correction" in keywords or self.kind == "HAC":
-            lags["use_correction"] = keywords.get("use_correction", False)
-
-        if self.kind.startswith("HC"):
-            # statsmodels tells the four apart for linear models only.
-            if isinstance(likelihood, LinearLikelihood) and keywords.get("leverage"):
-                room = 1 - likelihood.leverage
-                room[room < _NO_ROOM] = np.nan
-                inflation = {
-                    "HC0": 1.0,
-                    "HC1": likelihood.nobs / likelihood.df.resid,
-                    "HC2": 1 / room,
-                    "HC3": 1 / room**2,
-                }[self.kind]
-                scores = scores * np.sqrt(np.reshape(inflation, (-1, 1)))
-            covariance = bread @ (scores.T @ scores) @ bread
-        elif self.kind == "cluster":
-            groups = self.groups(per_row)
-            correction = keywords.get("use_correction", True)
-            if groups.shape[1] == 1:
-                covariance = estimators.cov_cluster((scores, bread), groups[:, 0], correction)
-            else:
-                both = estimators.cov_cluster_2groups(
-                    (scores, bread), groups, use_correction=correction
-                )
-                covariance = both[0]
-        elif self.kind == "HAC":
-            covariance = estimators.cov_hac_simple((scores, bread), keywords["maxlags"], **lags)
-        elif self.kind == "hac-panel":
-            edges = [0, *np.cumsum(self.periods(per_row, len(scores))[2])]
-            spans = list(itertools.pairwise(edges))
-            covariance = estimators.cov_nw_panel(
-                (scores, bread), keywords["maxlags"], spans, **lags
-            )
-        else:
-            lags.setdefault("use_correction", "cluster")
-            time = np.asarray(per_row["time"])
-            time = time if time.dtype.kind in "iu" else pd.factorize(time, sort=True)[0]
-            covariance = estimators.cov_nw_groupsum(
-                (scores, bread), keywords["maxlags"], time, **lags
-            )
-        return keywords.get("scaling_factor", 1.0) * covariance

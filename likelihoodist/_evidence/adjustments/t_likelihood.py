@@ -37,9 +37,9 @@ _INDEPENDENT = 1e-6  # A unit contrast with less than this outside a span lies i
 class Reference(NamedTuple):
     """How well the covariance of q contrasts is estimated. All is NaN if it cannot be."""
 
-    df: float  # Of their t likelihood.
-    test_df: float  # T / q * test_df / df is referred to F(q, test_df).
-    factor: float = 1.0  # It multiplies T, if the covariance is known to be biased for them.
+    df: Any  # Of their t likelihood. In a scan, each of these has a value for every feature.
+    test_df: Any  # T / q * test_df / df is referred to F(q, test_df).
+    factor: Any = 1.0  # It multiplies T, if the covariance is known to be biased for them.
 
 
 NO_VARIANCE = Reference(np.nan, np.nan, np.nan)
@@ -130,7 +130,7 @@ class TRegression(Regression):
         if outer is not None and outer.drop > 0:
             statistic = statistic - _statistic(outer.drop, outer.factor)
         reference = self.reference(self.tested_normals(null, outer))
-        return self.z_of_statistic(statistic * reference.factor, df, reference)
+        return float(z_of_statistic(statistic * reference.factor, df, reference))
 
     def tested_normals(self, null: Restricted, outer: Restricted | None) -> Floats:
         """Return the contrasts by which a null fit differs from an outer one."""
@@ -144,12 +144,12 @@ class TRegression(Regression):
                 normals = axes[lengths > _INDEPENDENT] @ (root / (root**2).sum(axis=0)).T
         return normals
 
-    @staticmethod
-    def z_of_statistic(statistic: Any, df: int, reference: Reference) -> float:
-        """Calibrate the statistic T of `df` contrasts."""
-        test_df = np.maximum(reference.test_df, _FEWEST_TEST_DF)
-        share = 1.0 if np.isinf(reference.df) else test_df / reference.df
-        return float(z_of_f(statistic * share / df, df, test_df))
+
+def z_of_statistic(statistic: Any, df: int, reference: Reference) -> Floats:
+    """Calibrate the statistic T of `df` contrasts."""
+    test_df = np.maximum(reference.test_df, _FEWEST_TEST_DF)
+    share = np.where(np.isinf(reference.df), 1.0, test_df / reference.df)
+    return z_of_f(statistic * share / df, df, test_df)
 
 
 def _statistic(drop: Any, factor: Any) -> Floats:

@@ -1,7 +1,7 @@
 """A declared model, fitted with the likelihood that its options call for."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ import pandas as pd
 
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._errors import listed, warn
-from likelihoodist._evidence.adjustments.corrected_sandwich import corrected_sandwich
+from likelihoodist._evidence.adjustments.corrected_sandwich import CorrectedSandwich
 from likelihoodist._evidence.adjustments.few_groups import FewGroupsRegression
-from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS, Sandwich
+from likelihoodist._evidence.adjustments.sandwich import Sandwich
 from likelihoodist._evidence.adjustments.satterthwaite import MixedVariance
-from likelihoodist._evidence.adjustments.t_likelihood import EstimatedVariance, TRegression
+from likelihoodist._evidence.adjustments.t_likelihood import TRegression
+from likelihoodist._evidence.adjustments.units import Units, robust_covariance, unit_labels
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.regression.interactions import interactions_of
@@ -65,13 +66,16 @@ class FittedModel:
 
     def _regression(self, adjust: bool) -> Regression:
         """Fit the model, with the likelihood that its kind and `adjust` call for."""
-        likelihood, robust = self.spec.likelihood, self._robust if self.sandwich else None
+        likelihood, declaration, robust = self.spec.likelihood, self.declaration, None
         if self.sandwich:
-            self.sandwich.check_repeats(self.declaration.numeric("freq_weights"), adjust)
-        if adjust and self.sandwich:
-            if likelihood.small_sample.strata is not None:  # A sandwich does not remove their bias.
-                likelihood.small_sample.strata.refuse_or_warn()
-            return TRegression(Fit(likelihood), self._corrected, robust=robust)
+            self.sandwich.check_repeats(repeats := declaration.numeric("freq_weights"), adjust)
+            units = Units(self.sandwich, unit_labels(declaration), len(declaration.index))
+            robust = partial(robust_covariance, units, repeats)
+            if adjust:
+                if (strata := likelihood.small_sample.strata) is not None:
+                    strata.refuse_or_warn()  # A sandwich does not remove their bias.
+                corrected = partial(CorrectedSandwich, units)
+                return TRegression(Fit(likelihood), corrected, robust=robust)
         if adjust and (restricted := likelihood.restricted()) is not None:
             return TRegression(Fit(restricted), MixedVariance)
         if adjust and isinstance(likelihood, GeneralisedMixedLikelihood):
@@ -83,21 +87,8 @@ class FittedModel:
             adjust=adjust,
             robust=robust,
             wald_df=self._wald_df or np.inf,
-            design=self.declaration.design,
+            design=declaration.design,
         )
-
-    def _robust_rows(self) -> dict[str, Any]:
-        rows = self.declaration.per_row
-        return {name: rows[f"cov_{name}"] for name in PER_ROW_KEYWORDS if f"cov_{name}" in rows}
-
-    def _robust(self, fit: Fit) -> Floats:
-        assert self.sandwich is not None
-        repeats = self.declaration.numeric("freq_weights")
-        return self.sandwich.covariance(fit, self._robust_rows(), repeats)
-
-    def _corrected(self, fit: Fit) -> EstimatedVariance:
-        assert self.sandwich is not None
-        return corrected_sandwich(self.sandwich, fit, self._robust_rows())
 
     @cached_property
     def model(self) -> Any:

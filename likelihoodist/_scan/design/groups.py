@@ -144,13 +144,15 @@ class Long(Shape):
     def _response(self) -> tuple[Floats, Floats | None]:
         return proportions(self.response)
 
-    def batch(self, block: Ints) -> Batch:
-        members = self.members
-        sizes, starts = members.sizes[block], members.starts[block]
+    def positions(self, block: Ints) -> Ints:
+        sizes, starts = self.members.sizes[block], self.members.starts[block]
         places = np.arange(max(sizes.max(), 1))[:, None]
-        present = places < sizes
         # The padding repeats a group's last row, with no weight.
-        rows = members.order.take(starts + np.minimum(places, sizes - 1), mode="clip")
+        return self.members.order.take(starts + np.minimum(places, sizes - 1), mode="clip")
+
+    def batch(self, block: Ints) -> Batch:
+        rows = self.positions(block)
+        present = np.arange(len(rows))[:, None] < self.members.sizes[block]
         y, trials = (None if values is None else values[rows] for values in self._response)
         arrays = {k: None if v is None else v[rows, 0] for k, v in self.per_row.items()}
         arrays["repeats"] = product(arrays["repeats"], present.astype(float))

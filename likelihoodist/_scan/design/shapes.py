@@ -72,6 +72,10 @@ class Shape(ABC):
     def models(self, block: Any) -> Iterator[tuple[Model, Status]]:
         """Yield each feature's model, with what can be said of it without a fit."""
 
+    def positions(self, block: Any) -> Ints:
+        """Return where the rows of a block's batch are among the template's."""
+        return np.arange(len(self.rows))[:, None]
+
     def is_faster_singly(self, block: Any) -> bool:
         """Tell whether each feature's design is so large that BLAS on it beats a batch."""
         return False

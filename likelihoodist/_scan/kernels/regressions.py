@@ -29,8 +29,9 @@ from likelihoodist._scan.kernels.batch import (
 )
 from likelihoodist._scan.kernels.dispersion import MOST_ROOT_STEPS, maximise_with_dispersion
 from likelihoodist._scan.kernels.newton import ROUNDING, GLMBlock, Optima, maximise
+from likelihoodist._scan.kernels.sandwiches import FittedRows
 from likelihoodist._solvers.brackets import bracketed_step
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 _SOUND_DEVIANCE = 1e-7  # As a share of the terms that it is the difference of: half its digits.
 _SATURATED_SLOPE = 1e-9  # The slope of a row whose mean has all but reached the boundary.
@@ -129,12 +130,17 @@ class Regressions:
         return GammaScale(counts.T, batch.precision.T, constant)
 
     @cached_property
+    def is_weak(self) -> Bools:
+        """Marks the features that have almost no information along some direction."""
+        pivots = np.einsum("jjb->jb", self.optima.factor.lower) ** 2
+        return pivots.min(axis=0) < WEAK_PIVOT * np.maximum(pivots.max(axis=0), 1)
+
+    @cached_property
     def status(self) -> Ints:
         """OK, SEPARATED or PENDING."""
         optima, batch = self.optima, self.batch
         status = np.where(np.isfinite(optima.value + self.dispersion), Status.OK, PENDING)
-        pivots = np.einsum("jjb->jb", optima.factor.lower) ** 2
-        weak = np.flatnonzero(pivots.min(axis=0) < WEAK_PIVOT * np.maximum(pivots.max(axis=0), 1))
+        weak = np.flatnonzero(self.is_weak)
         if len(weak) and not self.rules.free_scale:
             # The target is finite just if the rows that are not fitted perfectly determine it.
             problem, part = self.fitted.take(weak), batch.take(weak)
@@ -185,15 +191,43 @@ class Regressions:
         start = (u + move)[:-count]
         return start if near.all() else np.where(near, start, problem.start())
 
+    def drop(self, value: Floats) -> Floats:
+        """Return half the rise in each feature's deviance, with the target at a value."""
+        return self.restricted(value, self.everyone)[0]
+
+    def log_ratio(self, drop: Floats) -> Floats:
+        """Convert drops to unadjusted log ratios."""
+        if self.rules.free_scale:
+            return self._scale.log_ratio(self.deviance, 2 * drop)
+        return drop / self.dispersion
+
+    def drop_for(self, log_ratio: Any) -> Floats:
+        """Convert unadjusted log ratios to drops."""
+        if self.rules.free_scale:
+            return self._scale.extra_deviance(self.deviance, log_ratio) / 2
+        return log_ratio * self.dispersion
+
+    @property
+    def scale(self) -> Floats:
+        """The scale at the maximum."""
+        return self._scale.best(self.deviance) if self.rules.free_scale else self.dispersion
+
+    def rows(self) -> FittedRows:
+        """Return what a robust covariance needs of the fits."""
+        problem, u = self.fitted, self.optima.u
+        _, slope, fisher = problem.terms(u)
+        expected = observed = problem.factor(fisher)
+        if not self.rules.family.is_canonical:
+            fisher = product(problem.kernel.fisher(problem.predictor(u)), problem.weights)
+            expected = problem.factor(fisher)
+        factors = self.batch.rank()[0], expected, observed
+        return FittedRows(u, self.scale, self.nobs - self.df_resid, slope, fisher, *factors)
+
     def against(self, value: Floats) -> Tested:
         """Test each feature at a value."""
         drop, problem, point = self.restricted(value, self.everyone)
-        rules = self.rules
+        rules, log_ratio = self.rules, self.log_ratio(drop)
         rao: Any = np.inf
-        if rules.free_scale:
-            log_ratio = self._scale.log_ratio(self.deviance, 2 * drop)
-        else:
-            log_ratio = drop / self.dispersion
         if rules.calibration == "count":
             eta = problem.predictor(point)
             _, slope, curvature = rules.family.terms(problem.y, eta)
@@ -219,13 +253,13 @@ class Regressions:
         variance = self.dispersion * self.optima.inflation
         return np.sqrt(variance) / (factor.lower[-1, -1] * problem.columns.length)
 
-    def summary(self) -> Estimated:
-        """Return each feature's row."""
-        row = Estimated(**vars(self.against(np.zeros(len(self.everyone)))), llf=self._llf())
+    def summary(self, at_zero: Tested, fall: Floats) -> Estimated:
+        """Return each feature's row, given its test at 0 and the `fall` of its likelihood there."""
+        row = Estimated(**vars(at_zero), llf=self._llf())
         row.df, row.nobs, row.df_resid = np.array(self.batch.n_tested), self.nobs, self.df_resid
         if self.batch.n_tested == 1:
             separated = self.status == Status.SEPARATED
-            infinite = settle_estimate(self.finite_estimate, 0, row.log_ratio)
+            infinite = settle_estimate(self.finite_estimate, 0, fall)
             row.estimate = np.where(separated, infinite, self.finite_estimate)
             row.se = np.where(separated, np.abs(infinite), self.se)
         return row
@@ -241,19 +275,15 @@ class Regressions:
         rows = log_constants(batch, self.fitted.kernel)
         return self.optima.value + total(rows, product(batch.repeats, batch.precision))
 
-    def ends(self, log_ratio: Any, estimate: Floats) -> Ends:
-        """Return where each profile has fallen by an unadjusted log ratio."""
-        if self.rules.free_scale:
-            drop = self._scale.extra_deviance(self.deviance, log_ratio) / 2
-        else:
-            drop = log_ratio * self.dispersion
+    def ends(self, drop: Floats, estimate: Floats) -> Ends:
+        """Return where each profile has a drop."""
         lower, upper = (self._end(side, np.sqrt(2 * drop), estimate) for side in (-1, 1))
         return Ends(self.status, lower=lower, upper=upper)
 
     def _end(self, side: int, goal: Floats, estimate: Floats) -> Floats:
         """Run Newton's method on the root of twice the drop, kept within a bracket."""
-        ends = np.where(side * estimate < np.inf, np.nan, side * np.inf)
-        live = np.flatnonzero(np.isnan(ends) & (self.status != PENDING))
+        ends = np.where((side * estimate < np.inf) | np.isnan(goal), np.nan, side * np.inf)
+        live = np.flatnonzero(np.isnan(ends) & (self.status != PENDING) & ~np.isnan(goal))
         length = pick(self.problem.columns.length, live)
         # Positions are distances from the estimate, or from the point that stands in for it.
         centre, finite = self.finite_estimate[live], np.isfinite(estimate[live])

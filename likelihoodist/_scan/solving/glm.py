@@ -103,7 +103,7 @@ class GLMSolver(Solver):
         y, family = np.ascontiguousarray(batch.y), self.rules.family
         return GLMBlock(family, y, batch.columns, aliased, batch.weights, batch.offset, alpha)
 
-    def _fit(self, batch: Batch, arguments: Arguments) -> tuple[Ints, Regressions | None]:
+    def fit(self, batch: Batch, arguments: Arguments) -> tuple[Ints, Regressions | None]:
         """Fit the features that can be batched, and mark the others' status in the batch."""
         status = batch.status
         _, aliased, doubtful = batch.rank()
@@ -119,22 +119,24 @@ class GLMSolver(Solver):
 
     def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
         batch = self.batch(block, arguments)
-        some, fits = self._fit(batch, arguments)
+        some, fits = self.fit(batch, arguments)
         answers = question.wants.unknown(batch.status)
         if isinstance(answers, Estimated):
             answers.mean[:] = batch.mean
         if fits is None:
             return answers
-        own = share(arguments, some)
-        found: Ends | Tested
-        if question.wants is Ends:
-            found = fits.ends(self.level(question, own, fits), own.estimate)
-        else:
-            found = fits.summary() if question.wants is Estimated else fits.against(own.value)
+        found = self._answer(fits, question, share(arguments, some))
         if isinstance(found, Estimated):
             found.mean = answers.mean[some]
         found.status = np.where(np.isnan(found.pair()).any(axis=0), PENDING, found.status)
         return placed(answers, found, some, len(batch.status))
+
+    def _answer(self, fits: Regressions, question: Question[Any], own: Arguments) -> Ends | Tested:
+        if question.wants is Ends:
+            assert own.estimate is not None
+            return fits.ends(fits.drop_for(self.level(question, own, fits)), own.estimate)
+        tested = fits.against(np.zeros(len(own.position)) if own.value is None else own.value)
+        return fits.summary(tested, tested.log_ratio) if question.wants is Estimated else tested
 
     def level(self, question: Question[Ends], own: Arguments, fits: Regressions | None) -> Any:
         """Return the unadjusted log ratio at the ends that are asked for."""
@@ -149,7 +151,7 @@ class GLMSolver(Solver):
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         residuals = np.zeros((len(batch.y), len(batch.status)))
-        some, fits = self._fit(batch, arguments)
+        some, fits = self.fit(batch, arguments)
         if fits is not None:
             residuals[:, some] = fits.residuals()
         return residuals

@@ -44,7 +44,10 @@ class LinearSolver(Solver):
 
     def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Estimated:
         batch = self.shape.batch(block)
-        factor, aliased, doubtful = batch.rank()
+        return self.summary(batch, *batch.rank())
+
+    def summary(self, batch: Batch, factor: Cholesky, aliased: Bools, doubtful: Bools) -> Estimated:
+        """Return each feature's row, given what `Batch.rank` finds."""
         effects, rss, squares = _sums_of_squares(batch, factor)
         tested, nobs = effects[-batch.n_tested :], batch.nobs
         unit_se = 1 / (factor.lower[-1, -1] * batch.columns.length)

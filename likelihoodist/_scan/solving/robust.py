@@ -1,0 +1,176 @@
+"""The batched solver of linear and generalised linear models with a robust covariance."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._adapters.base import ModelSpec
+from likelihoodist._adapters.linear import known_scale
+from likelihoodist._errors import InputError
+from likelihoodist._evidence.adjustments.t_likelihood import Reference, z_of_statistic
+from likelihoodist._evidence.adjustments.units import Units, unit_labels
+from likelihoodist._evidence.common.calibration import (
+    t_log_ratio,
+    t_quantile,
+    t_statistic,
+    z_of_chi2,
+)
+from likelihoodist._evidence.common.status import Status
+from likelihoodist._scan.design.shapes import Shape, Wide
+from likelihoodist._scan.kernels.answers import Arguments, Ends, Estimated, Question, Tested
+from likelihoodist._scan.kernels.batch import PENDING, Batch, pick
+from likelihoodist._scan.kernels.regressions import Regressions
+from likelihoodist._scan.kernels.sandwiches import RobustVariance, Sandwiches
+from likelihoodist._scan.reading.blocks import Load
+from likelihoodist._scan.reading.records import placed, share
+from likelihoodist._scan.solving.glm import GLMSolver, batched_rules
+from likelihoodist._scan.solving.least_squares import LeastSquares
+from likelihoodist._scan.solving.linear import LinearSolver
+from likelihoodist._scan.solving.scanner import Solver
+from likelihoodist._types import Floats, Ints
+
+_NUMBERS = 300_000  # In a block's scores, which have a number for each row and column.
+
+
+def robust_solver(shape: Shape, spec: ModelSpec) -> Solver:
+    """Return the solver of a scan that has a robust covariance."""
+    assert shape.sandwich is not None
+    if shape.per_row["repeats"] is not None and shape.sandwich.kind != "cluster":
+        return Solver(shape)  # The weights may be refused, for some features and not for others.
+    if spec.is_least_squares and known_scale(shape.template.options) is None:
+        return RobustSolver(LinearSolver(shape))
+    rules = batched_rules(shape, spec)
+    if rules is None or rules.free_alpha:
+        return Solver(shape)
+    return RobustSolver(GLMSolver(shape, rules))
+
+
+class RobustSolver(Solver):
+    """Fits as another solver does, and multiplies each drop by the feature's robust factor."""
+
+    batched = True
+    load: Load = "heavy"
+
+    def __init__(self, plain: LinearSolver | GLMSolver) -> None:
+        super().__init__(plain.shape)
+        assert plain.shape.sandwich is not None
+        self._plain, self._sandwich = plain, plain.shape.sandwich
+        self._adjust, self.block_size = plain.shape.model.adjust, _NUMBERS // plain.shape.rank
+        self._labels = {k: np.asarray(v) for k, v in unit_labels(plain.shape.template).items()}
+
+    def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
+        return self._plain.residuals(batch, arguments)
+
+    def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
+        batch = self.shape.batch(block)
+        fits: Regressions | LeastSquares | None
+        if isinstance(self._plain, GLMSolver):
+            some, fits = self._plain.fit(batch, arguments)
+        else:
+            some, fits = LeastSquares.of(self._plain, batch)
+        answers = question.wants.unknown(batch.status)
+        if fits is not None:
+            positions = pick(self.shape.positions(block), some)
+            found = self._answer(
+                fits, self._variances(fits, positions), question, share(arguments, some)
+            )
+            answers = placed(answers, found, some, len(batch.status))
+        if isinstance(answers, Estimated):
+            answers.mean[:] = batch.mean
+        return answers
+
+    def _answer(
+        self,
+        fits: Regressions | LeastSquares,
+        variance: RobustVariance,
+        question: Question[Any],
+        own: Arguments,
+    ) -> Ends | Tested:
+        found: Ends | Tested
+        if question.wants is Ends:
+            assert own.estimate is not None
+            found = fits.ends(self._drop_at_ends(fits, variance, question), own.estimate)
+        else:
+            drop = fits.drop(np.zeros(len(own.position)) if own.value is None else own.value)
+            found = self._test(fits, variance, drop)
+            if question.wants is Estimated:
+                found = fits.summary(found, drop)
+                if fits.batch.n_tested == 1:
+                    found.se = np.where(fits.status == Status.SEPARATED, found.se, variance.se)
+        # A separated estimate has no robust variance either, and keeps its own status.
+        fine = fits.status == Status.OK
+        none = np.isnan(variance.df) & ~np.isnan(variance.factor)
+        unsettled = np.isnan(found.pair()).any(axis=0)
+        found.status = np.select(
+            [~fine, none, unsettled], [fits.status, Status.NO_ROBUST_VARIANCE, PENDING], Status.OK
+        )
+        return found
+
+    def _test(
+        self, fits: Regressions | LeastSquares, variance: RobustVariance, drop: Floats
+    ) -> Tested:
+        df = fits.batch.n_tested
+        if not self._adjust:
+            log_ratio = fits.log_ratio(drop) * fits.scale * variance.factor
+            return Tested(log_ratio=log_ratio, z=z_of_chi2(2 * log_ratio, df))
+        statistic = 2 * drop * variance.factor
+        z = z_of_statistic(statistic, df, Reference(variance.df, variance.test_df))
+        return Tested(log_ratio=t_log_ratio(statistic, variance.df), z=z)
+
+    def _drop_at_ends(
+        self, fits: Regressions | LeastSquares, variance: RobustVariance, question: Question[Ends]
+    ) -> Floats:
+        if question.log_k is None:
+            statistic = t_quantile(variance.df, question.alpha) ** 2
+        else:
+            statistic = t_statistic(question.log_k, variance.df)
+        drop = statistic / (2 * variance.factor)
+        return drop if self._adjust else fits.drop_for(drop / fits.scale)
+
+    def _variances(self, fits: Regressions | LeastSquares, positions: Ints) -> RobustVariance:
+        batch, fitted, size = fits.batch, fits.rows(), len(fits.status)
+        variance = RobustVariance(*np.full((4, size), np.nan))
+        regular = np.flatnonzero((fits.status == Status.OK) & ~fits.is_weak)
+        for features, rows, units in self._alike(batch, positions, regular):
+            own = Sandwiches(batch, fitted, features, rows).variance(units, adjust=self._adjust)
+            placed(variance, own, features, size)
+        return variance
+
+    def _alike(
+        self, batch: Batch, positions: Ints, features: Ints
+    ) -> Iterator[tuple[Ints, Any, Units]]:
+        """Yield features that have the same clusters or periods, with their rows and those units.
+
+        A missing row usually just has no weight. But it makes neighbours of the rows around it.
+        """
+        if not len(features):
+            return
+        weights = np.ones((len(positions), 1)) if batch.weights is None else batch.weights
+        used = pick(weights, features) > 0
+        by_feature = bool(self._labels) and not isinstance(self.shape, Wide)
+        if not (self._sandwich.has_lags or by_feature):
+            used = np.ones((len(positions), 1), dtype=bool)
+        codes = self._codes[pick(positions, features)] if self._labels else 0
+        patterns = np.ascontiguousarray(np.where(used, codes, -1).T)
+        kinds = pd.factorize(np.array([own.tobytes() for own in patterns], dtype=object))[0]
+        for kind, first in enumerate(np.unique(kinds, return_index=True)[1]):
+            own = features[kinds == kind] if len(patterns) > 1 else features
+            kept = patterns[first] >= 0
+            rows = slice(None) if kept.all() else np.flatnonzero(kept)
+            places = pick(positions, own[:1])[rows, 0]
+            try:
+                units = Units(
+                    self._sandwich, {k: v[places] for k, v in self._labels.items()}, len(places)
+                )
+            except InputError:  # `Single` gives the cause.
+                continue
+            yield own, rows, units
+
+    @cached_property
+    def _codes(self) -> Ints:
+        """A number for each of the template's rows, the same for rows with the same labels."""
+        table = pd.concat(map(pd.DataFrame, self._labels.values()), axis=1, ignore_index=True)
+        return table.groupby(list(table), sort=False).ngroup().to_numpy()
