@@ -20,6 +20,10 @@ def estimate_gap(table, theirs):
     return gaps.max() if gaps.count() > 0.98 * len(table) else np.inf
 
 
+def pvalue_gap(table, theirs):
+    return np.abs(np.log(table["pvalue"] / theirs)).max()
+
+
 def linear_scan(rng, size, prior="trend"):
     samples = pd.DataFrame({"group": np.arange(100) % 2, "age": rng.normal(size=100)})
     count = int(20_000 * size)
@@ -34,11 +38,8 @@ def linear_scan(rng, size, prior="trend"):
             "feature ~ group + age", samples, features=features, **options
         ).feature_table()
 
-    def gap(table, theirs):
-        return np.abs(np.log(table["pvalue"] / theirs)).max()
-
     if prior == "constant":
-        return ours, [("limma", 3, lambda: in_r("limma", samples, features), gap, 1e-6)]
+        return ours, [("limma", 3, lambda: in_r("limma", samples, features), pvalue_gap, 1e-6)]
     # The two trends are smoothed differently, so only the time is compared.
     peer = "limma, trend and robust", 3, lambda: in_r("limma_trend", samples, features), None, None
     return ours, [peer]
@@ -46,6 +47,21 @@ def linear_scan(rng, size, prior="trend"):
 
 def constant_prior_scan(rng, size):
     return linear_scan(rng, size, "constant")
+
+
+def clustered_scan(rng, size):
+    """Both use CR2, with Bell and McCaffrey's degrees of freedom."""
+    samples = pd.DataFrame({"site": rng.integers(20, size=100), "age": rng.normal(size=100)})
+    samples["group"], count = samples["site"] % 2, int(1000 * size)
+    features = rng.normal(size=(100, count)) + rng.normal(size=(20, count))[samples["site"]]
+
+    def ours():
+        options = {"term": "group", "cov_type": "cluster", "cov_kwds": {"groups": "site"}}
+        return lk.scan(
+            "feature ~ group + age", samples, features=features, **options
+        ).feature_table()
+
+    return ours, [("estimatr", 2, lambda: in_r("estimatr", samples, features), pvalue_gap, 1e-6)]
 
 
 def count_scan(rng, size):
@@ -147,6 +163,7 @@ def fusion(rng, size):
 JOBS = [
     linear_scan,
     constant_prior_scan,
+    clustered_scan,
     count_scan,
     cell_scan,
     variant_scan,

@@ -34,6 +34,15 @@ jobs <- list(
       topTable(fit, 2, Inf, sort.by = "none")$P.Value
     }
   },
+  estimatr = function() {
+    library(estimatr)
+    x <- features()
+    design <- model.matrix(~ group + age, d)
+    # This is the function behind lm_robust, which saves reading the formula for each feature.
+    function() apply(x, 1, function(y) {
+      lm_robust_fit(y, design, NULL, d$site, se_type = "CR2", has_int = TRUE)$p.value[2]
+    })
+  },
   glmgampoi = function() {
     library(glmGamPoi)
     x <- features()

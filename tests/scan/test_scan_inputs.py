@@ -216,7 +216,7 @@ def test_a_failing_feature_is_named_with_its_cause():
         scan(features[["lonely"]], **options)
 
 
-@pytest.mark.parametrize("options", [{}, {"cov_type": "HC0"}])
+@pytest.mark.parametrize("options", [{}, {"cov_type": "HC0"}, {"model": sm.GLS}])
 def test_awkward_groups(options):
     data = pd.DataFrame(
         {

@@ -166,6 +166,62 @@ def test_unequal_groups(case, singly):
     assert not singly
 
 
+SANDWICHES = {
+    "HC1": {"cov_type": "HC1"},
+    "HC3": {"cov_type": "HC3"},
+    "cluster": {"cov_type": "cluster", "cov_kwds": {"groups": "cluster"}},
+    "two-way": {"cov_type": "cluster", "cov_kwds": {"groups": np.c_[range(N), range(N)] % [9, 7]}},
+    "HAC": {"cov_type": "HAC", "cov_kwds": {"maxlags": 2}},
+    "panel": {"cov_type": "hac-panel", "cov_kwds": {"maxlags": 1, "groups": "cluster"}},
+    "periods": {"cov_type": "hac-groupsum", "cov_kwds": {"maxlags": 1, "time": "cluster"}},
+}
+
+
+@pytest.mark.parametrize("adjust", [True, False])
+@pytest.mark.parametrize(
+    ("case", "sandwich"),
+    [
+        *(("wls", name) for name in SANDWICHES),
+        *((case, "cluster") for case in ("probit", "quasi-poisson", "gamma-log", "gaussian")),
+        *(("poisson", name) for name in ("HC1", "two-way", "HAC")),
+    ],
+)
+def test_robust_covariances_stay_batched(case, sandwich, adjust, singly):
+    rng, (kind, options) = np.random.default_rng(17), BATCHED[case]
+    options = options | SANDWICHES[sandwich] | {"adjust": adjust}
+    data = people(rng)
+    values = with_gaps(draw(kind, np.zeros((N, 3)), rng), rng)
+    check_wide("feature ~ h + x", data, values, "h", **options)
+    check_wide("feature ~ h + x", data, values, "x", **options)
+    data["y"] = values[:, 1]
+    check_wide(
+        "y ~ feature + x", data, with_gaps(rng.normal(size=(N, 2)), rng), "feature", **options
+    )
+    assert not singly
+
+
+@pytest.mark.parametrize("sandwich", ["HC1", "cluster", "HAC"])
+@pytest.mark.parametrize("case", ["ols", "logit"])
+def test_robust_groups_stay_batched(case, sandwich, singly):
+    rng, (kind, options) = np.random.default_rng(18), BATCHED[case]
+    options = options | SANDWICHES[sandwich]
+    data = people(rng, 150).assign(site=rng.choice(list("uvw"), 150))
+    data["y"] = draw(kind, data["x"].to_numpy() / 2, rng)
+    res = lk.scan("y ~ g + x", data, by="site", term="x", **options)
+    alone = {site: lk.evidence("y ~ g + x", own, **options) for site, own in data.groupby("site")}
+    assert_rows_equal(res, alone, "x")
+    assert not singly
+
+
+@pytest.mark.parametrize("term", ["x", "2 * x"])
+def test_an_undetermined_target_has_no_robust_weight(term):
+    data = people(np.random.default_rng(19))
+    values = (data[["g"]] == "b").to_numpy(float)
+    options = {"model": sm.Logit, "cov_type": "HC0"}
+    table = lk.scan("feature ~ g + x", data, features=values, term=term, **options).feature_table()
+    assert table[["estimate", "log_w", "pvalue"]].isna().all(axis=None)
+
+
 @pytest.mark.parametrize(
     ("formula", "term"),
     [
@@ -262,8 +318,7 @@ def test_an_unused_level_and_a_repeated_column_stay_batched(singly):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        ("normal", {"cov_type": "HC3"}),
-        ("count", {"model": sm.Poisson, "cov_type": "cluster", "cov_kwds": {"groups": "cluster"}}),
+        ("spread", {"model": sm.NegativeBinomial, "cov_type": "HC0"}),
         ("normal", {"model": sm.GLS, "sigma": 0.5 * np.eye(N) + 0.5}),
         ("normal", {"model": sm.MixedLM, "groups": "cluster"}),
         ("positive", {"model": sm.PHReg}),

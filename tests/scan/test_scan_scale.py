@@ -136,10 +136,11 @@ def test_threads_give_the_same_table_with_one_blas_thread_each(monkeypatch):
 def test_processes_give_the_same_table(monkeypatch):
     monkeypatch.setattr(blocks, "_WORTH_PROCESSES", 0)
     people, genotypes = cohort(np.random.default_rng(4), 60, 5)
-    tables = [logistic(people, genotypes, cov_type="HC0", n_jobs=n).feature_table() for n in (1, 2)]
+    options = {"model": sm.GLM, "family": sm.families.Binomial(sm.families.links.Cauchy())}
+    tables = [logistic(people, genotypes, n_jobs=n, **options).feature_table() for n in (1, 2)]
     assert_frame_equal(*tables)
     with joblib.parallel_config(backend="multiprocessing"):
-        res = logistic(people, genotypes, cov_type="HC0", n_jobs=2)
+        res = logistic(people, genotypes, n_jobs=2, **options)
     assert_frame_equal(res.feature_table(), tables[0])
 
 

@@ -76,14 +76,19 @@ class Single:
             return estimate, np.nan, Status.AT_BOUND
         gradient = quantity.gradient(regression.fit.optimum.u)
         se = np.sqrt(gradient @ regression.covariance() @ gradient)
-        has_variance = not np.isnan(correction(regression, quantity).factor)
-        return estimate, se, Status.OK if has_variance else regression.without_variance()[0]
+        return estimate, se, Status.OK if self._has_variance else regression.without_variance()[0]
+
+    @property
+    def _has_variance(self) -> bool:
+        return not np.isnan(correction(self.regression, self.quantity).factor)
 
     def _against(self, value: float) -> Tested:
         if self.terms is not None:
             (log_ratio,), (z,) = self.terms.features().against(value)
         elif not self.quantity.bounds[0] <= value <= self.quantity.bounds[1]:
             log_ratio = z = np.inf
+        elif not self._has_variance:
+            log_ratio = z = np.nan
         else:
             null = self.regression.within([self.quantity.region(value)])
             log_ratio, z = null.log_ratio, self.regression.z_value(null, 1)
