@@ -198,8 +198,8 @@ class Likelihood(ABC):
         """Convert an objective to the deviance, where there is a free scale."""
         return -2 * self.unit * (value + self.constant)
 
-    def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
-        """Return the covariance of u that statsmodels reports, given the inverse information."""
+    def wald_root(self, u: Floats, observed: Floats) -> Floats:
+        """Return a root of statsmodels' covariance of u, given one of the inverse information."""
         return observed
 
     def score_statistic(self, u: Floats, free: Floats) -> float:

@@ -9,7 +9,7 @@ from likelihoodist._errors import FitError, UnboundedLikelihood
 from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.families import Binomial, Family, NegativeBinomial, RowTerms
-from likelihoodist._likelihoods.information import RowInformation, inverse_information
+from likelihoodist._likelihoods.information import RowInformation, inverse_root
 from likelihoodist._likelihoods.links import Cauchit, Foreign, Log, Power
 from likelihoodist._likelihoods.scales import Scale
 from likelihoodist._likelihoods.special import ROUNDING
@@ -206,17 +206,16 @@ class GLMLikelihood(Likelihood):
         squares = np.nan_to_num((self.y - mean) ** 2 / self.family.variance(mean))
         return float(self._weighted(squares).sum())
 
-    def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
+    def wald_root(self, u: Floats, observed: Floats) -> Floats:
         if not self.expected_information:
             return observed
         dispersion = 1.0 if self.scale is None else self.pearson(u) / self.df.resid / self.unit
-        return dispersion * inverse_information(self._expected_information(u))
+        return np.sqrt(dispersion) * inverse_root(self._expected_information(u))
 
     def score_statistic(self, u: Floats, free: Floats) -> float:
         gradient = self.slopes(u[None])[1][0] @ free
-        return float(
-            gradient @ inverse_information(free.T @ self._expected_information(u) @ free) @ gradient
-        )
+        scaled = gradient @ inverse_root(free.T @ self._expected_information(u) @ free)
+        return float(scaled @ scaled)
 
     def row_information(self, u: Floats) -> RowInformation:
         fisher = self._weighted(self.family.fisher(self.predictor(u)))

@@ -29,7 +29,10 @@ def floored(eigenvalues: Floats) -> Floats:
     return np.maximum(eigenvalues, ROUNDING * eigenvalues.max(initial=1e-200))
 
 
-def inverse_information(information: Floats) -> Floats:
-    """Invert an information matrix that separation may have made singular."""
+def inverse_root(information: Floats) -> Floats:
+    """Return R for which R R' inverts an information matrix, even if separation made it singular.
+
+    The inverse itself would then be so large that the other directions would lose their digits.
+    """
     values, vectors = np.linalg.eigh(information)
-    return (vectors / floored(values)) @ vectors.T
+    return vectors / np.sqrt(floored(values))

@@ -83,8 +83,8 @@ class LinearLikelihood(Likelihood):
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         return -0.5 * (points * points).sum(axis=1), -points
 
-    def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
-        return observed if self.scale is None else observed * self.nobs / self.df.resid
+    def wald_root(self, u: Floats, observed: Floats) -> Floats:
+        return observed if self.scale is None else observed * np.sqrt(self.nobs / self.df.resid)
 
     def row_information(self, u: Floats) -> RowInformation:
         return RowInformation(self.whitened_design[:, None], self.row_scores(u))

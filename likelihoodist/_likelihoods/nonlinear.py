@@ -14,7 +14,7 @@ from scipy import optimize
 from likelihoodist._errors import FitError, UnboundedLikelihood, listed
 from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.differentiable import Differentiable
-from likelihoodist._likelihoods.information import RowInformation
+from likelihoodist._likelihoods.information import RowInformation, inverse_root
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.scales import NormalScale
 from likelihoodist._likelihoods.special import ROUNDING
@@ -224,10 +224,10 @@ class NonlinearLikelihood(Likelihood):
     def _whitened_jacobian(self, u: Floats) -> Floats:
         return self._curve.jacobian(self.parameters(u)) @ self.matrix / np.sqrt(self.unit)
 
-    def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
+    def wald_root(self, u: Floats, observed: Floats) -> Floats:
         # As in R's nls, this is from the expected information and the unbiased variance.
         slopes = self._whitened_jacobian(u)
-        return np.linalg.inv(slopes.T @ slopes) * -2 * self.objective(u) / self.df.resid
+        return inverse_root(slopes.T @ slopes) * np.sqrt(-2 * self.objective(u) / self.df.resid)
 
     def row_information(self, u: Floats) -> RowInformation:
         return RowInformation(self._whitened_jacobian(u)[:, None], self.row_scores(u))

@@ -15,7 +15,7 @@ import numpy as np
 from likelihoodist._errors import FitError, InputError, plural
 from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import orthonormal_basis
-from likelihoodist._likelihoods.information import inverse_information
+from likelihoodist._likelihoods.information import inverse_root
 from likelihoodist._likelihoods.studies import Studies
 from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy, SmallSample
 from likelihoodist._types import Floats
@@ -165,11 +165,11 @@ class PooledLikelihood(Likelihood):
                 "only, as with no events in one arm, and they disagree. Use heterogeneity=False."
             )
 
-    def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
+    def wald_root(self, u: Floats, observed: Floats) -> Floats:
         # As in metafor, the coefficients' standard errors treat tau as known.
-        rank, covariance = self.rank, np.diag(np.diag(observed))
-        covariance[:rank, :rank] = inverse_information(self.derivatives(u)[2][:rank, :rank])
-        return covariance
+        rank, root = self.rank, np.diag(np.linalg.norm(observed, axis=1))
+        root[:rank, :rank] = inverse_root(self.derivatives(u)[2][:rank, :rank])
+        return root
 
 
 def _least_squares(

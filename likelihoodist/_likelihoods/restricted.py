@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from likelihoodist._likelihoods.base import RestrictedLikelihood, few_at_a_time
-from likelihoodist._likelihoods.information import inverse_information
+from likelihoodist._likelihoods.information import inverse_root
 from likelihoodist._likelihoods.kenward_roger import (
     LARGE_EFFECTS,
     cluster_covariances,
@@ -114,5 +114,5 @@ class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
         scale = np.exp(2 * self._log_unit * u[-1])
         return cluster_covariances(self._data, self._entries(u), scale), scale
 
-    def wald_covariance(self, u: Floats, observed: Floats) -> Floats:
-        return inverse_information(np.nan_to_num(self._plain.derivatives(u)[2]))
+    def wald_root(self, u: Floats, observed: Floats) -> Floats:
+        return inverse_root(np.nan_to_num(self._plain.derivatives(u)[2]))

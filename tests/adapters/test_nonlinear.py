@@ -5,6 +5,7 @@ Bates and Watts (1988).
 """
 
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -66,9 +67,14 @@ def test_bod_has_skewed_and_open_intervals():
     limit = least * (1 + stats.t.isf(0.005, 4) ** 2 / 4)
     assert max(rss(1e-9), rss(1e9)) < limit
     assert_allclose(res.conf_int(0.01), [[11.53077, np.inf], [0, np.inf]], rtol=1e-6)
-    # A negative rate needs a negative height too, and is best in the limit of that line.
-    line = -3 * np.log(least_squares_of_bod(BOD["day"]) / least)
-    assert bod(adjust=False).support("k < 0") == pytest.approx(line, abs=1e-3)
+    # A negative rate needs a negative height too, which no path from the estimates leads to.
+    plain = bod(adjust=False)
+    assert plain.support("k < -0.05") == pytest.approx(-3 * np.log(rss(-0.05) / least), abs=1e-8)
+    # Up to 0 the height runs off to infinity. Rounding decides whether the search settles there,
+    # and if it does not, the answer must be a refusal and not the lower maximum at k = 0.
+    with suppress(lk.FitError):
+        line = -3 * np.log(least_squares_of_bod(BOD["day"]) / least)
+        assert plain.support("k < 0") == pytest.approx(line, abs=1e-3)
 
 
 @pytest.mark.parametrize("start", [(1, 1), (0, 0), (1e5, 1e4), (-5, -0.05), (200, -0.04)])

@@ -209,7 +209,8 @@ def test_separation_has_residuals_but_no_wald_statistics():
     res = lk.evidence("y ~ x", {"x": [0, 0, 0, 1, 1], "y": [0, 1, 1, 1, 1]}, model=sm.Logit)
     assert_allclose(res.resid_pearson, [-(2**0.5), 0.5**0.5, 0.5**0.5, 0, 0], atol=1e-4)
     errors = res.get_prediction({"x": [0, 1]}).summary_frame()["se"]
-    assert_allclose(errors, [(2 / 27) ** 0.5, np.nan], rtol=1e-5)
+    assert_allclose(errors, [(2 / 27) ** 0.5, np.nan], rtol=1e-9)
+    assert_allclose(res.bse, [1.5**0.5, np.inf], rtol=1e-9)
     with pytest.raises(lk.InputError, match="Use weigh"):
         res.t_test("x = 0")
     with pytest.raises(lk.InputError, match="no finite estimate of 'x'"):

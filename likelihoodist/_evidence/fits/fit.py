@@ -58,8 +58,8 @@ class Fit:
         The highest maximum known. Under separation it stands in for a point at infinity.
     modes : list of Optimum
         All the local maxima known, the highest first.
-    covariance : ndarray
-        The inverse information in u, along the face of the domain on which the optimum lies.
+    root : ndarray
+        A root of the inverse information in u, along the face of the domain that the optimum is on.
     weak : ndarray
         Orthonormal columns along which the likelihood has almost no curvature.
     whitened : WhitenedObjective or None
@@ -185,8 +185,7 @@ class Fit:
         values, vectors = np.linalg.eigh(face.T @ np.nan_to_num(information) @ face)
         vectors, largest = face @ vectors, values.max(initial=1e-200)
         self.weak = vectors[:, values < max(_WEAK, _WEAK_SHARE * largest)]
-        root = vectors / np.sqrt(floored(values))
-        self.root, self.covariance = root, root @ root.T
+        self.root = root = vectors / np.sqrt(floored(values))
         self.whitened: WhitenedObjective | None = None
         self._is_plain: dict[float, bool] = {}
         if not len(self.inequalities) and not self.weak.size and likelihood.is_ordinary(u):

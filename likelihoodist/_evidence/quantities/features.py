@@ -43,7 +43,7 @@ class RowFeatures(Features):
                 self.gradients[i] = quantity.gradient(u)
                 status[i], self.testable[i] = self._status(quantity, self.sources[i])
         estimate = np.array([row.shown(x) for row, x in zip(rows, self.sources, strict=True)])
-        errors = np.sqrt(np.vecdot(self.gradients @ regression.covariance(), self.gradients))
+        errors = np.linalg.norm(self.gradients @ regression.wald_root(), axis=1)
         se = np.array([*map(_error, rows, self.sources, errors)])
         se[np.isin(status, (Status.NOT_IDENTIFIABLE, Status.AT_BOUND))] = np.nan
         names = pd.Index([row.name for row in rows], dtype=object, name="feature")

@@ -224,7 +224,7 @@ def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Float
 def _step_size(fit: Fit, quantity: Quantity, estimate: float) -> tuple[float, bool]:
     """Return the search's first step, and whether the estimate has an ordinary standard error."""
     gradient = quantity.gradient(fit.optimum.u)
-    error = float(np.sqrt(gradient @ fit.covariance @ gradient))
+    error = float(np.linalg.norm(gradient @ fit.root))
     if not (np.isfinite(estimate) and error > _LEAST_ERROR * quantity.unit):
         return quantity.unit, False
     return (error if quantity.centre is None else min(error, quantity.unit)), True

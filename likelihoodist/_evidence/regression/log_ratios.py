@@ -129,14 +129,14 @@ class Regression:
         return root
 
     @per_optimum
-    def covariance(self) -> Floats:
-        """Return the covariance of u from which Wald's standard errors come."""
+    def wald_root(self) -> Floats:
+        """Return a root of the covariance of u from which Wald's standard errors come."""
         fit = self.fit
         if self.robust is not None:
-            return self._sandwich()[0] @ self._sandwich()[0].T
+            return self._sandwich()[0]
         if len(fit.inequalities):
-            return fit.covariance
-        return self.likelihood.wald_covariance(fit.optimum.u, fit.covariance)
+            return fit.root
+        return self.likelihood.wald_root(fit.optimum.u, fit.root)
 
     def without_variance(self) -> tuple[Status, str]:
         """Return the status of a contrast whose correction is NaN, and the cause."""
@@ -393,7 +393,8 @@ class Regression:
         jacobian = likelihood.matrix.copy()
         for j in np.flatnonzero(likelihood.curved):
             jacobian[j] = self.quantity([(j, 1)]).gradient(self.fit.optimum.u)
-        covariance = jacobian @ self.covariance() @ jacobian.T
+        root = jacobian @ self.wald_root()
+        covariance = root @ root.T
         irregular = ~np.isfinite(estimates) | self.at_bound()
         covariance[irregular, :] = covariance[:, irregular] = np.nan
         infinite = np.flatnonzero(np.isinf(estimates))

@@ -19,7 +19,7 @@ from likelihoodist._evidence.common.status import Status, labelled
 from likelihoodist._evidence.regression.identifiability import estimable_contrasts
 from likelihoodist._evidence.regression.log_ratios import Correction, Regression, Restricted
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
-from likelihoodist._likelihoods.information import floored
+from likelihoodist._likelihoods.information import inverse_root
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
@@ -71,19 +71,18 @@ def _estimate(regression: Regression, outer: Region, column: int) -> tuple[float
     """Return a coefficient, with its standard error, in a model that lacks some others."""
     likelihood, fit = regression.likelihood, regression.fit
     own = Region.subspace(likelihood.matrix[[column]], -likelihood.origin[[column]])
-    u, root, covariance = fit.optimum.u, fit.root, regression.covariance()
+    u, root, wald_root = fit.optimum.u, fit.root, regression.wald_root()
     is_refitted = not (regression.is_corrected and likelihood.has_linear_mean)
     if is_refitted:
         u = fit.within(outer).u
     if is_refitted and regression.robust is None:
-        values, vectors = np.linalg.eigh(likelihood.derivatives(u)[2])
-        root = vectors / np.sqrt(floored(values))
-        covariance = likelihood.wald_covariance(u, root @ root.T)
+        root = inverse_root(likelihood.derivatives(u)[2])
+        wald_root = likelihood.wald_root(u, root)
     contrast = _beyond(outer, own, root)
     estimate, row = -float(contrast.gaps(u)[0]), contrast.rows[0]
     if np.linalg.norm(row @ root) > _SEPARATED * np.linalg.norm(own.rows):
         return np.copysign(np.inf, estimate), np.inf
-    return estimate, float(np.sqrt(row @ covariance @ row))
+    return estimate, float(np.linalg.norm(row @ wald_root))
 
 
 def _row(weighing: RegressionWeighing, name: str) -> dict[str, Any]:

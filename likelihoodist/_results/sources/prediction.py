@@ -152,7 +152,7 @@ class Prediction(Portable):
                 ).T
                 / _STEP
             )
-        errors = np.sqrt(((slopes @ source.regression.covariance()) * slopes).sum(axis=1))
+        errors = np.linalg.norm(slopes @ source.regression.wald_root(), axis=1)
         along = np.linalg.norm(slopes @ source.fit.weak, axis=1)
         return np.where(along > _ROUNDING * np.linalg.norm(slopes, axis=1), np.nan, errors)
 

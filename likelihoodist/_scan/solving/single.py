@@ -75,7 +75,7 @@ class Single:
         if estimate in quantity.bounds:
             return estimate, np.nan, Status.AT_BOUND
         gradient = quantity.gradient(regression.fit.optimum.u)
-        se = np.sqrt(gradient @ regression.covariance() @ gradient)
+        se = np.linalg.norm(gradient @ regression.wald_root())
         return estimate, se, Status.OK if self._has_variance else regression.without_variance()[0]
 
     @property
