@@ -40,7 +40,9 @@ jobs <- list(
     design <- model.matrix(~ group + age, d)
     # This is the function behind lm_robust, which saves reading the formula for each feature.
     function() apply(x, 1, function(y) {
-      lm_robust_fit(y, design, NULL, d$site, se_type = "CR2", has_int = TRUE)$p.value[2]
+      lm_robust_fit(
+        cbind(y), design, weights = NULL, cluster = d$site + 1L, se_type = "CR2", has_int = TRUE
+      )$p.value[2]
     })
   },
   glmgampoi = function() {
