@@ -14,6 +14,7 @@ the smaller factor if two are crossed.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -30,6 +31,9 @@ _EMPTY_EFFECT = "A random effect's column is empty, or repeats the others. Leave
 _MOST_PADDING = 4
 # Up to this size, elimination across all the matrices at once beats a LAPACK call for each.
 _TINY_MATRIX = 4
+# Links between groupings are multiplied as a sparse matrix if a dense product would take at least
+# so many steps, and at most this share of the pairs of levels is linked.
+_LARGE_PRODUCT, _FEW_LINKS = 3_000_000, 0.08
 
 
 @dataclass(frozen=True)
@@ -216,6 +220,28 @@ class RandomEffects(RandomDesign):
         )
         return cells, edges
 
+    @cached_property
+    def _few_links(self) -> tuple[Ints, Ints, Ints] | None:
+        """The links' places in their part of H, with their CSR indices, if sparsity pays."""
+        (start, end), first, dense = self.cell_edges[1:3], self.n_first, self.n_dense
+        places = np.unique(self.cells[(self.cells >= start) & (self.cells < end)]) - start
+        if first * dense**2 < _LARGE_PRODUCT or len(places) > _FEW_LINKS * (end - start):
+            return None
+        rows, columns = np.divmod(places, dense)
+        starts = np.searchsorted(rows, np.arange(self.n_clusters * first + 1))
+        return places, rows // first * dense + columns, starts
+
+    def times_links(self, links: Floats, sides: Floats, *, transposed: bool = False) -> Floats:
+        """Multiply by matrices that are 0 wherever no row links two effects."""
+        if self._few_links is None:
+            return (links.mT if transposed else links) @ sides
+        (places, *indices), products = self._few_links, []
+        shape = self.n_clusters * self.n_first, self.n_clusters * self.n_dense
+        for own, side in zip(links, sides, strict=True):
+            matrix = sparse.csr_array((own.take(places), *indices), shape)
+            products.append((matrix.T if transposed else matrix) @ side.reshape(-1, side.shape[-1]))
+        return np.reshape(products, (*sides.shape[:2], -1, sides.shape[-1]))
+
     @property
     def cost(self) -> int:
         """The size of the arrays that one point needs."""
@@ -255,7 +281,8 @@ class EffectInformation:
         if dense:
             links = links.reshape(*shape, effects.n_first, dense) / 2  # Each was added twice.
             self._regression = self._times_small(links)
-            rest = rest.reshape(*shape, dense, dense) + np.eye(dense) - links.mT @ self._regression
+            rest = rest.reshape(*shape, dense, dense) + np.eye(dense)
+            rest -= effects.times_links(links, self._regression, transposed=True)
             self._dense, log_det = _inverses(rest)
             self.log_det += log_det
 
@@ -280,7 +307,8 @@ class EffectInformation:
         """
         parts = [self._small]
         if self._effects.n_dense:
-            links, shape = self._regression @ self._dense, (*self._small.shape[:-1], -1)
+            links = self._effects.times_links(self._regression, self._dense)
+            shape = (*self._small.shape[:-1], -1)
             small = self._small + links.reshape(shape) @ self._regression.reshape(shape).mT
             parts = [small, -links, self._dense]
         inverse = np.hstack([part.reshape(len(part), -1) for part in parts])

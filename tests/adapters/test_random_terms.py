@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import likelihoodist as lk
+from likelihoodist._likelihoods import random_effects
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._solvers.steps import project_onto_curves
 
@@ -162,6 +163,19 @@ def test_sparse_crossed_effects_give_what_dense_ones_do():
     components = {"g": "0 + C(g)", "h": "0 + " + " + ".join(f"h{j}" for j in range(9))}
     dense = lk.evidence("y ~ x", data, model=sm.MixedLM, groups="one", vc_formula=components)
     pd.testing.assert_frame_equal(ours.support_int(), dense.support_int(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("model", "response"), [(sm.OLS, "y"), (sm.Poisson, "count")])
+def test_sparse_links_give_what_dense_ones_do(model, response, monkeypatch):
+    # The two halves share no level, so there are two clusters, each with crossed factors.
+    data = DATA.assign(k=DATA["h"].astype(str) + (pd.factorize(DATA["g"])[0] % 2).astype(str))
+    formula = f"{response} ~ x + (z | g) + (1 | k)"
+    dense = lk.evidence(formula, data, model=model)
+    monkeypatch.setattr(random_effects, "_LARGE_PRODUCT", 0)
+    monkeypatch.setattr(random_effects, "_FEW_LINKS", 1)
+    ours = lk.evidence(formula, data, model=model)
+    assert_allclose(ours.params, dense.params, rtol=1e-6, atol=1e-9)
+    assert_allclose(ours.profile("x").support_int(), dense.profile("x").support_int(), rtol=1e-6)
 
 
 def test_huge_counts_in_six_groups_give_the_t_test_of_their_logarithms():
