@@ -81,6 +81,8 @@ class GeneralisedMixedLikelihood(Likelihood):
             effects.factor.is_variance, np.ones(int(has_alpha), dtype=bool)
         )
         self._entries = slice(0, n_entries)
+        # A search nearly always wants the derivatives at the point whose value it has just seen.
+        self._last_modes: dict[bytes, Floats] = {}
         n_fixed, n_variances = design.shape[1], len(self._units)
         super().__init__(
             names,
@@ -176,11 +178,14 @@ class GeneralisedMixedLikelihood(Likelihood):
         return few_at_a_time(lambda some: self._integrate(some, start=start)[:2], points, most)
 
     def objective(self, u: Floats) -> float:
-        return float(self._integrate(u[None])[0][0])
+        values, _, integral = self._integrate(u[None])
+        self._last_modes = {u.tobytes(): integral.modes}
+        return float(values[0])
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
         design = self._columns if self._n_points is None else None
-        values, gradients, integral = self._integrate(u[None], design=design)
+        start = self._last_modes.get(u.tobytes(), 0.0)
+        values, gradients, integral = self._integrate(u[None], design=design, start=start)
         information, known = np.zeros((len(u), len(u))), 0
         if (
             integral.information is not None

@@ -368,9 +368,13 @@ def solve_small(matrices: Floats, sides: Floats) -> tuple[Floats, Floats]:
     """Solve many small positive definite systems, and return their log determinants too."""
     depth = matrices.shape[-1]
     if depth > _TINY_MATRIX:
-        if not np.isfinite(matrices).all():
-            return sides * np.nan, np.full(matrices.shape[:-2], np.nan)
-        return np.linalg.solve(matrices, sides), np.linalg.slogdet(matrices)[1]
+        # Far out in a search, rounding can leave a matrix singular. That point gets no value.
+        sign, log_det = np.linalg.slogdet(matrices)
+        if (sound := (sign > 0) & np.isfinite(log_det)).all():
+            return np.linalg.solve(matrices, sides), log_det
+        solved = np.full(sides.shape, np.nan)
+        solved[sound] = np.linalg.solve(matrices[sound], sides[sound])
+        return solved, np.where(sound, log_det, np.nan)
     work = np.moveaxis(np.concatenate([matrices, sides], axis=-1), (-2, -1), (0, 1)).copy()
     log_det = np.zeros(matrices.shape[:-2])
     for i in range(depth):

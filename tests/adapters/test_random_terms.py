@@ -131,6 +131,69 @@ def test_variances_that_are_best_at_zero_give_the_plain_model():
     assert res.profile("g Var").support_int(8)[0] == 0
 
 
+def test_ends_of_a_singular_crossed_fit_are_those_of_brute_force():
+    g, h = (
+        np.array([3, 0, 3, 3, 3, 3, 3, 1, 2, 1, 2, 3, 0, 3, 4]),
+        np.array([0, 3, 5, 3, 5, 4, 5, 3, 2, 4, 3, 2, 0, 2, 0]),
+    )
+    x = [
+        -0.23,
+        0.55,
+        0.95,
+        0.53,
+        0.38,
+        -0.01,
+        -0.49,
+        0.83,
+        -1.36,
+        1.69,
+        -0.48,
+        -1.95,
+        0.43,
+        0.28,
+        1.04,
+    ]
+    y = np.array(
+        [
+            -0.43,
+            1.41,
+            2.08,
+            -1.22,
+            0.27,
+            -0.49,
+            -1.71,
+            -0.87,
+            0.18,
+            2.12,
+            0.15,
+            0.68,
+            0.72,
+            1.33,
+            -0.58,
+        ]
+    )
+    b = np.array([0.86, -0.27, 0.94, -0.62, 0.26])[g]
+    data = pd.DataFrame({"g": g, "h": h, "x": x, "b": b, "y": y})
+    res = lk.evidence("y ~ x + b + (1 | g) + (1 | h)", data, adjust=False)
+    assert res.params[["g Var", "h Var"]].min() == 0
+    design, shared = np.c_[np.ones(15), x, b], [np.equal.outer(own, own) for own in (g, h)]
+
+    def profile(index, value):
+        def cost(free):
+            p = np.insert(free, index, value if index < 3 else np.sqrt(value))
+            covariance = p[3] ** 2 * shared[0] + p[4] ** 2 * shared[1] + p[5] ** 2 * np.eye(15)
+            residuals = y - design @ p[:3]
+            squares = residuals @ np.linalg.solve(covariance, residuals)
+            return (squares + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2
+
+        return -min(optimize.minimize(cost, np.full(5, size)).fun for size in (0.3, 1))
+
+    for index, ends in enumerate(res.support_int(32).to_numpy()):
+        for end in ends[ends != 0]:
+            assert res.llf - profile(index, end) == pytest.approx(np.log(32), abs=1e-6)
+    assert np.isfinite(res.conf_int()).all(axis=None)
+
+
 def test_a_point_where_a_curve_is_flat_is_not_taken_to_be_on_it():
     square = NonlinearFunction(lambda u: 0.005 * u[0] ** 2, np.eye(1), 0.08)
     region = Region(np.zeros((0, 1)), np.array([0.493]), np.array([True]), (square,))

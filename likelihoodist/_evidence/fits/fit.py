@@ -62,8 +62,10 @@ class Fit:
         A root of the inverse information in u, along the face of the domain that the optimum is on.
     weak : ndarray
         Orthonormal columns along which the likelihood has almost no curvature.
+    stationary : WhitenedObjective or None
+        For the batched solvers, if the maximum is inside the domain and curved in all directions.
     whitened : WhitenedObjective or None
-        For the batched solvers, if the maximum is an ordinary one.
+        The same, if the maximum is also ordinary, so that what they find is sure to be a maximum.
     """
 
     def __init__(self, likelihood: Likelihood) -> None:
@@ -155,8 +157,12 @@ class Fit:
         return best
 
     def best_of_all_starts(self, best: Optimum, region: Region) -> Optimum:
-        """Return the supremum over a region, given one local maximum in it."""
+        """Return the supremum over a region, given a point that the batched solvers found in it."""
         search = MultiStart(self.likelihood, self.domain, region, [best])
+        if self.whitened is None:  # The point may be a saddle, as where a variance stays at 0.
+            search.maximise_from(best.u)
+            for start in self.likelihood.fresh_starts():
+                search.maximise_from(start, rough=True)
         for mode in self.other_maxima(self.optimum.value - best.value):
             search.maximise_from(mode.u)
         return self._supremum(search)
@@ -186,10 +192,13 @@ class Fit:
         vectors, largest = face @ vectors, values.max(initial=1e-200)
         self.weak = vectors[:, values < max(_WEAK, _WEAK_SHARE * largest)]
         self.root = root = vectors / np.sqrt(floored(values))
-        self.whitened: WhitenedObjective | None = None
+        self.stationary: WhitenedObjective | None = None
         self._is_plain: dict[float, bool] = {}
-        if not len(self.inequalities) and not self.weak.size and likelihood.is_ordinary(u):
-            self.whitened = WhitenedObjective(likelihood, u, self.optimum.value, root, self.domain)
+        if not len(self.inequalities) and not self.weak.size:
+            self.stationary = WhitenedObjective(
+                likelihood, u, self.optimum.value, root, self.domain
+            )
+        self.whitened = self.stationary if likelihood.is_ordinary(u) else None
 
     def interior_point(self) -> Floats:
         """Return a well supported point with ordinary values, which an extreme optimum lacks."""

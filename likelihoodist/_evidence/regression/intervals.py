@@ -156,10 +156,12 @@ def support_sets(
     )
     drops = np.broadcast_to(regression.drop_for(log_k, each), len(quantities))
     ends = np.full((2, len(quantities)), np.nan)
-    if regression.fit.whitened is not None:
+    if regression.fit.stationary is not None:
         # A function that may have poles can have other branches, which only a search finds.
         simple = (drops > 0) & [q.centre is None and q.unit > 0 for q in quantities]
         curved = np.array([q.curve is not None for q in quantities], dtype=bool)
+        if regression.fit.whitened is None:  # A variance of 0 has no slope to follow.
+            simple &= [regression.estimate(q) not in q.bounds for q in quantities]
         for batch in map(np.flatnonzero, (simple & ~curved, simple & curved)):
             if len(batch):
                 ends[:, batch] = _ends_together(
@@ -177,8 +179,7 @@ def support_sets(
         if quantity.unit == 0:
             known = [quantity.shift] * 2
         if np.isnan(known).any():
-            finite = [end for end in known if np.isfinite(end)]
-            return _EndSearch(regression, quantity, drop, finite).solve()
+            return _EndSearch(regression, quantity, drop, known).solve()
         lower, upper = (End(end, "unbounded" if np.isinf(end) else "crossed") for end in known)
         return [(lower, upper)]
 
@@ -188,7 +189,7 @@ def support_sets(
 def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Floats:
     """Return the lower and the upper ends of quantities that are all linear, or all curved."""
     signs, both = np.repeat([-1, 1], len(quantities)), quantities * 2
-    whitened = fit.whitened
+    whitened = fit.stationary
     assert whitened is not None
 
     def directions(problems: Ints, v: Floats) -> Floats:
@@ -209,7 +210,7 @@ def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Float
             return np.nan
         x, height = quantity.value(u), fit.optimum.value - drop
         # Another local maximum may be higher there.
-        if fit.likelihood.search.n_random_starts or fit.other_maxima(drop):
+        if fit.likelihood.search.n_random_starts or fit.other_maxima(drop) or not fit.whitened:
             highest = fit.best_of_all_starts(Optimum(u, height), quantity.region(x))
             return x if highest.value < height + _SAME_HEIGHT else np.nan
         return x
@@ -233,19 +234,23 @@ def _step_size(fit: Fit, quantity: Quantity, estimate: float) -> tuple[float, bo
 class _EndSearch:
     """Solves for the ends of a support set one at a time, whatever the shape of the profile.
 
-    `seeds` are values that are known to be supported, and `known` are ends that were found before.
+    `seeds` are values that are known to be supported. `known` has the lower and the upper end, with
+    NaN for one that is still to be found.
     """
 
     def __init__(
         self, regression: Regression, quantity: Quantity, level: float, known: list[float]
     ) -> None:
-        self.quantity, self.level, self.known = quantity, level, known
+        self.quantity, self.level = quantity, level
         fit, self.estimate = regression.fit, regression.estimate(quantity)
         self.unit, is_ordinary = _step_size(fit, quantity, self.estimate)
         self.centre = self.estimate if np.isfinite(self.estimate) else quantity.value(fit.optimum.u)
         others = fit.other_maxima(level)
         self.seeds = [self.centre, *(quantity.value(mode.u) for mode in others)]
         self.unimodal = not others and quantity.centre is None
+        # With a pole, the search for the missing end can lead round to the other side.
+        is_plain = self.unimodal and not fit.likelihood.search.has_poles
+        self.known = [x if is_plain and np.isfinite(x) else None for x in known]
         self.path = ProfilePath(regression, quantity, local=quantity.centre is None)
         self.path.found.update(zip(self.seeds[::-1], [fit.optimum, *others][::-1], strict=True))
         if inside := [value for value, drop, _ in self.path.trial_points if drop <= level]:
@@ -256,31 +261,38 @@ class _EndSearch:
         self.far = max(_FAR, _FAR * quantity.unit / self.unit, reach / self.unit)
 
     def _drop(self, x: float) -> float:
-        if x == self.centre:
-            return 0.0
-        return self.level if x in self.known else self.path(x, self.level)
+        return 0.0 if x == self.centre else self.path(x, self.level)
 
     def _intervals(self) -> SupportSet:
-        return sublevel_intervals(
+        lower, upper = self.known
+        found = sublevel_intervals(
             self._drop,
             self.level,
             self.seeds,
             self.unit,
             self.quantity.bounds,
-            open_sides=(not self.estimate > -np.inf, not self.estimate < np.inf),
+            open_sides=(
+                lower is not None or not self.estimate > -np.inf,
+                upper is not None or not self.estimate < np.inf,
+            ),
             unimodal=self.unimodal,
             far=self.far,
         )
+        if lower is not None:
+            found[0] = End(lower, "crossed"), found[0][1]
+        if upper is not None:
+            found[-1] = found[-1][0], End(upper, "crossed")
+        return found
 
     def _checked_from_all_starts(self, found: SupportSet) -> SupportSet:
         """Search again for as long as another local maximum is higher at one of the ends."""
         path = self.path
         for retries_left in range(_MOST_RETRIES, -1, -1):
             path.local = False
-            if not (missed := _false_ends(path, found, self.level, self.unit)):
+            if not (missed := _false_ends(path, found, self.known, self.level, self.unit)):
                 return found
             if retries_left:
-                self.seeds, self.known = self.seeds + missed, []
+                self.seeds, self.known = self.seeds + missed, [None, None]
                 path.found = {x: optimum for x, optimum in path.found.items() if x in self.seeds}
                 path.local = retries_left > 1  # The last search tries every start at every point.
                 found = self._intervals()
@@ -307,12 +319,14 @@ class _EndSearch:
         return found
 
 
-def _false_ends(path: ProfilePath, found: SupportSet, level: float, unit: float) -> list[float]:
+def _false_ends(
+    path: ProfilePath, found: SupportSet, known: list[float | None], level: float, unit: float
+) -> list[float]:
     """Return the supported values at or just past ends, which a search from all starts finds."""
     missed = []
     for piece in found:
         for side, end in zip((-1, 1), piece, strict=True):
-            if np.isfinite(end.value) and end.value not in path.quantity.bounds:
+            if np.isfinite(end.value) and end.value not in (*path.quantity.bounds, *known):
                 # A jump is the edge of the domain, or else where a local maximum was lost.
                 step = _NEAR * unit + _ROUNDING * abs(end.value)
                 past = step if end.status == "at_bound" else 0
