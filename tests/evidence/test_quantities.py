@@ -248,6 +248,34 @@ def test_a_ratio_of_coefficients_has_fiellers_profile_through_its_pole():
     assert root.support("root > 40") == pytest.approx(res.support("x = 0"), abs=1e-6)
 
 
+@pytest.mark.parametrize("options", [{}, {"cov_type": "HC3"}, {"model": sm.Poisson}])
+def test_a_ratio_is_the_same_as_an_expression_and_as_a_function(options):
+    data = {"x": [-2, -1, 0, 1, 2, 3, 4, 5], "y": [4, 6, 3, 7, 5, 7, 12, 11]}
+    rows = lk.evidence("y ~ x", data, **options).derive(
+        {"text": "(1 - Intercept) / x", "function": lambda b: (1 - b["Intercept"]) / b["x"]}
+    )
+    table = rows.with_null(-2).feature_table()[["log_w", "pvalue"]].join(rows.support_int(4))
+    assert_allclose(table.loc["text"], table.loc["function"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("what", ["-log(2) / t", lambda b: -np.log(2) / b["t"]])
+def test_a_half_life_has_a_table_although_it_is_never_zero(what):
+    res = lk.evidence("np.log(y) ~ t", {"t": range(6), "y": [100, 62, 35, 23, 13, 8.5]})
+    half = res.derive({"half": what})
+    assert half.feature_table().loc["half", "log_w"] == np.inf
+    assert_allclose(half.support_int().loc["half"], -np.log(2) / res.support_int().loc["t"])
+
+
+@pytest.mark.parametrize("bounds", [None, {"k": (0, None)}])
+def test_a_value_that_is_only_approached_has_the_likelihood_of_its_limit(bounds):
+    data = {"day": [1, 2, 3, 4, 5, 7], "y": [8.3, 10.3, 19, 16, 15.6, 19.8]}
+    options = {"model": lk.models.Nonlinear, "start": {"A": 20, "k": 0.5}, "bounds": bounds}
+    res = lk.evidence("y ~ A * (1 - exp(-k * day))", data, adjust=False, **options)
+    half, limit = res.derive({"half": "log(2) / k"}), res.llf - lk.evidence("y ~ 1", data).llf
+    found = half.feature_table().loc["half", "log_w"], half.weigh("half != 0").log
+    assert_allclose([*found, -half.profile("half")(0)], limit, rtol=1e-7)
+
+
 @pytest.mark.parametrize(
     "source", ["__import__('os').getcwd()", "x.real", "exp(x", "x > 0", "2", "(" * 99 + "x"]
 )

@@ -26,6 +26,7 @@ class Quantity:
     # The points where a curve has a value, for those values at which they make a subspace.
     level_set: Callable[[float], Region | None] | None = None
     centre: float | None = None  # A well supported value, if it is a curve that may have poles.
+    ratio: tuple["Quantity", "Quantity"] | None = None  # If it is one linear quantity over another.
 
     def value(self, u: Floats) -> float:
         """Return the quantity at a point."""
@@ -39,6 +40,19 @@ class Quantity:
     def unit(self) -> float:
         """An ordinary standard error for it."""
         return float(np.linalg.norm(self.row)) if self.curve is None else self.curve.unit
+
+    def profile_region(self, value: float) -> Region:
+        """Return the points where the quantity equals a value, in the form that is quickest to fit.
+
+        A ratio a / b is x where a - x b is 0, which is a subspace (Fieller, 1954). Its normal is
+        not the ratio's gradient at the estimates, so robust corrections must not come from it.
+        """
+        if self.ratio is not None:
+            top, bottom = self.ratio
+            if length := np.linalg.norm(row := top.row - value * bottom.row):
+                shift = top.shift - value * bottom.shift
+                return Quantity(row / length, shift / length).region(0.0)
+        return self.region(value)
 
     def region(self, value: float, equal: bool = True) -> Region:
         """Return the points where the quantity equals a value, or is at most that."""

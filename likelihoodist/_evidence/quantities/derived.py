@@ -8,12 +8,24 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.fits.monotone import Monotone
-from likelihoodist._evidence.fits.quantity import extra_quantity, smooth_quantity, used_parameters
+from likelihoodist._evidence.fits.quantity import (
+    Quantity,
+    extra_quantity,
+    smooth_quantity,
+    used_parameters,
+)
 from likelihoodist._evidence.quantities.rows import Row
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.terms import Terms
-from likelihoodist._hypotheses.arithmetic import compiled, divides, linear_parts, parse_arithmetic
+from likelihoodist._hypotheses.arithmetic import (
+    Operation,
+    compiled,
+    divides,
+    linear_parts,
+    parse_arithmetic,
+)
 from likelihoodist._hypotheses.parser import Expression
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._types import Floats
@@ -85,6 +97,19 @@ def _null(terms: Terms, function: Callable[[Floats], float]) -> float:
     return one + 0.0 if np.isfinite(one) and one == two else 0.0
 
 
+def _ratio(regression: Regression, node: Operation) -> tuple[Quantity, Quantity] | None:
+    """Return the two sides of a ratio, if they are linear and it can take any value."""
+    parts = [part for part in node.arguments if isinstance(part, Expression)]
+    if node.symbol != "/" or len(parts) < 2:
+        return None
+    top, bottom = (regression.quantity(p.weights.items(), float(p.constant)) for p in parts)
+    is_free = any(q.unit and np.isinf(q.bounds).all() for q in (top, bottom))
+    sides = np.array([np.append(q.row, q.shift) for q in (top, bottom)])
+    if top.curve or bottom.curve or not is_free or len(orthonormal_rows(sides)) < 2:
+        return None
+    return top, bottom
+
+
 def _expression_row(terms: Terms, vocabulary: Vocabulary, name: str, source: str) -> Row:
     regression, node = terms.regression, parse_arithmetic(source, vocabulary)
     likelihood, parts = regression.likelihood, linear_parts(node)
@@ -105,7 +130,7 @@ def _expression_row(terms: Terms, vocabulary: Vocabulary, name: str, source: str
     row = _transformed(terms, rows[0], lambda x: float(of_parts([x]))) if len(parts) == 1 else None
     if row is None:
         quantity = smooth_quantity(likelihood, function, terms.fit.interior_point())
-        row = Row(name, quantity, has_poles=divides(node))
+        row = Row(name, replace(quantity, ratio=_ratio(regression, node)), has_poles=divides(node))
     return replace(row, null=_null(terms, function))
 
 

@@ -11,8 +11,8 @@ from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.constrained_fits import on_subspaces
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.quantities.rows import Row
-from likelihoodist._evidence.regression.intervals import ProfilePath, correction, probe
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
+from likelihoodist._evidence.regression.profiles import ProfilePath, correction, probe
 from likelihoodist._types import Floats, Ints
 
 _SLOPE_STEP = 1e-4  # In standard errors: the step that differentiates a transform.
@@ -79,14 +79,15 @@ class RowFeatures(Features):
         assert quantity is not None
         if x == self.sources[index]:
             return 0.0, fit.optimum.u
-        if not (np.isfinite(x) and quantity.bounds[0] <= x <= quantity.bounds[1]):
+        if not quantity.bounds[0] <= x <= quantity.bounds[1]:
             return np.inf, fit.optimum.u
-        if quantity.curve is None and x not in quantity.bounds:
+        if quantity.curve is None and quantity.bounds[0] < x < quantity.bounds[1]:
             value, every = np.array([x - quantity.shift]), np.ones((1, 1), dtype=bool)
             drops, points = on_subspaces(fit, quantity.row[None], value, every)
             return float(drops[0]), points[0]
         path = ProfilePath(self.regression, quantity)
-        drop = path(x)
+        if (drop := path(x)) == np.inf:
+            return drop, fit.optimum.u
         return drop, (path.found.get(x) or fit.within(quantity.region(x))).u
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:

@@ -1,36 +1,30 @@
-"""Profiles and support sets of quantities in one regression."""
+"""Support sets of quantities in one regression."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from likelihoodist._errors import FitError
-from likelihoodist._evidence.fits.constrained_fits import on_subspaces, over_regions
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.fits.quantity import Quantity
+from likelihoodist._evidence.fits.search import SAME_HEIGHT
 from likelihoodist._evidence.regression.log_ratios import Correction, Regression
+from likelihoodist._evidence.regression.profiles import ProfilePath, correction
 from likelihoodist._solvers.batch import profile_ends
 from likelihoodist._solvers.crossings import End, sublevel_intervals
-from likelihoodist._solvers.newton import Optimum, Unconverged
-from likelihoodist._solvers.region import Region
+from likelihoodist._solvers.newton import Optimum
 from likelihoodist._types import Floats, Ints
 
 SupportSet = list[tuple[End, End]]
 
-_SAME_HEIGHT = 1e-6  # Two fits whose log-likelihoods differ by less have found the same maximum.
 _NEAR = 1e-6  # In standard errors: the precision with which an end or a boundary is located,
 _ROUNDING = 1e-9  # and the same as a share of a large value.
 _FAR = 1e7  # A profile that has not fallen so many standard errors out is taken never to fall.
 _PAST_LINEAR_ESTIMATE = 3  # The search also reaches this multiple of a huge estimate.
 _LEAST_ERROR = 1e-3  # A standard error below this share of the usual one is no guide to a step.
 _LEVELLED_OFF = 0.05  # A function with less than this share of its usual slope is near its limit.
-_NEARLY_SUPPORTED = 2  # An extrapolated start is used if it falls at most so far below the level.
 _MOST_RETRIES = 4  # Each follows another local maximum, and more than a few cannot be trusted.
-_BATCH = 256  # So many values are profiled together, which keeps the arrays small.
-# Trial points lie in so many directions, at these numbers of standard errors, which span the usual
-# support sets. Axes longer than the last number are separated, and get steps of unit length.
-_N_DIRECTIONS, _RADII, _LONGEST_AXIS = 24, (-2.5, -1.8, -1, 1, 1.8, 2.5), 1e3
 
 
 @dataclass(frozen=True)
@@ -38,110 +32,6 @@ class Confidence:
     """The level of support at which a profile interval has the error rate `alpha`."""
 
     alpha: float
-
-
-def probe(regression: Regression, quantity: Quantity) -> Region:
-    """Return a level set of a quantity near its estimate, whose correction is that of them all."""
-    return quantity.region(quantity.value(regression.fit.optimum.u) + quantity.unit)
-
-
-def correction(regression: Regression, quantity: Quantity) -> Correction:
-    """Return the correction of one quantity, which is the same at all its values."""
-    if not regression.is_corrected:
-        return Correction()
-    return regression.correction(probe(regression, quantity))
-
-
-def _trial_points(regression: Regression, quantity: Quantity) -> Floats:
-    """Return points around the maximum, from which a function's other branches can be reached."""
-    fit = regression.fit
-    assert quantity.curve is not None
-    root = np.hstack([fit.root[:, np.linalg.norm(fit.root, axis=0) < _LONGEST_AXIS], fit.weak])
-    axes = np.linalg.qr((quantity.curve.directions @ root).T)[0].T
-    # Fixed directions, so that the answer does not change from run to run.
-    mixes = np.random.default_rng(0).standard_normal((_N_DIRECTIONS, len(axes)))
-    rays = np.vstack([axes, mixes / np.linalg.norm(mixes, axis=1)[:, None] @ axes]) @ root.T
-    return fit.interior_point() + np.vstack([rays[:1] * 0, *(radius * rays for radius in _RADII)])
-
-
-class ProfilePath:
-    """The drop of a quantity's profile, each point started from the nearest one found before."""
-
-    def __init__(self, regression: Regression, quantity: Quantity, *, local: bool = False) -> None:
-        self.fit, self.quantity, self.local = regression.fit, quantity, local
-        self.found: dict[float, Optimum] = {}
-        self.trial_points: list[tuple[float, float, Floats]] = []  # Value, drop and u.
-        if quantity.centre is not None:
-            for u in _trial_points(regression, quantity):
-                value, drop = (
-                    quantity.value(u),
-                    self.fit.optimum.value - regression.likelihood.objective(u),
-                )
-                if np.isfinite(value + drop) and not self.fit.domain.violations(u).any():
-                    self.trial_points.append((value, drop, u))
-
-    def _hints(self, x: float, level: float) -> list[Floats]:
-        """Return starts from the nearest supported fits, and then from the nearest of all."""
-        floor = self.fit.optimum.value - level
-        known = sorted(self.found, key=lambda other: abs(other - x))
-        high = [other for other in known if self.found[other].value >= floor][:2]
-        hints = [self.found[other].u for other in dict.fromkeys(high[:1] + known[:1])]
-        if len(high) == 2 and self.quantity.curve is None:
-            # A long step can lose the path of the maxima, unless it is extrapolated.
-            near, next_ = (self.found[other].u for other in high)
-            ahead = near + (near - next_) * (x - high[0]) / (high[0] - high[1])
-            if self.fit.likelihood.objective(ahead) > floor - _NEARLY_SUPPORTED:
-                hints.insert(0, ahead)
-        return hints
-
-    def __call__(self, x: float, level: float = -np.inf) -> float:
-        """Return the drop at x. If the search fails, any drop below `level` will do."""
-        low, high = self.quantity.bounds
-        if not low <= x <= high:
-            return np.inf
-        hints = self._hints(x, level)
-        # A level set can have several branches, so start from the nearest trial point too.
-        if self.trial_points:
-            hints.append(min(self.trial_points, key=lambda point: abs(point[0] - x))[2])
-        try:
-            optimum = self.fit.within(
-                self.quantity.region(x), hints, local=self.local, acceptable_drop=level
-            )
-        except Unconverged as error:
-            if not self.fit.optimum.value - (optimum := error.optimum).value < level:
-                raise
-        if np.isfinite(optimum.value) and x not in (low, high):
-            self.found[x] = optimum
-        return max(self.fit.optimum.value - optimum.value, 0.0)
-
-
-def profile_function(regression: Regression, quantity: Quantity) -> Callable[[Floats], Floats]:
-    """Return the function from values of a quantity to log ratios."""
-
-    def log_ratios(values: Floats) -> Floats:
-        fit = regression.fit
-        drops = np.where(np.isnan(values), np.nan, np.inf)
-        drops[np.isinf(values) & (values == regression.estimate(quantity))] = 0
-        inside = np.flatnonzero(
-            np.isfinite(values) & (values >= quantity.bounds[0]) & (values <= quantity.bounds[1])
-        )
-        # Outwards from the maximum, so that each fit starts beside the last.
-        inside = inside[np.argsort(np.abs(values[inside] - quantity.value(fit.optimum.u)))]
-        if quantity.centre is not None:
-            drops[inside] = list(map(ProfilePath(regression, quantity), values[inside].tolist()))
-        elif quantity.curve is not None:
-            drops[inside] = over_regions(
-                fit, [quantity.region(x) for x in values[inside]], continuous=True
-            )[0]
-        else:
-            for batch in np.array_split(inside, len(inside) // _BATCH + 1):
-                rows, each = np.tile(quantity.row, (len(batch), 1)), np.eye(len(batch), dtype=bool)
-                drops[batch] = on_subspaces(
-                    fit, rows, values[batch] - quantity.shift, each, continuous=True
-                )[0]
-        return regression.log_ratio(drops, correction(regression, quantity))
-
-    return log_ratios
 
 
 def support_sets(
@@ -212,7 +102,7 @@ def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Float
         # Another local maximum may be higher there.
         if fit.likelihood.search.n_random_starts or fit.other_maxima(drop) or not fit.whitened:
             highest = fit.best_of_all_starts(Optimum(u, height), quantity.region(x))
-            return x if highest.value < height + _SAME_HEIGHT else np.nan
+            return x if highest.value < height + SAME_HEIGHT else np.nan
         return x
 
     ends = np.reshape(list(map(end, both, whitened.points(found), goals)), (2, -1))
@@ -330,7 +220,7 @@ def _false_ends(
                 # A jump is the edge of the domain, or else where a local maximum was lost.
                 step = _NEAR * unit + _ROUNDING * abs(end.value)
                 past = step if end.status == "at_bound" else 0
-                if path(x := end.value + side * past, level - _SAME_HEIGHT) < level - _SAME_HEIGHT:
+                if path(x := end.value + side * past, level - SAME_HEIGHT) < level - SAME_HEIGHT:
                     missed.append(x)
     return missed
 

@@ -9,10 +9,10 @@ from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.regression.intervals import (
     Confidence,
     SupportSet,
-    profile_function,
     support_sets,
 )
 from likelihoodist._evidence.regression.log_ratios import Regression
+from likelihoodist._evidence.regression.profiles import profile_function
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._solvers.crossings import End, sublevel_intervals
 from likelihoodist._types import Floats

@@ -13,7 +13,8 @@ from likelihoodist._adapters.base import Adapter
 from likelihoodist._calls import numerical, run_with_restarts
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.regression.fitted_model import FittedModel
-from likelihoodist._evidence.regression.intervals import Confidence, correction
+from likelihoodist._evidence.regression.intervals import Confidence
+from likelihoodist._evidence.regression.profiles import correction
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._scan.design.model import Target

@@ -1,0 +1,167 @@
+"""The profile likelihood of a quantity in one regression."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from likelihoodist._errors import FitError
+from likelihoodist._evidence.fits.constrained_fits import on_subspaces, over_regions
+from likelihoodist._evidence.fits.quantity import Quantity
+from likelihoodist._evidence.fits.search import SAME_HEIGHT
+from likelihoodist._evidence.regression.log_ratios import Correction, Regression
+from likelihoodist._solvers.newton import Optimum, Unconverged
+from likelihoodist._solvers.region import Region
+from likelihoodist._types import Floats
+
+_NEARLY_SUPPORTED = 2  # An extrapolated start is used if it falls at most so far below the level.
+# A limit is approached by these multiples of an estimate, or these divisors. A drop that still
+# grows so many times in the last step has none.
+_FURTHER, _SOARING = 2.0 ** np.arange(1, 18, 2), 2
+_BATCH = 256  # So many values are profiled together, which keeps the arrays small.
+# Trial points lie in so many directions, at these numbers of standard errors, which span the usual
+# support sets. Axes longer than the last number are separated, and get steps of unit length.
+_N_DIRECTIONS, _RADII, _LONGEST_AXIS = 24, (-2.5, -1.8, -1, 1, 1.8, 2.5), 1e3
+
+
+def probe(regression: Regression, quantity: Quantity) -> Region:
+    """Return a level set of a quantity near its estimate, whose correction is that of them all."""
+    return quantity.region(quantity.value(regression.fit.optimum.u) + quantity.unit)
+
+
+def correction(regression: Regression, quantity: Quantity) -> Correction:
+    """Return the correction of one quantity, which is the same at all its values."""
+    if not regression.is_corrected:
+        return Correction()
+    return regression.correction(probe(regression, quantity))
+
+
+def _trial_points(regression: Regression, quantity: Quantity) -> Floats:
+    """Return points around the maximum, from which a function's other branches can be reached."""
+    fit = regression.fit
+    assert quantity.curve is not None
+    root = np.hstack([fit.root[:, np.linalg.norm(fit.root, axis=0) < _LONGEST_AXIS], fit.weak])
+    axes = np.linalg.qr((quantity.curve.directions @ root).T)[0].T
+    # Fixed directions, so that the answer does not change from run to run.
+    mixes = np.random.default_rng(0).standard_normal((_N_DIRECTIONS, len(axes)))
+    rays = np.vstack([axes, mixes / np.linalg.norm(mixes, axis=1)[:, None] @ axes]) @ root.T
+    return fit.interior_point() + np.vstack([rays[:1] * 0, *(radius * rays for radius in _RADII)])
+
+
+class ProfilePath:
+    """The drop of a quantity's profile, each point started from the nearest one found before."""
+
+    def __init__(self, regression: Regression, quantity: Quantity, *, local: bool = False) -> None:
+        self.fit, self.quantity, self.local = regression.fit, quantity, local
+        self.found: dict[float, Optimum] = {}
+        self.trial_points: list[tuple[float, float, Floats]] = []  # Value, drop and u.
+        if quantity.centre is not None:
+            for u in _trial_points(regression, quantity):
+                value, drop = (
+                    quantity.value(u),
+                    self.fit.optimum.value - regression.likelihood.objective(u),
+                )
+                if np.isfinite(value + drop) and not self.fit.domain.violations(u).any():
+                    self.trial_points.append((value, drop, u))
+
+    def _hints(self, x: float, level: float) -> list[Floats]:
+        """Return starts from the nearest supported fits, and then from the nearest of all."""
+        floor = self.fit.optimum.value - level
+        known = sorted(self.found, key=lambda other: abs(other - x))
+        high = [other for other in known if self.found[other].value >= floor][:2]
+        hints = [self.found[other].u for other in dict.fromkeys(high[:1] + known[:1])]
+        if len(high) == 2 and self.quantity.curve is None:
+            # A long step can lose the path of the maxima, unless it is extrapolated.
+            near, next_ = (self.found[other].u for other in high)
+            ahead = near + (near - next_) * (x - high[0]) / (high[0] - high[1])
+            if self.fit.likelihood.objective(ahead) > floor - _NEARLY_SUPPORTED:
+                hints.insert(0, ahead)
+        return hints
+
+    def __call__(self, x: float, level: float = -np.inf) -> float:
+        """Return the drop at x. If the search fails, any drop below `level` will do."""
+        low, high = self.quantity.bounds
+        if not low <= x <= high:
+            return np.inf
+        quantity, centre = self.quantity, self.quantity.centre
+        if np.isinf(x):  # A curve can fit nearly as well when its rate, say, grows without end.
+            if centre is not None or not self.fit.likelihood.search.has_poles:
+                return np.inf
+            start = quantity.value(self.fit.optimum.u)
+            limit = self._limit(x, start + np.sign(x) * (abs(start) + quantity.unit) * _FURTHER)
+            return np.inf if limit is None else limit
+        if x != 0 or centre is None:
+            return self._fitted(x, level)
+        # The default null of a function such as 1 / b is a value that it only tends to.
+        try:
+            drop = self._fitted(x, level)
+        except Unconverged as error:
+            if (
+                error.optimum.value > -np.inf
+                or (limit := self._limit(x, centre / _FURTHER)) is None
+            ):
+                raise
+            return limit
+        limit = self._limit(x, centre / _FURTHER) if drop == np.inf else None
+        return drop if limit is None else limit
+
+    def _limit(self, x: float, way: Floats) -> float | None:
+        """Return the drop's limit along some values that tend to x, or None if fits fail."""
+        drops: list[float] = []
+        with suppress(FitError):
+            for value in way.tolist():
+                drops.append(self._fitted(value, -np.inf))
+                if drops[-1] == np.inf:
+                    return np.inf
+                last = self.found[value]
+        if len(drops) < 2:
+            return None
+        self.found[x] = last
+        return np.inf if drops[-1] > _SOARING * drops[-2] + SAME_HEIGHT else drops[-1]
+
+    def _fitted(self, x: float, level: float) -> float:
+        hints = self._hints(x, level)
+        # A level set can have several branches, so start from the nearest trial point too.
+        if self.trial_points:
+            hints.append(min(self.trial_points, key=lambda point: abs(point[0] - x))[2])
+        try:
+            optimum = self.fit.within(
+                self.quantity.profile_region(x), hints, local=self.local, acceptable_drop=level
+            )
+        except Unconverged as error:
+            if not self.fit.optimum.value - (optimum := error.optimum).value < level:
+                raise
+        if np.isfinite(optimum.value) and x not in self.quantity.bounds:
+            self.found[x] = optimum
+        return max(self.fit.optimum.value - optimum.value, 0.0)
+
+
+def profile_function(regression: Regression, quantity: Quantity) -> Callable[[Floats], Floats]:
+    """Return the function from values of a quantity to log ratios."""
+
+    def log_ratios(values: Floats) -> Floats:
+        fit = regression.fit
+        drops = np.where(np.isnan(values), np.nan, np.inf)
+        estimate = regression.estimate(quantity)
+        for i in np.flatnonzero(np.isinf(values)):
+            drops[i] = 0 if values[i] == estimate else ProfilePath(regression, quantity)(values[i])
+        inside = np.flatnonzero(
+            np.isfinite(values) & (values >= quantity.bounds[0]) & (values <= quantity.bounds[1])
+        )
+        # Outwards from the maximum, so that each fit starts beside the last.
+        inside = inside[np.argsort(np.abs(values[inside] - quantity.value(fit.optimum.u)))]
+        if quantity.centre is not None:
+            drops[inside] = list(map(ProfilePath(regression, quantity), values[inside].tolist()))
+        elif quantity.curve is not None:
+            drops[inside] = over_regions(
+                fit, [quantity.region(x) for x in values[inside]], continuous=True
+            )[0]
+        else:
+            for batch in np.array_split(inside, len(inside) // _BATCH + 1):
+                rows, each = np.tile(quantity.row, (len(batch), 1)), np.eye(len(batch), dtype=bool)
+                drops[batch] = on_subspaces(
+                    fit, rows, values[batch] - quantity.shift, each, continuous=True
+                )[0]
+        return regression.log_ratio(drops, correction(regression, quantity))
+
+    return log_ratios
