@@ -22,30 +22,44 @@ MOST_ROOT_STEPS = 60  # Even bisection alone would have used up a double's digit
 _MOST_FIRST_ALPHA = 10  # Real dispersions are seldom larger, and the search can still climb.
 # Steps in log(alpha + 1 / mean): the longest, and that over which coefficients are extrapolated.
 _LONGEST_STEP, _SHORT_STEP = 2, 0.5
+_SAME_START = 0.1  # Two first values of alpha are alike if they differ by a smaller share.
+_ROUGH = 1e-2  # The gain at which a rough fit takes its last step.
 _NEAR_POISSON = 1e-6  # Below this alpha^2 * mean, sums of logs leave a curvature under ten digits.
 
 
-def maximise_with_dispersion(problem: GLMBlock, start: Floats | None = None) -> Optima:
-    """Maximise over the coefficients and alpha >= 0. Values leave out only log(y!)."""
+def maximise_with_dispersion(
+    problem: GLMBlock, start: Floats | None = None, earlier: Floats | None = None
+) -> Optima:
+    """Maximise over the coefficients and alpha >= 0. Values leave out only log(y!).
+
+    `earlier` has the first and the last alpha of a search on the same counts, in two rows.
+    """
     width = problem.width
     optima = maximise(replace(problem, alpha=np.zeros(width)), start)
     optima.inflation = np.ones(width)
     assert optima.alpha is not None
     alpha, shift, rises = _start(problem, np.exp(problem.predictor(optima.u)))
+    optima.first_alpha = alpha
+    if earlier is not None:  # A search that starts where that one did will end near its end.
+        first, last = earlier
+        is_same = rises & (last > 0) & (np.abs(alpha - first) < _SAME_START * first)
+        alpha = np.where(is_same, last * alpha / first, alpha)
     bracket, u = np.tile([[0.0], [np.inf]], width), optima.u.copy()
     live: Ints = np.arange(width)
     tally = Tally.of(problem.y, problem.weights, width)
-    for _ in range(MOST_ROOT_STEPS):
-        inner = maximise(replace(problem, alpha=alpha), u)
+    for count in range(MOST_ROOT_STEPS):
+        # The first alpha is a guess, so its fit is rough, and neither brackets nor ends a search.
+        inner = maximise(replace(problem, alpha=alpha), u, TOLERANCE if count else _ROUGH)
         value, slope, curvature, cross = _profile_terms(problem, tally, inner, alpha)
         here = alpha + shift
         log_curvature = curvature * here - slope
         step = np.where(log_curvature > 0, slope / log_curvature, _LONGEST_STEP * np.sign(slope))
         proposal = here * np.exp(step.clip(-_LONGEST_STEP, _LONGEST_STEP)) - shift
         middle = partial(_log_middle, shift)
-        following, bracket = bracketed_step(alpha, proposal, slope > 0, bracket, middle)
+        following, narrower = bracketed_step(alpha, proposal, slope > 0, bracket, middle)
+        bracket = narrower if count else bracket
 
-        done = (curvature > 0) & (slope * slope < 2 * TOLERANCE * curvature)
+        done = (count > 0) & (curvature > 0) & (slope * slope < 2 * TOLERANCE * curvature)
         if (higher := done & (rises | (value > optima.value[live]))).any():
             optima.put(live[higher], higher, inner.u, value, inner.factor)
             optima.alpha[live[higher]] = alpha[higher]

@@ -86,7 +86,10 @@ class GLMBlock:
         elif family.mean_range[1] == 1:
             mean = 0.1 + 0.8 * y  # Here and below, the means are moved off the boundary.
         else:
-            mean = np.where(y > 0, y, 0.3)
+            # Counts that are mostly 0 say less of their own means than their average does.
+            average = total(y) / len(y)
+            is_sparse = (average > 0) & (average < 1) & (family.mean_range[0] == 0)
+            mean = np.where(is_sparse, 0.9 * average + 0.1 * y, np.where(y > 0, y, 0.3))
         eta = family.link.predictor(mean)
         weights = product(family.fisher(eta), self.weights)
         working = weights * (eta if self.offset is None else eta - self.offset)
@@ -102,6 +105,7 @@ class Optima:
     value: Floats
     factor: Cholesky  # Of the observed information.
     alpha: Floats | None = None
+    first_alpha: Floats | None = None  # Where the search for a free dispersion began.
     inflation: Any = 1.0  # What a free dispersion multiplies the last coordinate's variance by.
 
     @classmethod

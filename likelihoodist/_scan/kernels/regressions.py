@@ -171,7 +171,12 @@ class Regressions:
         optima = self._shared_null
         if optima is None or value.any():
             problem = self._restricted_problem(shift, full)
-            optima = self._maximise(problem, self._warm_start(fixed, some, problem))
+            start = self._warm_start(fixed, some, problem)
+            if self.rules.free_alpha:
+                earlier = np.array([self.optima.first_alpha, self.optima.alpha])[:, some]
+                optima = maximise_with_dispersion(problem, start, earlier)
+            else:
+                optima = maximise(problem, start)
         point = np.vstack([np.broadcast_to(optima.u, (len(optima.u), len(some))), fixed])
         drop = self.optima.value[some] - optima.value
         # A restricted fit that beats the full one shows that the full one missed its maximum.
