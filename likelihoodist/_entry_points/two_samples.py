@@ -67,13 +67,14 @@ def _paired(x: Any, y: Any) -> tuple[float, float, float, Description]:
 def _unpaired(x: Any, y: Any) -> tuple[float, float, float, Description]:
     groups, notes = [], ["The two variances may differ, and the degrees of freedom are Welch's."]
     for name, values in (("x", _measurements("x", x)), ("y", _measurements("y", y))):
-        groups.append(kept := values[~np.isnan(values)])
+        is_there = ~np.isnan(values)
+        groups.append(kept := values if is_there.all() else values[is_there])
         if len(kept) < 2:
             raise InputError(
                 f"`{name}` needs at least 2 values, for its variance; got {len(kept)}."
             )
-        notes += _dropped(~np.isnan(values), "missing value", f" of {name}")
-    if not any(_varies(own, np.abs(own).max()) for own in groups):
+        notes += _dropped(is_there, "missing value", f" of {name}")
+    if not any(_varies(own, max(own.max(), -own.min())) for own in groups):
         raise FitError("Neither group's values vary, so the likelihood is unbounded.")
     sizes = np.array([len(own) for own in groups])
     variances = np.array([own.var(ddof=1) for own in groups]) / sizes

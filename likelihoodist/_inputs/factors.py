@@ -19,7 +19,7 @@ from likelihoodist._inputs.syntax import mentions
 from likelihoodist._inputs.tables import align, column, per_row, plain, raw_column, unmasked
 from likelihoodist._inputs.times import TimeKind, in_days, time_kind
 from likelihoodist._process_state import ignoring_warnings
-from likelihoodist._types import Bools, Floats
+from likelihoodist._types import Bools, Floats, Ints
 
 _ALWAYS_KNOWN = {"np": np, "pd": pd}
 _CONTAINERS = np.ndarray | pd.Series | pd.DataFrame | list
@@ -231,7 +231,8 @@ class Factor:
                 )
             refuse_numbers_as_text(name, found, counts, f"write C({name}) if it is a factor")
         ordered = sorted(found.tolist(), key=None if kind == "string" else SortAnythingKey)
-        return Levels(pd.Categorical.from_codes(codes, found).reorder_categories(ordered), contrast)
+        levels = pd.Index(ordered, tupleize_cols=False)
+        return Levels(_categorical(codes, levels.get_indexer(found), levels), contrast)
 
 
 def _refuse_reordered(name: str, labels: pd.Index, ours: pd.Index) -> None:
@@ -245,13 +246,16 @@ def _refuse_reordered(name: str, labels: pd.Index, ours: pd.Index) -> None:
 
 def recode(name: str, values: Any, levels: list[Any]) -> pd.Categorical:
     """Express values by the given levels, and name a value that is none of them."""
-    values = pd.Series(values).astype(object)
-    known = pd.Index(levels, dtype=object, tupleize_cols=False)
-    codes = known.get_indexer(pd.Index(values, dtype=object, tupleize_cols=False))
-    strays = values[(codes < 0) & values.notna().to_numpy()]
-    if len(strays):
+    codes, found = pd.factorize(pd.Series(values))
+    found, known = found.astype(object), pd.Index(levels, dtype=object, tupleize_cols=False)
+    if len(strays := found[(places := known.get_indexer(found)) < 0]):
         raise InputError(
-            f"{name!r} has the value {strays.iloc[0]!r}, which is not one of its levels. "
-            + suggestion(strays.iloc[0], levels)
+            f"{name!r} has the value {strays[0]!r}, which is not one of its levels. "
+            + suggestion(strays[0], levels)
         )
-    return pd.Categorical.from_codes(codes, known)
+    return _categorical(codes, places, known)
+
+
+def _categorical(codes: Ints, places: Ints, levels: pd.Index) -> pd.Categorical:
+    """Move each code to its place among some levels. A missing value keeps the code -1."""
+    return pd.Categorical.from_codes(np.append(places, -1)[codes], levels)
