@@ -33,6 +33,7 @@ _FAR_OUT = 10.0  # Random starts have been seen to miss maxima only beyond this 
 _NEAR_BOUNDARY = 1e-4  # Newton's method stops this short of a boundary where the slope is zero.
 _ON_BOUNDARY = 1e-10  # A smaller gap, for the size of the point, is rounding error.
 _WEAK, _WEAK_SHARE = 1e-6, 1e-12  # A curvature below this, or this share of the largest, is none.
+_ALONG_WEAK = 1e-8  # A curve with a smaller share along such directions does not depend on them.
 
 
 def per_optimum(method: Callable[[Any], R]) -> Callable[[Any], R]:
@@ -277,7 +278,9 @@ class Fit:
             hints, enough = (), True
         # Under separation a curve is flat where the estimates diverge, so a search that starts out
         # there stays there, even if the constraint is best met by finite values.
-        can_stall = bool(region.curves and self.weak.size)
+        can_stall = any(
+            np.linalg.norm(curve.directions @ self.weak) > _ALONG_WEAK for curve in region.curves
+        )
         if can_stall:
             hints, enough = (*hints, self.interior_point()), False
         search = MultiStart(likelihood, self.domain, region)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.fits.quantity import Quantity
@@ -23,6 +23,7 @@ EXPIT = Invertible.of(special.expit, special.logit)
 # A difference d of two probabilities is profiled as log((1 + d) / (1 - d)), which has no bounds.
 HALF_TANH = Invertible.of(lambda x: np.tanh(x / 2), lambda d: 2 * np.arctanh(d))
 
+_NO_DIRECTION = 1e-12  # A smaller share of the largest singular value is rounding error.
 _THIRD_STEP = 1e-4  # Links have two derivatives. This step gives the third, for Hessians alone.
 
 
@@ -124,9 +125,12 @@ class _ExactFunction(NonlinearFunction):
 
 def exact_quantity(fit: Fit, function: Differentiable, parts: Sequence[Predictors]) -> Quantity:
     """Express a function of some linear predictors."""
-    is_used = np.any([own.matrix.any(axis=0) for own in parts], axis=0)
+    triangle = np.linalg.qr(np.vstack([own.matrix for own in parts]), mode="r")
     unit = float(np.linalg.norm(function(fit.interior_point(), 1)))
     curve = _ExactFunction(
-        lambda u: float(function(u, 0)), np.eye(len(is_used))[is_used], unit, exact=function
+        lambda u: float(function(u, 0)),
+        linalg.orth(triangle.T, _NO_DIRECTION).T,
+        unit,
+        exact=function,
     )
-    return Quantity(np.zeros(len(is_used)), curve=curve)
+    return Quantity(np.zeros(triangle.shape[1]), curve=curve)
