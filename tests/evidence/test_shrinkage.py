@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import likelihoodist as lk
 from likelihoodist._evidence.independent import shrinkage
-from likelihoodist._evidence.independent.effect_prior import bins_and_components, mixture_weights
+from likelihoodist._evidence.independent.effect_prior import bins_and_components, prior_weights
 
 GRID = np.sinh(np.linspace(-5, 5, 801))
 
@@ -49,7 +49,7 @@ def test_counts_enter_with_their_own_likelihoods(monkeypatch):
         lambda *a: seen.setdefault("bins", bins_and_components(*a)),
     )
     monkeypatch.setattr(
-        shrinkage, "mixture_weights", lambda a: seen.setdefault("weights", mixture_weights(a))
+        shrinkage, "prior_weights", lambda a: seen.setdefault("weights", prior_weights(a))
     )
     table = res.shrink()
     (edges, components), weights = seen["bins"], seen["weights"]
@@ -69,10 +69,19 @@ def test_counts_enter_with_their_own_likelihoods(monkeypatch):
     assert_allclose(res.shrink(log2=True) * [np.log(2), np.log(2), np.log(2), 1], table)
 
 
+@pytest.mark.parametrize("size", [1e3, 1e7, 1e12])
+def test_an_effect_of_very_many_standard_errors_is_left_alone(size):
+    estimates = np.append([size, -3 * size], np.random.default_rng(0).normal(size=200))
+    table = lk.from_estimates(estimates, 1.0).shrink()[:2]
+    expected = estimates[:2, None] + [0, -1.96, 1.96]
+    assert_allclose(table[["estimate", "lower", "upper"]], expected, rtol=0, atol=0.05)
+    assert (table["lfsr"] < 1e-9).all()
+
+
 def test_the_mixture_weights_are_the_maximum():
     # With three kinds of feature that each fit one component alone, they are the shares.
     likelihoods = np.repeat(np.eye(3), [11, 79, 1], axis=0)
-    assert_allclose(mixture_weights(likelihoods), [0.2, 0.79, 0.01], rtol=1e-4)
+    assert_allclose(prior_weights(likelihoods), [0.2, 0.79, 0.01], rtol=1e-4)
 
 
 def test_units_signs_order_and_one_huge_effect():

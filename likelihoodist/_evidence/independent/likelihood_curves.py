@@ -72,7 +72,9 @@ class Curves:
             aims = (side * knots[:, last] < 0) & (root / roots[:, last] > _CLEARLY_BEYOND)
             knot, root = np.where(aims, 0, knots[:, inner]), np.where(aims, root, roots[:, inner])
             run = (knot - knots[:, last]) / (root - roots[:, last])
-            knots[:, outer] = knots[:, last] + run * (roots[:, outer] - roots[:, last])
+            reach = np.abs(run * (roots[:, outer] - roots[:, last]))
+            # If rounding joined the two knots, the steepest of tails would be read as flat.
+            knots[:, outer] = knots[:, last] + side * reach.clip(np.spacing(abs(knots[:, last])))
         return cls(knots, roots, df, np.exp(-log_ratio))
 
     def take(self, rows: Ints | slice) -> "Curves":
@@ -115,7 +117,7 @@ class Curves:
 
 
 def _finite(df: Floats) -> Floats:
-    return np.minimum(df, 1e12)  # A t likelihood on so many is normal, to rounding.
+    return np.minimum(df, 1e100)  # A t likelihood on so many is normal, however far out.
 
 
 def _root(log_ratio: Floats, df: Floats) -> Floats:

@@ -6,7 +6,7 @@ import pandas as pd
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.status import Status
-from likelihoodist._evidence.independent.effect_prior import bins_and_components, mixture_weights
+from likelihoodist._evidence.independent.effect_prior import bins_and_components, prior_weights
 from likelihoodist._evidence.independent.likelihood_curves import Curves, Pieces
 from likelihoodist._types import Floats
 
@@ -48,7 +48,7 @@ def _posteriors(curves: Curves, alpha: float) -> Floats:
     blocks = [curves.take(slice(at, at + _BLOCK)) for at in range(0, len(widths), _BLOCK)]
     # The pieces are worked out twice, since those of a million features would fill the memory.
     areas = (_bin_areas(block.pieces(edges), len(components)) @ components for block in blocks)
-    weights = mixture_weights(np.column_stack([curves.at_zero, np.vstack(list(areas))]))
+    weights = prior_weights(np.column_stack([curves.at_zero, np.vstack(list(areas))]))
     density = components @ weights[1:]
     summaries = [
         _summary(block.pieces(edges), density, weights[0] * block.at_zero, alpha)

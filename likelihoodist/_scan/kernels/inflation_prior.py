@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from likelihoodist._evidence.common.mixtures import mixture_weights
 from likelihoodist._types import Floats
 
 _FINEST_STEP = 0.1  # In the log inflation. Rounding to it acts as 2,400 degrees of freedom would.
@@ -25,10 +26,6 @@ _IMAGINARY_FEATURES = 1.0
 # Noisy features tend to have lower correlations, so features of like variance get a prior of their
 # own. Each such bin also has some imaginary features that follow the prior of all.
 _FEATURES_PER_BIN, _MOST_BINS, _BORROWED_FEATURES = 500, 8, 20.0
-_TOLERANCE = 1e-9  # Of the gain in log-likelihood that Newton's method still expects.
-_MOST_STEPS = 200  # About twenty are usual.
-_BARRIER_FALL = 0.2  # A faster fall sends weights to 0 that must then climb back.
-_LONGEST_STEP = 0.99  # As a share of the way to a weight of 0.
 
 
 def inflation_grid(estimates: Floats, standard_error: float) -> Floats:
@@ -54,7 +51,7 @@ class InflationPrior:
         """Estimate the prior from likelihoods that have a column for each feature."""
         widths = np.gradient(np.log(inflations))
         even = _IMAGINARY_FEATURES * widths / widths.sum()
-        pooled = _mixture_weights(likelihoods, even)
+        pooled = mixture_weights(likelihoods, even)
         count = min(len(variances) // _FEATURES_PER_BIN, _MOST_BINS)
         if count < 2:
             return cls(inflations, pooled[:, None], np.zeros(0))
@@ -63,7 +60,7 @@ class InflationPrior:
             np.searchsorted(edges, variances),
             _BORROWED_FEATURES * pooled + even / count,
         )
-        weights = [_mixture_weights(likelihoods[:, bins == j], imaginary) for j in range(count)]
+        weights = [mixture_weights(likelihoods[:, bins == j], imaginary) for j in range(count)]
         return cls(inflations, np.column_stack(weights), edges)
 
     def posterior(self, likelihoods: Floats, variances: Floats) -> Floats:
@@ -74,23 +71,3 @@ class InflationPrior:
     def quantiles(self, shares: list[float]) -> Floats:
         """Return quantiles of the inflation over all the features."""
         return self.inflations[np.searchsorted(self.probabilities.mean(axis=1).cumsum(), shares)]
-
-
-def _mixture_weights(likelihoods: Floats, imaginary: Floats) -> Floats:
-    """Maximise sum of log(w' likelihoods) + imaginary' log(w), by primal-dual Newton steps."""
-    count = likelihoods.shape[1] + imaginary.sum()
-    weights, duals = np.full((2, len(imaginary)), [[1 / len(imaginary)], [count]])
-    for _ in range(_MOST_STEPS):
-        ratios = likelihoods / (weights @ likelihoods)
-        # The barrier falls by stages to the imaginary features, which are a barrier themselves.
-        barrier = max(_BARRIER_FALL * (weights @ duals) / imaginary.sum(), 1)
-        aim = barrier * imaginary
-        slope = ratios.sum(axis=1) + aim / weights - count
-        step = np.linalg.solve(ratios @ ratios.T + np.diag(duals / weights), slope)
-        dual_step = (aim - duals * (weights + step)) / weights
-        fall = -min((step / weights).min(), (dual_step / duals).min())
-        length = _LONGEST_STEP / max(fall, _LONGEST_STEP)
-        weights, duals = weights + length * step, duals + length * dual_step
-        if slope @ step < _TOLERANCE and barrier == 1:
-            break
-    return weights / weights.sum()
