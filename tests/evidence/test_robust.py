@@ -190,3 +190,14 @@ def test_a_later_fit_does_not_change_an_earlier_ones_scale(data, response, famil
 def test_too_few_clusters_for_a_term(data):
     res = lk.evidence("y ~ x + C(step)", data, cov_type="cluster", cov_kwds={"groups": "f"})
     assert res.feature_table()["status"].to_dict() == {"C(step)": "no robust variance", "x": "ok"}
+
+
+def test_periods_follow_their_times_whatever_the_order_of_the_rows(data):
+    def options(rows):
+        years = 2000 + rows["step"].to_numpy()
+        return {"cov_type": "hac-groupsum", "cov_kwds": {"time": years, "maxlags": 2}}
+
+    # statsmodels is right only if such large times first appear in their own order.
+    expected = smf.ols("y ~ t", data).fit(**options(data)).bse
+    shuffled = data.sample(frac=1, random_state=0)
+    assert_allclose(lk.evidence("y ~ t", shuffled, **options(shuffled)).bse, expected)
