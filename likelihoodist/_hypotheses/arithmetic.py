@@ -60,6 +60,18 @@ def divides(node: Arithmetic) -> bool:
     )
 
 
+def zero_factor(node: Arithmetic) -> Expression | None:
+    """Return a linear expression that is 0 just where an expression is, if there plainly is one."""
+    if isinstance(node, Expression):
+        return None if node.is_number else node
+    first, last = node.arguments[0], node.arguments[-1]
+    keeps_zeros = node.symbol in ("abs", "sqrt")
+    if isinstance(last, Expression):
+        is_power = node.symbol == "**" and last.is_number and last.constant > 0
+        keeps_zeros |= is_power or node.symbol == "/"
+    return zero_factor(first) if keeps_zeros else None
+
+
 def compiled(node: Arithmetic, parts: list[Expression]) -> Callable[[Any], Any]:
     """Return an expression as a function of the values of its linear parts."""
     if isinstance(node, Operation):

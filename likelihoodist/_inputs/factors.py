@@ -230,9 +230,9 @@ class Factor:
                     f"numbers nor labels. Convert it to numbers, or write C({name}) for a factor."
                 )
             refuse_numbers_as_text(name, found, counts, f"write C({name}) if it is a factor")
-        ordered = sorted(found.tolist(), key=None if kind == "string" else SortAnythingKey)
-        levels = pd.Index(ordered, tupleize_cols=False)
-        return Levels(_categorical(codes, levels.get_indexer(found), levels), contrast)
+        keys = found.tolist() if kind == "string" else list(map(SortAnythingKey, found.tolist()))
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=int)
+        return Levels(_categorical(codes, np.argsort(order), found[order]), contrast)
 
 
 def _refuse_reordered(name: str, labels: pd.Index, ours: pd.Index) -> None:

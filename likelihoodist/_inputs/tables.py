@@ -102,6 +102,8 @@ def plain(values: pd.Series) -> pd.Series:
         return values.astype(bool) if complete else values.astype(object).where(values.notna())
     if kind == "integer" and complete and values.abs().max() < 2**63:
         return values.astype(np.int64)
+    if kind in ("integer", "integer-na"):
+        _refuse_merged(values.dropna())
     if kind in _NUMERIC_KINDS or (kind == "mixed" and _all_numbers(values)):
         return (
             values.astype(object).where(values.notna()).astype(float)
@@ -113,6 +115,16 @@ def plain(values: pd.Series) -> pd.Series:
             )
         )
     return values.astype(object).where(values.notna()) if kind == "string" else values
+
+
+def _refuse_merged(values: pd.Series) -> None:
+    """Refuse whole numbers, such as long ids, that would become equal as floats."""
+    floats = values.to_numpy(dtype=float)
+    if np.abs(floats).max(initial=0) >= 2**53 and len(np.unique(floats)) < values.nunique():
+        raise InputError(
+            f"Column {values.name!r} has whole numbers that are too long to tell apart as floats. "
+            'Convert it with .astype("string") if they are labels, or else with .astype(float).'
+        )
 
 
 def _all_numbers(values: pd.Series) -> bool:

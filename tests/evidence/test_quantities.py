@@ -259,21 +259,43 @@ def test_a_ratio_is_the_same_as_an_expression_and_as_a_function(options):
 
 
 @pytest.mark.parametrize("what", ["-log(2) / t", lambda b: -np.log(2) / b["t"]])
-def test_a_half_life_has_a_table_although_it_is_never_zero(what):
+def test_a_half_life_has_intervals_but_no_weight_against_zero(what):
     res = lk.evidence("np.log(y) ~ t", {"t": range(6), "y": [100, 62, 35, 23, 13, 8.5]})
     half = res.derive({"half": what})
-    assert half.feature_table().loc["half", "log_w"] == np.inf
+    assert np.isnan(half.feature_table().loc["half", "log_w"])
+    assert "never reached" in " ".join(half.summary().as_text().split())
     assert_allclose(half.support_int().loc["half"], -np.log(2) / res.support_int().loc["t"])
+    assert half.with_null(1.5).feature_table().loc["half", "log_w"] == pytest.approx(
+        -res.profile("t")(-np.log(2) / 1.5)
+    )
+    with pytest.raises(lk.InputError, match="never reaches 0"):
+        half.weigh("half != 0")
 
 
 @pytest.mark.parametrize("bounds", [None, {"k": (0, None)}])
-def test_a_value_that_is_only_approached_has_the_likelihood_of_its_limit(bounds):
+def test_a_null_that_is_only_approached_is_not_called_refuted(bounds):
+    # A flat line, which has a half-life of 0, fits these data nearly well enough.
     data = {"day": [1, 2, 3, 4, 5, 7], "y": [8.3, 10.3, 19, 16, 15.6, 19.8]}
     options = {"model": lk.models.Nonlinear, "start": {"A": 20, "k": 0.5}, "bounds": bounds}
-    res = lk.evidence("y ~ A * (1 - exp(-k * day))", data, adjust=False, **options)
-    half, limit = res.derive({"half": "log(2) / k"}), res.llf - lk.evidence("y ~ 1", data).llf
-    found = half.feature_table().loc["half", "log_w"], half.weigh("half != 0").log
-    assert_allclose([*found, -half.profile("half")(0)], limit, rtol=1e-7)
+    res = lk.evidence("y ~ A * (1 - exp(-k * day))", data, **options)
+    assert res.derive("log(2) / k").feature_table()[["log_w", "pvalue"]].isna().all(axis=None)
+
+
+def test_functions_of_a_ratio_at_zero():
+    x, z, noise = np.random.default_rng(2).normal(size=(3, 30))
+    res = lk.evidence("y ~ x + z", {"x": x, "z": z, "y": 3 * x + 0.3 * z + noise})
+    weights = res.derive(["abs(x / z)", "(x / z) ** 2"]).feature_table()["log_w"]
+    assert_allclose(weights, res.weigh("x != 0").log)
+    never = res.derive("exp(x / z)").feature_table()
+    assert never["log_w"].isna().all()
+
+
+def test_a_ratio_of_bounded_parameters_has_no_impossible_values():
+    x, z, noise = np.random.default_rng(3).normal(size=(3, 30))
+    options = {"start": {"a": 1, "b": 1}, "bounds": {"a": (0, None), "b": (0, None)}}
+    data = {"x": x, "z": z, "y": 0.2 * x + 0.2 * z + noise}
+    res = lk.evidence("y ~ a * x + b * z", data, model=lk.models.Nonlinear, **options)
+    assert res.profile("(a - b) / (a + b)")(-2) == -np.inf
 
 
 @pytest.mark.parametrize(

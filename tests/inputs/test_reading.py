@@ -337,3 +337,20 @@ def test_designs_that_are_too_large_are_refused_within_little_memory():
     assert not run.stderr
     for part, line in zip(expected, run.stdout.splitlines(), strict=True):
         assert part in line
+
+
+@pytest.mark.parametrize("formula", ["y ~ C(id)", "y ~ 1 + (1 | id)"])
+def test_long_ids_are_never_merged(formula):
+    ids = pd.array([10**17 + 1, 10**17 + 2, 10**17 + 100] * 4, dtype="Int64")
+    data = pd.DataFrame({"id": ids, "y": np.random.default_rng(0).normal([0, 3, 6] * 4)})
+    data.loc[0, "id"] = pd.NA
+    with pytest.raises(lk.InputError, match="'id' has whole numbers that are too long"):
+        lk.evidence(formula, data)
+    as_text = lk.evidence(formula, data.astype({"id": "string"}))
+    assert as_text.llf == pytest.approx(lk.evidence(formula, data.dropna()).llf)
+
+
+def test_overlapping_intervals_are_labels():
+    bands = pd.Series([pd.Interval(1, 3), pd.Interval(0, 2), pd.Interval(0, 5)] * 2, dtype=object)
+    res = lk.evidence("y ~ band", {"band": bands, "y": [1, 4, 8, 3, 6, 10]})
+    assert res.params.tolist() == pytest.approx([5, 4, -3])

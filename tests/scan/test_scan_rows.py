@@ -262,6 +262,16 @@ def test_transformed_and_two_column_responses(singly):
     assert not singly
 
 
+@pytest.mark.parametrize("options", [{}, {"cov_type": "HC0"}])
+def test_predictors_with_gaps_of_a_two_column_response(options, singly):
+    rng = np.random.default_rng(20)
+    data, values = people(rng), with_gaps(rng.normal(size=(N, 3)), rng)
+    check_wide(
+        "f + total ~ feature", data, values, "feature", **glm(families.Binomial(), **options)
+    )
+    assert not singly
+
+
 def test_a_row_without_trials_is_lost_by_that_feature_alone():
     rng = np.random.default_rng(16)
     data = people(rng).assign(failures=np.arange(N) % 3)

@@ -41,18 +41,24 @@ class Quantity:
         """An ordinary standard error for it."""
         return float(np.linalg.norm(self.row)) if self.curve is None else self.curve.unit
 
+    def misses(self, value: float) -> bool:
+        """Tell whether this is a ratio such as 1 / b, and the value is one that it never has."""
+        if self.ratio is None:
+            return False
+        return not (self.ratio[0].row - value * self.ratio[1].row).any()
+
     def profile_region(self, value: float) -> Region:
         """Return the points where the quantity equals a value, in the form that is quickest to fit.
 
         A ratio a / b is x where a - x b is 0, which is a subspace (Fieller, 1954). Its normal is
         not the ratio's gradient at the estimates, so robust corrections must not come from it.
         """
-        if self.ratio is not None:
-            top, bottom = self.ratio
-            if length := np.linalg.norm(row := top.row - value * bottom.row):
-                shift = top.shift - value * bottom.shift
-                return Quantity(row / length, shift / length).region(0.0)
-        return self.region(value)
+        if self.ratio is None:
+            return self.region(value)
+        top, bottom = self.ratio
+        row, shift = top.row - value * bottom.row, top.shift - value * bottom.shift
+        length = float(np.linalg.norm(row))
+        return Quantity(row / length, shift / length).region(0.0)
 
     def region(self, value: float, equal: bool = True) -> Region:
         """Return the points where the quantity equals a value, or is at most that."""

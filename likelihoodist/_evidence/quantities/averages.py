@@ -125,7 +125,7 @@ class _ExactFunction(NonlinearFunction):
 
 def exact_quantity(fit: Fit, function: Differentiable, parts: Sequence[Predictors]) -> Quantity:
     """Express a function of some linear predictors."""
-    triangle = np.linalg.qr(np.vstack([own.matrix for own in parts]), mode="r")
+    triangle = np.asarray(np.linalg.qr(np.vstack([own.matrix for own in parts]), mode="r"))
     unit = float(np.linalg.norm(function(fit.interior_point(), 1)))
     curve = _ExactFunction(
         lambda u: float(function(u, 0)),

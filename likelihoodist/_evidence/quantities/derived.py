@@ -25,6 +25,7 @@ from likelihoodist._hypotheses.arithmetic import (
     divides,
     linear_parts,
     parse_arithmetic,
+    zero_factor,
 )
 from likelihoodist._hypotheses.parser import Expression
 from likelihoodist._hypotheses.tokens import Vocabulary
@@ -71,11 +72,13 @@ def derived_row(terms: Terms, vocabulary: Vocabulary, name: str, what: Any) -> R
     return _expression_row(terms, vocabulary, name, what)
 
 
+def _linear(regression: Regression, part: Expression) -> Quantity:
+    return regression.quantity(part.weights.items(), float(part.constant))
+
+
 def _linear_row(terms: Terms, name: str, part: Expression) -> Row:
-    regression, constant = terms.regression, float(part.constant)
     terms.refuse_unidentified(part.weights.items())
-    quantity = regression.quantity(part.weights.items(), constant)
-    return Row(name, quantity, parameters=tuple(part.weights))
+    return Row(name, _linear(terms.regression, part), parameters=tuple(part.weights))
 
 
 def _transformed(terms: Terms, row: Row, function: Callable[[float], float]) -> Row | None:
@@ -98,16 +101,29 @@ def _null(terms: Terms, function: Callable[[Floats], float]) -> float:
 
 
 def _ratio(regression: Regression, node: Operation) -> tuple[Quantity, Quantity] | None:
-    """Return the two sides of a ratio, if they are linear and it can take any value."""
+    """Return the two sides of a ratio, if they are linear and nothing limits their parameters.
+
+    Within limits, the subspace of an impossible value could still hold the point 0 / 0.
+    """
     parts = [part for part in node.arguments if isinstance(part, Expression)]
     if node.symbol != "/" or len(parts) < 2:
         return None
-    top, bottom = (regression.quantity(p.weights.items(), float(p.constant)) for p in parts)
-    is_free = any(q.unit and np.isinf(q.bounds).all() for q in (top, bottom))
-    sides = np.array([np.append(q.row, q.shift) for q in (top, bottom)])
-    if top.curve or bottom.curve or not is_free or len(orthonormal_rows(sides)) < 2:
+    likelihood, used = regression.likelihood, [j for part in parts for j in part.weights]
+    is_bounded = np.isfinite([likelihood.lower[used], likelihood.upper[used]]).any()
+    if is_bounded or len(likelihood.inequalities[1]) or likelihood.limits:
         return None
-    return top, bottom
+    top, bottom = (_linear(regression, part) for part in parts)
+    sides = np.array([np.append(q.row, q.shift) for q in (top, bottom)])
+    return None if top.curve or bottom.curve or len(orthonormal_rows(sides)) < 2 else (top, bottom)
+
+
+def _curved(terms: Terms, node: Operation, function: Callable[[Floats], float]) -> Quantity:
+    regression = terms.regression
+    quantity = smooth_quantity(regression.likelihood, function, terms.fit.interior_point())
+    if (factor := zero_factor(node)) is not None:  # At a kink, as of abs, a search would stall.
+        zero = _linear(regression, factor).region(0.0)
+        quantity = replace(quantity, level_set=lambda x: None if x else zero)
+    return replace(quantity, ratio=_ratio(regression, node))
 
 
 def _expression_row(terms: Terms, vocabulary: Vocabulary, name: str, source: str) -> Row:
@@ -129,9 +145,8 @@ def _expression_row(terms: Terms, vocabulary: Vocabulary, name: str, source: str
         raise InputError(f"{source!r} has no value at the estimates. Check its logs and roots.")
     row = _transformed(terms, rows[0], lambda x: float(of_parts([x]))) if len(parts) == 1 else None
     if row is None:
-        quantity = smooth_quantity(likelihood, function, terms.fit.interior_point())
-        row = Row(name, replace(quantity, ratio=_ratio(regression, node)), has_poles=divides(node))
-    return replace(row, null=_null(terms, function))
+        row = Row(name, _curved(terms, node, function), has_poles=divides(node))
+    return replace(row, null=_null(terms, function), is_derived=True)
 
 
 def _function_row(terms: Terms, name: str, function: Callable[[Floats], float]) -> Row:
@@ -143,4 +158,4 @@ def _function_row(terms: Terms, name: str, function: Callable[[Floats], float]) 
         row = _transformed(terms, alone, lambda x: function(np.where(is_used, x, others)))
     if row is None:
         row = Row(name, smooth_quantity(likelihood, function, interior), has_poles=True)
-    return replace(row, null=_null(terms, function))
+    return replace(row, null=_null(terms, function), is_derived=True)

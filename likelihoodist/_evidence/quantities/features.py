@@ -13,6 +13,7 @@ from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.quantities.rows import Row
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
 from likelihoodist._evidence.regression.profiles import ProfilePath, correction, probe
+from likelihoodist._solvers.newton import Unconverged
 from likelihoodist._types import Floats, Ints
 
 _SLOPE_STEP = 1e-4  # In standard errors: the step that differentiates a transform.
@@ -33,6 +34,7 @@ class RowFeatures(Features):
 
     def __init__(self, regression: Regression, rows: Sequence[Row]) -> None:
         self.regression, self.rows = regression, rows
+        self._fits: dict[tuple[int, float], tuple[float, Floats]] = {}
         u, size = regression.fit.optimum.u, len(rows)
         self.sources, self.gradients = np.full(size, np.nan), np.zeros((size, len(u)))
         status = np.full(size, Status.NOT_IDENTIFIABLE)
@@ -75,13 +77,18 @@ class RowFeatures(Features):
 
     def fit_at(self, index: int, x: float) -> tuple[float, Floats]:
         """Return the drop and the best point where a row's quantity has a value."""
+        if (index, x) not in self._fits:  # A table and its summary ask for the same null.
+            self._fits[index, x] = self._fit_at(index, x)
+        return self._fits[index, x]
+
+    def _fit_at(self, index: int, x: float) -> tuple[float, Floats]:
         fit, quantity = self.regression.fit, self.rows[index].quantity
         assert quantity is not None
         if x == self.sources[index]:
             return 0.0, fit.optimum.u
-        if not quantity.bounds[0] <= x <= quantity.bounds[1]:
+        if not (np.isfinite(x) and quantity.bounds[0] <= x <= quantity.bounds[1]):
             return np.inf, fit.optimum.u
-        if quantity.curve is None and quantity.bounds[0] < x < quantity.bounds[1]:
+        if quantity.curve is None and x not in quantity.bounds:
             value, every = np.array([x - quantity.shift]), np.ones((1, 1), dtype=bool)
             drops, points = on_subspaces(fit, quantity.row[None], value, every)
             return float(drops[0]), points[0]
@@ -90,13 +97,31 @@ class RowFeatures(Features):
             return drop, fit.optimum.u
         return drop, (path.found.get(x) or fit.within(quantity.region(x))).u
 
+    def misses_null(self, index: int, x: float) -> bool:
+        """Tell whether x stands for a null that the row only tends to, as 1 / b does to 0.
+
+        The likelihood in that limit can be high or low, and no search is sure to find it.
+        """
+        row = self.rows[index]
+        assert row.quantity is not None
+        if not row.is_derived or x != row.source(row.null) or x == self.sources[index]:
+            return False
+        if row.quantity.curve is None:
+            return bool(np.isinf(x))
+        try:
+            return self.fit_at(index, x)[0] == np.inf
+        except Unconverged as error:
+            return error.optimum.value == -np.inf
+
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         chosen = np.arange(len(self.names))[rows]
         values = np.broadcast_to(value, len(chosen))
         log_ratio, z = np.full((2, len(chosen)), np.nan)
         for place in np.flatnonzero(self.testable[chosen]):
             index = chosen[place]
-            drop, u = self.fit_at(index, self.rows[index].source(float(values[place])))
+            if self.misses_null(index, x := self.rows[index].source(float(values[place]))):
+                continue
+            drop, u = self.fit_at(index, x)
             log_ratio[place] = z[place] = np.inf
             if drop < np.inf:
                 best = self.restricted(index, drop, u, is_equation=True)

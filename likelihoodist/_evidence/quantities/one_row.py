@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from likelihoodist._errors import FitError
+from likelihoodist._errors import FitError, InputError
 from likelihoodist._evidence.common.grades import ActiveConstraints
 from likelihoodist._evidence.quantities.features import RowFeatures
 from likelihoodist._evidence.regression.log_ratios import Restricted
@@ -40,6 +40,11 @@ def best_of_one_row(features: RowFeatures, index: int, piece: Piece) -> Found:
             low = max(low, end)
     is_equation = low == high
     low, high = sorted((row.source(low), row.source(high)))
+    if is_equation and features.misses_null(index, low):
+        raise InputError(
+            f"{row.name!r} never reaches {row.null:g}, so that value has no likelihood. Weigh "
+            "another value, or set another null with `with_null`."
+        )
     estimate = features.sources[index]
     is_free = np.isnan(estimate) and np.isinf(low) and np.isinf(high)
     if not is_equation and (low <= estimate <= high or is_free):

@@ -51,6 +51,8 @@ class Row:
         is one. It makes statements about the null exact, however the rows depend on each other.
     has_poles : bool
         Whether it may pass through infinity, as a ratio of two coefficients does.
+    is_derived : bool
+        Whether it is a user's own nonlinear function, which may never have its null value.
     parameters : tuple of int
         Those that it is a linear combination of.
     """
@@ -61,6 +63,7 @@ class Row:
     null: float = 0.0
     at_null: Quantity | None = None
     has_poles: bool = False
+    is_derived: bool = False
     parameters: tuple[int, ...] = ()
 
     @classmethod

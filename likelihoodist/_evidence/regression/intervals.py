@@ -100,7 +100,8 @@ def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Float
             return np.nan
         x, height = quantity.value(u), fit.optimum.value - drop
         # Another local maximum may be higher there.
-        if fit.likelihood.search.n_random_starts or fit.other_maxima(drop) or not fit.whitened:
+        may_be_saddle = fit.whitened is None
+        if fit.likelihood.search.n_random_starts or fit.other_maxima(drop) or may_be_saddle:
             highest = fit.best_of_all_starts(Optimum(u, height), quantity.region(x))
             return x if highest.value < height + SAME_HEIGHT else np.nan
         return x

@@ -1,23 +1,17 @@
 """The profile likelihood of a quantity in one regression."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 
-from likelihoodist._errors import FitError
 from likelihoodist._evidence.fits.constrained_fits import on_subspaces, over_regions
 from likelihoodist._evidence.fits.quantity import Quantity
-from likelihoodist._evidence.fits.search import SAME_HEIGHT
 from likelihoodist._evidence.regression.log_ratios import Correction, Regression
 from likelihoodist._solvers.newton import Optimum, Unconverged
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
 _NEARLY_SUPPORTED = 2  # An extrapolated start is used if it falls at most so far below the level.
-# A limit is approached by these multiples of an estimate, or these divisors. A drop that still
-# grows so many times in the last step has none.
-_FURTHER, _SOARING = 2.0 ** np.arange(1, 18, 2), 2
 _BATCH = 256  # So many values are profiled together, which keeps the arrays small.
 # Trial points lie in so many directions, at these numbers of standard errors, which span the usual
 # support sets. Axes longer than the last number are separated, and get steps of unit length.
@@ -83,43 +77,8 @@ class ProfilePath:
         low, high = self.quantity.bounds
         if not low <= x <= high:
             return np.inf
-        quantity, centre = self.quantity, self.quantity.centre
-        if np.isinf(x):  # A curve can fit nearly as well when its rate, say, grows without end.
-            if centre is not None or not self.fit.likelihood.search.has_poles:
-                return np.inf
-            start = quantity.value(self.fit.optimum.u)
-            limit = self._limit(x, start + np.sign(x) * (abs(start) + quantity.unit) * _FURTHER)
-            return np.inf if limit is None else limit
-        if x != 0 or centre is None:
-            return self._fitted(x, level)
-        # The default null of a function such as 1 / b is a value that it only tends to.
-        try:
-            drop = self._fitted(x, level)
-        except Unconverged as error:
-            if (
-                error.optimum.value > -np.inf
-                or (limit := self._limit(x, centre / _FURTHER)) is None
-            ):
-                raise
-            return limit
-        limit = self._limit(x, centre / _FURTHER) if drop == np.inf else None
-        return drop if limit is None else limit
-
-    def _limit(self, x: float, way: Floats) -> float | None:
-        """Return the drop's limit along some values that tend to x, or None if fits fail."""
-        drops: list[float] = []
-        with suppress(FitError):
-            for value in way.tolist():
-                drops.append(self._fitted(value, -np.inf))
-                if drops[-1] == np.inf:
-                    return np.inf
-                last = self.found[value]
-        if len(drops) < 2:
-            return None
-        self.found[x] = last
-        return np.inf if drops[-1] > _SOARING * drops[-2] + SAME_HEIGHT else drops[-1]
-
-    def _fitted(self, x: float, level: float) -> float:
+        if self.quantity.misses(x):
+            return np.inf
         hints = self._hints(x, level)
         # A level set can have several branches, so start from the nearest trial point too.
         if self.trial_points:
@@ -142,9 +101,7 @@ def profile_function(regression: Regression, quantity: Quantity) -> Callable[[Fl
     def log_ratios(values: Floats) -> Floats:
         fit = regression.fit
         drops = np.where(np.isnan(values), np.nan, np.inf)
-        estimate = regression.estimate(quantity)
-        for i in np.flatnonzero(np.isinf(values)):
-            drops[i] = 0 if values[i] == estimate else ProfilePath(regression, quantity)(values[i])
+        drops[np.isinf(values) & (values == regression.estimate(quantity))] = 0
         inside = np.flatnonzero(
             np.isfinite(values) & (values >= quantity.bounds[0]) & (values <= quantity.bounds[1])
         )

@@ -93,7 +93,7 @@ class GLMSolver(Solver):
         weighted = any(self.shape.per_row[name] is not None for name in ("repeats", "precision"))
         if not (rules.free_scale or rules.quasi_scale or weighted):
             counts = product(y, batch.trials)
-            bad |= np.abs(counts - np.round(counts)) > _WHOLE
+            bad = bad | (np.abs(counts - np.round(counts)) > _WHOLE)
         return (bad if batch.repeats is None else bad & (batch.repeats > 0)).any(axis=0)
 
     def problem(self, batch: Batch, aliased: Bools, alpha: Floats | None = None) -> GLMBlock:
