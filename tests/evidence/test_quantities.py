@@ -263,11 +263,12 @@ def test_a_half_life_has_intervals_but_no_weight_against_zero(what):
     res = lk.evidence("np.log(y) ~ t", {"t": range(6), "y": [100, 62, 35, 23, 13, 8.5]})
     half = res.derive({"half": what})
     assert np.isnan(half.feature_table().loc["half", "log_w"])
-    assert "never reached" in " ".join(half.summary().as_text().split())
+    assert "(null not reached)" in half.summary().as_text()
     assert_allclose(half.support_int().loc["half"], -np.log(2) / res.support_int().loc["t"])
     assert half.with_null(1.5).feature_table().loc["half", "log_w"] == pytest.approx(
         -res.profile("t")(-np.log(2) / 1.5)
     )
+    assert half.with_null(1.5).feature_table().loc["half", "status"] == "ok"
     with pytest.raises(lk.InputError, match="never reaches 0"):
         half.weigh("half != 0")
 

@@ -59,6 +59,10 @@ class Features(ABC):
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         """Test features at a value, or at one value each. `rows` may repeat a feature."""
 
+    def status_against(self, value: float | Floats) -> Ints:
+        """Return each feature's status when it is tested at a value."""
+        return self.status
+
     def is_sparse(self, rows: Ints) -> Bools:
         """Mark the responses of a count scan that have fewer than `SPARSE_TOTAL` counts."""
         return np.zeros(len(rows), dtype=bool)

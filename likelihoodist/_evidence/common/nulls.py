@@ -71,6 +71,7 @@ class NullTests:
         self.status = features.status
         if null.is_point:
             self.log_w, self.z = features.against(null.point)
+            self.status = features.status_against(null.point)
             self.gain: Floats = 0.5 * self.z * self.z
         else:
             tests = [features.against(end) for end in (null.low, null.high) if np.isfinite(end)]

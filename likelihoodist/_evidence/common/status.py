@@ -26,6 +26,7 @@ class Status(IntEnum):
     NO_ROBUST_VARIANCE = 11
     NO_STANDARD_ERROR = 12  # It was given as 0 or as infinite.
     INFINITE_VALUE = 13
+    NULL_NOT_REACHED = 14  # A function such as 1 / b never has the value 0.
 
 
 LABELS = [status.name.lower().replace("_", " ") for status in Status]

@@ -113,6 +113,13 @@ class RowFeatures(Features):
         except Unconverged as error:
             return error.optimum.value == -np.inf
 
+    def status_against(self, value: float | Floats) -> Ints:
+        status, values = self.status.copy(), np.broadcast_to(value, len(self.rows))
+        for i in np.flatnonzero(self.testable).tolist():
+            if self.rows[i].is_derived and self.misses_null(i, self.rows[i].source(values[i])):
+                status[i] = Status.NULL_NOT_REACHED
+        return status
+
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         chosen = np.arange(len(self.names))[rows]
         values = np.broadcast_to(value, len(chosen))

@@ -161,13 +161,4 @@ class QuantitySource(Source):
         lacking = ~features.testable & np.isin(features.status, (status, Status.SEPARATED))
         if lacking.any():
             notes.append(f"There is no weight for {listed(self.names[lacking])}. {cause}")
-        if missed := [
-            row.name
-            for i, row in enumerate(self.quantities.rows)
-            if features.testable[i] and features.misses_null(i, row.source(row.null))
-        ]:
-            notes.append(
-                f"There is no weight for {listed(missed)} against the default null, which is "
-                "never reached. Choose another with `with_null`."
-            )
         return replace(own, facts=fit.facts + own.facts, notes=own.notes + notes + fit.notes)
