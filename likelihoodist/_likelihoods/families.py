@@ -192,14 +192,18 @@ class NegativeBinomial(Family):
     def terms(self, y: Floats, eta: Floats, order: int = 2) -> RowTerms:
         if not isinstance(self.link, Log):
             return self._chain(eta, lambda mean: self._in_mean(y, mean))
+        return self.of_log_link(y, eta, order)[0]
+
+    def of_log_link(self, y: Floats, eta: Floats, order: int = 2) -> tuple[RowTerms, RowTerms]:
+        """Return the `terms`, and then the mean, log(1 + alpha mean) and 1 / (1 + alpha mean)."""
         mean = np.exp(eta)
         excess = self.alpha * mean
-        value = y * eta - (y + 1 / self.alpha) * np.log1p(excess)
+        value = y * eta - (y + 1 / self.alpha) * (logs := np.log1p(excess))
         if order == 0:
-            return value, None, None
+            return (value, None, None), (mean, logs, None)
         shrink = 1 / (1 + excess)
         curvature = mean * shrink * shrink * (1 + self.alpha * y) if order == 2 else None
-        return value, (y - mean) * shrink, curvature
+        return (value, (y - mean) * shrink, curvature), (mean, logs, shrink)
 
     def _in_mean(self, y: Floats, mean: Floats) -> RowTerms:
         size = y + 1 / self.alpha

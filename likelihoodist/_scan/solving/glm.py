@@ -39,9 +39,9 @@ from likelihoodist._scan.solving.scanner import Solver
 from likelihoodist._scan.solving.single import Single
 from likelihoodist._types import Bools, Floats, Ints
 
-# Blocks are smaller than usual, since Newton's method makes many arrays. But each of its steps
-# holds the GIL for a fixed time, which a block of a few long features does not repay.
-_BLOCK_RANGE, _LEAST_WIDTH = (48_000, 128_000), 32
+# Each step of Newton's method holds the GIL for a fixed time, which only a large block repays, and
+# a block of long features must also be wide. The upper limit bounds each thread's memory.
+_BLOCK_RANGE, _LEAST_WIDTH = (96_000, 320_000), 100
 _WHOLE = 1e-8  # How far rounding can move a proportion times its trials from a whole number.
 
 
