@@ -1,9 +1,9 @@
 """Maximising out a negative binomial dispersion for each feature of a block.
 
-The search is in one dimension, along the profile of alpha: the coefficients take a Newton step with
+The search is in one dimension, along the profile of alpha. The coefficients take a Newton step with
 each of alpha's, and the profile's derivatives are alpha's less what the coefficients explain. Steps
-are taken in log(alpha + 1 / mean), in which the profile is nearly quadratic right down to alpha = 0.
-The Poisson limit can be a second maximum, so it is always compared.
+are taken in log(alpha + 1 / mean), in which the profile is nearly quadratic right down to
+alpha = 0. The Poisson limit can be a second maximum, so it is always compared.
 """
 
 from dataclasses import replace
