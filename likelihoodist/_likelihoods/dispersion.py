@@ -58,13 +58,13 @@ def _stirling_at_inverse(t: Any) -> WithDerivatives:
     return _with_series(t, t < 0.04, _STIRLING, direct)
 
 
-def log_rising(y: Any, alpha: Any) -> WithDerivatives:
-    """Return the sum over j < y of ``log(1 + j * alpha)``."""
+def log_rising(y: Any, alpha: Any, owners: Any = ...) -> WithDerivatives:
+    """Return the sum over j < y of ``log(1 + j * alpha)``. `owners` can pick each y's alpha."""
     # Stirling's formula for lgamma(y + 1 / alpha) - lgamma(1 / alpha) + y log(alpha).
     alpha = np.asarray(alpha, dtype=float)
+    bottom, alpha = np.array(_stirling_at_inverse(alpha))[:, owners], alpha[owners]
     shrink = np.asarray(1 / (1 + y * alpha))
     main, top = log1p_over(alpha, y), _stirling_at_inverse(np.asarray(alpha * shrink))
-    bottom = _stirling_at_inverse(alpha)
     pull, square = y * shrink, shrink * shrink
     return (
         (y - 0.5) * np.log1p(y * alpha) + (main[0] - y) + top[0] - bottom[0],

@@ -37,5 +37,5 @@ class Tally:
         """Sum `log_rising` and its two derivatives over each feature's rows, at its own alpha."""
         table = self.weights
         feature = np.repeat(np.arange(len(alpha)), np.diff(table.indptr))
-        terms = log_rising(self.counts[table.indices], alpha[feature])
+        terms = log_rising(self.counts[table.indices], alpha, feature)
         return [np.bincount(feature, table.data * each, len(alpha)) for each in terms]
