@@ -224,8 +224,10 @@ class RandomEffects(RandomDesign):
     def _few_links(self) -> tuple[Ints, Ints, Ints] | None:
         """The links' places in their part of H, with their CSR indices, if sparsity pays."""
         (start, end), first, dense = self.cell_edges[1:3], self.n_first, self.n_dense
+        if first * dense**2 < _LARGE_PRODUCT:
+            return None
         places = np.unique(self.cells[(self.cells >= start) & (self.cells < end)]) - start
-        if first * dense**2 < _LARGE_PRODUCT or len(places) > _FEW_LINKS * (end - start):
+        if len(places) > _FEW_LINKS * (end - start):
             return None
         rows, columns = np.divmod(places, dense)
         starts = np.searchsorted(rows, np.arange(self.n_clusters * first + 1))

@@ -75,9 +75,7 @@ class ProfilePath:
     def __call__(self, x: float, level: float = -np.inf) -> float:
         """Return the drop at x. If the search fails, any drop below `level` will do."""
         low, high = self.quantity.bounds
-        if not low <= x <= high:
-            return np.inf
-        if self.quantity.misses(x):
+        if not low <= x <= high or self.quantity.misses(x):
             return np.inf
         hints = self._hints(x, level)
         # A level set can have several branches, so start from the nearest trial point too.
@@ -90,7 +88,7 @@ class ProfilePath:
         except Unconverged as error:
             if not self.fit.optimum.value - (optimum := error.optimum).value < level:
                 raise
-        if np.isfinite(optimum.value) and x not in self.quantity.bounds:
+        if np.isfinite(optimum.value) and x not in (low, high):
             self.found[x] = optimum
         return max(self.fit.optimum.value - optimum.value, 0.0)
 

@@ -88,7 +88,7 @@ class GLMBlock:
         else:
             # Counts that are mostly 0 say less of their own means than their average does.
             average = total(y) / len(y)
-            is_sparse = (average > 0) & (average < 1) & (family.mean_range[0] == 0)
+            is_sparse = (average > 0) & (average < 1)
             mean = np.where(is_sparse, 0.9 * average + 0.1 * y, np.where(y > 0, y, 0.3))
         eta = family.link.predictor(mean)
         weights = product(family.fisher(eta), self.weights)
