@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._calls import numerical
+from likelihoodist._distributions import z_of_log_p
 from likelihoodist._entry_points.zero_pvalues import stand_in_for_zero
 from likelihoodist._errors import InputError, listed, plural
-from likelihoodist._evidence.common.calibration import z_of_log_p
 from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Test, TFeatures
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from likelihoodist._evidence.common.calibration import pvalue, z_of_log_p
+from likelihoodist._distributions import pvalue, z_of_log_p
 from likelihoodist._types import Floats
 
 # Mere spread counts as this many independent features at most. That needs no residuals, so it

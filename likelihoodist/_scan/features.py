@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodist._distributions import z_of_f
 from likelihoodist._errors import listed, warn
-from likelihoodist._evidence.common.calibration import adjustment, z_of_f
+from likelihoodist._evidence.common.calibration import adjustment
 from likelihoodist._evidence.common.features import (
     ALL,
     SPARSE_TOTAL,

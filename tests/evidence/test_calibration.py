@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
-from likelihoodist._evidence.common.calibration import calibrated_z, pvalue, z_of_chi2, z_of_f
+from likelihoodist._distributions import pvalue, z_of_chi2, z_of_f
+from likelihoodist._evidence.common.calibration import calibrated_z
 
 
 @pytest.fixture(autouse=True)

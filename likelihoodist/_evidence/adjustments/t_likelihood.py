@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelihoodist._evidence.common.calibration import t_log_ratio, t_quantile, t_statistic, z_of_f
+from likelihoodist._distributions import t_log_ratio, t_quantile, t_statistic, z_of_f
 from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit, per_optimum

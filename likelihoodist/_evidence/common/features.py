@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from likelihoodist._evidence.common.calibration import t_quantile, z_of_f
+from likelihoodist._distributions import t_quantile, z_of_f
 from likelihoodist._likelihoods.profile_table import ProfileTable
 from likelihoodist._types import Bools, Floats, Ints
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError, listed, suggestion
-from likelihoodist._evidence.common.calibration import pvalue
 from likelihoodist._evidence.common.grades import grades
 from likelihoodist._evidence.common.multiplicity import qvalues
 from likelihoodist._evidence.common.nulls import Null, NullTests

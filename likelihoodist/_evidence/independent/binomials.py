@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-from likelihoodist._evidence.common.calibration import calibrated_z, t_quantile
+from likelihoodist._distributions import t_quantile
+from likelihoodist._evidence.common.calibration import calibrated_z
 from likelihoodist._evidence.common.features import ALL, Rows, Test
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.independent.one_question import BasicFeatures

@@ -13,7 +13,7 @@ This t has Student's distribution exactly at rho = 0, and very nearly elsewhere.
 import numpy as np
 import pandas as pd
 
-from likelihoodist._evidence.common.calibration import t_log_ratio, t_quantile, t_statistic, z_of_f
+from likelihoodist._distributions import t_log_ratio, t_quantile, t_statistic, z_of_f
 from likelihoodist._evidence.common.features import ALL, Rows, Test
 from likelihoodist._evidence.independent.one_question import BasicFeatures
 from likelihoodist._types import Floats

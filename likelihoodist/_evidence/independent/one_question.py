@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.calibration import pvalue
 from likelihoodist._evidence.common.features import IndependentFeatures, TFeatures
 from likelihoodist._evidence.common.weighing import PureWeighing
 from likelihoodist._evidence.independent.weighing import FeatureWeighing

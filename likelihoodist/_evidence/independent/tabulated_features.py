@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
+from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import InputError, listed, warn
-from likelihoodist._evidence.common.calibration import t_quantile
 from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Test
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.profile_table import FLAT, ProfileTable, spline

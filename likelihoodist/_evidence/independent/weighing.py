@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from likelihoodist._distributions import pvalue, z_of_chi2
 from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.common.calibration import pvalue, z_of_chi2
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.grades import ActiveConstraints, discount_df
 from likelihoodist._evidence.common.nulls import Null, NullTests

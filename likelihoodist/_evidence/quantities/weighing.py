@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.common.calibration import pvalue
 from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.common.nulls import Null, NullTests
 from likelihoodist._evidence.common.patterns import Limit, Pattern, Search

@@ -16,15 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from likelihoodist._distributions import t_log_ratio, t_quantile, t_statistic, z_of_f
 from likelihoodist._errors import FitError, InputError
 from likelihoodist._evidence.common.calibration import (
     adjustment_of,
     critical_log_ratio,
     likelihood_z,
-    t_log_ratio,
-    t_quantile,
-    t_statistic,
-    z_of_f,
 )
 from likelihoodist._evidence.common.matrices import covariance_root, orthonormal_rows
 from likelihoodist._evidence.common.status import LABELS, Status, beyond, settle_estimate

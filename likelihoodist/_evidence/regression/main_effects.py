@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._evidence.common.calibration import pvalue
+from likelihoodist._distributions import pvalue
 from likelihoodist._evidence.common.grades import grades
 from likelihoodist._evidence.common.status import Status, labelled
 from likelihoodist._evidence.regression.identifiability import estimable_contrasts

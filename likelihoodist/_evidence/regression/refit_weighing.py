@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.calibration import pvalue
 from likelihoodist._evidence.common.grades import discount_df
 from likelihoodist._evidence.common.nulls import NullTests
 from likelihoodist._evidence.common.weighing import Best, PureWeighing, Verdict

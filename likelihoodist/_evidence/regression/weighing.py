@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError, listed, warn
-from likelihoodist._evidence.common.calibration import pvalue
 from likelihoodist._evidence.common.grades import ActiveConstraints
 from likelihoodist._evidence.common.nulls import Null, NullTests
 from likelihoodist._evidence.common.status import ROUNDS_TO_ZERO

@@ -5,8 +5,8 @@ from typing import NoReturn
 import numpy as np
 
 from likelihoodist._display.canvas import Span
+from likelihoodist._distributions import t_pvalue
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.calibration import t_pvalue
 from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description, PureWeighing

@@ -10,8 +10,8 @@ from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
 from likelihoodist._display.band_plot import draw_bands
 from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import InputError, plural
-from likelihoodist._evidence.common.calibration import t_quantile
 from likelihoodist._evidence.fits.quantity import (
     Quantity,
     estimable,

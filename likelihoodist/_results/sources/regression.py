@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._display.canvas import Span
+from likelihoodist._distributions import t_pvalue
 from likelihoodist._errors import FitError, InputError, listed, warn
-from likelihoodist._evidence.common.calibration import t_pvalue
 from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description, Weighing

@@ -10,8 +10,8 @@ import pandas as pd
 
 from likelihoodist._display.canvas import Span
 from likelihoodist._display.estimate_scale import EstimateScale, plain_scale
+from likelihoodist._distributions import pvalue, t_pvalue
 from likelihoodist._errors import InputError, listed, plural, suggestion
-from likelihoodist._evidence.common.calibration import pvalue, t_pvalue
 from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.status import LABELS, Status

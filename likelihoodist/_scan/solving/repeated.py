@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._evidence.common.calibration import t_log_ratio, z_of_f
+from likelihoodist._distributions import t_log_ratio, z_of_f
 from likelihoodist._evidence.common.features import TFeatures
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._scan.design.shapes import Shape, Wide

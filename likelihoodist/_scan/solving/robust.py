@@ -9,15 +9,10 @@ import pandas as pd
 
 from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._adapters.linear import known_scale
+from likelihoodist._distributions import t_log_ratio, t_quantile, t_statistic, z_of_chi2
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.adjustments.t_likelihood import Reference, z_of_statistic
 from likelihoodist._evidence.adjustments.units import Units, unit_labels
-from likelihoodist._evidence.common.calibration import (
-    t_log_ratio,
-    t_quantile,
-    t_statistic,
-    z_of_chi2,
-)
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.kernels.answers import Arguments, Ends, Estimated, Question, Tested
