@@ -10,7 +10,7 @@ from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.common.sets import COLUMNS, Row, Sets, read_sets, set_table
 from likelihoodist._evidence.common.weighing import PureWeighing, Weighing
 from likelihoodist._fusion.cells import FusedBlock, FusionOptions
-from likelihoodist._fusion.count_model import log_count_likelihood
+from likelihoodist._fusion.count_likelihood import log_count_likelihood
 from likelihoodist._fusion.counts import CountFusion
 from likelihoodist._fusion.tempering import Tempering, rejects_any
 from likelihoodist._fusion.totals import whole_row

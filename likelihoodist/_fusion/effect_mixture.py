@@ -1,7 +1,9 @@
 """The distribution of effects that best explains each count, for many counts at once.
 
-Write B_j(P) = exp(z_j^2 / 2) f_j, where f_j = sum_d P(d) kernel(d, z_j) and P lives on a fine
-grid. log e_k(B) is concave in P. With pi_j the chance that feature j is among the k, and
+Write B_j(P) = exp(gain_j) f_j, where f_j = sum_d P(d) kernel(d, z_j), the kernel is at most 1, and
+P lives on a fine grid. Scores and effects are the positions of `score_density`.
+
+log e_k(B) is concave in P. With pi_j the chance that feature j is among the k, and
 r_j = f_j(Q) / f_j(P), moving from P to Q changes it by about
 
     k / 2 - sum_j pi_j^2 (r_j - 2)^2 / 2 - (sum_j v_j (r_j - 2))^2 / (2 sum_j v_j),
@@ -20,12 +22,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from likelihoodist._fusion.count_bernoulli import (
-    Floats,
-    Polynomial,
-    symmetric_polynomial,
-    top_counts,
-)
+from likelihoodist._fusion.score_density import NormalScores
+from likelihoodist._fusion.symmetric_polynomials import Polynomial, symmetric_polynomial, top_counts
+from likelihoodist._types import Floats
 
 WIDEST_SPACING = 0.05
 _NEAR_RANGE = 3.0
@@ -35,6 +34,7 @@ _MAX_NEWTON_STEPS = 200
 _LARGEST_FALL = 0.8
 # Keeps densities positive, and products of small numbers clear of the slow subnormal range.
 _LOWEST_LOG_KERNEL = -250.0
+_DIFFERENCE = 1e-3  # The step of the finite differences of log B, whose width is about 1.
 
 
 class EffectMixture:
@@ -42,6 +42,8 @@ class EffectMixture:
 
     Parameters
     ----------
+    form : NormalScores
+        It gives B.
     scores, counts : ndarray
         Decreasing scores, and the whole number of features at each.
     effects : ndarray
@@ -50,18 +52,17 @@ class EffectMixture:
         How far below its maximum a value of log e_k may be.
     """
 
-    def __init__(self, scores: Floats, counts: Floats, effects: Floats, tolerance: float) -> None:
+    def __init__(
+        self, form: NormalScores, scores: Floats, counts: Floats, effects: Floats, tolerance: float
+    ) -> None:
+        self.form = form
         self.scores = scores
         self.counts = counts
         self.effects = effects
         self.tolerance = tolerance
-        # Dividing by the kernel's best value keeps a score far below the grid from underflow.
-        shortfall = 0.5 * np.maximum(effects[0] - scores, 0.0) ** 2
-        distance = effects[:, None] - scores
-        log_kernel = np.maximum(shortfall - 0.5 * distance**2, _LOWEST_LOG_KERNEL)
-        mirror = np.exp(np.maximum(-2 * effects[:, None] * scores, -40.0))
-        self.kernel = 0.5 * np.exp(log_kernel) * (1 + mirror)
-        self.gains = 0.5 * scores**2 - shortfall
+        log_ratios = form.log_ratio(effects[:, None], scores)
+        self.gains = log_ratios.max(axis=0)
+        self.kernel = np.exp(np.maximum(log_ratios - self.gains, _LOWEST_LOG_KERNEL))
 
     def maximise(self, k: Floats, start: Floats | None = None) -> tuple[Floats, Floats]:
         """Return the largest log e_k for each k, and the weights on the grid that give it."""
@@ -118,10 +119,10 @@ class EffectMixture:
     ) -> Floats:
         """Maximise each row's quadratic model over the distributions on its candidate atoms."""
         rows, atoms = np.nonzero(candidates)
-        own, shared = self._curvature(inclusion)
+        separate, shared = self._curvature(inclusion)
         residuals = self.kernel[atoms] / density[rows] - 2
         columns = np.empty((rows.size, self.scores.size + 2))
-        columns[:, :-2] = residuals * own[rows]
+        columns[:, :-2] = residuals * separate[rows]
         columns[:, -2] = np.vecdot(residuals, shared[rows])
         # Minimising |A q|^2 + c^2 (sum(q) - 1)^2 over q >= 0 gives a multiple of the minimiser
         # of |A q|^2 over probability vectors, whatever c is. This c matches the scale of A q.
@@ -168,11 +169,13 @@ class EffectMixture:
         share = np.take_along_axis(weights, atoms, axis=1)[:, :, None] * self.kernel[atoms]
         share /= share.sum(axis=1, keepdims=True)
 
-        # Derivatives of cosh(d z) exp(-d^2 / 2) in d.
-        effect = self.effects[atoms][:, :, None]
-        pull = self.scores * np.tanh(effect * self.scores)
-        first = share * (pull - effect)
-        second = share * (self.scores**2 - 2 * effect * pull + effect**2 - 1)
+        # The derivatives of B in the effect, relative to B.
+        used, place = np.unique(atoms, return_inverse=True)
+        shifted = self.effects[used, None] + _DIFFERENCE * np.array([-1, 0, 1])[:, None, None]
+        below, at, above = self.form.log_ratio(shifted, self.scores)
+        pull, bend = (above - below) / (2 * _DIFFERENCE), (above - 2 * at + below) / _DIFFERENCE**2
+        place = place.reshape(atoms.shape)
+        first, second = share * pull[place], share * (bend + pull**2)[place]
         expected = (self.counts * inclusion)[:, None, :]
         slope = np.vecdot(first, expected)
         movable = (atoms > 0) | (slope > 0)
@@ -184,8 +187,8 @@ class EffectMixture:
         cluster = np.cumsum(np.diff(atoms, axis=1, prepend=atoms[:, :1]) > 1, axis=1)
         membership = cluster[:, None, :] == np.arange(cluster.max() + 1)[:, None]
         moves = np.concatenate([first * movable[:, :, None], membership @ share], axis=1)
-        own, shared = self._curvature(inclusion)
-        alone, together = moves * own[:, None, :], moves @ shared[:, :, None]
+        separate, shared = self._curvature(inclusion)
+        alone, together = moves * separate[:, None, :], moves @ shared[:, :, None]
         hessian = alone @ alone.mT + together @ together.mT
         diagonal = np.einsum("rii->ri", hessian)
         diagonal[:, :most] += curvature
@@ -195,15 +198,15 @@ class EffectMixture:
         return 0.5 * np.vecdot(gradient, np.linalg.solve(hessian, gradient[:, :, None])[:, :, 0])
 
 
-def effect_grid(scores: Floats, min_effect: float, *, near: float, far: float) -> Floats:
+def effect_grid(scores: Floats, min_effect: float, df: float, *, near: float, far: float) -> Floats:
     """Return the effects at which the best distribution can have an atom.
 
     The grid's step is `near` just above min_effect, where atoms trade off against the count,
     and `far` beyond. An atom is a mode of a positive sum of unit normal curves centred on the
     scores. Each curve is convex beyond 1 from its centre, so a mode lies within 1 of a score or
-    at min_effect.
+    at min_effect. On few degrees of freedom a curve peaks a little above its score.
     """
-    top = max(scores[0] - min_effect, 0.0) + far
+    top = max(scores[0] + 1 / df - min_effect, 0.0) + far
     offsets = [np.arange(0, min(top, _NEAR_RANGE), near), np.arange(_NEAR_RANGE, top, far)]
     grid = min_effect + np.concatenate(offsets)
     rising = scores[::-1]

@@ -5,12 +5,17 @@ from itertools import combinations
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.optimize import brentq, minimize_scalar, nnls
-from scipy.special import expit, gammaln, log_expit, logsumexp, xlogy
+from scipy.special import expit, gammaln, hyp1f1, log_expit, logsumexp, xlogy
 
-from likelihoodist._fusion.count_bernoulli import symmetric_polynomial
-from likelihoodist._fusion.count_curve import extra_knots, interpolated_steps
-from likelihoodist._fusion.count_model import log_count_likelihood
+from likelihoodist._fusion.count_likelihood import (
+    extra_knots,
+    interpolated_steps,
+    log_count_likelihood,
+)
+from likelihoodist._fusion.score_density import TScores
+from likelihoodist._fusion.symmetric_polynomials import symmetric_polynomial
 
 
 def ordered(z):
@@ -29,6 +34,16 @@ def log_choose(n, k):
 
 def log_bayes_factor(z, d):
     return np.logaddexp(d * z, -d * z) - np.log(2) - d**2 / 2
+
+
+def t_of(z, df):
+    return stats.t.isf(stats.norm.sf(z), df)
+
+
+def log_t_bayes_factor(t, d, df):
+    """The ratio of a noncentral to a central F(1, df) density, after Kummer's transformation."""
+    x = t**2 / (df + t**2)
+    return np.log(hyp1f1(-df / 2, 0.5, -(d**2) * x / 2)) - d**2 / 2 * df / (df + t**2)
 
 
 def assert_accurate(actual, expected, size):
@@ -59,15 +74,22 @@ def convolved_polynomial(log_odds, counts, k):
     return value, np.array(shares[::-1]) / central
 
 
-def certified_log_g(scores, min_effect, ks, gap=1e-3):
+def certified_log_g(scores, min_effect, ks, gap=1e-3, df=None):
     """Return log g_k to within `gap`, over effects on a grid of step 0.005.
 
     log e_k is concave in P, so it cannot rise by more than its steepest slope towards a single
     effect. That bound makes the answer right, whatever the search that led to it.
     """
+    scores = scores if df is None else t_of(scores, df)
     z, counts = np.unique(scores, return_counts=True)
-    grid = np.arange(min_effect, max(z[-1], min_effect) + 0.01, 0.005)
-    log_kernel = log_bayes_factor(z[:, None], grid)
+    if df is None:
+        grid = np.arange(min_effect, max(z[-1], min_effect) + 0.01, 0.005)
+        log_kernel = log_bayes_factor(z[:, None], grid)
+    else:  # The density of t widens with the effect, so the steps can too.
+        grid = np.exp(
+            np.arange(np.log(min_effect), np.log(1.1 * z[-1] + 2), 0.01 / (df + 8) ** 0.5)
+        )
+        log_kernel = log_t_bayes_factor(z[:, None], grid, df)
     scale = log_kernel.max(axis=1)
     kernel = np.exp(np.maximum(log_kernel - scale[:, None], -200))
 
@@ -201,6 +223,52 @@ def test_counts_near_and_far_from_the_best_in_large_studies(size, effects, min_e
     assert_accurate(actual[ks], expected - expected[ks == best], size)
 
 
+@pytest.mark.parametrize("df", [1, 2.5, 4, 30, 100])
+def test_the_ratio_for_a_t_score_is_that_of_the_densities(df):
+    form, d, z = TScores(df), np.array([[0.1], [1.5], [3], [6]]), np.array([4.5, 3, 2, 1, 0.1, 0])
+    t = t_of(z, df)
+    expected = (stats.nct.pdf(t, df, d) + stats.nct.pdf(-t, df, d)) / (2 * stats.t.pdf(t, df))
+    assert_allclose(log_t_bayes_factor(t, d, df), np.log(expected), atol=1e-6)
+    with np.errstate(all="ignore"):
+        assert_allclose(
+            form.log_ratio(form.position(d), form.positions(z)), np.log(expected), 0, 1e-5
+        )
+
+
+def test_the_ratio_for_a_t_score_by_hand():
+    # On 2 degrees of freedom E(Z + m)^2 = 1 + m^2. At t^2 = 2, x is a half, so B = 3 / e at d = 2.
+    form = TScores(2)
+    assert_allclose(
+        form.log_ratio(form.position(2.0), form.position(2**0.5)), np.log(3) - 1, 0, 1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("size", "effects", "df"),
+    [
+        (12, [], 4),
+        (15, [3, 4, 8, 30, 1e3, 1e7], 1),
+        (15, [3, 4, 8, 30, 1e3, 1e7], 4),
+        (18, np.linspace(0, 120, 18), 40),
+        (1000, [], 4),
+        (3000, [4] * 600, 4),
+        (2000, 300 / np.arange(1, 201), 18),
+    ],
+)
+def test_t_scores_against_the_certified_likelihood(size, effects, df):
+    rng = np.random.default_rng(size)
+    t = (rng.normal(size=size) + np.pad(effects, (0, size - len(effects)))) / np.sqrt(
+        rng.chisquare(df, size) / df
+    )
+    scores = 0.07 * np.round(ordered(stats.norm.isf(stats.t.sf(np.abs(t), df))) / 0.07)
+    with np.errstate(all="ignore"):
+        actual = log_count_likelihood(scores, 2.0, df)
+    best = actual.argmax()
+    ks = np.unique(np.clip([0, 1, 3, best // 2, best - 1, best, best + 7, 2 * best, size], 0, size))
+    expected = certified_log_g(scores, 2.0, ks, 1e-3 if size < 50 else 0.01, df)
+    assert_accurate(actual[ks], expected - expected[ks == best], size)
+
+
 @pytest.mark.parametrize("size", [1, 2, 50, 51, 1_000_000])
 @pytest.mark.parametrize(
     ("z", "min_effect"), [(0, 0.1), (0, 10), (1.04, 1.5), (2.33, 1.5), (5, 10), (30, 1.5)]
@@ -274,15 +342,16 @@ def test_steps_fall_smoothly_through_the_best_count():
     assert np.all(np.diff(actual[last:]) < 0)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(40))
 def test_awkward_scores_give_finite_repeatable_values(seed):
     rng = np.random.default_rng(seed)
     size, min_effect = int(10 ** rng.uniform(0, 4)), 10 ** rng.uniform(-1, 1)
     scores = ordered(10 ** rng.uniform(-3, rng.uniform(0, 8), size)).round(rng.integers(0, 4))
-    untouched = scores.copy()
-    actual = log_count_likelihood(scores, min_effect)
+    untouched, df = scores.copy(), 10 ** rng.uniform(-0.3, 6) if seed % 2 else np.inf
+    with np.errstate(all="ignore" if seed % 2 else None):
+        actual, again = (log_count_likelihood(scores, min_effect, df) for _ in range(2))
     assert actual.shape == (size + 1,)
     assert np.isfinite(actual).all()
     assert actual.max() == 0
     assert np.array_equal(scores, untouched)
-    assert np.array_equal(actual, log_count_likelihood(scores, min_effect))
+    assert np.array_equal(actual, again)

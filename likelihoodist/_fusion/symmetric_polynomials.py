@@ -25,7 +25,7 @@ _ANGLES = 2 * np.pi * (np.arange(5) + 0.5)
 _SHORTEST_PERIOD = 2 * _ANGLES.size
 _PERIOD_IN_DEVIATIONS = 5.5
 
-# The smallest chance is far below any density that `count_mixture` divides it by, and yet its
+# The smallest chance is far below any density that `effect_mixture` divides it by, and yet its
 # square is clear of the slow subnormal range.
 _LOGIT_LIMIT = 300.0
 # An expected number of swaps that counts as none. It makes the tilt finite when k = N.

@@ -1,17 +1,20 @@
 """The likelihood of the number of features that are not null.
 
-The model says that exactly k of the N features, any k alike, have scores |N(d, 1)|, with d drawn
-from a distribution P on [min_effect, inf), and that the others have scores |N(0, 1)|:
+The model says that exactly k of the N features, any k alike, have effects of d standard errors,
+with d drawn from a distribution P on [min_effect, inf), and that the others have none:
 
-    B_j(P) = E_P[cosh(d z_j) exp(-d^2 / 2)]
+    B_j(P) = E_P[the density of score j under d, over its density under 0]
     g_k    = sup over P of e_k(B_1, ..., B_N) / C(N, k)
 
-with e_k the elementary symmetric polynomial. `count_bernoulli` evaluates e_k and `count_mixture`
-maximises it. Three things keep the work nearly independent of N and of the scores' range.
+with e_k the elementary symmetric polynomial. `score_density` gives B, `symmetric_polynomials`
+evaluates e_k and `effect_mixture` maximises it. Three things keep the work nearly independent of N
+and of the scores' range.
 
 Bins. The scores in a narrow bin are replaced by two points with the same mean and variance.
 
-Knots. Only some k are solved, and `count_curve` interpolates between them and adds more.
+Knots. Only some k are solved. Each interval between them takes the cubic through its two ends and
+their neighbours, which unlike a spline keeps the damage from a kink local. The next term of
+Newton's series estimates the error, and so says where more knots are needed.
 
 Bands. Groups of scores that lie far apart share nothing but the mass of P, which they split in
 proportion to their counts. So log e_k + k log k is additive over such groups, and its step at k
@@ -27,9 +30,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, xlogy
 
-from likelihoodist._fusion.count_bernoulli import Floats
-from likelihoodist._fusion.count_curve import extra_knots, interpolated_steps
-from likelihoodist._fusion.count_mixture import WIDEST_SPACING, EffectMixture, effect_grid
+from likelihoodist._fusion.effect_mixture import WIDEST_SPACING, EffectMixture, effect_grid
+from likelihoodist._fusion.score_density import NormalScores, score_density
+from likelihoodist._types import Floats
 
 # Up to this many features, every k is solved from the scores themselves.
 _FEW_FEATURES = 50
@@ -40,9 +43,14 @@ _BAND_WIDTH = 12.0
 _MARGIN_ABOVE = 6.0
 # The odds of displacing a score z fall as exp(-z * distance), and z is at least a band's width.
 _MARGIN_BELOW = 2.0
+# For a t statistic both fall only as exp(-distance * sqrt(df / 2)) in the end, so a band and its
+# margins are wider by the distance over which that exponent reaches this.
+_TAIL_EXPONENT = 24.0
+
+_MOST_PIECES = 4  # Into which one round of refinement cuts an interval between knots.
 
 
-def log_count_likelihood(scores: NDArray[np.float64], min_effect: float) -> NDArray[np.float64]:
+def log_count_likelihood(scores: Floats, min_effect: float, df: float = math.inf) -> Floats:
     """Return log(g_k / max g), the support for exactly k non-null features, for k = 0 to N.
 
     Each value is right to 0.05 + 0.5% of its size for N <= 50, and to 0.2 + 1% above that.
@@ -53,6 +61,8 @@ def log_count_likelihood(scores: NDArray[np.float64], min_effect: float) -> NDAr
         One or more finite scores z >= 0, in decreasing order.
     min_effect : float
         The smallest effect that counts as non-null, in standard errors.
+    df : float, optional
+        The degrees of freedom of the t statistics behind the scores; by default they are normal.
 
     Returns
     -------
@@ -64,18 +74,22 @@ def log_count_likelihood(scores: NDArray[np.float64], min_effect: float) -> NDAr
     >>> log_count_likelihood(np.array([5.0, 4.0, 0.5]), min_effect=1.5).round(1)
     array([-17.8,  -7.1,   0. ,  -1.7])
     """
-    size = scores.size
+    size, form = scores.size, score_density(df)
+    floor, width = form.position(min_effect), _BAND_WIDTH + _tail_reach(form)
     # Sharing P moves a step by at most log N + 1, which is 0.4% of z^2 / 2 at this score.
     enormous = min_effect + math.sqrt(500 * (math.log(size) + 1))
-    floors = np.arange(_BAND_WIDTH + min_effect / 2, enormous + _BAND_WIDTH, _BAND_WIDTH)[::-1]
-    ranks = [*_count_above(scores, floors).tolist(), size]
+    # Positions are needed only a band or two past that, and would overflow far beyond it.
+    positions = form.positions(np.minimum(scores, enormous + 2 * width))
+    n_enormous = int(_count_above(scores, np.array([enormous]))[0])
+    floors = np.arange(width + floor / 2, positions[n_enormous:].max(initial=0), width)
+    ranks = [n_enormous, *_count_above(positions, floors[::-1]).tolist(), size]
 
     steps = np.empty(size)
-    if ranks[0]:
-        steps[: ranks[0]] = _enormous_steps(scores[: ranks[0]], size)
+    if n_enormous:
+        steps[:n_enormous] = _enormous_steps(scores[:n_enormous], size)
     for first, end in pairwise(ranks):
         if end > first:
-            steps[first:end] = _band_steps(scores, first, end, min_effect)
+            steps[first:end] = _band_steps(form, positions, first, end, floor)
 
     # The maximum is in the lowest band. Summing outwards from there keeps the huge early steps
     # from swamping the digits that matter.
@@ -85,6 +99,10 @@ def log_count_likelihood(scores: NDArray[np.float64], min_effect: float) -> NDAr
     np.cumsum(steps[anchor:], out=log_g[anchor + 1 :])
     log_g -= log_g.max()
     return log_g
+
+
+def _tail_reach(form: NormalScores) -> float:
+    return _TAIL_EXPONENT / math.sqrt(form.df / 2)
 
 
 def _count_above(scores: Floats, levels: Floats) -> NDArray[np.intp]:
@@ -104,24 +122,29 @@ def _enormous_steps(scores: Floats, size: int) -> Floats:
     return 0.5 * scores**2 - math.log(2) + sharing - np.diff(_log_arrangements(k, size))
 
 
-def _band_steps(scores: Floats, first: int, end: int, min_effect: float) -> Floats:
-    """Return the steps of log g at k = first + 1 to end, from the scores near those ranks."""
+def _band_steps(
+    form: NormalScores, scores: Floats, first: int, end: int, min_effect: float
+) -> Floats:
+    """Return the steps of log g at k = first + 1 to end, from the scores near those ranks.
+
+    Here and below, `scores` and `min_effect` are positions.
+    """
     size = scores.size
     reach = [max(scores[first], min_effect) + _MARGIN_ABOVE, scores[end - 1] - _MARGIN_BELOW]
-    above, stop = _count_above(scores, np.array(reach)).tolist()
+    above, stop = _count_above(scores, reach + _tail_reach(form) * np.array([1, -1])).tolist()
     nearby = scores[above:stop]
     if size <= _FEW_FEATURES:
-        effects = effect_grid(nearby, min_effect, near=0.02, far=0.02)
-        mixture = EffectMixture(nearby, np.ones(nearby.size), effects, min(5e-4 * size, 0.01))
+        effects = effect_grid(nearby, min_effect, form.df, near=0.02, far=0.02)
+        mixture = EffectMixture(form, nearby, np.ones(nearby.size), effects, min(5e-4 * size, 0.01))
         knots = np.arange(first, end + 1.0)
     else:
         # The correction for leaving the grid errs by a multiple of N * spacing^3.
         near = min(size ** (-1 / 3), WIDEST_SPACING)
-        effects = effect_grid(nearby, min_effect, near=near, far=WIDEST_SPACING)
+        effects = effect_grid(nearby, min_effect, form.df, near=near, far=WIDEST_SPACING)
         # Odds change as exp(effect * z), so near the best count a high floor needs narrow bins.
         width = min(_BIN_WIDTH, 0.6 / min_effect) if end == size else _BIN_WIDTH
         points, counts = _bin_scores(nearby, width)
-        mixture = EffectMixture(points, counts, effects, tolerance=0.02)
+        mixture = EffectMixture(form, points, counts, effects, tolerance=0.02)
         knots = _starting_knots(scores, first, end, min_effect)
 
     def solve(k: Floats, start: Floats | None = None) -> tuple[Floats, Floats]:
@@ -130,7 +153,7 @@ def _band_steps(scores: Floats, first: int, end: int, min_effect: float) -> Floa
         additive = np.where(inside > 0, log_e, 0.0) + xlogy(inside, inside)
         return additive - _log_arrangements(k, size), weights
 
-    ragged_steps = _ragged_steps(scores[first:end])
+    ragged_steps = _ragged_steps(form, scores[first:end])
     ragged = np.concatenate([[0.0], np.cumsum(ragged_steps)])
     log_g, weights = solve(knots)
     while True:
@@ -150,14 +173,15 @@ def _band_steps(scores: Floats, first: int, end: int, min_effect: float) -> Floa
     return steps
 
 
-def _ragged_steps(scores: Floats) -> Floats:
+def _ragged_steps(form: NormalScores, scores: Floats) -> Floats:
     """Return the part of the leading steps that is too ragged to interpolate.
 
-    Where gains z^2 / 2 lie more than about 1 apart, features join the count in rank order and the
+    Where the best log B lie more than about 1 apart, features join the count in rank order and the
     steps drop with the gains. Closer features share places, which smooths the steps.
     """
     # Below 4, a gap that wide is rare and the starting knots mark it.
-    gains = 0.5 * scores[: _count_above(scores, np.array([4.0]))[0] + 1] ** 2
+    leading = scores[: _count_above(scores, np.array([4.0]))[0] + 1]
+    gains = form.log_ratio(leading, leading)
     drops = np.maximum(gains[:-1] - gains[1:] - 1, 0.0)
     return np.cumsum(drops[::-1])[::-1]
 
@@ -196,3 +220,56 @@ def _bin_scores(scores: Floats, width: float) -> tuple[Floats, Floats]:
     order = np.argsort(-points, kind="stable")
     order = order[weights[order] > 0]
     return points[order], weights[order]
+
+
+def extra_knots(knots: Floats, values: Floats, allowed: Floats) -> Floats:
+    """Return new integer knots for the intervals whose error may exceed what each is allowed."""
+    widths = np.diff(knots)
+    if widths.max() == 1:
+        return np.empty(0)
+    fourth = np.abs(_divided_differences(knots, values, 4)[-1])
+    first = _stencil_starts(knots)
+    steepest = np.maximum(
+        fourth[np.maximum(first - 1, 0)], fourth[np.minimum(first, first[-1] - 1)]
+    )
+    distances = (knots[:-1] + widths / 2)[:, None] - knots[first[:, None] + np.arange(4)]
+    error = steepest * np.abs(distances.prod(axis=1))
+    pieces = np.minimum(np.ceil((error / allowed) ** 0.25), np.minimum(widths, _MOST_PIECES))
+    interval, cut = np.nonzero(np.arange(1, _MOST_PIECES) < pieces[:, None])
+    return knots[interval] + np.floor(widths[interval] * (cut + 1) / pieces[interval])
+
+
+def interpolated_steps(knots: Floats, values: Floats) -> Floats:
+    """Return the curve's rise at each integer after the first knot, up to the last."""
+    widths = np.diff(knots).astype(np.intp)
+    if widths.max() == 1:
+        return np.diff(values)
+    first = _stencil_starts(knots)
+    slope, curvature, twist = (order[first] for order in _divided_differences(knots, values, 3))
+    # In powers of x, the distance from the interval's left end.
+    a, b, c = (knots[first + i] - knots[:-1] for i in range(3))
+    linear = slope - curvature * (a + b) + twist * (a * b + a * c + b * c)
+    square = curvature - twist * (a + b + c)
+    # The rise from x to x + 1 is a quadratic in x.
+    coefficients = np.column_stack([3 * twist, 3 * twist + 2 * square, twist + square + linear])
+    x = np.arange(float(widths.max()))
+    return np.concatenate(
+        [
+            (second * x[:width] + once) * x[:width] + constant
+            for (second, once, constant), width in zip(
+                coefficients.tolist(), widths.tolist(), strict=True
+            )
+        ]
+    )
+
+
+def _stencil_starts(knots: Floats) -> np.ndarray:
+    """Return the first of the four knots that each interval's cubic passes through."""
+    return np.minimum(np.maximum(np.arange(-1, knots.size - 2), 0), knots.size - 4)
+
+
+def _divided_differences(knots: Floats, values: Floats, highest: int) -> list[Floats]:
+    orders = [values]
+    for order in range(1, highest + 1):
+        orders.append((orders[-1][1:] - orders[-1][:-1]) / (knots[order:] - knots[:-order]))
+    return orders[1:]
