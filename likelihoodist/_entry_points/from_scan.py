@@ -1,7 +1,7 @@
 """The entry point for many features."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -92,8 +92,7 @@ def scan(
         each feature.
     moderate : bool or "auto", default "auto"
         Share variances, or negative binomial dispersions, among responses. ``"auto"`` does so for
-        100 or more whose median residual degrees of freedom are at most 10. With one random
-        intercept it does so for any 100 linear responses, which share their correlations too.
+        100 or more. Linear responses with one random intercept share their correlations too.
     prior : {"trend", "constant"}, default "trend"
         What moderated variances are drawn towards. ``"trend"`` follows the features' means and
         resists outlying variances. ``"constant"`` is one value for all, as in limma's plain
@@ -105,7 +104,7 @@ def scan(
         Estimate this many hidden factors, such as batches, from the responses of a linear or count
         model, and add them as covariates. ``"auto"`` keeps those that stand out from the noise.
         This assumes that most features are null, and removes real effects that run along a factor.
-        It needs 100 features or more, and ``moderate="auto"`` then moderates any number of samples.
+        It needs 100 features or more.
     n_jobs : int, optional
         The cores to use; by default all. A Dask array uses its own scheduler.
     progress : bool, optional
@@ -125,7 +124,7 @@ def scan(
     >>> samples, expression = lk.datasets.load_golub()
     >>> res = lk.scan("feature ~ leukemia", samples, features=expression)
     >>> res.feature_table()["log_w"].nlargest(2).round(1).to_dict()
-    {'M27891_at': 25.3, 'D88422_at': 20.2}
+    {'M27891_at': 28.2, 'D88422_at': 22.6}
     """
     if not isinstance(formula, str):
         raise TypeError(f"scan() takes a formula, as text; got {type(formula).__name__}.")
@@ -182,8 +181,6 @@ def scan(
     shape = new_shape(declared, template, spec, target)
     if count is None:
         return _scanned(source, shape, spec, moderation, runner)
-    # The factors use up degrees of freedom, and moderation wins them back.
-    moderation = replace(moderation, most_df=np.inf)
     latent_scan = _LatentScan(source, shape, new_shape, moderation, runner, count, frame.index)
     return ScanResults(latent_scan.run(shape, spec))
 

@@ -116,7 +116,7 @@ class FeatureResults(PureResults):
             data, or have no finite weight, are left out with a warning.
         correlation : float, optional
             The mean correlation between members of a set. By default a scan of `features`
-            estimates it for each set, from the residuals. Without residuals it is taken as 0.05.
+            estimates it for each set, from the residuals. Any other result needs it stated.
 
         Returns
         -------
@@ -130,7 +130,8 @@ class FeatureResults(PureResults):
         >>> import numpy as np
         >>> import likelihoodist as lk
         >>> res = lk.from_estimates(np.linspace(-2, 2, 101), 1.0)
-        >>> sets = res.enrichment({"top": range(91, 101), "spread": range(1, 101, 10)})
+        >>> members = {"top": range(91, 101), "spread": range(1, 101, 10)}
+        >>> sets = res.enrichment(members, correlation=0.05)
         >>> sets.feature_table()["log_w"].round(1).to_dict()
         {'top': 11.6, 'spread': 0.1}
         """

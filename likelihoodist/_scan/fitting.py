@@ -19,7 +19,7 @@ from likelihoodist._scan.kernels.answers import (
 )
 from likelihoodist._scan.kernels.inflation_prior import InflationPrior
 from likelihoodist._scan.reading.blocks import Blocks, Runner
-from likelihoodist._scan.sharing.counts import dispersion_data, feature_totals
+from likelihoodist._scan.sharing.counts import dispersion_data, feature_totals, refuse_uneven_depths
 from likelihoodist._scan.sharing.dispersion_prior import DispersionPrior, own_dispersions
 from likelihoodist._scan.sharing.moderation import Moderation, Trend, VariancePrior
 from likelihoodist._scan.sharing.outliers import has_wild_count
@@ -79,6 +79,8 @@ def fit_study(
     else:
         scanner.arguments.checksum = None if earlier is None else earlier.arguments.checksum
         shared, is_new = _share(scanner, spec, moderation), True
+    if shared.totals is not None:
+        refuse_uneven_depths(scanner, shared.totals)
     scanner.solver = _moderated_solver(scanner.solver, shared)
     scanner.arguments, scanner.totals = replace(shared.arguments, estimate=None), shared.totals
     fits = scanner.summary()
@@ -179,13 +181,13 @@ def _share_dispersions(shared: Shared, scanner: Scanner, moderation: Moderation)
     assert isinstance(solver, GLMSolver)
     if not moderation.shares_among(len(scanner.names)):
         return
-    if moderation.moderate == "auto":
-        found = scanner.run(partial(dispersion_data, solver, False))
-        if not moderation.is_wanted(found.df_resid[found.usable & (found.df_resid > 0)]):
-            return
-    found = scanner.run(partial(dispersion_data, solver, True))
+    found = scanner.run(partial(dispersion_data, solver))
     profiles, levels, df = found.profiles, found.log_mean, found.df_resid
     known = np.isfinite(profiles).all(axis=0)
+    # A group with no events says nothing of its dispersion, and takes the prior's.
+    df = np.where(levels == -np.inf, 0, df)
+    if not moderation.shares_among((known & (df > 0)).sum()):
+        return
     if (known & (df > 0)).sum() < 2:
         scanner.summary()  # Names an impossible count, the likely cause.
     alpha, df_total = np.full((2, len(df)), np.nan)
@@ -210,7 +212,7 @@ def _share_variances(shared: Shared, fits: Estimated, moderation: Moderation) ->
     status, df, rss = fits.status, fits.df_resid, residual_squares(fits)
     usable = has_variance(status) & (df > 0)
     all_perfect = moderation.moderate == "auto" and not rss[usable].any()
-    if not all_perfect and moderation.is_wanted(df[usable]):
+    if not all_perfect and moderation.shares_among(usable.sum()):
         shared.variances, typical_df, note = variance_prior(moderation, rss, df, fits.mean, usable)
         shared.facts, shared.notes = [("Moderation", f"prior df {typical_df:.3g}")], [note]
         own, moderated = np.where(usable, rss / df, np.nan), shared.variances.moderated(rss, df)[0]

@@ -99,7 +99,8 @@ def sets_table(fraction: float) -> str:
                     for _ in range(1 if study == "Golub" else 10):
                         sizes = rng.integers(10, 200, 200)
                         sets = dict(enumerate(rng.choice(usable, n, replace=False) for n in sizes))
-                        found.append([hits(own.enrichment(sets)).any() for own in (result, bare)])
+                        both = result.enrichment(sets), bare.enrichment(sets, correlation=0.05)
+                        found.append([hits(one).any() for one in both])
             row = dict(zip(["scan", "bare"], np.mean(found, axis=0), strict=True))
             lines[f"{study}, {'8% spiked' if spiked else 'null'}"] = row | {"studies": len(found)}
     columns = {"Draws of sets": ["studies"], "Any hit: scan": ["scan"], "Bare estimates": ["bare"]}

@@ -161,7 +161,7 @@ def test_a_trial_with_equal_risks_is_pooled_like_any_other():
     ).assign(healthy=lambda own: 50 - own["cases"])
     logistic = {"model": sm.GLM, "family": sm.families.Binomial()}
     studies = lk.scan("cases + healthy ~ x", data, by="trial", **logistic)
-    assert studies.feature_table()["status"].tolist() == ["ok", "ok", "constant", "constant"]
+    assert studies.feature_table()["status"].tolist() == ["ok", "ok", "separated", "separated"]
     together = lk.evidence("cases + healthy ~ trial + x", data[:4], **logistic)
     res = studies.pool(heterogeneity=False)
     assert_allclose(res.support_int(), together.support_int(cols=["x"]), atol=1e-4)

@@ -49,7 +49,9 @@ def test_residuals_that_are_read_in_parts_from_dask(monkeypatch):
 
 def test_bare_estimates_give_a_t_test_with_an_inflated_variance():
     res, sets = lk.from_estimates(2 * SCORES + 1, 2.0).with_null(1), {"a": range(30)}
-    plain, cautious = res.enrichment(sets, correlation=0), res.enrichment(sets)
+    plain, cautious = res.enrichment(sets, correlation=0), res.enrichment(sets, correlation=0.05)
+    with pytest.raises(lk.InputError, match="State their mean correlation"):
+        res.enrichment(sets)
     assert_allclose(plain.params, SCORES[:30].mean() - SCORES[30:].mean())
     assert_allclose(plain.pvalues, stats.ttest_ind(SCORES[:30], SCORES[30:]).pvalue)
     inflation = ((1 + 29 * 0.05) / 30 + 1 / 170) / (1 / 30 + 1 / 170)
@@ -59,7 +61,8 @@ def test_bare_estimates_give_a_t_test_with_an_inflated_variance():
 
 def test_an_interval_null_scores_against_its_nearer_end():
     beyond = SCORES - np.clip(SCORES, -0.5, 1)
-    found = lk.from_estimates(SCORES, 1.0).with_null((-0.5, 1)).enrichment({"a": range(30)})
+    res = lk.from_estimates(SCORES, 1.0).with_null((-0.5, 1))
+    found = res.enrichment({"a": range(30)}, correlation=0)
     assert_allclose(found.params, beyond[:30].mean() - beyond[30:].mean())
 
 
@@ -86,8 +89,9 @@ def test_copies_of_one_set_count_as_one_in_fusion():
 
 def test_sets_that_cannot_be_compared():
     res = lk.from_estimates(np.append(SCORES, np.nan), 1.0)
+    sets = {"none": ["x"], "all": range(200), "some": [1, 1, 2, 200]}
     with pytest.warns(UserWarning, match="Left out of 2 sets"):
-        found = res.enrichment({"none": ["x"], "all": range(200), "some": [1, 1, 2, 200]})
+        found = res.enrichment(sets, correlation=0)
     table = found.fuse().feature_table()
     assert table["status"].tolist() == ["empty", "not identifiable", "ok"]
     assert table["size"].tolist() == [0, 200, 2]

@@ -442,3 +442,37 @@ def test_a_term_of_several_columns_has_no_null_but_zero():
     rng = np.random.default_rng(0)
     res = lk.scan("feature ~ h", people(rng), features=rng.normal(size=(N, 3)))
     assert (res.with_null(0.2).feature_table()["status"] == "several columns").all()
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ center(x)"])  # Batched, and unit by unit.
+@pytest.mark.parametrize(
+    ("values", "options", "expected"),
+    [
+        ([0, 1], {"model": sm.Poisson}, [8, 0]),
+        ([0, 1], {"model": sm.Probit}, [8 * np.log(2)] * 2),
+        (["no", "yes"], {"model": sm.Logit}, [8 * np.log(2)] * 2),
+        (
+            [0, 1],
+            {"model": sm.GLM, "family": families.NegativeBinomial(alpha=1)},
+            [np.log(2**8), 0],
+        ),
+        ([0, 1], {"model": sm.GLM, "scale": 1.0}, [0, 4]),
+        ([0, 1], {"model": sm.NegativeBinomial}, [np.nan, 0]),
+        ([0, 1], {"model": sm.GLM, "family": families.Poisson(), "scale": "X2"}, [np.nan] * 2),
+    ],
+)
+def test_a_unit_with_one_response_is_weighed(formula, values, options, expected):
+    y = np.append(np.repeat(values, 8), values * 4)
+    data = {"unit": np.repeat(list("abc"), 8), "y": y, "x": np.arange(24) % 3}
+    table = lk.scan(formula, data, by="unit", term="Intercept", **options).fuse().feature_table()
+    assert_allclose(table["log_w_pure"][:2], expected, atol=1e-6)
+    assert (table["status"][:2] == "constant").tolist() == np.isnan(expected).tolist()
+    assert table["log_w"][:2].isna().tolist() == np.isnan(expected).tolist()
+
+
+def test_a_unit_without_events_takes_the_dispersion_of_the_others():
+    y = np.random.default_rng(0).negative_binomial(2, 2 / 3, 150 * 20) * (np.arange(3000) >= 20)
+    data = {"unit": np.arange(3000) // 20, "y": y}
+    row = lk.scan("y ~ 1", data, by="unit", model=sm.NegativeBinomial).feature_table().loc[0]
+    assert row["estimate"] == -np.inf
+    assert 8 < row["log_w"] < 20 * 2 * np.log(1.5)  # The ratio if alpha were known to be 0.5.

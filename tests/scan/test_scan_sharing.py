@@ -32,7 +32,7 @@ def test_golub_agrees_with_limma():
     (samples, values), limma = lk.datasets.load_golub(), pd.read_csv(LIMMA)
     plain, moderated = (
         lk.scan("feature ~ leukemia", samples, features=values, moderate=m, prior="constant")
-        for m in ("auto", True)
+        for m in (False, "auto")
     )
     assert_allclose(plain.params, limma["coefficient"], 1e-6)
     assert_allclose(plain.tvalues, limma["t"], 1e-6)
@@ -90,7 +90,7 @@ def test_equal_variances_are_pooled():
 
 @pytest.mark.parametrize("model", [sm.OLS, sm.NegativeBinomial])
 @pytest.mark.parametrize(
-    ("n", "count", "expected"), [(12, 100, True), (13, 100, False), (12, 99, False)]
+    ("n", "count", "expected"), [(12, 100, True), (60, 100, True), (12, 99, False)]
 )
 def test_when_auto_moderates(model, n, count, expected):
     values = np.random.default_rng(3).poisson(30, (n, count))

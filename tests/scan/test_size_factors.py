@@ -69,3 +69,26 @@ def test_an_empty_sample_is_named():
     counts = pd.DataFrame([[1, 0, 2], [0, 0, 0], [0, 3, 1]], ["a", "b", "c"])
     with pytest.raises(lk.InputError, match="no counts in the sample 'b'"):
         lk.size_factors(counts)
+
+
+@pytest.mark.parametrize("deeper", [1.2, 1.05, 1 / 1.05])
+def test_a_slightly_deeper_group_needs_an_exposure(deeper):
+    rng, data = np.random.default_rng(0), {"t": np.arange(12) % 2, "x": np.arange(12) // 2 % 2}
+    mean = np.exp(rng.normal(6, 1, 500)) * deeper ** data["t"][:, None]
+    options = {"features": rng.poisson(mean * rng.gamma(100, 0.01, mean.shape))}
+    options |= {"model": sm.Poisson, "moderate": False}
+    for formula in ("feature ~ t", "feature ~ x"):
+        with pytest.raises(lk.InputError, match="total counts differ"):
+            lk.scan(formula, data, **options)
+    allowed = lk.scan("feature ~ t + x", data, term="x", **options)
+    with pytest.raises(lk.InputError, match="total counts differ"):
+        allowed.with_term("t")
+
+
+@pytest.mark.parametrize(("n_samples", "mean"), [(6, 100), (40, 100), (40, 0.5)])
+def test_real_effects_at_equal_depths_need_no_exposure(n_samples, mean):
+    rng, t = np.random.default_rng(1), np.arange(n_samples) % 2
+    means = mean * rng.lognormal(0, 1, 500) * 4.0 ** np.outer(t, np.arange(500) < 50)
+    counts = rng.poisson(means * rng.gamma(10, 0.1, means.shape))
+    res = lk.scan("feature ~ t", {"t": t}, features=counts, model=sm.Poisson, moderate=False)
+    assert res.params[:50].median() == pytest.approx(np.log(4), abs=0.2)

@@ -26,9 +26,6 @@ from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._types import Floats, Ints
 
-# For features without residuals. It is five times the default of limma's camera, which is meant for
-# ranking sets and lets co-regulated ones through too often.
-CAUTIOUS_CORRELATION = 0.05
 _FEWEST_FEATURES = 3  # Two groups leave a degree of freedom only from here on.
 
 
@@ -92,7 +89,14 @@ def enrichment(
             f"such as {features.names[:1].tolist()[0]!r}."
         )
     residuals = features.residual_sums(members) if correlation is None else None
-    stated = CAUTIOUS_CORRELATION if correlation is None else float(correlation)
+    if residuals is None and correlation is None:
+        raise InputError(
+            "These features have no residuals from which to estimate how the members of a set are "
+            "correlated, and too low a guess makes null sets look shifted. State their mean "
+            "correlation, as in correlation=0.1 (0 if they are independent), or give the samples' "
+            "values to lk.scan(..., features=...), which estimates it for each set."
+        )
+    stated = float(correlation or 0)
     facts = [
         ("Compared among", f"{np.isfinite(scores).sum():,} features"),
         ("Correlation in a set", "estimated" if residuals else f"taken as {stated:g}"),

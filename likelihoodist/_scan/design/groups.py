@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import ModelSpec
+from likelihoodist._adapters.linear import known_scale
 from likelihoodist._errors import InfiniteValue, InputError
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
@@ -95,19 +96,14 @@ class Long(Shape):
             code.isidentifier() or is_elementwise(Factor(code, model.data, model.namespace))
             for code in model.codes
         )
-        sample = spec.likelihood.small_sample
-        is_count = isinstance(spec.likelihood, GLMLikelihood) and sample.calibration == "count"
-        # The highest mean of a count or a proportion. For any other response it is NaN.
-        self._ceiling = 1 if is_count and sample.n_trials else np.inf if is_count else np.nan
-        if spec.is_nb2:
-            self._ceiling = np.inf
-
-    def _is_ordinary(self, value: Any) -> Any:
-        """Tell whether a group that has only this response still has a likelihood like any other.
-
-        A trial with 3 events in each arm has. Left out, it would bias a meta-analysis.
-        """
-        return (value > 0) & (value < self._ceiling)
+        # A ward with no deaths, or a trial with 3 events in each arm, has a likelihood like any
+        # other, and to leave it out would bias the rest. But it gives no estimate of a scale.
+        likelihood = spec.likelihood
+        if isinstance(likelihood, GLMLikelihood):
+            self.fits_constants = likelihood.scale is None and likelihood.quasi_scale is None
+        else:
+            is_known = spec.is_least_squares and known_scale(template.options) is not None
+            self.fits_constants = is_known or not spec.is_least_squares
 
     def plan(self, features: Ints, size: int) -> list[Any]:
         size //= max(self.rank // 2, 1)  # Each group has a design of its own.
@@ -131,7 +127,7 @@ class Long(Shape):
             own = proportions(list(own.T))[0] if own.ndim == 2 else own
             status = Status.EMPTY
             if len(own):
-                status = Status.OK if np.ptp(own) or self._is_ordinary(own[0]) else Status.CONSTANT
+                status = Status.OK if np.ptp(own) else Status.CONSTANT
             status = Status.INFINITE_VALUE if self.infinite[group] else status
             yield self.model.on_rows(self.all_rows[group]), status
 
@@ -162,7 +158,8 @@ class Long(Shape):
         columns, doubtful = orthonormalised(np.zeros((len(rows), 0)), None, own, weights)
         assert y is not None
         status = variation(y, present)
-        status[(status == Status.CONSTANT) & self._is_ordinary(y[0])] = Status.OK
+        if self.fits_constants:
+            status[status == Status.CONSTANT] = Status.OK
         mark_without_contrast(status, self.layout, design, present)
         status[doubtful & (status == Status.OK)] = PENDING
         status[self.infinite[block]] = Status.INFINITE_VALUE

@@ -263,7 +263,13 @@ class Target:
 
     def recoded(self, declaration: Declaration, template: Declaration, data: Any) -> Declaration:
         """Keep a coefficient's meaning for a feature that lacks some of a factor's levels."""
-        design = template.design
+        design, response = template.design, declaration.response
+        levels = template.response.values
+        if isinstance(levels, pd.Categorical) and len(set(response.values)) == 1:
+            # One label alone does not say whether it is the event.
+            used = levels.remove_unused_categories() if len(levels.categories) > 2 else levels
+            values = pd.Categorical(np.asarray(response.values), used.categories, used.ordered)
+            declaration = replace(declaration, response=replace(response, values=values))
         if self.weights is None or declaration.design.columns == design.columns:
             return declaration
         matrix = design.new_rows(data.loc[declaration.index]).to_numpy()

@@ -34,6 +34,7 @@ from likelihoodist._types import Bools, Floats, Ints
 class Shape(ABC):
     """A scan without its features. The `template` is its model, declared for one feature."""
 
+    fits_constants = False  # Whether a feature whose response has one value is still fitted.
     has_amounts = False  # Whether each feature has weights, an offset or an exposure of its own.
 
     def __init__(

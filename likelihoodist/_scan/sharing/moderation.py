@@ -21,7 +21,7 @@ from likelihoodist._types import Floats
 
 DF_RANGE = (0.5, 200.0)  # Of a fitted prior. Beyond 200, the data can hardly tell one from another.
 OUTLIER_DF = 1.0  # The prior degrees of freedom of a feature whose variance is an outlier.
-_ENOUGH_FEATURES, _FEW_DF = 100, 10  # Where "auto" finds a prior both reliable and worth having.
+_ENOUGH_FEATURES = 100  # From so many, "auto" finds a prior reliable.
 _FLOOR = 1e-5  # A variance of 0 has no logarithm. This floor is limma's, so that the results agree.
 
 
@@ -31,7 +31,6 @@ class Moderation:
 
     moderate: bool | Literal["auto"]
     prior: Literal["trend", "constant"]
-    most_df: float = _FEW_DF  # The median residual degrees of freedom up to which "auto" moderates.
 
     def __post_init__(self) -> None:
         if not isinstance(self.moderate, bool | np.bool_) and self.moderate != "auto":
@@ -42,12 +41,6 @@ class Moderation:
     def shares_among(self, n_features: int) -> bool:
         """Tell whether so many features may learn from each other."""
         return n_features >= _ENOUGH_FEATURES if self.moderate == "auto" else bool(self.moderate)
-
-    def is_wanted(self, df_resid: Floats) -> bool:
-        """Tell whether to moderate features with these degrees of freedom."""
-        return self.shares_among(len(df_resid)) and (
-            self.moderate != "auto" or bool(np.median(df_resid) <= self.most_df)
-        )
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def _largest(shape: Shape, block: Any, arguments: Arguments) -> _LogFits:
     row = factor.forward(batch.columns.project(is_top.astype(float)))
     # A row that stands for several samples is not one wild count.
     alone = True if batch.repeats is None else total(is_top * batch.repeats) == 1
-    usable, df = batch.status == Status.OK, batch.df_resid(aliased)
+    usable, df = (batch.status == Status.OK) & (count > 0), batch.df_resid(aliased)
     rss = dot(product(residuals, batch.repeats), residuals)
     mean = (total(logs, batch.repeats) - logs[top]) / (batch.nobs - 1)
     gap = (logs[top] - np.where(is_top, -np.inf, ranked).max(axis=0)) * alone

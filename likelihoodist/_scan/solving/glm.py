@@ -84,6 +84,7 @@ class GLMSolver(Solver):
     def __init__(self, shape: Shape, rules: Rules) -> None:
         super().__init__(shape)
         self.rules = rules
+        self.needs_events = rules.free_alpha  # With a large dispersion, any mean explains none.
         self.block_size = int(np.clip(_LEAST_WIDTH * len(shape.rows), *_BLOCK_RANGE))
 
     def impossible(self, batch: Batch) -> Bools:
@@ -106,6 +107,8 @@ class GLMSolver(Solver):
     def fit(self, batch: Batch, arguments: Arguments) -> tuple[Ints, Regressions | None]:
         """Fit the features that can be batched, and mark the others' status in the batch."""
         status = batch.status
+        if self.needs_events:
+            status[(status == Status.OK) & (batch.mean == 0)] = Status.CONSTANT
         _, aliased, doubtful = batch.rank()
         unclear = doubtful | aliased[-batch.n_tested :].any(axis=0) | self.impossible(batch)
         status[unclear & (status == Status.OK)] = PENDING
@@ -169,6 +172,8 @@ class ModeratedSolver(GLMSolver):
             solver.rules, calibration="chi2", expected_information=True, free_alpha=False
         )
         super().__init__(solver.shape, rules)
+        # With the prior's dispersion, no events say that a rate is low, but nothing of a ratio.
+        self.needs_events = self.shape.layout.has_free_intercept
 
     def fit_one(self, model: Model, arguments: Arguments) -> Single | Answer:
         if arguments.alpha is None or np.isnan(arguments.alpha):

@@ -66,7 +66,8 @@ class Solver:
         answers.reason, answers.checksum = np.full(size, "", object), self.shape.checksum(block)
         fit, fitted = None, None  # A profile asks one feature at many values, so its fit is kept.
         for j, (model, status) in enumerate(self.shape.models(block)):
-            if status != Status.OK:
+            is_constant = status == Status.CONSTANT and self.shape.fits_constants
+            if status != Status.OK and not is_constant:
                 answers.status[j] = status
                 continue
             own = share(arguments, j)
@@ -80,6 +81,8 @@ class Solver:
                 raise InputError(f"Cannot scan the feature {own.name[()]!r}. {error}") from None
             except (ValueError, ArithmeticError, LookupError, RuntimeError) as error:
                 answers.status[j], answers.reason[j] = Status.FAILED, str(error)
+            if is_constant and answers.status[j] in (Status.FAILED, Status.PERFECT_FIT):
+                answers.status[j], answers.reason[j] = Status.CONSTANT, ""
         return answers
 
     def fit_one(self, model: Model, arguments: Arguments) -> Single | Answer:
