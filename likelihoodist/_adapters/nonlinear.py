@@ -123,7 +123,7 @@ class NonlinearAdapter(StandaloneAdapter):
         _check_start(weighted, curve.start, declaration)
         likelihood = NonlinearLikelihood(weighted, curve.start, lower, upper)
         notes = ["The errors are normal, and their variance is maximised out."]
-        if fixed := {k: v for k, v in curve.constants.items() if isinstance(v, Real) and k != "pi"}:
+        if fixed := curve.fixed:
             notes.append(f"Held fixed: {', '.join(f'{k} = {v}' for k, v in fixed.items())}.")
         if not likelihood.start_sufficed:
             notes.append("`start` led to a worse fit than this, which is from another start.")

@@ -1,48 +1,38 @@
-"""Expressions that need not be linear, such as ``-Intercept / dose``. None is run as Python.
-
-    sum     := product (("+" | "-") product)*
-    product := signed (("*" | "/") signed)*
-    signed  := ("+" | "-") signed | atom ("**" signed)?
-    atom    := name | number | function "(" sum ")" | "(" sum ")"
+"""Expressions in a result's parameters that need not be linear, such as ``-Intercept / dose``.
 
 Linear parts are gathered as they are read, so ``exp(a + 2 * b)`` is a function of one of them.
 """
 
+import ast
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import special
 
-from likelihoodist._hypotheses.parser import Expression, TokenReader
-from likelihoodist._hypotheses.tokens import Token, Vocabulary
-
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.divide,
-    "**": np.power,
-    "abs": np.abs,
-    "exp": np.exp,
-    "expit": special.expit,
-    "log": np.log,
-    "logit": special.logit,
-    "sqrt": np.sqrt,
-}
-
-
-@dataclass(frozen=True)
-class Operation:
-    """An operator or a function, applied to its arguments."""
-
-    symbol: str
-    arguments: tuple["Arithmetic", ...]
-
+from likelihoodist._errors import InputError
+from likelihoodist._expressions import CONSTANTS, Operation, Reader, Variable, evaluate, parse
+from likelihoodist._hypotheses.parser import Expression
+from likelihoodist._hypotheses.tokens import (
+    NUMBER,
+    OUT_OF_RANGE,
+    Vocabulary,
+    error_at,
+    in_range,
+    name_at,
+    unknown_at,
+)
 
 Arithmetic: TypeAlias = Expression | Operation
+
+_POWERS = (np.float_power, np.power)
+_CALL_OR_KEYWORD = re.compile(r"[A-Za-z][\w.]*(?=\s*(\(|=[^=]))")
+_NUMBER_OR_SYMBOL = re.compile(
+    rf"({NUMBER.pattern}|{'|'.join(map(re.escape, CONSTANTS))})(?![\w.:])|[-+*/^%()<>=!,&|~]|\s"
+)
 
 
 def linear_parts(node: Arithmetic) -> list[Expression]:
@@ -54,9 +44,9 @@ def linear_parts(node: Arithmetic) -> list[Expression]:
 
 
 def divides(node: Arithmetic) -> bool:
-    """Tell whether an expression has a division or a power, which can give it a pole."""
+    """Tell whether an expression has a division, a power or a tangent, which can give it a pole."""
     return isinstance(node, Operation) and (
-        node.symbol in ("/", "**") or any(map(divides, node.arguments))
+        node.function in (np.divide, np.tan, *_POWERS) or any(map(divides, node.arguments))
     )
 
 
@@ -65,95 +55,86 @@ def zero_factor(node: Arithmetic) -> Expression | None:
     if isinstance(node, Expression):
         return None if node.is_number else node
     first, last = node.arguments[0], node.arguments[-1]
-    keeps_zeros = node.symbol in ("abs", "sqrt")
+    keeps_zeros = node.function in (np.abs, np.sqrt, np.square)
     if isinstance(last, Expression):
-        is_power = node.symbol == "**" and last.is_number and last.constant > 0
-        keeps_zeros |= is_power or node.symbol == "/"
+        is_power = node.function in _POWERS and last.is_number and last.constant > 0
+        keeps_zeros |= is_power or node.function is np.divide
     return zero_factor(first) if keeps_zeros else None
 
 
 def compiled(node: Arithmetic, parts: list[Expression]) -> Callable[[Any], Any]:
     """Return an expression as a function of the values of its linear parts."""
-    if isinstance(node, Operation):
-        operation, arguments = (
-            _OPERATIONS[node.symbol],
-            [compiled(a, parts) for a in node.arguments],
-        )
-        return lambda values: operation(*(argument(values) for argument in arguments))
-    if node.is_number:
-        number = float(node.constant)
-        return lambda values: number
-    position = parts.index(node)
-    return lambda values: values[position]
+
+    def numbered(node: Arithmetic) -> Any:
+        if isinstance(node, Operation):
+            return replace(node, arguments=tuple(map(numbered, node.arguments)))
+        return float(node.constant) if node.is_number else Variable(parts.index(node))
+
+    return partial(evaluate, numbered(node))
 
 
-class _ArithmeticParser(TokenReader):
-    def whole(self) -> Arithmetic:
-        node = self.sum()
-        self.expect_end()
-        return node
+def _number(value: float) -> Expression:
+    if not np.isfinite(value):
+        raise InputError("A part of the expression has no finite value.")
+    if not in_range(number := Fraction(str(value))):  # From its digits, 0.1 is exactly a tenth.
+        raise InputError(OUT_OF_RANGE)
+    return Expression(number)
 
-    def combined(self, operator: Token, *arguments: Arithmetic) -> Arithmetic:
-        symbol, (left, right) = operator.text, (arguments[0], arguments[-1])
-        if isinstance(left, Operation) or isinstance(right, Operation):
-            return Operation(symbol, arguments)
-        if symbol in ("+", "-"):
-            return left + right * (1 if symbol == "+" else -1)
-        if left.is_number and right.is_number:
-            value = compiled(Operation(symbol, arguments), [])([])
-            if not np.isfinite(value):
-                raise self.fail("This has no finite value.", operator)
-            return Expression(Fraction(float(value)))
-        if symbol == "*" and (left.is_number or right.is_number):
+
+class _LinearReader(Reader):
+    """Reads an expression that calls the j-th parameter ``_j``."""
+
+    def leaf(self, node: ast.expr) -> Expression | None:
+        if isinstance(node, ast.Constant):
+            return _number(float(str(node.value)))
+        if isinstance(node, ast.Name | ast.Attribute):
+            if (name := ast.unparse(node)) in CONSTANTS:
+                return _number(CONSTANTS[name])
+            if re.fullmatch(r"_\d+", name):
+                return Expression(weights={int(name[1:]): Fraction(1)})
+        return None
+
+    def combined(self, operation: Operation) -> Arithmetic:
+        function, arguments = operation.function, operation.arguments
+        if any(isinstance(argument, Operation) for argument in arguments):
+            return operation
+        left, right = arguments[0], arguments[-1]
+        if function in (np.positive, np.negative):
+            return left * (1 if function is np.positive else -1)
+        if function in (np.add, np.subtract):
+            return left + right * (1 if function is np.add else -1)
+        if function is np.multiply and (left.is_number or right.is_number):
             return right * left.constant if left.is_number else left * right.constant
-        if symbol == "/" and right.is_number:
+        if function is np.divide and right.is_number:
             if not right.constant:
-                raise self.fail("This divides by zero.", operator)
+                raise InputError("The expression divides by zero.")
             return left * (1 / right.constant)
-        return Operation(symbol, arguments)
+        if all(argument.is_number for argument in arguments):
+            return _number(float(compiled(operation, [])([])))
+        return operation
 
-    def chain(self, rule: Callable[[], Arithmetic], *symbols: str) -> Arithmetic:
-        node, depth = rule(), self.depth
-        while operator := self.take(*symbols):
-            node = self.combined(operator, node, self.deeper(rule))
-            self.depth += isinstance(node, Operation)  # Each one nests the ones before it.
-        self.depth = depth
-        return node
 
-    def sum(self) -> Arithmetic:
-        return self.chain(self.product, "+", "-")
-
-    def product(self) -> Arithmetic:
-        return self.chain(self.signed, "*", "/")
-
-    def signed(self) -> Arithmetic:
-        if sign := self.take("+", "-"):
-            return self.combined(sign, Expression(), self.deeper(self.signed))
-        node = self.atom()
-        if operator := self.take("**"):
-            return self.combined(operator, node, self.deeper(self.signed))
-        return node
-
-    def atom(self) -> Arithmetic:
-        token = self.advance()
-        if token.kind == "number":
-            return Expression(token.number)
-        if token.kind == "name":
-            if len(token.columns) > 1:
-                example = self.vocabulary.names[token.columns[0]]
-                raise self.fail(
-                    f"The term {token.text!r} has several columns. Name one, such as {example!r}.",
-                    token,
+def _with_short_names(source: str, vocabulary: Vocabulary) -> str:
+    """Write ``_j`` for the j-th parameter, whose name, such as ``C(g)[T.b]``, is no Python."""
+    pieces, position = [], 0
+    while position < len(source):
+        call = _CALL_OR_KEYWORD.match(source, position)
+        name = name_at(source, position, vocabulary)
+        if name and not (call and call[0] == name.text):
+            if len(name.columns) > 1:
+                example = vocabulary.names[name.columns[0]]
+                message = (
+                    f"The term {name.text!r} has several columns. Name one, such as {example!r}."
                 )
-            return Expression(weights={token.columns[0]: Fraction(1)})
-        if token.text.isalpha() and token.text in _OPERATIONS:
-            return self.combined(token, self.atom())
-        if token.text != "(":
-            raise self.fail("Expected a name or a number here.", token)
-        node = self.deeper(self.sum)
-        if not self.take(")"):
-            raise self.fail("This bracket is never closed.", token)
-        return node
+                raise error_at(source, position, message)
+            pieces.append(f" _{name.columns[0]} ")
+            position += len(name.text)
+        elif other := call or _NUMBER_OR_SYMBOL.match(source, position):
+            pieces.append(other[0])
+            position = other.end()
+        else:
+            raise unknown_at(source, position, vocabulary)
+    return "".join(pieces)
 
 
 def parse_arithmetic(source: str, vocabulary: Vocabulary) -> Arithmetic:
@@ -161,4 +142,12 @@ def parse_arithmetic(source: str, vocabulary: Vocabulary) -> Arithmetic:
     columns = vocabulary.find(source)
     if columns is not None and len(columns) == 1:
         return Expression(weights={columns[0]: Fraction(1)})
-    return _ArithmeticParser(source, vocabulary).whole()
+    python = _with_short_names(source, vocabulary)
+    try:
+        if isinstance(syntax := parse(python), ast.Compare):
+            raise InputError("A comparison is a hypothesis, and no quantity. Pass it to weigh().")
+        return _LinearReader().read(syntax)
+    except RecursionError:
+        raise InputError("The expression is nested too deeply. Give a function instead.") from None
+    except InputError as error:
+        raise InputError(f"{error}\n    {source[:80]}") from None

@@ -21,15 +21,15 @@ MOST_CHARACTERS = 10_000
 SMALLEST, LARGEST = 1e-70, 1e70
 OUT_OF_RANGE = f"This number is out of range: the limits are {SMALLEST:g} and {LARGEST:g} in size."
 
-_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_ARITHMETIC = re.compile(rf"[-+]?{_NUMBER.pattern}(\s*[-+*/]\s*{_NUMBER.pattern})*")
+NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_ARITHMETIC = re.compile(rf"[-+]?{NUMBER.pattern}(\s*[-+*/]\s*{NUMBER.pattern})*")
 FUNCTIONS = ("abs", "exp", "expit", "log", "logit", "sqrt")
 _CALL = "|".join(FUNCTIONS)
 _SYMBOL = re.compile(rf"<=|>=|==|!=|\*\*|[-+*/()<>=,&|~]|(and|or|not)\b|({_CALL})(?=\s*\()")
 _NAME_ENDS = re.compile(r"\w+|\S")
-_OPERATORS = re.compile(r"\b(?:abs|exp|expit)\(|^\(|\)$|[-+*/<>=!,&|~]+|\b(?:and|or|not)\b")
+_OPERATORS = re.compile(r"\b(?:abs|exp|expit)\(|^\(|\)$|[-+*/^<>=!,&|~]+|\b(?:and|or|not)\b")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_UNKNOWN = re.compile(r"([^\s\-+*/<>=!,&|()\[]|\[[^\]]*\]|\([^)]*\))+|\S")
+_UNKNOWN = re.compile(r"([^\s\-+*/^<>=!,&|()\[]|\[[^\]]*\]|\([^)]*\))+|\S")
 
 
 class Vocabulary:
@@ -122,7 +122,8 @@ def tokenize(source: str, vocabulary: Vocabulary) -> Iterator[Token]:
     yield Token("end", "", position)
 
 
-def _next(source: str, start: int, vocabulary: Vocabulary) -> Token:
+def name_at(source: str, start: int, vocabulary: Vocabulary) -> Token | None:
+    """Return the name, bare or in backticks, that starts at a position, if one does."""
     if source[start] == "`":
         end = source.find("`", start + 1)
         if end < 0:
@@ -134,19 +135,28 @@ def _next(source: str, start: int, vocabulary: Vocabulary) -> Token:
 
     symbol = _SYMBOL.match(source, start)
     may_be_name = symbol is None or symbol[0].isalpha() or symbol[0] == "("
-    if may_be_name and (name := _bare_name(source, start, vocabulary)):
+    return _bare_name(source, start, vocabulary) if may_be_name else None
+
+
+def _next(source: str, start: int, vocabulary: Vocabulary) -> Token:
+    if name := name_at(source, start, vocabulary):
         return name
-    if symbol:
+    if symbol := _SYMBOL.match(source, start):
         return Token("symbol", symbol[0], start)
-    number = _NUMBER.match(source, start)
+    number = NUMBER.match(source, start)
     if number and not re.match(r"[\w.:]", source[number.end() : number.end() + 1]):
         # The lengths come first, since a fraction with a huge exponent takes long to make.
         if len(number[0]) > 400 or len(number[2] or "") > 5 or not in_range(Fraction(number[0])):
             raise error_at(source, start, OUT_OF_RANGE)
         return Token("number", number[0], start, number=Fraction(number[0]))
+    raise unknown_at(source, start, vocabulary)
+
+
+def unknown_at(source: str, start: int, vocabulary: Vocabulary) -> InputError:
+    """Make the error for a word that is no name."""
     word = _UNKNOWN.match(source, start)
     assert word is not None
-    raise error_at(source, start, vocabulary.unknown(word[0]))
+    return error_at(source, start, vocabulary.unknown(word[0]))
 
 
 def in_range(number: Fraction) -> bool:
@@ -168,7 +178,7 @@ def _bare_name(source: str, start: int, vocabulary: Vocabulary) -> Token | None:
         if after == "(" and text in FUNCTIONS:
             return None
         parts = [part.strip() for part in _OPERATORS.split(text) if part.strip()]
-        if parts != [text] and all(vocabulary.find(p) or _NUMBER.fullmatch(p) for p in parts):
+        if parts != [text] and all(vocabulary.find(p) or NUMBER.fullmatch(p) for p in parts):
             message = (
                 f"{text!r} is both a name and an expression in other names. Put backticks "
                 "around each name."

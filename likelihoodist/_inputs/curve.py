@@ -4,49 +4,49 @@ Its variables become the factors of an ordinary formula, so they are read as any
 """
 
 import ast
-from collections.abc import Collection, Mapping, Sequence
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from numbers import Real
-from types import CodeType
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from likelihoodist._errors import InputError, listed, suggestion
-from likelihoodist._inputs.syntax import mentions
+from likelihoodist._expressions import (
+    CONSTANTS,
+    Operation,
+    Reader,
+    Variable,
+    evaluate,
+    known_function,
+    parse,
+)
+from likelihoodist._inputs.syntax import Mentions, mentions
 from likelihoodist._types import Floats
 
-_FROM_R = {"pi": np.pi, "atan": np.arctan, "plogis": special.expit, "pnorm": special.ndtr}
-_ALWAYS_KNOWN = _FROM_R | {"np": np, "abs": np.abs, "I": np.positive}
 _EXAMPLE = "as in start={'Vm': 200, 'K': 0.1} for 'rate ~ Vm * conc / (K + conc)'"
-
-
-@lru_cache(maxsize=64)
-def _compiled(source: str) -> CodeType:
-    return compile(source, "<formula>", "eval")
 
 
 @dataclass(frozen=True)
 class Curve:
-    """A mean function. Its `source` calls the j-th of its `variables` ``_j``."""
+    """A mean function. Its `tree` is evaluated with the parameters, and then the `variables`."""
 
     formula: str
-    source: str
+    tree: Any
     start: dict[str, float]
     variables: list[str]
-    constants: dict[str, Any]  # The numbers, functions and modules that it takes from outside.
+    fixed: dict[str, Real]  # The numbers that it takes from the user's program.
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # It never changes, and a module cannot be copied.
 
     def __call__(self, parameters: Sequence[Any], matrix: Floats) -> Any:
         """Return the means of the rows of a matrix of the variables."""
-        names = {f"_{j}": column for j, column in enumerate(matrix.T)}
-        names |= zip(self.start, parameters, strict=True)
-        return eval(_compiled(self.source), self.constants | names)
+        columns = matrix.T
+        columns.flags.writeable = False  # A user's function must not change the data.
+        return evaluate(self.tree, [*parameters, *columns])
 
     @property
     def data_formula(self) -> str:
@@ -54,37 +54,85 @@ class Curve:
         return " + ".join([f"{self.formula.partition('~')[0]}~ 0", *self.variables])
 
 
-class _Variables(ast.NodeTransformer):
-    """Finds the parts of an expression that come from the data, and gives them short names."""
+def _names(node: ast.expr) -> Mentions:
+    return mentions(f"[{ast.unparse(node)}]")  # The list keeps | from being a random term.
 
-    def __init__(self, parameters: Collection[str], constants: Collection[str]) -> None:
-        self.parameters, self.constants = set(parameters), set(constants)
+
+def _tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+class _CurveReader(Reader):
+    """Gathers in `codes` the parts of an expression that patsy is to take from the data."""
+
+    def __init__(
+        self, parameters: Sequence[str], constants: Mapping[str, Any], namespace: Mapping[str, Any]
+    ) -> None:
+        self.parameters, self.constants, self.namespace = parameters, constants, namespace
         self.codes: list[str] = []
 
-    def visit(self, node: ast.AST) -> Any:
-        if not isinstance(node, ast.expr) or isinstance(node, ast.Starred | ast.Slice):
-            return self.generic_visit(node)
-        used = mentions(f"[{(code := ast.unparse(node))}]").values
-        if not used - self.constants - self.parameters:
-            return node
-        # Arithmetic stays in the curve, where a variable's logarithm may be infinite.
-        is_arithmetic = isinstance(node, ast.BinOp | ast.UnaryOp) or (
-            isinstance(node, ast.Call) and self._is_known(node.func)
-        )
-        is_logical = isinstance(getattr(node, "op", None), ast.BitAnd | ast.BitOr | ast.Invert)
-        if used & self.parameters or (is_arithmetic and not is_logical):
-            return self.generic_visit(node) if not isinstance(node, ast.Call) else self._call(node)
+    def leaf(self, node: ast.expr) -> Any:
+        used = _names(node).values
+        if used - {*self.constants, *self.parameters} and used.isdisjoint(self.parameters):
+            return None if self._is_arithmetic(node) else self._variable(node)
+        match node:
+            case ast.Name(name) if name in self.parameters:
+                return Variable(self.parameters.index(name))
+            case ast.Name() | ast.Attribute() if used.isdisjoint(self.parameters):
+                return self._constant(node)
+            case ast.Constant(value):
+                return value
+            case ast.Subscript(table, key):
+                return Operation(operator.getitem, (self.read(table), self.read(key)))
+            case ast.Tuple(items) | ast.List(items):
+                return Operation(_tuple, tuple(map(self.read, items)))
+        return None
+
+    def _is_arithmetic(self, node: ast.expr) -> bool:
+        """Tell what stays in the curve, where a variable's logarithm may be infinite.
+
+        Comparisons and ``I()`` go to patsy, which knows labels and dates, unless they call one of
+        the curve's functions.
+        """
+        is_protected = isinstance(node, ast.Call) and ast.unparse(node.func) == "I"
+        if is_protected or isinstance(node, ast.Compare):
+            inner = (part for part in ast.walk(node) if part is not node)
+            return any(self._is_arithmetic(part) for part in inner if isinstance(part, ast.Call))
+        if isinstance(node, ast.Call):
+            function = self._found(node.func)
+            return isinstance(function, np.ufunc) or (
+                function is not None and function is known_function(ast.unparse(node.func))
+            )
+        return isinstance(node, ast.BinOp | ast.UnaryOp)
+
+    def _variable(self, node: ast.expr) -> Variable:
+        code = ast.unparse(node)
         code = code if isinstance(node, ast.Name | ast.Call) else f"I({code})"
         self.codes += [code] * (code not in self.codes)
-        return ast.Name(f"_{self.codes.index(code)}")
+        return Variable(len(self.parameters) + self.codes.index(code))
 
-    def _is_known(self, function: ast.expr) -> bool:
-        name = ast.unparse(function)
-        return name in _FROM_R or isinstance(getattr(np, name.removeprefix("np."), None), np.ufunc)
+    def _constant(self, node: ast.expr) -> Any:
+        if isinstance(node, ast.Name):
+            return self.constants[node.id]
+        if not isinstance(node, ast.Attribute):
+            return evaluate(self.read(node), ())
+        if (found := getattr(self._constant(node.value), node.attr, None)) is None:
+            raise InputError(f"There is no {ast.unparse(node)!r} for the formula.")
+        return found
 
-    def _call(self, node: ast.Call) -> ast.Call:
-        keywords = [ast.keyword(own.arg, self.visit(own.value)) for own in node.keywords]
-        return ast.Call(node.func, list(map(self.visit, node.args)), keywords)
+    def _found(self, node: ast.expr) -> Any:
+        name = ast.unparse(node)
+        if not isinstance(node, ast.Name):
+            is_constant = _names(node).values <= set(self.constants)
+            return known_function(name) or (self._constant(node) if is_constant else None)
+        # The user's own function comes first, but those of the math module take no arrays.
+        found = self.namespace.get(name)
+        if callable(found) and getattr(found, "__module__", "") != "math" and name != "I":
+            return found
+        return known_function(name) or getattr(np, name, None)
+
+    def function(self, node: ast.expr) -> Callable[..., Any]:
+        return found if callable(found := self._found(node)) else super().function(node)
 
 
 def _checked_start(start: Any, used: Collection[str], columns: Collection[str]) -> dict[str, float]:
@@ -105,29 +153,22 @@ def _checked_start(start: Any, used: Collection[str], columns: Collection[str]) 
 def read_curve(
     formula: str, start: Any, columns: Collection[str], namespace: Mapping[str, Any]
 ) -> Curve:
-    """Read a formula such as ``rate ~ Vm * conc / (K + conc)``. As in R, ``^`` is a power."""
+    """Read a formula such as ``rate ~ Vm * conc / (K + conc)``."""
     left, _, right = formula.partition("~")
     if not (left.strip() and right.strip()):
         raise InputError(f"The formula {formula!r} needs a response, as in 'y ~ a * exp(b * x)'.")
-    right = f"({right.strip().replace('^', '**')})"
-    used = mentions(f"[{right}]")
-    start = _checked_start(start, sorted(used.values), columns)
+    syntax = parse(right)
+    used = _names(syntax).values
+    start = _checked_start(start, sorted(used), columns)
     constants = {}
-    for name in sorted((used.values - set(columns) - set(start)) | (used.called - {"Q"})):
-        found = namespace.get(name)
-        if name in used.called and (not callable(found) or hasattr(np, name) or name == "I"):
-            # A name such as `exp` means NumPy's, since that of the math module takes no arrays.
-            is_own = callable(found) and getattr(found, "__module__", "") != "math" and name != "I"
-            found = found if is_own else _ALWAYS_KNOWN.get(name, getattr(np, name, None))
-        found = _ALWAYS_KNOWN.get(name) if found is None else found
-        if found is None:
-            kind = "function" if name in used.called else "column or parameter"
+    for name in sorted(used - set(columns) - set(start)):
+        if (found := namespace.get(name, (CONSTANTS | {"np": np}).get(name))) is None:
             raise InputError(
-                f"There is no {kind} {name!r} for the formula. A parameter needs a value in "
-                f"`start`, which has {listed(start)}. {suggestion(name, columns)}"
+                f"There is no column or parameter {name!r} for the formula. A parameter needs a "
+                f"value in `start`, which has {listed(start)}. {suggestion(name, columns)}"
             )
         if not isinstance(found, np.ndarray | pd.Series | pd.DataFrame | list):
             constants[name] = found
-    variables = _Variables(start, constants)
-    source = ast.unparse(variables.visit(ast.parse(right, mode="eval").body))
-    return Curve(formula, source, start, variables.codes, constants)
+    reader = _CurveReader(list(start), constants, namespace)
+    fixed = {k: v for k, v in constants.items() if isinstance(v, Real) and k not in CONSTANTS}
+    return Curve(formula, reader.read(syntax), start, reader.codes, fixed)

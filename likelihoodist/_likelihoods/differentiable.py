@@ -28,15 +28,18 @@ _DERIVATIVES: dict[Any, Callable[[Floats, Floats], tuple[Any, Any]]] = {
     np.cos: lambda x, y: (-np.sin(x), -y),
     np.tan: lambda x, y: (1 + y * y, 2 * y * (1 + y * y)),
     np.arctan: lambda x, y: (1 / (1 + x * x), -2 * x / (1 + x * x) ** 2),
+    np.arcsin: lambda x, y: ((1 - x * x) ** -0.5, x * (1 - x * x) ** -1.5),
+    np.arccos: lambda x, y: (-((1 - x * x) ** -0.5), -x * (1 - x * x) ** -1.5),
     np.sinh: lambda x, y: (np.cosh(x), y),
     np.cosh: lambda x, y: (np.sinh(x), y),
     np.tanh: lambda x, y: (1 - y * y, -2 * y * (1 - y * y)),
     special.expit: lambda x, y: (y * (1 - y), y * (1 - y) * (1 - 2 * y)),
+    special.logit: lambda x, y: (d := 1 / (x * (1 - x)), (2 * x - 1) * d * d),
+    special.ndtri: lambda x, y: (d := np.exp(y * y / 2) * np.sqrt(2 * np.pi), y * d * d),
     special.ndtr: lambda x, y: (d := np.exp(-x * x / 2) / np.sqrt(2 * np.pi), -x * d),
     special.erf: lambda x, y: (d := 2 * np.exp(-x * x) / np.sqrt(np.pi), -2 * x * d),
 }
-_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal)
-FUNCTIONS = {function.__name__: function for function in (*_DERIVATIVES, np.minimum, np.maximum)}
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 
 
 def _with_derivatives(function: Any, x: Floats) -> WithDerivatives:
@@ -83,6 +86,7 @@ _BINARY: dict[Any, Callable[[Any, Any], Jet]] = {
     np.multiply: lambda a, b: a * b,
     np.divide: lambda a, b: a * _limit(_unary(np.reciprocal, b)),
     np.power: _power,
+    np.float_power: _power,
     np.minimum: lambda a, b: _where(_value(a) <= _value(b), a, b),
     np.maximum: lambda a, b: _where(_value(a) >= _value(b), a, b),
 }

@@ -193,3 +193,60 @@ def test_a_height_of_zero_leaves_no_rounding_for_a_huge_rate_to_magnify(n, seed)
     res = lk.evidence(formula, data, adjust=False, **options)
     expected = res.llf - lk.evidence("y ~ 0 + b", data).llf
     assert res.feature_table().loc["top", "log_w"] == pytest.approx(expected, rel=1e-9)
+
+
+SIX = pd.DataFrame(
+    {"x": [1.0, 2, 3, 4, 5, 6], "m": [1.0, 3, 2, 6, 5, 9], "y": [2.0, 5, 3, 8, 8, 11]}
+)
+
+
+@pytest.mark.parametrize(
+    ("source", "truth"),
+    [
+        ("plogis(x, m)", lambda x, m: 1 / (1 + np.exp(m - x))),
+        ("plogis(x, scale=m) + expit(x)", lambda x, m: stats.logistic.cdf([x / m, x]).sum(axis=0)),
+        ("pnorm(x, m, 2)", lambda x, m: stats.norm.cdf(x, m, 2)),
+        (
+            "qnorm(x / 9, sd=m) + logit(x / 9)",
+            lambda x, m: m * stats.norm.ppf(x / 9) + np.log(x / (9 - x)),
+        ),
+        ("log(x, 10) + np.log(m, 2)", lambda x, m: np.log10(x) + np.log2(m)),
+        ("-x^2 + 2^-m * 10 ** -1 * pi", lambda x, m: -x * x + 0.5**m * np.pi / 10),
+        ("pmax(x, m) * atan(m)", lambda x, m: np.maximum(x, m) * np.arctan(m)),
+        (
+            "x * ((x > 0) + (m > 0)) + ifelse(0 < abs(x) < 4, m, 0)",
+            lambda x, m: 2 * x + m * (x < 4),
+        ),
+    ],
+)
+def test_curves_and_derived_quantities_share_a_language(source, truth):
+    curve = fit(f"y ~ A + K * ({source})", SIX, start={"A": 1, "K": 1})
+    assert_allclose(curve.params[::-1], np.polyfit(truth(SIX.x, SIX.m), SIX.y, 1), rtol=1e-6)
+    line = lk.evidence("y ~ x + m", SIX)
+    assert_allclose(line.derive(source).params, truth(*line.params[["x", "m"]]))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "exp(x, m)",
+        "expit(x, m)",
+        "np.sqrt(x, out=m)",
+        "maximum(x, 0, m)",
+        "plogis(x, 0, 1, m)",
+        "x * (exp(x, m) > 9)",
+    ],
+)
+def test_an_argument_too_many_is_not_written_to(source):
+    with pytest.raises(lk.InputError, match=r"\(\) takes"):
+        fit(f"y ~ A + K * {source}", SIX, start={"A": 1, "K": 1})
+    with pytest.raises(lk.InputError, match=r"\(\) takes"):
+        lk.evidence("y ~ x + m", SIX).derive(source)
+
+
+def test_a_curve_takes_constants_from_the_program():
+    sizes = {"unit": 10.0}  # noqa: F841
+    start, model = {"Vm": 20, "K": 0.1}, lk.models.Nonlinear
+    formula = "rate ~ sizes['unit'] * np.log(np.e) * Vm * Q('a^b') / (K + Q('a^b'))"
+    res = lk.evidence(formula, PUROMYCIN.rename(columns={"conc": "a^b"}), model=model, start=start)
+    assert_allclose(res.params, [21.26837, 0.0641213], rtol=1e-6)
