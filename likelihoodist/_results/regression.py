@@ -157,7 +157,7 @@ class RegressionResults(StatsmodelsMembers):
         ----------
         quantities : mapping, or one or more strings
             From each row's name to a smooth function of the `params` Series, or to an expression
-            with ``+ - * / **``, ``abs``, ``exp``, ``expit``, ``log``, ``logit`` and ``sqrt``. A
+            with arithmetic and functions such as ``exp``, ``expit`` and ``log``, as in a curve. A
             bare expression names its own row. A row's null is its value where every parameter is
             0, so 1 for ``"exp(smoke)"``. It is 0 if there is no such value, or the expression is
             linear.

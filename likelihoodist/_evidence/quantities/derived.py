@@ -19,8 +19,8 @@ from likelihoodist._evidence.fits.quantity import (
 from likelihoodist._evidence.quantities.rows import Row
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.terms import Terms
+from likelihoodist._expressions import Operation
 from likelihoodist._hypotheses.arithmetic import (
-    Operation,
     compiled,
     divides,
     linear_parts,
@@ -106,7 +106,7 @@ def _ratio(regression: Regression, node: Operation) -> tuple[Quantity, Quantity]
     Within limits, the subspace of an impossible value could still hold the point 0 / 0.
     """
     parts = [part for part in node.arguments if isinstance(part, Expression)]
-    if node.symbol != "/" or len(parts) < 2:
+    if node.function is not np.divide or len(parts) < 2:
         return None
     likelihood, used = regression.likelihood, [j for part in parts for j in part.weights]
     is_bounded = np.isfinite([likelihood.lower[used], likelihood.upper[used]]).any()
