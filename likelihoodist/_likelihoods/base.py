@@ -144,6 +144,10 @@ class Likelihood(ABC):
     def refuse_degenerate(self, u: Floats) -> None:  # noqa: B027
         """Raise `FitError` if a maximum is at a limit that is no longer the model."""
 
+    def is_undefined_on(self, region: Region) -> bool:
+        """Tell whether an equation of a region gives a parameter a value that has no meaning."""
+        return False
+
     def n_unidentified(self, u: Floats) -> int:
         """Count the parameters that have no effect at a point, as a curve's rate at height 0."""
         return 0

@@ -22,6 +22,9 @@ class SearchPolicy:
     unreliable: Literal["never", "near ties", "far out"] = "never"
     # If true, a parameter that is supported out to one infinity may come back from the other.
     has_poles: bool = False
+    # If true, every constrained maximum is found by following the profile from the fit, since
+    # other maxima may be mirror images in which the parameters have swapped their meanings.
+    follows_profile: bool = False
 
 
 UNIMODAL = SearchPolicy(unimodal=True)

@@ -103,7 +103,7 @@ def _value(problem: Maximand, u: Floats | None, region: Region) -> float:
 
 def _from_inside(problem: Maximand, u: Floats, region: Region, tolerance: float) -> Optimum:
     most_steps = 80 if region.curves else 200  # Here and below, curves make each try dearer.
-    optimum, converged = _Newton(problem, region, tolerance).run(u, most_steps)
+    optimum, converged = Newton(problem, region, tolerance).run(u, most_steps)
     if converged:
         return optimum
     if problem.is_near_singular_corner(optimum.u):
@@ -114,7 +114,7 @@ def _from_inside(problem: Maximand, u: Floats, region: Region, tolerance: float)
 def _from_corner(problem: Maximand, u: Floats, region: Region, tolerance: float) -> Optimum:
     for _ in range(6):  # A search can come near other bounds, so the coordinates are made anew.
         logs = LogGapObjective(problem.objective, u, region)
-        newton = _Newton(logs, Region.whole(len(logs.start)), tolerance)
+        newton = Newton(logs, Region.whole(len(logs.start)), tolerance)
         optimum, converged = newton.run(logs.widened(logs.start), most_steps=40)
         u = logs.point(wider := logs.widened(optimum.u))
         if converged and wider is optimum.u:
@@ -146,7 +146,7 @@ def _from_outside(problem: Maximand, start: Floats, region: Region, tolerance: f
         fraction, relaxed, trial = stage
         if fraction == 1:
             return _from_inside(problem, way.better_entry(trial), region, tolerance)
-        optimum, _ = _Newton(problem, relaxed, _STAGE_TOLERANCE).run(trial, 30 if linear else 4)
+        optimum, _ = Newton(problem, relaxed, _STAGE_TOLERANCE).run(trial, 30 if linear else 4)
         u, lost = optimum.u, max(lost + way.value - optimum.value, 0)
     else:
         if not blocked and (linear or fraction >= 0.25):  # Nothing was holding the path back.
@@ -220,7 +220,7 @@ class _WayIn:
         return max(entries, key=lambda entry: _value(self.problem, entry, region))
 
 
-class _Newton:
+class Newton:
     """Newton's method from a point of the region."""
 
     def __init__(self, problem: Maximand, region: Region, tolerance: float) -> None:

@@ -27,6 +27,7 @@ class Status(IntEnum):
     NO_STANDARD_ERROR = 12  # It was given as 0 or as infinite.
     INFINITE_VALUE = 13
     NULL_NOT_REACHED = 14  # A function such as 1 / b never has the value 0.
+    UNDEFINED_AT_NULL = 15  # As a curve with dose / ec50 is at ec50 = 0.
 
 
 LABELS = [status.name.lower().replace("_", " ") for status in Status]
