@@ -238,18 +238,31 @@ def _generalised_spec(
             "Quadrature needs a single random effect, such as (1 | g). Leave out `n_quadrature` "
             "to get Laplace's approximation."
         )
-    likelihood = GeneralisedMixedLikelihood(
-        responses,
-        design.matrix,
-        [*design.columns, *variances, *fixed.likelihood.names[len(design.columns) :]],
-        [block.effects for block in blocks],
-        offset=declaration.offset(),
-        nobs=fixed.likelihood.nobs,
-        small_sample=fixed.likelihood.small_sample,
-        constant=constant,
-        has_alpha=len(fixed.likelihood.names) > len(design.columns),
-        n_points=n_points,
-    )
+    dispersion = fixed.likelihood.names[len(design.columns) :]
+
+    def model(names: list[str], terms: list[Effects], **options: Any) -> GeneralisedMixedLikelihood:
+        return GeneralisedMixedLikelihood(
+            responses,
+            design.matrix,
+            [*design.columns, *names, *dispersion],
+            terms,
+            offset=declaration.offset(),
+            nobs=fixed.likelihood.nobs,
+            small_sample=fixed.likelihood.small_sample,
+            constant=constant,
+            has_alpha=bool(dispersion),
+            **options,
+        )
+
+    nested = {}
+    if not is_scalar and "n_quadrature" not in declaration.options:
+        nested = {
+            name: model([name], [Effects(column[:, None], block.effects.levels)], n_points=None)
+            for block in blocks
+            for name, column in zip(block.names, block.effects.columns.T, strict=True)
+        }
+    terms = [block.effects for block in blocks]
+    likelihood = model(variances, terms, n_points=n_points, nested=nested)
     if n_points == 1:
         name, method = "Laplace", "Laplace's approximation"
     else:

@@ -12,6 +12,7 @@ from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._errors import InputError
 from likelihoodist._fusion.models import ModelFusion
 from likelihoodist._hypotheses.tree import Hypothesis
+from likelihoodist._likelihoods.generalised_mixed import refuse_unlike_integrals
 from likelihoodist._results.base import EvidenceResults
 from likelihoodist._results.fused import Before, ModelFusionResults
 from likelihoodist._results.regression import RegressionResults
@@ -105,9 +106,10 @@ def compare(*models: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     sources = [_comparable(_as_evidence(model), number) for number, model in enumerate(models, 1)]
     for number, source in enumerate(sources[1:], 2):
         _check_same_data(sources[0], source, number)
+    refuse_unlike_integrals([(source.fit.likelihood, source.fit.optimum.u) for source in sources])
     llf = np.array([source.llf for source in sources])
     likelihoods = [source.fit.likelihood for source in sources]
-    size = np.array([len(own.start) + (own.scale is not None) for own in likelihoods])
+    size = np.array([len(one.start) + (one.scale is not None) for one in likelihoods])
     table = {"llf": llf, "n_params": size, "log_lr": llf - llf[0]}
     for name, price in (("aic", 2), ("bic", np.log(likelihoods[0].nobs))):
         table[name] = price * size - 2 * llf

@@ -1,12 +1,13 @@
 """Binomial, Poisson and negative binomial models with normal random effects."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._errors import FitError
+from likelihoodist._errors import FitError, InputError
 from likelihoodist._likelihoods.base import FixedCovariance, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.cluster_data import ClusterData
@@ -25,6 +26,7 @@ from likelihoodist._likelihoods.random_effects import (
     RandomEffects,
 )
 from likelihoodist._likelihoods.traits import DegreesOfFreedom, SmallSample
+from likelihoodist._solvers.newton import Unconverged, maximise
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
@@ -35,6 +37,10 @@ _DIVERGED = 100.0  # Nearly every group is then certain of its outcomes.
 _STEP = 1e-5  # In standard errors. A difference of the gradient is then right to about six digits.
 # Louis's information is a difference, which loses its digits if groups are more precise than this.
 _MOST_PRECISION = 1e5
+# If Laplace's maximum is further than this below a nested model's, its error is a likelihood ratio
+# of e or more, and larger than all that the further effects explain.
+_MOST_SHORTFALL = 1.0
+_NEGLIGIBLE_ERROR = 0.1  # In log-likelihood. It changes a likelihood ratio by a tenth.
 
 
 class GeneralisedMixedLikelihood(Likelihood):
@@ -43,6 +49,9 @@ class GeneralisedMixedLikelihood(Likelihood):
     The coordinates after the fixed effects are the entries of L, and then the square root of
     alpha, which is free in sign as they are. `n_points` is as in `integrate`. `constant` completes
     the log-likelihood, given that each row's is measured from its saturated value.
+
+    `nested` has models with one of the random effects each, by its name. They can be integrated
+    exactly, so their maxima are lower bounds on this one's, and a check on Laplace's approximation.
     """
 
     def __init__(
@@ -58,14 +67,16 @@ class GeneralisedMixedLikelihood(Likelihood):
         constant: float,
         has_alpha: bool,
         n_points: int | None,
+        nested: Mapping[str, Likelihood] | None = None,
     ) -> None:
+        self._nested_maxima = {name: _highest(model) for name, model in (nested or {}).items()}
         order = np.argsort(terms[0].levels, kind="stable")  # Quadrature needs the groups in runs.
         self._effects = effects = RandomEffects(
             [Effects(t.columns[order], t.levels[order]) for t in terms]
         )
         self._responses = responses.at(order, order)
         self._offset = np.zeros(len(order)) if offset is None else offset[order]
-        self._n_points, self._has_alpha = n_points, has_alpha
+        self.n_points, self._has_alpha = n_points, has_alpha
         family, y, weights = responses.family, self._responses.y, self._responses.weights
         self._prior = prior = np.ones(len(y)) if weights is None else weights
         self._counts, which = np.unique(y, return_inverse=True)
@@ -149,14 +160,17 @@ class GeneralisedMixedLikelihood(Likelihood):
         rows = np.pad(rows, [(0, 0), (self._rank, int(self._has_alpha))])
         return Region.subspace(rows, np.zeros(len(rows)))
 
-    def _integrate(self, points: Floats, **options: Any) -> tuple[Floats, Floats, Integral]:
+    def _integrate(
+        self, points: Floats, *, laplace: bool = False, **options: Any
+    ) -> tuple[Floats, Floats, Integral]:
         """Return the values and the gradients at some points, and the integral behind them."""
         roots, responses, effects = self._roots(points), self._responses, self._effects
         if self._has_alpha:
             responses = replace(responses, alpha=roots[:, -1:] ** 2)
         eta = points[:, : self._rank] @ self._columns.T + self._offset
         loadings = effects.loadings(roots[:, self._entries])
-        integral = integrate(effects, responses, eta, loadings, self._n_points, **options)
+        n_points = 1 if laplace else self.n_points
+        integral = integrate(effects, responses, eta, loadings, n_points, **options)
         values, slopes = (
             integral.values - self._saturated,
             effects.entry_slopes(integral.in_loadings),
@@ -174,7 +188,7 @@ class GeneralisedMixedLikelihood(Likelihood):
         )
 
     def slopes(self, points: Floats, start: Any = 0.0) -> tuple[Floats, Floats]:
-        most = 20_000 / self._effects.cost if self._n_points == 1 else 3_000 / len(self._offset)
+        most = 20_000 / self._effects.cost if self.n_points == 1 else 3_000 / len(self._offset)
         return few_at_a_time(lambda some: self._integrate(some, start=start)[:2], points, most)
 
     def objective(self, u: Floats) -> float:
@@ -183,7 +197,7 @@ class GeneralisedMixedLikelihood(Likelihood):
         return float(values[0])
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
-        design = self._columns if self._n_points is None else None
+        design = self._columns if self.n_points is None else None
         start = self._last_modes.get(u.tobytes(), 0.0)
         values, gradients, integral = self._integrate(u[None], design=design, start=start)
         information, known = np.zeros((len(u), len(u))), 0
@@ -214,7 +228,7 @@ class GeneralisedMixedLikelihood(Likelihood):
 
     def refuse_degenerate(self, u: Floats) -> None:
         is_inexact = (
-            self._n_points is None and self._integrate(u[None])[2].errors[0] > 100 * ACCURACY
+            self.n_points is None and self._integrate(u[None])[2].errors[0] > 100 * ACCURACY
         )
         if is_inexact or np.abs(self._roots(u)[self._entries]).max() > _DIVERGED:
             raise FitError(
@@ -222,6 +236,21 @@ class GeneralisedMixedLikelihood(Likelihood):
                 "outcomes within nearly every group are all alike, or are separated by the "
                 "predictors. Analyse one outcome for each group, or use fewer terms."
             )
+        for name, exact in self._nested_maxima.items():
+            if (shortfall := exact - self.objective(u) - self.constant) > _MOST_SHORTFALL:
+                raise InputError(
+                    "Several random effects need Laplace's approximation, which is too rough for "
+                    f"groups with so little information. The model with only the effect {name!r} "
+                    f"can be integrated exactly, and fits better by {shortfall:.3g} in "
+                    "log-likelihood. Use that one, or accept the error with n_quadrature=1."
+                )
+
+    def loglike(self, value: float) -> float:
+        return max([super().loglike(value), *self._nested_maxima.values()])
+
+    def laplace_error(self, u: Floats) -> float:
+        """Return by how much Laplace's approximation falls short of the value at a point."""
+        return self.objective(u) - float(self._integrate(u[None], laplace=True)[0][0])
 
     def fixed_covariances(self, u: Floats) -> tuple[FixedCovariance, FixedCovariance]:
         """Return the fixed effects' covariance at a point, and if every random effect were large.
@@ -250,3 +279,30 @@ class GeneralisedMixedLikelihood(Likelihood):
             for entries in (roots[self._entries], large)
         )
         return estimated, by_design
+
+
+def _highest(likelihood: Likelihood) -> float:
+    """Return the highest log-likelihood that one search reaches. Any is a bound on the maximum."""
+    try:
+        optimum = maximise(likelihood, likelihood.start, likelihood.domain())
+    except Unconverged as error:
+        optimum = error.optimum
+    return likelihood.loglike(optimum.value)
+
+
+def refuse_unlike_integrals(fits: Sequence[tuple[Likelihood, Floats]]) -> None:
+    """Refuse to compare maxima by quadrature and by Laplace's approximation, where those differ."""
+    mixed = {
+        number: (likelihood, u)
+        for number, (likelihood, u) in enumerate(fits, 1)
+        if isinstance(likelihood, GeneralisedMixedLikelihood)
+    }
+    rough = [number for number, (likelihood, _) in mixed.items() if likelihood.n_points == 1]
+    for number, (likelihood, u) in mixed.items() if rough else ():
+        if (error := abs(likelihood.laplace_error(u))) > _NEGLIGIBLE_ERROR:
+            raise InputError(
+                f"Model {rough[0]} is fitted by Laplace's approximation, and model {number} by "
+                f"quadrature. For model {number} the two differ by {error:.3g} in log-likelihood, "
+                "which would be taken for a difference between the models. Fit each mixed model "
+                "with n_quadrature=1."
+            )

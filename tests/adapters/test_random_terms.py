@@ -123,6 +123,36 @@ def test_a_variance_has_its_profile_down_to_zero(logit):
     )
 
 
+def pairs_in_centres(count, spread):
+    rng, g = np.random.default_rng(0), np.repeat(range(count), 2)
+    x = rng.normal(size=2 * count)
+    y = 1 * (rng.random(2 * count) < special.expit(spread * rng.normal(size=count)[g] + x))
+    return pd.DataFrame({"g": g, "c": g // (count // 10), "x": x, "y": y})
+
+
+@pytest.mark.parametrize("terms", ["(1 | c) + (1 | g)", "(x || g)"])
+def test_laplaces_approximation_is_refused_if_a_nested_model_fits_far_better(terms):
+    with pytest.raises(lk.InputError, match=r"Laplace.*only the effect 'g'.*n_quadrature=1"):
+        lk.evidence(f"y ~ x + {terms}", pairs_in_centres(200, 2.0), model=sm.Logit)
+
+
+def test_a_larger_model_fits_no_worse_than_one_that_is_integrated_exactly():
+    data, terms = pairs_in_centres(60, 1.5), ("(1 | g)", "(1 | c) + (1 | g)")
+    small, large = (lk.evidence(f"y ~ x + {one}", data, model=sm.Logit) for one in terms)
+    rough = [lk.evidence(f"y ~ x + {one}", data, model=sm.Logit, n_quadrature=1) for one in terms]
+    assert rough[1].llf < small.llf - 0.1
+    assert large.llf == pytest.approx(small.llf, abs=1e-7)
+    with pytest.raises(lk.InputError, match=r"Model 2 is fitted by Laplace.*n_quadrature=1"):
+        lk.compare(small, large)
+    assert lk.compare(*rough)["log_lr"].iloc[1] > -1e-7
+
+
+def test_models_are_compared_where_laplaces_approximation_is_good():
+    data = DATA.assign(count=20 * DATA["count"] + 20)
+    fits = [lk.evidence(f"count ~ x + (1 | {g})", data, model=sm.Poisson) for g in ("g", "g/room")]
+    assert lk.compare(*fits)["log_lr"].iloc[1] > 0
+
+
 def test_variances_that_are_best_at_zero_give_the_plain_model():
     data = pd.DataFrame({"g": np.repeat(range(6), 4), "y": np.tile([2, 3, 4, 3], 6)})
     res = lk.evidence("y ~ (1 | g)", data, model=sm.NegativeBinomial)
