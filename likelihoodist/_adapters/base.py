@@ -23,6 +23,7 @@ from likelihoodist._inputs.options import check_labels
 from likelihoodist._inputs.tables import collected, table_of_numbers
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.links import Link
+from likelihoodist._likelihoods.strata import Strata
 from likelihoodist._types import Floats, Ints
 
 
@@ -43,6 +44,7 @@ class ModelSpec:
     link: Link | None = None  # Set if the mean is a function of the design's linear predictor.
     uses_t: bool = False  # Whether statsmodels refers Wald's statistics to t.
     scale_note: str | None = None  # The note that is untrue once a scan moderates the scale.
+    strata: Strata | None = None  # A factor whose many levels bias the other coefficients.
     # These tell a scan which of its batched solvers and checks suit the model.
     is_least_squares: bool = False  # Of independent rows, perhaps weighted.
     is_nb2: bool = False  # A plain negative binomial with variance mean + alpha * mean**2.

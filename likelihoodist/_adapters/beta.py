@@ -10,6 +10,13 @@ from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.beta import beta_likelihood
+from likelihoodist._likelihoods.strata import StrataBias, find_strata
+
+_STRATA = StrataBias(
+    inflation=0.2,
+    z_per_row=0.8,
+    advice="Fit the logit of the response by OLS, which they do not bias.",
+)
 
 
 class BetaModelAdapter(Adapter):
@@ -64,6 +71,7 @@ class BetaModelAdapter(Adapter):
             [note],
             ratio,
             link,
+            strata=find_strata(design, _STRATA),
         )
 
     def constructor_options(self, declaration: Declaration) -> dict[str, Any]:

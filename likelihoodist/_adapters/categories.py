@@ -20,12 +20,19 @@ from likelihoodist._likelihoods.categories import (
     level_probabilities,
     multinomial_likelihood,
 )
-from likelihoodist._likelihoods.strata import SPLIT_AND_CONDITION, tiny_strata
+from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._types import Floats
 
 MOST_LEVELS = 100
 # The types of levels that order themselves.
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean")
+_STRATA = StrataBias(
+    inflation=1.3,
+    z_per_row=0.5,
+    advice="Split the response into two levels, and pass the factor as `groups` with "
+    "model=ConditionalLogit. Or, for an effect on the whole population, leave the factor out and "
+    "cluster on it with cov_type='cluster'.",
+)
 
 
 def _lists_levels(code: str) -> bool:
@@ -65,8 +72,7 @@ class MNLogitAdapter(_LevelsAdapter):
         outcome, design = self.outcome(declaration), declaration.design
         reference, *levels = outcome.categories
         names = [[f"{level}:{column}" for column in design.columns] for level in levels]
-        strata = tiny_strata(design.matrix, design.terms, outcome.codes, SPLIT_AND_CONDITION)
-        likelihood = multinomial_likelihood(outcome.codes.astype(int), design.matrix, names, strata)
+        likelihood = multinomial_likelihood(outcome.codes.astype(int), design.matrix, names)
         firsts = len(design.columns) * np.arange(len(levels))
         terms = {
             name: np.add.outer(firsts, own).ravel().tolist() for name, own in design.terms.items()
@@ -80,6 +86,7 @@ class MNLogitAdapter(_LevelsAdapter):
             outcome.codes[:, None],
             notes=[note],
             ratio_name="odds ratio",
+            strata=find_strata(design, _STRATA),
         )
 
     def means(
@@ -151,9 +158,8 @@ class OrderedModelAdapter(_LevelsAdapter):
         if declaration.formula and not isinstance(declaration.response.values, pd.Categorical):
             levels = list(map(float, levels))  # As statsmodels labels a formula's numbers.
         names = [*design.columns, *(f"{low}/{high}" for low, high in itertools.pairwise(levels))]
-        strata = tiny_strata(design.matrix, design.terms, outcome.codes, SPLIT_AND_CONDITION)
         likelihood = OrdinalLikelihood(
-            link, outcome.codes.astype(int), design.matrix, names, declaration.offset(), strata
+            link, outcome.codes.astype(int), design.matrix, names, declaration.offset()
         )
         notes = [
             f"Positive slopes favour later levels of {declaration.response.name}, in the order "
@@ -171,6 +177,7 @@ class OrderedModelAdapter(_LevelsAdapter):
             [("Link", link.name)],
             notes,
             ratio,
+            strata=find_strata(design, _STRATA),
         )
 
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:

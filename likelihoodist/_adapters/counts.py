@@ -29,6 +29,7 @@ from likelihoodist._inputs.fitted import read_design
 from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.count_models import CountLikelihood, hurdle, inflated, truncated
 from likelihoodist._likelihoods.counts import Distribution
+from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._types import Floats
 
 _WITH_GENERALISED = (
@@ -41,6 +42,19 @@ _WITH_NEGBIN = (
     truncated_model.TruncatedLFNegativeBinomialP,
 )
 _ALPHA = "The dispersion alpha is maximised out of the other parameters' profiles."
+_USE_POISSON = (
+    "For the mean count, use model=sm.Poisson, which they do not bias, and cluster on the factor "
+    "with cov_type='cluster'."
+)
+_TRUNCATED_STRATA = StrataBias(inflation=0.05, z_per_row=1.0, advice=_USE_POISSON)
+_INFLATED_STRATA = StrataBias(inflation=0.1, z_per_row=1.0, advice=_USE_POISSON)
+# Whether a count is zero is a binary outcome.
+_HURDLE_STRATA = StrataBias(
+    inflation=1.3,
+    z_per_row=0.5,
+    advice="For whether the count is zero, pass the factor as `groups` with "
+    f"model=ConditionalLogit. {_USE_POISSON}",
+)
 
 
 class _CountAdapter(Adapter):
@@ -182,7 +196,8 @@ class TruncatedAdapter(_CountAdapter):
         likelihood = truncated(
             self.distribution(declaration), y, design, declaration.offset(), limit
         )
-        return self.spec(likelihood, y, {"": design})
+        strata = find_strata(design, _TRUNCATED_STRATA) if limit >= 0 else None
+        return replace(self.spec(likelihood, y, {"": design}), strata=strata)
 
     def means(
         self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
@@ -235,6 +250,7 @@ class ZeroInflatedAdapter(_CountAdapter):
             self.spec(likelihood, y, {"inflate_": extra, "": design}, note),
             ratio_name="rate or odds ratio" if link.name == "logit" else None,
             models_rates=False,
+            strata=find_strata(extra, _HURDLE_STRATA) or find_strata(design, _INFLATED_STRATA),
         )
 
     def means(
@@ -316,7 +332,8 @@ class HurdleAdapter(_CountAdapter):
         zero, positive = self._parts(declaration)
         note = "Parameters named zm_ give the chance that a count is above zero."
         likelihood = hurdle(zero, positive, y, design)
-        return self.spec(likelihood, y, {"zm_": design, "": design}, note)
+        spec = self.spec(likelihood, y, {"zm_": design, "": design}, note)
+        return replace(spec, strata=find_strata(design, _HURDLE_STRATA))
 
     def means(
         self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]

@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._adapters.families import kernel_family
 from likelihoodist._adapters.linear import known_scale, least_squares, without_weightless
-from likelihoodist._adapters.responses import ROUND, is_fraction
+from likelihoodist._adapters.responses import ROUND
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.base import Likelihood
-from likelihoodist._likelihoods.families import Binomial, Family, PowerVariance
+from likelihoodist._likelihoods.families import Binomial, Family, PowerVariance, is_fraction
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.scales import GammaScale, NormalScale, Scale, TweedieScale
-from likelihoodist._likelihoods.strata import USE_CONDITIONAL, tiny_strata
+from likelihoodist._likelihoods.strata import Strata, StrataBias, find_strata
 from likelihoodist._likelihoods.traits import Calibration
 from likelihoodist._types import Floats
 
@@ -29,6 +28,12 @@ _RATIOS = {
     ("Binomial", "log"): "risk ratio",
     ("Binomial", "cloglog"): "hazard ratio",
 }
+_BINOMIAL_STRATA = StrataBias(
+    inflation=1.3,
+    z_per_row=0.42,
+    advice="Leave it out of the formula, and pass it as `groups` with model=ConditionalLogit. "
+    "Unless the rows were matched on their outcomes, a random term (1 | factor) will do too.",
+)
 
 
 class GLMAdapter(Adapter):
@@ -121,6 +126,7 @@ class GLMAdapter(Adapter):
             ratio,
             family.link,
             scale_note=scale_note,
+            strata=_binomial_strata(declaration, y, trials) if family.name == "Binomial" else None,
             is_least_squares=is_least_squares,
             models_rates=counts and isinstance(family.link, links.Log),
         )
@@ -152,15 +158,16 @@ class GLMAdapter(Adapter):
         else:
             if not given and "cov_type" not in options:
                 _refuse_fractions(declaration, family, y)
-            constant = float((repeats * precision) @ _row_constants(family, y, trials))
+            saturated = family.saturated(y) * (1.0 if trials is None else trials)
+            left_out = family.left_out(y, trials, precision)
+            constant = float((repeats * precision) @ (saturated + left_out))
         calibration: Calibration = "count" if family.name in ("Binomial", "Poisson") else "chi2"
         if scale is not None or quasi is not None:
             calibration = "quasi" if scale is None else "dispersion"
-        n_trials = strata = None
+        n_trials = None
         # A fraction that has no number of trials is a measurement, not a count of outcomes.
         if isinstance(family, Binomial) and (given or not (y * (1 - y)).any()):
             n_trials = float(len(y) if weights is None else weights.sum())
-            strata = tiny_strata(design.matrix, design.terms, y, USE_CONDITIONAL, weights)
         return GLMLikelihood(
             family,
             y,
@@ -176,7 +183,6 @@ class GLMAdapter(Adapter):
             expected_information=self.expected_information,
             calibration=calibration,
             n_trials=n_trials,
-            strata=strata,
         )
 
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:
@@ -233,16 +239,39 @@ def _has_scale(family: Family) -> bool:
     return isinstance(family, PowerVariance) and family.power != 1
 
 
+def _binomial_strata(declaration: Declaration, y: Floats, trials: Floats | None) -> Strata | None:
+    """Find strata, and count their trials."""
+    repeats, precision = (declaration.numeric(name) for name in ("freq_weights", "var_weights"))
+    is_binary = not (y * (1 - y)).any()
+    if is_binary and "cov_type" in declaration.options:
+        precision = None  # These are sampling weights, and each row is one observation.
+    counts = [np.maximum(part, 1) for part in (repeats, precision, trials) if part is not None]
+    if not counts and not is_binary:  # Fractions without trials are measurements.
+        return None
+    sizes = np.prod(counts, axis=0) if counts else None
+    return find_strata(declaration.design, _BINOMIAL_STRATA, sizes)
+
+
 def _observed(
     declaration: Declaration, family: Family, y: Floats, trials: Floats | None
 ) -> tuple[str, Floats]:
     """Return the kind of likelihood, and the values of each row that it is the likelihood of."""
-    kind, columns = "density", [y, trials, declaration.numeric("freq_weights")]
+    kind, repeats = "density", declaration.numeric("freq_weights")
+    sizes = np.ones((2, len(y)))  # Each row's trials, and how many times its probability counts.
+    sizes[0], sizes[1] = (1.0 if part is None else part for part in (trials, repeats))
     if family.name in ("Poisson", "NegativeBinomial", "Binomial"):
-        kind, columns = "probability", [*columns, declaration.numeric("var_weights")]
+        kind = "probability"
+        if (precision := declaration.numeric("var_weights")) is not None:
+            sizes[0 if family.name == "Binomial" and trials is None else 1] *= precision
     elif family.name.startswith("Tweedie") and (y == 0).any():
         kind = "density with a mass at zero"
-    return kind, np.column_stack([column for column in columns if column is not None])
+    if family.name == "Binomial":
+        # Trials that all end alike are that many repeats of one, however they were given.
+        sizes = np.where(y * (1 - y) == 0, [np.ones(len(y)), sizes.prod(axis=0)], sizes)
+        # The likelihood of a fraction of a success depends on how it was given.
+        if trials is None and (is_fraction(sizes[0]) | is_fraction(sizes[0] * y)).any():
+            kind = "weighted probability" if precision is not None else kind
+    return kind, y[:, None] if (sizes == 1).all() else np.column_stack([y, *sizes])
 
 
 def _refuse_fractions(declaration: Declaration, family: Family, y: Floats) -> None:
@@ -251,14 +280,6 @@ def _refuse_fractions(declaration: Declaration, family: Family, y: Floats) -> No
     declaration.refuse_rows(
         is_fraction(y), "The response", y, f"a whole number ({step}, or {quasi})"
     )
-
-
-def _row_constants(family: Family, y: Floats, trials: Floats | None) -> Floats:
-    """Return each row's log-likelihood in the saturated model."""
-    if trials is None:
-        return family.constant(y)
-    log_beta = special.betaln(trials * y + 1, trials * (1 - y) + 1)
-    return trials * family.saturated(y) - log_beta - np.log1p(trials)
 
 
 def _read_response(

@@ -7,14 +7,26 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import LinearMeans, ModelSpec, SmoothMeans, StandaloneAdapter
-from likelihoodist._adapters.survival import kind_of_time, read_lifetimes, refuse_mixed_times
+from likelihoodist._adapters.survival import (
+    kind_of_time,
+    last_episodes,
+    read_lifetimes,
+    refuse_mixed_times,
+)
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._inputs.tables import numbers_or_days
 from likelihoodist._likelihoods.lifetimes import Errors, LifetimeLikelihood
 from likelihoodist._likelihoods.links import Link, Log, Power
+from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._types import Floats
+
+_STRATA = StrataBias(
+    inflation=0.2,
+    z_per_row=0.6,
+    advice="Leave it out of the formula, and pass it as `strata` with model=sm.PHReg.",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +99,9 @@ class LifetimeAdapter(StandaloneAdapter):
         )
         # Times that are all seen in full can be compared with any other model's density.
         is_complete = status.all() and not entry.any()
+        # Uncensored, this is a regression with additive errors, whose slopes strata do not bias.
+        sizes = last_episodes(time, status, entry)
+        strata = None if is_complete else find_strata(design, _STRATA, sizes)
         note = (
             "Coefficients are on log time, so a positive one means a longer life. The scale of "
             "log time is sigma. In the adjustment for small samples, n counts the events."
@@ -101,6 +116,7 @@ class LifetimeAdapter(StandaloneAdapter):
             [note],
             "time ratio",
             Log(),
+            strata=strata,
         )
 
     def means(

@@ -5,14 +5,10 @@ import pandas as pd
 
 from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._types import Bools, Floats
+from likelihoodist._likelihoods.families import is_fraction
+from likelihoodist._types import Floats
 
 ROUND = "round counts that were estimated"
-
-
-def is_fraction(y: Floats) -> Bools:
-    """Mark the values that are further from a whole number than rounding error explains."""
-    return np.abs(y - np.round(y)) > 1e-8
 
 
 def numeric_response(declaration: Declaration, what: str) -> Floats:

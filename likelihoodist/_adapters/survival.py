@@ -12,10 +12,10 @@ from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._likelihoods.cox import CoxLikelihood
 from likelihoodist._likelihoods.links import Power
-from likelihoodist._likelihoods.strata import tiny_strata
+from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._types import Floats
 
-_USE_STRATA = "Leave it out of the formula, and pass it as `strata`."
+_STRATA = StrataBias(1.3, 0.8, "Leave it out of the formula, and pass it as `strata`.")
 _LATE_ENTRY = (
     "As in R, a row is not at risk at its own entry time, so split episodes do not overlap. In "
     "statsmodels it is."
@@ -41,6 +41,20 @@ def read_lifetimes(declaration: Declaration) -> tuple[Floats, Floats, Floats | N
     if entry is not None:
         declaration.refuse_rows(entry > time, "`entry`", entry, "no later than the row's time")
     return time, status, entry
+
+
+def last_episodes(time: Floats, status: Floats, entry: Floats | None) -> Floats | None:
+    """Count a lifetime that was split into episodes once: 0 for a row that another continues."""
+    if entry is None:
+        return None
+    starts, rows = np.sort(entry), np.flatnonzero(status == 0)
+    rows = rows[np.argsort(time[rows], kind="stable")]
+    # Of the rows that are censored at one time, as many go on as there are entries at it.
+    turns = np.arange(len(rows)) - np.searchsorted(time[rows], time[rows])
+    n_entries = np.searchsorted(starts, time[rows], "right") - np.searchsorted(starts, time[rows])
+    counts = np.ones(len(time))
+    counts[rows[turns < n_entries]] = 0
+    return counts
 
 
 def kind_of_time(name: str, frame: ModelFrame) -> str | None:
@@ -117,8 +131,6 @@ class PHRegAdapter(Adapter):
             entry=entry,
             offset=declaration.offset(),
             efron=efron,
-            # Times order the rows, so unlike statuses they are never the same in every stratum.
-            tiny_strata=tiny_strata(design.matrix, design.terms, time, _USE_STRATA),
         )
         ties = "Efron" if efron else "Breslow"
         notes = [
@@ -144,6 +156,7 @@ class PHRegAdapter(Adapter):
             notes,
             "hazard ratio",
             Power(1),
+            strata=find_strata(design, _STRATA, last_episodes(time, status, entry)),
         )
 
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:

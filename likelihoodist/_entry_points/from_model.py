@@ -74,7 +74,7 @@ def evidence(
         adapter, fixed = formula_adapter(model_class, formula)
         options = model_options | {"cov_type": cov_type, "cov_kwds": cov_kwds}
         declaration = declare(adapter, model_class, fixed, data, caller_namespace(), options)
-        return RegressionResults(RegressionSource(adapter, declaration, adjust=adjust))
+        return _results(RegressionSource(adapter, declaration, adjust=adjust), adjust)
 
     results, given = (
         (formula, formula.model)
@@ -113,6 +113,12 @@ def evidence(
     source = RegressionSource(adapter, declaration, adjust=adjust, model=given, wald_df=wald_df)
     if results is not None:
         source.compare_with(results)
+    return _results(source, adjust)
+
+
+def _results(source: RegressionSource, adjust: bool) -> RegressionResults:
+    if adjust:
+        source.warn_of_strata()
     return RegressionResults(source)
 
 

@@ -13,7 +13,6 @@ from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Link, SymmetricLink, WithDerivatives, signed
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._likelihoods.special import times
-from likelihoodist._likelihoods.strata import TinyStrata
 from likelihoodist._likelihoods.traits import (
     UNIMODAL,
     DegreesOfFreedom,
@@ -27,7 +26,7 @@ _STEP = 1e-5  # A central difference is most accurate near the cube root of mach
 
 
 def multinomial_likelihood(
-    codes: Ints, design: Floats, names: Sequence[Sequence[str]], strata: TinyStrata | None
+    codes: Ints, design: Floats, names: Sequence[Sequence[str]]
 ) -> RowLikelihood:
     """Make the multinomial logit. `names` has the coefficients of each level after the first."""
     chosen = [codes == level for level in range(1, len(names) + 1)]
@@ -62,7 +61,7 @@ def multinomial_likelihood(
         nobs,
         search=UNIMODAL,
         df=DegreesOfFreedom.of(nobs, dimension, len(names)),
-        small_sample=SmallSample("count", nobs, dimension, n_trials, strata),
+        small_sample=SmallSample("count", nobs, dimension, n_trials),
     )
 
 
@@ -91,7 +90,6 @@ class OrdinalLikelihood(Likelihood):
         design: Floats,
         names: list[str],
         offset: Floats | None,
-        strata: TinyStrata | None,
     ) -> None:
         self.link, self.codes = link, codes
         basis = centred_basis(design)
@@ -113,7 +111,7 @@ class OrdinalLikelihood(Likelihood):
             search=wide_search if isinstance(link, ScipyLink) else UNIMODAL,
             df=DegreesOfFreedom(rank, nobs - dimension, dimension, nobs),
             # The thresholds hold an intercept.
-            small_sample=SmallSample("count", nobs, rank + 1, nobs, strata),
+            small_sample=SmallSample("count", nobs, rank + 1, nobs),
         )
         self.note_aliases(basis)
         self.start[rank:] = np.concatenate([cuts[:1], np.log(np.diff(cuts))]) / self._units

@@ -18,7 +18,6 @@ from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Link, Log
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._likelihoods.special import ROUNDING
-from likelihoodist._likelihoods.strata import SPLIT_AND_CONDITION, tiny_strata
 from likelihoodist._likelihoods.traits import (
     Calibration,
     DegreesOfFreedom,
@@ -280,7 +279,6 @@ def hurdle(
     if positive.kind == "negbin":
         alternatives += [{len(predictors) - 1: value} for value in (0.0, 2.0)]
     search, rank = _search_policy(positive, y > 1, design), predictors[split].rank
-    strata = tiny_strata(design.matrix, design.terms, y, SPLIT_AND_CONDITION)
     both = rank + predictors[0].rank
     likelihood = HurdleLikelihood(
         predictors,
@@ -291,7 +289,7 @@ def hurdle(
         stretched=True,
         search=replace(search, unimodal=search.unimodal and not zero.has_alpha),
         df=DegreesOfFreedom(both - 2, len(y) - both, sum(p.rank for p in predictors), len(y)),
-        small_sample=replace(_small_sample(positive, y, rank, own_zeros=True), strata=strata),
+        small_sample=_small_sample(positive, y, rank, own_zeros=True),
     )
     if zero.has_alpha:
         likelihood.lower[len(design.columns)] = 0

@@ -13,7 +13,6 @@ from scipy.sparse import csgraph
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import centred_basis
 from likelihoodist._likelihoods.information import RowInformation
-from likelihoodist._likelihoods.strata import TinyStrata
 from likelihoodist._likelihoods.traits import UNIMODAL, SmallSample
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -76,7 +75,6 @@ class CoxLikelihood(Likelihood):
         entry: Floats | None,
         offset: Floats | None,
         efron: bool,
-        tiny_strata: TinyStrata | None,
     ) -> None:
         at_risk = self._index_risk_sets(time, event, strata, entry, efron)
         basis = centred_basis(design, strata, at_risk)
@@ -84,7 +82,7 @@ class CoxLikelihood(Likelihood):
         self._columns = basis.columns / size
         self._offset = 0.0 if offset is None else offset
         nobs, width = len(time), basis.columns.shape[1] + 1  # The baseline hazard has an intercept.
-        small_sample = SmallSample("count", nobs, width, nobs, tiny_strata)
+        small_sample = SmallSample("count", nobs, width, nobs)
         super().__init__(
             names, basis.to_coefficients / size, nobs, search=UNIMODAL, small_sample=small_sample
         )

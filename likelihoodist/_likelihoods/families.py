@@ -20,6 +20,16 @@ from likelihoodist._types import Bools, Floats
 RowTerms = tuple[Floats, Any, Any]
 
 
+def is_fraction(y: Floats) -> Bools:
+    """Mark the values that are further from a whole number than rounding error explains."""
+    return np.abs(y - np.round(y)) > 1e-8
+
+
+def _log_choose(trials: Floats | float, share: Floats) -> Floats:
+    """Return the log of the number of ways in which a share of the trials can succeed."""
+    return -special.betaln(trials * share + 1, trials * (1 - share) + 1) - np.log1p(trials)
+
+
 class Family(ABC):
     """A response distribution with its link."""
 
@@ -49,6 +59,10 @@ class Family(ABC):
     def constant(self, y: Floats) -> Floats:
         """Return the log probability of a discrete response whose mean equals it."""
         raise NotImplementedError
+
+    def left_out(self, y: Floats, trials: Floats | None, var_weights: Floats | None) -> Floats:
+        """Return what `terms` leaves out of each row's log probability, for a unit of weight."""
+        return self.constant(y) - self.saturated(y)
 
     def fisher(self, eta: Floats) -> Floats:
         """Return each row's expected information about its predictor."""
@@ -101,11 +115,17 @@ class Binomial(Family):
             return np.zeros_like(y)
         return special.xlogy(y, y) + special.xlogy(1 - y, 1 - y)
 
-    def constant(self, y: Floats) -> Floats:
+    def left_out(self, y: Floats, trials: Floats | None, var_weights: Floats | None) -> Floats:
+        if trials is not None:
+            return _log_choose(trials, y)
         if not (y * (1 - y)).any():
             return np.zeros_like(y)
-        # As in statsmodels, a proportion has the binomial coefficient of one trial.
-        return self.saturated(y) - special.gammaln(y + 1) - special.gammaln(2 - y)
+        if var_weights is None:  # As in statsmodels, a fraction has the coefficient of one trial.
+            return _log_choose(1.0, y)
+        # As in R, weights that make a whole number of successes are the numbers of trials.
+        are_trials = (var_weights > 0) & ~is_fraction(var_weights) & ~is_fraction(var_weights * y)
+        sizes = np.where(are_trials, var_weights, 1.0)
+        return _log_choose(sizes, y) / sizes
 
     def variance(self, mean: Floats) -> Floats:
         return mean * (1 - mean)

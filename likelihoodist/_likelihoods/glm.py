@@ -13,7 +13,6 @@ from likelihoodist._likelihoods.information import RowInformation, inverse_root
 from likelihoodist._likelihoods.links import Cauchit, Foreign, Log, Power
 from likelihoodist._likelihoods.scales import Scale
 from likelihoodist._likelihoods.special import ROUNDING
-from likelihoodist._likelihoods.strata import TinyStrata
 from likelihoodist._likelihoods.traits import (
     UNIMODAL,
     Calibration,
@@ -57,7 +56,6 @@ class GLMLikelihood(Likelihood):
         expected_information: bool = True,
         calibration: Calibration = "chi2",
         n_trials: float | None = None,
-        strata: TinyStrata | None = None,
     ) -> None:
         self.family, self.y, self.offset, self.weights = family, y, offset, weights
         self.scale, self.unit, self.constant = scale, unit, constant
@@ -83,7 +81,7 @@ class GLMLikelihood(Likelihood):
             nobs,
             search=_search_policy(family, len(y)),
             df=DegreesOfFreedom.of(nobs, rank, 1),
-            small_sample=SmallSample(calibration, nobs, rank, n_trials, strata),
+            small_sample=SmallSample(calibration, nobs, rank, n_trials),
         )
         self.note_aliases(basis)
 

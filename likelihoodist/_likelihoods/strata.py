@@ -1,8 +1,13 @@
-"""Many tiny strata as a factor, in a model of categories or ranks (Neyman and Scott, 1948).
+"""Many small strata as a factor, and the bias that they cause (Neyman and Scott, 1948).
 
-With m rows in each stratum, fitting a level for each inflates the other coefficients and their log
-ratios by about m / (m - 1), however many strata there are. Matched pairs double both. A smaller
-log ratio puts the weight against 0 right, but leaves the estimate where it was.
+With m rows in each stratum, fitting a level for each inflates the other coefficients by about
+c / (m - 1), however many strata there are. For a logit c is near 1, and matched pairs double the
+estimate. Standard errors shrink as strata are added, so a coefficient that is z of them from 0 is
+biased by z c / (m - 1) of them, and its interval comes to miss. No factor on the log ratios puts
+that right, since it leaves the estimate where it was.
+
+The refusal depends on the design alone. If it depended on the estimates too, the fits that got
+through would be those that had happened to understate an effect.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,86 +15,115 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from likelihoodist._errors import InputError, warn
-from likelihoodist._types import Floats, Ints
+from likelihoodist._errors import InputError, listed, warn
+from likelihoodist._inputs.design import Design
+from likelihoodist._types import Floats
 
 _FEWEST_STRATA = 5  # Fewer make a small model like any other, whose p-values allow for its size.
-_LARGEST_SIZE = 6  # In larger strata the inflation is under 20%.
-_SMALLEST_ADJUSTED = 4  # In smaller strata the estimates are too far out to be of use.
-
-USE_CONDITIONAL = (
-    "Leave it out of the formula, and pass it as `groups` with model=ConditionalLogit."
-)
-SPLIT_AND_CONDITION = (
-    "Split the response into two levels, and pass the factor as `groups` with "
-    "model=ConditionalLogit."
-)
+_MOST_INFLATION = 0.24  # With more, even the weight against 0 is a quarter too large.
+_TINY_SIZE = 7  # No model has that much inflation in strata of this size.
+# With so many strata of up to so many rows, a design must do for any ordinary effect. In larger
+# strata only an effect of many standard errors is harmed, and that one gets a warning.
+_MANY_STRATA, _SMALL_SIZE = 20, 20
+# In standard errors. A 95% interval then covers 93%, which leaves room for the formula's error.
+_MOST_BIAS = 0.4
 
 
 @dataclass(frozen=True)
-class TinyStrata:
+class StrataBias:
+    """How strata bias one kind of model, as `tests/benchmarks/strata_coverage.py` measures it."""
+
+    inflation: float  # The c of c / (m - 1).
+    # The z of an ordinary strong effect, 1 for each standard deviation, over the root of the rows.
+    z_per_row: float
+    advice: str  # How to fit such strata properly.
+
+
+@dataclass(frozen=True)
+class Strata:
     """Those levels of a factor that have two rows or more."""
 
     name: str
     count: int
     rows: float
-    is_matched: bool  # Each has the same outcomes, as sets of cases and controls do by design.
-    advice: str  # How to fit such strata properly.
+    bias: StrataBias
 
-    def refuse_or_warn(self) -> None:
-        """Refuse the model if an adjusted log ratio cannot save it, and otherwise warn."""
-        size = self.rows / self.count
-        cause = (
-            f"With {self.count:,} levels of about {size:.2g} rows each, {self.name} inflates the "
-            f"other coefficients by about {1 / (size - 1):.0%} or more"
+    @property
+    def inflation(self) -> float:
+        """The share by which the other coefficients are too far from 0."""
+        return self.bias.inflation * self.count / (self.rows - self.count)
+
+    def _cause(self) -> str:
+        return (
+            f"With {self.count:,} levels of about {self.rows / self.count:.3g} rows each, "
+            f"{self.name} inflates the other coefficients by roughly {self.inflation:.0%}"
         )
-        if size < _SMALLEST_ADJUSTED or self.is_matched:
+
+    def refuse_if_small(self) -> None:
+        """Refuse a design in which an ordinary effect's interval would miss too often."""
+        is_small = self.count >= _MANY_STRATA and self.rows <= _SMALL_SIZE * self.count
+        bias = self.inflation * self.bias.z_per_row * np.sqrt(self.rows)
+        if self.inflation > _MOST_INFLATION or (is_small and bias > _MOST_BIAS):
             raise InputError(
-                f"{cause}, and their log weights too. {self.advice} For the plain profile "
-                "likelihood in spite of that, pass adjust=False."
+                f"{self._cause()}, so that their intervals miss too often. {self.bias.advice} "
+                "For the plain profile likelihood in spite of that, pass adjust=False."
             )
-        warn(
-            f"{cause}. Their weights against 0 allow for that, but their intervals do not. "
-            f"{self.advice}"
-        )
+
+    def warn_of_precise(self, z_values: dict[str, float]) -> None:
+        """Name the coefficients that are so precise that even a small inflation matters."""
+        harmed = [name for name, z in z_values.items() if abs(z) * self.inflation > _MOST_BIAS]
+        if harmed and self.count >= _MANY_STRATA:
+            warn(
+                f"{self._cause()}. That is a good part of a standard error for {listed(harmed)}, "
+                f"whose interval is too far from 0. {self.bias.advice}"
+            )
 
 
-def tiny_strata(
-    design: Floats,
-    terms: dict[str, list[int]],
-    outcome: Floats | Ints,
-    advice: str,
-    weights: Floats | None = None,
-) -> TinyStrata | None:
-    """Find a factor with many tiny levels, within which some other column varies.
+def find_strata(design: Design, bias: StrataBias, sizes: Floats | None = None) -> Strata | None:
+    """Find the factor with the smallest levels, within which some other column varies.
 
-    `weights` say how many observations each row stands for.
+    `sizes` say how many observations each row stands for.
     """
-    if len(design) > _LARGEST_SIZE * (design.shape[1] + 1):
-        return None
-    sizes = np.ones(len(design)) if weights is None else np.maximum(weights, 1)
-    for name, columns in _factors(design, terms):
+    matrix, found = design.matrix, []
+    for name, columns in _possible_factors(design):
+        if len(matrix) > _SMALL_SIZE * (len(columns) + 1) ** 2:
+            continue  # No effect is precise enough for so small a bias to matter.
         # Rows fall in the same stratum just if a random combination of the columns is equal.
-        marks = (design[:, columns] * np.random.default_rng(0).uniform(1, 2, len(columns))).sum(1)
+        marks = (matrix[:, columns] * np.random.default_rng(0).uniform(1, 2, len(columns))).sum(1)
         _, first, strata = np.unique(marks, return_index=True, return_inverse=True)
         totals = np.bincount(strata, sizes)
         shared = totals > 1  # A level with one row fits it exactly, and inflates nothing.
-        count, rows = int(shared.sum()), float(totals[shared].sum())
         # A spline can have few rows at each value too, but has no coefficient for each.
-        is_factor = len(first) <= design.shape[1] + 1
-        is_tiny = count >= _FEWEST_STRATA and rows <= _LARGEST_SIZE * count
-        if is_factor and is_tiny and (design != design[first[strata]]).any():
-            events = np.bincount(strata, sizes * outcome)[shared]
-            return TinyStrata(name, count, rows, bool(np.ptp(events) < 1e-8), advice)
-    return None
+        is_factor = len(first) <= matrix.shape[1] + 1 and shared.sum() >= _FEWEST_STRATA
+        if is_factor and (matrix != matrix[first[strata]]).any():
+            found.append(Strata(name, int(shared.sum()), float(totals[shared].sum()), bias))
+    return max(found, key=lambda strata: strata.inflation, default=None)
 
 
-def _factors(design: Floats, terms: dict[str, list[int]]) -> Iterable[tuple[str, Sequence[int]]]:
-    """List the sets of columns that may code tiny strata: terms, and dummies made by hand."""
-    singles = {name: own[0] for name, own in terms.items() if len(own) == 1}
-    factors = {repr(name): own for name, own in terms.items()}
-    if len(singles) >= _FEWEST_STRATA - 1:
-        rare = np.count_nonzero(design, axis=0) <= _LARGEST_SIZE
-        if dummies := {name: j for name, j in singles.items() if rare[j]}:
+def most_rows_refused(design: Design) -> int:
+    """Return a number of rows above which no subset of a design's rows has strata to refuse."""
+    counts = [len(columns) + 1 for _, columns in _possible_factors(design)]
+    count = max(counts, default=0)
+    return count * (_SMALL_SIZE if count >= _MANY_STRATA else _TINY_SIZE)
+
+
+def _possible_factors(design: Design) -> Iterable[tuple[str, Sequence[int]]]:
+    """List the sets of columns that may code strata: terms, and dummies made by hand."""
+    factors = {repr(name): columns for name, columns in design.terms.items()}
+    singles = {name: columns[0] for name, columns in design.terms.items() if len(columns) == 1}
+    if len(singles) >= _FEWEST_STRATA - 1 and len(design.matrix) <= _SMALL_SIZE * len(singles) ** 2:
+        dummies = _disjoint_columns(design.matrix, singles)
+        if dummies:
             factors[f"the set of dummies from {next(iter(dummies))!r} on"] = list(dummies.values())
-    return [(name, own) for name, own in factors.items() if len(own) >= _FEWEST_STRATA - 1]
+    return [item for item in factors.items() if len(item[1]) >= _FEWEST_STRATA - 1]
+
+
+def _disjoint_columns(matrix: Floats, columns: dict[str, int]) -> dict[str, int]:
+    """Pick columns of which no two are nonzero on one row, the sparsest first."""
+    is_used, chosen = np.zeros(len(matrix), dtype=bool), set()
+    counts = np.count_nonzero(matrix, axis=0)
+    for j in sorted(columns.values(), key=lambda j: counts[j]):
+        if counts[j] and not is_used[rows := matrix[:, j] != 0].any():
+            is_used |= rows
+            chosen.add(j)
+    return {name: j for name, j in columns.items() if j in chosen}

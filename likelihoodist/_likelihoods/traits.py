@@ -5,8 +5,6 @@ from typing import Literal
 
 import numpy as np
 
-from likelihoodist._likelihoods.strata import TinyStrata
-
 # Which rule turns a log ratio into a p-value: see `_evidence/common/calibration.py`.
 Calibration = Literal["linear", "dispersion", "count", "quasi", "chi2"]
 
@@ -58,7 +56,6 @@ class SmallSample:
     n_informative: float  # The n of n - p: the values that say something of the scale.
     n_coefficients: int  # The p of n - p: the rank of the mean.
     n_trials: float | None = None  # How many outcomes were seen, if they are categories or ranks.
-    strata: TinyStrata | None = None  # Set if a factor's many levels inflate the log ratios.
 
     @classmethod
     def with_free_scale(cls, n_informative: int, n_coefficients: int) -> "SmallSample":

@@ -72,6 +72,8 @@ def fit_study(
     earlier: Shared | None = None,
 ) -> Fitted:
     """Fit every feature. `earlier` comes from the same scan of another target."""
+    if shape.model.adjust and spec.strata is not None and isinstance(shape, Wide):
+        spec.strata.refuse_if_small()  # Once, not for every feature.
     scanner = Scanner(source, _solver(shape, spec, len(source.names)), runner)
     is_moderable = _is_moderable(scanner.solver, moderation)
     if earlier is not None and earlier.solver_type is type(scanner.solver):

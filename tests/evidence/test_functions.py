@@ -146,6 +146,26 @@ def test_compare(data):
     assert mixed["n_params"].tolist() == [3, 4]
 
 
+def test_two_spellings_of_one_binomial_model_have_one_likelihood():
+    data = pd.DataFrame({"x": range(6), "s": [0, 2, 4, 5, 30, 40], "n": [10] * 4 + [50] * 2})
+    data = data.assign(f=data["n"] - data["s"], share=data["s"] / data["n"])
+    binomial = {"model": sm.GLM, "family": sm.families.Binomial()}
+    counts = lk.evidence("s + f ~ x", data, **binomial)
+    shares = lk.evidence("share ~ x", data, var_weights="n", **binomial)
+    exact = stats.binom.logpmf(data["s"], data["n"], counts.predict()).sum()
+    assert_allclose(lk.compare(counts, shares)["llf"], exact)
+    scan = lk.scan("feature ~ x", data, features=data[["share"]], var_weights="n", **binomial)
+    assert_allclose(scan.llf, exact)
+    with pytest.raises(lk.InputError, match="different responses, weights"):
+        lk.compare(counts, lk.evidence("share ~ x", data, freq_weights="n", **binomial))
+    halves = data.assign(s=data["s"] / 2, f=data["f"] / 2, n=data["n"] / 2)
+    with pytest.raises(lk.InputError, match="different units"):
+        lk.compare(
+            lk.evidence("s + f ~ x", halves, **binomial),
+            lk.evidence("share ~ x", halves, var_weights="n", **binomial),
+        )
+
+
 def test_compare_refuses_different_data(data):
     first = lk.evidence("t ~ x", data)
     others = {

@@ -11,6 +11,7 @@ from statsmodels.discrete.conditional_models import ConditionalLogit
 from statsmodels.discrete.truncated_model import HurdleCountModel
 from statsmodels.duration.survfunc import survdiff
 from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
 from statsmodels.stats.contingency_tables import StratifiedTable
 
 import likelihoodist as lk
@@ -102,21 +103,84 @@ def test_tiny_strata_are_found_however_they_are_coded():
         lk.scan("y ~ C(unit) + feature", data, features=np.eye(24), model=sm.Logit)
 
 
+def test_a_unit_of_a_scan_is_refused_as_its_own_rows_are():
+    data = pd.concat([strata(8, 2).assign(study="pairs"), strata(8, 200).assign(study="large")])
+    scan = lk.scan("y ~ C(unit) + x", data, by="study", term="x", model=sm.Logit)
+    assert scan.feature_table()["log_w"].isna().tolist() == [True, False]
+    assert "ConditionalLogit" in str(scan.summary())
+
+
 def test_one_case_to_four_controls_is_refused():
     data = strata(8, 5).assign(y=np.tile([1, 0, 0, 0, 0], 8))
     with pytest.raises(lk.InputError, match="ConditionalLogit"):
         lk.evidence("y ~ C(unit) + x", data, model=sm.Logit)
 
 
-def test_strata_of_four_are_weighed_as_if_conditioned_on():
+def test_strata_of_four_get_mantel_and_haenszels_test_without_the_adjustment():
     data = strata(40, 4)
-    with pytest.warns(lk.EvidenceWarning, match="33%.*ConditionalLogit"):
-        found = row("y ~ C(unit) + x", data, model=sm.Logit)
-    conditional = row("y ~ x", data, model=ConditionalLogit, groups="unit")
-    assert found["log_w"] == pytest.approx(conditional["log_w"], rel=0.05)
+    found = row("y ~ C(unit) + x", data, model=sm.Logit, adjust=False)
     tables = np.zeros((2, 2, 40))
     np.add.at(tables, (data["x"], data["y"], data["unit"]), 1)
     assert found["pvalue"] == pytest.approx(StratifiedTable(tables).test_null_odds().pvalue)
+
+
+@pytest.mark.parametrize(("count", "size"), [(20, 7), (100, 7), (20, 20), (100, 20)])
+@pytest.mark.parametrize(
+    ("response", "model"),
+    [
+        ("y", sm.Logit),
+        ("level", OrderedModel),
+        ("level", sm.MNLogit),
+        ("level", HurdleCountModel),
+        ("time", sm.PHReg),
+    ],
+)
+def test_many_strata_of_up_to_twenty_rows_are_refused(response, model, count, size):
+    with pytest.raises(lk.InputError, match=f"{count} levels of about {size} rows"):
+        lk.evidence(f"{response} ~ C(unit) + x", strata(count, size), model=model)
+
+
+@pytest.mark.parametrize(
+    ("response", "options", "advice"),
+    [
+        ("I(time / (1 + time))", {"model": BetaModel}, "OLS"),
+        ("time", {"model": lk.models.Weibull, "status": "y"}, "PHReg"),
+        ("level", {"model": sm.ZeroInflatedPoisson}, "sm.Poisson"),
+    ],
+)
+def test_models_with_a_small_bias_are_refused_only_for_smaller_strata(response, options, advice):
+    with pytest.raises(lk.InputError, match=advice):
+        lk.evidence(f"{response} ~ C(unit) + x", strata(60, 2), **options)
+    assert np.isfinite(lk.evidence(f"{response} ~ C(unit) + x", strata(20, 10), **options).llf)
+
+
+@pytest.mark.parametrize(("count", "size"), [(4, 4), (6, 8), (18, 12), (30, 30)])
+def test_ordinary_factors_are_neither_refused_nor_warned_of(count, size):
+    for response, model in (("y", sm.Logit), ("time", sm.PHReg)):
+        assert lk.evidence(f"{response} ~ C(unit) + x", strata(count, size), model=model).llf < 0
+
+
+def test_large_strata_name_a_coefficient_that_is_precise_enough_to_be_harmed():
+    data = strata(40, 22).assign(age=lambda d: d["y"] + np.sin(np.arange(len(d))))
+    with pytest.warns(lk.EvidenceWarning, match="6%.* for 'age', whose"):
+        lk.evidence("y ~ C(unit) + x + age", data, model=sm.Logit)
+
+
+def test_strata_are_as_large_in_any_form_of_the_data():
+    data = strata(20, 30)
+    table = data.groupby(["unit", "x"])["y"].agg(["mean", "size"]).reset_index()
+    binomial = {"model": sm.GLM, "family": sm.families.Binomial()}
+    grouped = lk.evidence("mean ~ C(unit) + x", table, var_weights="size", **binomial)
+    assert grouped.params["x"] == pytest.approx(
+        lk.evidence("y ~ C(unit) + x", data, **binomial).params["x"]
+    )
+    small = strata(20, 12).assign(weight=500.0, event=1, entry=0.0)
+    with pytest.raises(lk.InputError, match="about 12 rows"):
+        lk.evidence("y ~ C(unit) + x", small, var_weights="weight", cov_type="HC0", **binomial)
+    halves = small["time"] / 2
+    episodes = pd.concat([small.assign(time=halves, event=0), small.assign(entry=halves)])
+    with pytest.raises(lk.InputError, match="about 12 rows"):
+        lk.evidence("time ~ C(unit) + x", episodes, model=sm.PHReg, status="event", entry="entry")
 
 
 def test_a_factor_of_tiny_levels_can_itself_be_weighed():

@@ -350,7 +350,7 @@ def test_other_models_run_feature_by_feature(kind, options):
 def test_large_groups_go_singly_and_small_ones_batched(model, singly):
     rng = np.random.default_rng(15)
     data = people(rng, 2400).assign(y=rng.binomial(1, 0.5, 2400), k=np.arange(2400) // 2 % 24)
-    data["site"] = np.where(np.arange(2400) < 400, "small", "large")
+    data["site"] = np.where(np.arange(2400) < 600, "small", "large")
     res = lk.scan("y ~ g + C(k)", data, by="site", term="g", model=model)
     alone = {s: lk.evidence("y ~ g + C(k)", own, model=model) for s, own in data.groupby("site")}
     assert_rows_equal(res, alone, "g")

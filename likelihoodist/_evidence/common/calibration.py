@@ -71,14 +71,8 @@ def adjustment(nobs: Any, n_coefficients: Any) -> Any:
 
 
 def adjustment_of(likelihood: Likelihood) -> float:
-    """Return that factor for a likelihood: 1 if it has neither a free scale nor tiny strata.
-
-    Strata that are too tiny for any factor to put right are refused.
-    """
+    """Return that factor for a likelihood: 1 if it has no free scale."""
     sample = likelihood.small_sample
-    if (strata := sample.strata) is not None:
-        strata.refuse_or_warn()
-        return float(adjustment(strata.rows, strata.count + 1))
     if sample.calibration in ("linear", "dispersion"):
         return float(adjustment(sample.n_informative, sample.n_coefficients))
     return 1.0

@@ -49,6 +49,8 @@ class FittedModel:
     ) -> None:
         self.adapter, self.declaration = adapter, adapter.rows(declaration)
         self.spec = adapter.build(self.declaration)
+        if adjust and self.spec.strata is not None:
+            self.spec.strata.refuse_if_small()
         self.sandwich: Sandwich | None = declaration.options.get("cov_type")
         self._wald_df = wald_df
         self.regression = self._regression(adjust)
@@ -72,15 +74,11 @@ class FittedModel:
             units = Units(self.sandwich, unit_labels(declaration), len(declaration.index))
             robust = partial(robust_covariance, units, repeats)
             if adjust:
-                if (strata := likelihood.small_sample.strata) is not None:
-                    strata.refuse_or_warn()  # A sandwich does not remove their bias.
                 corrected = partial(CorrectedSandwich, units)
                 return TRegression(Fit(likelihood), corrected, robust=robust)
         if adjust and (restricted := likelihood.restricted()) is not None:
             return TRegression(Fit(restricted), MixedVariance)
         if adjust and isinstance(likelihood, GeneralisedMixedLikelihood):
-            if likelihood.small_sample.strata is not None:  # Nor does the rule for few groups.
-                likelihood.small_sample.strata.refuse_or_warn()
             return FewGroupsRegression(Fit(likelihood))
         return Regression(
             Fit(likelihood),
@@ -89,6 +87,15 @@ class FittedModel:
             wald_df=self._wald_df or np.inf,
             design=declaration.design,
         )
+
+    def warn_of_strata(self) -> None:
+        """Name any coefficient that is so precise that the bias from large strata matters."""
+        if (strata := self.spec.strata) is not None:
+            likelihood = self.fit.likelihood
+            used = [j for name in self.spec.features for j in self.spec.terms[name]]
+            errors = np.linalg.norm(likelihood.matrix[used] @ self.fit.root, axis=1)
+            z_values = likelihood.parameters(self.fit.optimum.u)[used] / errors
+            strata.warn_of_precise(dict(zip(self.names[used], z_values, strict=True)))
 
     @cached_property
     def model(self) -> Any:

@@ -92,9 +92,8 @@ class Regression:
         # A quasi-likelihood whose scale the user has fixed needs no adjustment.
         has_quasi_scale = isinstance(likelihood, GLMLikelihood) and bool(likelihood.quasi_scale)
         self._has_scale = has_quasi_scale or sample.calibration in ("linear", "dispersion")
-        self._can_adjust = self._has_scale or sample.strata is not None
         self._uses_t = adjust and has_quasi_scale
-        self.adjusted = adjust and self._can_adjust
+        self.adjusted = adjust and self._has_scale
         self.df_adjustment = adjustment_of(likelihood) if adjust else 1.0
 
     @property
@@ -167,7 +166,7 @@ class Regression:
                 "This is the adjusted profile likelihood: log ratios are multiplied by "
                 f"(n - p + 1) / n = {self.df_adjustment:.4g}."
             ]
-        if self._can_adjust:
+        if self._has_scale:
             return ["This is the plain profile likelihood, which overstates in small samples."]
         return []
 

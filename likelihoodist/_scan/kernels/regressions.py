@@ -59,13 +59,6 @@ class Rules:
         return self.calibration == "dispersion" and not self.free_alpha
 
 
-def log_constants(batch: Batch, family: Family) -> Floats:
-    """Return what the kernel leaves out of each row's log probability."""
-    if (trials := batch.trials) is None:
-        return family.constant(batch.y) - family.saturated(batch.y)
-    return -special.betaln(trials * batch.y + 1, trials * (1 - batch.y) + 1) - np.log1p(trials)
-
-
 def _halfway(inner: Floats, outer: Floats) -> Floats:
     return np.where(np.isinf(outer), 2 * inner, (inner + outer) / 2)
 
@@ -277,7 +270,7 @@ class Regressions:
             return self.optima.value * np.nan
         if self.rules.free_alpha:
             return self.optima.value - total(special.gammaln(batch.y + 1), batch.weights)
-        rows = log_constants(batch, self.fitted.kernel)
+        rows = self.fitted.kernel.left_out(batch.y, batch.trials, batch.precision)
         return self.optima.value + total(rows, product(batch.repeats, batch.precision))
 
     def ends(self, drop: Floats, estimate: Floats) -> Ends:

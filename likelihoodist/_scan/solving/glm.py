@@ -20,8 +20,9 @@ from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.families import NegativeBinomial, PowerVariance
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.links import Log
+from likelihoodist._likelihoods.strata import most_rows_refused
 from likelihoodist._scan.design.model import Model
-from likelihoodist._scan.design.shapes import Shape
+from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.kernels.answers import (
     Answer,
     Arguments,
@@ -49,9 +50,6 @@ def batched_rules(shape: Shape, spec: ModelSpec) -> Rules | None:
     """Describe a model that can be batched: one whose maximum is unique and never on a boundary."""
     likelihood, options = spec.likelihood, shape.template.options
     shared = shape.model.adjust, shape.target.constant
-    if shape.model.adjust and likelihood.small_sample.strata is not None:
-        likelihood.small_sample.strata.refuse_or_warn()  # Once, not for every feature.
-        return None
     if "alpha" in (shape.target.weights or {}):
         return None
     if spec.is_nb2:
@@ -84,6 +82,9 @@ class GLMSolver(Solver):
     def __init__(self, shape: Shape, rules: Rules) -> None:
         super().__init__(shape)
         self.rules = rules
+        # A unit's own rows may be few enough to make small strata, which `Single` refuses.
+        checks = rules.has_trials and rules.adjust and not isinstance(shape, Wide)
+        self._fewest_rows = most_rows_refused(shape.template.design) if checks else 0
         self.needs_events = rules.free_alpha  # With a large dispersion, any mean explains none.
         self.block_size = int(np.clip(_LEAST_WIDTH * len(shape.rows), *_BLOCK_RANGE))
 
@@ -111,6 +112,7 @@ class GLMSolver(Solver):
             status[(status == Status.OK) & (batch.mean == 0)] = Status.CONSTANT
         _, aliased, doubtful = batch.rank()
         unclear = doubtful | aliased[-batch.n_tested :].any(axis=0) | self.impossible(batch)
+        unclear |= batch.nobs <= self._fewest_rows
         status[unclear & (status == Status.OK)] = PENDING
         some = np.flatnonzero(status == Status.OK)
         if not len(some):

@@ -21,7 +21,7 @@ from likelihoodist._scan.kernels.expansion import (
 )
 from likelihoodist._scan.kernels.newton import maximise
 from likelihoodist._scan.kernels.null_fit import Expansion, NullFit
-from likelihoodist._scan.kernels.regressions import Rules, log_constants
+from likelihoodist._scan.kernels.regressions import Rules
 from likelihoodist._scan.reading.compact import CompactBlock
 from likelihoodist._scan.reading.records import placed, share
 from likelihoodist._scan.solving.glm import GLMSolver
@@ -93,7 +93,8 @@ class PredictorSolver(GLMSolver):
             return None
         counts = np.ones(values.shape) if batch.repeats is None else batch.repeats
         trials = counts if batch.weights is None else batch.weights
-        constants = product(log_constants(batch, null.family), batch.repeats, batch.precision)
+        left_out = null.family.left_out(batch.y, batch.trials, batch.precision)
+        constants = product(left_out, batch.repeats, batch.precision)
         fit, per_row = NullFit(null, optimum.u), np.hstack([counts, values + constants, trials])
         table = np.column_stack([fit.f[1], fit.z * fit.w[:, None]])
         return fit, Reader(self.shape, table, fit.w, per_row)
