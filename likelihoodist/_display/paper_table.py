@@ -62,7 +62,8 @@ class PaperTable(pd.DataFrame):
         has_ends = (
             lower.shape[1] == upper.shape[1] == 1 and lower.dtype.kind == upper.dtype.kind == "f"
         )
-        widths = (upper - lower)[:, 0] if has_ends else np.full(len(self), np.nan)
+        with np.errstate(all="ignore"):  # Both ends may be infinite.
+            widths = (upper - lower)[:, 0] if has_ends else np.full(len(self), np.nan)
         for name, values in self.items():
             heading = one_line(name)
             if values.dtype.kind not in "fiu":

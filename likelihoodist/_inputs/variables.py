@@ -1,6 +1,7 @@
 """The variables of a model's formula, so that it can be asked what it predicts at other values."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -64,6 +65,49 @@ def coded_designs(declaration: Declaration) -> list[Design]:
     return [declaration.design, *others]
 
 
+class _MatrixColumns:
+    """Works out how a design that came as a matrix, such as ``exog_infl``, follows the variables.
+
+    A column is a combination of the main design's columns, or else a variable by its own name.
+    """
+
+    def __init__(self, option: str, design: Design, main: Design, frame: pd.DataFrame) -> None:
+        self._option, self._design, self._main = option, design, main
+        basis = _with_ones(main.matrix)
+        lengths = np.linalg.norm(basis, axis=0).clip(min=np.finfo(float).tiny)
+        self._combinations = np.linalg.lstsq(basis / lengths, design.matrix)[0] / lengths[:, None]
+        self.variables: dict[str, Floats] = {}
+        self._unknown: list[str] = []
+        for name, values, combination in zip(
+            design.columns, design.matrix.T, self._combinations.T, strict=True
+        ):
+            if _agree(basis @ combination, values):
+                continue
+            # Columns that came without names are called x1, x2 and so on.
+            is_named = name.isidentifier() and not re.fullmatch(r"x\d+", name)
+            if np.array_equal(frame[name], values) if name in frame else is_named:
+                self.variables[name] = values
+            else:
+                self._unknown.append(name)
+
+    def __call__(self, rows: pd.DataFrame, given: Any) -> pd.DataFrame:
+        design, advice = self._design, f"Fit the model with `{self._option}` as a formula."
+        if self._unknown:
+            raise InputError(
+                f"`{self._option}` was given as a matrix, so it is not known how "
+                f"{listed(self._unknown)} would change with the variables. {advice}"
+            )
+        if given is not None and not np.array_equal(design.new_rows(given), design.matrix):
+            raise InputError(f"Leave out `{self._option}`: it has to follow the variables.")
+        matrix = _with_ones(_coded(self._main, rows)) @ self._combinations
+        table = pd.DataFrame(matrix, rows.index, design.columns)
+        return table.assign(**{name: rows[name].astype(float) for name in self.variables})
+
+
+def _with_ones(matrix: Floats) -> Floats:
+    return np.column_stack([np.ones(len(matrix)), matrix])
+
+
 class Variables:
     """The variables of a declared model, in `frame`, on its rows."""
 
@@ -79,6 +123,19 @@ class Variables:
         self.frame = pd.DataFrame(columns, pd.RangeIndex(len(declaration.index)))
         if not all(own.variables for own in self._designs if own.features):
             raise _changed()
+        self._are_rows_checked = False
+        self._matrices = {
+            name: _MatrixColumns(name, design, declaration.design, self.frame)
+            for name, design in declaration.designs.items()
+            if design.coding is None and design.features
+        }
+        for matrix in self._matrices.values():
+            for name, values in matrix.variables.items():
+                self.frame[name] = values
+
+    def matrices(self, rows: pd.DataFrame, options: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
+        """Return, for some rows, each design that the user gave as a matrix."""
+        return {name: made(rows, options.get(name)) for name, made in self._matrices.items()}
 
     def check_rows(self, new: pd.DataFrame) -> None:
         """Refuse a formula that would code some new rows differently beside the model's own."""
@@ -96,8 +153,9 @@ class Variables:
                         "does, so it cannot be set to other values. Use center(x) or "
                         "standardize(x), or make a column of the result."
                     )
-            else:
+            elif not self._are_rows_checked:
                 self._check_own_rows(design)
+        self._are_rows_checked = True
 
     def _check_own_rows(self, design: Design) -> None:
         if not _agree(_coded(design, self.frame), design.matrix):
@@ -152,6 +210,22 @@ class Variables:
             return None
         levels = [_short(value) for value in distinct.tolist()]
         return Variable(name, name, distinct.tolist(), levels, codes)
+
+    def nesting_in_formula(self, factor: Variable) -> set[str]:
+        """Name the variables within whose levels alone a factor enters, as b does in ``a / b``."""
+        design, coding = self._designs[0], self._codings[0]
+        products = [
+            {name for name, codes in self._uses.items() for code, _ in block if code in codes}
+            for block in coding.blocks
+        ]
+        products = [names for names in products if factor.name in names]
+        outer = set.intersection(*products) - {factor.name} if products else set()
+        has_main_effect = any(code in design.terms for name in outer for code in self._uses[name])
+        return outer if has_main_effect else set()
+
+    def is_bare(self, name: str) -> bool:
+        """Tell whether the formula applies no function to a variable."""
+        return self._uses[name].keys() <= {name}
 
     def is_cut(self, name: str) -> bool:
         """Tell whether the formula makes levels from a variable."""

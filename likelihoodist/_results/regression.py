@@ -6,12 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from likelihoodist._adapters.base import LinearMeans
+from likelihoodist._adapters.base import LinearMeans, SmoothMeans
 from likelihoodist._adapters.lifetimes import SurvivalChances
 from likelihoodist._adapters.survival import PHRegAdapter
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._evidence.quantities.back_transform import back_transform
+from likelihoodist._evidence.quantities.predictions import back_transformed, without_inestimable
 from likelihoodist._evidence.regression.main_effects import term_table
 from likelihoodist._likelihoods.links import Power
 from likelihoodist._results.quantities import QuantityResults
@@ -106,9 +108,10 @@ class RegressionResults(StatsmodelsMembers):
         ----------
         exog : DataFrame or dict, optional
             New rows, with the formula's variables. By default, the rows that were fitted.
-        which : {"mean", "linear", "hr"}
-            The mean, or the linear predictor of a model that has one alone. For a Cox model both
-            are log hazard ratios, and ``"hr"`` gives the hazard ratios.
+        which : {"mean", "linear", "response", "hr"}
+            The mean of the formula's left side, or the linear predictor of a model that has one
+            alone. For a Cox model both are log hazard ratios, and ``"hr"`` gives the hazard
+            ratios. ``"response"`` undoes a transform such as ``np.log(y)``.
         **options
             ``offset`` and ``exposure`` for the new rows. If the model named a column for one,
             that column of `exog` is the default. Otherwise, as in statsmodels, there is none.
@@ -131,7 +134,11 @@ class RegressionResults(StatsmodelsMembers):
         if isinstance(source.adapter, PHRegAdapter):
             return hazard_ratios(source, exog, which, **options)
         means = source.adapter.means(source.declaration, source.spec, exog, options)
-        if which == "linear" and isinstance(means, LinearMeans):
+        if isinstance(means, SmoothMeans) and exog is not None:
+            means = without_inestimable(source, means, exog)
+        if which == "response":
+            means = back_transformed(means, back_transform(source))
+        elif which == "linear" and isinstance(means, LinearMeans):
             means = replace(means, link=Power(1))
         elif which != "mean":
             raise InputError(
@@ -181,6 +188,7 @@ class RegressionResults(StatsmodelsMembers):
         at: Mapping[str, Any] | None = None,
         weights: str = "equal",
         scale: str = "link",
+        **options: Any,
     ) -> QuantityResults:
         """Return the predictions at each level of some factors, averaged over the other factors.
 
@@ -200,7 +208,10 @@ class RegressionResults(StatsmodelsMembers):
             the data, or by how often it occurs along with the row's own levels.
         scale : {"link", "response"}
             The averaged linear predictor, or the mean that it stands for. Where the mean is no
-            function of one linear predictor, the predicted means are averaged.
+            function of one linear predictor, the predicted means are averaged. ``"response"``
+            also undoes a transform such as ``np.log(y)``, which gives geometric means.
+        **options
+            Those of `get_prediction`, such as ``average_over_groups`` and ``time``.
 
         Examples
         --------
@@ -210,7 +221,9 @@ class RegressionResults(StatsmodelsMembers):
         {'g[a]': 2.0, 'g[b]': 4.0, 'g[c]': 8.0}
         """
         return QuantityResults(
-            regression_quantities.marginal_means(self._source, factors, by, at, weights, scale)
+            regression_quantities.marginal_means(
+                self._source, factors, by, at, weights, scale, options
+            )
         )
 
     @restartable
@@ -267,7 +280,9 @@ class RegressionResults(StatsmodelsMembers):
         Every row is predicted with the variable set to each level, and the means are compared with
         that at the reference level. For a binary response this gives the standardised risk
         difference, risk ratio or odds ratio. The other variables stay as they were observed, and
-        are taken as fixed. A row of the result is named as its coefficient is.
+        are taken as fixed. Rows count as often as their trials and their frequency or sampling
+        weights. A transform such as ``np.log(y)`` is undone, so geometric means are compared. Each
+        effect is named as its coefficient is.
 
         Parameters
         ----------

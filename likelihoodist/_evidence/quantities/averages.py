@@ -13,6 +13,7 @@ from scipy import linalg, special
 
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.fits.quantity import Quantity
+from likelihoodist._evidence.quantities.back_transform import BackTransform
 from likelihoodist._evidence.quantities.rows import Invertible
 from likelihoodist._likelihoods.links import Link, Power, WithDerivatives
 from likelihoodist._solvers.region import NonlinearFunction
@@ -36,6 +37,7 @@ def link_transform(link: Link) -> Invertible | None:
         return float(link.mean(np.array([eta]))[0][0])
 
     domain = (0.0 if isinstance(link, Power) else -np.inf, np.inf)
+    domain = link.domain if isinstance(link, BackTransform) else domain
     return Invertible.of(mean, lambda x: float(link.predictor(np.array([x]))[0]), domain)
 
 
@@ -110,6 +112,26 @@ def signed_sum(added: Sequence[Differentiable], taken: Sequence[Differentiable])
     return lambda u, order: np.asarray(
         sum(own(u, order) for own in added) - sum(own(u, order) for own in taken)
     )
+
+
+def compressed(function: Differentiable, size: float) -> tuple[Differentiable, Invertible]:
+    """Return arcsinh(function / size), and the transform that undoes it.
+
+    A function that grows exponentially along a separating direction then grows in a straight line,
+    which a search can follow.
+    """
+
+    def arcsinh(u: Floats, order: int) -> Floats:
+        value = function(u, 0)
+        if not order:
+            return np.arcsinh(value / size)
+        root = np.hypot(size, value)
+        gradient = function(u, 1) / root
+        if order == 1:
+            return gradient
+        return function(u, 2) / root - np.outer(gradient, gradient) * value / root
+
+    return arcsinh, Invertible.of(lambda x: size * np.sinh(x), lambda d: np.arcsinh(d / size))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from likelihoodist._adapters.base import LinearMeans, SmoothMeans
 from likelihoodist._errors import InputError
@@ -18,7 +17,9 @@ from likelihoodist._evidence.fits.quantity import (
 from likelihoodist._evidence.quantities.averages import (
     EXP,
     HALF_TANH,
+    Differentiable,
     Predictors,
+    compressed,
     exact_quantity,
     link_transform,
     log_mean_of,
@@ -26,9 +27,14 @@ from likelihoodist._evidence.quantities.averages import (
     mean_slope,
     signed_sum,
 )
+from likelihoodist._evidence.quantities.back_transform import back_transform
 from likelihoodist._evidence.quantities.marginal import combinations
 from likelihoodist._evidence.quantities.predictions import (
+    Means,
     are_probabilities,
+    back_transformed,
+    complements,
+    is_binomial,
     is_estimable_at,
     means_at,
     outcomes,
@@ -37,15 +43,17 @@ from likelihoodist._evidence.quantities.predictions import (
 from likelihoodist._evidence.quantities.rows import Row
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.variables import Variable, Variables
-from likelihoodist._likelihoods.links import Log
+from likelihoodist._likelihoods.links import Link, Log
 from likelihoodist._types import Floats
-
-Means = LinearMeans | SmoothMeans
 
 MEASURES = ("difference", "ratio", "odds ratio")
 # A slope is a central difference over this share of the variable's spread, which is near the cube
 # root of the machine epsilon. It is exact for a linear or a quadratic term.
 _STEP = 1e-5
+# A slope exists if so many times that step changes its largest value by less than this share.
+_WIDER, _SETTLED = 8, 0.01
+_ROUNDING = 1e-13  # This share of a prediction may be its rounding error.
+_RUNS_OFF = 1e3  # Under separation, a difference of so many ordinary errors may be infinite.
 _PARALLEL = 1e-8  # Rows of a design that differ by a smaller share are multiples of each other.
 
 
@@ -61,6 +69,12 @@ class Effects:
         self.by = [self._grouping(own) for own in self.variables.find_all(by)]
         self.scope = ""
         self.null = float(measure != "difference")
+        # A chance of surviving is the same on every scale of time.
+        self.undo = (
+            None
+            if options.get("time") is not None
+            else back_transform(fitted, for_difference=not self.null)
+        )
 
     def _grouping(self, name: str) -> Variable:
         if (factor := self.variables.factor(name)) is None:
@@ -83,9 +97,24 @@ class Effects:
 
     def _means(self, frame: pd.DataFrame) -> Means:
         self.variables.check_rows(frame)
-        means = means_at(self.fitted, frame, self.options, are_own=True)
+        means = means_at(self.fitted, self.variables, frame, self.options, are_observed=True)
         self.scope = means.scope
         return means
+
+    def _on_response_scale(self, means: Means, shares: Floats) -> tuple[Means, Floats]:
+        """Return means and their shares. Those to be back-transformed are first averaged."""
+        if self.undo is None:
+            return means, shares
+        index, average = means.index[:1], shares[None]
+        if isinstance(means, LinearMeans) and link_transform(means.link) is None:
+            mean: Means = LinearMeans(
+                index, average @ means.weights, average @ means.shift, means.link
+            )
+        else:
+            mean = SmoothMeans(
+                index, lambda at, _: average @ _values(means, at), bounds=(-np.inf, np.inf)
+            )
+        return back_transformed(mean, self.undo), np.ones(1)
 
     def rows(self, values: Sequence[Any] | None) -> list[Row]:
         """Return a row for each level but the reference, or for the slope, in each subgroup."""
@@ -102,41 +131,43 @@ class Effects:
         frames = [variables.with_value(variable, i) for i in range(len(variable.values))]
         means = [self._means(frame) for frame in frames]
         is_known = [is_estimable_at(self.fitted, frame) for frame in frames]
-        is_risk = are_probabilities(self.fitted, means[0])
+        is_risk = are_probabilities(self.fitted, back_transformed(means[0], self.undo))
         if self.measure == "odds ratio" and not is_risk:
             raise InputError(
                 "An odds ratio needs means that are probabilities. Use measure='ratio'."
             )
         if self.measure != "odds ratio":
-            self.kind = f"{self.measure} of mean predictions"
-            if is_risk and isinstance(means[0], LinearMeans):  # A chance of surviving is no risk.
+            self.kind = f"{self.measure} of {self.undo.noun if self.undo else 'mean predictions'}"
+            if is_binomial(self.fitted) and isinstance(means[0], LinearMeans):
                 self.kind = f"risk {self.measure}"
         is_plain = variable.reference is None and len(means) == 2
         rows = []
         for group, shares in self._subgroups():
             for i in (i for i in range(len(means)) if i != first):
                 name = self.name if is_plain else f"{variable.label}[T.{variable.levels[i]}]"
-                known = bool((is_known[i] & is_known[first])[shares > 0].all())
+                known = bool((is_known[i] & is_known[first] | (shares == 0)).all())
                 rows += self._change(name + group, (means[first], means[i]), shares, known)
         return rows
 
     def _change(
         self, name: str, pair: tuple[Means, Means], shares: Floats, known: bool
     ) -> list[Row]:
-        before, after = pair
+        (before, _), (after, shares) = (self._on_response_scale(means, shares) for means in pair)
         if isinstance(before, LinearMeans) and isinstance(after, LinearMeans):
             return [
                 replace(self._linear_change(name, before, after, shares, known), null=self.null)
             ]
         assert isinstance(before, SmoothMeans)
         assert isinstance(after, SmoothMeans)
-        scale: Callable[[Floats], Floats] = np.asarray
-        if self.measure != "difference":
-            scale = np.log if self.measure == "ratio" else special.logit
+
+        def scaled(means: SmoothMeans, parameters: Floats) -> Floats:
+            mean = shares @ _values(means, parameters)
+            if self.measure == "odds ratio":
+                return np.log(mean / (shares @ complements(means, parameters)))
+            return np.log(mean) if self.measure == "ratio" else mean
 
         def change(parameters: Floats) -> Floats:
-            one, other = (shares @ own.function(parameters, slice(None)) for own in (before, after))
-            return scale(other) - scale(one)
+            return scaled(after, parameters) - scaled(before, parameters)
 
         return self._smooth_rows(name, before, change, known)
 
@@ -191,10 +222,19 @@ class Effects:
             taken, transform = [log_mean_of((event, zero), (other, one))], HALF_TANH
         else:
             added, taken = [mean_of(link.mean, one)], [mean_of(link.mean, zero)]
-            quantity = exact_quantity(fit, signed_sum(added, taken), parts)
-            return self._with_sign(Row(name, quantity), before, changes[shares > 0])
+            row = self._unbounded(name, signed_sum(added, taken), parts)
+            return self._with_sign(row, link, changes[shares > 0])
         quantity = exact_quantity(fit, signed_sum(added, taken), parts)
-        return self._with_sign(Row(name, quantity, transform), before, changes[shares > 0])
+        return self._with_sign(Row(name, quantity, transform), link, changes[shares > 0])
+
+    def _unbounded(self, name: str, function: Differentiable, parts: list[Predictors]) -> Row:
+        """Return a difference or slope of means that have no upper limit."""
+        fit, transform = self.fitted.fit, None
+        if fit.weak.size:
+            size = float(np.linalg.norm(function(self.likelihood.start, 1)))
+            if abs(function(fit.optimum.u, 0)) > _RUNS_OFF * size > 0:
+                function, transform = compressed(function, size)
+        return Row(name, exact_quantity(fit, function, parts), transform)
 
     def _signed_ratio(
         self, name: str, before: LinearMeans, after: LinearMeans, shares: Floats
@@ -211,14 +251,14 @@ class Effects:
         quantity = smooth_quantity(self.likelihood, ratio, self.fitted.fit.interior_point())
         return Row(name, quantity, has_poles=True)
 
-    def _with_sign(self, row: Row, means: LinearMeans, changes: Floats) -> Row:
+    def _with_sign(self, row: Row, link: Link, changes: Floats) -> Row:
         """Note the contrast that has an effect's sign, if every predictor changes by a multiple."""
         largest = changes[np.argmax(np.abs(changes).sum(axis=1))]
         multiples = changes @ largest / (largest @ largest)
         misfit = np.abs(changes - np.outer(multiples, largest)) > _PARALLEL * np.abs(largest)
         if misfit.any() or multiples.min() < 0:
             return row
-        transform = link_transform(means.link)
+        transform = link_transform(link)
         sign = -1 if transform and transform.values[0] > transform.values[-1] else 1
         contrast = linear_quantity(self.likelihood, sign * largest)
         assert row.quantity is not None
@@ -239,39 +279,83 @@ class Effects:
                 f"The formula cuts {name!r} into levels, so the predictions jump and have no "
                 "slope. Say which two values to compare, as in values=(low, high)."
             )
-        self.kind, x = "mean slope", frame[name].to_numpy(dtype=float)
+        self.kind = f"slope of {self.undo.noun}" if self.undo else "mean slope"
+        x, here = frame[name].to_numpy(dtype=float), self._means(frame)
         # The steps stay inside the data, where splines are defined, and shrink towards a log's 0.
         step = _STEP * (np.minimum(x.std(), x) if x.min() > 0 else x.std())
-        ends = [np.clip(x + sign * step, x.min(), x.max()) for sign in (-1, 1)]
-        lower, upper = (self._means(frame.assign(**{name: end})) for end in ends)
-        here, widths = self._means(frame), ends[1] - ends[0]
+
+        def around(step: Floats) -> tuple[Means, Means, Floats]:
+            low, high = (np.clip(x + sign * step, x.min(), x.max()) for sign in (-1, 1))
+            lower, upper = (self._means(frame.assign(**{name: end})) for end in (low, high))
+            return lower, upper, high - low
+
+        lower, upper, widths = around(step)
+        if not (self.variables.is_bare(name) and isinstance(here, LinearMeans)):
+            self._refuse_steep(x, (lower, upper, widths), around(_WIDER * step))
+        # A slope is estimable if the prediction is, some way along it.
+        is_known = is_estimable_at(self.fitted, frame.assign(**{name: (x + x.mean()) / 2}))
         rows = []
         for group, shares in self._subgroups():
-            rows += self._slope(name + group, (lower, here, upper), widths, shares)
+            known = bool((is_known | (shares == 0)).all())
+            rows += self._slope(name + group, (lower, here, upper), widths, shares, known)
         return rows
 
+    def _refuse_steep(self, x: Floats, *differences: tuple[Means, Means, Floats]) -> None:
+        """Refuse slopes that depend on the step, as those of a root at 0, or of a jump, do."""
+        parameters = self.likelihood.parameters(self.fitted.fit.interior_point())
+        slopes, noise = [], np.zeros(1)
+        for *pair, widths in differences:
+            lower, upper = (
+                means.weights if isinstance(means, LinearMeans) else _values(means, parameters)
+                for means in pair
+            )
+            slopes.append(np.abs(upper - lower).reshape(len(x), -1) / widths[:, None])
+            noise = np.maximum(noise, _ROUNDING * np.abs(upper).max(axis=0) / widths.min())
+        narrow, wide = (slope.max(axis=0) for slope in slopes)
+        if (unsettled := ~(np.abs(narrow - wide) <= _SETTLED * narrow + noise)).any():
+            steepest = x[np.argmax(np.maximum(*slopes)[:, np.argmax(unsettled)])]
+            raise InputError(
+                f"The predictions have no finite slope at {self.name} = {steepest:g}, so there is "
+                "no mean slope. Say which two values to compare, as in values=(low, high)."
+            )
+
     def _slope(
-        self, name: str, means: tuple[Means, Means, Means], widths: Floats, shares: Floats
+        self,
+        name: str,
+        means: tuple[Means, Means, Means],
+        widths: Floats,
+        shares: Floats,
+        known: bool,
     ) -> list[Row]:
         lower, here, upper = means
-        if isinstance(lower, SmoothMeans) and isinstance(upper, SmoothMeans):
+        mean, mean_shares = self._on_response_scale(here, shares)
+        if isinstance(mean, SmoothMeans):
 
             def slope(parameters: Floats) -> Floats:
-                one, other = (own.function(parameters, slice(None)) for own in (lower, upper))
-                return (shares / widths) @ (other - one)
+                rise = (shares / widths) @ (_values(upper, parameters) - _values(lower, parameters))
+                if self.undo is None:
+                    return rise
+                return rise * self.undo.mean(shares[None] @ _values(here, parameters))[1]
 
-            return self._smooth_rows(name, lower, slope, not self.likelihood.aliased.any())
+            return self._smooth_rows(name, mean, slope, known)
         assert isinstance(lower, LinearMeans)
         assert isinstance(upper, LinearMeans)
-        assert isinstance(here, LinearMeans)
         rates = (upper.weights - lower.weights) / widths[:, None]
-        if link_transform(here.link) is None or not rates[shares > 0].any():
+        if self.undo is not None:
+            rates, shares = self.undo.after(lower.link)[1] * shares[None] @ rates, mean_shares
+        if link_transform(mean.link) is None or not rates[shares > 0].any():
             return [Row.linear(name, self.likelihood, shares @ rates)]
         if not estimable(self.likelihood, rates[shares > 0]).all():
             return [Row(name, None)]
         parts = [
-            self._predictors(here.weights, here.shift, shares),
+            self._predictors(mean.weights, mean.shift, shares),
             self._predictors(rates, 0 * shares, shares),
         ]
-        quantity = exact_quantity(self.fitted.fit, mean_slope(here.link, *parts), parts)
-        return [self._with_sign(Row(name, quantity), here, rates[shares > 0])]
+        row = self._unbounded(name, mean_slope(mean.link, *parts), parts)
+        return [self._with_sign(row, mean.link, rates[shares > 0])]
+
+
+def _values(means: Means, parameters: Floats) -> Floats:
+    if isinstance(means, SmoothMeans):
+        return means.function(parameters, slice(None))
+    return means.link.mean(means.weights @ parameters + means.shift)[0]

@@ -2,6 +2,9 @@
 
 The reference grid has a row for each combination of the factors' levels, with every covariate at
 its mean. A marginal mean is a weighted mean of the predictions at some of those rows.
+
+As in emmeans, a factor may be nested in others, as strains are in genotypes. The combinations that
+do not occur are then no part of the grid, and the nested factor is averaged over first.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,16 +19,19 @@ from likelihoodist._adapters.base import LinearMeans, SmoothMeans, choice
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.fits.quantity import smooth_quantity
 from likelihoodist._evidence.quantities.averages import EXP, EXPIT, link_transform
+from likelihoodist._evidence.quantities.back_transform import BackTransform
 from likelihoodist._evidence.quantities.predictions import (
+    back_transformed,
+    complements,
     is_estimable_at,
     means_at,
     outcomes,
     sample_sizes,
 )
-from likelihoodist._evidence.quantities.rows import Row
+from likelihoodist._evidence.quantities.rows import Row, no_effect
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.variables import Variable, Variables
-from likelihoodist._types import Floats
+from likelihoodist._types import Bools, Floats, Ints
 
 _MOST_ENTRIES = 30_000_000  # The grid's design then takes 240 MB.
 _MOST_CONTRASTS = 5_000
@@ -36,7 +42,8 @@ class ReferenceGrid:
     """The grid, with the `named` variables varying fastest, and the `weights` of its rows.
 
     `weights` has a row for each combination of the named variables, and a column for each of the
-    `averaged` ones. `held` gives the value of each of the remaining variables.
+    `averaged` ones. `held` gives the value of each of the remaining variables. `exists` marks the
+    combinations of the named variables that nesting allows, and `nesting` describes it.
     """
 
     scope = (
@@ -46,7 +53,8 @@ class ReferenceGrid:
     def __init__(
         self, fitted: FittedModel, factors: Any, by: Any, at: Mapping[str, Any] | None, weights: str
     ) -> None:
-        self.fitted, variables = fitted, Variables(fitted.declaration)
+        self.fitted = fitted
+        self.variables = variables = Variables(fitted.declaration)
         if not isinstance(at or {}, Mapping):
             raise TypeError("`at` maps variables to their values, as in at={'age': [40, 60]}.")
         given = {variables.find(name): values for name, values in (at or {}).items()}
@@ -78,27 +86,64 @@ class ReferenceGrid:
             {one.name: variables.column(one, own) for one, own in zip(order, places, strict=True)}
         )
         variables.check_rows(self.frame)
-        self.weights = self._weights(weights, sizes)
-
-    def _weights(self, kind: str, sizes: Floats) -> Floats:
+        self._order, self._shape = order, shape
+        self.nesting: dict[str, list[str]] = {}
+        equal, possible = self._nested_weights()
+        self.exists: Bools = self._by_cell(possible).any(axis=1)
         named = [*self.factors, *self.by]
         counted = choice(
-            {"weights": kind},
+            {"weights": weights},
             "weights",
-            {"equal": [], "proportional": self.averaged, "cells": named + self.averaged},
+            {"equal": None, "proportional": self.averaged, "cells": named + self.averaged},
         )
-        shape = [len(one.values) for one in named + self.averaged]
-        # The values that a user gives a covariate are not counted, and so weigh equally.
-        is_counted = [
-            any(one is c for c in counted) and one.is_factor for one in named + self.averaged
-        ]
-        codes = [
-            one.codes * flag for one, flag in zip(named + self.averaged, is_counted, strict=True)
-        ]
-        counts, inside = np.zeros(np.where(is_counted, shape, 1)), np.min(codes, axis=0) >= 0
-        np.add.at(counts, tuple(own[inside] for own in codes), sizes[inside])
-        table = np.broadcast_to(counts, shape).reshape(prod(shape[: len(named)]), -1, order="F")
-        return np.asarray(table / table.sum(axis=1, keepdims=True))
+        table = self._by_cell(equal if counted is None else (equal > 0) * self._counts(counted))
+        self.weights = np.asarray(table / table.sum(axis=1, keepdims=True))
+
+    def _by_cell(self, values: np.ndarray) -> np.ndarray:
+        """Lay out an array with an axis for each variable as `weights` is laid out."""
+        n_cells = prod(self._shape[: len(self.factors) + len(self.by)])
+        return np.broadcast_to(values, self._shape).reshape(n_cells, -1, order="F")
+
+    def _tally(self, counted: Sequence[Variable], sizes: Floats) -> Floats:
+        """Add up the rows of the data by some factors' levels, with an axis for each variable."""
+        is_counted = [one.is_factor and any(one is c for c in counted) for one in self._order]
+        codes = np.array([one.codes for one in self._order]) * np.array(is_counted)[:, None]
+        counts, inside = np.zeros(np.where(is_counted, self._shape, 1)), codes.min(axis=0) >= 0
+        np.add.at(counts, tuple(codes[:, inside]), sizes[inside])
+        return counts
+
+    def _counts(self, counted: Sequence[Variable]) -> Floats:
+        """Count the rows as emmeans does: with weights of any kind, and at the levels in `at`.
+
+        The values that a user gives a covariate are not counted, and so weigh equally.
+        """
+        sizes = sample_sizes(self.fitted, with_precisions=True)
+        for one in self._order:
+            sizes = sizes * (one.codes >= 0) if one.reference is not None else sizes
+        return self._tally(counted, sizes)
+
+    def _nested_weights(self) -> tuple[Floats, Bools]:
+        """Return equal weights that respect any nesting, and the cells that the data allow."""
+        weights, possible = np.ones([1] * len(self._shape)), np.ones([1] * len(self._shape), bool)
+        if not self.fitted.fit.likelihood.aliased.any():  # Every cell then has a prediction.
+            return weights, possible
+        factors = [one for one in self._order if one.is_factor]
+        codes = {one.name: pd.factorize(self.variables.frame[one.name])[0] for one in factors}
+        for axis, inner in enumerate(self._order):
+            if not inner.is_factor:
+                continue
+            outer = [one for one in factors if _is_nested(codes[inner.name], codes[one.name])]
+            is_averaged, is_in_data = any(inner is one for one in self.averaged), bool(outer)
+            if is_averaged:  # Its labels may be used again in each level of another factor.
+                names = self.variables.nesting_in_formula(inner) | {one.name for one in outer}
+                outer = [one for one in factors if one.name in names]
+            if outer:
+                occurs = self._tally([inner, *outer], np.ones(len(inner.codes))) > 0
+                n_levels = occurs.sum(axis=axis, keepdims=True).clip(min=1) if is_averaged else 1
+                weights = weights * occurs / n_levels
+                possible = possible & occurs if is_in_data else possible
+                self.nesting[inner.name] = [one.name for one in outer]
+        return weights, possible
 
     def average(self, values: Floats) -> Floats:
         """Average a matrix that has a row for each of the grid's."""
@@ -128,6 +173,12 @@ class ReferenceGrid:
         return found
 
 
+def _is_nested(inner: Ints, outer: Ints) -> bool:
+    """Tell whether each level of one factor lies within one level of a coarser factor."""
+    n_pairs = len(np.unique(inner * (outer.max() + 1) + outer))
+    return bool(0 < outer.max() < inner.max() == n_pairs - 1)
+
+
 def _mean(column: pd.Series, sizes: Floats) -> Any:
     least = column.min()
     return least + ((column - least) * (sizes / sizes.sum())).sum()
@@ -143,47 +194,69 @@ def cell_names(variables: Sequence[Variable]) -> list[list[str]]:
     return [[*map(Variable.level_name, variables, place)] for place in combinations(variables)]
 
 
-def mean_rows(grid: ReferenceGrid, *, on_response_scale: bool) -> list[Row]:
-    """Return the marginal means."""
-    fitted, transform = grid.fitted, None
+def mean_rows(
+    grid: ReferenceGrid,
+    options: Mapping[str, Any],
+    undo: BackTransform | None,
+    *,
+    on_response_scale: bool,
+) -> list[Row]:
+    """Return the marginal means. `options` are those of the model's predictions."""
+    fitted, transform, constant = grid.fitted, None, 0.0
     names = [":".join(cell) for cell in cell_names(grid.factors + grid.by)]
-    if on_response_scale or not fitted.adapter.has_linear_predictor:
-        means = means_at(fitted, grid.frame, {}, are_own=False)
+    if on_response_scale or options or not fitted.adapter.has_linear_predictor:
+        means = means_at(fitted, grid.variables, grid.frame, options, are_observed=False)
         grid.scope = means.scope
-        if not isinstance(means, LinearMeans):
-            return _averaged_means(grid, means, names)
+        is_linear = isinstance(means, LinearMeans) and link_transform(means.link) is None
+        if not (on_response_scale or is_linear) and fitted.adapter.has_linear_predictor:
+            raise InputError(
+                f"{listed(options)} applies to means, not to the linear predictor. Add "
+                "scale='response'."
+            )
+        if isinstance(means, SmoothMeans):
+            return _averaged_means(grid, means, undo, names)
+        means = back_transformed(replace(means, shift=np.zeros(1)), undo)
+        assert isinstance(means, LinearMeans)
         # These weights can hold more than the design, as a Weibull median's hold sigma.
         transform, tables = link_transform(means.link), {"": grid.average(means.weights)}
+        constant = float(means.shift[0])
     else:
         tables = grid.predictors()
     return [
-        Row.linear(prefix + name, fitted.fit.likelihood, weights, transform=transform)
+        Row.linear(prefix + names[i], fitted.fit.likelihood, table[i], constant, transform)
         for prefix, table in tables.items()
-        for name, weights in zip(names, table, strict=True)
+        for i in np.flatnonzero(grid.exists)
     ]
 
 
-def _averaged_means(grid: ReferenceGrid, means: SmoothMeans, names: list[str]) -> list[Row]:
+def _averaged_means(
+    grid: ReferenceGrid, means: SmoothMeans, undo: BackTransform | None, names: list[str]
+) -> list[Row]:
     """Average predicted means that are no function of one linear predictor."""
     fit = grid.fitted.fit
     transform = {(0.0, 1.0): EXPIT, (0.0, np.inf): EXP}.get(means.bounds)
-    unknown = grid.average(1.0 - is_estimable_at(grid.fitted, grid.frame))[:, 0] != 0
+    if transform is None and undo is not None:
+        transform = link_transform(undo)
+    is_known = np.broadcast_to(is_estimable_at(grid.fitted, grid.frame), len(grid.frame))
+    unknown = grid.average(1.0 - is_known)[:, 0] != 0
     rows: dict[str, list[Row]] = {}
-    for i, name in enumerate(names):
+    for i in np.flatnonzero(grid.exists).tolist():
 
         def mean(parameters: Floats, i: int = i) -> Floats:
             values = grid.average(means.function(parameters, slice(None)))[i]
-            return values if transform is None else np.array([*map(transform.inverse, values)])
+            if transform is EXPIT:
+                return np.log(values / grid.average(complements(means, parameters))[i])
+            return np.log(values) if transform is EXP else values
 
         for prefix, function in outcomes(means, mean).items():
-            row = Row(prefix + name, None, transform, transform(0.0) if transform else 0.0)
+            row = Row(prefix + names[i], None, transform, no_effect(transform))
             if not unknown[i]:
                 interior, bounds = fit.interior_point(), (-np.inf, np.inf)
                 row = replace(
                     row, quantity=smooth_quantity(fit.likelihood, function, interior, bounds)
                 )
             rows.setdefault(prefix, []).append(row)
-    return [row for own in rows.values() for row in own]
+    return [row for same_outcome in rows.values() for row in same_outcome]
 
 
 def contrast_rows(grid: ReferenceGrid, reference: Any) -> list[Row]:
@@ -192,8 +265,9 @@ def contrast_rows(grid: ReferenceGrid, reference: Any) -> list[Row]:
     size, groups = len(places), cell_names(grid.by)
     if size < 2:
         raise InputError(f"{factors[0].name!r} has one level here, so there is nothing to compare.")
+    exists = grid.exists.reshape(len(groups), size)
     if reference is None:
-        if size * (size - 1) // 2 * len(groups) > _MOST_CONTRASTS:
+        if (exists.sum(axis=1) * (exists.sum(axis=1) - 1)).sum() // 2 > _MOST_CONTRASTS:
             raise InputError(
                 f"There would be more than {_MOST_CONTRASTS:,} contrasts. Compare each level with "
                 "one, given as `ref`, or choose levels with `at`."
@@ -210,8 +284,11 @@ def contrast_rows(grid: ReferenceGrid, reference: Any) -> list[Row]:
     names = [f"{label}[{cells[i]} - {cells[j]}]" for i, j in pairs]
     rows = []
     for prefix, table in grid.predictors().items():
-        for group, means in zip(groups, table.reshape(len(groups), size, -1), strict=True):
+        tables = table.reshape(len(groups), size, -1)
+        for group, means, is_there in zip(groups, tables, exists, strict=True):
             for name, (i, j) in zip(names, pairs, strict=True):
+                if not (is_there[i] and is_there[j]):
+                    continue
                 weights = means[i] - means[j]
                 weights[np.abs(weights) < _CANCELLED * np.abs(means[i])] = 0
                 label = prefix + ":".join([name, *group])

@@ -36,6 +36,12 @@ class Invertible(Monotone):
         return float(self.inverse_function(x)) if inside else np.nan
 
 
+def no_effect(transform: Monotone | None) -> float:
+    """Return what a transform makes of 0, or 0 if that is not finite."""
+    null = 0.0 if transform is None else transform(0.0)
+    return null if np.isfinite(null) else 0.0
+
+
 @dataclass(frozen=True)
 class Row:
     """A `quantity`, or a monotone `transform` of one, which then has the same profile.
@@ -76,8 +82,7 @@ class Row:
         transform: Monotone | None = None,
     ) -> "Row":
         """Make the row of ``constant + weights @ parameters``, which is null where that is 0."""
-        null = 0.0 if transform is None else transform(0.0)
-        null = null if np.isfinite(null) else 0.0
+        null = no_effect(transform)
         if not (np.isfinite(weights).all() and estimable(likelihood, weights)):
             return cls(name, None, null=null)
         quantity = linear_quantity(likelihood, weights, constant)

@@ -36,13 +36,18 @@ from likelihoodist._adapters import (
 )
 from likelihoodist._adapters.base import Adapter, LinearMeans
 from likelihoodist._adapters.nonlinear import NonlinearAdapter
-from likelihoodist._errors import InputError, listed, warn
+from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.common.matrices import covariance_root
 from likelihoodist._evidence.fits.fit import Fit
+from likelihoodist._evidence.quantities.predictions import sample_sizes
 from likelihoodist._inputs.design import Design
 from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._solvers.differences import gradient
 from likelihoodist._types import Floats, Ints
 
 _MEAN_COLUMNS = ("mean", "mean_se", "mean_ci_lower", "mean_ci_upper")
+_STEP = 1e-4  # In standard errors, for the slope of a marginal effect.
+_HALF = 1e-12  # A running total of shares this near a half is a half, but for rounding.
 
 
 class FitStatistics:
@@ -57,6 +62,10 @@ class FitStatistics:
 
     def error_variance(self, rows: pd.Index) -> Floats | float | None:
         """Return the variance of one more observation on each row, if the errors are normal."""
+        return None
+
+    def forecast_errors(self) -> Floats | None:
+        """Return the errors that statsmodels gives predictions, if they are not the estimates'."""
         return None
 
     @cached_property
@@ -142,20 +151,58 @@ class _MarginalEffects(FitStatistics):
                 f"There is no finite estimate of {listed(unknown)}, so Wald's marginal effects "
                 "do not exist. Use effects()."
             )
-        if weights := given.keys() & {"freq_weights", "var_weights"}:
-            warn(f"As in statsmodels, marginal effects are averaged without {listed(weights)}.")
         # Only a dispersion at its bound has NaN here, and no mean depends on it.
         covariance = np.nan_to_num(source.regression.parameter_covariance())
-        return DiscreteMargins(self._with_covariance(covariance), options)
+        sizes = sample_sizes(source)
+        if np.ptp(sizes) == 0:
+            return DiscreteMargins(self._with_covariance(covariance), options)
+        return self._weighted_margins(covariance, sizes / sizes.sum(), *options)
+
+    def _weighted_margins(
+        self, covariance: Floats, shares: Floats, at: str, method: str, atexog: Any, *kinds: bool
+    ) -> DiscreteMargins:
+        """Give the rows their shares of the average, where statsmodels would count each once."""
+        results, at = self._with_covariance(covariance), at.lower()
+        if at in ("mean", "median") and not isinstance(atexog, np.ndarray):
+            rows = self._declaration.design.matrix.copy()
+            for column, values in (atexog or {}).items():
+                rows[:, column] = values
+            typical = shares @ rows if at == "mean" else [_median(x, shares) for x in rows.T]
+            atexog = np.array([typical])
+        margins = DiscreteMargins(results, (at, method, atexog, *kinds))
+        if at != "overall" or isinstance(atexog, np.ndarray):
+            return margins
+
+        def average(parameters: Floats) -> Floats:
+            moved = LikelihoodModelResults(self._model, parameters, covariance)
+            return shares @ DiscreteMargins(moved, ("all", method, atexog, *kinds)).margeff
+
+        steps = _STEP * covariance_root(covariance).T
+        slopes = gradient(average, self._parameters, steps) / _STEP
+        margins.margeff, margins.margeff_cov = average(self._parameters), slopes.T @ slopes
+        margins.margeff_se = np.linalg.norm(slopes, axis=0)
+        return margins
+
+
+def _median(values: Floats, shares: Floats) -> float:
+    """Return the median that the values would have if each were repeated by its share."""
+    order = np.argsort(values)
+    middle = np.searchsorted(np.cumsum(shares[order]), [0.5 - _HALF, 0.5 + _HALF])
+    return float(values[order[middle]].mean())
 
 
 class _Linear(_ResponseResiduals, _NullComparison):
     prediction_columns = (*_MEAN_COLUMNS, "obs_ci_lower", "obs_ci_upper")
 
     def error_variance(self, rows: pd.Index) -> Floats | float:
-        own, likelihood = self._declaration, self._source.fit.likelihood
-        scale = likelihood.unit if likelihood.scale is None else self.scale
-        return scale / own.per_row.get("weights", 1) if rows is own.index else scale
+        declaration = self._declaration
+        are_fitted = rows is declaration.index
+        return self.scale / declaration.per_row.get("weights", 1) if are_fitted else self.scale
+
+    @property
+    def scale(self) -> float:
+        likelihood = self._source.fit.likelihood
+        return likelihood.unit if likelihood.scale is None else self._results.scale
 
     @cached_property
     def _results(self) -> RegressionResults:
@@ -171,7 +218,6 @@ class _Linear(_ResponseResiduals, _NullComparison):
     resid_pearson = property(lambda self: self._results.wresid / np.sqrt(self.scale))
     rsquared = property(lambda self: self._results.rsquared)
     rsquared_adj = property(lambda self: self._results.rsquared_adj)
-    scale = property(lambda self: self._results.scale)
     deviance = property(lambda self: self._results.ssr)
 
 
@@ -350,6 +396,11 @@ class _LinearMixed(_ResponseResiduals):
 
 
 class _StateSpace(FitStatistics):
+    prediction_columns = _MEAN_COLUMNS
+
+    def forecast_errors(self) -> Floats:
+        return np.sqrt(self._results.forecasts_error_cov[0, 0])
+
     @cached_property
     def _results(self) -> Any:
         return self._model.filter(self._parameters, cov_type="none")

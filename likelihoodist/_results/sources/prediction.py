@@ -168,8 +168,9 @@ class Prediction(Portable):
         DataFrame
             For a linear model or GLM: ``mean``, ``mean_se``, ``mean_ci_lower`` and
             ``mean_ci_upper``. A linear model adds ``obs_ci_lower`` and ``obs_ci_upper``, for one
-            more observation; a new row has weight 1. For other classes: ``predicted``, ``se``,
-            ``ci_lower`` and ``ci_upper``.
+            more observation; a new row has weight 1. A state-space model has the first four,
+            for the next observation. For other classes: ``predicted``, ``se``, ``ci_lower`` and
+            ``ci_upper``.
 
         Examples
         --------
@@ -186,7 +187,8 @@ class Prediction(Portable):
         if isinstance(best, pd.DataFrame):
             index = pd.MultiIndex.from_product([index, best.columns])
         best = best.to_numpy().ravel()
-        errors = np.where(np.isnan(best), np.nan, self._wald_errors())
+        errors = statistics.forecast_errors()
+        errors = np.where(np.isnan(best), np.nan, self._wald_errors() if errors is None else errors)
         reach = t_quantile(source.wald_df(), error_rate(alpha)) * np.array([-1, 1])
         if isinstance(means, LinearMeans):
             eta = self._predictor(means)

@@ -7,6 +7,7 @@ from typing import Any
 from likelihoodist._adapters.base import choice
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._evidence.quantities.back_transform import BackTransform, back_transform
 from likelihoodist._evidence.quantities.effects import MEASURES, Effects
 from likelihoodist._evidence.quantities.marginal import ReferenceGrid, contrast_rows, mean_rows
 from likelihoodist._evidence.quantities.predictions import has_offset
@@ -36,11 +37,17 @@ def derived(fitted: RegressionSource, quantities: Any) -> QuantitySource:
     )
 
 
+def _option_facts(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [(name, f"{value}") for name, value in options.items() if isinstance(value, Real)]
+
+
 def _grid_notes(grid: ReferenceGrid, weights: str) -> list[str]:
     notes = []
     if grid.averaged:
         names = ", ".join(one.name for one in grid.averaged)
         notes.append(f"These are averaged over {names}, with {weights!r} weights.")
+    for inner, outer in grid.nesting.items():
+        notes.append(f"{inner} is nested in {', '.join(outer)}, so only its levels there count.")
     if grid.held:
         values = (
             f"{one.name} = {one.levels[0]:{'.6g' if isinstance(one.levels[0], float) else ''}}"
@@ -50,13 +57,30 @@ def _grid_notes(grid: ReferenceGrid, weights: str) -> list[str]:
     return notes
 
 
+def _back_transform_notes(fitted: RegressionSource, undo: BackTransform | None) -> list[str]:
+    if undo is None:
+        return []
+    return [
+        f"Means of {fitted.declaration.response.name} are carried back to the scale of "
+        f"{undo.response}. They are {undo.noun}, not arithmetic ones."
+    ]
+
+
 def marginal_means(
-    fitted: RegressionSource, factors: Any, by: Any, at: Any, weights: str, scale: str
+    fitted: RegressionSource,
+    factors: Any,
+    by: Any,
+    at: Any,
+    weights: str,
+    scale: str,
+    options: Mapping[str, Any],
 ) -> QuantitySource:
     """Make the rows of `RegressionResults.marginal_means`."""
     on_response_scale = choice({"scale": scale}, "scale", {"link": False, "response": True})
     grid = ReferenceGrid(fitted, factors, by, at, weights)
-    rows, notes = mean_rows(grid, on_response_scale=on_response_scale), _grid_notes(grid, weights)
+    undo = back_transform(fitted) if on_response_scale and options.get("time") is None else None
+    rows = mean_rows(grid, options, undo, on_response_scale=on_response_scale)
+    notes = _grid_notes(grid, weights) + _back_transform_notes(fitted, undo)
     notes += [f"They are the predictions {grid.scope}."] * bool(grid.scope)
     if has_offset(fitted):
         notes.append("They have no offset, so a rate is that of one unit of exposure.")
@@ -70,7 +94,7 @@ def marginal_means(
         rows,
         Description(
             title,
-            [("Means on", f"the {scale} scale")],
+            [("Means on", f"the {scale} scale"), *_option_facts(options)],
             notes,
             ratio_name,
             f"marginal mean, on the {scale} scale",
@@ -108,7 +132,8 @@ def effects(
     notes = [f"Predictions are averaged over {over}, whose other variables are taken as fixed."]
     notes += [f"They are the predictions {found.scope}."] * bool(found.scope)
     facts = [("Effect", found.kind)] + [("Against", found.reference)] * bool(found.reference)
-    facts += [(name, f"{value}") for name, value in options.items() if isinstance(value, Real)]
+    facts += _option_facts(options)
+    notes += _back_transform_notes(fitted, found.undo)
     return QuantitySource(
         fitted,
         rows,
