@@ -5,7 +5,6 @@ in the user's own units. The coordinates are then centred on it, and whitened by
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,14 +21,16 @@ from likelihoodist._likelihoods.traits import (
     DegreesOfFreedom,
     SearchPolicy,
     SmallSample,
-    count_random_starts,
 )
+from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats
 
 # The first fit also starts from the best few of many points, scattered over so many powers of ten
 # on each side of the user's start. A quarter of their signs are reversed.
 _N_SCATTERED, _N_FOLLOWED, _DECADES, _REVERSED = 512, 3, 3, 0.25
-_N_RANDOM_STARTS = 8  # For constrained fits, whose nuisance parameters can have several maxima.
+_N_OTHERS = 16  # A curve must be undefined at so many other points to count as undefined at a value.
+# Within this many standard errors, a smooth curve moves by far less than this share of the errors.
+_BESIDE, _JUMP = 1e-10, 1e-3
 _BETTER = 1e-6  # A sum of squares must be smaller by this share to displace that of the start.
 _PERFECT_FIT = 1e-11  # Residuals that are a smaller share of the response are the search's error.
 # A parameter has no effect if doubling it moves the curve by a smaller share of the errors' size.
@@ -83,22 +84,22 @@ class WeightedCurve:
         ).x
 
 
-def _scattered(curve: WeightedCurve, centre: Floats, lower: Floats, upper: Floats) -> Floats:
-    """Return points of many sizes and signs at which the curve is defined, the best first."""
-    rng, shape = np.random.default_rng(0), (_N_SCATTERED, len(centre))
-    reaches = _DECADES * rng.uniform(size=(_N_SCATTERED, 1))
+def _scatter(centre: Floats, count: int) -> Floats:
+    """Return points of many sizes and signs, the same in every run."""
+    rng, shape = np.random.default_rng(0), (count, len(centre))
+    reaches = _DECADES * rng.uniform(size=(count, 1))
     factors = 10 ** (reaches * rng.uniform(-1, 1, shape))
     factors *= np.where(rng.uniform(size=shape) < _REVERSED, -1, 1)
-    points = np.clip(np.where(centre == 0, 1, centre) * factors, lower, upper)
-    sums = curve.sums_of_squares(points)
-    return points[np.argsort(sums)[: np.isfinite(sums).sum()]]
+    return np.where(centre == 0, 1, centre) * factors
 
 
 def first_fit(
     curve: WeightedCurve, start: Floats, lower: Floats, upper: Floats
 ) -> tuple[Floats, bool]:
     """Return the best fit that is found, and whether the user's start led to it."""
-    chosen = _scattered(curve, start, lower, upper)[:_N_FOLLOWED]
+    points = _scatter(start, _N_SCATTERED).clip(lower, upper)
+    sums = curve.sums_of_squares(points)
+    chosen = points[np.argsort(sums)[: min(np.isfinite(sums).sum(), _N_FOLLOWED)]]
     ends = np.array([curve.descend(point, lower, upper) for point in (start, *chosen)])
     sums = curve.sums_of_squares(ends)
     slack = _BETTER * sums.min() + _PERFECT_FIT**2 * (curve.y @ curve.y)
@@ -129,9 +130,7 @@ class NonlinearLikelihood(Likelihood):
             self.names,
             np.linalg.inv(triangle) * np.sqrt(self.unit) / self._slope_sizes[:, None],
             nobs,
-            search=SearchPolicy(
-                n_random_starts=count_random_starts(nobs, _N_RANDOM_STARTS), has_poles=True
-            ),
+            search=SearchPolicy(follows_profile=True),
             df=DegreesOfFreedom.of(nobs, size),
             small_sample=SmallSample("linear", nobs, size),
         )
@@ -139,17 +138,30 @@ class NonlinearLikelihood(Likelihood):
         self.scale = NormalScale(nobs, float(np.log(curve.roots).sum()))
         self.noise = ROUNDING * float(np.linalg.norm(curve.y) / np.sqrt(self.unit))
 
-    @cached_property
-    def _other_signs(self) -> list[Floats]:
-        """The best scattered points that have other signs than the estimates, one for each way."""
-        points = _scattered(self._curve, self.origin, self.lower, self.upper)
-        points = points[(points * self.origin < 0).any(axis=1)]
-        firsts = np.sort(np.unique(points < 0, axis=0, return_index=True)[1])[:_N_FOLLOWED]
-        return list(np.linalg.solve(self.matrix, (points[firsts] - self.origin).T).T)
+    def is_undefined_on(self, region: Region) -> bool:
+        """Tell whether the curve has no value, or jumps, where an equation fixes one parameter."""
+        errors, size = np.linalg.norm(self.matrix, axis=1), len(region.rows)
+        for row, value in zip(region.rows[region.equal[:size]], region.values[:size][region.equal[:size]], strict=True):
+            weights = np.linalg.solve(self.matrix.T, row)
+            shares = np.abs(weights) * errors
+            if (shares > _DEPENDENT * shares.max()).sum() > 1:
+                continue
+            j = int(shares.argmax())
+            fixed = self.origin[j] + value / weights[j]
+            fixed *= abs(fixed) > _DEPENDENT * abs(self.origin[j])
+            if not self.lower[j] <= fixed <= self.upper[j]:
+                continue
+            # Other values of the other parameters may give it one, as they can to log(a - b).
+            points = np.vstack([self.origin, _scatter(self.origin, _N_OTHERS)])
+            points = np.tile(points.clip(self.lower, self.upper), (3, 1, 1))
+            points[..., j] = fixed + np.array([[-1], [0], [1]]) * _BESIDE * errors[j]
+            if all(self._jumps(three) for three in points.swapaxes(0, 1)):
+                return True
+        return False
 
-    def fresh_starts(self) -> list[Floats]:
-        # A curve often degenerates where a parameter is 0, and then no search gets across.
-        return [self.start, *self._other_signs]
+    def _jumps(self, points: Floats) -> bool:
+        spread = np.ptp(self._curve.residuals(points), axis=0).max()
+        return not spread < _JUMP * np.sqrt(self.unit)
 
     def _refuse_undetermined(self, parameters: Floats) -> None:
         jacobian = self._curve.jacobian(parameters)

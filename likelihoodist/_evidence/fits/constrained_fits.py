@@ -59,6 +59,7 @@ def over_regions(
         np.full(len(regions), np.nan),
         np.tile(fit.optimum.u, (len(regions), 1)),
     )
+    continuous &= not fit.likelihood.search.follows_profile  # Each is followed from the maximum.
     follow = continuous and not fit.other_maxima(RELEVANT_DROP)
     for i in np.flatnonzero(np.isnan(drops)).tolist():
         solved = points[np.isfinite(drops)][-50:] if continuous else points[:0]

@@ -16,6 +16,7 @@ from likelihoodist._likelihoods.information import floored
 from likelihoodist._solvers.batch import WhitenedObjective, profile_ends
 from likelihoodist._solvers.brackets import bisect
 from likelihoodist._solvers.newton import Optimum, Unconverged, maximise
+from likelihoodist._solvers.paths import climb, stages
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
@@ -85,9 +86,19 @@ class Fit:
                 "model's orders, or replace an inverse link by a log link."
             )
 
+    @property
+    def _axes(self) -> Floats:
+        """Unit rows, each of which gives one parameter from u."""
+        return self.likelihood.matrix / np.linalg.norm(self.likelihood.matrix, axis=1)[:, None]
+
     def _maximise(self, start: Floats) -> Optimum:
         """Find a maximum, and estimate any scale there."""
         likelihood = self.likelihood
+        if likelihood.search.follows_profile:
+            optimum, converged = climb(likelihood, start, self.domain, self._axes)
+            if not converged:
+                raise Unconverged(optimum)
+            return optimum
         optimum = maximise(likelihood, start, self.domain)
         for _ in range(_MOST_RESCALINGS):
             if not likelihood.rescale(optimum.u):
@@ -257,6 +268,23 @@ class Fit:
             )
             raise MaximumMoved
 
+    def _followed(self, region: Region, hints: Iterable[Floats]) -> Optimum:
+        """Follow the profile into a region, from the last of the hints that lie on the way.
+
+        The value is the lowest on the way. A profile that rises again is heading for a mirror
+        image, which a support interval leaves out, and so a weight must too.
+        """
+        likelihood, top = self.likelihood, self.optimum
+        if likelihood.is_undefined_on(region):
+            return Optimum(top.u, -np.inf)
+        here, whole, left = top, region.gaps(top.u), 1.0
+        for u in hints:
+            if _NEAR_BOUNDARY**3 < (share := region.gaps(u) @ whole / (whole @ whole)) < left:
+                here, left = Optimum(u, likelihood.objective(u)), share
+        path = list(stages(likelihood, top.value, here, region & self.domain, self._axes))
+        self.check(highest(path))
+        return Optimum(path[-1].u, min(stage.value for stage in path))
+
     def within(
         self,
         region: Region,
@@ -273,6 +301,8 @@ class Fit:
         likelihood = self.likelihood
         if not region.curves and not region.violations(self.optimum.u).any():
             return self.optimum
+        if likelihood.search.follows_profile:
+            return self._followed(region, hints if local else ())
         enough = local or (self.needs_one_start and not region.curves)
         if likelihood.is_concave_for(region):  # The rest then stays at the highest maximum.
             hints, enough = (), True
