@@ -119,7 +119,7 @@ def _with_short_names(source: str, vocabulary: Vocabulary) -> str:
     pieces, position = [], 0
     while position < len(source):
         call = _CALL_OR_KEYWORD.match(source, position)
-        name = name_at(source, position, vocabulary)
+        name = None if source[position].isspace() else name_at(source, position, vocabulary)
         if name and not (call and call[0] == name.text):
             if len(name.columns) > 1:
                 example = vocabulary.names[name.columns[0]]

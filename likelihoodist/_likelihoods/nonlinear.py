@@ -28,7 +28,9 @@ from likelihoodist._types import Bools, Floats
 # The first fit also starts from the best few of many points, scattered over so many powers of ten
 # on each side of the user's start. A quarter of their signs are reversed.
 _N_SCATTERED, _N_FOLLOWED, _DECADES, _REVERSED = 512, 3, 3, 0.25
-_N_OTHERS = 16  # A curve must be undefined at so many other points to count as undefined at a value.
+_N_OTHERS = (
+    16  # A curve must be undefined at so many other points to count as undefined at a value.
+)
 # Within this many standard errors, a smooth curve moves by far less than this share of the errors.
 _BESIDE, _JUMP = 1e-10, 1e-3
 _BETTER = 1e-6  # A sum of squares must be smaller by this share to displace that of the start.
@@ -141,7 +143,9 @@ class NonlinearLikelihood(Likelihood):
     def is_undefined_on(self, region: Region) -> bool:
         """Tell whether the curve has no value, or jumps, where an equation fixes one parameter."""
         errors, size = np.linalg.norm(self.matrix, axis=1), len(region.rows)
-        for row, value in zip(region.rows[region.equal[:size]], region.values[:size][region.equal[:size]], strict=True):
+        for row, value in zip(
+            region.rows[region.equal[:size]], region.values[:size][region.equal[:size]], strict=True
+        ):
             weights = np.linalg.solve(self.matrix.T, row)
             shares = np.abs(weights) * errors
             if (shares > _DEPENDENT * shares.max()).sum() > 1:

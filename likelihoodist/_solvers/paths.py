@@ -29,7 +29,9 @@ _SURPRISE = 0.5  # It may fall short of its prediction by this, and by
 _SURPRISE_SHARE = 0.25  # this share of its drop. Any further, and it has left the branch.
 # These are shares of the way that the constraints have come.
 _BLOCKED = 1e-5  # After a shorter stage, the path has met a pole.
-_ARRIVED = 1e-3  # With less left to go, that pole is at the region's edge.
+_ARRIVED = (
+    1e-3  # With less left to go, that pole is at the region's edge, and the value may settle.
+)
 
 
 def climb(
@@ -62,18 +64,18 @@ def stages(
     """
     if (violated := _violated(region, here.u)).sum() == 1:  # Then it is sure to bind.
         region = replace(region, equal=region.equal | violated)
-    left = 1.0
+    left, fall = 1.0, np.inf
     for _ in range(_MOST_STAGES):
         if (stage := _next_stage(problem, top, here, region, axes)) is None:
             break
-        fraction, here = stage
+        fall, (fraction, here) = here.value - stage[1].value, stage
         yield here
         if fraction == 1:
             return
         step, left = left * fraction, left * (1 - fraction)
         if step < _BLOCKED * (1 - left):
             break
-    if left > _ARRIVED:
+    if left > _ARRIVED or fall > _ROUGH:
         yield _across(problem, here.u, region, axes)
 
 
