@@ -282,6 +282,49 @@ def test_huge_counts_in_six_groups_give_the_t_test_of_their_logarithms():
     assert_allclose(ours.conf_int().loc["x"], exact.conf_int().loc["x"], atol=1e-3)
 
 
+@pytest.fixture(scope="module")
+def six_groups():
+    """A balanced design, in which `arm` and `side` are between groups and `x` is within them."""
+    g = np.repeat(range(6), 2)
+    y = [10, 14, 25, 27, 52, 70, 19, 22, 12, 21, 90, 99]
+    return pd.DataFrame({"g": g, "arm": g % 3, "side": 1 * (g % 3 == 2), "x": [0, 1] * 6, "y": y})
+
+
+def adjusted_and_plain(formula, data, model=sm.Poisson):
+    return (lk.evidence(formula, data, model=model, adjust=adjust) for adjust in (True, False))
+
+
+@pytest.mark.parametrize(("term", "q"), [("side", 1), ("C(arm)", 2)])
+def test_few_groups_by_hand(six_groups, term, q):
+    # The G = 6 group means leave d = G - q - 1 degrees of freedom, and maximum likelihood divides
+    # by G. So a plain log ratio l is G / 2 * log(1 + q F / d), and the t likelihood's has d + 1.
+    ours, plain = adjusted_and_plain(f"y ~ {term} + x + (1 | g)", six_groups)
+    found, drops, d = ours.feature_table(), plain.feature_table()["log_w"], 5 - q
+    assert found.loc[term, "log_w"] == pytest.approx(drops[term] * (d + 1) / 6)
+    statistic = d / q * np.expm1(2 * drops[term] / 6)
+    assert found.loc[term, "pvalue"] == pytest.approx(stats.f.sf(statistic, q, d))
+    assert found.loc["x", "log_w"] == pytest.approx(drops["x"])
+    # The effect within the groups is set first, and only what the other then adds is scaled.
+    added = -plain.support(f"{term} = 0 and x = 0") - drops["x"]
+    assert -ours.support(f"{term} = 0 and x = 0") == pytest.approx(drops["x"] + added * (d + 1) / 6)
+
+
+def test_the_intervals_of_few_groups_by_hand(six_groups):
+    ours, plain = adjusted_and_plain("y ~ side + x + (1 | g)", six_groups)
+    profile = plain.profile("side")
+    assert_allclose(profile(ours.support_int(8).loc["side"]), -np.log(8) * 6 / 5, rtol=1e-5)
+    drop = 6 / 2 * np.log1p(stats.t.isf(0.025, 4) ** 2 / 4)
+    assert_allclose(profile(ours.conf_int().loc["side"]), -drop, rtol=1e-5)
+
+
+def test_sparse_counts_within_few_groups_keep_their_score_test():
+    # With all 5 events on one side, the likelihood ratio is 10 log 2, and Rao's statistic is 5.
+    data = pd.DataFrame({"g": np.repeat(range(5), 2), "x": [0, 1] * 5, "y": [0, 1] * 5})
+    found = lk.evidence("y ~ x + (1 | g)", data, model=sm.Poisson).feature_table().loc["x"]
+    assert found["log_w"] == pytest.approx(5 * np.log(2))
+    assert found["pvalue"] == pytest.approx(stats.chi2.sf(5, 1), rel=1e-5)
+
+
 def test_predictions_are_for_a_typical_group_or_averaged_over_groups():
     res = lk.evidence("count ~ x + z + (z | g)", DATA, model=sm.Poisson)
     a, b, c, level, both, slope = res.params

@@ -4,13 +4,16 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import likelihoodist as lk
+from likelihoodist._scan import fitting
 from likelihoodist._scan.kernels.batch import Batch, Columns
+from likelihoodist._scan.kernels.inflation_prior import InflationPrior
 from likelihoodist._scan.kernels.random_intercept import GroupedRows
 from likelihoodist._scan.kernels.t_mixture import matching_t
 
@@ -64,6 +67,64 @@ def test_a_mixture_of_t_distributions_keeps_two_moments():
         return np.array([variance * df / (df - 2), np.log(variance * df) - special.digamma(df / 2)])
 
     assert_allclose(moments(variance, matched), (shares * moments(variances, df)).sum(axis=1))
+
+
+def with_known_priors(monkeypatch, formula, samples, y, inflations, term):
+    """Scan one feature whose inflations are equally likely, with a variance of 1.5 on 6 df."""
+
+    def share(scanner, moderation):
+        scanner.arguments.variance, scanner.arguments.df_total = np.array([[1.5], [6.0]])
+        chances = np.full((len(inflations), 1), 1 / len(inflations))
+        return InflationPrior(np.array(inflations), chances, np.zeros(0)), [], []
+
+    monkeypatch.setattr(fitting, "share_correlations", share)
+    return lk.scan(formula, samples, features=np.c_[y], term=term)
+
+
+def test_a_known_inflation_by_hand(monkeypatch):
+    # The donors' means are 1, 3 | 6, 10. The estimate is 6, and the squares between donors are 20
+    # on 2 df. At an inflation of 4 the variance is (20 / 4 + 1.5 * 6) / (2 + 6) = 7 / 4, and that
+    # of the estimate is 4 * (1 / 4 + 1 / 4) times as large.
+    samples = pd.DataFrame({"donor": np.repeat(range(4), 2), "group": np.repeat([0, 1], 4)})
+    formula, y = "feature ~ group + (1 | donor)", [0.0, 2, 2, 4, 5, 7, 9, 11]
+    res = with_known_priors(monkeypatch, formula, samples, y, [4.0], "group")
+    t, se = 6 / np.sqrt(3.5), np.sqrt(3.5)
+    assert_allclose(
+        res.feature_table().loc[0, ["estimate", "se", "log_w", "pvalue"]].astype(float),
+        [6, se, 9 / 2 * np.log1p(t**2 / 8), 2 * stats.t.sf(t, 8)],
+    )
+    assert_allclose(res.conf_int().iloc[0], stats.t.interval(0.95, 8, 6, se))
+    reach = se * np.sqrt(8 * (8 ** (2 / 9) - 1))
+    assert_allclose(res.support_int(8).iloc[0], [6 - reach, 6 + reach])
+    moved = with_known_priors(monkeypatch, formula, samples, y, [4.0], "2 * group - 5")
+    assert_allclose([moved.params[0], moved.bse[0]], [7, 2 * se])
+
+
+@pytest.mark.parametrize(("term", "q"), [("group", 1), ("C(donor % 3)", 2)])
+def test_uncertain_inflations_against_dense_matrices(monkeypatch, term, q):
+    samples, values = study([1, 2, 3, 6, 2, 4], np.full(1, 0.7), seed=3)
+    y, same = 3 * values[:, 0], np.equal.outer(*[samples["donor"].to_numpy()] * 2)
+    x = np.asarray(patsy.dmatrix(term, samples))
+    within, df = ((y - same @ y / same.sum(axis=1)) ** 2).sum(), 6 + (6 - 1 - q)
+    parts = []
+    for inflation in (2, 20):
+        covariance = np.eye(18) + same * (inflation - 1) / 3
+        fit, null = (sm.GLS(y, columns, covariance).fit() for columns in (x, x[:, :1]))
+        variance, unit = (fit.ssr - within + 1.5 * 6) / df, fit.normalized_cov_params
+        reml = (np.linalg.det(unit) / np.linalg.det(covariance) / variance**df) ** 0.5
+        parts.append([reml, variance, fit.params[-1], unit[-1, -1], null.ssr - fit.ssr])
+    reml, variances, estimates, units, squares = np.transpose(parts)
+    shares = reml / reml.sum()
+    assert shares.min() > 0.05
+    top, scales = shares @ squares, variances * (shares @ squares) / squares
+    if q == 1:
+        top = (shares @ estimates) ** 2
+        scales = variances * units + (estimates - shares @ estimates) ** 2
+    scale, matched = matching_t(shares[:, None], scales[:, None], np.array([float(df)]))
+    formula = f"feature ~ {term} + (1 | donor)"
+    found = with_known_priors(monkeypatch, formula, samples, y, [2.0, 20.0], term).feature_table()
+    assert_allclose(found["log_w"], (matched + 1) / 2 * np.log1p(top / scale / matched))
+    assert_allclose(found["pvalue"], stats.f.sf(top / scale / q, q, matched))
 
 
 def test_unmoderated_rows_are_those_of_evidence():
