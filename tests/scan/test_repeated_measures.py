@@ -107,7 +107,7 @@ def test_uncertain_inflations_against_dense_matrices(monkeypatch, term, q):
     x = np.asarray(patsy.dmatrix(term, samples))
     within, df = ((y - same @ y / same.sum(axis=1)) ** 2).sum(), 6 + (6 - 1 - q)
     parts = []
-    for inflation in (2, 20):
+    for inflation in (4, 20):
         covariance = np.eye(18) + same * (inflation - 1) / 3
         fit, null = (sm.GLS(y, columns, covariance).fit() for columns in (x, x[:, :1]))
         variance, unit = (fit.ssr - within + 1.5 * 6) / df, fit.normalized_cov_params
@@ -122,7 +122,7 @@ def test_uncertain_inflations_against_dense_matrices(monkeypatch, term, q):
         scales = variances * units + (estimates - shares @ estimates) ** 2
     scale, matched = matching_t(shares[:, None], scales[:, None], np.array([float(df)]))
     formula = f"feature ~ {term} + (1 | donor)"
-    found = with_known_priors(monkeypatch, formula, samples, y, [2.0, 20.0], term).feature_table()
+    found = with_known_priors(monkeypatch, formula, samples, y, [4.0, 20.0], term).feature_table()
     assert_allclose(found["log_w"], (matched + 1) / 2 * np.log1p(top / scale / matched))
     assert_allclose(found["pvalue"], stats.f.sf(top / scale / q, q, matched))
 
