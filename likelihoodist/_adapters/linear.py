@@ -10,7 +10,8 @@ from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
-from likelihoodist._inputs.tables import align, numbers
+from likelihoodist._inputs.matching import n_shared, on_rows_of
+from likelihoodist._inputs.tables import as_frame, as_pandas, has_labels, numbers
 from likelihoodist._likelihoods.linear import LinearLikelihood
 from likelihoodist._likelihoods.links import Power
 from likelihoodist._types import Floats
@@ -153,8 +154,13 @@ class GLSAdapter(OLSAdapter):
     ) -> Declaration:
         if "sigma" in options:
             sigma, size = options["sigma"], len(frame.kept)
-            if isinstance(sigma, pd.DataFrame) and sigma.index.equals(sigma.columns):
-                sigma = align("sigma", align("sigma", sigma, frame.labels).T, frame.labels)
+            if isinstance(sigma := as_pandas(sigma), pd.DataFrame) and has_labels(sigma):
+                # Columns that are labelled otherwise than the rows are taken to be in their order.
+                if sigma.shape[0] == sigma.shape[1] and not n_shared(sigma.columns, sigma.index):
+                    sigma = sigma.set_axis(sigma.index, axis=1)
+                table = as_frame(frame.data)
+                rows = on_rows_of("sigma", sigma, table)
+                sigma = on_rows_of("sigma", rows.T.rename_axis(sigma.index.names), table)
             sigma = numbers("sigma", sigma)
             if sigma.shape != (size, size):
                 raise InputError(

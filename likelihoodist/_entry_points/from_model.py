@@ -13,8 +13,9 @@ from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.regression.declaring import declare, read_sandwich
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import caller_namespace
+from likelihoodist._inputs.matching import align
 from likelihoodist._inputs.options import row_option
-from likelihoodist._inputs.tables import align, as_frame
+from likelihoodist._inputs.tables import as_frame, without_labels
 from likelihoodist._results.base import EvidenceResults
 from likelihoodist._results.regression import RegressionResults
 from likelihoodist._results.sources.regression import RegressionSource
@@ -141,7 +142,8 @@ def _own_rows(model: Any, declaration: Declaration, value: Any) -> pd.DataFrame:
     frame = getattr(model.data, "frame", None)
     if frame is not None and isinstance(value, str | list) and np.size(value) <= 2:
         return align("data", as_frame(frame), declaration.index)
-    return pd.DataFrame(index=declaration.index)
+    rows = pd.DataFrame(index=declaration.index)
+    return without_labels(rows) if model.data.row_labels is None else rows
 
 
 def _refuse_restricted(results: Any) -> None:

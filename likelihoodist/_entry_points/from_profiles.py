@@ -10,7 +10,7 @@ from likelihoodist._calls import numerical
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.tabulated_features import TabulatedFeatures, checked_table
-from likelihoodist._inputs.tables import as_frame, feature_names, numbers
+from likelihoodist._inputs.tables import as_frame, collected, feature_names, is_table, numbers
 from likelihoodist._likelihoods.profile_table import ProfileTable
 from likelihoodist._results.features import FeatureResults
 from likelihoodist._results.parts.profile import Profile
@@ -22,7 +22,7 @@ _COLUMNS = ("value", "log_support")
 def _table(name: Hashable, profile: Any) -> ProfileTable:
     if isinstance(profile, Profile):
         profile = profile.to_frame()
-    elif not isinstance(profile, Mapping) and not hasattr(profile, "columns"):
+    elif not isinstance(profile, Mapping) and not is_table(profile := collected(profile)):
         raise TypeError(
             f"The study {name!r} must be a Profile or its to_frame() table, not "
             f"{type(profile).__name__}. Get one from a result's profile()."

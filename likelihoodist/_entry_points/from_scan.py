@@ -16,7 +16,7 @@ from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._inputs.formula import caller_namespace, variables
 from likelihoodist._inputs.random_terms import split_formula
-from likelihoodist._inputs.tables import as_frame, collected
+from likelihoodist._inputs.tables import as_frame, has_labels
 from likelihoodist._results.features import ScanResults
 from likelihoodist._results.sources.scan import ScanSource
 from likelihoodist._scan.design.amounts import WideWithAmounts
@@ -27,7 +27,6 @@ from likelihoodist._scan.design.template import template_feature
 from likelihoodist._scan.fitting import Fitted, Shared, fit_study
 from likelihoodist._scan.reading.amounts import NEUTRAL, FeaturesWithAmounts, matrix_options
 from likelihoodist._scan.reading.blocks import Blocks, Runner
-from likelihoodist._scan.reading.containers import has_labels
 from likelihoodist._scan.reading.matrix import FeatureMatrix
 from likelihoodist._scan.reading.samples import sample_order
 from likelihoodist._scan.sharing.latent_factors import FactorCount
@@ -154,7 +153,6 @@ def scan(
     runner = Runner(n_jobs, progress)
     options = model_options | {"cov_type": cov_type, "cov_kwds": cov_kwds}
     model_class = default_model() if model is None else model
-    data = collected(data)
     frame = as_frame(data)
     amounts = matrix_options(options) if by is None else {}
     options |= {name: NEUTRAL[name] for name in amounts}
@@ -166,7 +164,7 @@ def scan(
         return _scanned(groups, long, spec, moderation, runner)
 
     matrix = FeatureMatrix(features, missing_value, layer)
-    order = sample_order(data, frame, matrix, _variables(formula))
+    order = sample_order(frame, matrix, _variables(formula))
     samples = matrix.samples if matrix.samples is None or order is None else matrix.samples[order]
     declared = declare(samples)
     _check_the_word_feature(declared)
@@ -176,7 +174,7 @@ def scan(
     source: Blocks = matrix
     new_shape: Callable[..., Wide] = partial(Wide, order=order)
     if amounts:
-        source = FeaturesWithAmounts(matrix, amounts, frame.index if has_labels(data) else None)
+        source = FeaturesWithAmounts(matrix, amounts, frame.index if has_labels(frame) else None)
         new_shape = partial(WideWithAmounts, order=order, options=list(amounts))
     shape = new_shape(declared, template, spec, target)
     if count is None:
@@ -273,10 +271,8 @@ def _source(
             :, ~np.isin(np.flatnonzero(likelihood.aliased), tested)
         ].any():
             warn(f"{shape.target.label!r} is confounded with a later term. {notes[-1]}")
-    if isinstance(source, FeatureMatrix | FeaturesWithAmounts) and source.levels:
-        shown = ", ".join(f"{second} against {first}" for first, second in source.levels[:3])
-        more = ", and so on" * (len(source.levels) > 3)
-        notes.append(f"A feature of text is 1 at its second level: {shown}{more}.")
+    if isinstance(source, FeatureMatrix | FeaturesWithAmounts):
+        notes += source.notes
     if isinstance(source, Groups) and (lost := int((source.codes < 0).sum())):
         notes.append(f"Dropped {plural(lost, 'row')} with a missing value in `by`.")
     description = Description(

@@ -1,6 +1,5 @@
 """The entry points for published numbers: estimates with standard errors, and p-values."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ from likelihoodist._errors import InputError, listed, plural
 from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Test, TFeatures
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
-from likelihoodist._inputs.tables import align, feature_names, numbers
+from likelihoodist._inputs.matching import align
+from likelihoodist._inputs.tables import as_pandas, feature_names, has_labels, numbers
 from likelihoodist._results.features import FeatureResults
 from likelihoodist._results.sources.source import FeatureSource
 from likelihoodist._types import Floats
@@ -21,29 +21,29 @@ from likelihoodist._types import Floats
 
 def _named_columns(**columns: Any) -> tuple[pd.Index, list[Floats]]:
     """Read vectors with a value for each feature. The first that has labels names them."""
-    columns = {
-        name: pd.Series(values) if isinstance(values, Mapping) else values
-        for name, values in columns.items()
-    }
-    first = np.atleast_1d(next(iter(columns.values())))
-    labelled = [values for values in columns.values() if isinstance(values, pd.Series)]
-    names = feature_names(labelled[0].index if labelled else pd.RangeIndex(len(first)))
+    columns = {name: as_pandas(values) for name, values in columns.items()}
+    for name, values in columns.items():
+        if values.ndim > 1:
+            raise InputError(
+                f"`{name}` must have one value for each feature; got shape {values.shape}."
+            )
+    leader, first = next(iter(columns.items()))
+    labelled = {k: v.index for k, v in columns.items() if v.ndim and has_labels(v)}
+    ids = next(iter(labelled.values()), None)
+    if leader not in labelled and not all(index.equals(ids) for index in labelled.values()):
+        raise InputError(
+            f"{listed(labelled)} have different indexes, and `{leader}` has none, so it could "
+            "follow either. Make it a Series too."
+        )
+    # A RangeIndex is kept for features that have no labels at all, and so can have no order.
+    labels = pd.Index(ids.to_numpy(), name=ids.name) if isinstance(ids, pd.RangeIndex) else ids
+    names = feature_names(pd.RangeIndex(first.size) if ids is None else labels)
     arrays = []
     for name, values in columns.items():
-        if isinstance(values, pd.Series):
-            if len(values) > len(names):
-                raise InputError(
-                    f"`{name}` has labels that the others lack: "
-                    f"{listed(values.index.difference(names))}."
-                )
-            values = align(name, values, names)
-        array = numbers(name, values)
-        if array.shape not in ((), (len(names),)):
-            raise InputError(
-                f"`{name}` must have one value for each of {len(names):,} features; got shape "
-                f"{array.shape}."
-            )
-        arrays.append(np.array(np.broadcast_to(array, len(names))))
+        if values.ndim:
+            wanted = len(names) if ids is None else ids
+            values = align(name, values, wanted, "the features", one_to_one=True)
+        arrays.append(np.array(np.broadcast_to(numbers(name, values), len(names))))
     return names, arrays
 
 

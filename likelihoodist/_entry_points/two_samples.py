@@ -6,41 +6,53 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._calls import numerical
-from likelihoodist._errors import FitError, InputError, listed, plural
+from likelihoodist._errors import FitError, InputError, plural
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.correlation import Correlation
 from likelihoodist._evidence.independent.one_question import MeanDifference
-from likelihoodist._inputs.tables import align, numbers
+from likelihoodist._inputs.matching import align
+from likelihoodist._inputs.tables import as_pandas, has_labels, numbers_or_days
+from likelihoodist._inputs.times import time_kind
 from likelihoodist._likelihoods.linear import PERFECT_FIT
 from likelihoodist._results.basic import BasicResults
 from likelihoodist._results.sources.basic import BasicSource
 from likelihoodist._types import Bools, Floats
 
 
-def _measurements(name: str, values: Any) -> Floats:
-    array = numbers(name, values)
-    if array.ndim != 1:
-        raise InputError(f"`{name}` must be one column of measurements; got shape {array.shape}.")
+def _column(name: str, values: Any) -> pd.Series:
+    if not isinstance(values := as_pandas(values), pd.Series):
+        raise InputError(f"`{name}` must be one column of measurements; got shape {values.shape}.")
+    return values
+
+
+def _measurements(name: str, values: pd.Series) -> Floats:
+    array = numbers_or_days(name, values, dates=True)
     if np.isinf(array).any():
         raise InputError(f"`{name}` has an infinite value. Make it NaN to leave it out.")
     return array
+
+
+def _unit(x: pd.Series, y: pd.Series) -> list[str]:
+    """Say in what dates or durations are measured, and refuse to compare them with other things."""
+    kind, other = time_kind(x), time_kind(y)
+    if kind != other:
+        raise InputError(
+            f"`x` holds {kind or 'numbers'}, but `y` holds {other or 'numbers'}, so their "
+            "difference has no unit. Give both one type, as with pandas.to_timedelta."
+        )
+    return ["The difference is measured in days."] if kind else []
 
 
 def _dropped(kept: Bools, noun: str, place: str = "") -> list[str]:
     return [] if kept.all() else [f"Dropped {plural((~kept).sum(), noun)}{place}."]
 
 
-def _pairs(x: Any, y: Any, least: int) -> tuple[Floats, Floats, list[str]]:
-    """Return the complete pairs, which are matched by label if both are Series."""
-    if isinstance(x, pd.Series) and isinstance(y, pd.Series):
-        if len(lone := x.index.symmetric_difference(y.index, sort=False)):
-            raise InputError(
-                f"`x` and `y` are paired by index, but only one has the labels {listed(lone)}. "
-                "Index both by subject, or pass arrays to pair them by position."
-            )
-        y = align("y", y, x.index)
-    x, y = _measurements("x", x), _measurements("y", y)
+def _pairs(first: pd.Series, second: pd.Series, least: int) -> tuple[Floats, Floats, list[str]]:
+    """Return the complete pairs, which are matched by label if both have labels."""
+    if has_labels(first) and has_labels(second):
+        second = align("y", second, first.index, "`x`", one_to_one=True)
+    x, y = _measurements("x", first), _measurements("y", second)
     if len(x) != len(y):
         raise InputError(f"`x` and `y` must be pairs, but have {len(x):,} and {len(y):,} values.")
     kept = ~(np.isnan(x) | np.isnan(y))
@@ -93,7 +105,7 @@ def two_means(x: Any, y: Any, paired: bool = False) -> BasicResults:
     Parameters
     ----------
     x, y : array_like
-        The measurements. Missing ones are dropped.
+        The measurements. Missing ones are dropped, and durations or dates count in days.
     paired : bool, default False
         Whether each `x` goes with one `y`, as before and after do. Two Series are paired by index.
 
@@ -105,9 +117,11 @@ def two_means(x: Any, y: Any, paired: bool = False) -> BasicResults:
     feature
     difference   0.53   2.57
     """
+    x, y = _column("x", x), _column("y", y)
+    unit = _unit(x, y)
     estimate, se, df, description = (_paired if paired else _unpaired)(x, y)
     description.facts.append(("Degrees of freedom", f"{df:,.{0 if paired else 1}f}"))
-    description.notes.insert(0, "The difference is the mean of x less that of y.")
+    description.notes[:0] = ["The difference is the mean of x less that of y.", *unit]
     return BasicResults(BasicSource(MeanDifference(estimate, se, df), description, Null()))
 
 
@@ -129,7 +143,7 @@ def correlation(x: Any, y: Any) -> BasicResults:
     >>> res.profile("rho").mle, res.weigh("rho > 0").ratio
     (0.792, 11.8)
     """
-    x, y, notes = _pairs(x, y, 3)
+    x, y, notes = _pairs(_column("x", x), _column("y", y), 3)
     for name, values in (("x", x), ("y", y)):
         if not _varies(values, np.abs(values).max()):
             raise InputError(f"`{name}` does not vary, so it has no correlation with anything.")

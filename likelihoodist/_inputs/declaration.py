@@ -9,7 +9,15 @@ import pandas as pd
 from likelihoodist._errors import BadValue, InputError, listed
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.formula import Response
-from likelihoodist._inputs.tables import as_frame, collected, numbers, numbers_or_days, per_row
+from likelihoodist._inputs.options import per_row
+from likelihoodist._inputs.tables import (
+    as_frame,
+    collected,
+    is_table,
+    numbers,
+    numbers_or_days,
+    without_labels,
+)
 from likelihoodist._types import Bools, Floats, Ints
 
 
@@ -101,11 +109,8 @@ class Declaration:
         if data is None:
             values = {k: self.per_row[k] for k in ("offset", "exposure") if k in self.per_row}
         else:
-            if hasattr(data := collected(data), "columns") or (
-                isinstance(data, dict) and all(np.ndim(v) for v in data.values())
-            ):
-                rows = as_frame(data)
-            labels = data if isinstance(data, dict | pd.Series) else rows
+            rows = as_frame(data) if is_table(data := collected(data)) else without_labels(rows)
+            labels = rows if is_table(data) or not isinstance(data, dict | pd.Series) else data
             values = {
                 k: labels[name]
                 for k, name in self.column_names.items()

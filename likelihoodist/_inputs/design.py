@@ -10,7 +10,15 @@ import patsy
 
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.factors import Factor, Levels, recode
-from likelihoodist._inputs.tables import as_frame, collected, numbers, table_of_numbers
+from likelihoodist._inputs.matching import match
+from likelihoodist._inputs.tables import (
+    as_frame,
+    as_pandas,
+    collected,
+    is_table,
+    numbers,
+    table_of_numbers,
+)
 from likelihoodist._types import Floats
 
 
@@ -149,16 +157,15 @@ class Design:
 
     def new_rows(self, data: Any) -> pd.DataFrame:
         """Return the design's columns for new data, or for a ready matrix."""
-        if self.coding is not None and not isinstance(data, np.ndarray | list):
-            if isinstance(data, pd.Series):
-                data = data.to_dict()
-            if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.values()):
-                data = {name: [value] for name, value in data.items()}
+        data = collected(data)
+        if isinstance(data, pd.Series) and (self.coding is not None or len(self.columns) > 1):
+            data = data.to_dict()  # One row.
+        if isinstance(data, Mapping) and not is_table(data):
+            data = {name: [value] for name, value in data.items()}
+        if self.coding is not None and (is_table(data) or not isinstance(data, np.ndarray | list)):
             return self.coding(data)[self.columns]
-        if isinstance(data := collected(data), pd.DataFrame) and set(self.columns) <= set(
-            data.columns
-        ):
-            data = data[self.columns]
+        if isinstance(data := as_pandas(data), pd.DataFrame):
+            data = self._by_name(data)
         matrix = table_of_numbers("exog", data)
         matrix = matrix.reshape(-1, 1) if len(self.columns) == 1 else np.atleast_2d(matrix)
         if matrix.shape[1] != len(self.columns):
@@ -168,3 +175,15 @@ class Design:
             )
         index = data.index if isinstance(data, pd.DataFrame) else None
         return pd.DataFrame(matrix, index=index, columns=self.columns)
+
+    def _by_name(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Put a table's columns in the design's order, if both have names for them."""
+        given, wanted = table.columns.astype(str), pd.Index(self.columns)
+        slopes = wanted.drop("const", errors="ignore")
+        # statsmodels makes up the names const, x1, x2 and so on for the columns of an array.
+        made_up = slopes.str.fullmatch(r"x?\d+").all() and not slopes.isin(given).any()
+        numbered = table.columns.equals(pd.RangeIndex(len(given)))
+        if (made_up or numbered) and not wanted.isin(given).all():
+            return table
+        places = match("exog", given, wanted, "the model's columns")
+        return table if places is None else table.iloc[:, places]

@@ -13,10 +13,16 @@ import patsy.builtins
 from patsy.util import SortAnythingKey
 
 from likelihoodist._errors import InputError, suggestion
-from likelihoodist._inputs.labels import refuse_doubtful_levels, refuse_numbers_as_text
+from likelihoodist._inputs.labels import (
+    refuse_doubtful_levels,
+    refuse_numbers_as_text,
+    refuse_rounded_ids,
+)
+from likelihoodist._inputs.matching import align
+from likelihoodist._inputs.options import per_row
 from likelihoodist._inputs.program import Program, spelling, unboxed
-from likelihoodist._inputs.syntax import mentions
-from likelihoodist._inputs.tables import align, column, per_row, plain, raw_column, unmasked
+from likelihoodist._inputs.syntax import mentions, refuse_output_arguments
+from likelihoodist._inputs.tables import as_pandas, column, has_labels, plain, raw_column, unmasked
 from likelihoodist._inputs.times import TimeKind, in_days, time_kind
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Bools, Floats, Ints
@@ -74,6 +80,8 @@ class Factor:
                     f"No column or variable {name!r} for the formula. "
                     + suggestion(name, frame.columns)
                 )
+        if used.called or used.attributes:
+            refuse_output_arguments(code, self.namespace)
         # A variable of the caller's with a value for each row is read as a column would be.
         self._labels, self._outside = frame.index, []
         for name, found in list(self.namespace.items()):
@@ -174,6 +182,9 @@ class Factor:
         inputs = self.inputs(frame)
         if self.code in inputs:
             return self._settle(inputs[self.code], frame, as_labels=as_labels)
+        if self.mentions.called or self.mentions.attributes:
+            # A function can write into its argument, as np.nan_to_num(x, 0) does.
+            inputs = {name: values.copy() for name, values in inputs.items()}
         try:
             with ignoring_warnings(RuntimeWarning):  # NaN rows are dropped and counted.
                 value = self._program(inputs)
@@ -198,14 +209,14 @@ class Factor:
         name = name or self.code
         data = unboxed(value)
         boxed = data is not value
+        data = as_pandas(data)
         if np.ndim(data) == 0 or len(data) != len(frame):
             raise InputError(f"{name!r} in the formula does not have one value for each row.")
-        if isinstance(data, pd.Series | pd.DataFrame):
+        if isinstance(data, pd.Series | pd.DataFrame) and has_labels(data):
             _refuse_reordered(name, data.index, frame.index)
-        data = unmasked(data)
         if np.ndim(data) == 2:
             return np.asarray(data, dtype=float)
-        series = plain(data if isinstance(data, pd.Series) else pd.Series(data))
+        series = plain(data)
         if not (boxed or as_labels):
             if unit := time_kind(series):
                 self.unit, series = unit, in_days(series)
@@ -214,6 +225,7 @@ class Factor:
         if boxed and value.levels is not None:
             return Levels(recode(name, series, list(value.levels)), value.contrast, declared=True)
         contrast = value.contrast if boxed else None
+        refuse_rounded_ids(name, series)
         codes, found = pd.factorize(series)
         checked, counts = not (boxed or as_labels), np.bincount(codes[codes >= 0])
         if checked:

@@ -14,7 +14,9 @@ from likelihoodist._inputs.design import Coding, Design
 from likelihoodist._inputs.factors import Factor
 from likelihoodist._inputs.formula import Response
 from likelihoodist._inputs.labels import refuse_doubtful_levels
-from likelihoodist._inputs.tables import align, as_frame, numbers
+from likelihoodist._inputs.matching import align
+from likelihoodist._inputs.syntax import check_left_side
+from likelihoodist._inputs.tables import as_frame, has_labels, numbers
 from likelihoodist._types import Floats
 
 _CHANGED = (
@@ -56,6 +58,7 @@ def _column_names(stored: Floats, original: pd.DataFrame) -> list[str]:
 def read_response(model: Any) -> Response:
     """Return the response. A formula spreads one with levels over dummy columns: undo that."""
     data = model.data
+    check_left_side(getattr(model, "formula", None))
     original, values = data.orig_endog, np.asarray(data.endog)
     if values.size > len(values) == np.size(original):
         values = np.asarray(original)  # MNLogit stores only dummies for a column of labels.
@@ -129,7 +132,7 @@ def _variables(design: Design, model: Any) -> dict[str, Any]:
     if not isinstance(design.coding, Coding):
         return {}
     with suppress(InputError, IndexError):
-        if frame.index.is_unique:
+        if frame.index.is_unique and has_labels(frame):
             return design.coding.variables(align("data", frame, labels))
         kept = np.delete(np.arange(len(frame)), getattr(model.data, "missing_row_idx", []))
         return design.coding.variables(frame.iloc[kept]) if len(kept) == len(labels) else {}

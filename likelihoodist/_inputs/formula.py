@@ -59,8 +59,10 @@ class ModelFrame:
 
     Attributes
     ----------
+    data : any table
+        The data as they were given.
     labels : Index
-        The labels of all the rows of the data.
+        The labels of all their rows.
     kept : ndarray of bool
         Which of them are complete.
     index : Index
@@ -85,9 +87,12 @@ class ModelFrame:
         parsed = [parse(formula) for formula in formulas]
         codes = factor_codes(t for f in parsed for t in f.lhs_termlist + f.rhs_termlist)
         wanted = set().union(*map(variables, formulas), *map(named_columns, options.values()))
-        frame = as_frame(data, wanted)
+        # The ids by which something with labels is matched can be in any column.
+        labelled = (*options.values(), *(namespace.get(name) for name in wanted))
+        needs_ids = any(isinstance(v, pd.Series | pd.DataFrame | Mapping) for v in labelled)
+        frame = as_frame(data, None if needs_ids else wanted)
         refuse_habits_of_r(codes, frame.columns, namespace)
-        self.labels = frame.index
+        self.data, self.labels = data, frame.index
         self.factors = {code: Factor(code, frame, namespace) for code in codes}
         self.options = {name: row_option(name, value, frame) for name, value in options.items()}
         self.units: dict[str, TimeKind | None] = {}

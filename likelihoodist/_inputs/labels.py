@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError
+from likelihoodist._inputs.tables import LONG_ID
 
-_NUMBER = re.compile(r"\s*[-+\u2212(<>]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£)]?\s*")
+_NUMBER = re.compile(r"\s*[-+\u2212(]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£)]?\s*")
+_BAND = re.compile(r"\s*([<>≤≥]=?\s*\d+|\d+\s*(\+|or more)|\d+\s*(-|\u2013|to)\s*\d+)\s*")
+_MOST_CLASSES = 12  # More whole numbers than this, beside a ">20", are censored measurements.
 _MONTH = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
@@ -21,7 +24,6 @@ _DATE = re.compile(
       | {_DAY} [-/.] {_DAY} [-/.] ({_YEAR}|\d\d)                     # 4/3/21
       | {_DAY} [-/\ ]? {_MONTH} [-/,\ ]* ({_YEAR}|\d\d)              # 04MAR2021
       | {_MONTH} [-/\ ] ({_DAY} ,? [-/\ ])? {_YEAR}                  # March 4, 2021
-      | {_YEAR} [-/] (0[1-9]|1[0-2])                                 # 2021-03
     ) ([T,\ ]+ \d\d?:\d\d .*)? \s*""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -34,12 +36,22 @@ def _most(marked: Any, counts: Any) -> bool:
     )
 
 
+def _are_classes(levels: pd.Index) -> bool:
+    """Tell whether labels are a run of whole numbers with bands beside it, as 0, 1, 2, 3+ are."""
+    rest = [str(level) for level in levels if not _BAND.fullmatch(str(level))]
+    if not len(rest) < len(levels) <= _MOST_CLASSES or not all(map(str.isdecimal, rest)):
+        return False
+    return bool((np.diff(sorted(map(int, rest))) == 1).all())
+
+
 def refuse_numbers_as_text(name: str, levels: pd.Index, counts: Any, otherwise: str) -> None:
     """Stop a column of numbers that are stored as text from becoming a factor."""
     # "10 mg" is a fair label for one of a few doses, but not for one of dozens of weights.
     unit = re.compile(r"(?<=[\d ])[^\W\d]{1,5}(/[^\W\d]{1,3})?$" if len(levels) > 20 else "$^")
     texts = (unit.sub("", str(level)) for level in levels)
     if not _most(np.array([bool(_NUMBER.fullmatch(text)) for text in texts]), counts):
+        return
+    if _are_classes(levels):
         return
     unreadable = levels[pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").isna()]
     example = (unreadable if len(unreadable) else levels)[0]
@@ -77,6 +89,18 @@ def refuse_slips(name: str, levels: Iterable[Any], otherwise: str) -> None:
             raise InputError(
                 f"{name!r} has the labels {seen[key]!r} and {level!r}, which differ only by case "
                 f"or outer spaces. Make them one, as .str.strip().str.lower() does, or {otherwise}."
+            )
+
+
+def refuse_rounded_ids(name: str, labels: pd.Series) -> None:
+    """Refuse labels that were long ids until they became floats, as beside a gap in a CSV file."""
+    if labels.dtype.kind != "f":
+        return
+    for value in np.unique(labels[labels.abs() >= LONG_ID]):
+        if float(f"{value:.12g}") != value:  # A round number, such as a dose of 1e17, is no id.
+            raise InputError(
+                f"{name!r} has labels such as {value:.0f}, which are too long to tell apart as "
+                "floats. Read the column as text, as pandas.read_csv(..., dtype=str) does."
             )
 
 

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._inputs.labels import refuse_dates_as_text, refuse_slips
-from likelihoodist._inputs.tables import column, names_columns, per_row
+from likelihoodist._errors import InputError
+from likelihoodist._inputs.labels import refuse_dates_as_text, refuse_rounded_ids, refuse_slips
+from likelihoodist._inputs.matching import on_rows_of
+from likelihoodist._inputs.tables import as_pandas, column, plain, without_labels
 
 # The options that are one amount for each row. Their dates and durations are not labels.
 AMOUNTS = ("entry", "exposure", "offset", "weights", "var_weights", "freq_weights")
@@ -21,10 +23,42 @@ def named_columns(value: Any) -> set[str]:
     return texts | {match[1] for match in map(_DECLARED.fullmatch, texts) if match}
 
 
+def names_columns(value: Any, frame: pd.DataFrame) -> bool:
+    """Tell a list of columns' names from a list with a label for each row."""
+    return isinstance(value, list) and len(value) < len(frame) and set(map(type, value)) == {str}
+
+
+def per_row(name: str, value: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
+    """Resolve an option that has a value for each row: a column's name, or any container."""
+    if isinstance(value, str):
+        return column(frame, value)
+    if names_columns(value, frame):
+        return pd.DataFrame({label: column(frame, label) for label in value})
+    if isinstance(value := as_pandas(value), np.ndarray):
+        if value.ndim > 2:
+            raise InputError(
+                f"`{name}` has shape {value.shape}. Give one value for each row, or a column name."
+            )
+        value = pd.DataFrame(value) if value.ndim else pd.Series(np.full(len(frame), value))
+        value = without_labels(value)
+    value = on_rows_of(name, value, frame)
+    if isinstance(value, pd.Series):
+        return plain(value)
+    # Going column by column takes a minute for a matrix that is as wide as a scan's.
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in set(value.dtypes)):
+        kinds = {dtype.kind for dtype in set(value.dtypes)}
+        if len(kinds) == 1:
+            return value.astype({"b": bool, "i": np.int64}.get(kinds.pop(), float))
+    return value.apply(plain)
+
+
 def declared_column(value: Any, frame: pd.DataFrame) -> pd.Series | None:
     """Return the column of an option written as ``"C(name)"``, whose labels are all meant."""
     match = isinstance(value, str) and value not in frame.columns and _DECLARED.fullmatch(value)
-    return column(frame, match[1]) if match else None
+    if not match:
+        return None
+    refuse_rounded_ids(match[1], labels := column(frame, match[1]))
+    return labels
 
 
 def row_option(name: str, value: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
@@ -37,6 +71,8 @@ def row_option(name: str, value: Any, frame: pd.DataFrame) -> pd.Series | pd.Dat
     values = per_row(name, value, frame)
     if values.ndim == 2 or values.dtype.kind == "O":
         check_labels(name, values)
+    elif name not in AMOUNTS:
+        refuse_rounded_ids(value if isinstance(value, str) else name, values)
     return values
 
 

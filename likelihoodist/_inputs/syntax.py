@@ -1,18 +1,22 @@
 """The text of a formula: its terms, the names that each factor uses, and habits from R."""
 
 import ast
+import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from math import comb
 from typing import Any
 
+import numpy as np
 import patsy
 from patsy.desc import Evaluator
 from patsy.parse_formula import parse_formula
 
-from likelihoodist._errors import InputError
+from likelihoodist._errors import InputError, plural
 
 # patsy's time grows with the square of the number of terms.
 MOST_TERMS = 2_000
@@ -61,6 +65,11 @@ class _LongSums(Evaluator):
         left, right = len(self.eval(node.args[0]).terms), node.args[1]
         if node.type != "**":
             return left * len(self.eval(right).terms)
+        if node.args[0].type == "PYTHON_EXPR":
+            raise InputError(
+                f"In a formula, {_text(node)} crosses a term with itself, which leaves it as it "
+                f"is. Write I({_text(node)}) for the power."
+            )
         power = right.token.extra if right.type == "NUMBER" else ""
         return comb(left, min(int(power), left // 2)) if power.isdigit() else left
 
@@ -79,9 +88,46 @@ class _LongSums(Evaluator):
 def parse(formula: str) -> patsy.ModelDesc:
     """Parse a formula. The result is shared, so callers leave it unchanged."""
     try:
-        return _LongSums().eval(parse_formula(formula), require_evalexpr=False)
+        tree = parse_formula(formula)
+        _refuse_operators_on_the_left(tree)
+        return _LongSums().eval(tree, require_evalexpr=False)
     except patsy.PatsyError as error:
         raise InputError(f"Cannot read the formula: {error}") from None
+
+
+def check_left_side(formula: Any) -> None:
+    """Check the response of a statsmodels model's formula, if it has one in patsy's language."""
+    if isinstance(formula, str):
+        with suppress(patsy.PatsyError):
+            _refuse_operators_on_the_left(parse_formula(formula))
+
+
+def _refuse_operators_on_the_left(tree: Any) -> None:
+    """Allow only columns joined by +. To patsy, ``post - pre`` is `post` without the term `pre`."""
+    if len(tree.args) < 2:
+        return
+    parts = [tree.args[0]]
+    while parts[0].type == "+" and len(parts[0].args) == 2:
+        parts[:1] = parts[0].args
+    texts = [_text(part) for part in parts]
+    if all(part.type == "PYTHON_EXPR" for part in parts) and len(set(texts)) == len(texts):
+        return
+    left = tree.origin.code[: tree.token.origin.start].strip()
+    advice = f"I({left})"
+    if len(parts) == 2 and parts[0].type == "PYTHON_EXPR" and parts[1].type in ("-", "+"):
+        advice = f"{texts[0]} + I({texts[1]}) for two columns, or {advice} for one"
+    raise InputError(
+        f"In the response {left!r}, the signs are operators on terms, and do no arithmetic. "
+        f"Write {advice}."
+    )
+
+
+def _text(node: Any) -> str:
+    """Return the text of a part of a formula, with any brackets at its ends that it needs."""
+    text = node.origin.relevant_code()
+    depths = list(accumulate((c == "(") - (c == ")") for c in text))
+    opened = -min(0, *depths)
+    return "(" * opened + text + ")" * (depths[-1] + opened)
 
 
 @dataclass(frozen=True)
@@ -155,3 +201,36 @@ def refuse_habits_of_r(codes: Iterable[str], columns: Any, namespace: Any) -> No
         for name in sorted(mentions(code).called & FROM_R.keys()):
             if not callable(namespace.get(name)):
                 raise InputError(f"A formula here has no {name}(), as R's has. {FROM_R[name]}")
+
+
+def refuse_output_arguments(code: str, namespace: Mapping[str, Any]) -> None:
+    """Refuse an argument that NumPy would write its answer into, as `z` in ``np.log(x, z)``."""
+    for call in ast.walk(ast.parse(code.strip(), mode="eval")):
+        if not isinstance(call, ast.Call):
+            continue
+        first, *attributes = (name := ast.unparse(call.func)).split(".")
+        function = namespace.get(first)
+        if attributes and not inspect.ismodule(function):
+            continue
+        for attribute in attributes:
+            function = getattr(function, attribute, None)
+        if (most := _n_inputs(function)) is None:
+            continue
+        if len(call.args) > most or any(keyword.arg == "out" for keyword in call.keywords):
+            advice = "Nest the calls, or do the arithmetic inside one argument."
+            if name.endswith("log"):
+                advice = "For another base, write np.log2(x) or I(np.log(x) / np.log(base))."
+            raise InputError(
+                f"In {code!r}, {name} takes {plural(most, 'argument')}, and would write its "
+                f"answer into a further one. {advice}"
+            )
+
+
+def _n_inputs(function: Any) -> int | None:
+    """Count the arguments of one of NumPy's functions that come before its `out`, if it has one."""
+    if isinstance(function, np.ufunc):
+        return function.nin
+    if str(getattr(function, "__module__", "")).partition(".")[0] == "numpy":
+        with suppress(TypeError, ValueError):  # It has no signature, or no `out`.
+            return list(inspect.signature(function).parameters).index("out")
+    return None

@@ -1,4 +1,7 @@
-"""Tables and columns as people hold them, turned into plain pandas."""
+"""Tables and columns as people hold them, turned into plain pandas.
+
+Everything comes in through `as_frame` or `as_pandas`, so that the checks see only pandas' types.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +14,11 @@ from likelihoodist._errors import InputError, listed, suggestion
 from likelihoodist._inputs.times import in_days, time_kind
 from likelihoodist._types import Floats
 
+FEATURE = "feature"  # The name of an index of features that came without one.
+LONG_ID = 2**53  # From here on, floats cannot hold every whole number.
+
+# The key in `attrs` of a column or table that had no labels until pandas numbered its rows.
+_UNLABELLED = "likelihoodist_unlabelled"
 _NUMERIC_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -37,41 +45,131 @@ def unmasked(values: Any) -> Any:
     return np.ma.filled(values.astype(float if values.dtype.kind in "fiu" else object), np.nan)
 
 
+def without_labels(values: Any) -> Any:
+    """Mark a new Series or frame as one whose rows had no labels."""
+    values.attrs[_UNLABELLED] = True
+    return values
+
+
+def has_labels(values: pd.Series | pd.DataFrame) -> bool:
+    """Tell whether the index of a converted column or table came from the user."""
+    return not (_UNLABELLED in values.attrs and counts_rows(values.index))
+
+
+def counts_rows(index: pd.Index) -> bool:
+    """Tell whether an index is the one that pandas gives to rows that have no labels."""
+    is_range = isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1)
+    return is_range and index.name is None
+
+
+def is_table(data: Any) -> bool:
+    """Tell a table with named columns from a column, a matrix or a single value."""
+    if isinstance(data, Mapping):
+        return any(map(types.is_list_like, data.values()))
+    if isinstance(data, np.ndarray):
+        return bool(data.dtype.names)
+    return not isinstance(data, pd.Series) and hasattr(data, "columns")
+
+
+def as_pandas(values: Any) -> Any:
+    """Convert a table to a frame, and a column or mapping to a Series. The rest become arrays."""
+    if isinstance(values := collected(values), pd.Series | pd.DataFrame):
+        return values
+    if hasattr(values, "dims") and hasattr(values, "to_pandas"):  # xarray
+        return values.to_pandas()
+    if is_table(values):
+        return as_frame(values)
+    if isinstance(values, Mapping):
+        keys = list(values)
+        nested = len({len(key) if isinstance(key, tuple) else 0 for key in keys}) == 1
+        column = _series(list(values.values()))
+        return column.set_axis(pd.Index(keys, tupleize_cols=nested))
+    if _is_arrow(values):
+        return without_labels(_from_arrow(values))
+    is_flat_list = isinstance(values, list | tuple) and not any(map(types.is_list_like, values[:1]))
+    if not (is_flat_list or isinstance(values, pd.Index | pd.api.extensions.ExtensionArray)):
+        values = np.asanyarray(values)
+        if values.ndim != 1:
+            return np.asarray(unmasked(values))
+    return without_labels(_series(values))
+
+
+def _is_arrow(values: Any) -> bool:
+    return type(values).__module__.partition(".")[0] in ("polars", "pyarrow")
+
+
+def _has_long_numbers(values: pd.Series) -> bool:
+    """Tell whether a missing value may have turned long ids into floats."""
+    return values.dtype.kind == "f" and values.hasnans and values.abs().max() >= LONG_ID
+
+
+def _series(values: Any) -> pd.Series:
+    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "iu":
+        return pd.Series(pd.arrays.IntegerArray(values.data, np.ma.getmaskarray(values)))
+    column = pd.Series(unmasked(values))
+    is_list = isinstance(values, list | tuple)
+    return pd.Series(values, dtype=object) if is_list and _has_long_numbers(column) else column
+
+
+def _from_arrow(values: Any) -> pd.Series:
+    """Convert a column of Polars or Arrow, with its levels, its time zone and all its digits."""
+    kind = type(getattr(values, "dtype", None)).__name__
+    if kind == "Categorical":  # Its codes follow the order of the rows, which means nothing.
+        values = values.cast(str)
+    column = values.to_pandas(date_as_object=False)
+    if _has_long_numbers(column):
+        column = values.to_pandas(integer_object_nulls=True)
+    # Older versions of Polars do not say that an Enum has an order.
+    return column.cat.as_ordered() if kind == "Enum" else column
+
+
 def as_frame(data: Any, wanted: set[str] | None = None) -> pd.DataFrame:
-    """Return a pandas frame. Of a Polars or Arrow table only `wanted` columns are copied."""
+    """Convert a table to a frame. Of a Polars or Arrow table only `wanted` columns are copied."""
     if isinstance(data := collected(data), pd.DataFrame):
         return data
-    if isinstance(data, np.ma.MaskedArray) and data.dtype.names:
-        data = {name: data[name] for name in data.dtype.names}
     if isinstance(data, Mapping):
-        data = {name: unmasked(collected(values)) for name, values in data.items()}
-    if isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
-        try:
-            return pd.DataFrame(data)
-        except ValueError as error:
-            raise InputError(f"The columns of `data` do not make a table: {error}.") from None
-    names = getattr(data, "column_names", None) or getattr(data, "columns", None)
-    if names is None:
+        return _of_columns(data)
+    if not is_table(data):
         raise TypeError(
             f"`data` must be a DataFrame or a dict of columns, not {type(data).__name__}."
         )
+    if isinstance(data, np.ndarray):
+        return _of_columns({name: data[name] for name in data.dtype.names or ()})
+    names = pd.Index(getattr(data, "column_names", None) or list(data.columns))
+    if not names.is_unique:
+        raise InputError(
+            f"The data have several columns named {names[names.duplicated()][0]!r}. Rename or "
+            "drop one."
+        )
     unread = np.empty(len(data), dtype=bool)  # Keeps a name for suggestions, at no cost.
-    return pd.DataFrame(
-        {
-            name: _foreign(data[name]) if wanted is None or name in wanted else unread
-            for name in names
-        }
-    )
+    columns = {
+        name: as_pandas(data[name]) if wanted is None or name in wanted else unread
+        for name in names
+    }
+    return without_labels(pd.DataFrame(columns))
 
 
-def _foreign(column: Any) -> pd.Series:
-    # An Arrow dictionary and a Polars Enum carry the order of their levels, and so the reference.
-    if hasattr(getattr(column, "type", None), "index_type"):
-        return column.to_pandas()
-    values = pd.Series(np.asarray(column))
-    if type(getattr(column, "dtype", None)).__name__ == "Enum":
-        return values.astype(pd.CategoricalDtype(list(column.dtype.categories)))
-    return values
+def _of_columns(data: Mapping[Any, Any]) -> pd.DataFrame:
+    """Join the columns of a dict: those with labels by them, and the others by position."""
+    columns, labelled, bare = {}, {}, []
+    for name, values in data.items():
+        columns[name] = values = as_pandas(values) if types.is_list_like(values) else values
+        if isinstance(values, pd.Series) and has_labels(values):
+            labelled[name] = values.index
+        elif isinstance(values, pd.Series):
+            columns[name] = values.array
+            bare.append(name)
+    first = next(iter(labelled), None)
+    if bare and (others := [k for k, v in labelled.items() if not v.equals(labelled[first])]):
+        raise InputError(
+            f"In `data`, {first!r} and {others[0]!r} have different indexes, and {bare[0]!r} has "
+            "none, so it could follow either. Make it a Series too."
+        )
+    try:
+        frame = pd.DataFrame(columns)
+    except ValueError as error:
+        raise InputError(f"The columns of `data` do not make a table: {error}.") from None
+    return frame if labelled else without_labels(frame)
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
@@ -95,7 +193,9 @@ def plain(values: pd.Series) -> pd.Series:
     if dtype in (np.float64, np.int64, np.bool_) or isinstance(dtype, pd.CategoricalDtype):
         return values
     if hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type"):  # An Arrow dictionary.
-        return _foreign(values.array.__arrow_array__()).set_axis(values.index)
+        return (
+            _from_arrow(values.array.__arrow_array__()).set_axis(values.index).rename(values.name)
+        )
     kind = types.infer_dtype(values, skipna=True)
     complete = not values.hasnans
     if kind == "boolean":
@@ -120,7 +220,7 @@ def plain(values: pd.Series) -> pd.Series:
 def _refuse_merged(values: pd.Series) -> None:
     """Refuse whole numbers, such as long ids, that would become equal as floats."""
     floats = values.to_numpy(dtype=float)
-    if np.abs(floats).max(initial=0) >= 2**53 and len(np.unique(floats)) < values.nunique():
+    if np.abs(floats).max(initial=0) >= LONG_ID and len(np.unique(floats)) < values.nunique():
         raise InputError(
             f"Column {values.name!r} has whole numbers that are too long to tell apart as floats. "
             'Convert it with .astype("string") if they are labels, or else with .astype(float).'
@@ -131,69 +231,9 @@ def _all_numbers(values: pd.Series) -> bool:
     return all(types.is_number(value) for value in values.dropna())
 
 
-def names_columns(value: Any, frame: pd.DataFrame) -> bool:
-    """Tell a list of columns' names from a list with a label for each row."""
-    return isinstance(value, list) and len(value) < len(frame) and set(map(type, value)) == {str}
-
-
-def per_row(name: str, value: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
-    """Resolve an option that has a value for each row: a column name, a Series or an array."""
-    if isinstance(value, str):
-        return column(frame, value)
-    if names_columns(value, frame):
-        return pd.DataFrame({label: column(frame, label) for label in value})
-    if isinstance(value := collected(value), pd.Series | pd.DataFrame):
-        value = align(name, value, frame.index)
-    else:
-        array = value if isinstance(value, pd.Categorical) else np.asarray(unmasked(value))
-        if array.ndim == 0:
-            array = np.full(len(frame), array)
-        if len(array) != len(frame) or array.ndim > 2:
-            raise InputError(
-                f"`{name}` has shape {array.shape}, but the data have {len(frame):,} rows. "
-                "Give one value for each row, or a column name."
-            )
-        value = (pd.Series if array.ndim == 1 else pd.DataFrame)(array, index=frame.index)
-    if isinstance(value, pd.Series):
-        return plain(value)
-    # Going column by column takes a minute for a matrix that is as wide as a scan's.
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in set(value.dtypes)):
-        kinds = {dtype.kind for dtype in set(value.dtypes)}
-        if len(kinds) == 1:
-            return value.astype({"b": bool, "i": np.int64}.get(kinds.pop(), float))
-    return value.apply(plain)
-
-
-def counts_rows(index: pd.Index) -> bool:
-    """Tell whether an index is the one that pandas gives to rows that have no labels."""
-    return isinstance(index, pd.RangeIndex) and (index.start, index.step, index.name) == (
-        0,
-        1,
-        None,
-    )
-
-
-def align(name: str, values: Any, index: pd.Index) -> Any:
-    """Put a Series or DataFrame in the order of `index`, by label."""
-    if values.index.equals(index):
-        return values
-    if not (values.index.is_unique and index.is_unique):
-        raise InputError(
-            f"`{name}` cannot be aligned with the data: their labels differ, and some repeat. "
-            "Make the labels unique, or pass an array in the order of the data."
-        )
-    positions = values.index.get_indexer(index)
-    if (positions < 0).any():
-        raise InputError(
-            f"`{name}` has no value for the labels {listed(index[positions < 0])}. "
-            "It is aligned by index; pass an array to match by position."
-        )
-    return values.iloc[positions]
-
-
 def numbers(name: str, values: Any) -> Floats:
     """Return floats, with NaN where missing, or name a value that is no number."""
-    if isinstance(values, pd.Series):
+    if not isinstance(values, np.ndarray) and isinstance(values := as_pandas(values), pd.Series):
         values = plain(values)
     array = np.asarray(unmasked(values))
     if array.dtype.kind in "fiub":
@@ -246,5 +286,5 @@ def feature_names(labels: Any) -> pd.Index:
     return (
         names
         if isinstance(names, pd.MultiIndex) or names.name is not None
-        else names.rename("feature")
+        else names.rename(FEATURE)
     )

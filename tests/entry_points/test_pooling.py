@@ -283,7 +283,7 @@ def test_what_cannot_be_pooled_is_refused():
         (lk.from_estimates([1.0], 1.0).pool, "at least 2 informative studies"),
         (lambda: TRIALS.pool("y ~ latitude", BCG), "needs no left side"),
         (lambda: TRIALS.pool("latitude"), "need `data`"),
-        (lambda: TRIALS.pool("latitude", BCG.reset_index()), "Index it by the names"),
+        (lambda: TRIALS.pool("latitude", BCG.reset_index(drop=True)), "do not match"),
         (lambda: TRIALS.pool("latitude", BCG[1:]), "no value for the labels"),
         (lambda: TRIALS.pool("tau", BCG.assign(tau=BCG["year"])), "Rename it"),
         (lambda: lk.from_profiles({"a": TRIALS}), "must be a Profile"),

@@ -109,9 +109,9 @@ def test_bad_matrices_are_refused():
 
     for bad, message in [
         (weights.to_numpy().T, "transposed"),
-        (weights.T, "no values for the samples"),
+        (weights.T, "of the samples do not match"),
         (weights.to_numpy()[:, :3], r"shape \(10, 3\)"),
-        (weights.drop(columns="f2"), "no values for the features 'f2'"),
+        (weights.drop(columns="f2"), "no value for the labels 'f2'"),
         (weights.assign(f3=-1.0), "'f3'. `weights` must be zero or more"),
         (weights.assign(f3=np.inf), "'f3'. `weights` must be finite"),
     ]:

@@ -10,7 +10,8 @@ import pandas as pd
 from likelihoodist._display.ranking import strongest
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.weighing import Weighing
-from likelihoodist._inputs.tables import align, numbers
+from likelihoodist._inputs.matching import per_feature
+from likelihoodist._inputs.tables import numbers
 from likelihoodist._results.presenting.gathering import FEW_FEATURES, rows_to_list, shown_positions
 from likelihoodist._results.sources.source import Source
 from likelihoodist._types import Ints
@@ -51,17 +52,7 @@ def points_to_name(table: pd.DataFrame, count: int | None) -> Ints:
 
 def _per_feature(name: str, values: Any, weighing: Weighing) -> pd.Series:
     """Read a value for each listed feature: by label, or else in the order of the data."""
-    names = weighing.tests().features.names
-    if isinstance(values, Mapping):
-        values = pd.Series(dict(values))
-    if not isinstance(values, pd.Series):
-        if np.shape(values) != (len(names),):
-            raise InputError(
-                f"`{name}` must have one value for each of {len(names):,} features, or be a Series "
-                f"or mapping keyed by feature; got shape {np.shape(values)}."
-            )
-        values = pd.Series(values, names)
-    values = align(name, values, names[weighing.shown()])
+    values = per_feature(name, values, weighing.tests().features.names, weighing.shown())
     return values if isinstance(values.name, str) else values.rename(name.removesuffix("s"))
 
 

@@ -16,8 +16,8 @@ from likelihoodist._evidence.pooling.study_likelihoods import StudyLikelihoods
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame, Response, variables
+from likelihoodist._inputs.matching import table_per_feature
 from likelihoodist._inputs.syntax import parse
-from likelihoodist._inputs.tables import align, as_frame
 from likelihoodist._likelihoods.pooled import PooledLikelihood
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.sources.regression import RegressionSource
@@ -49,19 +49,6 @@ def _formula(moderators: str | None, data: Any) -> str:
     return f"~ {moderators.strip().removeprefix('~').strip()}"
 
 
-def _by_study(data: Any, used: pd.Index) -> pd.DataFrame:
-    """Return the moderators of the studies that are used. Rows with labels are matched by them."""
-    if data is None:
-        return pd.DataFrame(index=used)
-    frame = as_frame(data.to_frame() if isinstance(data, pd.Series) else data)
-    if isinstance(frame.index, pd.RangeIndex) and used.dtype.kind not in "iu":
-        raise InputError(
-            "The rows of `data` have no labels. Index it by the names of the studies, as with "
-            "data.set_index('study')."
-        )
-    return align("data", frame, used)
-
-
 class PooledSource(RegressionSource):
     """A meta-analysis, which keeps the `studies` that it was made from."""
 
@@ -81,7 +68,12 @@ class PooledSource(RegressionSource):
         formula = _formula(moderators, data)
         for warning in likelihoods.warnings:
             warn(warning)
-        frame = ModelFrame(_by_study(data, studies.names[likelihoods.rows]), [formula], namespace)
+        table = pd.DataFrame(index=studies.names[likelihoods.rows])
+        if data is not None:
+            table = table_per_feature(
+                "data", data, studies.names, likelihoods.rows, variables(formula)
+            )
+        frame = ModelFrame(table, [formula], namespace)
         design = frame.design(formula)
         if heterogeneity and "tau" in design.columns:
             raise InputError("A moderator has the name of the parameter 'tau'. Rename it.")

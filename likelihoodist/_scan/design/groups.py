@@ -13,8 +13,8 @@ from likelihoodist._errors import InfiniteValue, InputError
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.factors import Factor
-from likelihoodist._inputs.options import declared_column, row_option
-from likelihoodist._inputs.tables import as_frame, feature_names, names_columns
+from likelihoodist._inputs.options import declared_column, names_columns, row_option
+from likelihoodist._inputs.tables import as_frame, feature_names
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._scan.design.factors import is_elementwise
 from likelihoodist._scan.design.layout import Layout

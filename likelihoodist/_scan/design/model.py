@@ -21,9 +21,10 @@ from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.factors import Factor
 from likelihoodist._inputs.formula import factor_codes, parse
-from likelihoodist._inputs.options import AMOUNTS, row_option
+from likelihoodist._inputs.matching import align
+from likelihoodist._inputs.options import AMOUNTS, per_row, row_option
 from likelihoodist._inputs.syntax import mentions, refuse_habits_of_r
-from likelihoodist._inputs.tables import align, as_frame, counts_rows, per_row
+from likelihoodist._inputs.tables import as_frame, as_pandas, counts_rows, has_labels
 from likelihoodist._types import Floats, Ints
 
 FEATURE = "feature"
@@ -85,7 +86,7 @@ class Model:
             if samples is not None and isinstance(value, pd.Series | pd.DataFrame):
                 of_data = value.index.equals(frame.index) and value.index.names == frame.index.names
                 if not of_data and _shares_labels(value.index, samples, frame.index):
-                    value = align(name, value, samples).set_axis(frame.index)
+                    value = align(name, value, samples, "`features`").set_axis(frame.index)
             return read(name, value, frame).set_axis(index).copy()
 
         self.data = frame.loc[:, frame.columns.isin(used)].set_axis(index).copy()
@@ -124,7 +125,7 @@ class Model:
             name
             for name, values in self.per_row.items()
             if name in AMOUNTS and values.ndim == 1 and values.nunique() > 1
-            if not isinstance(options[name], str | pd.Series)
+            if not isinstance(options[name], str) and not has_labels(as_pandas(options[name]))
         ]
         keywords = self.options["cov_kwds"] = dict(self.options.get("cov_kwds", {}))
         self.cov_rows = {k: own(k, keywords.pop(k)) for k in PER_ROW_KEYWORDS if k in keywords}

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed
+from likelihoodist._inputs.matching import match
 from likelihoodist._inputs.tables import collected
 from likelihoodist._scan.reading.blocks import Blocks, Job
 from likelihoodist._scan.reading.matrix import FeatureMatrix, as_floats
@@ -78,21 +79,11 @@ class _Amounts:
         return values if self.columns is None else values[:, self.columns]
 
 
-def _positions(name: str, kind: str, own: pd.Index | None, wanted: pd.Index | None) -> Ints | None:
-    """Find some labels among a matrix's own. Return None if they are matched by position."""
-    if own is None or wanted is None or own.equals(wanted):
-        return None
-    if len(lacking := wanted[~wanted.isin(own)]):
-        raise InputError(
-            f"`{name}` has no values for the {kind} {listed(lacking)}. Like `features`, it needs "
-            "samples in rows. It is aligned by label; pass an array to match by position."
-        )
-    if not own.is_unique:
-        raise InputError(
-            f"`{name}` cannot be aligned with `features`: the labels of their {kind} differ, and "
-            "some repeat. Make the labels unique."
-        )
-    return own.get_indexer(wanted)
+def _positions(
+    name: str, kind: str, given: pd.Index | None, wanted: pd.Index | None
+) -> Ints | None:
+    """Find some labels among a matrix's. Return None if they are matched by position."""
+    return None if given is None or wanted is None else match(name, given, wanted, f"the {kind}")
 
 
 def _dense(values: Any, read: Callable[[Any], Floats]) -> Any:
@@ -111,7 +102,7 @@ class FeaturesWithAmounts(Blocks):
         self, features: FeatureMatrix, options: Mapping[str, Any], samples: pd.Index | None
     ) -> None:
         self.features, self.names, self.is_dask = features, features.names, features.is_dask
-        self.levels = features.levels
+        self.notes = features.notes
         self._amounts = [_Amounts(k, value, features, samples) for k, value in options.items()]
 
     def take(self, columns: Any) -> Floats:

@@ -11,7 +11,15 @@ from pandas.api import types
 
 from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.labels import refuse_dates_as_text, refuse_numbers_as_text, refuse_slips
-from likelihoodist._inputs.tables import as_frame, collected, numbers_or_days, plain, unmasked
+from likelihoodist._inputs.tables import (
+    as_frame,
+    collected,
+    has_labels,
+    is_table,
+    numbers_or_days,
+    plain,
+    unmasked,
+)
 from likelihoodist._scan.reading.genotypes import Genotypes
 from likelihoodist._types import Floats
 
@@ -26,6 +34,16 @@ class Unpacked:
     samples: pd.Index | None = None
     names: pd.Index | None = None
     levels: tuple[tuple[Any, Any], ...] = ()  # The pairs of labels that became 0 and 1.
+    counted: str | None = None  # What the values of a genotype file count.
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Say what the features' values stand for, where the container decides that."""
+        if not self.levels:
+            return (self.counted,) if self.counted else ()
+        shown = ", ".join(f"{second} against {first}" for first, second in self.levels[:3])
+        more = ", and so on" * (len(self.levels) > 3)
+        return (f"A feature of text is 1 at its second level: {shown}{more}.",)
 
 
 def unpack(features: Any, missing: tuple[str, ...] = (), layer: str | None = None) -> Unpacked:
@@ -34,24 +52,26 @@ def unpack(features: Any, missing: tuple[str, ...] = (), layer: str | None = Non
     if hasattr(features, "obs_names") and hasattr(features, "var_names"):
         values = _layer(features, layer)
         values = values.to_memory() if hasattr(values, "to_memory") else values
+        if isinstance(values, np.ndarray) and not isinstance(values, np.ma.MaskedArray):
+            values = np.asarray(values)  # A view's own class of array cannot be computed with.
         return Unpacked(unpack(values).values, features.obs_names, features.var_names)
     if layer is not None:
         raise TypeError(
             f"`layer` names a layer of an AnnData object, but this is a {type(features).__name__}."
         )
     if hasattr(features, "iid") and hasattr(features, "sid"):  # bed_reader's open_bed
-        samples, names = pd.Index(features.iid, name="iid"), pd.Index(features.sid)
-        return Unpacked(Genotypes(features), samples, names)
+        genotypes = Genotypes(features)
+        return Unpacked(
+            genotypes, genotypes.people(), genotypes.variants(), counted=genotypes.note()
+        )
     if hasattr(features, "tocsc"):
         return Unpacked(features.tocsc())
     if isinstance(features, pd.Series):
         features = features.to_frame()
-    if isinstance(features, dict) or hasattr(features, "columns"):
+    if isinstance(features, dict) or is_table(features):
         frame = as_frame(features)
         values, levels = _frame_values(frame, missing)
-        return Unpacked(
-            values, frame.index if has_labels(features) else None, frame.columns, levels
-        )
+        return Unpacked(values, frame.index if has_labels(frame) else None, frame.columns, levels)
     if hasattr(features, "to_pandas") and hasattr(features, "dims"):  # xarray
         return unpack(features.to_pandas(), missing)
     if isinstance(features, list | tuple):
@@ -73,13 +93,6 @@ def _layer(annotated: Any, layer: str | None) -> Any:
         advice = f"`layer` is one of {listed(names)}." if names else "It has no layers."
         raise InputError(f"The AnnData object has no {lacking}. {advice}")
     return annotated.layers[layer]
-
-
-def has_labels(table: Any) -> bool:
-    """Tell whether a table's rows have labels of their own."""
-    if isinstance(table, dict):
-        return any(isinstance(values, pd.Series) for values in table.values())
-    return isinstance(table, pd.DataFrame)
 
 
 def _frame_values(frame: pd.DataFrame, missing: tuple[str, ...]) -> tuple[Any, tuple[Any, ...]]:

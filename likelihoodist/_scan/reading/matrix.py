@@ -39,6 +39,8 @@ class FeatureMatrix(Blocks):
         The samples' labels, if the container has any.
     levels : tuple
         The pairs of labels that features of text have, which are read as 0 and 1.
+    notes : tuple
+        What a reader of the estimates needs to know of the container.
     masked : callable
         Marks the codes for a missing value in a block of `values`.
     """
@@ -49,6 +51,7 @@ class FeatureMatrix(Blocks):
             features, tuple(code for code in self._codes if isinstance(code, str)), layer
         )
         self.values, self.samples, self.levels = found.values, found.samples, found.levels
+        self.notes = found.notes
         # NaN is missing anyway, and is the one code that does not equal itself.
         numeric = tuple(c for c in self._codes if not isinstance(c, str) and c == c)
         if self.levels and {0, 1} & set(numeric):

@@ -1,0 +1,325 @@
+"""The one rule by which rows, samples and features are matched.
+
+Ids are used wherever both sides have them, and positions only where a side has none. Ids that fail
+to match are an error, and never a reason to go by position. `match` applies the rule, and
+`table_ids` finds where a table keeps its ids.
+"""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from likelihoodist._errors import InputError, listed
+from likelihoodist._inputs.tables import FEATURE, as_frame, as_pandas, counts_rows, has_labels
+from likelihoodist._types import Ints
+
+Ids = pd.Index | int  # A side that has no ids has only its length.
+
+_FEATURES = "the features"
+_NAME_OF_IDS = re.compile(
+    r"(.*[\W_])?([efi]?id|sample|subject|patient|person|participant)(\W|_)?(id|no|number)?",
+    re.IGNORECASE,
+)
+
+
+def ids_of(values: pd.Series | pd.DataFrame) -> Ids:
+    """Return the index of a converted column or table, or its length if it came without one."""
+    return values.index if has_labels(values) else len(values)
+
+
+def match(
+    name: str, given: Ids, wanted: Ids, other: str = "the data", *, one_to_one: bool = False
+) -> Ints | None:
+    """Return where each `wanted` id is among those `given`, or None if they are in order already.
+
+    `name` is the argument that has the `given` ids, and `other` is what has the `wanted` ones.
+    Unless they are to be `one_to_one`, more may be given than are wanted.
+    """
+    if isinstance(given, int) or isinstance(wanted, int):
+        _check_positions(name, given, wanted, other)
+        return None
+    if given.nlevels > 1 and set(given.names) == set(wanted.names) and None not in given.names:
+        given = given.reorder_levels(wanted.names)  # type: ignore[attr-defined]
+    if given.equals(wanted):
+        return None
+    _refuse_other_kinds(name, given, wanted, other)
+    theirs, ours = _comparable(given, wanted)
+    if theirs.equals(ours):
+        return None
+    places = theirs.get_indexer(ours) if theirs.is_unique else None
+    lacking = wanted[~ours.isin(theirs) if places is None else places < 0]
+    spare = given[~theirs.isin(ours)] if one_to_one else given[:0]
+    if len(lacking) or len(spare):
+        cause = f"`{name}` has no value for the labels {listed(lacking)}"
+        if one_to_one:
+            sides = (
+                (f"{other} {'has' if '`' in other else 'have'}", lacking),
+                (f"`{name}` has", spare),
+            )
+            cause = "; ".join(f"only {side} {listed(ids)}" for side, ids in sides if len(ids))
+        raise InputError(
+            f"The ids of `{name}` and of {other} do not match: {cause}. They are paired by index, "
+            "so give both the same ids, or pass an array to match by position."
+        )
+    # Named ids can be looked up many times, as a site's are. Other labels that repeat are mostly
+    # the row numbers of tables that were joined end to end.
+    may_repeat = not one_to_one and given.names == wanted.names and None not in wanted.names
+    if places is None or not (may_repeat or ours.is_unique):
+        repeated = given[theirs.duplicated()] if places is None else wanted[ours.duplicated()]
+        raise InputError(
+            f"`{name}` cannot be aligned with {other}: their labels differ, and some repeat, such "
+            f"as {listed(repeated[:1])}. Make the labels unique, or pass an array in the order of "
+            f"{other}."
+        )
+    return places
+
+
+def align(name: str, values: Any, wanted: Ids, other: str = "the data", **options: bool) -> Any:
+    """Put a converted column or table in the order of the `wanted` ids, and label it with them."""
+    places = match(name, ids_of(values), wanted, other, **options)
+    values = values if places is None else values.iloc[places]
+    return values.set_axis(pd.RangeIndex(wanted) if isinstance(wanted, int) else wanted)
+
+
+def on_rows_of(name: str, values: Any, frame: pd.DataFrame) -> Any:
+    """Put a converted column or table in the order of a frame's rows, and give it their index."""
+    return align(name, values, table_ids(frame, ids_of(values), name)).set_axis(frame.index)
+
+
+def per_feature(name: str, values: Any, names: pd.Index, rows: Any = slice(None)) -> pd.Series:
+    """Read an argument with a value for each of the features `names`, and return some `rows`."""
+    column = as_pandas(values)
+    if not isinstance(column, pd.Series):
+        raise TypeError(
+            f"`{name}` gives one value for each feature, as a Series or mapping keyed by feature."
+        )
+    ids = ids_of(column)
+    if hasattr(values, "keys") and not hasattr(values, "index"):  # A mapping's keys are names.
+        ids = column.index.rename(names.name) if column.index.nlevels == 1 else ids
+    return column.iloc[_feature_places(name, ids, names, rows)].set_axis(names[rows])
+
+
+def table_per_feature(
+    name: str, table: Any, names: pd.Index, rows: Ints, variables: Collection[str]
+) -> pd.DataFrame:
+    """Read a table with a row for each of the features `names`, and return some `rows`."""
+    frame = as_frame(table.to_frame() if isinstance(table, pd.Series) else table)
+    labels = names if FEATURE in frame.columns else _as_labels(names)
+    ids = table_ids(frame, labels, "the studies", variables, name)
+    # The order of named features, such as the groups of `by`, is easily other than a table's.
+    if isinstance(ids, int) and not counts_rows(_as_labels(names)):
+        raise InputError(
+            f"The rows of `{name}` have no labels. Give it a column {names.name or FEATURE!r} with "
+            "the names of the studies, or index it by them."
+        )
+    return frame.iloc[_feature_places(name, ids, names, rows)].set_axis(names[rows])
+
+
+def _feature_places(name: str, ids: Ids, names: pd.Index, rows: Any) -> Ints:
+    # Features that came without names are numbered, which makes them no ids of another table's.
+    is_numbered = isinstance(names, pd.RangeIndex) and counts_rows(_as_labels(names))
+    if isinstance(ids, int) or (
+        is_numbered and ids.name != FEATURE and (len(ids) == len(names) or _is_count(ids))
+    ):
+        match(name, ids, len(names), _FEATURES)
+    elif not ids.equals(names):
+        places = match(name, ids, _as_labels(names)[rows], _FEATURES)
+        return np.arange(len(ids)) if places is None else places
+    return np.arange(len(names))[rows]
+
+
+def _as_labels(names: pd.Index) -> pd.Index:
+    """Take off the name that an index of features gets when it has none."""
+    if names.name != FEATURE:
+        return names
+    return pd.RangeIndex(len(names)) if _is_count(names) else names.rename(None)
+
+
+def _is_count(ids: pd.Index) -> bool:
+    return ids.dtype.kind in "iu" and ids.equals(pd.RangeIndex(len(ids)))
+
+
+def _check_positions(name: str, given: Ids, wanted: Ids, other: str) -> None:
+    size, expected = (ids if isinstance(ids, int) else len(ids) for ids in (given, wanted))
+    if size != expected:
+        raise InputError(
+            f"`{name}` has {size:,} rows, and needs one for each of {expected:,} "
+            f"{'features' if other == _FEATURES else 'rows of ' + other}. They are matched by "
+            "position, since one side has no ids."
+        )
+    if isinstance(given, pd.Index) and given.dtype.kind in "iu":
+        count = np.arange(size)
+        if (given != count).any() and (np.sort(given) == count).all():
+            raise InputError(
+                f"`{name}` is labelled 0 to {size - 1:,} in another order, and there are no ids in "
+                f"{other}, so either order could be meant. Call its .sort_index() to go by those "
+                "numbers, or its .reset_index(drop=True) to go by position."
+            )
+
+
+def _refuse_other_kinds(name: str, given: pd.Index, wanted: pd.Index, other: str) -> None:
+    """Refuse ids that can agree only by accident."""
+    for ids, rest, place in ((given, wanted, f"`{name}`"), (wanted, given, other)):
+        if rest.nlevels > ids.nlevels and ids.inferred_type != "mixed":  # Tuples are "mixed".
+            raise InputError(
+                f"The ids of `{name}` and of {other} do not match: an id has the parts "
+                f"{listed(rest.names)}, but has fewer in {place}. Give it all of them, as columns "
+                "or as levels of the index."
+            )
+        if not counts_rows(ids):
+            continue
+        if rest.name not in (None, FEATURE) and rest.dtype.kind in "fiu":
+            raise InputError(
+                f"The ids of `{name}` and of {other} do not match: one is labelled by "
+                f"{rest.name!r}, but the index of {place} only counts the rows. Give both those "
+                "ids, or pass an array to match by position."
+            )
+        if rest.inferred_type == "string" and rest.isin(ids.astype(str)).all():
+            raise InputError(
+                f"The labels are integer in {place}, but string in what they are matched with. "
+                "Give both indexes one type."
+            )
+
+
+def _texts(ids: pd.Index) -> pd.Index:
+    """Write ids as text. Whole numbers lose the decimal point that a missing value gave them."""
+    if isinstance(ids, pd.MultiIndex):
+        return pd.MultiIndex.from_arrays(
+            [_texts(ids.get_level_values(j)) for j in range(ids.nlevels)]
+        )
+    whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in ids.tolist())
+    return pd.Index(list(map(str, whole)), dtype=object)
+
+
+def _comparable(one: pd.Index, other: pd.Index) -> tuple[pd.Index, pd.Index]:
+    """Compare text with other ids as text, since a file's header is text where a column is not."""
+    if one.nlevels != other.nlevels:
+        return one.to_flat_index(), other.to_flat_index()
+    if _are_text(one) != _are_text(other):
+        return _texts(one), _texts(other)
+    return one, other
+
+
+def _are_text(ids: pd.Index) -> list[bool]:
+    parts = getattr(ids, "levels", [ids])
+    return [getattr(part, "categories", part).inferred_type == "string" for part in parts]
+
+
+def n_shared(ids: pd.Index, labels: pd.Index) -> int:
+    """Count the distinct ids that are among some labels."""
+    ours, theirs = _comparable(ids, labels)
+    return int(ours.unique().isin(theirs).sum())
+
+
+def _are_equal(ids: pd.Index, labels: pd.Index) -> bool:
+    return bool(pd.Index.equals(*_comparable(ids, labels)))
+
+
+def table_ids(
+    frame: pd.DataFrame,
+    labels: Ids,
+    name: str,
+    variables: Collection[str] = (),
+    table: str = "data",
+) -> Ids:
+    """Find a table's ids that are of the same kind as the `labels` of the argument `name`.
+
+    Numbers among the `variables` of a formula are not taken for ids unless they have their name.
+    """
+    index = frame.index
+    if isinstance(labels, int) or counts_rows(labels):
+        return ids_of(frame)
+    if not counts_rows(index) and index.equals(labels):
+        return index
+    if (named := _named(frame, labels.names)) is not None:
+        return named
+    if labels.nlevels > 1:
+        return index
+    # Whole numbers without a name may be only what is left of pandas' count of the rows.
+    is_count = counts_rows(index) or (index.dtype.kind in "iu" and index.name is None)
+    most = min(len(frame), labels.nunique())
+    fits = has_labels(frame) and n_shared(index, labels) == most
+    if fits and (not is_count or (labels.name is None and not counts_rows(index))):
+        return index
+
+    numbered = _texts(labels[:100]).str.fullmatch(r"[\d.]+").all()
+    columns = {
+        label: pd.Index(values)
+        for label, values in frame.items()
+        if _may_be_ids(values) and not (numbered and label in variables)
+    }
+    # Only a column that fits as well as the index is its rival.
+    least = most if fits and labels.name is None else most // 2 + 1
+    found = {
+        label: ids
+        for label, ids in columns.items()
+        if ids.nunique() >= least and (ids.is_unique or not numbered)
+        if n_shared(ids, labels) >= least and not (fits and ids.equals(index))
+    }
+    if not fits and any(_are_equal(ids, labels) for ids in found.values()):
+        return labels
+    if len(found) > 1 or (found and numbered):
+        # Numbers may be no ids at all, but a rank or an order of running.
+        first = next(iter(found))
+        raise InputError(
+            f"The labels of {name if ' ' in name else f'`{name}`'} resemble the values of "
+            f"{listed(found)} in `{table}`, which may or may not be ids. If {first!r} holds them, "
+            f"give the labels that name, as .rename_axis({first!r}) does, or make that column the "
+            "index. To match by position, drop the column or pass an array."
+        )
+    if found:
+        return next(iter(found.values())).rename(labels.name)
+    if not has_labels(frame) and not _are_equal(pd.RangeIndex(len(labels)), labels):
+        for label, ids in columns.items():
+            if label not in variables and _look_like_ids(label, ids, labels):
+                raise InputError(
+                    f"The ids do not match: {label!r} in `{table}` seems to hold ids, such as "
+                    f"{listed(ids[:2])}, but the labels of "
+                    f"{name if ' ' in name else f'`{name}`'} are {listed(labels[:2])} and so on. "
+                    "Spell them alike, or drop the column to match by position."
+                )
+    return ids_of(frame)
+
+
+def _named(frame: pd.DataFrame, names: Any) -> pd.Index | None:
+    """Return the levels of the index, or the columns, that have some names in any case."""
+
+    def key(name: Any) -> str:
+        return str(name).casefold().removeprefix("#")  # PLINK's headers begin as in "#FID".
+
+    parts = []
+    for name in names:
+        places = [*frame.index.names, *frame.columns]
+        alike = [place for place in places if place is not None and key(place) == key(name)]
+        if name is None or not alike:
+            return None
+        place = name if name in alike else alike[0]
+        values = frame.index.get_level_values(place) if place in frame.index.names else frame[place]
+        if values.ndim > 1:
+            raise InputError(f"The data have several columns named {place!r}. Rename or drop one.")
+        parts.append(pd.Index(values, name=name))
+    return parts[0] if len(parts) == 1 else pd.MultiIndex.from_arrays(parts)
+
+
+def _may_be_ids(values: pd.Series) -> bool:
+    kind = types.infer_dtype(getattr(values.dtype, "categories", values), skipna=True)
+    if kind == "floating":
+        return bool((values.dropna().astype(float) % 1 == 0).all())
+    return kind in ("string", "integer", "date", "datetime", "datetime64", "period")
+
+
+def _look_like_ids(name: Any, ids: pd.Index, labels: pd.Index) -> bool:
+    """Tell a column of ids that are spelt otherwise than the labels from one of measurements."""
+    if _NAME_OF_IDS.fullmatch(str(name)) and 2 * ids.nunique() > len(ids):
+        return True
+    ids = ids.dropna()
+    if not ids.is_unique or len(ids) < 3:
+        return False
+    if _are_text(ids) == [True]:
+        return True
+    digits = _texts(labels).str.replace(r"\D", "", regex=True).str.lstrip("0")
+    return 2 * n_shared(ids, digits) > len(ids)

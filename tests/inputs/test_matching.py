@@ -1,0 +1,155 @@
+"""Ids are used wherever both sides have them, and those that fail to match are an error."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import likelihoodist as lk
+
+N = 12
+RNG = np.random.default_rng(0)
+SHUFFLE = RNG.permutation(N)
+X, Y, V = RNG.normal(size=N), RNG.normal(size=N), RNG.uniform(1, 2, N)
+IDS = {
+    "text": [f"p{i}" for i in range(N)],
+    "numbers": [101 + 3 * i for i in range(N)],
+    "from 0": list(range(N)),
+    "from 1": list(range(1, N + 1)),
+}
+
+
+def covariance(variances):
+    if not isinstance(variances, pd.Series):
+        return np.diag(variances)
+    return pd.DataFrame(np.diag(variances), variances.index, variances.index).iloc[:, ::-1]
+
+
+def twice(values):
+    return (
+        pd.DataFrame({"a": values, "b": values**2})
+        if hasattr(values, "index")
+        else np.c_[values, values**2]
+    )
+
+
+# Each takes a table of x and y, and the values V with or without labels.
+BESIDE_A_TABLE = {
+    "option": lambda data, v: lk.evidence("y ~ x", data, model=sm.WLS, weights=v),
+    "variable": lambda data, v: lk.evidence("y ~ x + v", data),
+    "covariance": lambda data, v: lk.evidence("y ~ x", data, model=sm.GLS, sigma=covariance(v)),
+    "by": lambda data, v: lk.scan("y ~ x", data, by=v > np.median(V)),
+    "features": lambda data, v: lk.scan("y ~ feature + x", data, features=twice(v)),
+    "moderators": lambda data, v: lk.from_estimates(v, 1).pool("~ x", data, heterogeneity=False),
+}
+# Each takes the values X and V, with or without labels.
+BESIDE_A_COLUMN = {
+    "se": lambda x, v: lk.from_estimates(x, v).bse,
+    "df_resid": lambda x, v: lk.from_estimates(x, 1, df_resid=v).pvalues,
+    "paired": lambda x, v: lk.two_means(x, v, paired=True).bse,
+    "correlation": lambda x, v: lk.correlation(x, v).params,
+}
+
+
+def tables(ids):
+    frame = pd.DataFrame({"who": ids, "x": X, "y": Y})
+    return [frame, frame.set_index("who"), pl.from_pandas(frame), frame.to_dict("list")]
+
+
+def labelled(values, ids):
+    return pd.Series(values, pd.Index(ids, name="who"))
+
+
+@pytest.mark.parametrize("call", BESIDE_A_TABLE.values(), ids=BESIDE_A_TABLE)
+@pytest.mark.parametrize("ids", IDS.values(), ids=IDS)
+def test_a_table_is_matched_by_its_ids(call, ids):
+    expected = np.sort(call({"x": X, "y": Y}, V).params)
+    for data in tables(ids):
+        assert_allclose(np.sort(call(data, labelled(V, ids).iloc[SHUFFLE]).params), expected)
+        for other in ([f"P-{i}" for i in ids], [*ids[1:], ids[-1] * 2]):
+            with pytest.raises(lk.InputError, match="do not match"):
+                call(data, labelled(V, other))
+
+
+@pytest.mark.parametrize("call", BESIDE_A_TABLE.values(), ids=BESIDE_A_TABLE)
+def test_ids_under_another_name_never_give_way_to_positions(call):
+    expected = np.sort(call({"x": X, "y": Y}, V).params)
+    unnamed = pd.Series(V, IDS["text"]).iloc[SHUFFLE]
+    for data in tables(IDS["text"]):
+        assert_allclose(np.sort(call(data, unnamed).params), expected)
+    others = [i.upper() for i in IDS["text"]], IDS["from 0"], [*IDS["text"][:3], *"abcdefghi"]
+    for data in (table for ids in others for table in tables(ids)):
+        with pytest.raises(lk.InputError, match="do not match"):
+            call(data, unnamed)
+    # These may be ids, or ranks.
+    ranks = pd.DataFrame({"who": IDS["from 0"], "x": X, "y": Y})[::-1].reset_index(drop=True)
+    with pytest.raises(lk.InputError, match=r"rename_axis\('who'\)"):
+        call(ranks, labelled(V, IDS["from 0"]).rename_axis("number"))
+
+
+@pytest.mark.parametrize("call", BESIDE_A_COLUMN.values(), ids=BESIDE_A_COLUMN)
+@pytest.mark.parametrize("ids", IDS.values(), ids=IDS)
+def test_columns_are_matched_by_their_ids(call, ids):
+    x, v = labelled(X, ids), labelled(V, ids).iloc[SHUFFLE]
+    for other in (v, v.to_dict(), v.rename(index=str), V, pl.Series(V)):
+        assert_allclose(call(x, other), call(X, V))
+    for other in (v.iloc[1:], v.rename(index="P-{}".format), pd.concat([v, v.iloc[:1]])):
+        with pytest.raises(lk.InputError, match=r"do not match|some repeat"):
+            call(x, other)
+
+
+def test_row_numbers_in_another_order_are_not_matched_with_rows_that_have_none():
+    frame = pd.DataFrame({"x": X, "y": Y, "v": V}).iloc[SHUFFLE]
+    studies = lk.from_estimates(frame["y"].to_numpy(), 1)
+    for call in (
+        lambda: lk.evidence("y ~ x", pl.from_pandas(frame), model=sm.WLS, weights=frame["v"]),
+        lambda: lk.scan("y ~ feature", pl.from_pandas(frame), features=frame[["v"]]),
+        lambda: studies.pool("~ x", frame),
+    ):
+        with pytest.raises(lk.InputError, match="either order could be meant"):
+            call()
+    with pytest.raises(lk.InputError, match="has 12 rows, and needs one for each of 11"):
+        lk.from_estimates(Y[1:], 1).pool("~ x", frame.sort_index())
+    by_label = lk.from_estimates(pd.Series(Y), 1).pool("~ x", frame, heterogeneity=False)
+    assert_allclose(by_label.params, np.polyfit(X, Y, 1)[::-1])
+
+
+def test_the_count_of_rows_is_no_id():
+    sites = lk.from_estimates(labelled(Y[:6], range(1, 7)), 1)
+    with pytest.raises(lk.InputError, match="only counts the rows"):
+        sites.pool("~ x", pd.DataFrame({"x": X}))
+    with pytest.raises(lk.InputError, match="have no labels"):
+        sites.pool("~ x", {"x": X[:6]})
+
+
+def test_an_array_is_not_matched_with_two_orders():
+    x, v = pd.Series(X), pd.Series(V).iloc[SHUFFLE]
+    with pytest.raises(lk.InputError, match="could follow either"):
+        lk.evidence("y ~ x + v", {"v": v, "x": x, "y": Y})
+    with pytest.raises(lk.InputError, match="could follow either"):
+        lk.from_estimates(Y, v, df_resid=x**2)
+
+
+def test_a_value_for_each_site_is_looked_up():
+    data = pd.DataFrame({"site": SHUFFLE % 3, "x": X, "y": Y})
+    weights = pd.Series([3.0, 1, 2], pd.Index([2, 0, 1], name="site"))
+    by_site, by_row = (
+        lk.evidence("y ~ x", data, model=sm.WLS, weights=w) for w in (weights, data["site"] + 1)
+    )
+    assert_allclose(by_site.params, by_row.params)
+
+
+def test_new_rows_of_a_matrix_are_matched_by_name():
+    exog = pd.DataFrame({"const": 1.0, "age": X, "dose": V})
+    fit, new = sm.OLS(Y, exog).fit(), exog[["dose", "const", "age"]]
+    res = lk.evidence(fit)
+    for rows in (new, pl.from_pandas(new), new.to_dict("list"), new.to_records(), exog.to_numpy()):
+        assert_allclose(res.predict(rows), fit.fittedvalues)
+    for row in (new.iloc[0], new.iloc[0].to_dict(), pd.Series(exog.iloc[0].to_numpy())):
+        assert_allclose(res.predict(row), fit.fittedvalues[:1])
+    with pytest.raises(lk.InputError, match="no value for the labels 'age'"):
+        res.predict(new.rename(columns={"age": "Age"}))
+    unnamed = lk.evidence(sm.OLS(Y, exog.to_numpy()))
+    assert_allclose(unnamed.predict(exog), fit.fittedvalues)
