@@ -14,13 +14,9 @@ from likelihoodist._adapters.base import Adapter, LinearMeans, ModelSpec, Smooth
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.tables import as_frame
+from likelihoodist._likelihoods.adjustment import Adjustment, CountAdjustment, DispersionAdjustment
 from likelihoodist._likelihoods.numeric import Guess, NumericLikelihood
-from likelihoodist._likelihoods.traits import (
-    DegreesOfFreedom,
-    SearchPolicy,
-    SmallSample,
-    count_random_starts,
-)
+from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy, count_random_starts
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats
 
@@ -93,7 +89,7 @@ def _private_copy(model: Any) -> Any:
     return copied
 
 
-def _small_sample(y: np.ndarray, nobs: int, start: Guess, width: int | None) -> SmallSample:
+def _adjustment(y: np.ndarray, nobs: int, start: Guess, width: int | None) -> Adjustment:
     """Decide whether a scale is estimated. The first `width` parameters are the design's.
 
     Any parameter beyond those counts as a scale or a shape. If they are unknown, a model of
@@ -102,11 +98,11 @@ def _small_sample(y: np.ndarray, nobs: int, start: Guess, width: int | None) -> 
     size = len(start.parameters) - start.n_aliased
     if width is None:
         if size > 1 and (y % 1).any():
-            return SmallSample.with_free_scale(y.size, size - 1)
-        return SmallSample("chi2", nobs, size)
+            return DispersionAdjustment.of(y.size, size - 1)
+        return Adjustment(nobs, size)
     if len(start.parameters) > width:
-        return SmallSample.with_free_scale(len(y), width - start.n_aliased)
-    return SmallSample("count", nobs, size, len(y) if np.isin(y, (0, 1)).all() else None)
+        return DispersionAdjustment.of(len(y), width - start.n_aliased)
+    return CountAdjustment(nobs, size, len(y) if np.isin(y, (0, 1)).all() else None)
 
 
 def _feasible(
@@ -244,7 +240,7 @@ class GenericAdapter(Adapter):
             row_loglike=row_loglike,
             search=SearchPolicy(n_random_starts=count_random_starts(nobs, 16)),
             df=DegreesOfFreedom(df_model, nobs - size, size, nobs),
-            small_sample=_small_sample(observed, nobs, start, width if has_terms else None),
+            adjustment=_adjustment(observed, nobs, start, width if has_terms else None),
         )
         note = "The likelihood is the model's own."
         return ModelSpec(

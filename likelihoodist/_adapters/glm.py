@@ -14,12 +14,17 @@ from likelihoodist._adapters.responses import ROUND
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods import links
+from likelihoodist._likelihoods.adjustment import (
+    Adjustment,
+    CountAdjustment,
+    DispersionAdjustment,
+    QuasiAdjustment,
+)
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.families import Binomial, Family, PowerVariance, is_fraction
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.scales import GammaScale, NormalScale, Scale, TweedieScale
 from likelihoodist._likelihoods.strata import Strata, StrataBias, find_strata
-from likelihoodist._likelihoods.traits import Calibration
 from likelihoodist._types import Floats
 
 _SAME_SCALE = 1e-6  # statsmodels' own scale agrees with its formula at least this well.
@@ -101,7 +106,7 @@ class GLMAdapter(Adapter):
         scale_note = None if likelihood.scale is None else "The scale is maximised out."
         if scale_note:
             notes.append(scale_note)
-        elif likelihood.small_sample.calibration == "quasi":
+        elif likelihood.adjustment.is_quasi:
             notes.append(
                 "This is a quasi-likelihood: deviances are divided by the scale, and there is no "
                 "log-likelihood."
@@ -161,9 +166,11 @@ class GLMAdapter(Adapter):
             saturated = family.saturated(y) * (1.0 if trials is None else trials)
             left_out = family.left_out(y, trials, precision)
             constant = float((repeats * precision) @ (saturated + left_out))
-        calibration: Calibration = "count" if family.name in ("Binomial", "Poisson") else "chi2"
-        if scale is not None or quasi is not None:
-            calibration = "quasi" if scale is None else "dispersion"
+        adjustment = CountAdjustment() if family.name in ("Binomial", "Poisson") else Adjustment()
+        if scale is not None:
+            adjustment = DispersionAdjustment()
+        elif quasi is not None:
+            adjustment = QuasiAdjustment(is_fixed=not isinstance(quasi, str))
         n_trials = None
         # A fraction that has no number of trials is a measurement, not a count of outcomes.
         if isinstance(family, Binomial) and (given or not (y * (1 - y)).any()):
@@ -181,8 +188,7 @@ class GLMAdapter(Adapter):
             constant=0.0 if scale is not None else constant,
             quasi_scale=quasi.lower() if isinstance(quasi, str) else None,
             expected_information=self.expected_information,
-            calibration=calibration,
-            n_trials=n_trials,
+            adjustment=replace(adjustment, n_trials=n_trials),
         )
 
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:

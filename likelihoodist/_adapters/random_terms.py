@@ -248,7 +248,7 @@ def _generalised_spec(
             terms,
             offset=declaration.offset(),
             nobs=fixed.likelihood.nobs,
-            small_sample=fixed.likelihood.small_sample,
+            adjustment=fixed.likelihood.adjustment,
             constant=constant,
             has_alpha=bool(dispersion),
             **options,

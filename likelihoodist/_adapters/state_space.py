@@ -31,9 +31,10 @@ from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.fitted import refuse_removed_data
 from likelihoodist._inputs.formula import ModelFrame, Response, parse
+from likelihoodist._likelihoods.adjustment import DispersionAdjustment
 from likelihoodist._likelihoods.arima import Arima, ArimaLikelihood
 from likelihoodist._likelihoods.numeric import Guess, NumericLikelihood
-from likelihoodist._likelihoods.traits import DegreesOfFreedom, SmallSample
+from likelihoodist._likelihoods.traits import DegreesOfFreedom
 from likelihoodist._types import Bools, Floats
 
 _DIFFUSE_VARIANCE = 1e6  # statsmodels' default. A user who sets a smaller one means it.
@@ -296,7 +297,7 @@ def _likelihood(own: _Filter, fitted: Floats | None) -> tuple[NumericLikelihood,
         row_loglike=lambda parameters: own.model.loglikeobs(parameters),
         guesses=even_variances,
         df=DegreesOfFreedom(size, nobs - size, size, nobs),
-        small_sample=SmallSample.with_free_scale(n_observed, n_parameters - 1),
+        adjustment=DispersionAdjustment.of(n_observed, n_parameters - 1),
     )
     likelihood.lower, likelihood.upper = lower.copy(), upper.copy()
     likelihood.lower[soft], likelihood.upper[soft] = -1, 1

@@ -123,7 +123,7 @@ def _comparable(result: EvidenceResults, number: int) -> RegressionSource:
             f"Model {number} is not a pure regression, so it has no one likelihood to compare."
         )
     source = result._source
-    if source.sandwich or source.fit.likelihood.small_sample.calibration == "quasi":
+    if source.sandwich or source.fit.likelihood.adjustment.is_quasi:
         raise InputError(
             f"Model {number} has a robust or quasi-likelihood, whose ratios hold only "
             "within one model. Fit the larger model, and weigh the terms in which they differ."

@@ -12,11 +12,12 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from likelihoodist._errors import InputError
+from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._likelihoods.basis import Basis
 from likelihoodist._likelihoods.information import RowInformation, floored, matrix_roots
 from likelihoodist._likelihoods.scales import Scale
 from likelihoodist._likelihoods.special import ROUNDING
-from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy, SmallSample
+from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Bools, Floats
 
@@ -62,7 +63,7 @@ class Likelihood(ABC):
         *,
         search: SearchPolicy = _ONE_START,
         df: DegreesOfFreedom | None = None,
-        small_sample: SmallSample | None = None,
+        adjustment: Adjustment | None = None,
     ) -> None:
         self.names = list(names)
         self.matrix = matrix
@@ -81,7 +82,7 @@ class Likelihood(ABC):
         self.extras: dict[str, Callable[[Floats], float]] = {}
         self.search: Final = search
         self.df: Final = df or DegreesOfFreedom.of(nobs, dimension)
-        self.small_sample: Final = small_sample or SmallSample("chi2", nobs, dimension)
+        self.adjustment: Final = adjustment or Adjustment(nobs, dimension)
 
     def note_aliases(self, basis: Basis, first: int = 0) -> None:
         """Record the aliased columns of a design whose coefficients start at `first`."""

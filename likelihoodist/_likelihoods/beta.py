@@ -4,11 +4,12 @@ import numpy as np
 from scipy import special
 
 from likelihoodist._errors import UnboundedLikelihood
+from likelihoodist._likelihoods.adjustment import DispersionAdjustment
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Link
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._likelihoods.special import ROUNDING
-from likelihoodist._likelihoods.traits import UNIMODAL, DegreesOfFreedom, SmallSample
+from likelihoodist._likelihoods.traits import UNIMODAL, DegreesOfFreedom
 from likelihoodist._types import Floats
 
 Submodel = tuple[Link, Floats, list[str]]  # A link, a design, and its coefficients' names.
@@ -47,7 +48,7 @@ def beta_likelihood(y: Floats, mean: Submodel, precision: Submodel) -> RowLikeli
         len(y),
         search=UNIMODAL,
         df=DegreesOfFreedom.of(len(y), location.rank + spread.rank, 2),
-        small_sample=SmallSample("dispersion", len(y), location.rank),
+        adjustment=DispersionAdjustment(len(y), location.rank),
     )
     likelihood.noise = ROUNDING * np.sqrt(len(y)) * size * np.log1p(size)
     return likelihood

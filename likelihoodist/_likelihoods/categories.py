@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from likelihoodist._likelihoods.adjustment import CountAdjustment
 from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import centred_basis, orthonormal_basis
 from likelihoodist._likelihoods.information import RowInformation, matrix_roots
@@ -17,7 +18,6 @@ from likelihoodist._likelihoods.traits import (
     UNIMODAL,
     DegreesOfFreedom,
     SearchPolicy,
-    SmallSample,
     count_random_starts,
 )
 from likelihoodist._types import Floats, Ints
@@ -61,7 +61,7 @@ def multinomial_likelihood(
         nobs,
         search=UNIMODAL,
         df=DegreesOfFreedom.of(nobs, dimension, len(names)),
-        small_sample=SmallSample("count", nobs, dimension, n_trials),
+        adjustment=CountAdjustment(nobs, dimension, n_trials),
     )
 
 
@@ -111,7 +111,7 @@ class OrdinalLikelihood(Likelihood):
             search=wide_search if isinstance(link, ScipyLink) else UNIMODAL,
             df=DegreesOfFreedom(rank, nobs - dimension, dimension, nobs),
             # The thresholds hold an intercept.
-            small_sample=SmallSample("count", nobs, rank + 1, nobs),
+            adjustment=CountAdjustment(nobs, rank + 1, nobs),
         )
         self.note_aliases(basis)
         self.start[rank:] = np.concatenate([cuts[:1], np.log(np.diff(cuts))]) / self._units

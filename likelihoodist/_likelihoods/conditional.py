@@ -5,10 +5,11 @@ from abc import abstractmethod
 import numpy as np
 from scipy import special
 
+from likelihoodist._likelihoods.adjustment import CountAdjustment
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import centred_basis
 from likelihoodist._likelihoods.special import ROUNDING
-from likelihoodist._likelihoods.traits import UNIMODAL, SmallSample
+from likelihoodist._likelihoods.traits import UNIMODAL
 from likelihoodist._types import Floats, Ints
 
 _NEGLIGIBLE = 42  # A term below exp(-42) is lost in rounding, even beside a chance of 1 in 1,000.
@@ -30,9 +31,9 @@ class _Conditional(Likelihood):
         )
         # With binary outcomes, each group's total decides one of them.
         n_trials = len(y) - len(np.unique(groups)) if self.is_binary else None
-        small_sample = SmallSample("count", n_trials or len(y), basis.columns.shape[1], n_trials)
+        adjustment = CountAdjustment(n_trials or len(y), basis.columns.shape[1], n_trials)
         super().__init__(
-            names, basis.to_coefficients / size, len(y), search=UNIMODAL, small_sample=small_sample
+            names, basis.to_coefficients / size, len(y), search=UNIMODAL, adjustment=adjustment
         )
         self.note_aliases(basis)
         self._y, self._offset = y, np.zeros(len(y)) if offset is None else offset

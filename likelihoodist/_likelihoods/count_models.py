@@ -10,6 +10,7 @@ from scipy import linalg
 
 from likelihoodist._errors import FitError
 from likelihoodist._inputs.design import Design
+from likelihoodist._likelihoods.adjustment import Adjustment, CountAdjustment, DispersionAdjustment
 from likelihoodist._likelihoods.base import random_rays
 from likelihoodist._likelihoods.counts import Counts, Distribution
 from likelihoodist._likelihoods.families import PowerVariance
@@ -18,13 +19,7 @@ from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Link, Log
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._likelihoods.special import ROUNDING
-from likelihoodist._likelihoods.traits import (
-    Calibration,
-    DegreesOfFreedom,
-    SearchPolicy,
-    SmallSample,
-    count_random_starts,
-)
+from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy, count_random_starts
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
@@ -170,16 +165,14 @@ def _search_policy(distribution: Distribution, informative: Bools, design: Desig
     return SearchPolicy(bool(spare >= 100), 24 if spare < 5 else 0)
 
 
-def _small_sample(
-    distribution: Distribution, y: Floats, rank: int, *, own_zeros: bool
-) -> SmallSample:
+def _adjustment(distribution: Distribution, y: Floats, rank: int, *, own_zeros: bool) -> Adjustment:
     """Describe counts. Zeros that have a part to themselves say little of a dispersion."""
     n_trials = len(y) if own_zeros else None
     if not distribution.has_alpha:
-        rule: Calibration = "chi2" if distribution.kind == "geometric" else "count"
-        return SmallSample(rule, len(y), rank, n_trials)
+        kind = Adjustment if distribution.kind == "geometric" else CountAdjustment
+        return kind(len(y), rank, n_trials)
     n_informative = max(int(np.count_nonzero(y)), rank + 1) if own_zeros else len(y)
-    return SmallSample("dispersion", n_informative, rank, n_trials)
+    return DispersionAdjustment(n_informative, rank, n_trials)
 
 
 def truncated(
@@ -211,7 +204,7 @@ def truncated(
         stretched=limit >= 0,
         search=search,
         df=DegreesOfFreedom(rank - 1, df_resid, rank + distribution.has_alpha, len(y)),
-        small_sample=_small_sample(distribution, y, rank, own_zeros=False),
+        adjustment=_adjustment(distribution, y, rank, own_zeros=False),
     )
 
 
@@ -251,7 +244,7 @@ def inflated(
         alternatives=[mostly_inflation, {0: float(link.predictor(zeros / 20))}],
         search=SearchPolicy(n_random_starts=n_starts),
         df=DegreesOfFreedom(rank - 1, len(y) - rank, sum(p.rank for p in predictors), len(y)),
-        small_sample=_small_sample(distribution, y, rank, own_zeros=True),
+        adjustment=_adjustment(distribution, y, rank, own_zeros=True),
     )
 
 
@@ -289,7 +282,7 @@ def hurdle(
         stretched=True,
         search=replace(search, unimodal=search.unimodal and not zero.has_alpha),
         df=DegreesOfFreedom(both - 2, len(y) - both, sum(p.rank for p in predictors), len(y)),
-        small_sample=_small_sample(positive, y, rank, own_zeros=True),
+        adjustment=_adjustment(positive, y, rank, own_zeros=True),
     )
     if zero.has_alpha:
         likelihood.lower[len(design.columns)] = 0

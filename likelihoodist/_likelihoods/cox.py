@@ -10,10 +10,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from likelihoodist._likelihoods.adjustment import CountAdjustment
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import centred_basis
 from likelihoodist._likelihoods.information import RowInformation
-from likelihoodist._likelihoods.traits import UNIMODAL, SmallSample
+from likelihoodist._likelihoods.traits import UNIMODAL
 from likelihoodist._types import Bools, Floats, Ints
 
 # More strata than this share one intercept, so that matched sets do not cost a column each.
@@ -82,9 +83,9 @@ class CoxLikelihood(Likelihood):
         self._columns = basis.columns / size
         self._offset = 0.0 if offset is None else offset
         nobs, width = len(time), basis.columns.shape[1] + 1  # The baseline hazard has an intercept.
-        small_sample = SmallSample("count", nobs, width, nobs)
+        adjustment = CountAdjustment(nobs, width, nobs)
         super().__init__(
-            names, basis.to_coefficients / size, nobs, search=UNIMODAL, small_sample=small_sample
+            names, basis.to_coefficients / size, nobs, search=UNIMODAL, adjustment=adjustment
         )
         self.note_aliases(basis)
         self._observed = self._columns[self._events].sum(axis=0)

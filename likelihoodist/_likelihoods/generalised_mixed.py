@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import FitError, InputError
+from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._likelihoods.base import FixedCovariance, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.cluster_data import ClusterData
@@ -25,7 +26,7 @@ from likelihoodist._likelihoods.random_effects import (
     Effects,
     RandomEffects,
 )
-from likelihoodist._likelihoods.traits import DegreesOfFreedom, SmallSample
+from likelihoodist._likelihoods.traits import DegreesOfFreedom
 from likelihoodist._solvers.newton import Unconverged, maximise
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
@@ -63,7 +64,7 @@ class GeneralisedMixedLikelihood(Likelihood):
         *,
         offset: Floats | None,
         nobs: float,
-        small_sample: SmallSample,
+        adjustment: Adjustment,
         constant: float,
         has_alpha: bool,
         n_points: int | None,
@@ -100,7 +101,7 @@ class GeneralisedMixedLikelihood(Likelihood):
             linalg.block_diag(basis.to_coefficients @ root, np.zeros((n_variances, n_variances))),
             nobs,
             df=DegreesOfFreedom(rank - 1, nobs - rank, rank + n_variances, nobs),
-            small_sample=small_sample,
+            adjustment=adjustment,
         )
         self.note_aliases(basis)
         self.curved[n_fixed:] = True

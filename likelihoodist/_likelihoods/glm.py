@@ -1,11 +1,13 @@
 """One generalised linear model, on the exponential-family kernel."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from likelihoodist._errors import FitError, UnboundedLikelihood
+from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.families import Binomial, Family, NegativeBinomial, RowTerms
@@ -15,10 +17,8 @@ from likelihoodist._likelihoods.scales import Scale
 from likelihoodist._likelihoods.special import ROUNDING
 from likelihoodist._likelihoods.traits import (
     UNIMODAL,
-    Calibration,
     DegreesOfFreedom,
     SearchPolicy,
-    SmallSample,
     count_random_starts,
 )
 from likelihoodist._solvers.quadratic import nearest_point
@@ -37,6 +37,7 @@ class GLMLikelihood(Likelihood):
     `weights` multiply each row's deviance. With a `scale` it is maximised out; without one the
     deviance is divided by `unit`, and `constant` completes the log-likelihood. A `quasi_scale` of
     "x2" or "dev" estimates `unit`. Wald's covariance uses the expected information or the observed.
+    The `adjustment` is given its counts of rows and coefficients here.
     """
 
     def __init__(
@@ -54,8 +55,7 @@ class GLMLikelihood(Likelihood):
         constant: float = 0.0,
         quasi_scale: str | None = None,
         expected_information: bool = True,
-        calibration: Calibration = "chi2",
-        n_trials: float | None = None,
+        adjustment: Adjustment | None = None,
     ) -> None:
         self.family, self.y, self.offset, self.weights = family, y, offset, weights
         self.scale, self.unit, self.constant = scale, unit, constant
@@ -81,7 +81,7 @@ class GLMLikelihood(Likelihood):
             nobs,
             search=_search_policy(family, len(y)),
             df=DegreesOfFreedom.of(nobs, rank, 1),
-            small_sample=SmallSample(calibration, nobs, rank, n_trials),
+            adjustment=replace(adjustment or Adjustment(), nobs=nobs, n_coefficients=rank),
         )
         self.note_aliases(basis)
 

@@ -15,11 +15,12 @@ import numpy as np
 from scipy import linalg, optimize
 
 from likelihoodist._errors import FitError, UnboundedLikelihood
+from likelihoodist._likelihoods.adjustment import DispersionAdjustment
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import CLogLog, Link, Logit, Probit, WithDerivatives
 from likelihoodist._likelihoods.rows import Predictor, RowLikelihood
 from likelihoodist._likelihoods.special import ROUNDING
-from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy, SmallSample
+from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy
 from likelihoodist._types import Bools, Floats
 
 _EXACT = 1e-10  # A smaller residual in log time is rounding error.
@@ -99,7 +100,7 @@ class LifetimeLikelihood(RowLikelihood):
             search=SearchPolicy(unimodal=not late.any()),
             df=DegreesOfFreedom.of(len(time), location.rank + 1, 2),
             # A censored row says little of sigma, and splitting a row at a time adds no event.
-            small_sample=SmallSample.with_free_scale(n_events, location.rank),
+            adjustment=DispersionAdjustment.of(n_events, location.rank),
         )
         self.lower[-1] = 0
         self.constant = -float(log_time[event].sum())

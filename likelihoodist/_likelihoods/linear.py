@@ -4,11 +4,12 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import UnboundedLikelihood
+from likelihoodist._likelihoods.adjustment import Adjustment, LinearAdjustment
 from likelihoodist._likelihoods.base import Likelihood
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.information import RowInformation
 from likelihoodist._likelihoods.scales import NormalScale
-from likelihoodist._likelihoods.traits import UNIMODAL, DegreesOfFreedom, SmallSample
+from likelihoodist._likelihoods.traits import UNIMODAL, DegreesOfFreedom
 from likelihoodist._types import Floats
 
 # Residuals this small, relative to the numbers that were subtracted, are rounding error.
@@ -62,7 +63,7 @@ class LinearLikelihood(Likelihood):
             nobs,
             search=UNIMODAL,
             df=DegreesOfFreedom.of(nobs, len(fit), has_constant),
-            small_sample=SmallSample("linear" if known_scale is None else "chi2", nobs, len(fit)),
+            adjustment=(LinearAdjustment if known_scale is None else Adjustment)(nobs, len(fit)),
         )
         self.origin = coefficients
         self.note_aliases(basis)

@@ -8,12 +8,13 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import InputError, UnboundedLikelihood
+from likelihoodist._likelihoods.adjustment import DispersionAdjustment
 from likelihoodist._likelihoods.base import Likelihood, RestrictedLikelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.cluster_data import ClusterData
 from likelihoodist._likelihoods.linear import PERFECT_FIT
 from likelihoodist._likelihoods.random_effects import ZERO_EFFECT, RandomDesign
-from likelihoodist._likelihoods.traits import DegreesOfFreedom, SmallSample
+from likelihoodist._likelihoods.traits import DegreesOfFreedom
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
@@ -52,8 +53,8 @@ class MixedLikelihood(Likelihood):
             basis.to_coefficients * self._spread, np.zeros((n_random, n_random + 1))
         )
         df = DegreesOfFreedom(rank - 1, nobs - rank, matrix.shape[1], nobs)
-        small_sample = SmallSample("dispersion", nobs, rank)
-        super().__init__(names, matrix, nobs, df=df, small_sample=small_sample)
+        adjustment = DispersionAdjustment(nobs, rank)
+        super().__init__(names, matrix, nobs, df=df, adjustment=adjustment)
         self.note_aliases(basis)
         n_fixed = design.shape[1]
         self.origin[:n_fixed] = basis.to_coefficients @ fit

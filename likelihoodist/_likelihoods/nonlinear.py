@@ -11,17 +11,14 @@ import numpy as np
 from scipy import optimize
 
 from likelihoodist._errors import FitError, UnboundedLikelihood, listed
+from likelihoodist._likelihoods.adjustment import LinearAdjustment
 from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.differentiable import Differentiable
 from likelihoodist._likelihoods.information import RowInformation, inverse_root
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.scales import NormalScale
 from likelihoodist._likelihoods.special import ROUNDING
-from likelihoodist._likelihoods.traits import (
-    DegreesOfFreedom,
-    SearchPolicy,
-    SmallSample,
-)
+from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats
 
@@ -134,7 +131,7 @@ class NonlinearLikelihood(Likelihood):
             nobs,
             search=SearchPolicy(follows_profile=True),
             df=DegreesOfFreedom.of(nobs, size),
-            small_sample=SmallSample("linear", nobs, size),
+            adjustment=LinearAdjustment(nobs, size),
         )
         self.origin, self.lower, self.upper = best, lower, upper
         self.scale = NormalScale(nobs, float(np.log(curve.roots).sum()))

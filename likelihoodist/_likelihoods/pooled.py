@@ -13,11 +13,12 @@ from functools import cached_property
 import numpy as np
 
 from likelihoodist._errors import FitError, InputError, plural
+from likelihoodist._likelihoods.adjustment import Adjustment, DispersionAdjustment
 from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.information import inverse_root
 from likelihoodist._likelihoods.studies import Studies
-from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy, SmallSample
+from likelihoodist._likelihoods.traits import DegreesOfFreedom, SearchPolicy
 from likelihoodist._types import Floats
 
 _N_RANDOM_STARTS = 8  # For studies with heavy tails, each of which can hold a maximum of its own.
@@ -74,8 +75,8 @@ class PooledLikelihood(Likelihood):
                 model=float(rank - ("Intercept" in names)),
                 resid=float(n_studies - rank),
             ),
-            small_sample=SmallSample(
-                "dispersion" if heterogeneity and adjust else "chi2", n_studies, rank
+            adjustment=(DispersionAdjustment if heterogeneity and adjust else Adjustment)(
+                n_studies, rank
             ),
         )
         self.note_aliases(basis)

@@ -9,10 +9,10 @@ log-likelihood is the sum of two parts, with the same maximum as the plain one:
 """
 
 import copy
-from dataclasses import replace
 
 import numpy as np
 
+from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._likelihoods.base import RestrictedLikelihood, few_at_a_time
 from likelihoodist._likelihoods.information import inverse_root
 from likelihoodist._likelihoods.kenward_roger import (
@@ -33,7 +33,7 @@ class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
 
     def __init__(self, plain: MixedLikelihood) -> None:
         # The same data, in the same coordinates. The t likelihood does the calibrating.
-        vars(self).update(vars(plain), small_sample=replace(plain.small_sample, calibration="chi2"))
+        vars(self).update(vars(plain), adjustment=Adjustment(plain.nobs, plain._rank))
         self._plain = plain
         self._integrated = False  # If true, the variances' part is REML's log-likelihood.
         self._quadratic: tuple[Floats, Floats] | None = None  # Its centre and its information.

@@ -5,9 +5,6 @@ from typing import Literal
 
 import numpy as np
 
-# Which rule turns a log ratio into a p-value: see `_evidence/common/calibration.py`.
-Calibration = Literal["linear", "dispersion", "count", "quasi", "chi2"]
-
 
 @dataclass(frozen=True)
 class SearchPolicy:
@@ -46,19 +43,3 @@ class DegreesOfFreedom:
     def of(cls, nobs: float, dimension: int, n_constants: int = 0) -> "DegreesOfFreedom":
         """Count the usual way. `n_constants` are intercepts and the like, which `model` omits."""
         return cls(float(dimension - n_constants), nobs - dimension, dimension, nobs)
-
-
-@dataclass(frozen=True)
-class SmallSample:
-    """What the calibration of p-values, and the adjustment of log ratios, need to know."""
-
-    calibration: Calibration
-    n_informative: float  # The n of n - p: the values that say something of the scale.
-    n_coefficients: int  # The p of n - p: the rank of the mean.
-    n_trials: float | None = None  # How many outcomes were seen, if they are categories or ranks.
-
-    @classmethod
-    def with_free_scale(cls, n_informative: int, n_coefficients: int) -> "SmallSample":
-        """Describe a model with a scale, leaving at least one degree of freedom to estimate it."""
-        n_coefficients = max(n_coefficients, 1)
-        return cls("dispersion", max(n_informative, n_coefficients + 1), n_coefficients)

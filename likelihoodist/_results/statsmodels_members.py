@@ -63,7 +63,7 @@ class StatsmodelsMembers(PureResults):
                 + f"It has {', '.join(others)}. " * bool(others)
                 + ("For its means, use predict()." if name in OF_ROWS else "See also summary().")
             )
-        if name in OF_THE_LIKELIHOOD and source.fit.likelihood.small_sample.calibration == "quasi":
+        if name in OF_THE_LIKELIHOOD and source.fit.likelihood.adjustment.is_quasi:
             raise MissingMember(
                 f"A quasi-likelihood has no log-likelihood, and so no `{name}`. Use `deviance` and "
                 "`null_deviance`."

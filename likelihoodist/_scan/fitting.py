@@ -10,6 +10,7 @@ from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._adapters.linear import known_scale
 from likelihoodist._errors import InputError, plural
 from likelihoodist._evidence.common.status import Status
+from likelihoodist._likelihoods.adjustment import QuasiAdjustment
 from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares
@@ -262,15 +263,14 @@ def _statistics(
 
 def _likelihood_notes(solver: Solver, spec: ModelSpec, moderated: bool) -> list[str]:
     """Name the likelihood, where `adjust` or a robust covariance gives a choice."""
-    adjust, rule = solver.shape.model.adjust, spec.likelihood.small_sample.calibration
+    adjust = solver.shape.model.adjust
     if solver.shape.sandwich:
         kind = "a t" if adjust else "Royall and Tsou's (2003) large-sample"
         return [f"Each feature has {kind} likelihood for its robust covariance."]
-    if adjust and (isinstance(solver, ModeratedSolver) or rule == "quasi"):
-        return ["Each feature has a t likelihood, since its dispersion is uncertain."]
-    if adjust and rule in ("linear", "dispersion") and not moderated:
-        return ["Log ratios are multiplied by (n - p + 1) / n."]
-    return []
+    if not adjust or (moderated and not isinstance(solver, ModeratedSolver)):
+        return []
+    note = (QuasiAdjustment() if moderated else spec.likelihood.adjustment).scan_note()
+    return [note] if note else []
 
 
 def _criterion(llf: Any, count: Floats, nobs: Floats | None) -> Floats:

@@ -17,6 +17,7 @@ from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
 
 _END_TOLERANCE = 2e-10  # In standard errors, this is about what `crossings.py` asks of an end.
+_GOAL_TOLERANCE = 1e-7  # A goal that moves with the point settles only linearly.
 _LONGEST_STEP = 10  # A longer step, in standard errors, shows that the quadratic model has failed.
 _LEAST_LENGTH = 1e-3  # A BFGS search whose steps are cut to a smaller share has failed.
 _DROP_ROUNDING = 4e-15  # A drop is the difference of two values, each good to ten machine epsilons.
@@ -59,14 +60,14 @@ def profile_ends(
     whitened: WhitenedObjective,
     directions: Floats,
     drops: Floats,
-    turn: Callable[[Ints, Floats], Floats] | None = None,
+    turn: Callable[[Ints, Floats], tuple[Floats, Floats]] | None = None,
 ) -> Floats:
     """Return the point in v, for each unit direction, at which its profile has fallen by its drop.
 
     The end and the nuisance parameters are solved for together (Venzon and Moolgavkar, 1988).
     The end is found on the root of twice the drop, which is straight for a quadratic likelihood.
-    For quantities that are not linear, `turn` gives the directions of some problems at their
-    current points. A problem that is not settled gets NaN.
+    For quantities that are not linear, `turn` gives the directions and the drops of some problems
+    at their current points. A problem that is not settled gets NaN.
     """
     goal = np.sqrt(2 * drops)
     if whitened.problem.quadratic and turn is None:
@@ -77,7 +78,10 @@ def profile_ends(
     previous = np.full(len(goal), np.nan)
     for _ in range(40):
         drop, gradient = whitened.drops(v)
-        directions = directions if turn is None else turn(live, v)
+        moved = np.zeros(len(live))
+        if turn is not None:
+            directions, drops = turn(live, v)
+            moved, goal[live] = np.abs(np.sqrt(2 * drops) - goal[live]), np.sqrt(2 * drops)
         slope = np.vecdot(gradient, directions)
         nuisance = gradient - slope[:, None] * directions
         gain = np.vecdot(nuisance, nuisance) / 2
@@ -88,6 +92,7 @@ def profile_ends(
         done = size**2 * np.fmin(4 * size / previous, 1) < _END_TOLERANCE * np.minimum(
             goal[live], 1
         )
+        done &= moved < _GOAL_TOLERANCE
         along = np.vecdot(v, directions)
         v = v + nuisance + change[:, None] * directions
         out[live[done]] = v[done]

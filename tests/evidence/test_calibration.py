@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 from likelihoodist._distributions import pvalue, z_of_chi2, z_of_f
-from likelihoodist._evidence.common.calibration import calibrated_z
+from likelihoodist._likelihoods.adjustment import CountAdjustment, LinearAdjustment, QuasiAdjustment
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +66,6 @@ def test_limits():
 
 def test_rules():
     log_ratio = 10 / 2 * np.log1p(2 * 4.0 / 7)  # Of F = 4 on 2 and 7 degrees of freedom.
-    assert_allclose(pvalue(calibrated_z("linear", log_ratio, 2, 10, 7)), stats.f.sf(4, 2, 7))
-    assert_allclose(pvalue(calibrated_z("quasi", 4.0, 2, 10, 7)), stats.f.sf(4, 2, 7))
-    assert_allclose(calibrated_z("count", 4.5, 1, 10, 7, rao=np.array([4, 16])), [2, 3])
+    assert_allclose(pvalue(LinearAdjustment(10, 3).z(log_ratio, 2)), stats.f.sf(4, 2, 7))
+    assert_allclose(pvalue(QuasiAdjustment(10, 3).z(4.0, 2)), stats.f.sf(4, 2, 7))
+    assert_allclose(CountAdjustment(10, 3).z(4.5, 1, rao=np.array([4, 16])), [2, 3])

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._evidence.adjustments.clusters import Clusters, row_products
-from likelihoodist._evidence.adjustments.t_likelihood import Reference
 from likelihoodist._evidence.adjustments.units import Lags, Units
+from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._types import Floats
 
 # Nearer 1, the long-run variance that an autocorrelation implies is too unstable to use.
@@ -30,10 +30,10 @@ class CorrectedMeat(ABC):
 
     @abstractmethod
     def _quality(self, contrasts: Floats, influences: Floats) -> tuple[Any, Any]:
-        """Return the degrees of freedom, and the factor of a `Reference`."""
+        """Return the degrees of freedom, and the factor that undoes any bias."""
 
-    def reference(self, contrasts: Floats, influences: Floats) -> Reference:
-        """Describe the covariance of some orthonormal contrasts.
+    def adjustment(self, contrasts: Floats, influences: Floats) -> TAdjustment:
+        """Return the adjustment of some orthonormal contrasts, less the robust factor.
 
         The rows of `influences` span the scores that move their estimates. They differ from the
         contrasts only where the observed information is not the expected.
@@ -41,7 +41,11 @@ class CorrectedMeat(ABC):
         df, factor = self._quality(contrasts, influences)
         lost = reduce(np.logical_or, (own.rests_on_one(contrasts) for own in self._clusterings))
         df = np.where(lost | np.isnan(factor), np.nan, df)
-        return Reference(df, df - contrasts.shape[-2] + 1, np.where(np.isnan(df), np.nan, factor))
+        return TAdjustment(
+            variance_df=df,
+            hotelling_df=df - contrasts.shape[-2] + 1,
+            factor=np.where(np.isnan(df), np.nan, factor),
+        )
 
 
 def corrected_meat(units: Units, roots: Floats, scores: Floats) -> CorrectedMeat:

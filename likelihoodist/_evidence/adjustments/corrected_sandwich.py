@@ -4,15 +4,12 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._evidence.adjustments.corrected_meat import corrected_meat
-from likelihoodist._evidence.adjustments.t_likelihood import (
-    NO_VARIANCE,
-    EstimatedVariance,
-    Reference,
-)
+from likelihoodist._evidence.adjustments.estimated_variance import NO_VARIANCE, EstimatedVariance
 from likelihoodist._evidence.adjustments.units import Units
 from likelihoodist._evidence.common.matrices import covariance_root, orthonormal_rows
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit
+from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._types import Floats
 
 _LEAST_INFORMATION = 1e-12  # It keeps a direction that no row informs from dividing by 0.
@@ -29,6 +26,7 @@ class CorrectedSandwich(EstimatedVariance):
     )
 
     def __init__(self, units: Units, fit: Fit) -> None:
+        super().__init__()
         roots, scores = fit.likelihood.row_information(fit.optimum.u)
         # Separated directions have no variance to correct; `Regression` gives them no weight.
         separated = np.linalg.norm(fit.weak.T @ fit.root, axis=0)
@@ -50,8 +48,8 @@ class CorrectedSandwich(EstimatedVariance):
             f"(Bell and McCaffrey, 2002). Standard errors are statsmodels' ({units.sandwich.name})."
         )
 
-    def reference(self, normals: Floats) -> Reference:
+    def _adjustment(self, normals: Floats) -> TAdjustment:
         if not len(contrasts := orthonormal_rows(normals @ self._whiten)):
             return NO_VARIANCE
         influences = orthonormal_rows(normals @ self._bread)
-        return Reference(*map(float, self._corrected.reference(contrasts, influences)))
+        return self._corrected.adjustment(contrasts, influences)

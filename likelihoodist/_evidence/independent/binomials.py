@@ -15,10 +15,10 @@ import pandas as pd
 from scipy import optimize, special
 
 from likelihoodist._distributions import t_quantile
-from likelihoodist._evidence.common.calibration import calibrated_z
 from likelihoodist._evidence.common.features import ALL, Rows, Test
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.independent.one_question import BasicFeatures
+from likelihoodist._likelihoods.adjustment import CountAdjustment
 from likelihoodist._types import Floats
 
 _FAR = 60.0  # A chance with these log odds is nothing, beside any number of trials.
@@ -83,6 +83,7 @@ class Binomials(BasicFeatures):
         self, groups: Sequence[Counts], scales: dict[str, _Scale], estimate: Floats, se: Floats
     ) -> None:
         self._groups, self._scales = groups, list(scales.values())
+        self._adjustment = CountAdjustment(len(groups), len(groups), float(sum(map(sum, groups))))
         is_at_bound = (estimate[:, None] == self.bounds()).any(axis=1)
         status = np.where(np.isfinite(estimate), is_at_bound * Status.AT_BOUND, Status.SEPARATED)
         se = np.where((status == Status.OK) & (se > 0), se, np.nan)
@@ -112,10 +113,7 @@ class Binomials(BasicFeatures):
         chosen = np.arange(len(self.names))[rows]
         tests = map(self._test, chosen, np.broadcast_to(value, len(chosen)).tolist())
         log_ratio, pearson = np.reshape(list(tests), (-1, 2)).T
-        trials = float(sum(map(sum, self._groups)))
-        return Test(
-            log_ratio, calibrated_z("count", log_ratio, 1, len(self._groups), 0, pearson, trials)
-        )
+        return Test(log_ratio, self._adjustment.z(log_ratio, 1, pearson))
 
     def _end(self, row: int, side: int, level: float) -> float:
         scale, best = self._scales[row], self.estimate[row]

@@ -1,7 +1,6 @@
 """Evidence from pooled studies: the fit, its adjustment, and the effect in a new study."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,10 +11,12 @@ from likelihoodist._evidence.adjustments.few_studies import unequal_weights_fact
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.pooling.normal_ends import normal_ends
-from likelihoodist._evidence.regression.intervals import Confidence, support_sets
-from likelihoodist._evidence.regression.log_ratios import Correction, Regression
+from likelihoodist._evidence.regression.intervals import Confidence, end_drop, support_sets
+from likelihoodist._evidence.regression.log_ratios import Regression
+from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._likelihoods.pooled import MOST_UNKNOWN, PooledLikelihood
 from likelihoodist._solvers.newton import Optimum
+from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
 _ON_THE_EDGE = 1e-6  # A point that is no further outside a support region counts as inside.
@@ -56,18 +57,20 @@ class PooledRegression(Regression):
         weights = 1 / (likelihood.studies.se**2 + likelihood.tau(self.fit.optimum.u) ** 2)
         return unequal_weights_factor(likelihood.columns, weights)
 
-    def log_ratio(self, drop: Any, correction: Correction) -> Floats:
-        return super().log_ratio(drop * self._factor(), correction)
+    @property
+    def adjusted(self) -> bool:
+        """Whether it allows for tau's being estimated."""
+        return self.adjust and self.fit.likelihood.heterogeneity
 
-    def drop_for(self, log_ratio: Any, correction: Correction) -> Floats:
-        return super().drop_for(log_ratio, correction) / self._factor()
+    def adjustment(self, region: Region | None = None) -> Adjustment:
+        return super().adjustment(region).times(self._factor())
 
     def notes(self) -> list[str]:
         if self.adjusted:
             return [
                 "This is the adjusted profile likelihood, which allows for tau's being estimated "
                 "from few studies, or from unequal ones: log ratios are multiplied by "
-                f"{self.df_adjustment * self._factor():.3g}."
+                f"{self.adjustment().log_ratio(1.0):.3g}."
             ]
         if self.fit.likelihood.heterogeneity:
             return ["This is the plain profile likelihood, which overstates with few studies."]
@@ -81,9 +84,7 @@ class PooledRegression(Regression):
         return float(likelihood.df.resid / (weights @ (1 - (basis**2).sum(axis=1))))
 
     def _drop(self, level: float | Confidence) -> float:
-        if isinstance(level, Confidence):
-            level = float(self.confidence_level(level.alpha, Correction()))
-        return float(self.drop_for(level, Correction()))
+        return float(end_drop(self.adjustment(), level))
 
     def quick_ends(
         self, quantities: Sequence[Quantity], level: float | Confidence

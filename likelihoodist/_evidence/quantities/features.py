@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._evidence.common.features import ALL, Features, Rows, Test
-from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.constrained_fits import on_subspaces
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.quantities.rows import Row
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
-from likelihoodist._evidence.regression.profiles import ProfilePath, correction, probe
+from likelihoodist._evidence.regression.profiles import ProfilePath, adjustment_of, held_at
 from likelihoodist._solvers.newton import Unconverged
 from likelihoodist._types import Floats, Ints
 
@@ -50,6 +49,12 @@ class RowFeatures(Features):
         se[np.isin(status, (Status.NOT_IDENTIFIABLE, Status.AT_BOUND))] = np.nan
         names = pd.Index([row.name for row in rows], dtype=object, name="feature")
         super().__init__(names, estimate, se, 1, status)
+        self.score_df = np.array(
+            [
+                np.inf if row.quantity is None else adjustment_of(regression, row.quantity).test_df
+                for row in rows
+            ]
+        )
 
     def _status(self, quantity: Quantity, estimate: float) -> tuple[Status, bool]:
         regression = self.regression
@@ -57,23 +62,15 @@ class RowFeatures(Features):
             return Status.CONSTANT, False
         status = Status.AT_BOUND if estimate in quantity.bounds else Status.OK
         status = status if np.isfinite(estimate) else Status.SEPARATED
-        if np.isnan(correction(regression, quantity).factor):
+        if np.isnan(adjustment_of(regression, quantity).factor):
             return status or regression.without_variance()[0], False
         return status, True
 
     def restricted(self, index: int, drop: float, u: Floats, *, is_equation: bool) -> Restricted:
-        """Describe a fit that holds one row at a value, with the correction of its profile."""
-        regression, quantity = self.regression, self.rows[index].quantity
+        """Describe a fit that holds one row at a value, with its adjustment there."""
+        quantity = self.rows[index].quantity
         assert quantity is not None
-        region, normal = probe(regression, quantity), self.gradients[index][None]
-        return Restricted(
-            float(regression.log_ratio(drop, regression.correction(region))),
-            u,
-            orthonormal_rows(normal[: int(is_equation)]),
-            normal,
-            drop,
-            regression.robust_factor(region),
-        )
+        return held_at(self.regression, quantity, drop, u, is_equation=is_equation)
 
     def fit_at(self, index: int, x: float) -> tuple[float, Floats]:
         """Return the drop and the best point where a row's quantity has a value."""

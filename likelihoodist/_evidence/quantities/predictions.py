@@ -77,7 +77,7 @@ def are_probabilities(fitted: FittedModel, means: Means) -> bool:
 
 def is_binomial(fitted: FittedModel) -> bool:
     """Tell whether the response counts outcomes among trials."""
-    return fitted.fit.likelihood.small_sample.n_trials is not None
+    return fitted.fit.likelihood.adjustment.n_trials is not None
 
 
 def complements(means: SmoothMeans, parameters: Floats) -> Floats:

@@ -10,10 +10,8 @@ import pandas as pd
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._errors import listed, warn
 from likelihoodist._evidence.adjustments.corrected_sandwich import CorrectedSandwich
-from likelihoodist._evidence.adjustments.few_groups import FewGroupsRegression
+from likelihoodist._evidence.adjustments.estimated_variance import FewGroupsVariance, MixedVariance
 from likelihoodist._evidence.adjustments.sandwich import Sandwich
-from likelihoodist._evidence.adjustments.satterthwaite import MixedVariance
-from likelihoodist._evidence.adjustments.t_likelihood import TRegression
 from likelihoodist._evidence.adjustments.units import Units, robust_covariance, unit_labels
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.fits.quantity import Quantity
@@ -75,11 +73,11 @@ class FittedModel:
             robust = partial(robust_covariance, units, repeats)
             if adjust:
                 corrected = partial(CorrectedSandwich, units)
-                return TRegression(Fit(likelihood), corrected, robust=robust)
+                return Regression(Fit(likelihood), adjust=True, robust=robust, variance=corrected)
         if adjust and (restricted := likelihood.restricted()) is not None:
-            return TRegression(Fit(restricted), MixedVariance)
+            return Regression(Fit(restricted), adjust=True, variance=MixedVariance)
         if adjust and isinstance(likelihood, GeneralisedMixedLikelihood):
-            return FewGroupsRegression(Fit(likelihood))
+            return Regression(Fit(likelihood), adjust=True, variance=FewGroupsVariance)
         return Regression(
             Fit(likelihood),
             adjust=adjust,

@@ -9,11 +9,13 @@ from likelihoodist._errors import FitError
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.fits.search import SAME_HEIGHT
-from likelihoodist._evidence.regression.log_ratios import Correction, Regression
-from likelihoodist._evidence.regression.profiles import ProfilePath, correction
+from likelihoodist._evidence.regression.log_ratios import Regression
+from likelihoodist._evidence.regression.profiles import ProfilePath, adjustment_of
+from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._solvers.batch import profile_ends
 from likelihoodist._solvers.crossings import End, sublevel_intervals
 from likelihoodist._solvers.newton import Optimum
+from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
 
 SupportSet = list[tuple[End, End]]
@@ -34,17 +36,21 @@ class Confidence:
     alpha: float
 
 
+def end_drop(adjustment: Adjustment, level: float | Confidence) -> Floats:
+    """Return the drop at the ends of a support set, or of a confidence set."""
+    if isinstance(level, Confidence):
+        return adjustment.drop_at(level.alpha)
+    return adjustment.drop_for(level)
+
+
 def support_sets(
     regression: Regression, quantities: Sequence[Quantity], level: float | Confidence
 ) -> list[SupportSet]:
     """Return where each quantity's profile has fallen by at most `level`; empty if unknown."""
-    each = Correction()
-    if regression.is_corrected and quantities:
-        each = Correction(*np.transpose([correction(regression, q) for q in quantities]))
-    log_k = (
-        regression.confidence_level(level.alpha, each) if isinstance(level, Confidence) else level
-    )
-    drops = np.broadcast_to(regression.drop_for(log_k, each), len(quantities))
+    if not quantities:
+        return []
+    each = Adjustment.stacked([adjustment_of(regression, q) for q in quantities])
+    drops = np.broadcast_to(end_drop(each, level), len(quantities))
     ends = np.full((2, len(quantities)), np.nan)
     if regression.fit.stationary is not None:
         # A function that may have poles can have other branches, which only a search finds.
@@ -55,7 +61,7 @@ def support_sets(
         for batch in map(np.flatnonzero, (simple & ~curved, simple & curved)):
             if len(batch):
                 ends[:, batch] = _ends_together(
-                    regression.fit, [quantities[i] for i in batch.tolist()], drops[batch]
+                    regression, [quantities[i] for i in batch.tolist()], level, drops[batch]
                 )
     is_linear = np.array([q.curve is None and q.unit > 0 for q in quantities], dtype=bool)
     left = np.flatnonzero(is_linear & (drops > 0) & np.isnan(ends).any(axis=0)).tolist()
@@ -69,31 +75,38 @@ def support_sets(
         if quantity.unit == 0:
             known = [quantity.shift] * 2
         if np.isnan(known).any():
-            return _EndSearch(regression, quantity, drop, known).solve()
+            path = _RescaledPath(regression, quantity, level, drop)
+            return _EndSearch(regression, path, drop, known).solve()
         lower, upper = (End(end, "unbounded" if np.isinf(end) else "crossed") for end in known)
         return [(lower, upper)]
 
     return list(map(support_set, quantities, drops.tolist(), ends.T.tolist()))
 
 
-def _ends_together(fit: Fit, quantities: list[Quantity], drops: Floats) -> Floats:
+def _ends_together(
+    regression: Regression, quantities: list[Quantity], level: float | Confidence, drops: Floats
+) -> Floats:
     """Return the lower and the upper ends of quantities that are all linear, or all curved."""
     signs, both = np.repeat([-1, 1], len(quantities)), quantities * 2
+    fit, goals = regression.fit, np.tile(drops, 2)
     whitened = fit.stationary
     assert whitened is not None
 
-    def directions(problems: Ints, v: Floats) -> Floats:
-        rows = (
-            np.array(
-                [both[i].gradient(u) for i, u in zip(problems, whitened.points(v), strict=True)]
-            )
-            @ whitened.root
-        )
+    def directions(problems: Ints, gradients: Floats) -> Floats:
+        rows = gradients @ whitened.root
         return rows * (signs[problems] / np.linalg.norm(rows, axis=1))[:, None]
 
-    first = directions(np.arange(len(both)), np.zeros((len(both), len(whitened.centre))))
-    goals = np.tile(drops, 2)
-    found = profile_ends(whitened, first, goals, directions if both[0].curve else None)
+    def turn(problems: Ints, v: Floats) -> tuple[Floats, Floats]:
+        points = zip(problems, whitened.points(v), strict=True)
+        gradients = np.array([both[i].gradient(u) for i, u in points])
+        for i, gradient in zip(problems, gradients, strict=True):
+            if regression.varies_along(both[i].curve) and np.isfinite(gradient).all():
+                plane = Region.subspace(gradient[None], np.zeros(1))
+                goals[i] = end_drop(regression.adjustment(plane), level)
+        return directions(problems, gradients), goals[problems]
+
+    first = directions(np.arange(len(both)), np.array([q.gradient(whitened.centre) for q in both]))
+    found = profile_ends(whitened, first, goals, turn if both[0].curve else None)
 
     def end(quantity: Quantity, u: Floats, drop: float) -> float:
         if not np.isfinite(u).all():
@@ -122,6 +135,23 @@ def _step_size(fit: Fit, quantity: Quantity, estimate: float) -> tuple[float, bo
     return (error if quantity.centre is None else min(error, quantity.unit)), True
 
 
+class _RescaledPath(ProfilePath):
+    """Drops in the units of the adjustment at the estimate, where the level is the drop `goal`."""
+
+    def __init__(
+        self, regression: Regression, quantity: Quantity, level: float | Confidence, goal: float
+    ) -> None:
+        super().__init__(regression, quantity, local=quantity.centre is None)
+        self._regression, self._level, self._goal = regression, level, goal
+
+    def __call__(self, x: float, level: float = -np.inf) -> float:
+        drop = super().__call__(x, level)
+        if x not in self.found or not self._regression.varies_along(self.quantity.curve):
+            return drop
+        there = adjustment_of(self._regression, self.quantity, self.found[x].u)
+        return drop * float(np.nan_to_num(self._goal / end_drop(there, self._level), nan=1.0))
+
+
 class _EndSearch:
     """Solves for the ends of a support set one at a time, whatever the shape of the profile.
 
@@ -130,9 +160,10 @@ class _EndSearch:
     """
 
     def __init__(
-        self, regression: Regression, quantity: Quantity, level: float, known: list[float]
+        self, regression: Regression, path: ProfilePath, level: float, known: list[float]
     ) -> None:
-        self.quantity, self.level = quantity, level
+        quantity = path.quantity
+        self.path, self.quantity, self.level = path, quantity, level
         fit, self.estimate = regression.fit, regression.estimate(quantity)
         self.unit, is_ordinary = _step_size(fit, quantity, self.estimate)
         self.centre = self.estimate if np.isfinite(self.estimate) else quantity.value(fit.optimum.u)
@@ -142,7 +173,6 @@ class _EndSearch:
         # With a pole, the search for the missing end can lead round to the other side.
         is_plain = self.unimodal and not fit.likelihood.search.has_poles
         self.known = [x if is_plain and np.isfinite(x) else None for x in known]
-        self.path = ProfilePath(regression, quantity, local=quantity.centre is None)
         self.path.found.update(zip(self.seeds[::-1], [fit.optimum, *others][::-1], strict=True))
         if inside := [value for value, drop, _ in self.path.trial_points if drop <= level]:
             # An infinite estimate is too far out to walk from, so these then go first.

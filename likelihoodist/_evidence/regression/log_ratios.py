@@ -1,28 +1,16 @@
-"""Evidence from one regression: falls in its likelihood, turned into log ratios and z-values.
-
-A *drop* is a fall in the likelihood's working `value`. It becomes a log ratio once the scale is
-maximised out, and is then multiplied by the adjustment for small samples and the robust factor.
-With `adjust`, a quasi-likelihood's log ratio l then becomes that of the t likelihood,
-(d + 1) / 2 * log(1 + 2 l / d), since its scale is estimated on d degrees of freedom.
-`TRegression` converts it in another way, for robust fits and mixed models.
-"""
+"""Evidence from one regression: its constrained fits, with the adjustment that each one gets."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from operator import and_
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._distributions import t_log_ratio, t_quantile, t_statistic, z_of_f
 from likelihoodist._errors import FitError, InputError
-from likelihoodist._evidence.common.calibration import (
-    adjustment_of,
-    critical_log_ratio,
-    likelihood_z,
-)
+from likelihoodist._evidence.adjustments.estimated_variance import EstimatedVariance
 from likelihoodist._evidence.common.matrices import covariance_root, orthonormal_rows
 from likelihoodist._evidence.common.status import LABELS, Status, beyond, settle_estimate
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
@@ -32,10 +20,10 @@ from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tree import Linear, compare
 from likelihoodist._inputs.design import Design
+from likelihoodist._likelihoods.adjustment import Adjustment, FreeScale, TAdjustment
 from likelihoodist._likelihoods.base import Likelihood
-from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._solvers.newton import Optimum
-from likelihoodist._solvers.region import Region
+from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._solvers.steps import squared_distance
 from likelihoodist._types import Bools, Floats
 
@@ -44,14 +32,7 @@ _SEPARATED_SHARE = 1e-6  # A contrast with more than this along a separated dire
 _NO_VARIANCE = 1e10  # A robust variance so many times below the model's is 0, but for rounding.
 _ON_LIMIT = 1e-6  # In standard errors: a constrained fit this near an inequality meets it.
 _ROUNDING = 1e-9  # In standard errors, or as a share of a gradient: less than this is 0.
-
-
-class Correction(NamedTuple):
-    """What turns the drops of one contrast, or of one term, into log ratios."""
-
-    factor: Any = 1.0  # It is NaN if they have no variance.
-    df: Any = np.inf  # Only a t likelihood has any.
-
+_INDEPENDENT = 1e-6  # A unit contrast with less than this outside a span lies inside it.
 
 # Given the positions of some blocks of constraints, it returns their drop and its robust factor.
 Falls = Callable[[list[int]], tuple[Any, Any]]
@@ -73,7 +54,8 @@ class Regression:
     """A fitted likelihood, with the adjustments that its log ratios get.
 
     `robust` gives a sandwich covariance, and `wald_df` is finite if the user's fit refers its
-    statistics to t. The `design` shows whether there is a factor of many levels.
+    statistics to t. A `variance` gives each contrast a t likelihood of its own. The `design` shows
+    whether there is a factor of many levels.
     """
 
     def __init__(
@@ -82,19 +64,14 @@ class Regression:
         *,
         adjust: bool = False,
         robust: Callable[[Fit], Floats] | None = None,
+        variance: Callable[[Fit], EstimatedVariance] | None = None,
         wald_df: float = np.inf,
         design: Design | None = None,
     ) -> None:
-        self._design = design
-        self.fit, self.robust, self.wald_df = fit, robust, wald_df
-        self.is_corrected = robust is not None  # Whether each contrast has its own `Correction`.
-        likelihood, sample = self.likelihood, self.likelihood.small_sample
-        # A quasi-likelihood whose scale the user has fixed needs no adjustment.
-        has_quasi_scale = isinstance(likelihood, GLMLikelihood) and bool(likelihood.quasi_scale)
-        self._has_scale = has_quasi_scale or sample.calibration in ("linear", "dispersion")
-        self._uses_t = adjust and has_quasi_scale
-        self.adjusted = adjust and self._has_scale
-        self.df_adjustment = adjustment_of(likelihood) if adjust else 1.0
+        self.fit, self.adjust, self.robust, self.wald_df = fit, adjust, robust, wald_df
+        self._variance, self._design = variance, design
+        # Whether contrasts differ in their adjustments.
+        self.is_corrected = robust is not None or variance is not None
 
     @property
     def likelihood(self) -> Likelihood:
@@ -113,8 +90,15 @@ class Regression:
             initial=0
         )
 
+    @per_optimum
+    def variance(self) -> EstimatedVariance | None:
+        """Return any variance on which log ratios rest. Wald's standard errors do not."""
+        return None if self._variance is None else self._variance(self.fit)
+
     def robust_root(self) -> Floats | None:
         """Return a square root of the robust covariance of u on which log ratios rest, if any."""
+        if (variance := self.variance()) is not None:
+            return variance.root
         if self.robust is None:
             return None
         if np.isnan(root := self._sandwich()[0]).any():
@@ -135,7 +119,9 @@ class Regression:
         return self.likelihood.wald_root(fit.optimum.u, fit.root)
 
     def without_variance(self) -> tuple[Status, str]:
-        """Return the status of a contrast whose correction is NaN, and the cause."""
+        """Return the status of a contrast whose adjustment is NaN, and the cause."""
+        if (variance := self.variance()) is not None:
+            return variance.status, variance.cause
         return Status.NO_ROBUST_VARIANCE, (
             "The estimate is separated, or there are fewer clusters than contrasts. Leave out "
             "`cov_type`."
@@ -148,6 +134,8 @@ class Regression:
 
     def notes(self) -> list[str]:
         """Name the likelihood, where there is a choice."""
+        if (variance := self.variance()) is not None:
+            return [variance.note]
         if self.robust is not None:
             clipped = "The robust covariance had negative eigenvalues, which were set to 0."
             return [
@@ -156,19 +144,7 @@ class Regression:
                 "Chandler and Bate (2007) for several.",
                 *([clipped] if self._sandwich()[1] else []),
             ]
-        if self._uses_t:
-            return [
-                "This is the t likelihood, which allows for the scale's being estimated on "
-                f"{self.likelihood.df.resid:,.10g} degrees of freedom."
-            ]
-        if self.adjusted:
-            return [
-                "This is the adjusted profile likelihood: log ratios are multiplied by "
-                f"(n - p + 1) / n = {self.df_adjustment:.4g}."
-            ]
-        if self._has_scale:
-            return ["This is the plain profile likelihood, which overstates in small samples."]
-        return []
+        return [note] if (note := self.adjustment().note()) else []
 
     def robust_factor(self, region: Region) -> float:
         """Return the robust over the model-based squared Wald distance to a region.
@@ -194,64 +170,108 @@ class Regression:
         )
         return 1.0 if model == 0 else robust / model if robust < _NO_VARIANCE * model else np.nan
 
-    def correction(self, region: Region) -> Correction:
-        """Return the correction of a region that is about one contrast or one term."""
-        return Correction(self.robust_factor(region))
-
-    def log_ratio(self, drop: Any, correction: Correction) -> Floats:
-        """Convert drops to log ratios."""
-        likelihood = self.likelihood
+    @per_optimum
+    def _shared_adjustment(self) -> Adjustment:
+        """Return what the adjustments of all contrasts have in common."""
+        likelihood, free_scale = self.likelihood, None
         if likelihood.scale is not None:
             deviance = likelihood.deviance(self.fit.optimum.value)
-            drop = likelihood.scale.log_ratio(deviance, 2 * likelihood.unit * drop)
-        return self._adjusted(np.where(drop == 0, 0.0, drop * correction.factor))
+            free_scale = FreeScale(likelihood.scale, deviance, likelihood.unit)
+        if self.robust is not None:
+            return TAdjustment(variance_df=self.wald_df, adjust=False, free_scale=free_scale)
+        return replace(likelihood.adjustment, adjust=self.adjust, free_scale=free_scale)
 
-    def _adjusted(self, plain: Any) -> Floats:
-        """Allow for a small sample in a plain log ratio."""
-        scaled = plain * self.df_adjustment
-        return t_log_ratio(2 * scaled, self.likelihood.df.resid) if self._uses_t else scaled
+    def adjustment(self, region: Region | None = None) -> Adjustment:
+        """Return the adjustment of a flat region that is about one contrast or one term.
 
-    def _unadjusted(self, log_ratio: Any) -> Any:
-        """Undo `_adjusted`."""
-        scaled = t_statistic(log_ratio, self.likelihood.df.resid) / 2 if self._uses_t else log_ratio
-        return scaled / self.df_adjustment
+        The region can be left out if the regression is not corrected.
+        """
+        if region is None or not self.is_corrected:
+            return self._shared_adjustment()
+        variance = self.variance()
+        plain = self._shared_adjustment() if variance is None else variance.adjustment(region.rows)
+        return plain.times(self.robust_factor(region))
+
+    def varies_along(self, curve: NonlinearFunction | None) -> bool:
+        """Tell whether a function's values can differ in their adjustments."""
+        if curve is None or not self.is_corrected or len(curve.directions) < 2:
+            return False
+        return (variance := self.variance()) is None or variance.concerns(curve.directions)
+
+    def tangent(self, region: Region, u: Floats) -> Region:
+        """Flatten a region at its best point `u`, for its adjustment.
+
+        A set has the same tangent there however it is written, whereas the gradient at the
+        estimates of a ratio, say, is not that of the difference. Separated directions are left
+        out: the drop counts their return from infinity, and they have no variance to correct.
+        """
+        rows, values, weak = list(region.rows), region.values.copy(), self.fit.weak
+        for i, curve in enumerate(region.curves, len(rows)):
+            point = u if (varies := self.varies_along(curve)) else self.fit.optimum.u
+            normal = curve.gradient(point)
+            rows.append(normal - weak @ (normal @ weak) if varies else normal)
+            values[i] += rows[i] @ point - curve.function(point)
+        return Region(np.array(rows), values, region.equal) if region.curves else region
 
     def joint_log_ratio(self, blocks: Sequence[Floats], falls: Falls) -> Floats:
-        """Return the log ratio under several blocks of constraints, given by their normals."""
-        drop, factor = falls(list(range(len(blocks))))
-        return self.log_ratio(drop, Correction(factor))
+        """Return the log ratio under several blocks of constraints, given by their normals.
 
-    def drop_for(self, log_ratio: Any, correction: Correction) -> Floats:
-        """Convert log ratios to drops."""
-        likelihood, plain = self.likelihood, self._unadjusted(log_ratio) / correction.factor
-        if likelihood.scale is None:
-            return plain
-        deviance = likelihood.deviance(self.fit.optimum.value)
-        return likelihood.scale.extra_deviance(deviance, plain) / (2 * likelihood.unit)
-
-    def confidence_level(self, alpha: float, correction: Correction) -> Floats:
-        """Return the log ratio at which an interval has this error rate; exact where linear."""
-        sample = self.likelihood.small_sample
-        rule, nobs = sample.calibration, sample.n_informative
-        if self.robust is None and (rule == "linear" or (self.adjusted and self._has_scale)):
-            df_resid = nobs - sample.n_coefficients
-            return self._adjusted(critical_log_ratio(rule, alpha, nobs, df_resid))
-        return t_quantile(self.wald_df, alpha) ** 2 / 2
+        Blocks with degrees of freedom of their own are imposed in turn, the largest first. One
+        that has few then neither borrows those of the others nor spoils their evidence.
+        """
+        if (variance := self.variance()) is None:
+            drop, factor = falls(list(range(len(blocks))))
+            return self.adjustment().times(factor).log_ratio(drop)
+        each = [variance.adjustment(normals) for normals in blocks]
+        order = np.argsort([-adjustment.df for adjustment in each], kind="stable")
+        total = reached = earlier = np.zeros(())
+        for count, block in enumerate(order.tolist(), 1):
+            drop, factor = falls(sorted(order[:count].tolist()))
+            drop = np.maximum(np.where(drop == 0, 0.0, drop * factor), reached)
+            further = np.where(drop == reached, 0.0, drop - reached)
+            added, earlier = each[block].impose(further, earlier)
+            total, reached = total + added, drop
+        return np.where(np.isinf(reached) & ~np.isnan(each[order[-1]].df), np.inf, total)
 
     def z_value(self, null: Restricted, df: int, outer: Restricted | None = None) -> float:
-        """Calibrate the test of a null fit against an outer one, by default the maximum."""
-        likelihood, at = self.likelihood, null.u
-        base = self._unadjusted(outer.log_ratio) if outer else 0.0
-        log_ratio = max(self._unadjusted(null.log_ratio) - base, 0.0)
-        if self.robust is not None:
-            return float(z_of_f(2 * log_ratio / df, df, self.wald_df))
-        return likelihood_z(likelihood, log_ratio, df, at, self.free_directions(outer))
+        """Return the z of a null fit against an outer one, by default the maximum."""
+        adjustment = self.adjustment()
+        if (variance := self.variance()) is not None:
+            adjustment = variance.adjustment(self._tested_normals(null, outer))
+        fall = adjustment.times(null.factor).fall(null.drop)
+        free = np.eye(len(null.u))
+        if outer is not None:
+            fall = np.maximum(fall - adjustment.times(outer.factor).fall(outer.drop), 0)
+            free = linalg.null_space(outer.pinned) if len(outer.pinned) else free
+        rao = np.inf
+        if adjustment.needs_score_statistic and 0 < fall < np.inf:
+            rao = self._score_statistic(null.u, free)
+        if not self.is_corrected:
+            # Only the alternative can use a parameter that has no effect under the null.
+            df += self.likelihood.n_unidentified(null.u)
+        return float(adjustment.holding(len(free) - free.shape[1]).z_of_fall(fall, df, rao))
 
-    def free_directions(self, outer: Restricted | None) -> Floats:
-        """Return orthonormal columns along which an outer model, by default the whole, is free."""
-        if outer is None or not len(outer.pinned):
-            return np.eye(len(self.fit.optimum.u))
-        return linalg.null_space(outer.pinned)
+    def _score_statistic(self, u: Floats, free: Floats) -> float:
+        """Return Rao's statistic, or infinity at a boundary, where it has no meaning.
+
+        A fitted risk of 0 or 1 there has infinite information, and the gradient need not vanish.
+        """
+        domain = self.fit.domain
+        if (domain.gaps(u) < _ON_LIMIT * np.linalg.norm(domain.normals(u), axis=1)).any():
+            return np.inf
+        return self.likelihood.score_statistic(u, free)
+
+    def _tested_normals(self, null: Restricted, outer: Restricted | None) -> Floats:
+        """Return the contrasts by which a null fit differs from an outer one."""
+        normals = null.binding
+        if outer is not None and len(outer.pinned):
+            # What is tested is the part of the contrasts that the outer model leaves free.
+            root = self.fit.root
+            tested, held = (orthonormal_rows(rows @ root) for rows in (normals, outer.pinned))
+            _, lengths, axes = np.linalg.svd(tested - tested @ held.T @ held, full_matrices=False)
+            if (lengths > _INDEPENDENT).any():
+                normals = axes[lengths > _INDEPENDENT] @ (root / (root**2).sum(axis=0)).T
+        return normals
 
     def dense(self, weights: Iterable[tuple[Any, Any]]) -> Floats:
         """Return a linear combination's weight on every parameter."""
@@ -301,19 +321,20 @@ class Regression:
         centre = self.fit.optimum
 
         @cache
-        def fitted(*chosen: int) -> tuple[float, float, Region, Optimum]:
+        def fitted(*chosen: int) -> tuple[float, float, Region, Region, Optimum]:
             region = reduce(and_, (blocks[i] for i in chosen))
             optimum = self.fit.within(region, hints)
-            return (
-                max(centre.value - optimum.value, 0.0),
-                self.robust_factor(region),
-                region,
-                optimum,
-            )
+            flat = self.tangent(region, touching(optimum))
+            drop = max(centre.value - optimum.value, 0.0)
+            return drop, self.robust_factor(flat), region, flat, optimum
 
-        drop, factor, region, optimum = fitted(*range(len(blocks)))
+        def touching(optimum: Optimum) -> Floats:
+            return optimum.u if np.isfinite(optimum.value) else centre.u
+
+        drop, factor, region, flat, optimum = fitted(*range(len(blocks)))
         log_ratio = self.joint_log_ratio(
-            [block.normals(centre.u) for block in blocks], lambda chosen: fitted(*chosen)[:2]
+            [self.tangent(block, touching(optimum)).rows for block in blocks],
+            lambda chosen: fitted(*chosen)[:2],
         )
         normals = region.normals(optimum.u)
         meets = region.equal | (
@@ -323,7 +344,7 @@ class Regression:
             float(log_ratio),
             optimum.u,
             orthonormal_rows(normals[region.equal]),
-            region.normals(centre.u)[meets],
+            flat.rows[meets],
             drop,
             factor,
         )
@@ -399,7 +420,7 @@ class Regression:
 
 
 def blocks_of(constraints: Sequence[Linear], term_of: Mapping[int, str]) -> list[list[int]]:
-    """Group the positions of constraints into the blocks that have a `Correction` each.
+    """Group the positions of constraints into the blocks that have an adjustment each.
 
     Equations about the same terms make one block, so that a factor's coding does not matter.
     """

@@ -2,7 +2,7 @@
 
 A main effect is weighed by how far the likelihood falls when it leaves the model that already
 lacks its interactions. Any scale is that of the whole model. Where each contrast has a variance of
-its own, as in a robust fit or a mixed model, the fall gets the correction of the contrasts that
+its own, as in a robust fit or a mixed model, the fall gets the adjustment of the contrasts that
 those two fits compare. A linear model tests those contrasts in the whole model, which is exact.
 """
 
@@ -17,7 +17,7 @@ from likelihoodist._distributions import pvalue
 from likelihoodist._evidence.common.grades import grades
 from likelihoodist._evidence.common.status import Status, labelled
 from likelihoodist._evidence.regression.identifiability import estimable_contrasts
-from likelihoodist._evidence.regression.log_ratios import Correction, Regression, Restricted
+from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._likelihoods.information import inverse_root
 from likelihoodist._solvers.region import Region
@@ -51,7 +51,7 @@ def _by_contrasts(regression: Regression, outer: Region, null: Region) -> tuple[
     if not regression.likelihood.has_linear_mean:  # The contrasts then only approximate the fall.
         wider, narrower = regression.fit.within(outer), regression.fit.within(null)
         drop = max(wider.value - narrower.value, 0.0)
-        log_ratio = float(regression.log_ratio(drop, regression.correction(contrasts)))
+        log_ratio = float(regression.adjustment(contrasts).log_ratio(drop))
         best = replace(best, log_ratio=log_ratio, drop=drop, u=narrower.u)
     return best.log_ratio, np.nan if np.isnan(best.log_ratio) else regression.z_value(best, df)
 
@@ -59,12 +59,12 @@ def _by_contrasts(regression: Regression, outer: Region, null: Region) -> tuple[
 def _by_refits(regression: Regression, outer: Region, null: Region) -> tuple[float, float]:
     """Return the log ratio and the z of the fall from one model to the other."""
     wider, narrower = regression.within([outer]), regression.within([null])
-    log_ratio = float(regression.log_ratio(max(narrower.drop - wider.drop, 0.0), Correction()))
+    adjustment, drop = regression.adjustment(), max(narrower.drop - wider.drop, 0.0)
     # Rao's statistic is for the wider model. A scale's degrees of freedom are the whole model's.
-    is_count = regression.likelihood.small_sample.calibration == "count"
-    within: Restricted | None = replace(wider, log_ratio=0.0) if is_count else None
+    within = replace(wider, drop=0.0) if adjustment.needs_score_statistic else None
     df = len(null.values) - len(outer.values)
-    return log_ratio, regression.z_value(replace(narrower, log_ratio=log_ratio), df, within)
+    z = regression.z_value(replace(narrower, drop=drop), df, within)
+    return float(adjustment.log_ratio(drop)), z
 
 
 def _estimate(regression: Regression, outer: Region, column: int) -> tuple[float, float]:

@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.fits.constrained_fits import on_subspaces, over_regions
 from likelihoodist._evidence.fits.quantity import Quantity
-from likelihoodist._evidence.regression.log_ratios import Correction, Regression
+from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
+from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._solvers.newton import Optimum, Unconverged
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
@@ -18,16 +20,30 @@ _BATCH = 256  # So many values are profiled together, which keeps the arrays sma
 _N_DIRECTIONS, _RADII, _LONGEST_AXIS = 24, (-2.5, -1.8, -1, 1, 1.8, 2.5), 1e3
 
 
-def probe(regression: Regression, quantity: Quantity) -> Region:
-    """Return a level set of a quantity near its estimate, whose correction is that of them all."""
-    return quantity.region(quantity.value(regression.fit.optimum.u) + quantity.unit)
+def _tangent(regression: Regression, quantity: Quantity, u: Floats | None) -> Region:
+    """Return the plane that touches a quantity's level set at a point, by default the maximum."""
+    if u is not None and regression.varies_along(quantity.curve):
+        return regression.tangent(quantity.profile_region(quantity.value(u)), u)
+    return Region.subspace(quantity.gradient(regression.fit.optimum.u)[None], np.zeros(1))
 
 
-def correction(regression: Regression, quantity: Quantity) -> Correction:
-    """Return the correction of one quantity, which is the same at all its values."""
-    if not regression.is_corrected:
-        return Correction()
-    return regression.correction(probe(regression, quantity))
+def adjustment_of(
+    regression: Regression, quantity: Quantity, u: Floats | None = None
+) -> Adjustment:
+    """Return the adjustment of a quantity at its estimate, or at the value that a fit `u` holds."""
+    return regression.adjustment(
+        _tangent(regression, quantity, u) if regression.is_corrected else None
+    )
+
+
+def held_at(
+    regression: Regression, quantity: Quantity, drop: float, u: Floats, *, is_equation: bool = True
+) -> Restricted:
+    """Describe a fit that holds a quantity at a value, or at the end of an inequality."""
+    plane = _tangent(regression, quantity, u if 0 < drop < np.inf else None)
+    log_ratio = float(regression.adjustment(plane).log_ratio(drop))
+    pinned = orthonormal_rows(plane.rows[: int(is_equation)])
+    return Restricted(log_ratio, u, pinned, plane.rows, drop, regression.robust_factor(plane))
 
 
 def _trial_points(regression: Regression, quantity: Quantity) -> Floats:
@@ -105,18 +121,23 @@ def profile_function(regression: Regression, quantity: Quantity) -> Callable[[Fl
         )
         # Outwards from the maximum, so that each fit starts beside the last.
         inside = inside[np.argsort(np.abs(values[inside] - quantity.value(fit.optimum.u)))]
+        points = np.tile(fit.optimum.u, (len(values), 1))
         if quantity.centre is not None:
-            drops[inside] = list(map(ProfilePath(regression, quantity), values[inside].tolist()))
+            path = ProfilePath(regression, quantity)
+            for i, x in zip(inside, values[inside].tolist(), strict=True):
+                drops[i], points[i] = path(x), path.found.get(x, fit.optimum).u
         elif quantity.curve is not None:
-            drops[inside] = over_regions(
-                fit, [quantity.region(x) for x in values[inside]], continuous=True
-            )[0]
+            regions = [quantity.region(x) for x in values[inside]]
+            drops[inside], points[inside] = over_regions(fit, regions, continuous=True)
         else:
             for batch in np.array_split(inside, len(inside) // _BATCH + 1):
                 rows, each = np.tile(quantity.row, (len(batch), 1)), np.eye(len(batch), dtype=bool)
                 drops[batch] = on_subspaces(
                     fit, rows, values[batch] - quantity.shift, each, continuous=True
                 )[0]
-        return regression.log_ratio(drops, correction(regression, quantity))
+        if not regression.varies_along(quantity.curve):
+            return adjustment_of(regression, quantity).log_ratio(drops)
+        fits = zip(drops.tolist(), points, strict=True)
+        return np.array([held_at(regression, quantity, *one).log_ratio for one in fits])
 
     return log_ratios

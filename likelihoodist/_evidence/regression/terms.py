@@ -14,9 +14,10 @@ from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.fits.quantity import estimable
 from likelihoodist._evidence.regression.identifiability import confounded_with, estimable_contrasts
 from likelihoodist._evidence.regression.interactions import Interaction
-from likelihoodist._evidence.regression.log_ratios import Correction, Regression, Restricted
+from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tree import Weights, each_alone
+from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -121,15 +122,13 @@ class Terms:
         chosen = dropped @ owned
         drops, points = on_subspaces(self.fit, rows, values + value, chosen)
         subspaces = [Region.subspace(rows[own], values[own] + value) for own in chosen]
-        each = Correction(
-            *np.reshape([regression.correction(subspace) for subspace in subspaces], (-1, 2)).T
-        )
+        each = Adjustment.stacked([regression.adjustment(subspace) for subspace in subspaces])
         return [
             Restricted(
                 log_ratio, u, subspace.rows, subspace.rows, drop, regression.robust_factor(subspace)
             )
             for log_ratio, u, subspace, drop in zip(
-                regression.log_ratio(drops, each).tolist(), points, subspaces, drops, strict=True
+                each.log_ratio(drops).tolist(), points, subspaces, drops, strict=True
             )
         ]
 
@@ -167,15 +166,18 @@ class TermFeatures(Features):
             Status.OK,
         )
         self._testable = terms.identifiable.copy()
-        if regression.is_corrected:
-            for term in np.flatnonzero(terms.identifiable):
-                rows, values, _ = terms.equations(np.array([term]))
-                if np.isnan(regression.correction(Region.subspace(rows, values)).factor):
-                    self._testable[term] = False
-                    status[term] = status[term] or regression.without_variance()[0]
+        score_df = np.full(len(status), regression.adjustment().test_df, dtype=float)
+        for term in np.flatnonzero(terms.identifiable & regression.is_corrected):
+            rows, values, _ = terms.equations(np.array([term]))
+            adjustment = regression.adjustment(Region.subspace(rows, values))
+            score_df[term] = adjustment.test_df
+            if np.isnan(adjustment.factor):
+                self._testable[term] = False
+                status[term] = status[term] or regression.without_variance()[0]
         estimate, se = (np.where(shown, values[first], np.nan) for values in (estimates, errors))
         super().__init__(terms.names, estimate, se, terms.df, status)
         self.is_single = terms.is_single | ~terms.identifiable
+        self.score_df: Floats = score_df
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         terms = np.arange(len(self.names))[rows]

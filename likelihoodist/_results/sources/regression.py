@@ -186,7 +186,7 @@ class RegressionSource(FittedModel, Source):
             ("Observations", f"{likelihood.nobs:,.10g}"),
             ("Df residuals", f"{likelihood.df.resid:,.10g}"),
         ]
-        if likelihood.small_sample.calibration == "quasi":
+        if likelihood.adjustment.is_quasi:
             facts.append(("Scale", f"{likelihood.unit:.5g}"))
         else:
             facts += [("Log-likelihood", f"{self.llf:.3f}"), ("AIC", f"{self.aic:.2f}")]

@@ -1,5 +1,7 @@
 """The profiles that a regression offers: of an expression, a function, or its scale."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from likelihoodist._errors import InputError
@@ -51,13 +53,14 @@ def scale_profile(regression: Regression) -> Profile:
         )
     deviance = likelihood.deviance(regression.fit.optimum.value)
     best = float(scale.best(deviance))
+    adjustment = replace(regression.adjustment(), free_scale=None)
 
     def log_ratios(values: Floats) -> Floats:
         inside = (values > 0) & (values < np.inf)
         fall = scale.loglike(deviance) - scale.loglike(deviance, np.where(inside, values, best))
         return np.where(
             inside,
-            regression.df_adjustment * np.maximum(fall, 0),
+            adjustment.log_ratio(np.maximum(fall, 0)),
             np.where(np.isnan(values), np.nan, np.inf),
         )
 

@@ -43,7 +43,7 @@ class Shape(ABC):
         self.model, self.template, self.target = model, template, target
         self.rows = model.data.index.get_indexer(template.index)  # Those that can be used.
         self.sandwich: Sandwich | None = template.options.get("cov_type")
-        self.rank = spec.likelihood.small_sample.n_coefficients
+        self.rank = spec.likelihood.adjustment.n_coefficients
 
     def with_target(self, target: Target) -> Self:
         """Return the same scan of another target."""

@@ -5,6 +5,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
+from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._scan.reading.records import placed
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -59,6 +60,15 @@ class Tested(Answer):
 
     log_ratio: Floats = _UNKNOWN
     z: Floats = _UNKNOWN
+    score_df: Floats = _UNKNOWN  # Of the t or F behind z.
+
+    @classmethod
+    def of(
+        cls, status: Ints, adjustment: Adjustment, drop: Floats, n_tested: Any, rao: Any = np.inf
+    ) -> "Tested":
+        """Test features by their drops."""
+        z, df = adjustment.z(drop, n_tested, rao), np.asarray(adjustment.test_df)
+        return Tested(status, log_ratio=adjustment.log_ratio(drop), z=z, score_df=df)
 
     def pair(self) -> list[Floats]:
         """Return the two numbers that were asked for."""
@@ -93,3 +103,9 @@ class Question(Generic[A]):
     wants: type[A]
     log_k: float | None = None
     alpha: float = 0.05
+
+    def drop(self, adjustment: Adjustment) -> Floats:
+        """Return the drop at the ends that are asked for."""
+        if self.log_k is None:
+            return adjustment.drop_at(self.alpha)
+        return adjustment.drop_for(self.log_k)

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from likelihoodist._evidence.common.calibration import adjustment, calibrated_z, t_log_ratio
 from likelihoodist._evidence.common.status import Status, settle_estimate
+from likelihoodist._likelihoods.adjustment import Adjustment, FreeScale
 from likelihoodist._likelihoods.families import Family
 from likelihoodist._likelihoods.scales import GammaScale
-from likelihoodist._likelihoods.traits import Calibration
 from likelihoodist._scan.kernels.answers import (
     Ends,
     Estimated,
@@ -45,22 +44,32 @@ class Rules:
     """How `evidence` treats the model."""
 
     family: Family
-    calibration: Calibration
+    adjustment: Adjustment  # That of the template, whose counts each feature replaces.
     expected_information: bool  # Whether standard errors use it, or the observed.
-    adjust: bool = False
     constant: float = 0.0  # The target's.
     free_alpha: bool = False
     quasi_scale: str | None = None
-    has_trials: bool = False  # Whether the weights count trials, which Rao's statistic allows for.
+    free_scale: bool = False  # Whether a Gamma scale is maximised out.
 
-    @property
-    def free_scale(self) -> bool:
-        """Whether a Gamma scale is maximised out."""
-        return self.calibration == "dispersion" and not self.free_alpha
+    def adjustment_for(self, nobs: Floats, df_resid: Floats, total_weight: Floats) -> Adjustment:
+        """Return the adjustment of some features. The weights of a proportion count its trials."""
+        n_trials = None if self.adjustment.n_trials is None else total_weight
+        return replace(
+            self.adjustment, nobs=nobs, n_coefficients=nobs - df_resid, n_trials=n_trials
+        )
 
 
 def _halfway(inner: Floats, outer: Floats) -> Floats:
     return np.where(np.isinf(outer), 2 * inner, (inner + outer) / 2)
+
+
+def _score_statistic(problem: GLMBlock, point: Floats) -> Floats:
+    eta, family = problem.predictor(point), problem.family
+    _, slope, curvature = family.terms(problem.y, eta)
+    fisher = curvature if family.is_canonical else family.fisher(eta)
+    gradient = problem.columns.project(product(slope, problem.weights))
+    scaled = problem.factor(product(fisher, problem.weights)).forward(gradient)
+    return dot(scaled, scaled)
 
 
 class Regressions:
@@ -81,9 +90,6 @@ class Regressions:
         self.optima: Optima = self._maximise(problem, start)
         # Under separation, this is where the search stopped.
         self.finite_estimate = self.optima.u[-1] / batch.columns.length + rules.constant
-        self.df_adjustment = np.ones(len(self.everyone))
-        if rules.adjust and rules.calibration == "dispersion":
-            self.df_adjustment = adjustment(self.nobs, self.nobs - self.df_resid)
 
     @cached_property
     def fitted(self) -> GLMBlock:
@@ -193,17 +199,14 @@ class Regressions:
         """Return half the rise in each feature's deviance, with the target at a value."""
         return self.restricted(value, self.everyone)[0]
 
-    def log_ratio(self, drop: Floats) -> Floats:
-        """Convert drops to unadjusted log ratios."""
+    @cached_property
+    def adjustment(self) -> Adjustment:
+        """What converts the drops, under the model's own variance."""
+        weight = self.nobs if self.batch.weights is None else total(self.batch.weights)
+        adjustment = self.rules.adjustment_for(self.nobs, self.df_resid, weight)
         if self.rules.free_scale:
-            return self._scale.log_ratio(self.deviance, 2 * drop)
-        return drop / self.dispersion
-
-    def drop_for(self, log_ratio: Any) -> Floats:
-        """Convert unadjusted log ratios to drops."""
-        if self.rules.free_scale:
-            return self._scale.extra_deviance(self.deviance, log_ratio) / 2
-        return log_ratio * self.dispersion
+            return replace(adjustment, free_scale=FreeScale(self._scale, self.deviance))
+        return adjustment.times(1 / self.dispersion)
 
     @property
     def scale(self) -> Floats:
@@ -221,25 +224,11 @@ class Regressions:
         factors = self.batch.rank()[0], expected, observed
         return FittedRows(u, self.scale, self.nobs - self.df_resid, slope, fisher, *factors)
 
-    def against(self, value: Floats) -> Tested:
+    def against(self, value: Floats, adjustment: Adjustment) -> Tested:
         """Test each feature at a value."""
         drop, problem, point = self.restricted(value, self.everyone)
-        rules, log_ratio = self.rules, self.log_ratio(drop)
-        rao: Any = np.inf
-        if rules.calibration == "count":
-            eta = problem.predictor(point)
-            _, slope, curvature = rules.family.terms(problem.y, eta)
-            fisher = curvature if rules.family.is_canonical else rules.family.fisher(eta)
-            gradient = problem.columns.project(product(slope, problem.weights))
-            scaled = problem.factor(product(fisher, problem.weights)).forward(gradient)
-            rao = dot(scaled, scaled)
-        df = self.batch.n_tested
-        weights = self.batch.weights
-        trials = (self.nobs if weights is None else total(weights)) if rules.has_trials else None
-        z = calibrated_z(rules.calibration, log_ratio, df, self.nobs, self.df_resid, rao, trials)
-        if rules.adjust and rules.calibration == "quasi":
-            log_ratio = t_log_ratio(2 * log_ratio, self.df_resid)
-        return Tested(self.status, log_ratio=log_ratio * self.df_adjustment, z=z)
+        rao = _score_statistic(problem, point) if adjustment.needs_score_statistic else np.inf
+        return Tested.of(self.status, adjustment, drop, self.batch.n_tested, rao)
 
     @cached_property
     def se(self) -> Floats:
@@ -266,7 +255,7 @@ class Regressions:
         batch = self.batch
         if self.rules.free_scale:
             return self._scale.loglike(self.deviance)
-        if self.rules.calibration == "quasi":
+        if self.rules.adjustment.is_quasi:
             return self.optima.value * np.nan
         if self.rules.free_alpha:
             return self.optima.value - total(special.gammaln(batch.y + 1), batch.weights)

@@ -12,6 +12,7 @@ import numpy as np
 
 from likelihoodist._evidence.adjustments.clusters import row_products
 from likelihoodist._evidence.adjustments.corrected_meat import corrected_meat
+from likelihoodist._evidence.adjustments.estimated_variance import KNOWN_VARIANCE
 from likelihoodist._evidence.adjustments.units import Units
 from likelihoodist._scan.kernels.batch import Batch, Cholesky, pick
 from likelihoodist._types import Floats, Ints
@@ -39,8 +40,8 @@ class RobustVariance:
     se: Floats  # As statsmodels gives it.
     # The robust Wald statistic over the model's at unit scale, or NaN to leave it to `Single`.
     factor: Floats
-    df: Floats  # This and the next are as in a `Reference`, and so NaN if there is no variance.
-    test_df: Floats
+    df: Floats  # This and the next are as in a `TAdjustment`, and so NaN if there is no variance.
+    hotelling_df: Floats
 
 
 class Sandwiches:
@@ -77,18 +78,18 @@ class Sandwiches:
             units, units.meat(self._scores, self._used, self._rank, leverage)
         )
         se = np.sqrt(covariance[:, -1, -1]) * self._unit
-        df, test_df, bias = np.inf, np.inf, 1.0
+        t = KNOWN_VARIANCE
         if adjust:
             corrected = corrected_meat(units, self._roots[:, :, None], self._scores)
             contrasts = np.eye(self._bread.shape[-1])[None, self._tested]
-            df, test_df, bias = corrected.reference(contrasts, self._bread[:, self._tested])
+            t = corrected.adjustment(contrasts, self._bread[:, self._tested])
             covariance = self._covariance(units, units.sandwich.scaling * corrected.meat)
         # Without a variance the factor has no use, but the feature is settled.
-        factor = np.where(np.isnan(df), 1.0, self._wald_ratio(covariance) * bias)
+        factor = np.where(np.isnan(t.df), 1.0, self._wald_ratio(covariance) * t.factor)
         if units.sandwich.kind == "cluster":
             for grouping in units.groupings:
                 factor = np.where(grouping.count_used(self._used) > 1, factor, np.nan)
-        return RobustVariance(*np.broadcast_arrays(se, factor, df, test_df))
+        return RobustVariance(*np.broadcast_arrays(se, factor, t.df, t.hotelling_df))
 
     def _covariance(self, units: Units, meat: Floats) -> Floats:
         """Return the target's covariance, once negative eigenvalues have been set to 0."""

@@ -8,15 +8,9 @@ import numpy as np
 from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._adapters.glm import GLMAdapter
 from likelihoodist._errors import FitError
-from likelihoodist._evidence.common.calibration import (
-    calibrated_z,
-    critical_log_ratio,
-    t_log_ratio,
-    t_quantile,
-    t_statistic,
-)
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._likelihoods.adjustment import Adjustment, TAdjustment
 from likelihoodist._likelihoods.families import NegativeBinomial, PowerVariance
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.links import Log
@@ -49,11 +43,12 @@ _WHOLE = 1e-8  # How far rounding can move a proportion times its trials from a 
 def batched_rules(shape: Shape, spec: ModelSpec) -> Rules | None:
     """Describe a model that can be batched: one whose maximum is unique and never on a boundary."""
     likelihood, options = spec.likelihood, shape.template.options
-    shared = shape.model.adjust, shape.target.constant
+    adjustment = replace(likelihood.adjustment, adjust=shape.model.adjust)
+    constant = shape.target.constant
     if "alpha" in (shape.target.weights or {}):
         return None
     if spec.is_nb2:
-        return Rules(NegativeBinomial(Log(), 1.0), "dispersion", False, *shared, free_alpha=True)
+        return Rules(NegativeBinomial(Log(), 1.0), adjustment, False, constant, free_alpha=True)
     if not isinstance(likelihood, GLMLikelihood) or not likelihood.search.unimodal:
         return None
     family = likelihood.family
@@ -66,11 +61,8 @@ def batched_rules(shape: Shape, spec: ModelSpec) -> Rules | None:
         plain = power in (None, 1) and known and not bounded  # Binomial or counts.
     if not plain:
         return None
-    rules = Rules(
-        family, likelihood.small_sample.calibration, likelihood.expected_information, *shared
-    )
-    has_trials = likelihood.small_sample.n_trials is not None
-    return replace(rules, quasi_scale=likelihood.quasi_scale, has_trials=has_trials)
+    rules = Rules(family, adjustment, likelihood.expected_information, constant)
+    return replace(rules, quasi_scale=likelihood.quasi_scale, free_scale=power == 2)
 
 
 class GLMSolver(Solver):
@@ -83,7 +75,11 @@ class GLMSolver(Solver):
         super().__init__(shape)
         self.rules = rules
         # A unit's own rows may be few enough to make small strata, which `Single` refuses.
-        checks = rules.has_trials and rules.adjust and not isinstance(shape, Wide)
+        checks = (
+            rules.adjustment.n_trials is not None
+            and shape.model.adjust
+            and not isinstance(shape, Wide)
+        )
         self._fewest_rows = most_rows_refused(shape.template.design) if checks else 0
         self.needs_events = rules.free_alpha  # With a large dispersion, any mean explains none.
         self.block_size = int(np.clip(_LEAST_WIDTH * len(shape.rows), *_BLOCK_RANGE))
@@ -136,23 +132,20 @@ class GLMSolver(Solver):
         found.status = np.where(np.isnan(found.pair()).any(axis=0), PENDING, found.status)
         return placed(answers, found, some, len(batch.status))
 
-    def _answer(self, fits: Regressions, question: Question[Any], own: Arguments) -> Ends | Tested:
+    def _answer(
+        self, fits: Regressions, question: Question[Any], given: Arguments
+    ) -> Ends | Tested:
+        adjustment = self._adjustment(fits, given)
         if question.wants is Ends:
-            assert own.estimate is not None
-            return fits.ends(fits.drop_for(self.level(question, own, fits)), own.estimate)
-        tested = fits.against(np.zeros(len(own.position)) if own.value is None else own.value)
+            assert given.estimate is not None
+            drop = np.broadcast_to(question.drop(adjustment), len(given.position))
+            return fits.ends(drop, given.estimate)
+        value = np.zeros(len(given.position)) if given.value is None else given.value
+        tested = fits.against(value, adjustment)
         return fits.summary(tested, tested.log_ratio) if question.wants is Estimated else tested
 
-    def level(self, question: Question[Ends], own: Arguments, fits: Regressions | None) -> Any:
-        """Return the unadjusted log ratio at the ends that are asked for."""
-        log_k, rule = question.log_k, self.rules.calibration
-        if fits is None or not self.rules.adjust or rule not in ("dispersion", "quasi"):
-            return t_quantile(np.inf, question.alpha) ** 2 / 2 if log_k is None else log_k
-        if log_k is None:
-            return critical_log_ratio(rule, question.alpha, fits.nobs, fits.df_resid)
-        if rule == "quasi":
-            return t_statistic(log_k, fits.df_resid) / 2
-        return log_k / fits.df_adjustment
+    def _adjustment(self, fits: Regressions, arguments: Arguments) -> Adjustment:
+        return fits.adjustment
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         residuals = np.zeros((len(batch.y), len(batch.status)))
@@ -171,7 +164,7 @@ class ModeratedSolver(GLMSolver):
 
     def __init__(self, solver: GLMSolver) -> None:
         rules = replace(
-            solver.rules, calibration="chi2", expected_information=True, free_alpha=False
+            solver.rules, adjustment=Adjustment(), expected_information=True, free_alpha=False
         )
         super().__init__(solver.shape, rules)
         # With the prior's dispersion, no events say that a rate is low, but nothing of a ratio.
@@ -190,23 +183,17 @@ class ModeratedSolver(GLMSolver):
         family = families.NegativeBinomial(alpha=float(arguments.alpha))
         return GLMAdapter(), replace(model, options={"family": family})
 
-    def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
-        return self._calibrated(super().solve(block, question, arguments), arguments.df_total)
+    def _adjustment(self, fits: Regressions | None, arguments: Arguments) -> Adjustment:
+        return TAdjustment(variance_df=arguments.df_total, adjust=self.shape.model.adjust)
 
     def ask_one(self, single: Single, question: Question[Any], arguments: Arguments) -> Any:
+        # With its dispersion fixed, the single fit's log ratios are its drops.
+        adjustment = self._adjustment(None, arguments)
         if question.wants is Ends:
-            question = replace(question, log_k=float(self.level(question, arguments, None)))
-        return self._calibrated(super().ask_one(single, question, arguments), arguments.df_total)
-
-    def level(self, question: Question[Ends], own: Arguments, fits: Regressions | None) -> Any:
-        if (log_k := question.log_k) is None:
-            return t_quantile(own.df_total, question.alpha) ** 2 / 2
-        return t_statistic(log_k, own.df_total) / 2 if self.rules.adjust else log_k
-
-    def _calibrated(self, answers: Answer, df: Any) -> Answer:
-        if isinstance(answers, Tested):
-            n_tested = answers.df if isinstance(answers, Estimated) else 1
-            answers.z = calibrated_z("quasi", answers.log_ratio, n_tested, None, df)
-            if self.rules.adjust:
-                answers.log_ratio = t_log_ratio(2 * answers.log_ratio, df)
-        return answers
+            question = replace(question, log_k=float(question.drop(adjustment)))
+        found = super().ask_one(single, question, arguments)
+        if not isinstance(found, Tested):
+            return found
+        n_tested = found.df if isinstance(found, Estimated) else 1
+        test = Tested.of(found.status, adjustment, found.log_ratio, n_tested)
+        return replace(found, log_ratio=test.log_ratio, z=test.z, score_df=test.score_df)

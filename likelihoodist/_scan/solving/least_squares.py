@@ -1,11 +1,12 @@
 """A block of fitted linear models, with the members that `RobustSolver` uses of `Regressions`."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from likelihoodist._evidence.common.status import Status
+from likelihoodist._likelihoods.adjustment import Adjustment, FreeScale
 from likelihoodist._likelihoods.scales import NormalScale
 from likelihoodist._scan.kernels.answers import Ends, Estimated, Tested
 from likelihoodist._scan.kernels.batch import PENDING, Batch, Cholesky, pick, product
@@ -25,6 +26,7 @@ class LeastSquares:
         self.batch, self._factor, self._row, self.status = batch, factor, row, batch.status
         self._scale = NormalScale(row.nobs)
         self.scale = self._scale.best(row.rss)
+        self.adjustment = Adjustment(free_scale=FreeScale(self._scale, row.rss))
         self.is_weak = np.zeros(len(self.status), dtype=bool)
 
     @classmethod
@@ -58,14 +60,6 @@ class LeastSquares:
         row = self._row
         return np.where(value == 0, row.log_ratio, ((row.estimate - value) / row.se) ** 2 / 2)
 
-    def log_ratio(self, drop: Floats) -> Floats:
-        """Convert drops to unadjusted log ratios."""
-        return self._scale.log_ratio(self._row.rss, 2 * drop)
-
-    def drop_for(self, log_ratio: Any) -> Floats:
-        """Convert unadjusted log ratios to drops."""
-        return self._scale.extra_deviance(self._row.rss, log_ratio) / 2
-
     def ends(self, drop: Floats, estimate: Floats) -> Ends:
         """Return where each profile has a drop."""
         reach = self._row.se * np.sqrt(2 * drop)
@@ -75,4 +69,6 @@ class LeastSquares:
         """Return each feature's row, given its test at 0."""
         row = self._row
         llf, se = row.llf + self._scale.loglike(row.rss), row.se * np.sqrt(row.rss / row.df_resid)
-        return replace(row, log_ratio=at_zero.log_ratio, z=at_zero.z, se=se, llf=llf)
+        return replace(
+            row, log_ratio=at_zero.log_ratio, z=at_zero.z, score_df=at_zero.score_df, se=se, llf=llf
+        )

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._evidence.common.calibration import calibrated_z
 from likelihoodist._evidence.common.status import Status, settle_estimate
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.kernels.answers import Answer, Arguments, Ends, Estimated, Question, Tested
@@ -50,7 +49,7 @@ _LEAST_CURVATURE = 1e-8  # A row with less is all but separated by the covariate
 
 def suits_expansion(shape: Shape, rules: Rules) -> bool:
     """Tell whether the features are plain predictors in a canonical model."""
-    canonical = rules.family.is_canonical and rules.calibration == "count"
+    canonical = rules.family.is_canonical and rules.adjustment.needs_score_statistic
     return canonical and is_plain_predictor(shape) and _can_tabulate(shape, DEGREES)
 
 
@@ -133,18 +132,19 @@ class PredictorSolver(GLMSolver):
     ) -> Answer:
         top, length, separated = expansion.maximum(), expansion.length, expansion.separated
         status = np.where(separated, Status.SEPARATED, Status.OK)
+        nobs, null_llf, trials = totals
+        df_resid = nobs - len(top.point)
+        adjustment = self.rules.adjustment_for(nobs, df_resid, trials)
         if question.wants is Ends:
-            goal = np.sqrt(2 * self.level(question, own, None))
+            goal = np.sqrt(2 * question.drop(adjustment))
             lower, upper = (expansion.end(top, side * goal) / length for side in (-1, 1))
             return Ends(status, lower=lower, upper=upper)
 
         drop, rao = expansion.test(top, (0 if own.value is None else own.value) * length)
-        nobs, null_llf, trials = totals
-        df_resid, n_trials = nobs - len(top.point), trials if self.rules.has_trials else None
-        z = calibrated_z("count", drop, 1, nobs, df_resid, rao, n_trials)
+        test = Tested.of(status, adjustment, drop, 1, rao)
         if question.wants is Tested:
-            return Tested(status, log_ratio=drop, z=z)
-        row = Estimated(status, log_ratio=drop, z=z, nobs=nobs, df_resid=df_resid)
+            return test
+        row = Estimated(**vars(test), nobs=nobs, df_resid=df_resid)
         estimate = top.point[-1] / length
         row.estimate = np.where(separated, settle_estimate(estimate, 0, drop), estimate)
         row.se = np.where(separated, np.abs(row.estimate), 1 / (np.sqrt(top.curvature) * length))

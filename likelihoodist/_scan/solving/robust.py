@@ -9,11 +9,10 @@ import pandas as pd
 
 from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._adapters.linear import known_scale
-from likelihoodist._distributions import t_log_ratio, t_quantile, t_statistic, z_of_chi2
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.adjustments.t_likelihood import Reference, z_of_statistic
 from likelihoodist._evidence.adjustments.units import Units, unit_labels
 from likelihoodist._evidence.common.status import Status
+from likelihoodist._likelihoods.adjustment import Adjustment, TAdjustment
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.kernels.answers import Arguments, Ends, Estimated, Question, Tested
 from likelihoodist._scan.kernels.batch import PENDING, Batch, pick
@@ -85,12 +84,13 @@ class RobustSolver(Solver):
         own: Arguments,
     ) -> Ends | Tested:
         found: Ends | Tested
+        adjustment = self._adjustment(fits, variance)
         if question.wants is Ends:
             assert own.estimate is not None
-            found = fits.ends(self._drop_at_ends(fits, variance, question), own.estimate)
+            found = fits.ends(question.drop(adjustment), own.estimate)
         else:
             drop = fits.drop(np.zeros(len(own.position)) if own.value is None else own.value)
-            found = self._test(fits, variance, drop)
+            found = Tested.of(fits.status, adjustment, drop, fits.batch.n_tested)
             if question.wants is Estimated:
                 found = fits.summary(found, drop)
                 if fits.batch.n_tested == 1:
@@ -104,26 +104,14 @@ class RobustSolver(Solver):
         )
         return found
 
-    def _test(
-        self, fits: Regressions | LeastSquares, variance: RobustVariance, drop: Floats
-    ) -> Tested:
-        df = fits.batch.n_tested
-        if not self._adjust:
-            log_ratio = fits.log_ratio(drop) * fits.scale * variance.factor
-            return Tested(log_ratio=log_ratio, z=z_of_chi2(2 * log_ratio, df))
-        statistic = 2 * drop * variance.factor
-        z = z_of_statistic(statistic, df, Reference(variance.df, variance.test_df))
-        return Tested(log_ratio=t_log_ratio(statistic, variance.df), z=z)
-
-    def _drop_at_ends(
-        self, fits: Regressions | LeastSquares, variance: RobustVariance, question: Question[Ends]
-    ) -> Floats:
-        if question.log_k is None:
-            statistic = t_quantile(variance.df, question.alpha) ** 2
-        else:
-            statistic = t_statistic(question.log_k, variance.df)
-        drop = statistic / (2 * variance.factor)
-        return drop if self._adjust else fits.drop_for(drop / fits.scale)
+    def _adjustment(self, fits: Regressions | LeastSquares, variance: RobustVariance) -> Adjustment:
+        if self._adjust:
+            return TAdjustment(
+                variance_df=variance.df, hotelling_df=variance.hotelling_df, factor=variance.factor
+            )
+        plain = fits.adjustment
+        factor = plain.factor * fits.scale * variance.factor
+        return Adjustment(adjust=False, factor=factor, free_scale=plain.free_scale)
 
     def _variances(self, fits: Regressions | LeastSquares, positions: Ints) -> RobustVariance:
         batch, fitted, size = fits.batch, fits.rows(), len(fits.status)

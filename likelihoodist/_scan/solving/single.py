@@ -14,7 +14,7 @@ from likelihoodist._calls import numerical, run_with_restarts
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
-from likelihoodist._evidence.regression.profiles import correction
+from likelihoodist._evidence.regression.profiles import adjustment_of
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._scan.design.model import Target
@@ -63,6 +63,10 @@ class Single:
             return replace(row, status=np.array(Status.NOT_IDENTIFIABLE))
         row.estimate, row.se, row.status = self._estimate()
         row.log_ratio, row.z = self._against(0.0).pair()
+        if self.terms is None:
+            row.score_df = np.array(adjustment_of(self.regression, self.quantity).test_df)
+        else:
+            row.score_df = self.terms.features().score_df[0]
         return row
 
     def _estimate(self) -> tuple[Any, Any, Any]:
@@ -81,7 +85,7 @@ class Single:
 
     @property
     def _has_variance(self) -> bool:
-        return not np.isnan(correction(self.regression, self.quantity).factor)
+        return not np.isnan(adjustment_of(self.regression, self.quantity).factor)
 
     def _against(self, value: float) -> Tested:
         if self.terms is not None:

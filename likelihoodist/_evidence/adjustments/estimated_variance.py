@@ -1,0 +1,191 @@
+"""Variances that give each contrast degrees of freedom of its own, and those of mixed models."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import linalg
+
+from likelihoodist._evidence.common.matrices import orthonormal_rows
+from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.fits.fit import Fit
+from likelihoodist._likelihoods.adjustment import Adjustment, TAdjustment
+from likelihoodist._likelihoods.base import FixedCovariance, RestrictedLikelihood
+from likelihoodist._likelihoods.generalised_mixed import GeneralisedMixedLikelihood
+from likelihoodist._types import Floats
+
+_KNOWN = 1e-15  # With 1 / df below this, the variance is known.
+_ROUNDING = 1e-6  # A contrast's share of a variance that cannot be estimated is 0 below this.
+_LARGEST_EXPONENT = 700.0  # The exponential of a larger number overflows.
+
+KNOWN_VARIANCE = TAdjustment(variance_df=np.inf, hotelling_df=np.inf)
+NO_VARIANCE = TAdjustment(variance_df=np.nan, hotelling_df=np.nan, factor=np.nan)
+
+
+class EstimatedVariance(ABC):
+    """A covariance of u that knows how well it is estimated along any contrasts."""
+
+    # A square root of the covariance, or None if it is the likelihood's own inverse information.
+    root: Floats | None = None
+    note: str  # The summary's sentence on it.
+    status: Status  # Of a term for which it has no variance,
+    cause: str  # and why that happens, with the next step.
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, TAdjustment] = {}
+
+    def adjustment(self, normals: Floats) -> TAdjustment:
+        """Return the adjustment of the contrasts ``normals @ u``, less any robust factor."""
+        if (key := normals.tobytes()) not in self._known:
+            self._known[key] = self._adjustment(normals) if normals.any() else KNOWN_VARIANCE
+        return self._known[key]
+
+    @abstractmethod
+    def _adjustment(self, normals: Floats) -> TAdjustment: ...
+
+    def concerns(self, directions: Floats) -> bool:
+        """Tell whether contrasts in the span of some rows can differ in their adjustments."""
+        return True
+
+
+def satterthwaite(errors: Floats) -> TAdjustment:
+    """Return the degrees of freedom of an estimate of the identity matrix.
+
+    Its error is the sum of the matrices `errors`, each times a standard normal. It is matched, in
+    the variances of its trace and of its entries, to a chi-square times a Wishart matrix. That is
+    Satterthwaite's rule for one contrast. For several it gives the exact F test of the analysis of
+    variance, and Hotelling's, in the designs where those hold.
+    """
+    size = errors.shape[1]
+    of_trace, of_entries = (np.einsum("kii->k", errors) ** 2).sum(), (errors**2).sum()
+    # These are the reciprocals of the two degrees of freedom.
+    wishart = (size * of_entries - of_trace) / (size * (size + 2) * max(size - 1, 1))
+    chi_square = max(of_trace / (2 * size**2) - wishart / size, 0.0)
+    if not wishart + chi_square > _KNOWN:
+        return KNOWN_VARIANCE
+    df = 1 / (wishart + chi_square)
+    return TAdjustment(variance_df=df, hotelling_df=df * (1 - (size - 1) * wishart))
+
+
+class MixedVariance(EstimatedVariance):
+    """The uncertainty of the covariance that a `RestrictedLikelihood` has built in."""
+
+    note = (
+        "This is the t likelihood for the fixed effects. Their weights, intervals and p-values "
+        "rest on the REML variance of Kenward and Roger (1997), with Satterthwaite's degrees of "
+        "freedom for each contrast. The variances have their plain profile likelihood."
+    )
+    status = Status.TOO_FEW_SAMPLES
+    cause = (
+        "The fixed effects leave no degrees of freedom for the variance between groups, on which "
+        "the estimate rests. Use more groups, or fewer terms that are constant within a group."
+    )
+
+    def __init__(self, fit: Fit) -> None:
+        super().__init__()
+        assert isinstance(fit.likelihood, RestrictedLikelihood)
+        self._covariances = fit.likelihood.covariance, fit.likelihood.by_design
+        self._root = fit.root
+
+    def concerns(self, directions: Floats) -> bool:
+        return bool(directions[:, : len(self._covariances[0].plain)].any())
+
+    def _adjustment(self, normals: Floats) -> TAdjustment:
+        # With unequal groups and a small estimated variance, Satterthwaite's rule counts little
+        # more than the largest groups. The inflated covariance already allows for that, so the
+        # degrees of freedom are never fewer than the design gives, as in an analysis of variance.
+        estimated, by_design = (self._at(one, normals) for one in self._covariances)
+        return by_design if by_design.df > estimated.df else estimated
+
+    def _at(self, covariance: FixedCovariance, normals: Floats) -> TAdjustment:
+        rank, root = len(covariance.plain), np.linalg.cholesky(covariance.plain)
+        # A function of the variances too has that part of its variance from their own profile.
+        whitened = orthonormal_rows(normals @ linalg.block_diag(root, self._root[rank:]))
+        contrasts = whitened[:, :rank] @ np.linalg.inv(root)
+        if (np.abs(contrasts @ covariance.unknown @ contrasts.T) > _ROUNDING).any():
+            return NO_VARIANCE
+        return self._of_errors(contrasts @ covariance.errors @ contrasts.T, covariance)
+
+    def _of_errors(self, errors: Floats, covariance: FixedCovariance) -> TAdjustment:
+        """Describe whitened contrasts, given the errors in their covariance."""
+        return satterthwaite(errors)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FewGroupsAdjustment(TAdjustment):
+    """The adjustment of a generalised mixed model for its number of groups.
+
+    An effect between G large groups is in truth estimated from G numbers, whose variance is
+    unknown. Its drop is then that of a linear model with G rows, G / 2 * log(1 + t**2 / d), and the
+    t likelihood is (d + 1) / G times that. An effect within the groups needs no such factor.
+
+    Both are cases of one rule. In the linear mixed model that approximates the fit, each contrast
+    has Satterthwaite's degrees of freedom d, and maximum likelihood estimates a share f of its
+    variance, which is the `factor`. For the effect between groups, f is d / G. The drop is
+    multiplied by f (d + 1) / d, and its p-value is that of the t or F statistic which has this t
+    likelihood.
+
+    Sparse counts need their own rule too, so z is never above that of the `plain` adjustment, which
+    the model has without random effects.
+    """
+
+    plain: Adjustment
+
+    @property
+    def needs_score_statistic(self) -> bool:  # type: ignore[override]
+        return self.plain.needs_score_statistic
+
+    def holding(self, count: int) -> Self:
+        return replace(self, plain=self.plain.holding(count))
+
+    def _statistic(self, fall: Any) -> Floats:
+        return np.where(np.isinf(self.df), 2 * fall, self.df * np.expm1(2 * fall / self.df))
+
+    def fall_of_statistic(self, statistic: Any) -> Floats:
+        return np.where(np.isinf(self.df), statistic, self.df * np.log1p(statistic / self.df)) / 2
+
+    def _adjusted(self, fall: Any) -> Floats:
+        return np.where(fall == 0, 0.0, fall * (1 + 1 / self.df))
+
+    def _unadjusted(self, log_ratio: Any) -> Floats:
+        return log_ratio / (1 + 1 / self.df)
+
+    def impose(self, drop: Any, earlier: Any) -> tuple[Floats, Any]:
+        return self.log_ratio(drop), earlier
+
+    def z_of_fall(self, fall: Any, n_tested: Any = 1, rao: Any = np.inf) -> Floats:
+        is_far = 2 * fall / self.df > _LARGEST_EXPONENT  # There z tends to the root of 2 * fall.
+        z = np.where(is_far, np.sqrt(2 * fall), super().z_of_fall(fall, n_tested))
+        return np.minimum(z, self.plain.z(fall / self.factor, n_tested, rao))
+
+    def drop_at(self, alpha: float) -> Floats:
+        return np.maximum(super().drop_at(alpha), self.plain.drop_at(alpha))
+
+
+class FewGroupsVariance(MixedVariance):
+    """The degrees of freedom of each contrast, and the share f of its variance."""
+
+    note = (
+        "This is the adjusted profile likelihood: each fixed effect's log ratios are scaled to a t "
+        "likelihood, on the degrees of freedom that the groups give it (Satterthwaite's). The "
+        "variances have their plain profile likelihood."
+    )
+
+    def __init__(self, fit: Fit) -> None:
+        EstimatedVariance.__init__(self)
+        assert isinstance(fit.likelihood, GeneralisedMixedLikelihood)
+        self._covariances, self._root = fit.likelihood.fixed_covariances(fit.optimum.u), fit.root
+        self._plain = fit.likelihood.adjustment
+
+    def adjustment(self, normals: Floats) -> FewGroupsAdjustment:
+        t = super().adjustment(normals)
+        return FewGroupsAdjustment(
+            variance_df=t.df, hotelling_df=t.hotelling_df, factor=t.factor, plain=self._plain
+        )
+
+    def _of_errors(self, errors: Floats, covariance: FixedCovariance) -> TAdjustment:
+        # To first order, REML moves each variance parameter by half the trace of Phi^-1 dPhi.
+        traces = np.einsum("ij,kji->k", np.linalg.inv(covariance.plain), covariance.errors)
+        bias = np.einsum("kii->k", errors) @ traces / (2 * errors.shape[1])
+        return satterthwaite(errors).times(1 / (1 + max(bias, 0.0)))
