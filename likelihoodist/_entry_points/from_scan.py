@@ -283,8 +283,9 @@ def _source(
         f"coefficient of {_tested(shape, spec)}",
     )
     with_term = partial(_with_term, fitted.scanner, moderation, fitted.shared)
+    groups, trend = shape if isinstance(shape, Long) else None, fitted.shared.trend
     return ScanSource(
-        fitted.features, description, fitted.statistics, with_term, fitted.shared.trend
+        fitted.features, description, fitted.statistics, with_term, trend, groups=groups
     )
 
 

@@ -19,7 +19,7 @@ from likelihoodist._inputs.tables import (
     numbers,
     table_of_numbers,
 )
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,8 @@ class Design:
     coding: Callable[[Any], pd.DataFrame] | None = None
     # What the formula's factors are made from, on the same rows, as arrays by name.
     variables: Mapping[str, Any] = field(default_factory=dict)
+    # Set if groups of rows are to be fitted apart and then pooled: each row's group, or else -1.
+    units: Ints | None = None
 
     @classmethod
     def with_terms(
@@ -153,7 +155,8 @@ class Design:
     def on_rows(self, rows: Any) -> "Design":
         """Return the design on some of its rows."""
         variables = {name: values[rows] for name, values in self.variables.items()}
-        return replace(self, matrix=self.matrix[rows], variables=variables)
+        units = None if self.units is None else self.units[rows]
+        return replace(self, matrix=self.matrix[rows], variables=variables, units=units)
 
     def new_rows(self, data: Any) -> pd.DataFrame:
         """Return the design's columns for new data, or for a ready matrix."""

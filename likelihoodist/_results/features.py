@@ -10,6 +10,7 @@ from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.mean_plots import draw_trend
 from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.sets import Sets
 from likelihoodist._evidence.independent.enrichment import enrichment
 from likelihoodist._evidence.independent.shrinkage import shrunken
@@ -63,7 +64,8 @@ class FeatureResults(PureResults):
 
         Each study enters with its own likelihood, averaged over a normal distribution of true
         effects whose standard deviation is ``tau``. So a zero cell needs no correction. A study
-        that says nothing of its effect is left out, and the summary names it.
+        that says nothing of its effect is left out, and the summary names it. A null from
+        `with_null` becomes that of the pooled effect.
 
         Parameters
         ----------
@@ -90,6 +92,9 @@ class FeatureResults(PureResults):
         Intercept -0.11  8.11
         tau        0.56  7.30
         """
+        null, strata = self._weighing.null, self._source.check_studies()
+        if adjust and strata is not None:
+            strata.refuse_if_small()
         source = PooledSource(
             self._source,
             self._study_likelihoods,
@@ -99,7 +104,16 @@ class FeatureResults(PureResults):
             heterogeneity=bool(heterogeneity),
             adjust=adjust,
         )
-        return PooledResults(source)
+        if source.has_moderators and null != Null():
+            raise InputError(
+                f"The null {null} is about the studies' effects, and not their moderators' "
+                "coefficients. Pool the result that you had before with_null(). Then weigh a "
+                "hypothesis, or call with_null() for the coefficients."
+            )
+        result = PooledResults(source, source.weighing(null))
+        if adjust and strata is not None:
+            strata.warn_of_precise((result.params / result.bse)[source.is_coefficient()].to_dict())
+        return result
 
     @restartable
     @numerical

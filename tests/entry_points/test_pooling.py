@@ -10,6 +10,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
+from statsmodels.discrete.conditional_models import ConditionalLogit
 
 import likelihoodist as lk
 
@@ -336,3 +337,84 @@ def test_the_forest_plot_ends_with_the_pooled_effect_and_a_new_study():
     assert_allclose(bars[13], res.support_int(8).loc["Intercept"])
     assert_allclose(bars[14], res.prediction_int(k=8).iloc[0])
     plt.close(ax.figure)
+
+
+BINOMIAL = {"model": sm.GLM, "family": sm.families.Binomial()}
+
+
+def test_a_pooled_proportion_keeps_its_studies_without_events():
+    data = pd.DataFrame({"e": [0, 0, 3, 7, 1, 0, 12, 4], "n": [25, 40, 60, 55, 30, 18, 90, 120]})
+    data["study"] = data.index
+    for formula, sign in [("e + I(n - e) ~ 1", 1), ("I(n - e) + e ~ 1", -1)]:
+        pooled = lk.scan(formula, data, by="study", **BINOMIAL).pool()
+        # These are from metafor's rma.glmm, with 25 points.
+        assert_allclose(pooled.params, [-3.13507 * sign, 0.82239], atol=2e-3)
+    rate = lk.scan("e ~ 1", data, by="study", model=sm.Poisson, exposure="n")
+    assert_allclose(np.exp(rate.pool(heterogeneity=False).params), 27 / 438, 1e-4)
+    twice = pd.concat([data, data.assign(e=3 * data["e"])], ignore_index=True)
+    with pytest.raises(lk.InputError, match="would bias the pooled level"):
+        lk.scan("e ~ 1", twice, by="study", model=sm.NegativeBinomial, exposure="n").pool()
+
+
+def trials_of(*pairs):
+    arms = np.concatenate([np.tile(list(pair), 20) for pair in pairs])
+    y = np.random.default_rng(0).normal(size=len(arms))
+    return pd.DataFrame({"study": np.arange(len(arms)) // 40, "arm": arms, "y": y})
+
+
+@pytest.mark.parametrize("pairs", [("AB", "AB", "AC"), ("AC", "AC", "BC"), ("AB", "AB", "CD")])
+@pytest.mark.parametrize(
+    ("formula", "model"),
+    [("y ~ arm", sm.OLS), ("y ~ C(arm, Sum)", sm.OLS), ("arm ~ y", sm.MNLogit)],
+)
+def test_studies_of_different_comparisons_are_refused(pairs, formula, model):
+    with pytest.raises(lk.InputError, match="compare different levels"):
+        lk.scan(formula, trials_of(*pairs), by="study", model=model).pool()
+
+
+@pytest.mark.parametrize(
+    ("formula", "model", "term"), [("y ~ arm", sm.OLS, "arm[T.C]"), ("arm ~ y", sm.MNLogit, "C:y")]
+)
+def test_a_coefficient_pools_the_studies_that_have_its_levels(formula, model, term):
+    data = trials_of("AC", "AC", "BC", "AB")
+    some = lk.scan(formula, data, by="study", model=model, term=term).pool(heterogeneity=False)
+    alone = lk.scan(formula, data[:80], by="study", model=model).pool(heterogeneity=False)
+    assert some.nobs == 2
+    assert_allclose(some.params, alone.params, atol=1e-5)
+
+
+@pytest.mark.parametrize("null", [-0.5, (-0.3, 0.3)])
+def test_an_earlier_null_is_heeded(null):
+    expected = TRIALS.pool().with_null(null).feature_table()
+    pd.testing.assert_frame_equal(TRIALS.with_null(null).pool().feature_table(), expected)
+    with pytest.raises(lk.InputError, match="not their moderators"):
+        TRIALS.with_null(null).pool("latitude", BCG)
+
+
+def test_matched_pairs_need_the_conditional_likelihood():
+    data = pd.DataFrame({"t": [0, 1] * 6, "y": [0, 1] * 4 + [1, 0] * 2})
+    data["pair"] = data.index // 2
+    studies = lk.scan("y ~ t", data, by="pair", model=sm.Logit)
+    with pytest.raises(lk.InputError, match="ConditionalLogit"):
+        studies.pool(heterogeneity=False)
+    assert_allclose(studies.pool(heterogeneity=False, adjust=False).params, 2 * np.log(2), 1e-4)
+    studies = lk.scan("y ~ t", data, by="pair", model=ConditionalLogit, groups="pair", n_jobs=1)
+    assert_allclose(studies.pool(heterogeneity=False).params, np.log(2), 1e-4)
+
+
+def test_strata_are_counted_in_trials_and_coefficients():
+    def counts(n_studies, size):
+        events = np.random.default_rng(0).binomial(size, np.tile([0.3, 0.6], n_studies))
+        data = pd.DataFrame({"e": events, "f": size - events, "t": [0, 1] * n_studies})
+        return lk.scan("e + f ~ t", data.assign(study=data.index // 2), by="study", **BINOMIAL)
+
+    assert counts(10, 10).pool(heterogeneity=False).nobs == 10
+    with pytest.raises(lk.InputError, match="100 levels of about 10 rows"):
+        counts(100, 5).pool()
+    with pytest.warns(lk.EvidenceWarning, match="good part of a standard error"):
+        counts(60, 15).pool(heterogeneity=False)
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(100, 4)), columns=list("tabc"))
+    data = data.assign(y=rng.integers(0, 2, 100), study=data.index // 20)
+    with pytest.raises(lk.InputError, match="roughly 32%"):  # 1.3 * 4 / (20 - 4)
+        lk.scan("y ~ t + a + b + c", data, by="study", term="t", model=sm.Logit).pool()

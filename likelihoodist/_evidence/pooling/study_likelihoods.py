@@ -36,9 +36,9 @@ class StudyLikelihoods:
     def __init__(self, features: IndependentFeatures) -> None:
         _refuse_unsuitable(features)
         self.features, status = features, features.status
-        self.rows: Ints = np.flatnonzero(status <= Status.AT_BOUND)
+        self.rows: Ints = np.flatnonzero((status <= Status.AT_BOUND) & ~np.isnan(features.estimate))
         self._tables: dict[int, ProfileTable] = {}
-        if not features.is_normal:
+        if not features.is_normal and len(self.rows):
             tables = dict(zip(self.rows.tolist(), self._tabulated(), strict=True))
             if lost := [row for row, table in tables.items() if len(table.values) < 2]:
                 raise InputError(
@@ -50,7 +50,11 @@ class StudyLikelihoods:
         self.warnings: list[str] = []
         self.notes = [] if len(self.rows) == len(status) else self._left_out()
         if not len(self.rows):
-            raise InputError(f"No study says anything of the effect. {' '.join(self.notes)}")
+            raise InputError(
+                f"No study says anything of the effect. {' '.join(self.notes)} If each has too few "
+                "rows for a fit of its own, as matched pairs do, fit all the rows at once with "
+                "lk.evidence, and add a term for the study, such as (1 | study)."
+            )
 
     def _tabulated(self) -> list[ProfileTable]:
         features, rows = self.features, self.rows

@@ -8,7 +8,10 @@ import pandas as pd
 
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._likelihoods.strata import Strata
 from likelihoodist._results.sources.source import FeatureSource
+from likelihoodist._scan.design.groups import Long
+from likelihoodist._scan.design.studies import check_studies
 from likelihoodist._scan.sharing.moderation import Trend
 
 
@@ -23,9 +26,14 @@ class ScanSource(FeatureSource):
         with_term: Callable[[str], "ScanSource"],
         trend: Trend | None,
         latent: pd.DataFrame | None = None,
+        groups: Long | None = None,
     ) -> None:
         super().__init__(features, description, statistics)
         self.with_term, self.trend, self.latent = with_term, trend, latent
+        self._groups = groups
+
+    def check_studies(self) -> Strata | None:
+        return None if self._groups is None else check_studies(self._groups, self.features)
 
     def with_latent(
         self, factors: pd.DataFrame, with_term: Callable[[str], "ScanSource"]

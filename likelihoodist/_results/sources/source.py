@@ -19,6 +19,7 @@ from likelihoodist._evidence.common.weighing import Description, PureWeighing, W
 from likelihoodist._evidence.independent.weighing import FeatureWeighing, refuse_shared_samples
 from likelihoodist._hypotheses.tree import as_names
 from likelihoodist._inputs.design import Design
+from likelihoodist._likelihoods.strata import Strata
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._solvers.crossings import End
 from likelihoodist._types import Bools, Floats, Ints
@@ -170,6 +171,10 @@ class FeatureSource(Source):
     ) -> None:
         self.features, self.names = features, features.names
         self._description, self._statistics = description, statistics or {"df_resid": np.inf}
+
+    def check_studies(self) -> Strata | None:
+        """Refuse features that are not studies of one effect. Return any strata that bias it."""
+        return None
 
     def estimates(self) -> Floats:
         return self.features.estimate

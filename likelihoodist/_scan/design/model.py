@@ -262,6 +262,19 @@ class Target:
         assert self.weights is not None
         return np.array([self.weights.get(name, 0.0) for name in names])
 
+    def lacks_reference(self, declaration: Declaration, template: Declaration) -> bool:
+        """Tell whether the target compares a level of the response with one that is absent."""
+        design, values = template.design, template.response.values
+        of_levels = [
+            weight
+            for name, weight in (self.weights or {}).items()
+            if name not in design.columns and name.endswith(tuple(f":{c}" for c in design.columns))
+        ]
+        if not sum(of_levels):
+            return False
+        reference = pd.Categorical(values).remove_unused_categories().categories[0]
+        return reference not in set(declaration.response.values)
+
     def recoded(self, declaration: Declaration, template: Declaration, data: Any) -> Declaration:
         """Keep a coefficient's meaning for a feature that lacks some of a factor's levels."""
         design, response = template.design, declaration.response

@@ -12,6 +12,7 @@ from likelihoodist._errors import BadValue, InfiniteValue, InputError, Unbounded
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._process_state import ignoring_warnings
+from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.model import Model
 from likelihoodist._scan.design.shapes import Shape, proportions, response_columns
 from likelihoodist._scan.kernels.answers import A, Answer, Arguments, Estimated, Question
@@ -92,6 +93,10 @@ class Solver:
             declaration = target.recoded(model.declare(), self.shape.template, model.data)
         except InfiniteValue:
             return Answer(np.array(Status.INFINITE_VALUE))
+        if isinstance(self.shape, Long) and target.lacks_reference(
+            declaration, self.shape.template
+        ):
+            return Answer(np.array(Status.NOT_IDENTIFIABLE))
         if arguments.outlier:
             rates = log_rates(declaration.vector()[0], declaration.offset(), None)[0]
             declaration = declaration.on_rows(rates < rates.max(), "A wild count is left out.")
