@@ -19,16 +19,16 @@ class Checks:
         The median squared score over its null value. An interval null has none.
     n_sparse : int
         How many features the inflation leaves out for having few counts.
-    n_hits : int or None
-        How many fused weights are 8 or more. Pure weights have no hits.
     weakest_q : float or None
-        The largest of the hits' q-values, if there are any.
+        The largest of the hits' q-values, if there are any. Pure weights have no hits.
+    is_grouped : bool
+        Whether those q-values are taken within the fused groups.
     """
 
     inflation: float | None
     n_sparse: int
-    n_hits: int | None
     weakest_q: float | None
+    is_grouped: bool
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,10 @@ class Findings:
         The rows of a regression's term table for the terms that lie inside an interaction.
     is_one_question : bool
         Whether the features are one quantity on several scales, so that only one thing was tried.
+    margin : float or None
+        The effect that a fused feature must rule out to be graded as evidence for a point null.
+    has_term_margins : bool
+        Whether each term has a margin of its own instead.
     """
 
     description: Description
@@ -81,6 +85,8 @@ class Findings:
     cells: pd.DataFrame | None = None
     is_one_question: bool = False
     main_effects: pd.DataFrame | None = None
+    margin: float | None = None
+    has_term_margins: bool = False
 
     @property
     def converted_name(self) -> str | None:
@@ -91,6 +97,21 @@ class Findings:
     def n_features(self) -> int:
         """How many rows the whole feature table has."""
         return int(self.grade_counts.sum())
+
+    @property
+    def n_hits(self) -> int:
+        """How many features have fairly strong or strong evidence against their nulls."""
+        return int(self.grade_counts[["fairly strong", "strong"]].sum())
+
+    @property
+    def n_against(self) -> int:
+        """How many have such evidence for their nulls."""
+        return int(self.grade_counts[["fairly strong against", "strong against"]].sum())
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether the features were fused with a model of their count."""
+        return self.fused and self.cells is None
 
     @property
     def noun(self) -> str:

@@ -1,5 +1,6 @@
 """The notes below a summary's tables, for a reader who has never met a support interval."""
 
+import numpy as np
 import pandas as pd
 
 from likelihoodist._display.findings import Checks, Findings
@@ -9,14 +10,50 @@ from likelihoodist._evidence.common.grades import is_lowered
 LOWERED = "*"  # The mark of a grade that is lower than its weight suggests.
 
 
+def _units(found: Findings) -> str:
+    """Say on which scale a null or a margin is, if the estimates are shown on another."""
+    units = ", before exponentiating" if found.scale.is_ratio else ", in natural logarithms"
+    return units if found.scale.conversion else ""
+
+
 def null_words(found: Findings) -> str:
     """Say what the null hypothesis is."""
     null = found.null
     if null.is_point and null.low == 0:
         return "no effect"
     value = "a value of" if null.is_point else "a value in"
-    units = ", before exponentiating" if found.scale.is_ratio else ", in natural logarithms"
-    return f"{value} {null}" + (units if found.scale.conversion else "")
+    return f"{value} {null}{_units(found)}"
+
+
+def tally(found: Findings) -> str:
+    """Say in one line what a fusion over counts has found."""
+    claim = "no effect" if null_words(found) == "no effect" else "the null"
+    return (
+        f"{plural(found.n_hits, 'hit')}, {found.n_against:,} with evidence for {claim}, and "
+        f"{found.grade_counts['weak']:,} undecided."
+    )
+
+
+def margin_words(found: Findings) -> str:
+    """Say what evidence for a point null means after fusion, and what to do if there is none."""
+    if not found.null.is_point:
+        return ""
+    if found.margin is None and not found.has_term_margins:
+        return "Without estimates there is no margin to rule out, and so no grade for a null."
+    size = "3 standard errors" if found.margin is None else f"{found.margin:.3g}{_units(found)}"
+    text = (
+        f'A {found.noun} is graded "against" only if its own data also rule out the margin, an '
+        f"effect of {size}{',' * bool(_units(found))} either way. A smaller one is not ruled out."
+    )
+    if found.margin is not None and found.checks is not None and not found.n_against:
+        low, high = (found.null.low + side * found.margin for side in (-1, 1))
+        digits = 3 + max(int(np.log10(max(abs(low), abs(high)) / found.margin)), 0)
+        text += (
+            " Correlation, or many effects, can leave no evidence for a point null. To weigh "
+            f"whether each effect is within the margin, use with_null(({low:.{digits}g}, "
+            f"{high:.{digits}g})) before fusing, or in its place."
+        )
+    return text
 
 
 def has_intervals(found: Findings) -> bool:
@@ -46,7 +83,7 @@ def _lowered_note(found: Findings) -> list[str]:
     """Say why the marked grades are lower than their weights suggest."""
     rows, sets = found.features, found.sets
     if found.main_effects is not None:
-        rows = pd.concat([own[["grade", "log_w"]] for own in (rows, found.main_effects)])
+        rows = pd.concat([part[["grade", "log_w"]] for part in (rows, found.main_effects)])
     logs = rows["log_w"][is_lowered(rows["grade"], rows["log_w"])].tolist()
     if "grade" in sets:
         logs += sets["log_w_any"][is_lowered(sets["grade"], sets["log_w_any"])].tolist()
@@ -61,7 +98,7 @@ def _lowered_note(found: Findings) -> list[str]:
         )
     if any(is_open):
         reasons.append(
-            "A feature with very few counts is never graded as evidence for its null."
+            "A grade for the null needs the feature's own data too."
             if found.null.is_point
             else "A feature is graded as inside the null only if its own 1/8 interval is inside "
             "too."
@@ -83,7 +120,8 @@ def _check_notes(checks: Checks) -> list[str]:
     if checks.weakest_q is not None:
         texts.append(
             "BH q is the false discovery rate at which Benjamini and Hochberg's rule would list "
-            "every hit. If it is far above 0.05, doubt the weakest hits."
+            f"every hit{' within its group' * checks.is_grouped}. If it is far above 0.05, "
+            "doubt the weakest hits."
         )
     return texts
 
@@ -99,7 +137,7 @@ def _set_note(found: Findings) -> str:
 
 def notes(found: Findings) -> list[str]:
     """Write the notes: how to read the tables, and then what is particular to this fit."""
-    texts = []
+    texts = list(filter(None, [tally(found), margin_words(found)])) if found.is_counted else []
     if has_intervals(found):
         texts.append(
             f"The 1/{found.k:g} support interval holds the values whose likelihood is at least "
@@ -113,7 +151,7 @@ def notes(found: Findings) -> list[str]:
     if len(found.features):
         texts += _weight_notes(found)
     texts += _lowered_note(found)
-    if found.ranked:
+    if found.ranked and not found.is_counted:
         counts = found.grade_counts[::-1].sort_index(key=lambda i: i == "ungraded", kind="stable")
         listing = ", ".join(f"{count:,} {grade}" for grade, count in counts.items() if count)
         texts.append(f"Grades of all the {found.noun}s: {listing}. See feature_table().")

@@ -4,7 +4,7 @@ import numpy as np
 
 from likelihoodist._display.findings import Findings
 from likelihoodist._display.labels import one_line, shortened
-from likelihoodist._display.notes import null_words
+from likelihoodist._display.notes import margin_words, null_words, tally
 from likelihoodist._display.numbers import brief_text, pvalue_text, weight_text
 from likelihoodist._display.ranking import strongest
 from likelihoodist._errors import plural
@@ -81,8 +81,8 @@ def _checks(found: Findings) -> list[str]:
     checks, sentences = found.checks, []
     if checks is not None and checks.weakest_q is not None:
         sentences.append(
-            "For the weakest fused weight of 8 or more, Benjamini and Hochberg's q-value is "
-            f"{pvalue_text(checks.weakest_q)}."
+            "For the weakest fused weight of 8 or more, Benjamini and Hochberg's q-value"
+            f"{' within its group' * checks.is_grouped} is {pvalue_text(checks.weakest_q)}."
         )
     if checks is not None and checks.inflation is not None:
         sentences.append(
@@ -130,6 +130,7 @@ def paragraph(found: Findings) -> str:
     )
     sentences = [
         f"{subject} was weighed against the null hypothesis of {null_words(found)}.",
+        *([f"The result is {tally(found)}", margin_words(found)] if found.is_counted else []),
         *_grades(found),
         _largest(found),
         _multiplicity(found),

@@ -71,11 +71,13 @@ def _feature_grades(rows: pd.DataFrame) -> list[Column]:
 
 def _facts(found: Findings) -> Facts:
     facts = list(found.description.facts)
+    if found.margin is not None:
+        facts.append(("Margin", f"{found.margin:.3g}"))
     if (checks := found.checks) is not None:
         if checks.inflation is not None:
             facts.append(("Inflation", f"{checks.inflation:.2f}"))
-        if checks.n_hits is not None:
-            facts.append(("Hits (fused W >= 8)", f"{checks.n_hits:,}"))
+        if found.fused:
+            facts.append(("Hits (fused W >= 8)", f"{found.n_hits:,}"))
         if checks.weakest_q is not None:
             facts.append(("BH q at weakest hit", pvalue_text(checks.weakest_q)))
     return Facts(found.description.title, facts)

@@ -10,7 +10,7 @@ from scipy import special
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._errors import InputError
-from likelihoodist._fusion.models import ModelFusion
+from likelihoodist._fusion.model_fusion import ModelFusion
 from likelihoodist._hypotheses.tree import Hypothesis
 from likelihoodist._likelihoods.generalised_mixed import refuse_unlike_integrals
 from likelihoodist._results.base import EvidenceResults

@@ -1,7 +1,9 @@
-"""The coarse model's side of a fusion over counts: its options and its cells."""
+"""The coarse model's side of a fusion over counts: its options, its cells and their totals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import accumulate
 from numbers import Real
 from typing import Any
 
@@ -10,6 +12,8 @@ import numpy as np
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.grades import FAIRLY_STRONG
 from likelihoodist._evidence.common.patterns import Block
+from likelihoodist._evidence.common.sets import Row
+from likelihoodist._evidence.common.weighing import PureWeighing
 from likelihoodist._inputs.tables import numbers
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -22,13 +26,21 @@ class FusionOptions:
     """The options of `fuse` that apply to each group alike."""
 
     partition: Any = None
-    min_effect: float = 1.5
+    min_effect: float | None = None
     design_effect: float | None = None
     count_loglike: Any = None
     stratify: bool = True
+    margin: float | None = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.min_effect, Real) and 0.1 <= self.min_effect <= 10):
+        if self.margin is not None and not (
+            isinstance(self.margin, Real) and 0 < self.margin < np.inf
+        ):
+            raise InputError(
+                f"`margin` is one positive number, on the estimates' scale; got {self.margin!r}."
+            )
+        least = self.min_effect
+        if least is not None and not (isinstance(least, Real) and 0.1 <= least <= 10):
             raise InputError(
                 f"`min_effect` is in standard errors, from 0.1 to 10; got {self.min_effect!r}. "
                 "Without a floor, no data could tell a null from a vanishing effect."
@@ -41,6 +53,14 @@ class FusionOptions:
         if not isinstance(self.stratify, bool | np.bool_):
             raise InputError(f"`stratify` is True or False; got {self.stratify!r}.")
         self.cell_starts(0)
+
+    def least_effect(self, n_features: int) -> float:
+        """Return `min_effect`, or its default among so many fused features.
+
+        A larger study can only resolve larger effects. A lower floor would leave it unable to tell
+        its nulls from many small effects, and so with no evidence for any null.
+        """
+        return self.min_effect or float(np.clip(np.log10(n_features) - 0.5, 1.5, 2.5))
 
     def cell_starts(self, size: int) -> Ints | None:
         """Return the count at which each cell starts, or None if each count is its own cell."""
@@ -62,7 +82,7 @@ class FusionOptions:
             )
         return np.union1d([0], cuts[cuts <= size]).astype(int)
 
-    def own_log_g(self, size: int) -> Floats:
+    def users_log_g(self, size: int) -> Floats:
         """Return the user's count likelihood."""
         log_g = numbers("count_loglike", self.count_loglike)
         if log_g.shape != (size + 1,):
@@ -77,12 +97,18 @@ class FusionOptions:
 
 @dataclass(frozen=True)
 class FusedBlock:
-    """Features with a count of their own: their patterns under f, and the count under g."""
+    """Features with a count of their own: their patterns under f, and the count under g.
+
+    `count` is the best supported one. A ceiling on `log_g` can leave a plateau of counts that look
+    as good, so it is read before that.
+    """
 
     block: Block
     log_g: Floats
+    count: int
     starts: Ints | None
     design_effect: float
+    study_design_effect: float = 1.0  # Of all the features, if they are in several groups.
 
     def count_term_given(self, allowed: Bools) -> Floats:
         """Return log L_g(cell | S) less f's best in the cell within S, for each count."""
@@ -122,8 +148,58 @@ class FusedBlock:
         return self.block.supports(self.count_term)
 
 
-def count_columns(log_g: Floats, first: int = 0) -> dict[str, int]:
-    """Return the best supported count, and the ends of its 1/8 interval."""
-    supported = first + np.flatnonzero(log_g >= -FAIRLY_STRONG)
-    best = first + int(log_g.argmax())
-    return {"count": best, "count_lower": int(supported[0]), "count_upper": int(supported[-1])}
+def members_of(blocks: Sequence[FusedBlock]) -> Ints:
+    """Return the features of some blocks, in input order."""
+    return np.sort(np.concatenate([fused.block.members for fused in blocks]))
+
+
+def best_totals(first: Floats, second: Floats) -> Floats:
+    """Return the best support for each total of two independent counts."""
+    short, long = sorted((first, second), key=len)
+    out = np.full(len(short) + len(long) - 1, -np.inf)
+    for count, value in enumerate(short):
+        window = out[count : count + len(long)]
+        np.maximum(window, long + value, out=window)
+    return out
+
+
+def best_split(supports: Sequence[Floats], low: int, high: int) -> list[int]:
+    """Return the best supported counts whose total lies in a range that some total reaches."""
+    counts = [int(support.argmax()) for support in supports]
+    if low <= sum(counts) <= high:
+        return counts
+    running = list(accumulate(supports, best_totals))
+    total = low + int(running[-1][low : high + 1].argmax())
+    for i in range(len(supports) - 1, 0, -1):
+        before, support = running[i - 1], supports[i]
+        shares = np.arange(max(total - len(before) + 1, 0), min(total, len(support) - 1) + 1)
+        counts[i] = int(shares[(support[shares] + before[total - shares]).argmax()])
+        total -= counts[i]
+    return [total, *counts[1:]]
+
+
+def count_columns(blocks: Sequence[FusedBlock]) -> dict[str, int]:
+    """Return the best supported total of some blocks' counts, and the ends of its 1/8 interval."""
+    # Only counts inside each block's interval can put the total inside its interval.
+    inside = [np.flatnonzero(fused.log_g >= -FAIRLY_STRONG) for fused in blocks]
+    cores = (fused.log_g[k[0] : k[-1] + 1] for fused, k in zip(blocks, inside, strict=True))
+    totals, first = reduce(best_totals, cores), int(sum(k[0] for k in inside))
+    # Correlation can make several groups overcount at once, and their product does not know it.
+    # So the fall that ends the total's interval below is D times that of one group.
+    lowest = -FAIRLY_STRONG * blocks[0].study_design_effect
+    lower = first + int(np.flatnonzero(totals >= lowest)[0])
+    upper = first + int(np.flatnonzero(totals >= -FAIRLY_STRONG)[-1])
+    return {"count": sum(b.count for b in blocks), "count_lower": lower, "count_upper": upper}
+
+
+def whole_row(pure: PureWeighing, blocks: Sequence[FusedBlock], options: FusionOptions) -> Row:
+    """Return the aggregate row of all the features of some blocks. It speaks of counts alone."""
+    members = members_of(blocks)
+    supports = [fused.block.best_by_count() + fused.count_term for fused in blocks]
+    # Each block's best support is 1, so one block alone has to depart from "none", or from "all".
+    return {
+        "size": len(members),
+        "log_w_any": float(max(s[1:].max() for s in supports) - sum(s[0] for s in supports)),
+        "log_w_all": float(sum(s[-1] for s in supports) - max(s[:-1].max() for s in supports)),
+        "pvalue": pure.set_pvalue(members, options.design_effect),
+    } | count_columns(blocks)

@@ -1,83 +1,124 @@
 """From a pure weighing and the user's options to a fusion over counts."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.common.features import ENOUGH_TO_STRATIFY
 from likelihoodist._evidence.common.sets import COLUMNS, Row, Sets, read_sets, set_table
 from likelihoodist._evidence.common.weighing import PureWeighing, Weighing
-from likelihoodist._fusion.cells import FusedBlock, FusionOptions
+from likelihoodist._fusion.cells import FusedBlock, FusionOptions, whole_row
+from likelihoodist._fusion.count_fusion import CountFusion
 from likelihoodist._fusion.count_likelihood import log_count_likelihood
-from likelihoodist._fusion.counts import CountFusion
-from likelihoodist._fusion.tempering import Tempering, rejects_any
-from likelihoodist._fusion.totals import whole_row
+from likelihoodist._fusion.tempering import (
+    Study,
+    Tempering,
+    floored,
+    selection_level,
+    selection_pvalue,
+)
 from likelihoodist._hypotheses.tree import as_names
+from likelihoodist._inputs.tables import numbers
 from likelihoodist._progress import progress_bar
-from likelihoodist._types import Ints
+from likelihoodist._types import Floats, Ints
 
 _COUNT_COLUMNS = [*COLUMNS, "count", "count_lower", "count_upper"]
-# Among fewer features than this, the sparse ones cost the others little.
-_ENOUGH_TO_STRATIFY = 100
+# More classes of a covariate would each be charged more, and learn less about their counts.
+_MOST_CLASSES, _SMALLEST_CLASS = 5, 50
+_FEW_LABELS = 20  # So many distinct numbers are taken for labels, whatever they look like.
 
 
-def _fused_block(
-    pure: PureWeighing,
-    members: Ints,
-    options: FusionOptions,
-    chances: float,
-    has_hits: bool = False,
-) -> FusedBlock:
-    """Fuse some features as one of several `chances` of a false alarm that a study takes."""
-    block, size, effect = pure.block(members), len(members), options.design_effect or 1.0
-    tempering = Tempering(effect, effect)
-    if options.design_effect is None and (estimated := pure.design_effect(members)) is not None:
-        is_sparse = bool(pure.tests().features.is_sparse(members).all())
-        tempering = Tempering.estimated(estimated, size, is_sparse)
-    if options.count_loglike is not None:
-        log_g = options.own_log_g(size)
-    else:
-        scores = block.z_values()
-        log_g = log_count_likelihood(scores, options.min_effect)
-        log_g = tempering.apply(log_g, scores, chances, has_hits)
+@dataclass
+class _Stratum:
+    """Features that get a count of their own, and pay for being only a `share` of their group."""
+
+    pure: PureWeighing
+    members: Ints
+    share: float = 1.0
+
+    def __post_init__(self) -> None:
+        self.block = self.pure.block(self.members)
+
+    @cached_property
+    def scores(self) -> Floats:
+        """The scores that g sees, in decreasing order."""
+        return self.block.z_values()
+
+    @cached_property
+    def pvalue(self) -> float:
+        """The p-value by which the stratum is selected."""
+        return selection_pvalue(self.scores) / self.share
+
+    def _typical_df(self) -> float:
+        """Return the median degrees of freedom of the t statistics behind the scores."""
+        features = self.pure.tests().features
+        df = np.broadcast_to(features.score_df, len(features.names))[self.members]
+        return float(np.quantile(df, 0.5, method="lower"))
+
+    def fused(self, options: FusionOptions, study: Study) -> FusedBlock:
+        """Fuse the features as one of the chances of a false alarm that a study takes."""
+        pure, members, chances = self.pure, self.members, study.n_groups / self.share
+        effect, starts = options.design_effect or 1.0, options.cell_starts(len(members))
+        tempering = Tempering(effect, effect)
+        if options.design_effect is None and (estimated := pure.design_effect(members)) is not None:
+            is_sparse = bool(pure.tests().features.is_sparse(members).all())
+            tempering = Tempering.estimated(estimated, len(members), is_sparse)
+        if options.count_loglike is not None:
+            log_g = options.users_log_g(len(members))
+            return FusedBlock(self.block, log_g, int(log_g.argmax()), starts, effect)
+        assert options.min_effect is not None
+        plain = log_count_likelihood(self.scores, options.min_effect, self._typical_df())
+        log_g = tempering.apply(plain, self.scores, chances)
+        count = int(log_g.argmax())
+        if tempering.is_default:
+            log_g = tempering.capped(log_g, self.scores, study, self.pvalue)
+            if (correlated := study.design_effect or estimated or 1) > 1:
+                log_g = floored(log_g, plain / correlated, self.block)
         if options.design_effect is None:
             log_g[0] = max(log_g[0], min(np.log(chances) - pure.most_for_any(members), 0))
-    return FusedBlock(block, log_g, options.cell_starts(size), tempering.design_effect)
+        count = count if log_g[0] < 0 else 0
+        effects = tempering.design_effect, study.design_effect or 1.0
+        return FusedBlock(self.block, log_g, count, starts, *effects)
 
 
-def _sparse(pure: PureWeighing, members: Ints, options: FusionOptions) -> Ints:
-    """Return the sparse features of a large count scan, unless the user has set out one count."""
-    one_count = options.partition is not None or options.count_loglike is not None
-    if one_count or not options.stratify or len(members) < _ENOUGH_TO_STRATIFY:
-        return members[:0]
-    return members[pure.tests().features.is_sparse(members)]
-
-
-def _strata(
-    pure: PureWeighing,
-    members: Ints,
-    sparse: Ints,
-    options: FusionOptions,
-    n_groups: int = 1,
-    has_hits: bool = False,
-) -> list[FusedBlock]:
-    """Fuse one group, with a count of their own for the sparse features.
+def _strata(pure: PureWeighing, members: Ints, stratifies: bool) -> list[_Stratum]:
+    """Give the sparse features of one group a count of their own.
 
     The others then get what they would get alone. The sparse ones pay for the whole group, so
     that a few of them cannot become hits more easily than the rest.
     """
-    is_sparse = np.isin(members, sparse)
-    if is_sparse.all() or not is_sparse.any():
-        return [_fused_block(pure, members, options, n_groups, has_hits)]
-    return [
-        _fused_block(pure, members[~is_sparse], options, n_groups, has_hits),
-        _fused_block(pure, members[is_sparse], options, n_groups / is_sparse.mean()),
-    ]
+    is_sparse = pure.tests().features.is_sparse(members)
+    if not stratifies or is_sparse.all() or not is_sparse.any():
+        return [_Stratum(pure, members)]
+    share = float(is_sparse.mean())
+    return [_Stratum(pure, members[~is_sparse]), _Stratum(pure, members[is_sparse], share)]
 
 
-def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -> CountFusion:
+def _fused_groups(
+    pure: PureWeighing, groups: Mapping[Hashable, Ints], options: FusionOptions
+) -> dict[Hashable, list[FusedBlock]]:
+    """Fuse the groups of one study."""
+    size = sum(map(len, groups.values()))
+    options = replace(options, min_effect=options.least_effect(size))
+    one_count = options.partition is not None or options.count_loglike is not None
+    stratifies = options.stratify and not one_count and size >= ENOUGH_TO_STRATIFY
+    strata = {label: _strata(pure, members, stratifies) for label, members in groups.items()}
+    level = selection_level(np.array([min(s.pvalue for s in group) for group in strata.values()]))
+    shared = None
+    if len(groups) > 1 and options.design_effect is None:
+        shared = pure.design_effect(np.sort(np.concatenate(list(groups.values()))))
+    study = Study(len(groups), level, shared)
+    return {label: [s.fused(options, study) for s in group] for label, group in strata.items()}
+
+
+def fuse(
+    weighing: Weighing, subset: Any, groups: Any, covariate: Any, options: FusionOptions
+) -> CountFusion:
     """Fuse some features, with a count for each group."""
     pure = weighing.fusable()
     shown: Ints | slice = slice(None)
@@ -87,52 +128,75 @@ def fuse(weighing: Weighing, subset: Any, groups: Any, options: FusionOptions) -
         members = shown[np.isfinite(pure.tests().log_w[shown])]
     if not len(members):
         raise InputError("There is no feature with a finite weight to fuse.")
-    if groups is not None and options.count_loglike is not None:
-        raise InputError("`count_loglike` is for one count, so it does not go with `groups`.")
-    grouped = (
-        {None: members}
-        if groups is None
-        else _grouped(pure.tests().features.names, members, groups)
-    )
+    if groups is not None and covariate is not None:
+        raise InputError("The classes of `covariate` become the groups, so leave out `groups`.")
+    if (groups is not None or covariate is not None) and options.count_loglike is not None:
+        raise InputError(
+            "`count_loglike` is for one count, so it does not go with `groups` or `covariate`."
+        )
+    names = pure.tests().features.names
+    grouped: Mapping[Hashable, Ints] = {None: members}
+    if groups is not None:
+        grouped = _split(members, _checked_labels(_per_feature("groups", groups, names, members)))
+    elif covariate is not None:
+        grouped = _split(members, _classes(_per_feature("covariate", covariate, names, members)))
     pure.check_block_size(max(map(len, grouped.values())))
     pure.check_groups(list(grouped.values()))
-    sparse = _sparse(pure, members, options)
-    has_hits = len(grouped) > 1 and rejects_any(pure.tests().z[members])
-    strata = {
-        label: _strata(pure, own, sparse, options, len(grouped), has_hits)
-        for label, own in grouped.items()
-    }
-    return CountFusion(pure, strata, options, shown)
+    return CountFusion(pure, _fused_groups(pure, grouped, options), options, shown)
 
 
-def _grouped(names: pd.Index, members: Ints, groups: Any) -> dict[Hashable, Ints]:
-    if isinstance(groups, Mapping):
-        groups = pd.Series(list(groups.values()), pd.Index(list(groups), tupleize_cols=False))
-    elif not isinstance(groups, pd.Series):
-        if np.ndim(groups) != 1 or len(groups) != len(names):
+def _per_feature(option: str, values: Any, names: pd.Index, members: Ints) -> pd.Series:
+    """Return an option's value for each fused feature."""
+    if isinstance(values, Mapping):
+        values = pd.Series(list(values.values()), pd.Index(list(values), tupleize_cols=False))
+    elif not isinstance(values, pd.Series):
+        if np.ndim(values) != 1 or len(values) != len(names):
             raise TypeError(
-                "`groups` gives each feature's label, as a Series or mapping keyed by feature."
+                f"`{option}` gives each feature's value, as a Series or mapping keyed by feature."
             )
-        groups = pd.Series(groups, names)
-    if not groups.index.is_unique:
-        raise InputError(f"`groups` lists {listed(groups.index[groups.index.duplicated()])} twice.")
-    labels = groups.reindex(names[members])
-    if labels.hasnans:
+        values = pd.Series(values, names)
+    if not values.index.is_unique:
+        repeated = values.index[values.index.duplicated()]
+        raise InputError(f"`{option}` lists {listed(repeated)} twice.")
+    values = values.reindex(names[members])
+    if values.hasnans:
         raise InputError(
-            f"`groups` has no label for {listed(labels.index[labels.isna()])}. It maps each "
-            "feature to its group: label them, or leave them out with `subset`."
+            f"`{option}` has no value for {listed(values.index[values.isna()])}. Give one for each "
+            "feature, or leave them out with `subset`."
         )
+    return values
+
+
+def _checked_labels(labels: pd.Series) -> pd.Series:
+    """Refuse a measurement, whose every value would become a group."""
+    if labels.infer_objects().dtype.kind not in "fiu":
+        return labels
+    sizes = labels.value_counts()
+    if len(sizes) > _FEW_LABELS and ((labels % 1 != 0).any() or (sizes == 1).mean() > 0.5):
+        raise InputError(
+            f"`groups` looks like a measurement: its numbers would make {len(sizes):,} groups of "
+            f"the {len(labels):,} features. Pass it as `covariate`, which fuses its quantile "
+            "classes. If the numbers are labels, convert them to text."
+        )
+    return labels
+
+
+def _classes(covariate: pd.Series) -> pd.Series:
+    """Cut a covariate into about equal classes, named by their ranges. Ties stay together."""
+    values = pd.Series(numbers("covariate", covariate))
+    count = np.clip(len(values) // _SMALLEST_CLASS, 2, _MOST_CLASSES)
+    codes = pd.factorize((values.rank() - 0.5) * count // len(values), sort=True)[0]
+    ranges = values.groupby(codes).agg(["min", "max"]).to_numpy()
+    labels = [f"{i}: {low:.3g} to {high:.3g}" for i, (low, high) in enumerate(ranges, 1)]
+    return pd.Series(pd.Categorical.from_codes(codes, labels))
+
+
+def _split(members: Ints, labels: pd.Series) -> dict[Hashable, Ints]:
     codes, distinct = pd.factorize(labels, sort=isinstance(labels.dtype, pd.CategoricalDtype))
     if "all" in list(distinct):
         raise InputError("A group cannot be called 'all', which names the total's row. Rename it.")
-    order = np.argsort(codes, kind="stable")
-    return dict(
-        zip(
-            distinct.tolist(),
-            np.split(members[order], np.cumsum(np.bincount(codes))[:-1]),
-            strict=True,
-        )
-    )
+    parts = np.split(members[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
+    return dict(zip(distinct.tolist(), parts, strict=True))
 
 
 def fuse_sets(weighing: Weighing, sets: Sets, options: FusionOptions) -> pd.DataFrame:
@@ -145,7 +209,7 @@ def fuse_sets(weighing: Weighing, sets: Sets, options: FusionOptions) -> pd.Data
         for label, members in found.items():
             rows[label] = {"size": 0}
             if len(members):
-                strata = _strata(pure, members, _sparse(pure, members, options), options)
+                strata = _fused_groups(pure, {None: members}, options)[None]
                 rows[label] = whole_row(pure, strata, options)
             bar.update()
     return set_table(rows, missing, _COUNT_COLUMNS)

@@ -13,7 +13,13 @@ first, and then of Benjamini and Hochberg (BH).
 
 One strong hidden factor can still give hundreds of middling scores, whose steps add up. So by
 default log g also has a ceiling, which keeps every feature that BH's procedure would pass over
-from becoming a hit.
+from becoming a hit. With groups, only those that BH's procedure selects by their Simes p-values
+can have hits (Benjamini and Bogomolov, 2014). Otherwise one real effect would open every group.
+
+The last term also lets middling scores rule out low counts, although among correlated features a
+wide spread of the nulls gives such scores too. So where D is above 1, log g has a floor: a count
+below the best keeps the support that steps of s / D would leave it, as far as that changes no
+feature's weight. Groups are correlated with each other, so this D is the whole study's.
 """
 
 from dataclasses import dataclass
@@ -21,6 +27,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelihoodist._distributions import pvalue, z_of_log_p
+from likelihoodist._evidence.common.multiplicity import qvalues
+from likelihoodist._evidence.common.patterns import Block
 from likelihoodist._types import Floats
 
 # Mere spread counts as this many independent features at most. That needs no residuals, so it
@@ -36,12 +44,21 @@ _LOG_WEAK = np.log(7)  # The most that a feature with a larger q-value gets, cle
 
 
 @dataclass(frozen=True)
+class Study:
+    """What the groups of one study share."""
+
+    n_groups: int
+    level: float  # A group is selected if its Simes p-value is no larger.
+    design_effect: float | None  # Of all the features, if they are in several groups.
+
+
+@dataclass(frozen=True)
 class Tempering:
     """The divisors of the steps that fall (D), and of those that rise (U)."""
 
     design_effect: float
     spread_effect: float
-    has_ceiling: bool = False
+    is_default: bool = False  # If so, log g also gets its ceiling and its floor.
 
     @classmethod
     def estimated(cls, design_effect: float, size: int, is_sparse: bool = False) -> "Tempering":
@@ -53,18 +70,28 @@ class Tempering:
         spread_effect = max(design_effect, size / _MOST_INDEPENDENT)
         return cls(spread_effect if is_sparse else design_effect, spread_effect, True)
 
-    def apply(self, log_g: Floats, scores: Floats, chances: float, has_hits: bool) -> Floats:
+    def apply(self, log_g: Floats, scores: Floats, chances: float) -> Floats:
         """Temper log g, given the scores in decreasing order. Its maximum stays at 0.
 
         Where a study takes several `chances` of a false alarm, any count above 0 pays for them.
-        `has_hits` says that BH's procedure rejects something in the study as a whole.
         """
         if self.spread_effect > 1:
             log_g = self._stepwise(log_g, scores)
         if chances > 1:
             log_g = np.append(log_g[0] + np.log(chances), log_g[1:])
-        if self.spread_effect > 1 and self.has_ceiling:
-            log_g = np.minimum(log_g, _ceiling(log_g, scores, 1 if has_hits else chances))
+        return log_g - log_g.max()
+
+    def capped(self, log_g: Floats, scores: Floats, study: Study, pvalue: float) -> Floats:
+        """Put the ceiling on tempered log g, given the Simes p-value of these features."""
+        is_selected = pvalue <= study.level
+        if self.spread_effect > 1:
+            log_g = np.minimum(log_g, _ceiling(log_g, scores, is_selected))
+        if study.n_groups > 1 and not is_selected:
+            # This limits the weight of any effect in the group, and so that of each feature. It
+            # falls as the group misses by more, as far as the charge or to 1. Otherwise many weak
+            # groups would add up to a strong weight for the study.
+            most = max(_LOG_WEAK - np.log(min(pvalue / study.level, study.n_groups)), 0)
+            log_g = np.minimum(log_g, log_g[0] + most)
         return log_g - log_g.max()
 
     def _stepwise(self, log_g: Floats, scores: Floats) -> Floats:
@@ -81,9 +108,27 @@ class Tempering:
         return np.concatenate([-np.cumsum(steps[:top][::-1])[::-1], [0], np.cumsum(steps[top:])])
 
 
-def rejects_any(scores: Floats) -> bool:
-    """Tell whether BH's procedure, at the ceiling's level, rejects any of some scores."""
-    return bool(_bh_ratios(-np.sort(-scores)).min(initial=1) <= _LARGEST_Q)
+def floored(log_g: Floats, tempered_by_d: Floats, block: Block) -> Floats:
+    """Raise the support of counts below the best to what D alone leaves, and change no feature's.
+
+    The support for a feature's null is at least that for the count just above it in rank. So each
+    count can rise as far as the null of the next feature.
+    """
+    best = int(log_g.argmax())
+    nulls = block.supports(log_g - block.best_by_count())[0][:best]
+    floor = np.minimum(tempered_by_d[:best] - tempered_by_d[best], nulls)
+    return np.append(np.maximum(log_g[:best], floor), log_g[best:])
+
+
+def selection_level(group_pvalues: Floats) -> float:
+    """Return the largest p-value of a group that BH's procedure selects."""
+    n_selected = np.count_nonzero(qvalues(group_pvalues) <= _LARGEST_Q)
+    return _LARGEST_Q * max(n_selected, 1) / len(group_pvalues)
+
+
+def selection_pvalue(scores: Floats) -> float:
+    """Return the Simes p-value of some scores in decreasing order, or 1 if it is far too large."""
+    return float(_bh_ratios(scores).min(initial=1))
 
 
 def _bh_ratios(scores: Floats) -> Floats:
@@ -92,16 +137,14 @@ def _bh_ratios(scores: Floats) -> Floats:
     return p * len(scores) / np.arange(1, len(p) + 1)
 
 
-def _ceiling(log_g: Floats, scores: Floats, chances: float) -> float:
+def _ceiling(log_g: Floats, scores: Floats, is_selected: bool) -> float:
     """Return how high log g may go if the first feature that BH passes over is to stay weak.
 
     At a count k, making that feature null costs its gain less that of the (k + 1)-th feature. The
     best of log g_k less that cost is the support for its null, and no count may far outdo it.
     """
-    q = _bh_ratios(scores)
-    # The first hit of a study must have a q-value that also allows for the other groups.
-    is_open = q.min(initial=1) * chances <= _LARGEST_Q
-    first = np.flatnonzero(q <= _LARGEST_Q)[-1] + 1 if is_open else 0
+    rejected = np.flatnonzero(_bh_ratios(scores) <= _LARGEST_Q)
+    first = rejected[-1] + 1 if is_selected and len(rejected) else 0
     if first == len(scores):
         return np.inf
     near = scores[scores**2 >= scores[first] ** 2 - 2 * _LOG_WEAK]

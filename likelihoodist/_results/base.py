@@ -39,7 +39,6 @@ from likelihoodist._results.presenting.gathering import FEW_FEATURES, converted,
 from likelihoodist._results.presenting.paper import paper_table
 from likelihoodist._results.presenting.pictures import figures, pictures
 from likelihoodist._results.sources.source import Source
-from likelihoodist._types import Ints
 
 PerFeature: TypeAlias = pd.Series | Mapping[Hashable, Any] | Sequence[Any] | np.ndarray
 
@@ -105,10 +104,6 @@ class EvidenceResults(Portable):
 
     def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
         return pictures(self, found, top)
-
-    def _groups(self) -> Mapping[Hashable, Ints]:
-        """Return the features of each group that was fused."""
-        return {}
 
     @property
     @restartable
@@ -703,7 +698,8 @@ class EvidenceResults(Portable):
         table = self._weighing.feature_table()
         if table.empty:
             raise InputError("This model has no features, so it has no weights. Use plot_forest().")
-        places, labelled = plot_data.ordering(self._weighing, position, groups, self._groups())
+        fused = self._weighing.groups_of_features()
+        places, labelled = plot_data.ordering(self._weighing, position, groups, fused)
         named = plot_data.points_to_name(table, labels)
         draw_along(ax := canvas.axes(ax), table, places, labelled, named)
         return canvas.figure_of(ax)

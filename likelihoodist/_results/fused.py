@@ -1,6 +1,6 @@
 """The results of `fuse` and of `fuse_models`."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
@@ -16,14 +16,13 @@ from likelihoodist._display.report import Picture
 from likelihoodist._display.scatter_plots import draw_fusion
 from likelihoodist._evidence.common.weighing import Weighing
 from likelihoodist._fusion.cells import count_columns
-from likelihoodist._fusion.counts import CountFusion
-from likelihoodist._fusion.models import ModelFusion
+from likelihoodist._fusion.count_fusion import CountFusion
+from likelihoodist._fusion.model_fusion import ModelFusion
 from likelihoodist._hypotheses.tree import any_of
 from likelihoodist._results.base import EvidenceResults
 from likelihoodist._results.parts.statsmodels_names import STATSMODELS_MEMBERS
 from likelihoodist._results.presenting import plot_data
 from likelihoodist._results.presenting.pictures import BENCHMARKS
-from likelihoodist._types import Ints
 
 Before = TypeVar("Before", bound=EvidenceResults)
 
@@ -98,17 +97,30 @@ class FusedResults(AnyFusion[Before]):
     _belongs_to = "the result of fuse(), which has a likelihood for the count. Call fuse() first"
     _weighing: CountFusion
 
-    def _groups(self) -> Mapping[Hashable, Ints]:
-        labels = [label for label in self._weighing.groups if label is not None]
-        return {label: self._weighing.members_of(label) for label in labels}
+    @property
+    def margin(self) -> float | None:
+        """The smallest effect that a grade of "against" rules out, on the estimates' scale.
+
+        It is None for an interval null, for features without estimates, and for the terms of a
+        regression, which by default each have three of their standard errors.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> lk.from_estimates([0.1, 0.4, 2.0], [0.25, 0.5, 1.0]).fuse().margin
+        1.5
+        """
+        return self._weighing.margin.width
 
     def _findings(self, k: float, scale: EstimateScale, top: int | None) -> Findings:
         found, weighing = super()._findings(k, scale, top), self._weighing
+        found = replace(found, margin=self.margin, has_term_margins=weighing.margin.is_per_term)
         if found.sets.empty:
             return found
         names = weighing.tests().features.names
-        groups = [None, *(names[weighing.members_of(label)] for label in found.sets.index[1:])]
-        grades = [self.weigh(any_of(members)).grade for members in groups]
+        members = weighing.groups_of_features()
+        groups = [None, *(names[members[label]] for label in found.sets.index[1:])]
+        grades = [self.weigh(any_of(group)).grade for group in groups]
         return replace(found, sets=found.sets.assign(grade=grades))
 
     def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
@@ -159,7 +171,8 @@ class FusedResults(AnyFusion[Before]):
         profile = self._weighing.count_profile(group)
         label = "terms" if self._source.has_terms else "features"
         label += "" if group is None else f" in {group}"
-        draw_count(ax := canvas.axes(ax), profile, count_columns(profile.to_numpy()), label)
+        best = count_columns(self._weighing.blocks_of(group))
+        draw_count(ax := canvas.axes(ax), profile, best, label)
         return canvas.figure_of(ax)
 
 

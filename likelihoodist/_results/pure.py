@@ -53,8 +53,10 @@ class PureResults(EvidenceResults):
         *,
         subset: Iterable[Hashable] | None = None,
         groups: pd.Series | Mapping[Hashable, Hashable] | None = None,
+        covariate: pd.Series | Mapping[Hashable, float] | None = None,
         partition: Sequence[int] | str | None = None,
-        min_effect: float = 1.5,
+        min_effect: float | None = None,
+        margin: float | None = None,
         design_effect: float | None = None,
         count_loglike: Any = None,
         stratify: bool = True,
@@ -70,11 +72,20 @@ class PureResults(EvidenceResults):
         groups : Series or mapping, optional
             Each feature's group. Each group has a count of its own, and together they take one
             chance of a false alarm.
+        covariate : Series or mapping, optional
+            A number for each feature that says where effects are likelier or easier to see, such
+            as its mean or variance over all the samples. It must say nothing of a null feature's
+            p-value. Up to five of its quantile classes become the groups.
         partition : list of int or "doubling", optional
             The counts at which a new cell starts: ``[1, 4]`` is {0}, {1, 2, 3}, {4, ...}. By
             default each count is a cell. Wider cells shrink less.
-        min_effect : float, default 1.5
-            The smallest effect that counts as one, in standard errors.
+        min_effect : float, optional
+            The smallest effect that is counted, in standard errors. For N fused features it is by
+            default log10(N) - 0.5, kept between 1.5 and 2.5.
+        margin : float, optional
+            On the estimates' scale. A feature is graded "against" only if its own data rule out an
+            effect this large, either way. By default it is three times the median standard error,
+            or for a regression's term three times its own. No weight depends on it.
         design_effect : float, optional
             How much the count is tempered; 1 asserts that the scores are independent and exact.
             By default a scan estimates it, and any features get a safeguard against scores that
@@ -93,8 +104,10 @@ class PureResults(EvidenceResults):
         >>> fused.feature_table()["log_w"].round(1).tolist()
         [47.4, 47.4, -2.0, -1.6, -2.0, -2.1, -1.4, -1.8]
         """
-        options = FusionOptions(partition, min_effect, design_effect, count_loglike, stratify)
-        return FusedResults(self, fuse(self._weighing, subset, groups, options))
+        options = FusionOptions(
+            partition, min_effect, design_effect, count_loglike, stratify, margin
+        )
+        return FusedResults(self, fuse(self._weighing, subset, groups, covariate, options))
 
     @restartable
     @numerical
@@ -103,7 +116,7 @@ class PureResults(EvidenceResults):
         sets: Sets,
         *,
         partition: Sequence[int] | str | None = None,
-        min_effect: float = 1.5,
+        min_effect: float | None = None,
         design_effect: float | None = None,
     ) -> pd.DataFrame:
         """Fuse each set of features by itself, and return the ``all`` row of each.

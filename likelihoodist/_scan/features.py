@@ -127,7 +127,7 @@ class RefittedFeatures(IndependentFeatures):
             status[scanner.arguments.outlier & (status <= Status.AT_BOUND)] = Status.OUTLIER
         super().__init__(scanner.names, estimate, se, _term_df(fits, status), status)
         self.llf, self._scanner, self._wald_df = fits.llf, scanner, wald_df
-        self._at_zero = np.array(at_zero)
+        self._at_zero, self.score_df = np.array(at_zero), wald_df
         self.share_samples = isinstance(scanner.solver.shape, Wide)
         self._correlation = Correlation(scanner, status)
         scanner.arguments.estimate = estimate

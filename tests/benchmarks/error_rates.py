@@ -1,6 +1,6 @@
 """How often fused weights mislead, beside pure weights and Benjamini and Hochberg's procedure.
 
-    python tests/benchmarks/error_rates.py [--fraction 0.1] [--jobs 2]
+    python tests/benchmarks/error_rates.py [--fraction 0.1] [--jobs 2] [--only blocks]
 
 It prints the tables of simulated studies in vignettes/error-rates.md. Effects are in standard
 errors. A hit is a weight of 8 or more, or a rejection at a false discovery rate of 5%. Every study
@@ -8,6 +8,7 @@ has its own seed.
 """
 
 import argparse
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -23,17 +24,22 @@ from scipy import special, stats
 import likelihoodist as lk
 
 HIT = np.log(8)
-# From a generator to a pure result, and the mask of its features that are not null.
+# From a generator to a pure result, and each feature's true effect on the estimates' scale.
 Draw = Callable[[np.random.Generator], tuple[lk.EvidenceResults, np.ndarray]]
 
 
-def estimates(size: int, *effects: tuple[int, Any], variance: float = 1) -> Draw:
-    """Independent estimates. Each effect is a count, and a size or a SciPy distribution."""
+def estimates(size: int, *effects: tuple[int, Any], variance: float = 1, spread: float = 0) -> Draw:
+    """Independent estimates. Each effect is a count, and a size or a SciPy distribution.
+
+    The standard errors are log-normal about 1, and `spread` is the deviation of their logs.
+    """
 
     def draw(rng):
         sizes = [d.rvs(k, random_state=rng) if hasattr(d, "rvs") else [d] * k for k, d in effects]
         truth = np.concatenate([*sizes, np.zeros(size - sum(k for k, _ in effects))])
-        return lk.from_estimates(truth + np.sqrt(variance) * rng.normal(size=size), 1), truth != 0
+        noise = np.sqrt(variance) * rng.normal(size=size)
+        se = np.exp(spread * rng.normal(size=size))
+        return lk.from_estimates(truth + se * noise, se), truth
 
     return draw
 
@@ -47,8 +53,8 @@ def responses(
         shared = np.repeat(rng.normal(size=(samples, size // block)), block, axis=1)
         values = np.sqrt(r) * shared + np.sqrt(1 - r) * rng.normal(size=(samples, size))
         arm, is_real = np.arange(samples) % 2, rng.permutation(size) < real
-        values += np.outer(arm, is_real * effect * np.sqrt(4 / samples))
-        return lk.scan("feature ~ arm", {"arm": arm}, features=values), is_real
+        truth = is_real * effect * np.sqrt(4 / samples)
+        return lk.scan("feature ~ arm", {"arm": arm}, features=values + np.outer(arm, truth)), truth
 
     return draw
 
@@ -62,7 +68,7 @@ def terms(size: int, rows: int, real: int = 0, effect: float = 0) -> Draw:
         slopes = is_real * effect * np.sqrt(np.diag(np.linalg.inv(centred.T @ centred)))
         data = pd.DataFrame(x).add_prefix("x")
         formula = "y ~ " + " + ".join(data)
-        return lk.evidence(formula, data.assign(y=x @ slopes + rng.normal(size=rows))), is_real
+        return lk.evidence(formula, data.assign(y=x @ slopes + rng.normal(size=rows))), slopes
 
     return draw
 
@@ -72,19 +78,24 @@ def two_arms(rng, each: int) -> pd.DataFrame:
     return pd.DataFrame({"arm": np.repeat([0, 1], each), "depth": depth})
 
 
-def expression(rng, samples: pd.DataFrame, effects: np.ndarray) -> np.ndarray:
-    """Normal responses whose variances differ."""
-    shift = np.sqrt(4 / len(samples)) * np.outer(samples["arm"], effects)
-    return np.sqrt(4 / rng.chisquare(4, len(effects))) * (shift + rng.normal(size=shift.shape))
+def expression(rng, samples: pd.DataFrame, effects: np.ndarray):
+    """Return normal responses whose variances differ, and their true differences."""
+    deviations = np.sqrt(4 / rng.chisquare(4, len(effects)))
+    truth = deviations * effects * np.sqrt(4 / len(samples))
+    noise = deviations * rng.normal(size=(len(samples), len(effects)))
+    return np.outer(samples["arm"], truth) + noise, truth
 
 
-def counts(rng, samples: pd.DataFrame, effects: np.ndarray, level=(4, 1.6)) -> np.ndarray:
-    """Negative binomial counts. `level` has the mean and standard deviation of their log means."""
+def counts(rng, samples: pd.DataFrame, effects: np.ndarray, level=(4, 1.6)):
+    """Return negative binomial counts, and their true log fold changes.
+
+    `level` has the mean and standard deviation of their log means.
+    """
     mean = np.exp(rng.normal(*level, len(effects)))
     alpha = (0.05 + 1 / (mean + 1)) * np.exp(rng.normal(0, 0.7, len(effects)))
     log_fold = effects * np.sqrt(4 / len(samples) * (alpha + 1 / mean))
     mean = samples[["depth"]].to_numpy() * mean * np.exp(np.outer(samples["arm"] - 0.5, log_fold))
-    return rng.poisson(mean * rng.gamma(1 / alpha, alpha, mean.shape))
+    return rng.poisson(mean * rng.gamma(1 / alpha, alpha, mean.shape)), log_fold
 
 
 def unfiltered(rng, samples, effects):
@@ -93,29 +104,42 @@ def unfiltered(rng, samples, effects):
 
 
 def logged(rng, samples, effects):
-    return np.log2(unfiltered(rng, samples.assign(depth=1), effects) + 1)
+    values, log_fold = unfiltered(rng, samples.assign(depth=1), effects)
+    return np.log2(values + 1), log_fold / np.log(2)
 
 
 def with_wild_counts(rng, samples, effects):
     """In the last 20 features, one sample's count is multiplied by 80."""
-    values = counts(rng, samples, effects)
+    values, log_fold = counts(rng, samples, effects)
     values[rng.integers(len(samples), size=20), -np.arange(1, 21)] *= 80
-    return values
+    return values, log_fold
 
 
 def sparse(rng, samples, effects):
-    return rng.poisson(0.4, (len(samples), len(effects)))
+    return rng.poisson(0.4, (len(samples), len(effects))), 0.0 * effects
 
 
-def genes(values: Callable, size: int, each: int, real: int = 0, **options) -> Draw:
-    """A scan of two equal arms, in which a real effect is 4 standard errors, up or down."""
+def genes(values: Callable, size: int, each: int, real: int = 0, effect=4, **options) -> Draw:
+    """A scan of two equal arms, in which a real effect is so many standard errors, up or down."""
 
     def draw(rng):
         samples, is_real = two_arms(rng, each), np.arange(size) < real
-        features = values(rng, samples, is_real * rng.choice([-4, 4], size))
-        return lk.scan("feature ~ arm", samples, features=features, n_jobs=1, **options), is_real
+        features, truth = values(rng, samples, is_real * rng.choice([-effect, effect], size))
+        return lk.scan("feature ~ arm", samples, features=features, n_jobs=1, **options), truth
 
     return draw
+
+
+def linked_variants(rng, n=400, regions=100, width=50):
+    """Variants copy their region's haplotypes 90% of the time, and one haplotype has an effect."""
+    frequencies = rng.uniform(0.2, 0.5, regions)
+    frequencies[0], slope = 0.5, 0.7
+    haplotypes = rng.random((2, n, regions, 1)) < frequencies[:, None]
+    chance = rng.random((2, n, regions, width), np.float32)
+    alleles = np.where(chance < 0.9, haplotypes, chance > 1 - 0.1 * frequencies[:, None])
+    people = {"y": slope * haplotypes[:, :, 0, 0].sum(axis=0) + rng.normal(size=n)}
+    res = lk.scan("y ~ feature", people, features=alleles.sum(axis=0, dtype=np.int8).reshape(n, -1))
+    return res, 0.9 * slope * (np.arange(regions * width) < width)
 
 
 def case_control(people: pd.DataFrame, genotypes: np.ndarray) -> lk.EvidenceResults:
@@ -127,7 +151,7 @@ def rare_variants(rng, n=1000, size=3000):
     genotypes = np.zeros((n, size), dtype=np.int8)
     for j, carriers in enumerate(rng.integers(2, 6, size)):
         genotypes[rng.choice(n, carriers, replace=False), j] = 1
-    return case_control(people, genotypes), np.zeros(size, dtype=bool)
+    return case_control(people, genotypes), np.zeros(size)
 
 
 def stratified(rng, n=1000, size=20_000):
@@ -137,7 +161,7 @@ def stratified(rng, n=1000, size=20_000):
     genotypes = sum(rng.random((n, size), np.float32) < frequencies[population] for _ in range(2))
     risk = special.expit(0.6 * population + 0.7 * (genotypes[:, 0] - 1.0) - 0.3)
     people = pd.DataFrame({"case": rng.binomial(1, risk), "age": rng.normal(size=n)})
-    return case_control(people, genotypes.astype(np.int8)), np.arange(size) == 0
+    return case_control(people, genotypes.astype(np.int8)), 0.7 * (np.arange(size) == 0)
 
 
 golub = cache(lk.datasets.load_golub)
@@ -147,7 +171,7 @@ def shuffled_golub(rng):
     samples, expression = golub()
     shuffled = samples.assign(leukemia=rng.permutation(samples["leukemia"]))
     res = lk.scan("feature ~ leukemia", shuffled, features=expression)
-    return res, np.zeros(expression.shape[1], dtype=bool)
+    return res, np.zeros(expression.shape[1])
 
 
 @dataclass(frozen=True)
@@ -207,9 +231,28 @@ SCENARIOS = {
     "60 of 5,000 at 3.5; all in one of 10 groups": Scenario(
         estimates(5000, (60, 3.5)), 100, TEN_GROUPS
     ),
-    "500 of 5,000 responses at 4, 3 against 3": Scenario(genes(expression, 5000, 3, 500), 40),
-    "500 of 5,000 counts at 4, 3 against 3": Scenario(genes(counts, 5000, 3, 500, **NEGBIN), 20),
-    "500 of 5,000 counts at 4, 10 against 10": Scenario(genes(counts, 5000, 10, 500, **NEGBIN), 20),
+    "500 of 5,000 at 3; 10 groups": Scenario(TENTH, 100, {"groups": np.arange(5000) % 10}),
+    "100 of 5,000 at 4 units, standard errors from 0.05 to 20": Scenario(
+        estimates(5000, (100, 4), spread=1.5), 200
+    ),
+    "200 of 2,000 at 3, in blocks, 20 samples": Scenario(
+        responses(2000, 20, 100, 0.5, 200, 3), 200
+    ),
+    "one of 100 regions of 50 linked variants": Scenario(linked_variants, 100),
+    "one of 100 regions of 50 linked variants; regions as groups": Scenario(
+        linked_variants, 100, {"groups": np.arange(5000) // 50}
+    ),
+    **{
+        f"500 of 5,000 {name} at {effect}, {each} against {each}": Scenario(
+            genes(values, 5000, each, 500, effect, **options), studies
+        )
+        for name, values, options, studies in [
+            ("responses", expression, {}, 100),
+            ("counts", counts, NEGBIN, 40),
+        ]
+        for effect in (3, 4, 6)
+        for each in (3, 10)
+    },
     "1 of 20,000 variants, in stratified cases and controls": Scenario(stratified, 40),
     "2 of 7 terms at 4, 200 rows": Scenario(terms(7, 200, 2, 4), 500),
     "2 of 7 terms at 4, 15 rows": Scenario(terms(7, 15, 2, 4), 500),
@@ -223,19 +266,27 @@ def rejected(p: np.ndarray) -> np.ndarray:
     return marks
 
 
-def tally(res: lk.EvidenceResults, is_real: np.ndarray, options: Mapping[str, Any]) -> dict:
-    """Count what happened in one study."""
-    fused = res.fuse(**options)
-    table, count = fused.feature_table(), fused.count_profile().to_numpy()
-    log_w, supported = table["log_w"].to_numpy(), np.flatnonzero(count >= -HIT)
-    found = {
+def beyond_the_hits(fused: lk.FusedResults, table: pd.DataFrame, truth: np.ndarray) -> dict:
+    """Count the grades for the null in one study, and read its count."""
+    against, is_real = table["grade"].str.endswith("against").to_numpy(), truth != 0
+    is_beyond = is_real & (np.abs(truth) >= (fused.margin or 3 * table["se"].to_numpy()))
+    total = fused.aggregate_table().loc["all"]
+    return {
         "real": is_real.sum(),
-        "null": np.isfinite(log_w[~is_real]).sum(),
-        "real against": (log_w[is_real] <= -HIT).sum(),
-        "null below 1": (log_w[~is_real] < 0).sum(),
-        "covered": supported[0] <= is_real.sum() <= supported[-1],
-        "count": count.argmax(),
+        "null": table["log_w"][~is_real].count(),
+        "beyond": is_beyond.sum(),
+        "beyond against": (against & is_beyond).sum(),
+        "null against": (against & ~is_real).sum(),
+        "covered": total["count_lower"] <= is_real.sum() <= total["count_upper"],
+        "count": total["count"],
     }
+
+
+def tally(res: lk.EvidenceResults, truth: np.ndarray, options: Mapping[str, Any]) -> dict:
+    """Count what happened in one study."""
+    fused, is_real = res.fuse(**options), truth != 0
+    table = fused.feature_table()
+    log_w, found = table["log_w"].to_numpy(), beyond_the_hits(fused, table, truth)
     methods = {
         "fused": log_w >= HIT,
         "pure": table["log_w_pure"].to_numpy() >= HIT,
@@ -257,13 +308,13 @@ def rates(name: str, studies: int) -> dict[str, float]:
     draws = (scenario.draw(np.random.default_rng([seed, i])) for i in range(studies))
     mean = pd.DataFrame([tally(*one, scenario.options) for one in draws]).mean()
     out = {"studies": studies, "real": mean["real"], "count": mean["count"]}
-    out |= {"covered": mean["covered"], "null below 1": mean["null below 1"] / mean["null"]}
+    out |= {"covered": mean["covered"], "null against": mean["null against"] / mean["null"]}
     for method in ("fused", "pure", "BH"):
         false, true = mean[f"{method} false"], mean[f"{method} true"]
         out |= {f"{method} {key}": mean[f"{method} {key}"] for key in ("any", "20")}
         out[f"{method} false"] = false / (false + true) if false + true else np.nan
         out[f"{method} power"] = true / mean["real"] if mean["real"] else np.nan
-    out["real against"] = mean["real against"] / mean["real"] if mean["real"] else np.nan
+    out["beyond against"] = mean["beyond against"] / mean["beyond"] if mean["beyond"] else np.nan
     return out
 
 
@@ -271,7 +322,9 @@ def markdown(rows: pd.DataFrame, columns: Mapping[str, list[str]], heading: str 
     """Lay out some rates, as percentages, several to a column."""
 
     def cell(row, key):
-        plain = {"studies": ",.0f", "count": ",.1f"}
+        plain = {"studies": ",.0f", "count": ",.1f", "real": ",.1f"}
+        if np.isnan(row[key]):
+            return "-"
         return format(row[key], plain[key]) if key in plain else f"{100 * row[key]:.1f}"
 
     lines = [[heading, *columns], ["---", *["--:"] * len(columns)]]
@@ -284,21 +337,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--fraction", type=float, default=1, help="of the usual number of studies")
     parser.add_argument("--jobs", type=int, default=-1, help="processes; by default, one a core")
+    parser.add_argument("--only", default="", help="a pattern that the scenarios' names match")
     arguments = parser.parse_args()
+    chosen = {name: one for name, one in SCENARIOS.items() if re.search(arguments.only, name)}
     calls = (
         delayed(rates)(name, max(round(scenario.studies * arguments.fraction), 1))
-        for name, scenario in SCENARIOS.items()
+        for name, scenario in chosen.items()
     )
-    table = pd.DataFrame(Parallel(arguments.jobs)(calls), list(SCENARIOS))
+    table = pd.DataFrame(Parallel(arguments.jobs)(calls), list(chosen))
 
     def methods(rate):
         return [f"{method} {rate}" for method in ("fused", "pure", "BH")]
 
     without = {"Studies": ["studies"], "Any hit": methods("any")}
-    without |= {"20 or more": ["fused 20", "BH 20"], "W < 1": ["null below 1"]}
+    without |= {"20 or more": ["fused 20", "BH 20"], "Against": ["null against"]}
     print(markdown(table[table["real"] == 0], without | {"Covered": ["covered"]}), end="\n\n")
     columns = {"Studies": ["studies"], "False hits": methods("false"), "Power": methods("power")}
-    columns |= {"Real, W <= 1/8": ["real against"], "Count": ["count"], "Covered": ["covered"]}
+    columns |= {
+        "Against": ["null against", "beyond against"],
+        "Count": ["count"],
+        "Covered": ["covered"],
+    }
     print(markdown(table[table["real"] > 0], columns))
 
 

@@ -50,15 +50,16 @@ def sva_pvalues(studies: list) -> np.ndarray:
 def methods(study: str, size: int, spiked: bool, fraction: float):
     """Yield a method's name, its hits in one split, and which features have an effect there."""
     studies = splits(study, size, spiked, SPLITS[study][spiked] * fraction)
-    for *data, is_real in studies:
+    for *data, truth in studies:
+        is_real = truth != 0
         yield "latent, fused", hits(scanned(*data, latent="auto")), is_real
         if spiked or study == "Golub":  # real_nulls.py has the slow null scans of yeast.
             plain = scanned(*data, moderate=True).feature_table()["pvalue"].to_numpy()
             yield "moderated, BH", rejected(plain), is_real
     if study == "Golub":
         some = studies[: max(round(SVA_SPLITS[spiked] * fraction), 1)]
-        for (*_, is_real), pvalues in zip(some, sva_pvalues(some), strict=True):
-            yield "sva, limma, BH", rejected(pvalues), is_real
+        for (*_, truth), pvalues in zip(some, sva_pvalues(some), strict=True):
+            yield "sva, limma, BH", rejected(pvalues), truth != 0
 
 
 def latent_table(fraction: float) -> str:

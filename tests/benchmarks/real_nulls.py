@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from error_rates import HIT, markdown, rejected
+from error_rates import HIT, beyond_the_hits, markdown, rejected
 from joblib import Parallel, delayed
 
 import likelihoodist as lk
@@ -25,7 +25,15 @@ SIZES = (3, 6, 12)
 SPIKED_SHARE, SPIKE = 0.08, 3.5  # The share of features with an effect, and its standard errors.
 # The splits of each group at each size, without and with effects.
 SPLITS = {"Golub": (300, 40), "Yeast": (80, 10)}
-ROUTES = ("wide", "wide; 10 groups", "long", "long; 22 groups", "p-values", "p-values; 10 groups")
+ROUTES = (
+    "wide",
+    "wide; 10 groups",
+    "wide; covariate",
+    "long",
+    "long; 22 groups",
+    "p-values",
+    "p-values; 10 groups",
+)
 
 
 @cache
@@ -49,7 +57,7 @@ def spread_of(study: str, group: int) -> np.ndarray:
 
 
 def split(study: str, group: int, size: int, number: int, spiked: bool):
-    """Return the samples, the features, the scan's options, and which features have an effect."""
+    """Return the samples, the features, the scan's options, and the true effects."""
     rng = np.random.default_rng([list(SPLITS).index(study), group, size, number, spiked])
     everyone = groups_of(study)[group].to_numpy()
     values = everyone[rng.choice(len(everyone), 2 * size, replace=False)]
@@ -58,15 +66,20 @@ def split(study: str, group: int, size: int, number: int, spiked: bool):
     lowered = (samples[["arm"]].to_numpy() == rng.integers(2, size=len(is_real))) & is_real
     shifts = lowered * SPIKE * spread_of(study, group) * np.sqrt(2 / size)
     if study == "Golub":
-        return samples, values - shifts, {}, is_real
+        return samples, values - shifts, {}, shifts[0] - shifts[-1]
     values = rng.binomial(values, np.exp(-shifts))  # As if fewer reads had been taken.
     samples["depth"] = lk.size_factors(values)
-    return samples, values, {"model": sm.NegativeBinomial, "exposure": "depth"}, is_real
+    return (
+        samples,
+        values,
+        {"model": sm.NegativeBinomial, "exposure": "depth"},
+        shifts[0] - shifts[-1],
+    )
 
 
 def tally(study: str, group: int, size: int, number: int, spiked: bool, routes=ROUTES) -> list:
     """Count one split's true and false hits, by each route and by BH."""
-    samples, values, options, is_real = split(study, group, size, number, spiked)
+    samples, values, options, truth = split(study, group, size, number, spiked)
     options |= {"n_jobs": 1, "progress": False}
     results = {"wide": lk.scan("feature ~ arm", samples, features=values, **options)}
     p = results["wide"].feature_table()["pvalue"].to_numpy()
@@ -74,15 +87,24 @@ def tally(study: str, group: int, size: int, number: int, spiked: bool, routes=R
     if any(route.startswith("long") for route in routes):
         long = samples.join(pd.DataFrame(values)).melt(list(samples), var_name="gene")
         results["long"] = lk.scan("value ~ arm", long, by="gene", **options)
-    hits = {"BH": rejected(p)}
+    hits, more, is_real = {"BH": rejected(p)}, {}, truth != 0
+    # Neither statistic uses the arms, so neither says anything of a null feature's p-value.
+    covariate = values.var(axis=0) if study == "Golub" else values.mean(axis=0)
     for route in routes:
-        name, _, count = route.removesuffix(" groups").partition("; ")
-        groups = np.arange(len(p)) * int(count) // len(p) if count else None
-        hits[route] = results[name].fuse(groups=groups).feature_table()["log_w"].to_numpy() >= HIT
+        name, _, option = route.removesuffix(" groups").partition("; ")
+        groups = np.arange(len(p)) * int(option) // len(p) if option.isdigit() else None
+        fused = results[name].fuse(
+            groups=groups, covariate=covariate if option == "covariate" else None
+        )
+        features = fused.feature_table()
+        hits[route] = features["log_w"].to_numpy() >= HIT
+        more[route] = beyond_the_hits(fused, features, truth)
     about = {"study": study, "size": size, "spiked": spiked, "real": is_real.sum()}
     return [
-        about | {"route": route, "true": (own & is_real).sum(), "false": (own & ~is_real).sum()}
-        for route, own in hits.items()
+        about
+        | more.get(route, {})
+        | {"route": route, "true": (hit & is_real).sum(), "false": (hit & ~is_real).sum()}
+        for route, hit in hits.items()
     ]
 
 
@@ -115,6 +137,20 @@ def table(tallies: pd.DataFrame, rows: dict[str, pd.DataFrame]) -> str:
     return markdown(pd.DataFrame(lines).T, {"Null studies": ["studies"]} | columns, "Data")
 
 
+def count_table(rows: dict[str, pd.DataFrame]) -> str:
+    """Lay out the grades for the null and the count, in each row's studies with effects."""
+    lines = {}
+    for name, tallies in rows.items():
+        means = tallies[tallies["spiked"]].drop(columns=["study", "route"]).astype(float).mean()
+        shares = {
+            f"{key} against": means[f"{key} against"] / means[key] for key in ("null", "beyond")
+        }
+        lines[name] = dict(means) | shares | {"studies": tallies["spiked"].sum()}
+    columns = {"Studies": ["studies"], "Against": ["null against", "beyond against"]}
+    columns |= {"Effects": ["real"], "Count": ["count"], "Covered": ["covered"]}
+    return markdown(pd.DataFrame(lines).T, columns, "Data")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--fraction", type=float, default=1, help="of the usual number of splits")
@@ -130,10 +166,11 @@ def main() -> None:
     ]
     tallies = pd.DataFrame([row for rows in Parallel(arguments.jobs)(calls) for row in rows])
     fused = tallies[tallies["route"] != "BH"]
-    by_route = fused.groupby(["study", "route"], sort=False)
-    print(table(tallies, {f"{study}, {route}": own for (study, route), own in by_route}), "\n")
-    by_size = fused[fused["route"] == "wide"].groupby(["study", "size"], sort=False)
-    print(table(tallies, {f"{study}, {size} a side": own for (study, size), own in by_size}))
+    by_route = {", ".join(key): rows for key, rows in fused.groupby(["study", "route"], sort=False)}
+    wide = fused[fused["route"] == "wide"].groupby(["study", "size"], sort=False)
+    by_size = {f"{study}, {size} a side": rows for (study, size), rows in wide}
+    print(table(tallies, by_route), table(tallies, by_size), sep="\n\n", end="\n\n")
+    print(count_table(by_size | {name: rows for name, rows in by_route.items() if "wide;" in name}))
 
 
 if __name__ == "__main__":

@@ -25,20 +25,20 @@ def test_without_effects_at_most_one_study_in_eight_has_a_hit(scenario, studies)
 def test_many_nulls_get_evidence_for_the_null():
     found = rates("none of 5,000", 200)
     assert found["fused any"] <= 1 / 8
-    assert found["null below 1"] >= 0.98
+    assert found["null against"] >= 0.55  # 58% of nulls rule out 3 standard errors.
 
 
 def test_moderate_effects():
     found = rates("500 of 5,000 at 3", 10)
     assert found["fused false"] <= 0.08
     assert found["fused power"] >= 0.43
-    assert found["real against"] <= 0.04
+    assert found["beyond against"] <= 0.03
 
 
 def test_huge_effects_do_not_hide_moderate_ones():
     found = rates("3 at 40 and 100 at 4, of 5,000", 30)
     assert found["fused power"] >= 0.6
-    assert found["real against"] <= 0.04
+    assert found["beyond against"] <= 0.03
 
 
 def test_large_effects_are_found():

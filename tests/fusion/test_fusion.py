@@ -79,7 +79,7 @@ def charged(log_g, n_groups):
 @pytest.mark.parametrize("seed", range(40))
 def test_groups_against_brute_force(seed, monkeypatch):
     if seed % 2:  # Take the route of large totals.
-        monkeypatch.setattr("likelihoodist._fusion.layout._FEW", 0)
+        monkeypatch.setattr("likelihoodist._fusion.block_layout._FEW", 0)
     rng = np.random.default_rng([1, seed])
     res, names, compared, points = random_study(rng)
     labels = pd.Series(rng.integers(3, size=len(names)), names)
@@ -146,7 +146,8 @@ def test_tempering_follows_its_formula(effect):
     assert_allclose(fused.count_profile(), np.array(log_g) - max(log_g), atol=1e-9)
     by_hand = res.fuse(count_loglike=log_g).feature_table()
     assert_allclose(fused.feature_table()["log_w"], by_hand["log_w"], atol=1e-9)
-    expected = stats.chi2.sf((z**2).sum() / (effect or 1), 300 / (effect or 1))
+    squares = stats.chi2.sf((z**2).sum() / (effect or 1), 300 / (effect or 1))
+    expected = 2 * min(squares, stats.false_discovery_control(2 * stats.norm.sf(ranked)).min())
     assert fused.aggregate_table()["pvalue"].item() == pytest.approx(expected, rel=1e-9, abs=0)
 
 
@@ -156,7 +157,7 @@ def test_a_group_gives_what_it_gives_alone_less_a_charge():
     fused = res.fuse(groups=labels, partition="doubling")
     for label, own in labels.groupby(labels):
         part = lk.from_estimates(z[own.index], 1)
-        log_g = charged(part.fuse().count_profile(), 3)
+        log_g = charged(part.fuse(min_effect=np.log10(200) - 0.5).count_profile(), 3)
         alone = part.fuse(partition=[1, 2, 4, 8, 16, 32, 64], count_loglike=log_g)
         pd.testing.assert_frame_equal(
             fused.feature_table().loc[list(own.index)].drop(columns="qvalue"),
@@ -250,20 +251,20 @@ def test_a_scan_tempers_each_group_and_set_by_its_own_members():
     halves = {0: range(30), 1: range(30, 60)}
     grouped, sets = res.fuse(groups=np.arange(60) // 30), res.fuse_sets(halves)
     residuals = values - np.array([values[arm == a].mean(axis=0) for a in (0, 1)])[arm]
-    for label, own in halves.items():
-        squares = np.corrcoef(residuals[:, own].T)[np.triu_indices(30, 1)] ** 2
+    for label, members in halves.items():
+        squares = np.corrcoef(residuals[:, members].T)[np.triu_indices(30, 1)] ** 2
         effect = max(1, 1 + 29 * np.mean((squares - 1 / 18) / (1 - 1 / 18)))
-        bare = lk.from_pvalues(res.feature_table()["pvalue"][own]).fuse(design_effect=effect)
-        if effect < 3:  # By default the rises are divided by a tenth of the 30 features.
-            plain = lk.from_pvalues(res.feature_table()["pvalue"][own]).fuse(design_effect=3)
-            steps = np.diff(bare.count_profile()), np.diff(plain.count_profile())
-            log_g = pd.Series(np.cumsum([0, *np.where(steps[0] > 0, steps[1], steps[0])]))
-        else:
-            log_g = bare.count_profile()
-        assert_allclose(grouped.count_profile(label), charged(log_g, 2), atol=1e-6)
-        assert_allclose(res.fuse(subset=own).count_profile(), charged(log_g, 1), atol=1e-6)
+        bare = lk.from_estimates(res.params[members], res.bse[members], df_resid=18)
+        # By default the rises are divided by at least a tenth of the 30 features.
+        falls, rises = (
+            np.diff(bare.fuse(design_effect=d).count_profile()) for d in (effect, max(effect, 3))
+        )
+        log_g = pd.Series(np.cumsum([0, *np.where(falls > 0, rises, falls)]))
+        for fused, n_groups in ((grouped, 2), (res.fuse(subset=members), 1)):
+            expected = bare.fuse(count_loglike=charged(log_g, n_groups)).feature_table()["log_w"]
+            assert_allclose(fused.feature_table()["log_w"][members], expected, atol=1e-6)
         for table in (sets, grouped.aggregate_table()):
-            expected = bare.aggregate_table()["pvalue"].item()
+            expected = bare.fuse(design_effect=effect).aggregate_table()["pvalue"].item()
             assert table.loc[label, "pvalue"] == pytest.approx(expected, rel=1e-5)
 
 
@@ -348,8 +349,13 @@ PAIRS = {"a": "x", "b": "x", "c": "y", "d": "y"}
         ({"count_loglike": np.zeros(5), "groups": PAIRS}, "does not go with"),
         ({"count_loglike": np.zeros(5), "design_effect": 2}, "untempered"),
         ({"subset": ["a", "e"]}, "No feature 'e'"),
+        ({"margin": 0}, "positive number"),
+        ({"margin": (-1, 1)}, "one positive number"),
+        ({"groups": PAIRS, "covariate": [1, 2, 3, 4]}, "leave out `groups`"),
+        ({"covariate": PAIRS}, "real numbers"),
+        ({"covariate": [1, 2, np.nan, 4]}, "no value for 'c'"),
         ({"subset": []}, "no feature"),
-        ({"groups": {"a": 1}}, "no label for 'b'"),
+        ({"groups": {"a": 1}}, "no value for 'b'"),
         ({"groups": dict.fromkeys("abcd", "all")}, "cannot be called 'all'"),
     ],
 )

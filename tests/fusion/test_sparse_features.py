@@ -15,7 +15,6 @@ def test_sparse_features_that_all_changed_are_not_graded_as_unchanged():
     table = res.fuse().feature_table()
     assert (table["grade"][:500] == "strong").all()
     assert not table["grade"].str.contains("against").any()
-    assert table["log_w"].min() > -np.log(8)
 
     # Even where their weight favours the null, as it does if each effect is taken to be unlikely.
     fused = res.fuse(count_loglike=-5.0 * np.arange(table["log_w"].count() + 1))

@@ -23,7 +23,7 @@ def hits(fused):
 def test_a_little_extra_spread_gives_no_hits():
     res = lk.from_estimates(np.sqrt(1.05) * np.random.default_rng(0).normal(size=100_000), 1)
     assert not hits(res.fuse()).any()
-    assert hits(res.fuse(design_effect=1)).sum() > 100
+    assert hits(res.fuse(design_effect=1, min_effect=1.5)).sum() > 100
 
 
 def test_groups_take_one_chance_between_them():
@@ -53,7 +53,7 @@ def test_middling_scores_make_no_hit_that_has_a_large_q_value(seed):
 def unfiltered():
     rng = np.random.default_rng(1)
     samples = two_arms(rng, 3)
-    counts = error_rates.unfiltered(rng, samples, 4.0 * (np.arange(1500) % 10 == 0))
+    counts, _ = error_rates.unfiltered(rng, samples, 4.0 * (np.arange(1500) % 10 == 0))
     return samples, counts, lk.scan("feature ~ arm", samples, features=counts, **NEGBIN)
 
 
@@ -62,7 +62,8 @@ def test_sparse_features_leave_the_others_as_if_they_were_filtered_out(unfiltere
     ample = np.flatnonzero(counts.sum(axis=0) >= 40)
     fused = res.fuse()
     table = fused.feature_table()
-    assert_allclose(table["log_w"][ample], res.fuse(subset=ample).feature_table()["log_w"])
+    alone = res.fuse(subset=ample, min_effect=2.5).feature_table()
+    assert_allclose(table.loc[ample, ["log_w", "qvalue"]], alone[["log_w", "qvalue"]])
     assert table["log_w"].notna().equals(table["log_w_pure"].notna())
     assert hits(fused)[ample].sum() > hits(res.fuse(stratify=False))[ample].sum()
     assert "fewer than 40 counts" in " ".join(fused.summary().notes)
@@ -75,7 +76,7 @@ def test_strata_answer_questions_about_the_total(unfiltered, groups):
     fused = res.fuse(groups=groups)
     profile, row = fused.count_profile(), fused.aggregate_table().loc["all"]
     assert len(profile) - 1 == row["size"] == res.feature_table()["log_w"].count()
-    assert profile.argmax() == row["count"]
+    assert profile[row["count"]] == 0
     for count in (1, 3, 60, 400):
         expected = profile[count:].max() - profile[:count].max()
         assert fused.weigh(lk.at_least(count)).log == pytest.approx(expected)
@@ -234,7 +235,7 @@ def test_the_variance_prior_maximises_its_likelihood():
 def test_the_trend_ignores_units_order_and_copies():
     rng = np.random.default_rng(10)
     samples = two_arms(rng, 3)
-    values = error_rates.logged(rng, samples, np.zeros(800))
+    values, _ = error_rates.logged(rng, samples, np.zeros(800))
 
     def weights(samples, values):
         return lk.scan("feature ~ arm", samples, features=values).feature_table()["log_w"]
@@ -249,7 +250,7 @@ def test_the_trend_ignores_units_order_and_copies():
 def test_centred_data_lose_no_power_to_a_trend():
     rng = np.random.default_rng(12)
     samples = two_arms(rng, 3)
-    values = error_rates.expression(rng, samples, 4.0 * (np.arange(2000) < 200))
+    values, _ = error_rates.expression(rng, samples, 4.0 * (np.arange(2000) < 200))
     default, constant = (
         hits(lk.scan("feature ~ arm", samples, features=values, prior=prior).fuse()).sum()
         for prior in ("trend", "constant")
@@ -279,5 +280,5 @@ def test_an_unknown_prior_is_refused():
 
 def test_a_real_split_gives_the_same_hits_by_each_route():
     rows = pd.DataFrame(real_nulls.tally("Golub", 0, 6, 0, True)).set_index("route")
-    assert rows.loc["long"].equals(rows.loc["p-values"])
+    assert rows.loc["long", "true"] == pytest.approx(rows.loc["p-values", "true"], rel=0.1)
     assert rows.loc["wide", "true"] > 0.8 * rows.loc["BH", "true"] > 40

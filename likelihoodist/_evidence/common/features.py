@@ -19,6 +19,8 @@ ALL = slice(None)
 # A feature with fewer counts than this in all is sparse. Its p-value is too coarse to become small,
 # and its residuals say little about its correlation with other features.
 SPARSE_TOTAL = 40
+# Among fewer features than this, the sparse ones cost the others little, and are not set apart.
+ENOUGH_TO_STRATIFY = 100
 
 
 class Test(NamedTuple):
@@ -46,6 +48,8 @@ class Features(ABC):
     # right by itself, but the product of two is not their joint likelihood.
     share_samples = False
     has_qvalues = False  # Whether the feature table shows false discovery rates.
+    share_units = True  # False for the terms of a regression, each of which has its own.
+    score_df: float | Floats = np.inf  # The denominator's, of the t or F statistic behind each z.
 
     def __init__(
         self, names: pd.Index, estimate: Floats, se: Floats, df: Any, status: Ints
@@ -112,6 +116,7 @@ class TFeatures(IndependentFeatures):
         super().__init__(names, estimate, se, 1, status)
         self.is_normal = bool(np.isinf(df_resid).all())
         self.df_resid: Floats = np.broadcast_to(df_resid, len(names))
+        self.score_df = self.df_resid
         self.power: Floats = np.broadcast_to(power, len(names))
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:

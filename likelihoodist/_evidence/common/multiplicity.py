@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import special
 
+from likelihoodist._distributions import pvalue
 from likelihoodist._evidence.common.ordering import sorted_with_order
 from likelihoodist._types import Floats
 
@@ -19,6 +20,11 @@ def qvalues(pvalues: Floats) -> Floats:
     adjusted = np.empty(len(order))
     adjusted[order] = np.fmin.accumulate(ranked[::-1])[::-1]
     return adjusted
+
+
+def simes_pvalue(z: Floats) -> float:
+    """Return Simes's p-value for no effect among some scores, which is their smallest q-value."""
+    return float((pvalue(np.sort(z)) * len(z) / np.arange(len(z), 0, -1)).min())
 
 
 def inflation(z: Floats) -> float:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.features import Features
+from likelihoodist._evidence.common.features import ENOUGH_TO_STRATIFY, Features
+from likelihoodist._evidence.common.multiplicity import qvalues
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._hypotheses.tree import And, Hypothesis, compare
 from likelihoodist._types import Floats, Ints
@@ -97,6 +99,20 @@ class NullTests:
     def usable(self) -> Ints:
         """The features that have a finite weight: those that N counts."""
         return np.flatnonzero(np.isfinite(self.log_w))
+
+    @cached_property
+    def pvalues(self) -> Floats:
+        """Each feature's p-value."""
+        return pvalue(self.z)
+
+    def qvalues(self, rows: Ints | slice) -> Floats:
+        """Return the q-values among some features. Sparse ones do not raise those of the others."""
+        pvalues = self.pvalues[rows]
+        adjusted = qvalues(pvalues)
+        is_sparse = self.features.is_sparse(np.arange(len(self.z))[rows])
+        if is_sparse.any() and len(self.usable) >= ENOUGH_TO_STRATIFY:
+            adjusted[~is_sparse] = qvalues(pvalues[~is_sparse])
+        return adjusted
 
     @property
     def graded(self) -> Floats:

@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError, listed, suggestion
 from likelihoodist._evidence.common.grades import grades
-from likelihoodist._evidence.common.multiplicity import qvalues
 from likelihoodist._evidence.common.nulls import Null, NullTests
 from likelihoodist._evidence.common.patterns import Block
 from likelihoodist._evidence.common.sets import Row, Sets, locate, read_sets, set_rows, set_table
@@ -131,6 +129,10 @@ class Weighing(ABC):
         """Return the features that a hypothesis about all of them counts."""
         return self.tests().usable
 
+    def groups_of_features(self) -> Mapping[Hashable, Ints]:
+        """Return the features of each fused group, if there are groups."""
+        return {}
+
     def allows_for_chance(self, members: Ints, count: int) -> bool:
         """Tell whether the weight of so many effects in a set allows for the size of the set."""
         return False
@@ -232,15 +234,14 @@ class Weighing(ABC):
         tests, rows = self.tests(), self.shown()
         features = tests.features
         log_w, graded = self.feature_weights()
-        pvalues = pvalue(tests.z[rows])
         columns = {
             "estimate": features.estimate[rows].copy(),
             "se": features.se[rows].copy(),
             "df": features.df[rows].copy(),
             "log_w": log_w[rows].copy(),
             "grade": grades(graded[rows]),
-            "pvalue": pvalues,
-            **({"qvalue": qvalues(pvalues)} if features.has_qvalues else {}),
+            "pvalue": tests.pvalues[rows].copy(),
+            **({"qvalue": tests.qvalues(rows)} if features.has_qvalues else {}),
             "status": labelled(tests.status[rows].astype(np.int8)),
         }
         columns |= {name: values[rows].copy() for name, values in features.columns.items()}

@@ -10,6 +10,7 @@ from likelihoodist._distributions import pvalue, z_of_chi2
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.grades import ActiveConstraints, discount_df
+from likelihoodist._evidence.common.multiplicity import simes_pvalue
 from likelihoodist._evidence.common.nulls import Null, NullTests
 from likelihoodist._evidence.common.patterns import best_of_pieces
 from likelihoodist._evidence.common.status import LABELS
@@ -163,4 +164,7 @@ class FeatureWeighing(PureWeighing):
     def set_pvalue(self, members: Ints, design_effect: float | None = None) -> float:
         z = self.tests().z[members]
         effect = self.features.design_effect(members) if design_effect is None else design_effect
-        return float(special.chdtrc(len(members) / effect, z @ z / effect))
+        # The sum of squares finds many small effects, and Simes's test a few large ones. Taking
+        # the better of two tests costs a factor of 2, unless they are the same test.
+        smaller = min(special.chdtrc(len(z) / effect, z @ z / effect), simes_pvalue(z))
+        return float(min(min(len(z), 2) * smaller, 1))

@@ -35,13 +35,19 @@ def checks(weighing: Weighing, table: pd.DataFrame) -> Checks | None:
     if "qvalue" not in table or table["qvalue"].count() < _FEWEST_SCORES:
         return None
     scores, judged, n_sparse = _scores(weighing)
-    hits = table["qvalue"].to_numpy()[levels(table["log_w"]) > 0] if weighing.fused else None
+    groups, q = weighing.groups_of_features(), table["qvalue"].to_numpy()
+    if groups:  # A group with many effects has a lower bar, which the study's q-values do not show.
+        q = np.full(len(weighing.tests().z), np.nan)
+        for members in groups.values():
+            q[members] = weighing.tests().qvalues(members)
+        q = q[weighing.shown()]
+    hits = q[levels(table["log_w"]) > 0] if weighing.fused else q[:0]
     return Checks(
         # Inside an interval null a score is 0, so the median has no null value.
         inflation=inflation(scores[judged]) if weighing.null.is_point else None,
         n_sparse=n_sparse,
-        n_hits=None if hits is None else len(hits),
-        weakest_q=float(hits.max()) if hits is not None and len(hits) else None,
+        weakest_q=float(hits.max()) if len(hits) else None,
+        is_grouped=bool(groups),
     )
 
 

@@ -7,14 +7,16 @@ of one count are a block, and both f and g are products over the blocks.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import FitError, InputError, suggestion
-from likelihoodist._evidence.common.grades import FAIRLY_STRONG
+from likelihoodist._errors import FitError, InputError, plural, suggestion
+from likelihoodist._evidence.common.features import SPARSE_TOTAL
+from likelihoodist._evidence.common.grades import levels
 from likelihoodist._evidence.common.nulls import NullTests
 from likelihoodist._evidence.common.patterns import best_of_pieces
 from likelihoodist._evidence.common.sets import Row
@@ -28,11 +30,21 @@ from likelihoodist._evidence.common.weighing import (
     relative_to,
 )
 from likelihoodist._fusion.base import Fusion
-from likelihoodist._fusion.cells import FusionOptions
-from likelihoodist._fusion.conditions import allowed_counts, check_about_counts
-from likelihoodist._fusion.description import describe_fusion
-from likelihoodist._fusion.layout import MOST_FOR_TOTAL_PROFILE, BlockLayout, Groups
-from likelihoodist._fusion.totals import best_totals, members_of, whole_row
+from likelihoodist._fusion.block_layout import (
+    MOST_FOR_TOTAL_PROFILE,
+    BlockLayout,
+    Groups,
+    allowed_counts,
+    check_about_counts,
+)
+from likelihoodist._fusion.cells import (
+    FusedBlock,
+    FusionOptions,
+    best_totals,
+    members_of,
+    whole_row,
+)
+from likelihoodist._fusion.margin import Margin
 from likelihoodist._hypotheses.geometry import satisfied
 from likelihoodist._hypotheses.pieces import one_equation_each, pieces
 from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, leaves
@@ -49,6 +61,7 @@ class CountFusion(Fusion[PureWeighing]):
         self.groups, self.options, self._shown = groups, options, shown
         self._layout, self._moves = BlockLayout(pure, groups), pure.moves()
         self.blocks, self._size = self._layout.blocks, self._layout.n_features
+        self.margin = Margin(pure.tests(), self.counted(), options.margin)
 
     def moves(self) -> int:
         return self.f.moves()
@@ -70,15 +83,14 @@ class CountFusion(Fusion[PureWeighing]):
     def counted(self) -> Ints:
         return np.flatnonzero(self._layout.places[0] >= 0)
 
-    def members_of(self, group: Hashable) -> Ints:
-        """Return the features of one group."""
-        return members_of(self.groups[group])
+    def groups_of_features(self) -> dict[Hashable, Ints]:
+        return {k: members_of(blocks) for k, blocks in self.groups.items() if k is not None}
 
     def allows_for_chance(self, members: Ints, count: int) -> bool:
         # It takes g to weigh the two sides, so they must be cells of the count of one group, or of
         # the study. Its groups share one chance of a first effect, but not of later ones.
         blocks = [self.blocks[owner] for owner in self._layout.whole_blocks(members)]
-        is_group = any([*map(id, own)] == [*map(id, blocks)] for own in self.groups.values())
+        is_group = any([*map(id, one)] == [*map(id, blocks)] for one in self.groups.values())
         is_study = count == 1 and len(blocks) == len(self.blocks)
         is_cell = all(fused.starts is None or count in fused.starts for fused in blocks)
         return (is_group or is_study) and is_cell
@@ -134,31 +146,37 @@ class CountFusion(Fusion[PureWeighing]):
                 return False
         return super().is_gradable(h)
 
-    @cached_property
-    def _never_graded_null(self) -> Bools:
-        """Marks the features for which a weight in favour of the null is graded as weak.
-
-        A feature is graded as inside an interval only when its own 1/8 interval is. A sparse one
-        cannot have a large z whatever its effect, and g would read that as a sign of none.
-        """
-        if self.null.is_point:
-            return self.tests().features.is_sparse(np.arange(self._size))
-        return self.tests().log_w > -FAIRLY_STRONG
-
     def verdict(
         self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]
     ) -> Verdict:
         winner, loser = bests
-        if loser.detail is not None and self._never_graded_null.any():
-            # The named features that the winner holds to be null, and the loser does not.
-            inside = np.zeros(self._size, dtype=bool)
-            for leaf in (leaf for side in sides for leaf in leaves(side)):
-                assert isinstance(leaf, Count | Linear)
-                inside[leaf.members if isinstance(leaf, Count) else list(dict(leaf.weights))] = True
-            inside[winner.detail] = False
-            if (inside & self._never_graded_null)[loser.detail].any():
-                return Verdict(0.0)
-        return Verdict(winner.log - loser.log)
+        log = winner.log - loser.log
+        if loser.detail is None or not levels(log):
+            return Verdict(log)
+        held_null = self._named_features(sides)
+        held_null[winner.detail] = False
+        if not held_null[loser.detail].any():
+            return Verdict(log)
+        # The winner gains by holding named features null, so their own data must bear that out:
+        # by ruling out the margin, or the losing side itself.
+        most = float(self.margin.most_for_null(np.flatnonzero(held_null)).min())
+        if levels(most) < levels(log) and self.null.is_point:
+            pure = self.f.best(sides[0]), self.f.best(sides[1])
+            most = float(np.fmax(most, self.f.graded(sides, TRUE, pure).log))
+        return Verdict(min(log, most))
+
+    def _named_features(self, sides: Iterable[Hypothesis]) -> Bools:
+        """Mark the fused features that are named. How many of a whole count is g's to judge."""
+        named = np.zeros(self._size, dtype=bool)
+        for leaf in (leaf for side in sides for leaf in leaves(side)):
+            if isinstance(leaf, Linear):
+                features = self.f.features_of([j for j, _ in leaf.weights])
+                named[features[features >= 0]] = True
+            elif isinstance(leaf, Count) and not (
+                leaf.low > 1 and self._layout.whole_blocks(leaf.members)
+            ):
+                named[leaf.members] = True
+        return named & (self._layout.places[0] >= 0)
 
     # Tables
 
@@ -170,27 +188,30 @@ class CountFusion(Fusion[PureWeighing]):
         return null, non_null
 
     def feature_weights(self) -> tuple[Floats, Floats]:
-        pure = self.tests().log_w
-        log_w = np.full(self._size, np.nan)
-        np.copyto(log_w, pure, where=np.isinf(pure))
-        for fused in self.blocks:
-            null, non_null = fused.supports
-            log_w[fused.block.members] = non_null - null
-        return log_w, np.where((log_w < 0) & self._never_graded_null, 0, log_w)
+        self._check_fresh()
+        return self._feature_weights
+
+    @cached_property
+    def _feature_weights(self) -> tuple[Floats, Floats]:
+        (null, non_null), pure = self._supports, self.tests().log_w
+        log_w = np.where(np.isinf(pure), pure, non_null - null)
+        graded, against = log_w.copy(), np.flatnonzero((levels(log_w) < 0) & np.isfinite(pure))
+        graded[against] = np.maximum(log_w[against], -self.margin.most_for_null(against))
+        return log_w, graded
 
     def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
         if not sets:
             return []
-        members, sizes = np.concatenate(sets), np.array([len(own) for own in sets])
+        members, sizes = np.concatenate(sets), np.array([len(members) for members in sets])
         owner, rank = self._layout.places[:, members]
         number = np.repeat(np.arange(len(sets)), sizes)
         order = np.argsort((owner * len(sets) + number) * self._size + rank)
         none, every = np.zeros((2, len(sets)))
-        for own in np.split(order, np.flatnonzero(np.diff(owner[order])) + 1):
-            fused = self.blocks[owner[own[0]]]
-            touched, held = np.unique(number[own], return_counts=True)
-            none[touched] += fused.block.forced_supports(rank[own], held, False, fused.count_term)
-            every[touched] += fused.block.forced_supports(rank[own], held, True, fused.count_term)
+        for part in np.split(order, np.flatnonzero(np.diff(owner[order])) + 1):
+            fused = self.blocks[owner[part[0]]]
+            touched, held = np.unique(number[part], return_counts=True)
+            none[touched] += fused.block.forced_supports(rank[part], held, False, fused.count_term)
+            every[touched] += fused.block.forced_supports(rank[part], held, True, fused.count_term)
         # "Not all of" and "any of" are unions, so each has the support of its best member.
         not_all, any_of = (
             np.maximum.reduceat(side[members], np.cumsum(sizes) - sizes) for side in self._supports
@@ -204,26 +225,60 @@ class CountFusion(Fusion[PureWeighing]):
         self._check_fresh()
         rows: dict[Hashable, Row] = {"all": whole_row(self.f, self.blocks, self.options)}
         if None not in self.groups:
-            rows |= {k: whole_row(self.f, own, self.options) for k, own in self.groups.items()}
+            rows |= {k: whole_row(self.f, b, self.options) for k, b in self.groups.items()}
         return rows
 
-    def count_profile(self, group: Hashable | None) -> pd.Series:
-        """Return log L_g for each count of a group, or for the total."""
-        self._check_fresh()
-        if group is None:
-            if self._layout.is_too_large(range(len(self.blocks))):
-                raise InputError(
-                    f"The profile of a total over groups is limited to {MOST_FOR_TOTAL_PROFILE:,} "
-                    "features. Name a group; aggregate_table() has the total's interval."
-                )
-        elif group not in self.groups:
+    def blocks_of(self, group: Hashable | None) -> Sequence[FusedBlock]:
+        """Return the blocks of a group, or all of them."""
+        if group is not None and group not in self.groups:
             raise InputError(
                 f"No group {group!r}. "
                 f"{suggestion(group, (g for g in self.groups if g is not None))}"
             )
-        blocks = self.blocks if group is None else self.groups[group]
-        log_g = reduce(best_totals, (fused.log_g for fused in blocks))
+        return self.blocks if group is None else self.groups[group]
+
+    def count_profile(self, group: Hashable | None) -> pd.Series:
+        """Return log L_g for each count of a group, or for the total."""
+        self._check_fresh()
+        if group is None and self._layout.is_too_large(range(len(self.blocks))):
+            raise InputError(
+                f"The profile of a total over groups is limited to {MOST_FOR_TOTAL_PROFILE:,} "
+                "features. Name a group; aggregate_table() has the total's interval."
+            )
+        log_g = reduce(best_totals, (fused.log_g for fused in self.blocks_of(group)))
         return pd.Series(log_g, pd.RangeIndex(len(log_g), name="k"), name="log_support", copy=True)
 
     def describe(self, fit: Description) -> Description:
-        return describe_fusion(self.f.describe(fit), self.groups, self.options)
+        return _described(self.f.describe(fit), self.groups, self.options)
+
+
+def _described(pure: Description, groups: Groups, options: FusionOptions) -> Description:
+    """Add the fusion's settings and caveats to the description of the pure result."""
+    blocks = [fused for strata in groups.values() for fused in strata]
+    size = sum(len(fused.block.members) for fused in blocks)
+    effects = [strata[0].design_effect for strata in groups.values()]
+    low, high = f"{min(effects):.3g}", f"{max(effects):.3g}"
+    grouping = "" if None in groups else f" in {plural(len(groups), 'group')}"
+    facts = [("Fused", plural(size, "feature") + grouping)]
+    if options.count_loglike is None:
+        facts.append(("Min. effect", f"{options.least_effect(size):.3g} standard errors"))
+        facts.append(("Design effect", low if low == high else f"{low} to {high}"))
+    else:
+        facts.append(("Count likelihood", "the user's"))
+    if options.partition is not None:
+        cells = (
+            options.partition
+            if isinstance(options.partition, str)
+            else ", ".join(map(str, [0, *(k for k in options.partition if k)]))
+        )
+        facts.append(("Cells start at", cells))
+    notes = ["Fused weights allow for how many features were tried, and can favour a null."]
+    if all(fused.starts is not None and len(fused.starts) == 1 for fused in blocks):
+        notes = ["The partition has one cell, so no allowance is made for how many were tried."]
+    if sparse := sum(len(b.block.members) for strata in groups.values() for b in strata[1:]):
+        notes.append(
+            f"Fused apart, so as not to dilute the others: {plural(sparse, 'feature')} with "
+            f"fewer than {SPARSE_TOTAL} counts in all."
+        )
+    title = f"Fused {pure.title[0].lower()}{pure.title[1:]}"
+    return replace(pure, title=title, facts=pure.facts + facts, notes=notes + pure.notes)

@@ -1,0 +1,70 @@
+"""What a feature's own data must show before it is graded as evidence for its null.
+
+A fused weight for a null rests partly on the other features, so a feature with no information gets
+it too. Its grade is therefore the weaker of that weight and the feature's own likelihood ratio for
+the null against the better supported of null ± margin. That ratio compares two simple hypotheses.
+So a real effect beyond the margin makes it reach 8 about 2% of the time at most (Royall, 2000),
+however the features depend on each other.
+"""
+
+import numpy as np
+
+from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.grades import FAIRLY_STRONG
+from likelihoodist._evidence.common.nulls import NullTests
+from likelihoodist._types import Floats, Ints
+
+# At this many standard errors, three in five null features have an own ratio of 8 or more. At two,
+# none can.
+DEFAULT_STANDARD_ERRORS = 3
+
+
+class Margin:
+    """The smallest effect that a grade for a point null rules out.
+
+    Attributes
+    ----------
+    width : float or None
+        On the estimates' scale. It is None for an interval null, for features without a scale, and
+        for the terms of a regression, each of which has a margin in its own units by default.
+    is_per_term : bool
+        Whether it is None for that last reason.
+    """
+
+    def __init__(self, tests: NullTests, members: Ints, width: float | None) -> None:
+        features, self._tests = tests.features, tests
+        if width is not None and not tests.null.is_point:
+            raise InputError("`margin` is for a point null. An interval null is its own margin.")
+        if width is not None and not (features.has_values and features.is_single[members].any()):
+            raise InputError(
+                "`margin` is on the scale of the estimates, and bare p-values and terms of several "
+                "columns have none. Use from_estimates, or scan one coefficient or contrast."
+            )
+        has_default = width is None and tests.null.is_point and features.has_values
+        self.is_per_term = has_default and not features.share_units
+        if has_default and features.share_units:
+            errors = features.se[members]
+            if len(errors := errors[np.isfinite(errors)]):
+                width = DEFAULT_STANDARD_ERRORS * float(np.median(errors))
+        self.width = None if width is None else float(width)
+
+    def most_for_null(self, members: Ints) -> Floats:
+        """Return the largest log weight for its null by which each feature may be graded."""
+        tests, features = self._tests, self._tests.features
+        if not tests.null.is_point:  # It is inside only if its own 1/8 interval is.
+            return np.where(tests.log_w[members] <= -FAIRLY_STRONG, np.inf, 0.0)
+        most = np.zeros(len(members))
+        if self.width is None and not self.is_per_term:
+            return most
+        widths = self.width or DEFAULT_STANDARD_ERRORS * features.se[members]
+        offsets = features.estimate[members] - tests.null.low
+        reach = np.broadcast_to(np.copysign(widths, offsets), len(members))
+        most[features.is_single[members] & np.isfinite(reach)] = np.inf
+        # A skewed likelihood can be the flatter on the side away from its estimate, so both are
+        # tried. Each may take a refit, which a feature that is already weak can do without.
+        for side in (1, -1):
+            if len(tried := np.flatnonzero(most >= FAIRLY_STRONG)):
+                rival = features.against(tests.null.low + side * reach[tried], members[tried])
+                ratio = rival.log_ratio - tests.log_w[members[tried]]
+                most[tried] = np.minimum(most[tried], np.fmax(ratio, 0))
+        return most
