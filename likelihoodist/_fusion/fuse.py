@@ -23,6 +23,7 @@ from likelihoodist._fusion.tempering import (
     selection_pvalue,
 )
 from likelihoodist._hypotheses.tree import as_names
+from likelihoodist._inputs.matching import per_feature
 from likelihoodist._inputs.tables import numbers
 from likelihoodist._progress import progress_bar
 from likelihoodist._types import Floats, Ints
@@ -137,28 +138,17 @@ def fuse(
     names = pure.tests().features.names
     grouped: Mapping[Hashable, Ints] = {None: members}
     if groups is not None:
-        grouped = _split(members, _checked_labels(_per_feature("groups", groups, names, members)))
+        grouped = _split(members, _checked_labels(_complete("groups", groups, names, members)))
     elif covariate is not None:
-        grouped = _split(members, _classes(_per_feature("covariate", covariate, names, members)))
+        grouped = _split(members, _classes(_complete("covariate", covariate, names, members)))
     pure.check_block_size(max(map(len, grouped.values())))
     pure.check_groups(list(grouped.values()))
     return CountFusion(pure, _fused_groups(pure, grouped, options), options, shown)
 
 
-def _per_feature(option: str, values: Any, names: pd.Index, members: Ints) -> pd.Series:
-    """Return an option's value for each fused feature."""
-    if isinstance(values, Mapping):
-        values = pd.Series(list(values.values()), pd.Index(list(values), tupleize_cols=False))
-    elif not isinstance(values, pd.Series):
-        if np.ndim(values) != 1 or len(values) != len(names):
-            raise TypeError(
-                f"`{option}` gives each feature's value, as a Series or mapping keyed by feature."
-            )
-        values = pd.Series(values, names)
-    if not values.index.is_unique:
-        repeated = values.index[values.index.duplicated()]
-        raise InputError(f"`{option}` lists {listed(repeated)} twice.")
-    values = values.reindex(names[members])
+def _complete(option: str, values: Any, names: pd.Index, members: Ints) -> pd.Series:
+    """Return an option's value for each fused feature, which must have one."""
+    values = per_feature(option, values, names, members)
     if values.hasnans:
         raise InputError(
             f"`{option}` has no value for {listed(values.index[values.isna()])}. Give one for each "

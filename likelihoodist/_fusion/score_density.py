@@ -20,7 +20,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 from scipy.interpolate import CubicSpline
 
-from likelihoodist._evidence.common.calibration import z_of_f
+from likelihoodist._distributions import z_of_f
 from likelihoodist._types import Floats
 
 _NORMAL_DF = 1e6  # From here on, the two forms give the same count.

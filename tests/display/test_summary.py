@@ -308,8 +308,8 @@ def test_terms_that_others_can_replace_show_no_interval():
             wholly.profile("site[T.B]")
 
 
-def test_the_note_on_a_lowered_grade_names_few_counts():
+def test_the_note_on_a_lowered_grade_names_the_features_own_data():
     rng = np.random.default_rng(0)
     counts = rng.poisson(np.repeat([50, 1], [120, 30]), (8, 150))
     res = lk.scan("feature ~ x", {"x": [0, 1] * 4}, features=counts, model=sm.Poisson)
-    assert "very few counts" in " ".join(res.fuse().summary(top=150).notes)
+    assert "needs the feature's own data" in " ".join(res.fuse().summary(top=150).notes)

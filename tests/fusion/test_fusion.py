@@ -299,7 +299,8 @@ def test_features_of_several_columns_are_fused_by_their_scores():
     assert [weight.log, weight.df, weight.pvalue] == pytest.approx(
         table.loc["a", ["log_w", "df", "pvalue"]].tolist()
     )
-    expected = lk.from_pvalues(table["pvalue"]).fuse().feature_table()["log_w"]
+    t = pd.Series(stats.t.isf(table["pvalue"] / 2, 9), table.index)
+    expected = lk.from_estimates(t, 1, df_resid=9).fuse().feature_table()["log_w"]
     assert_allclose(res.fuse(design_effect=1).feature_table()["log_w"], expected, atol=1e-8)
     assert fused.weigh("a != 0").log == pytest.approx(fused.feature_table().loc["a", "log_w"])
     with pytest.raises(lk.InputError, match="several columns"):
