@@ -15,6 +15,7 @@ import pandas as pd
 __all__ = [
     "Study",
     "load_bcg",
+    "load_chiaretti",
     "load_eight_schools",
     "load_golub",
     "load_marioni",
@@ -63,6 +64,32 @@ def load_bcg() -> pd.DataFrame:
     [4, 11]
     """
     return pd.read_csv(_DATA / "bcg" / "bcg.csv", index_col="trial")
+
+
+def load_chiaretti() -> Study:
+    """Load the expression of 12,625 genes in 128 leukaemia patients (Chiaretti et al., 2004).
+
+    The data come from the R package ALL, under the Artistic License 2.0.
+
+    Returns
+    -------
+    Study
+        `samples` has `age`, and the categorical columns `sex`, `lineage` (B or T) and `mutation`.
+        `features` has the log2 expression, a column per probe set.
+
+    Examples
+    --------
+    >>> samples, expression = load_chiaretti()
+    >>> samples["sex"].value_counts().to_dict(), expression.shape
+    ({'male': 83, 'female': 42}, (128, 12625))
+    """
+    folder = _DATA / "chiaretti"
+    mutations = ["NEG", "BCR/ABL", "ALL1/AF4", "E2A/PBX1", "NUP-98", "p15/p16"]
+    levels = {"sex": ["female", "male"], "lineage": ["B", "T"], "mutation": mutations}
+    return Study(
+        _read_samples(folder / "chiaretti_samples.csv", **levels),
+        _read_features(folder / "chiaretti_expression.csv.gz", np.float64),
+    )
 
 
 def load_eight_schools() -> pd.DataFrame:

@@ -64,6 +64,7 @@ def test_editing_a_loaded_table_does_not_change_the_next_one():
     ("study", "licence"),
     [
         ("bcg", "BSD 3-Clause License"),
+        ("chiaretti", "Artistic License 2.0"),
         ("eight_schools", "BSD 3-Clause License"),
         ("golub", "GNU LIBRARY GENERAL PUBLIC LICENSE"),
         ("marioni", "Artistic License 2.0"),

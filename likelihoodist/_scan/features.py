@@ -6,7 +6,6 @@ import numpy as np
 
 from likelihoodist._distributions import z_of_f
 from likelihoodist._errors import listed, warn
-from likelihoodist._evidence.common.calibration import adjustment
 from likelihoodist._evidence.common.features import (
     ALL,
     SPARSE_TOTAL,
@@ -68,7 +67,7 @@ class LinearFeatures(TFeatures):
             else:
                 variance = rss / df
                 adjust = scanner.solver.shape.model.adjust
-                power = nobs * (adjustment(nobs, nobs - df) if adjust else 1)
+                power = df + 1 if adjust else nobs
                 fine = status == Status.OK
                 status[fine & (rss == 0)] = Status.PERFECT_FIT
                 status[fine & (df <= 0)] = Status.TOO_FEW_SAMPLES
@@ -127,7 +126,8 @@ class RefittedFeatures(IndependentFeatures):
             status[scanner.arguments.outlier & (status <= Status.AT_BOUND)] = Status.OUTLIER
         super().__init__(scanner.names, estimate, se, _term_df(fits, status), status)
         self.llf, self._scanner, self._wald_df = fits.llf, scanner, wald_df
-        self._at_zero, self.score_df = np.array(at_zero), wald_df
+        self._at_zero = np.array(at_zero)
+        self.score_df = np.where(np.isnan(fits.score_df), np.inf, fits.score_df)
         self.share_samples = isinstance(scanner.solver.shape, Wide)
         self._correlation = Correlation(scanner, status)
         scanner.arguments.estimate = estimate

@@ -238,6 +238,9 @@ SCENARIOS = {
     "200 of 2,000 at 3, in blocks, 20 samples": Scenario(
         responses(2000, 20, 100, 0.5, 200, 3), 200
     ),
+    "200 of 2,000 at 4, in blocks, 20 samples; 10 groups": Scenario(
+        responses(2000, 20, 100, 0.5, 200, 4), 200, {"groups": np.arange(2000) // 200}
+    ),
     "one of 100 regions of 50 linked variants": Scenario(linked_variants, 100),
     "one of 100 regions of 50 linked variants; regions as groups": Scenario(
         linked_variants, 100, {"groups": np.arange(5000) // 50}

@@ -48,7 +48,9 @@ def test_the_header_has_the_inflation_and_the_q_of_the_weakest_hit():
     facts = header(fused)
     assert facts["Inflation"] == f"{np.median(Z**2) / stats.chi2.median(1):.2f}"
     assert facts["Hits (fused W >= 8)"] == str(hits.sum())
-    expected = np.concatenate([bh(p) for p in np.split(2 * stats.norm.sf(np.abs(Z)), [50])])[hits].max()
+    expected = np.concatenate([bh(p) for p in np.split(2 * stats.norm.sf(np.abs(Z)), [50])])[
+        hits
+    ].max()
     assert float(facts["BH q at weakest hit"]) == pytest.approx(expected, rel=0.05)
     assert header(res)["Inflation"] == facts["Inflation"]
     assert "BH q at weakest hit" not in header(res) | header(lk.from_estimates(Z / 9, 1).fuse())

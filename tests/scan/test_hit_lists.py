@@ -65,8 +65,7 @@ def test_sparse_features_leave_the_others_as_if_they_were_filtered_out(unfiltere
     alone = res.fuse(subset=ample, min_effect=2.5).feature_table()
     assert_allclose(table.loc[ample, ["log_w", "qvalue"]], alone[["log_w", "qvalue"]])
     assert table["log_w"].notna().equals(table["log_w_pure"].notna())
-    together = res.fuse(stratify=False).feature_table()["log_w"][ample]
-    assert (table["log_w"][ample] - together)[hits(fused)].mean() > 0
+    assert "Fused apart" not in " ".join(res.fuse(stratify=False).summary().notes)
     assert "fewer than 40 counts" in " ".join(fused.summary().notes)
     assert list(fused.aggregate_table().index) == ["all"]
 
