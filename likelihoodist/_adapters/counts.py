@@ -26,6 +26,8 @@ from likelihoodist._errors import InputError, listed, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.fitted import read_design
+from likelihoodist._inputs.matching import on_rows_of
+from likelihoodist._inputs.tables import as_frame, collected, is_table
 from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.count_models import CountLikelihood, hurdle, inflated, truncated
 from likelihoodist._likelihoods.counts import Distribution
@@ -258,6 +260,10 @@ class ZeroInflatedAdapter(_CountAdapter):
     ) -> LinearMeans | SmoothMeans:
         options, link, extra = dict(options), self._link(declaration), self._inflation(declaration)
         given = options.pop("exog_infl", None)
+        data = as_frame(data) if is_table(data := collected(data)) else data
+        if isinstance(given, pd.DataFrame) and (data is None or is_table(data)):
+            rows = pd.DataFrame(index=declaration.index) if data is None else data
+            given = on_rows_of("exog_infl", given, rows)
         if not extra.features and len(extra.columns) == 1:
             inflation = None
         elif given is None and data is not None and not _holds(data, extra, declaration.design):

@@ -208,7 +208,8 @@ def as_names(names: Iterable[Hashable] | Hashable) -> tuple[Hashable, ...]:
         return (names,)
     if getattr(getattr(names, "dtype", None), "kind", None) == "b":
         raise TypeError("Give the names of features, not a mask: try table.index[mask].")
-    return tuple(dict.fromkeys(names))
+    # The items of an Arrow array are objects of its own, which equal no name.
+    return tuple(dict.fromkeys(names.to_pylist() if hasattr(names, "to_pylist") else names))
 
 
 def at_least(r: int, names: Iterable[Hashable] | None = None) -> Hypothesis:

@@ -7,7 +7,7 @@ to match are an error, and never a reason to go by position. `match` applies the
 
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,10 @@ from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.tables import FEATURE, as_frame, as_pandas, counts_rows, has_labels
 from likelihoodist._types import Ints
 
-Ids = pd.Index | int  # A side that has no ids has only its length.
+Ids: TypeAlias = pd.Index | int  # A side that has no ids has only its length.
 
 _FEATURES = "the features"
+_FEWEST_SERIALS = 8  # Fewer whole numbers, such as ages, can be close and distinct by chance.
 _NAME_OF_IDS = re.compile(
     r"(.*[\W_])?([efi]?id|sample|subject|patient|person|participant)(\W|_)?(id|no|number)?",
     re.IGNORECASE,
@@ -43,7 +44,7 @@ def match(
         _check_positions(name, given, wanted, other)
         return None
     if given.nlevels > 1 and set(given.names) == set(wanted.names) and None not in given.names:
-        given = given.reorder_levels(wanted.names)  # type: ignore[attr-defined]
+        given = given.reorder_levels(wanted.names)
     if given.equals(wanted):
         return None
     _refuse_other_kinds(name, given, wanted, other)
@@ -87,7 +88,7 @@ def align(name: str, values: Any, wanted: Ids, other: str = "the data", **option
 
 def on_rows_of(name: str, values: Any, frame: pd.DataFrame) -> Any:
     """Put a converted column or table in the order of a frame's rows, and give it their index."""
-    return align(name, values, table_ids(frame, ids_of(values), name)).set_axis(frame.index)
+    return align(name, values, table_ids(frame, ids_of(values), f"`{name}`")).set_axis(frame.index)
 
 
 def per_feature(name: str, values: Any, names: pd.Index, rows: Any = slice(None)) -> pd.Series:
@@ -109,7 +110,7 @@ def table_per_feature(
     """Read a table with a row for each of the features `names`, and return some `rows`."""
     frame = as_frame(table.to_frame() if isinstance(table, pd.Series) else table)
     labels = names if FEATURE in frame.columns else _as_labels(names)
-    ids = table_ids(frame, labels, "the studies", variables, name)
+    ids = table_ids(frame, labels, "the studies", variables)
     # The order of named features, such as the groups of `by`, is easily other than a table's.
     if isinstance(ids, int) and not counts_rows(_as_labels(names)):
         raise InputError(
@@ -222,11 +223,10 @@ def _are_equal(ids: pd.Index, labels: pd.Index) -> bool:
 def table_ids(
     frame: pd.DataFrame,
     labels: Ids,
-    name: str,
+    other: str,
     variables: Collection[str] = (),
-    table: str = "data",
 ) -> Ids:
-    """Find a table's ids that are of the same kind as the `labels` of the argument `name`.
+    """Find a table's ids that are of the same kind as the `labels` of some `other` thing.
 
     Numbers among the `variables` of a formula are not taken for ids unless they have their name.
     """
@@ -237,8 +237,11 @@ def table_ids(
         return index
     if (named := _named(frame, labels.names)) is not None:
         return named
-    if labels.nlevels > 1:
-        return index
+    if isinstance(labels, pd.MultiIndex):
+        # Any part of such an id is enough to show that the table is not to go by position.
+        parts = (table_ids(frame, part, other, variables) for part in labels.levels)
+        has_ids = has_labels(frame) or any(isinstance(ids, pd.Index) for ids in parts)
+        return index if has_ids else len(frame)
     # Whole numbers without a name may be only what is left of pandas' count of the rows.
     is_count = counts_rows(index) or (index.dtype.kind in "iu" and index.name is None)
     most = min(len(frame), labels.nunique())
@@ -266,8 +269,8 @@ def table_ids(
         # Numbers may be no ids at all, but a rank or an order of running.
         first = next(iter(found))
         raise InputError(
-            f"The labels of {name if ' ' in name else f'`{name}`'} resemble the values of "
-            f"{listed(found)} in `{table}`, which may or may not be ids. If {first!r} holds them, "
+            f"The labels of {other} resemble the values of "
+            f"{listed(found)} in the data, which may or may not be ids. If {first!r} holds them, "
             f"give the labels that name, as .rename_axis({first!r}) does, or make that column the "
             "index. To match by position, drop the column or pass an array."
         )
@@ -277,9 +280,9 @@ def table_ids(
         for label, ids in columns.items():
             if label not in variables and _look_like_ids(label, ids, labels):
                 raise InputError(
-                    f"The ids do not match: {label!r} in `{table}` seems to hold ids, such as "
+                    f"The ids do not match: {label!r} in the data seems to hold ids, such as "
                     f"{listed(ids[:2])}, but the labels of "
-                    f"{name if ' ' in name else f'`{name}`'} are {listed(labels[:2])} and so on. "
+                    f"{other} are {listed(labels[:2])} and so on. "
                     "Spell them alike, or drop the column to match by position."
                 )
     return ids_of(frame)
@@ -314,12 +317,24 @@ def _may_be_ids(values: pd.Series) -> bool:
 
 def _look_like_ids(name: Any, ids: pd.Index, labels: pd.Index) -> bool:
     """Tell a column of ids that are spelt otherwise than the labels from one of measurements."""
-    if _NAME_OF_IDS.fullmatch(str(name)) and 2 * ids.nunique() > len(ids):
+    if is_named_as_ids(name) and 2 * ids.nunique() > len(ids):
         return True
     ids = ids.dropna()
-    if not ids.is_unique or len(ids) < 3:
+    if ids.nunique() < max(0.9 * len(ids), 3):
         return False
     if _are_text(ids) == [True]:
         return True
-    digits = _texts(labels).str.replace(r"\D", "", regex=True).str.lstrip("0")
-    return 2 * n_shared(ids, digits) > len(ids)
+    digits = (
+        _texts(labels).str.replace(r"\D", "", regex=True).str.replace(r"^0+(?=\d)", "", regex=True)
+    )
+    if _are_equal(ids, digits) or ids.dtype.kind not in "fiu":
+        return False
+    if ids.min() in (0, 1) and (np.diff(ids) == 1).all():  # These may only count the rows.
+        return n_shared(ids, digits) == len(ids)
+    is_serial = len(ids) >= _FEWEST_SERIALS and ids.max() - ids.min() < 1.5 * len(ids)
+    return is_serial or 2 * n_shared(ids, digits) > len(ids)
+
+
+def is_named_as_ids(name: Any) -> bool:
+    """Tell whether a column has a name such as ``id``, ``IID`` or ``sample_id``."""
+    return bool(_NAME_OF_IDS.fullmatch(str(name)))

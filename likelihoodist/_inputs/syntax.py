@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
 from math import comb
 from typing import Any
 
@@ -65,12 +64,13 @@ class _LongSums(Evaluator):
         left, right = len(self.eval(node.args[0]).terms), node.args[1]
         if node.type != "**":
             return left * len(self.eval(right).terms)
-        if node.args[0].type == "PYTHON_EXPR":
-            raise InputError(
-                f"In a formula, {_text(node)} crosses a term with itself, which leaves it as it "
-                f"is. Write I({_text(node)}) for the power."
-            )
         power = right.token.extra if right.type == "NUMBER" else ""
+        if power and node.args[0].type == "PYTHON_EXPR":
+            text = f"{node.args[0].token.extra}**{power}"
+            raise InputError(
+                f"In a formula, {text} crosses a term with itself, which leaves it as it is. "
+                f"Write I({text}) for the power."
+            )
         return comb(left, min(int(power), left // 2)) if power.isdigit() else left
 
     @staticmethod
@@ -109,25 +109,17 @@ def _refuse_operators_on_the_left(tree: Any) -> None:
     parts = [tree.args[0]]
     while parts[0].type == "+" and len(parts[0].args) == 2:
         parts[:1] = parts[0].args
-    texts = [_text(part) for part in parts]
-    if all(part.type == "PYTHON_EXPR" for part in parts) and len(set(texts)) == len(texts):
+    codes = {part.token.extra for part in parts if part.type == "PYTHON_EXPR"}
+    if len(codes) == len(parts):
         return
     left = tree.origin.code[: tree.token.origin.start].strip()
     advice = f"I({left})"
-    if len(parts) == 2 and parts[0].type == "PYTHON_EXPR" and parts[1].type in ("-", "+"):
-        advice = f"{texts[0]} + I({texts[1]}) for two columns, or {advice} for one"
+    if "+" in left:
+        advice += " for one column, or as in s + I(n - s) for successes and failures"
     raise InputError(
         f"In the response {left!r}, the signs are operators on terms, and do no arithmetic. "
         f"Write {advice}."
     )
-
-
-def _text(node: Any) -> str:
-    """Return the text of a part of a formula, with any brackets at its ends that it needs."""
-    text = node.origin.relevant_code()
-    depths = list(accumulate((c == "(") - (c == ")") for c in text))
-    opened = -min(0, *depths)
-    return "(" * opened + text + ")" * (depths[-1] + opened)
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ def test_the_inflations_columns_are_never_taken_by_position(data):
             with pytest.raises(lk.InputError, match="need their `exog_infl`"):
                 res.predict(new)
     with pytest.raises(lk.InputError, match="has 3 rows"):
-        named.predict(exog, exog_infl=inflation[:3])
+        named.predict(exog, exog_infl=inflation.values[:3])
     expected = special.expit(-inflation.values @ named.params[:2]) * np.exp(exog @ named.params[2:])
     assert_allclose(named.predict(exog, exog_infl=inflation), expected)
     assert_allclose(named.predict(data.assign(const=1.0)), expected)

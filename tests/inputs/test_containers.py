@@ -244,3 +244,8 @@ def test_durations_are_not_compared_with_numbers():
     assert "in days" in str(lk.two_means(DATA["stay"][:9], DATA["stay"][9:]).summary())
     with pytest.raises(lk.InputError, match="`x` holds durations, but `y` holds numbers"):
         lk.two_means(DATA["stay"], DATA["y"])
+
+
+def test_names_can_be_an_arrow_array():
+    res = lk.from_estimates({"a": 3.0, "b": 1.0, "c": 2.0}, 1)
+    assert res.aggregate_table({"set": pa.array(["a", "c"])})["log_w_any"].item() == 4.5 + 2

@@ -153,3 +153,41 @@ def test_new_rows_of_a_matrix_are_matched_by_name():
         res.predict(new.rename(columns={"age": "Age"}))
     unnamed = lk.evidence(sm.OLS(Y, exog.to_numpy()))
     assert_allclose(unnamed.predict(exog), fit.fittedvalues)
+
+
+def test_the_inflation_of_new_rows_is_matched_by_label():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(80, 2)), columns=["x", "z"]).assign(const=1.0)
+    data["y"] = rng.poisson(4, 80) * (data["z"] + rng.normal(size=80) > 0)
+    inflation = data[["const", "z"]]
+    res = lk.evidence("y ~ x", data, model=sm.ZeroInflatedPoisson, exog_infl=inflation)
+    assert_allclose(res.predict(data[:5], exog_infl=inflation[::-1]), res.predict()[:5])
+    assert_allclose(res.predict(pl.from_pandas(data[:5])), res.predict()[:5])
+
+
+@pytest.mark.parametrize(
+    ("column", "is_refused"),
+    [
+        ({"IID": [*range(500, 1600, 100), 500]}, True),
+        ({"who": range(N, 0, -1)}, True),
+        ({"who": range(5001, 5001 + N)}, True),
+        ({"who": [f"S_{i}" for i in range(N)]}, True),
+        ({"row": range(N)}, False),
+        ({"reads": 1000 * SHUFFLE + 70_001}, False),
+        ({"batch": [*"abc"] * 4}, False),
+    ],
+)
+def test_only_a_table_without_ids_goes_by_position(column, is_refused):
+    data, features = pl.DataFrame({"y": Y} | column), pd.DataFrame({"a": X}, IDS["text"])
+    if is_refused:
+        with pytest.raises(lk.InputError, match="seems to hold ids"):
+            lk.scan("y ~ feature", data, features=features)
+    else:
+        res = lk.scan("y ~ feature", data, features=features)
+        assert_allclose(res.params, np.polyfit(X, Y, 1)[0])
+
+
+def test_ids_among_the_features_are_not_ignored():
+    data = pl.DataFrame({"id": IDS["from 1"], "y": Y})
+    with pytest.raises(lk.InputError, match=r"set_index\('id'\)"):
+        lk.scan("y ~ feature", data, features=pl.DataFrame({"id": IDS["numbers"], "a": X}))

@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+import re
 import subprocess
 import sys
 
@@ -101,9 +102,67 @@ def test_a_word_among_dates_is_refused():
 
 
 def test_ordinary_labels_are_levels():
-    for labels in (["May", "June", "July"], ["18-24", "25-34", "35-44"], ["T1", "T2", "T3"]):
+    for labels in (
+        ["May", "June", "July"],
+        ["18-24", "25-34", "35-44"],
+        ["T1", "T2", "T3"],
+        ["<5", "5-10", ">10"],
+        ["0", "1", "2+"],
+        ["2001-02", "2002-03", "2003-04"],
+    ):
         rows = DATA.assign(f=DATA["f"].map(dict(zip("abc", labels, strict=True))))
         assert lk.evidence("y ~ f", rows).llf == pytest.approx(lk.evidence("y ~ f", DATA).llf)
+
+
+@pytest.mark.parametrize("labels", [["<0.5", "0.7", "1.2"], ["<5", "7", "12"]])
+def test_measurements_beside_a_limit_of_detection_are_no_levels(labels):
+    with pytest.raises(lk.InputError, match="numbers stored as text"):
+        lk.evidence("y ~ f", DATA.assign(f=labels * 20))
+
+
+@pytest.mark.parametrize(
+    "left", ["t - x", "t + (x - t)", "t / x", "-t", "1 - t", "t**2", "2 * t", "t + 1", "t + t"]
+)
+def test_operators_on_the_left_point_to_arithmetic(left):
+    curve = {"model": lk.models.Nonlinear, "start": {"a": 1}}
+    for call in (
+        lambda: lk.evidence(f"{left} ~ z", DATA, model=sm.GLM, family=sm.families.Binomial()),
+        lambda: lk.evidence(f"{left} ~ z + (1 | g)", DATA),
+        lambda: lk.evidence(f"{left} ~ a * z", DATA, **curve),
+        lambda: lk.scan(f"{left} ~ z", DATA, by="flag"),
+        lambda: lk.scan(f"{left} ~ feature", DATA, features=DATA[["z"]]),
+        lambda: lk.from_estimates(DATA["y"], 1).pool(f"{left} ~ z", DATA),
+    ):
+        with pytest.raises(lk.InputError, match=re.escape(f"Write I({left})")):
+            call()
+
+
+def test_a_fit_of_a_difference_that_was_never_taken_is_refused():
+    with pytest.raises(lk.InputError, match=r"I\(t - x\)"):
+        lk.evidence(smf.ols("t - x ~ z", DATA).fit())
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["np.log(t, 2)", "np.log(t, z)", "expit(t, z)", "np.maximum(x, t, z)", "np.exp(t, out=z)"],
+)
+def test_an_argument_is_never_taken_for_the_output(code):
+    from scipy.special import expit  # noqa: F401
+
+    with pytest.raises(lk.InputError, match="would write its answer"):
+        lk.evidence(f"y ~ {code}", DATA)
+    with pytest.raises(lk.InputError, match="would write its answer"):
+        lk.scan(f"y ~ {code}", DATA, by="flag")
+
+
+def test_a_function_cannot_change_the_data():
+    def doubled(values):
+        values *= 2
+        return values
+
+    rows = DATA.copy()
+    assert_same(lk.evidence("y ~ doubled(x)", rows), lk.evidence("y ~ I(2 * x)", DATA))
+    assert rows.equals(DATA)
 
 
 @pytest.mark.parametrize(
@@ -274,6 +333,7 @@ def test_unusual_names():
         ("y ~ ph.ecog", r"Q\('ph.ecog'\)"),
         ("y ~ np.log(x.max)", r"Q\('x.max'\)"),
         ("Surv(t, case) ~ x", "model=sm.PHReg with status="),
+        ("y ~ x + x**2", r"I\(x\*\*2\)"),
         ("y ~ log(t)", r"np.log\(x\)"),
         ("y ~ Intercept + x", r"Q\('Intercept'\)"),
     ],

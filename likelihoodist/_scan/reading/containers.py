@@ -52,8 +52,6 @@ def unpack(features: Any, missing: tuple[str, ...] = (), layer: str | None = Non
     if hasattr(features, "obs_names") and hasattr(features, "var_names"):
         values = _layer(features, layer)
         values = values.to_memory() if hasattr(values, "to_memory") else values
-        if isinstance(values, np.ndarray) and not isinstance(values, np.ma.MaskedArray):
-            values = np.asarray(values)  # A view's own class of array cannot be computed with.
         return Unpacked(unpack(values).values, features.obs_names, features.var_names)
     if layer is not None:
         raise TypeError(
@@ -64,8 +62,13 @@ def unpack(features: Any, missing: tuple[str, ...] = (), layer: str | None = Non
         return Unpacked(
             genotypes, genotypes.people(), genotypes.variants(), counted=genotypes.note()
         )
+    # The matrix of a subset of an AnnData object has a class of its own, which holds the whole.
+    if isinstance(features, np.ndarray) and not isinstance(features, np.ma.MaskedArray | np.memmap):
+        features = np.asarray(features)
     if hasattr(features, "tocsc"):
-        return Unpacked(features.tocsc())
+        from scipy import sparse
+
+        return Unpacked(sparse.csc_array(features.tocsc()))
     if isinstance(features, pd.Series):
         features = features.to_frame()
     if isinstance(features, dict) or is_table(features):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError
-from likelihoodist._inputs.matching import match, table_ids
+from likelihoodist._inputs.matching import is_named_as_ids, match, table_ids
 from likelihoodist._inputs.tables import counts_rows
 from likelihoodist._scan.reading.matrix import FeatureMatrix
 from likelihoodist._types import Ints
@@ -24,7 +24,7 @@ def sample_order(
     n_rows, n_columns = matrix.values.shape
     samples = n_rows if matrix.samples is None else matrix.samples
     try:
-        ids = table_ids(frame, samples, "features", variables)
+        ids = table_ids(frame, samples, "`features`", variables)
         order = match("features", samples, ids, one_to_one=True)
     except InputError:
         named_alike = matrix.has_names and frame.index.isin(matrix.labels).all()
@@ -47,8 +47,10 @@ def _refuse_ids_among_features(frame: pd.DataFrame, matrix: FeatureMatrix) -> No
         if not (isinstance(position, int) and ids.is_unique and ids.dtype.kind in "fiu"):
             continue
         theirs = np.ravel(matrix.floats(slice(position, position + 1)))
-        if ids.isin(theirs).all() and not np.array_equal(ids, theirs):
+        are_ids = is_named_as_ids(name) or 2 * ids.isin(theirs).sum() > len(ids)
+        if are_ids and not np.array_equal(ids, theirs):
             raise InputError(
-                f"Both the data and `features` have {name!r}, with the same values in another "
-                f"order. Samples are aligned by index, so call set_index({name!r}) on both."
+                f"Both the data and `features` have {name!r}, with other values or in another "
+                f"order. Samples are aligned by index, so call set_index({name!r}) on both, as "
+                "pandas frames."
             )
