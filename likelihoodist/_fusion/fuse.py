@@ -55,12 +55,6 @@ class _Stratum:
         """The p-value by which the stratum is selected."""
         return selection_pvalue(self.scores) / self.share
 
-    def _typical_df(self) -> float:
-        """Return the median degrees of freedom of the t statistics behind the scores."""
-        features = self.pure.tests().features
-        df = np.broadcast_to(features.score_df, len(features.names))[self.members]
-        return float(np.quantile(df, 0.5, method="lower"))
-
     def fused(self, options: FusionOptions, study: Study) -> FusedBlock:
         """Fuse the features as one of the chances of a false alarm that a study takes."""
         pure, members, chances = self.pure, self.members, study.n_groups / self.share
@@ -73,7 +67,7 @@ class _Stratum:
             log_g = options.users_log_g(len(members))
             return FusedBlock(self.block, log_g, int(log_g.argmax()), starts, effect)
         assert options.min_effect is not None
-        plain = log_count_likelihood(self.scores, options.min_effect, self._typical_df())
+        plain = log_count_likelihood(self.scores, options.min_effect, pure.typical_df(members))
         log_g = tempering.apply(plain, self.scores, chances)
         count = int(log_g.argmax())
         if tempering.is_default:

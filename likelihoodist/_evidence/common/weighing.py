@@ -304,6 +304,14 @@ class PureWeighing(Weighing):
         """Estimate the design effect; None if the likelihood allows for correlation by itself."""
         return None
 
+    def typical_df(self, members: Ints) -> float:
+        """Return the degrees of freedom on which the count's model takes these scores to be t.
+
+        That model gives each score a denominator of its own. The scores of one regression share
+        theirs, and the t form would give them more false alarms, so they are taken as normal.
+        """
+        return np.inf
+
     def check_block_size(self, size: int) -> None:
         """Refuse to fuse so many features as one block, if that would take too long."""
 

@@ -65,6 +65,10 @@ class FeatureWeighing(PureWeighing):
     def design_effect(self, members: Ints) -> float:
         return self.features.design_effect(members)
 
+    def typical_df(self, members: Ints) -> float:
+        df = np.broadcast_to(self.features.score_df, len(self.features.names))[members]
+        return float(np.quantile(df, 0.5, method="lower"))
+
     def block(self, members: Ints) -> SortedBlock:
         """Sort some features as a fusion sees them: through their z-values."""
         tests = self.tests()
