@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from likelihoodist._adapters.fit_statistics import FitStatistics
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
@@ -45,6 +46,10 @@ class ModelSpec:
     uses_t: bool = False  # Whether statsmodels refers Wald's statistics to t.
     scale_note: str | None = None  # The note that is untrue once a scan moderates the scale.
     strata: Strata | None = None  # A factor whose many levels bias the other coefficients.
+    # What comes before a column's name in that of its coefficient, for each outcome that has some.
+    outcome_prefixes: Sequence[str] = ("",)
+    dispersion: str | None = None  # The parameter, if any, that measures the spread about the mean.
+    llf_shift: float = 0.0  # What statsmodels' `llf` lacks: the binomial coefficients of weights.
     # These tell a scan which of its batched solvers and checks suit the model.
     is_least_squares: bool = False  # Of independent rows, perhaps weighted.
     is_nb2: bool = False  # A plain negative binomial with variance mean + alpha * mean**2.
@@ -62,6 +67,10 @@ class LinearMeans:
     link: Link
     scope: str = ""  # With random effects, which groups the means are for.
 
+    def values(self, parameters: Floats) -> Floats:
+        """Return every row's mean."""
+        return self.link.mean(self.weights @ parameters + self.shift)[0]
+
 
 @dataclass(frozen=True)
 class SmoothMeans:
@@ -76,6 +85,27 @@ class SmoothMeans:
     bounds: tuple[float, float] = (0.0, np.inf)
     scope: str = ""  # With random effects, which groups the means are for.
 
+    def values(self, parameters: Floats) -> Floats:
+        """Return every row's mean, or its means."""
+        return self.function(parameters, slice(None))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SurvivalChances(SmoothMeans):
+    """The chances 1 - F(z) at some times, for z = (log time - location) / sigma.
+
+    `link` has F as its mean, and sigma is the last parameter.
+    """
+
+    location: LinearMeans
+    log_times: Floats
+    link: Link
+
+    def at(self, z: Floats) -> Floats:
+        """Return the chances at some values of z."""
+        chances = np.exp(self.link.log_complement(z)[0])
+        return np.where(np.isinf(z), z < 0, chances)
+
 
 class Adapter(ABC):
     """The quirks of one family of statsmodels classes."""
@@ -87,6 +117,7 @@ class Adapter(ABC):
     absorbs_intercept = False
     has_linear_predictor = True  # If false, the columns of the design have no coefficients.
     predicts = "mean"  # The noun for what `means` describes.
+    statistics: type[FitStatistics] = FitStatistics  # Its residuals and measures of fit.
     takes_random_terms = False  # Whether a formula for this class may have any.
     mishandles_exposure = False  # If true, statsmodels is given the offset that it stands for.
     has_fixed_parameters = False  # If true, they are the same whatever the response's values.
@@ -250,6 +281,10 @@ class Adapter(ABC):
         """Return the other options that statsmodels' constructor needs."""
         return {k: v for k, v in declaration.options.items() if k in self.other_options}
 
+    def statistics_of(self, spec: ModelSpec) -> type[FitStatistics]:
+        """Return the class of a model's statistics. Override this if it depends on the options."""
+        return self.statistics
+
     def means(
         self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
     ) -> LinearMeans | SmoothMeans:
@@ -261,6 +296,12 @@ class Adapter(ABC):
         index, matrix = rows.index, rows.to_numpy()
         weights = np.pad(matrix, ((0, 0), (0, len(spec.likelihood.names) - matrix.shape[1])))
         return LinearMeans(index, weights, declaration.new_offset(data, index, options), spec.link)
+
+    def prediction(
+        self, declaration: Declaration, spec: ModelSpec, data: Any, which: str, options: Any
+    ) -> tuple[LinearMeans, str] | None:
+        """Describe and name a prediction that is no mean, if the model makes only such ones."""
+        return None
 
 
 class StandaloneAdapter(Adapter):

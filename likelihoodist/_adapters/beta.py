@@ -6,6 +6,7 @@ import numpy as np
 
 from likelihoodist._adapters.base import Adapter, ModelSpec, prefixed_terms
 from likelihoodist._adapters.families import kernel_link
+from likelihoodist._adapters.fit_statistics import PearsonResiduals, WithoutScale
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods import links
@@ -13,10 +14,18 @@ from likelihoodist._likelihoods.beta import beta_likelihood
 from likelihoodist._likelihoods.strata import StrataBias, find_strata
 
 _STRATA = StrataBias(
-    inflation=0.2,
-    z_per_row=0.8,
+    inflation=0.13,
+    z_per_row=1.3,
     advice="Fit the logit of the response by OLS, which they do not bias.",
 )
+
+
+class _BetaStatistics(PearsonResiduals, WithoutScale):
+    fittedvalues = property(lambda self: self._means)
+
+    @property
+    def prsquared(self) -> float:
+        return -np.expm1(-self.llr / len(self._y))
 
 
 class BetaModelAdapter(Adapter):
@@ -25,6 +34,7 @@ class BetaModelAdapter(Adapter):
     row_options = ("exog_precision",)
     other_options = ("link", "link_precision", "exog_precision_formula")
     second_design = "exog_precision"
+    statistics = _BetaStatistics
 
     def formulas(self, options: Any) -> dict[str, str]:
         formula = options.get("exog_precision_formula")
@@ -71,6 +81,7 @@ class BetaModelAdapter(Adapter):
             [note],
             ratio,
             link,
+            dispersion=None if second else "precision",
             strata=find_strata(design, _STRATA),
         )
 

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special, stats
 
 from likelihoodist._adapters.base import Adapter, LinearMeans, ModelSpec, SmoothMeans, choice
+from likelihoodist._adapters.fit_statistics import MarginalEffects, McFadden, WithoutScale
 from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
@@ -65,8 +66,32 @@ class _LevelsAdapter(Adapter):
         )
 
 
+class _MultinomialStatistics(WithoutScale, McFadden, MarginalEffects):
+    def _by_level(self, parameters: Floats) -> Floats:
+        return parameters.reshape(-1, len(self._declaration.design.columns)).T
+
+    def _as_results(self, parameters: Floats, covariance: Floats) -> Any:
+        from statsmodels.discrete.discrete_model import MultinomialResults
+
+        fit = super()._as_results(self._by_level(parameters), covariance)
+        fit.mle_retvals = {"converged": True}
+        return MultinomialResults(self._model, fit)
+
+    @property
+    def fittedvalues(self) -> pd.DataFrame:
+        declaration, slopes = self._declaration, self._by_level(self._parameters)
+        levels = self._adapter.endog(declaration).cat.categories
+        return pd.DataFrame(declaration.design.matrix @ slopes, declaration.index, levels[1:])
+
+    @property
+    def resid_misclassified(self) -> Floats:
+        return 1.0 * (self._means.argmax(axis=1) != self._spec.observed[:, 0])
+
+
 class MNLogitAdapter(_LevelsAdapter):
     """The multinomial logit. A term's feature is its columns for all the levels together."""
+
+    statistics = _MultinomialStatistics
 
     def build(self, declaration: Declaration) -> ModelSpec:
         outcome, design = self.outcome(declaration), declaration.design
@@ -86,6 +111,7 @@ class MNLogitAdapter(_LevelsAdapter):
             outcome.codes[:, None],
             notes=[note],
             ratio_name="odds ratio",
+            outcome_prefixes=[f"{level}:" for level in levels],
             strata=find_strata(design, _STRATA),
         )
 
@@ -106,12 +132,20 @@ class MNLogitAdapter(_LevelsAdapter):
         )
 
 
+class _OrdinalStatistics(WithoutScale, McFadden):
+    @property
+    def resid_prob(self) -> Floats:
+        chances, seen = self._means, self._spec.observed
+        return (chances * np.sign(seen - np.arange(chances.shape[1]))).sum(axis=1)
+
+
 class OrderedModelAdapter(_LevelsAdapter):
     """Cumulative link models. As in statsmodels, the default is the probit."""
 
     row_options = ("offset",)
     other_options = ("distr",)
     absorbs_intercept = True
+    statistics = _OrdinalStatistics
 
     def _link(self, declaration: Declaration) -> links.Link:
         distr = declaration.options.get("distr", "probit")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._adapters.base import Adapter, ModelSpec
+from likelihoodist._adapters.fit_statistics import WithoutScale
 from likelihoodist._adapters.responses import count_response
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
@@ -18,6 +19,7 @@ from likelihoodist._types import Bools, Floats
 
 class _ConditionalAdapter(Adapter):
     absorbs_intercept = True
+    statistics = WithoutScale
     likelihood: type[ConditionalLogitLikelihood | ConditionalPoissonLikelihood]
     ratio_name: str
     models_rates = False

@@ -7,6 +7,7 @@ values, or mishandle exposure, so they are written anew in `_likelihoods/counts.
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,12 @@ from likelihoodist._adapters.base import (
     SmoothMeans,
     choice,
     prefixed_terms,
+)
+from likelihoodist._adapters.fit_statistics import (
+    MarginalEffects,
+    McFadden,
+    PearsonResiduals,
+    WithoutScale,
 )
 from likelihoodist._adapters.responses import count_response
 from likelihoodist._errors import InputError, listed, plural
@@ -48,7 +55,7 @@ _USE_POISSON = (
     "For the mean count, use model=sm.Poisson, which they do not bias, and cluster on the factor "
     "with cov_type='cluster'."
 )
-_TRUNCATED_STRATA = StrataBias(inflation=0.05, z_per_row=1.0, advice=_USE_POISSON)
+_TRUNCATED_STRATA = StrataBias(inflation=0.03, z_per_row=1.3, advice=_USE_POISSON)
 _INFLATED_STRATA = StrataBias(inflation=0.1, z_per_row=1.0, advice=_USE_POISSON)
 # Whether a count is zero is a binary outcome.
 _HURDLE_STRATA = StrataBias(
@@ -57,6 +64,27 @@ _HURDLE_STRATA = StrataBias(
     advice="For whether the count is zero, pass the factor as `groups` with "
     f"model=ConditionalLogit. {_USE_POISSON}",
 )
+
+
+class _CountStatistics(PearsonResiduals, WithoutScale, McFadden):
+    """Of a model in two parts, no one linear predictor is the `fittedvalues`."""
+
+
+class _HurdleStatistics(_CountStatistics):
+    @cached_property
+    def _model(self) -> Any:
+        # The model learns how many parameters each part has only when it is fitted.
+        model = self._adapter.statsmodels(self._declaration)
+        model.k_extra1, model.k_extra2 = model.model1.k_extra, model.model2.k_extra
+        return model
+
+
+class _OnePartStatistics(_CountStatistics):
+    fittedvalues = property(lambda self: self._linear_predictor)
+
+
+class _OverdispersedStatistics(_OnePartStatistics, MarginalEffects):
+    pass
 
 
 class _CountAdapter(Adapter):
@@ -102,7 +130,8 @@ class _CountAdapter(Adapter):
     ) -> ModelSpec:
         """Name the terms of each part of the model, by the prefix that its parameters have."""
         terms, features = prefixed_terms(likelihood.names, parts)
-        scale_note = _ALPHA if any(name.endswith("alpha") for name in likelihood.names) else None
+        has_alpha = len(likelihood.names) > sum(len(part.columns) for part in parts.values())
+        scale_note = _ALPHA if has_alpha else None
         return ModelSpec(
             likelihood,
             terms,
@@ -112,6 +141,7 @@ class _CountAdapter(Adapter):
             notes=[*notes, scale_note] if scale_note else list(notes),
             ratio_name="rate ratio",
             scale_note=scale_note,
+            dispersion="alpha" if likelihood.distribution.has_alpha else None,
             models_rates=True,
         )
 
@@ -135,6 +165,7 @@ class OverdispersedAdapter(_CountAdapter):
 
     takes_random_terms = True
     other_options: tuple[str, ...] = ("p",)
+    statistics = _OverdispersedStatistics
 
     def build(self, declaration: Declaration) -> ModelSpec:
         y, design = self.counts(declaration), declaration.design
@@ -166,6 +197,7 @@ class TruncatedAdapter(_CountAdapter):
 
     other_options = ("truncation", "p")
     mishandles_exposure = True
+    statistics = _OnePartStatistics
 
     def read(self, model: Any, results: Any | None) -> Declaration:
         # The model has dropped rows from its offsets, but not from its data.
@@ -220,6 +252,7 @@ class ZeroInflatedAdapter(_CountAdapter):
     row_options = ("offset", "exposure", "exog_infl")
     other_options = ("inflation", "p")
     second_design = "exog_infl"
+    statistics = _CountStatistics
 
     def _link(self, declaration: Declaration) -> links.Link:
         return choice(
@@ -310,6 +343,7 @@ class HurdleAdapter(_CountAdapter):
 
     row_options = ()
     other_options = ("dist", "zerodist", "p", "pzero")
+    statistics = _HurdleStatistics
 
     def read(self, model: Any, results: Any | None) -> Declaration:
         # Fitting renames an array's columns after the zero part. The count part keeps them.

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,13 @@ import pandas as pd
 
 from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._adapters.families import kernel_family
+from likelihoodist._adapters.fit_statistics import (
+    MEAN_COLUMNS,
+    FitStatistics,
+    MarginalEffects,
+    McFadden,
+    NullComparison,
+)
 from likelihoodist._adapters.linear import known_scale, least_squares, without_weightless
 from likelihoodist._adapters.responses import ROUND
 from likelihoodist._errors import InputError, plural
@@ -41,6 +49,80 @@ _BINOMIAL_STRATA = StrataBias(
 )
 
 
+class _GLMStatistics(MarginalEffects, NullComparison):
+    prediction_columns: tuple[str, ...] = MEAN_COLUMNS
+
+    def _as_glm(self) -> Any:
+        return self._model
+
+    @cached_property
+    def _results(self) -> Any:
+        from statsmodels.genmod.generalized_linear_model import GLMResults
+
+        return GLMResults(self._as_glm(), self._parameters, None, 1.0)
+
+    @property
+    def scale(self) -> float:
+        if self._likelihood.scale is None:
+            return self._likelihood.unit
+        by_deviance = str(self._declaration.options.get("scale")).lower() == "dev"
+        return (self.deviance if by_deviance else self.pearson_chi2) / self._likelihood.df.resid
+
+    @property
+    def null_deviance(self) -> float:
+        (null, u), model = self._null, self._results.model
+        ones, offset = np.ones((len(model.endog), 1)), self._declaration.offset()
+        means = model.predict(null.parameters(u), ones, offset=offset)
+        return model.family.deviance(model.endog, means, model.var_weights, model.freq_weights)
+
+    @property
+    def resid_anscombe(self) -> Floats:
+        return self._results.resid_anscombe_unscaled / np.sqrt(self.scale)
+
+    deviance = property(lambda self: self._results.deviance)
+    pearson_chi2 = property(lambda self: self._results.pearson_chi2)
+    resid_response = property(lambda self: self._results.resid_response)
+    resid_pearson = property(lambda self: self._results.resid_pearson)
+    resid_deviance = resid_dev = property(lambda self: self._results.resid_deviance)
+    resid_working = property(lambda self: self._results.resid_working)
+    fittedvalues = property(lambda self: self._means)
+
+
+class _ProbabilityStatistics(_GLMStatistics, McFadden):
+    pass
+
+
+class _DiscreteStatistics(_ProbabilityStatistics):
+    """Logit, Probit or Poisson. The equivalent GLM's residuals stay finite under separation."""
+
+    prediction_columns = FitStatistics.prediction_columns
+    fittedvalues = property(lambda self: self._linear_predictor)
+
+    def _family(self) -> Any:
+        return self._model.family
+
+    def _as_glm(self) -> Any:
+        from statsmodels.genmod.generalized_linear_model import GLM
+
+        matrix, offset = self._declaration.design.matrix, self._declaration.offset()
+        return GLM(self._y, matrix, self._family(), offset=offset)
+
+
+class _BinaryStatistics(_DiscreteStatistics):
+    def _family(self) -> Any:
+        from statsmodels.genmod.families import Binomial
+
+        return Binomial(self._model.link)
+
+    @property
+    def resid_generalized(self) -> Floats:
+        return self._results.model.score_factor(self._parameters, scale=1.0)
+
+
+class _PoissonStatistics(_DiscreteStatistics):
+    resid = _DiscreteStatistics.resid_response
+
+
 class GLMAdapter(Adapter):
     """Every family and link. `scale` is the option of statsmodels' ``fit``."""
 
@@ -49,6 +131,7 @@ class GLMAdapter(Adapter):
     other_options: tuple[str, ...] = ("family", "scale")
     fit_options: tuple[str, ...] = ("scale",)
     has_fixed_parameters = True
+    statistics: type[FitStatistics] = _ProbabilityStatistics
     expected_information = True  # Whether statsmodels' standard errors use it, or the observed.
 
     def family(self, options: dict[str, Any]) -> Family:
@@ -115,7 +198,7 @@ class GLMAdapter(Adapter):
             notes.append(f"The scale is fixed at {likelihood.unit:g}.")
 
         counts = family.name in ("Poisson", "NegativeBinomial")
-        kind, observed = _observed(declaration, family, y, trials)
+        kind, observed, llf_shift = _observed(declaration, family, y, trials)
         ratio = _RATIOS.get((family.name, family.link.name))
         if ratio is None and isinstance(family.link, links.Log):
             ratio = "rate ratio" if counts else "ratio of means"
@@ -131,6 +214,7 @@ class GLMAdapter(Adapter):
             ratio,
             family.link,
             scale_note=scale_note,
+            llf_shift=llf_shift,
             strata=_binomial_strata(declaration, y, trials) if family.name == "Binomial" else None,
             is_least_squares=is_least_squares,
             models_rates=counts and isinstance(family.link, links.Log),
@@ -164,7 +248,7 @@ class GLMAdapter(Adapter):
             if not given and "cov_type" not in options:
                 _refuse_fractions(declaration, family, y)
             saturated = family.saturated(y) * (1.0 if trials is None else trials)
-            left_out = family.left_out(y, trials, precision)
+            left_out = family.left_out(y, trials)
             constant = float((repeats * precision) @ (saturated + left_out))
         adjustment = CountAdjustment() if family.name in ("Binomial", "Poisson") else Adjustment()
         if scale is not None:
@@ -191,6 +275,9 @@ class GLMAdapter(Adapter):
             adjustment=replace(adjustment, n_trials=n_trials),
         )
 
+    def statistics_of(self, spec: ModelSpec) -> type[FitStatistics]:
+        return self.statistics if spec.kind == "probability" else _GLMStatistics
+
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:
         if (
             isinstance(declaration.response.values, pd.Categorical)
@@ -216,6 +303,7 @@ class _DiscreteAdapter(GLMAdapter):
     row_options: tuple[str, ...] = ("offset",)
     other_options = fit_options = ()
     expected_information = False
+    statistics: type[FitStatistics] = _BinaryStatistics
 
 
 class LogitAdapter(_DiscreteAdapter):
@@ -236,6 +324,7 @@ class PoissonAdapter(_DiscreteAdapter):
     """The log-linear model."""
 
     row_options = ("offset", "exposure")
+    statistics = _PoissonStatistics
 
     def family(self, options: dict[str, Any]) -> Family:
         return PowerVariance(links.Log(), 1)
@@ -260,24 +349,25 @@ def _binomial_strata(declaration: Declaration, y: Floats, trials: Floats | None)
 
 def _observed(
     declaration: Declaration, family: Family, y: Floats, trials: Floats | None
-) -> tuple[str, Floats]:
-    """Return the kind of likelihood, and the values of each row that it is the likelihood of."""
-    kind, repeats = "density", declaration.numeric("freq_weights")
-    sizes = np.ones((2, len(y)))  # Each row's trials, and how many times its probability counts.
-    sizes[0], sizes[1] = (1.0 if part is None else part for part in (trials, repeats))
+) -> tuple[str, Floats, float]:
+    """Return the kind of likelihood, the values of each row that it is of, and its `llf_shift`."""
+    repeats, precision = (declaration.numeric(name) for name in ("freq_weights", "var_weights"))
+    sizes, copies = (np.ones(len(y)) if part is None else part for part in (trials, repeats))
+    kind, shift = "density", 0.0
     if family.name in ("Poisson", "NegativeBinomial", "Binomial"):
         kind = "probability"
-        if (precision := declaration.numeric("var_weights")) is not None:
-            sizes[0 if family.name == "Binomial" and trials is None else 1] *= precision
+        if precision is not None:
+            are_trials = not is_fraction(np.append(precision, precision * y)).any()
+            if family.name == "Binomial" and trials is None and are_trials:
+                sizes, counted = precision, precision * family.left_out(y, None)
+                shift = float(copies @ (family.left_out(y, sizes) - counted))
+            else:
+                copies = copies * precision
     elif family.name.startswith("Tweedie") and (y == 0).any():
         kind = "density with a mass at zero"
-    if family.name == "Binomial":
-        # Trials that all end alike are that many repeats of one, however they were given.
-        sizes = np.where(y * (1 - y) == 0, [np.ones(len(y)), sizes.prod(axis=0)], sizes)
-        # The likelihood of a fraction of a success depends on how it was given.
-        if trials is None and (is_fraction(sizes[0]) | is_fraction(sizes[0] * y)).any():
-            kind = "weighted probability" if precision is not None else kind
-    return kind, y[:, None] if (sizes == 1).all() else np.column_stack([y, *sizes])
+    # Trials that all end alike are so many copies of one, however they were given.
+    columns = np.where(y * (1 - y) == 0, [np.ones(len(y)), sizes * copies], [sizes, copies])
+    return kind, y[:, None] if (columns == 1).all() else np.column_stack([y, *columns]), shift
 
 
 def _refuse_fractions(declaration: Declaration, family: Family, y: Floats) -> None:

@@ -1,12 +1,18 @@
 """Weibull, log-normal and log-logistic regression."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import LinearMeans, ModelSpec, SmoothMeans, StandaloneAdapter
+from likelihoodist._adapters.base import (
+    LinearMeans,
+    ModelSpec,
+    SmoothMeans,
+    StandaloneAdapter,
+    SurvivalChances,
+)
 from likelihoodist._adapters.survival import (
     kind_of_time,
     last_episodes,
@@ -18,32 +24,15 @@ from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._inputs.tables import numbers_or_days
 from likelihoodist._likelihoods.lifetimes import Errors, LifetimeLikelihood
-from likelihoodist._likelihoods.links import Link, Log, Power
+from likelihoodist._likelihoods.links import Log, Power
 from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._types import Floats
 
 _STRATA = StrataBias(
-    inflation=0.2,
-    z_per_row=0.6,
+    inflation=0.14,
+    z_per_row=0.7,
     advice="Leave it out of the formula, and pass it as `strata` with model=sm.PHReg.",
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class SurvivalChances(SmoothMeans):
-    """The chances 1 - F(z) at some times, for z = (log time - location) / sigma.
-
-    `link` has F as its mean, and sigma is the last parameter.
-    """
-
-    location: LinearMeans
-    log_times: Floats
-    link: Link
-
-    def at(self, z: Floats) -> Floats:
-        """Return the chances at some values of z."""
-        chances = np.exp(self.link.log_complement(z)[0])
-        return np.where(np.isinf(z), z < 0, chances)
 
 
 class LifetimeAdapter(StandaloneAdapter):
@@ -117,6 +106,7 @@ class LifetimeAdapter(StandaloneAdapter):
             "time ratio",
             Log(),
             strata=strata,
+            dispersion="sigma",
         )
 
     def means(

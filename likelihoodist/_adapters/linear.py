@@ -1,5 +1,7 @@
 """OLS, WLS and GLS: rows are whitened, and the rest is least squares."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ import pandas as pd
 from scipy import linalg
 
 from likelihoodist._adapters.base import Adapter, ModelSpec
+from likelihoodist._adapters.fit_statistics import MEAN_COLUMNS, NullComparison, ResponseResiduals
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
@@ -66,6 +69,35 @@ def known_scale(options: dict[str, Any]) -> float | None:
     return float(scale)
 
 
+class _LinearStatistics(ResponseResiduals, NullComparison):
+    prediction_columns = (*MEAN_COLUMNS, "obs_ci_lower", "obs_ci_upper")
+
+    def error_variance(self, rows: pd.Index) -> Floats | float:
+        declaration = self._declaration
+        are_fitted = rows is declaration.index
+        return self.scale / declaration.per_row.get("weights", 1) if are_fitted else self.scale
+
+    @property
+    def scale(self) -> float:
+        return self._likelihood.unit if self._likelihood.scale is None else self._results.scale
+
+    @cached_property
+    def _results(self) -> Any:
+        from statsmodels.regression.linear_model import RegressionResults
+
+        # statsmodels ignores an offset here, so it is given the response less the offset.
+        declaration, per_row = self._declaration, dict(self._declaration.per_row)
+        response = replace(declaration.response, values=self._y - per_row.pop("offset", 0))
+        model = self._adapter.statsmodels(replace(declaration, response=response, per_row=per_row))
+        model.df_resid, model.df_model = self._likelihood.df.resid, self._likelihood.df.model
+        return RegressionResults(model, self._parameters)
+
+    resid_pearson = property(lambda self: self._results.wresid / np.sqrt(self.scale))
+    rsquared = property(lambda self: self._results.rsquared)
+    rsquared_adj = property(lambda self: self._results.rsquared_adj)
+    deviance = property(lambda self: self._results.ssr)
+
+
 class OLSAdapter(Adapter):
     """Ordinary least squares. Unlike statsmodels' fit, it honours an offset."""
 
@@ -75,6 +107,7 @@ class OLSAdapter(Adapter):
     fit_options = ("scale",)
     corrects_for_leverage = has_fixed_parameters = True
     has_independent_rows = True
+    statistics = _LinearStatistics
 
     def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
         options = {name: getattr(model, name, None) for name in self.row_options}

@@ -8,16 +8,32 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import Adapter, ModelSpec
+from likelihoodist._adapters.fit_statistics import ResponseResiduals
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods.links import Power
-from likelihoodist._likelihoods.mixed import MixedLikelihood
+from likelihoodist._likelihoods.mixed import MixedData, MixedLikelihood
 from likelihoodist._likelihoods.random_effects import RandomDesign, component_design
 from likelihoodist._types import Floats, Ints
 
 _REFITTED = "The fit that was passed was by REML, so the model was refitted by maximum likelihood."
 _COMPONENT = "vc:"  # The prefix of a variance component among the declaration's designs.
+
+
+class LinearMixedStatistics(ResponseResiduals):
+    """Fitted values add the predicted random effects. statsmodels cannot at a variance of 0."""
+
+    _likelihood: MixedLikelihood
+
+    @property
+    def scale(self) -> float:
+        return self._likelihood.residual_variance(self._u)
+
+    @property
+    def fittedvalues(self) -> Floats:
+        fixed, roots = self._means, root_weights(self._declaration)
+        return fixed + self._likelihood.random_part(self._u, (self._y - fixed) * roots) / roots
 
 
 class MixedLMAdapter(Adapter):
@@ -31,6 +47,7 @@ class MixedLMAdapter(Adapter):
     other_options = ("re_formula", "vc_formula")
     second_design = "exog_re"
     takes_random_terms = True
+    statistics = LinearMixedStatistics
 
     def formulas(self, options: Mapping[str, Any]) -> dict[str, str]:
         components = options.get("vc_formula", {})
@@ -150,7 +167,8 @@ def linear_mixed_spec(
     (y, notes), design = declaration.vector(), declaration.design
     offset, roots = declaration.offset(), root_weights(declaration)
     whitened = (y if offset is None else y - offset) * roots, design.matrix * roots[:, None]
-    likelihood = MixedLikelihood(*whitened, [*design.columns, *names], random, np.log(roots).sum())
+    data = MixedData(*whitened, random, np.log(roots).sum())
+    likelihood = MixedLikelihood(data, [*design.columns, *names])
     notes.append(
         "The fit is by maximum likelihood, not REML. The residual variance is maximised out, "
         "and the other variances are in the units of the data."

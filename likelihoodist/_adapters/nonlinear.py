@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._adapters.base import ModelSpec, SmoothMeans, StandaloneAdapter
+from likelihoodist._adapters.fit_statistics import ResponseResiduals
 from likelihoodist._adapters.linear import without_weightless
 from likelihoodist._adapters.responses import numeric_response
 from likelihoodist._errors import InputError, listed, suggestion
@@ -95,6 +96,7 @@ class NonlinearAdapter(StandaloneAdapter):
     row_options = ("weights",)
     other_options = ("start", "bounds")
     has_linear_predictor = False
+    statistics = ResponseResiduals
 
     def translate(
         self, formula: str, options: dict[str, Any], data: Any, namespace: Mapping[str, Any]

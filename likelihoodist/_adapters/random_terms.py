@@ -9,7 +9,9 @@ import numpy as np
 from scipy import special
 
 from likelihoodist._adapters.base import Adapter, LinearMeans, ModelSpec, SmoothMeans
+from likelihoodist._adapters.fit_statistics import FitStatistics
 from likelihoodist._adapters.mixed import (
+    LinearMixedStatistics,
     MixedLMAdapter,
     covariance_names,
     linear_mixed_spec,
@@ -103,7 +105,7 @@ class RandomTermsAdapter(Adapter):
     def rows(self, declaration: Declaration) -> Declaration:
         return self._fixed.rows(declaration)
 
-    def blocks(self, declaration: Declaration) -> list[_Block]:
+    def _blocks(self, declaration: Declaration) -> list[_Block]:
         """Split the terms into blocks. Each column before a double bar is a block of its own."""
         is_one_grouping = len({term.group_name for term in self._terms}) == 1
         blocks: list[_Block] = []
@@ -131,7 +133,7 @@ class RandomTermsAdapter(Adapter):
                 "The random terms already allow for the groups, and such a model has no robust "
                 "covariance. Leave out `cov_type`, or the random terms."
             )
-        blocks = self.blocks(declaration)
+        blocks = self._blocks(declaration)
         variances = [name for block in blocks for name in covariance_names(block.names)]
         counts = {block.group: f"{block.effects.levels.max() + 1:,}" for block in blocks}
         facts = [(f"Groups ({name})", count) for name, count in counts.items()]
@@ -146,6 +148,9 @@ class RandomTermsAdapter(Adapter):
             [replace(b.effects, columns=b.effects.columns * roots) for b in blocks]
         )
         return linear_mixed_spec(declaration, random, variances, facts)
+
+    def statistics_of(self, spec: ModelSpec) -> type[FitStatistics]:
+        return LinearMixedStatistics if spec.likelihood.has_linear_mean else FitStatistics
 
     def statsmodels(self, declaration: Declaration) -> Any:
         raise InputError(
@@ -167,7 +172,7 @@ class RandomTermsAdapter(Adapter):
             return replace(typical, scope=scope)
         # The variance of a row's predictor is linear in the covariances among the parameters.
         spread, first = np.zeros(typical.weights.shape), len(declaration.design.columns)
-        for block in self.blocks(declaration):
+        for block in self._blocks(declaration):
             z = declaration.rows_of(declaration.designs[block.design], data).to_numpy()[
                 :, block.columns
             ]

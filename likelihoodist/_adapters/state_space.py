@@ -9,7 +9,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from likelihoodist._adapters.base import (
     SmoothMeans,
     prefixed_terms,
 )
+from likelihoodist._adapters.fit_statistics import MEAN_COLUMNS, FitStatistics
 from likelihoodist._adapters.generic import nan_on_error, without_warnings
 from likelihoodist._errors import InputError, UnboundedLikelihood
 from likelihoodist._inputs.declaration import Declaration
@@ -91,8 +92,32 @@ class _Filter:
             start._initializations.clear()
 
 
+class _StateSpaceStatistics(FitStatistics):
+    prediction_columns = MEAN_COLUMNS
+
+    def forecast_errors(self) -> Floats:
+        return np.sqrt(self._results.forecasts_error_cov[0, 0])
+
+    @cached_property
+    def _results(self) -> Any:
+        return self._model.filter(self._parameters, cov_type="none")
+
+    def _labelled(self, values: Any) -> pd.Series | pd.DataFrame:
+        # Differencing can drop the first rows.
+        values, index = np.asarray(values), self._declaration.index[-len(values) :]
+        if values.ndim == 1:
+            return pd.Series(values, index)
+        return pd.DataFrame(values, index, self._model.endog_names)
+
+    fittedvalues = property(lambda self: self._labelled(self._results.fittedvalues))
+    resid = resid_response = property(lambda self: self._labelled(self._results.resid))
+    scale = property(lambda self: self._results.scale)
+
+
 class StateSpaceAdapter(Adapter):
     """Any subclass of MLEModel. A row with a missing value stays, as a gap in the series."""
+
+    statistics = _StateSpaceStatistics
 
     def known_options(self, model_class: type) -> list[str]:
         names = inspect.signature(model_class).parameters

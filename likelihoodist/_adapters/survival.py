@@ -1,17 +1,19 @@
 """PHReg: Cox's proportional hazards model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import Adapter, ModelSpec, choice
+from likelihoodist._adapters.base import Adapter, LinearMeans, ModelSpec, choice
+from likelihoodist._adapters.fit_statistics import WithoutScale
 from likelihoodist._adapters.responses import numeric_response
-from likelihoodist._errors import InputError
+from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._likelihoods.cox import CoxLikelihood
-from likelihoodist._likelihoods.links import Power
+from likelihoodist._likelihoods.links import Log, Power
 from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._types import Floats
 
@@ -78,6 +80,7 @@ class PHRegAdapter(Adapter):
     row_options = ("status", "entry", "strata", "offset")
     other_options = ("ties",)
     absorbs_intercept = True
+    statistics = WithoutScale
 
     def declare(
         self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
@@ -158,6 +161,41 @@ class PHRegAdapter(Adapter):
             Power(1),
             strata=find_strata(design, _STRATA, last_episodes(time, status, entry)),
         )
+
+    def prediction(
+        self, declaration: Declaration, spec: ModelSpec, data: Any, which: str, options: Any
+    ) -> tuple[LinearMeans, str]:
+        """Compare each row's hazard with that of a `reference` row, since the baseline is free."""
+        if which not in ("mean", "linear", "hr"):
+            raise InputError(
+                f"A Cox model has no prediction {which!r}. Leave out `which` for log hazard "
+                "ratios, or pass 'hr' for hazard ratios."
+            )
+
+        def log_hazards(rows: Any, options: dict[str, Any]) -> LinearMeans:
+            means = self.means(declaration, spec, rows, options)
+            assert isinstance(means, LinearMeans)
+            return means
+
+        options = dict(options)
+        reference = options.pop("reference", None)
+        means, against = log_hazards(data, options), "a row whose covariates are all 0"
+        if reference is not None:
+            base = log_hazards(reference, {})
+            if (count := len(base.index)) != 1:
+                raise InputError(f"`reference` must be one row; got {plural(count, 'row')}.")
+            if not np.isfinite(base.weights.sum() + base.shift).all():
+                raise InputError("`reference` has a missing value. Give it every variable.")
+            weights, shift = means.weights - base.weights, means.shift - base.shift
+            means = replace(means, weights=weights, shift=shift)
+            values = zip(spec.likelihood.names, base.weights[0], strict=True)
+            against = ", ".join(f"{name} = {value:g}" for name, value in values)
+        scope = f"relative to {against}" + ", in the same stratum" * (
+            "strata" in declaration.per_row
+        )
+        if which == "hr":
+            return replace(means, link=Log(), scope=scope), "hazard ratio"
+        return replace(means, scope=scope), "log hazard ratio"
 
     def disagreement(self, declaration: Declaration, results: Any) -> str | None:
         return _LATE_ENTRY if self._entry_ties(declaration) else None

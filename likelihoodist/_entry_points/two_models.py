@@ -88,7 +88,8 @@ def compare(*models: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
         ``llf``; ``n_params``, which counts a free scale; ``log_lr``, the log likelihood ratio
         against the first model; ``aic`` and ``bic`` from those; and ``aic_weight`` and
         ``bic_weight``, which sum to 1. A likelihood ratio favours the larger of two nested
-        models by chance alone, and the weights allow for that.
+        models by chance alone, and the weights allow for that. For proportions with their trials
+        as ``var_weights``, this ``llf`` has the binomial coefficients, which statsmodels' lacks.
 
     Examples
     --------
@@ -107,7 +108,7 @@ def compare(*models: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     for number, source in enumerate(sources[1:], 2):
         _check_same_data(sources[0], source, number)
     refuse_unlike_integrals([(source.fit.likelihood, source.fit.optimum.u) for source in sources])
-    llf = np.array([source.llf for source in sources])
+    llf = np.array([source.llf + source.spec.llf_shift for source in sources])
     likelihoods = [source.fit.likelihood for source in sources]
     size = np.array([len(one.start) + (one.scale is not None) for one in likelihoods])
     table = {"llf": llf, "n_params": size, "log_lr": llf - llf[0]}

@@ -58,7 +58,7 @@ class CountLikelihood(RowLikelihood):
                 *predictors[:-1],
                 Predictor.scalar("alpha", np.log1p(predictors[-1].guess)),
             ]
-        self._y, self._alternatives = y, alternatives
+        self._y, self.distribution, self._alternatives = y, distribution, alternatives
         super().__init__(predictors, with_alpha if stretched else row_loglike, len(y), **traits)
         self.noise = ROUNDING * float(y @ np.log1p(y))
         if distribution.kind == "negbin":
@@ -131,8 +131,10 @@ class InflatedLikelihood(CountLikelihood):
 class HurdleLikelihood(CountLikelihood):
     """A count likelihood whose first predictors give the chance of a zero."""
 
+    has_zero_alpha = False  # If true, the second predictor is the dispersion of that part.
+
     def refuse_degenerate(self, u: Floats) -> None:
-        if "zm_alpha" in self.names and self.predictor(1, u)[0] > _ENDLESS_ALPHA:
+        if self.has_zero_alpha and self.predictor(1, u)[0] > _ENDLESS_ALPHA:
             raise FitError(
                 "The likelihood keeps rising as zm_alpha grows without end: whether counts are "
                 "zero says too little of their dispersion. Use zerodist='poisson'."
@@ -285,5 +287,6 @@ def hurdle(
         adjustment=_adjustment(positive, y, rank, own_zeros=True),
     )
     if zero.has_alpha:
+        likelihood.has_zero_alpha = True
         likelihood.lower[len(design.columns)] = 0
     return likelihood

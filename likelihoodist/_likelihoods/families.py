@@ -60,7 +60,7 @@ class Family(ABC):
         """Return the log probability of a discrete response whose mean equals it."""
         raise NotImplementedError
 
-    def left_out(self, y: Floats, trials: Floats | None, var_weights: Floats | None) -> Floats:
+    def left_out(self, y: Floats, trials: Floats | None) -> Floats:
         """Return what `terms` leaves out of each row's log probability, for a unit of weight."""
         return self.constant(y) - self.saturated(y)
 
@@ -115,17 +115,12 @@ class Binomial(Family):
             return np.zeros_like(y)
         return special.xlogy(y, y) + special.xlogy(1 - y, 1 - y)
 
-    def left_out(self, y: Floats, trials: Floats | None, var_weights: Floats | None) -> Floats:
+    def left_out(self, y: Floats, trials: Floats | None) -> Floats:
         if trials is not None:
             return _log_choose(trials, y)
         if not (y * (1 - y)).any():
             return np.zeros_like(y)
-        if var_weights is None:  # As in statsmodels, a fraction has the coefficient of one trial.
-            return _log_choose(1.0, y)
-        # As in R, weights that make a whole number of successes are the numbers of trials.
-        are_trials = (var_weights > 0) & ~is_fraction(var_weights) & ~is_fraction(var_weights * y)
-        sizes = np.where(are_trials, var_weights, 1.0)
-        return _log_choose(sizes, y) / sizes
+        return _log_choose(1.0, y)  # As in statsmodels, a fraction counts as one trial.
 
     def variance(self, mean: Floats) -> Floats:
         return mean * (1 - mean)

@@ -5,10 +5,11 @@ A cluster's responses have covariance s**2 (I + Z L L' Z'). `random_effects.py` 
 """
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
+from scipy.sparse.linalg import spsolve
 
 from likelihoodist._errors import InputError, UnboundedLikelihood
-from likelihoodist._likelihoods.adjustment import DispersionAdjustment
+from likelihoodist._likelihoods.adjustment import Adjustment, DispersionAdjustment
 from likelihoodist._likelihoods.base import Likelihood, RestrictedLikelihood, few_at_a_time
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.cluster_data import ClusterData
@@ -23,28 +24,34 @@ _NO_RESIDUAL = 1e-11  # A smaller share of the residuals, left within groups, is
 _STEP = 1e-5  # A central difference is most accurate near the cube root of machine epsilon.
 
 
+class MixedData:
+    """The design made orthonormal, and the residuals of least squares with a mean square of 1."""
+
+    def __init__(
+        self, y: Floats, design: Floats, random: RandomDesign, log_jacobian: float
+    ) -> None:
+        self.basis = basis = orthonormal_basis(design)
+        self.fit, self.log_jacobian = basis.columns.T @ y, log_jacobian
+        residuals = y - basis.columns @ self.fit
+        self.spread = float(np.sqrt(np.mean(residuals**2)))
+        if self.spread <= PERFECT_FIT * np.abs(y).max():
+            raise UnboundedLikelihood
+        self.clusters = ClusterData(
+            np.column_stack([basis.columns, residuals / self.spread]), random
+        )
+        _refuse_no_residuals(self.clusters)
+
+
 class MixedLikelihood(Likelihood):
     """Parameters: the fixed effects, and each random term's covariances in the data's units."""
 
     has_linear_mean = True
+    adjustment_type: type[Adjustment] = DispersionAdjustment
 
-    def __init__(
-        self,
-        y: Floats,
-        design: Floats,
-        names: list[str],
-        random: RandomDesign,
-        log_jacobian: float = 0.0,
-    ) -> None:
-        basis = orthonormal_basis(design)
+    def __init__(self, data: MixedData, names: list[str]) -> None:
+        self._whole, self._data, self._spread = data, data.clusters, data.spread
+        basis, random = data.basis, data.clusters.random
         nobs, rank = basis.columns.shape
-        fit = basis.columns.T @ y
-        residuals = y - basis.columns @ fit
-        self._spread = float(np.sqrt(np.mean(residuals**2)))
-        if self._spread <= PERFECT_FIT * np.abs(y).max():
-            raise UnboundedLikelihood
-        self._data = ClusterData(np.column_stack([basis.columns, residuals / self._spread]), random)
-        _refuse_no_residuals(self._data)
         self._factor, n_random = random.factor, len(random.units)
         self._rank, self._random = rank, slice(rank, rank + n_random)
         self._units, self._log_unit = random.units, 1 / np.sqrt(nobs)
@@ -53,17 +60,16 @@ class MixedLikelihood(Likelihood):
             basis.to_coefficients * self._spread, np.zeros((n_random, n_random + 1))
         )
         df = DegreesOfFreedom(rank - 1, nobs - rank, matrix.shape[1], nobs)
-        adjustment = DispersionAdjustment(nobs, rank)
-        super().__init__(names, matrix, nobs, df=df, adjustment=adjustment)
+        super().__init__(names, matrix, nobs, df=df, adjustment=self.adjustment_type(nobs, rank))
         self.note_aliases(basis)
-        n_fixed = design.shape[1]
-        self.origin[:n_fixed] = basis.to_coefficients @ fit
+        n_fixed = len(basis.aliased)
+        self.origin[:n_fixed] = basis.to_coefficients @ data.fit
         self.curved[n_fixed:] = True
         self._is_variance = random.factor.is_variance
         self.lower[n_fixed:][self._is_variance] = 0
         self.start = self._with_effects(self.start, 0.7)
-        self.constant = log_jacobian - nobs * np.log(self._spread * np.sqrt(2 * np.pi))
-        self.extras["scale"] = self._scale
+        self.constant = data.log_jacobian - nobs * np.log(self._spread * np.sqrt(2 * np.pi))
+        self.extras["scale"] = self.residual_variance
 
     def _with_effects(self, u: Floats, size: float) -> Floats:
         moved = u.copy()
@@ -74,12 +80,27 @@ class MixedLikelihood(Likelihood):
         """Return the entries of L, for a point or for each row of several."""
         return self._units * u[..., self._random]
 
-    def _scale(self, u: Floats) -> float:
+    def residual_variance(self, u: Floats) -> float:
+        """Return the scale, which is no parameter."""
         return float(self._spread**2 * np.exp(2 * self._log_unit * u[-1]))
+
+    def random_part(self, u: Floats, residuals: Floats) -> Floats:
+        """Return the predicted random effects' share of the residuals from the fixed effects."""
+        random, entries = self._data.random, self._entries(u)
+        z = random.matrix.tocoo()
+        places = random.clusters[z.row] * random.width + z.col
+        size = random.n_clusters * random.width
+        rows, columns = (np.concatenate(side) for side in zip(*random.pairs, strict=True))
+        values = np.repeat(entries, [len(pair[0]) for pair in random.pairs])
+        factor = sparse.coo_array((values, (rows, columns)), (random.width, random.width))
+        factors = sparse.kron(sparse.eye_array(random.n_clusters), factor)
+        loadings = sparse.csr_array((z.data, (z.row, places)), (len(residuals), size)) @ factors
+        information = loadings.T @ loadings + sparse.eye_array(size)
+        return loadings @ spsolve(information.tocsc(), loadings.T @ residuals)
 
     def parameters(self, u: Floats) -> Floats:
         values = super().parameters(u)
-        values[self.curved] = self._factor.covariances(self._entries(u)) * self._scale(u)
+        values[self.curved] = self._factor.covariances(self._entries(u)) * self.residual_variance(u)
         return values
 
     def level_set(self, index: int, value: float) -> Region | None:

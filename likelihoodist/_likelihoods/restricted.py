@@ -31,9 +31,10 @@ _NO_GAIN = 1e-9  # In log-likelihood: a hundred times that at which the search f
 class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
     """Until `rescale` has centred it on a maximum, its quadratic part is a stand-in."""
 
+    adjustment_type = Adjustment  # The t likelihood does the calibrating.
+
     def __init__(self, plain: MixedLikelihood) -> None:
-        # The same data, in the same coordinates. The t likelihood does the calibrating.
-        vars(self).update(vars(plain), adjustment=Adjustment(plain.nobs, plain._rank))
+        super().__init__(plain._whole, plain.names)  # The same data, in the same coordinates.
         self._plain = plain
         self._integrated = False  # If true, the variances' part is REML's log-likelihood.
         self._quadratic: tuple[Floats, Floats] | None = None  # Its centre and its information.

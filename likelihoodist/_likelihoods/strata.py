@@ -10,14 +10,14 @@ The refusal depends on the design alone. If it depended on the estimates too, th
 through would be those that had happened to understate an effect.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._inputs.design import Design
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 _FEWEST_STRATA = 5  # Fewer make a small model like any other, whose p-values allow for its size.
 _MOST_INFLATION = 0.24  # With more, even the weight against 0 is a quarter too large.
@@ -27,6 +27,8 @@ _TINY_SIZE = 7  # No model has that much inflation in strata of this size.
 _MANY_STRATA, _SMALL_SIZE = 20, 20
 # In standard errors. A 95% interval then covers 93%, which leaves room for the formula's error.
 _MOST_BIAS = 0.4
+# A coefficient is named in a warning from this bias, which leaves 92%, and from so many strata.
+_HARMFUL_BIAS, _FEWEST_WARNED = 0.5, 10
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,8 @@ class Strata:
 
     def warn_of_precise(self, z_values: dict[str, float]) -> None:
         """Name the coefficients that are so precise that even a small inflation matters."""
-        harmed = [name for name, z in z_values.items() if abs(z) * self.inflation > _MOST_BIAS]
-        if harmed and self.count >= _MANY_STRATA:
+        harmed = [name for name, z in z_values.items() if abs(z) * self.inflation > _HARMFUL_BIAS]
+        if harmed and self.count >= _FEWEST_WARNED:
             warn(
                 f"{self._cause()}. That is a good part of a standard error for {listed(harmed)}, "
                 f"whose interval is too far from 0. {self.bias.advice}"
@@ -84,12 +86,36 @@ def find_strata(design: Design, bias: StrataBias, sizes: Floats | None = None) -
 
     `sizes` say how many observations each row stands for.
     """
-    if design.units is not None:
-        totals = np.bincount(design.units + 1, sizes)[1:]
-        totals = totals[totals > 1]
-        strata = Strata("the factor in `by`", len(totals), float(totals.sum()), bias)
-        return strata if len(totals) >= _FEWEST_STRATA else None
-    matrix, found = design.matrix, []
+    found = [
+        Strata(name, count, rows, bias)
+        for name, count, rows, representatives in _factors(design, sizes)
+        if (design.matrix != design.matrix[representatives]).any()
+    ]
+    return max(found, key=lambda strata: strata.inflation, default=None)
+
+
+def dispersion_bias(parameter: str, design: Design, sizes: Floats | None) -> str | None:
+    """Say why a scale or dispersion has no profile, if a factor's many levels bias it.
+
+    K levels take K / N from a variance, whose standard error is a share sqrt(2 / N) of it.
+    """
+    if len(design.columns) < _MANY_STRATA - 1:
+        return None
+    for name, count, rows, _ in _factors(design, sizes):
+        if count >= _MANY_STRATA and count / np.sqrt(2 * rows) > _MOST_BIAS:
+            return (
+                f"There is no interval or weight for {parameter!r}: with {count:,} levels of about "
+                f"{rows / count:.3g} rows each, {name} makes the spread about the mean seem "
+                f"roughly {count / rows:.0%} smaller in variance. The coefficients' intervals "
+                "allow for that. To estimate the spread, make the factor a random term "
+                "(1 | factor) where the model takes one, or else pass adjust=False."
+            )
+    return None
+
+
+def _factors(design: Design, sizes: Floats | None) -> Iterator[tuple[str, int, float, Ints]]:
+    """Yield each factor's name, numbers of levels and rows, and a row from each row's level."""
+    matrix = design.matrix
     for name, columns in _possible_factors(design):
         if len(matrix) > _SMALL_SIZE * (len(columns) + 1) ** 2:
             continue  # No effect is precise enough for so small a bias to matter.
@@ -99,10 +125,8 @@ def find_strata(design: Design, bias: StrataBias, sizes: Floats | None = None) -
         totals = np.bincount(strata, sizes)
         shared = totals > 1  # A level with one row fits it exactly, and inflates nothing.
         # A spline can have few rows at each value too, but has no coefficient for each.
-        is_factor = len(first) <= matrix.shape[1] + 1 and shared.sum() >= _FEWEST_STRATA
-        if is_factor and (matrix != matrix[first[strata]]).any():
-            found.append(Strata(name, int(shared.sum()), float(totals[shared].sum()), bias))
-    return max(found, key=lambda strata: strata.inflation, default=None)
+        if len(first) <= matrix.shape[1] + 1 and shared.sum() >= _FEWEST_STRATA:
+            yield name, int(shared.sum()), float(totals[shared].sum()), first[strata]
 
 
 def most_rows_refused(design: Design) -> int:

@@ -6,9 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from likelihoodist._adapters.base import LinearMeans, SmoothMeans
-from likelihoodist._adapters.lifetimes import SurvivalChances
-from likelihoodist._adapters.survival import PHRegAdapter
+from likelihoodist._adapters.base import LinearMeans, SmoothMeans, SurvivalChances
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.nulls import Null
@@ -18,7 +16,6 @@ from likelihoodist._evidence.regression.main_effects import term_table
 from likelihoodist._likelihoods.links import Power
 from likelihoodist._results.quantities import QuantityResults
 from likelihoodist._results.sources import regression_quantities
-from likelihoodist._results.sources.hazard_ratios import hazard_ratios
 from likelihoodist._results.sources.prediction import Prediction
 from likelihoodist._results.sources.regression import RegressionSource
 from likelihoodist._results.sources.survival_prediction import SurvivalPrediction
@@ -131,8 +128,10 @@ class RegressionResults(StatsmodelsMembers):
         0   1.23   4.77
         """
         source = self._source
-        if isinstance(source.adapter, PHRegAdapter):
-            return hazard_ratios(source, exog, which, **options)
+        if found := source.adapter.prediction(
+            source.declaration, source.spec, exog, which, options
+        ):
+            return Prediction(source, *found)
         means = source.adapter.means(source.declaration, source.spec, exog, options)
         if isinstance(means, SmoothMeans) and exog is not None:
             means = without_inestimable(source, means, exog)

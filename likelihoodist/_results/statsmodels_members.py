@@ -51,10 +51,8 @@ class StatsmodelsMembers(PureResults):
     @restartable
     @numerical
     def _statistic(self, name: str) -> Any:
-        from likelihoodist._results.sources.fit_statistics import fit_statistics
-
         source = self._source
-        statistics = fit_statistics(source)
+        statistics = source.statistics()
         if not hasattr(type(statistics), name):
             kin = OF_ROWS if name in OF_ROWS else OF_THE_WHOLE
             others = [f"`{own}`" for own in kin if hasattr(type(statistics), own)]
@@ -261,8 +259,10 @@ class StatsmodelsMembers(PureResults):
         >>> res.get_margeff().margeff.tolist()
         [0.182]
         """
-        marginal_effects = self._statistic("get_margeff")
+        at_parameters = self._statistic("get_margeff")
         try:
-            return marginal_effects(at, method, atexog, dummy, count)
+            return wald.marginal_effects(
+                self._source, at_parameters, at, method, atexog, dummy, count
+            )
         except ValueError as error:
             raise InputError(str(error)) from None

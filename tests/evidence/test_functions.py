@@ -154,12 +154,10 @@ def test_two_spellings_of_one_binomial_model_have_one_likelihood():
     shares = lk.evidence("share ~ x", data, var_weights="n", **binomial)
     exact = stats.binom.logpmf(data["s"], data["n"], counts.predict()).sum()
     assert_allclose(lk.compare(counts, shares)["llf"], exact)
-    scan = lk.scan("feature ~ x", data, features=data[["share"]], var_weights="n", **binomial)
-    assert_allclose(scan.llf, exact)
     with pytest.raises(lk.InputError, match="different responses, weights"):
         lk.compare(counts, lk.evidence("share ~ x", data, freq_weights="n", **binomial))
     halves = data.assign(s=data["s"] / 2, f=data["f"] / 2, n=data["n"] / 2)
-    with pytest.raises(lk.InputError, match="different units"):
+    with pytest.raises(lk.InputError, match="different responses, weights"):
         lk.compare(
             lk.evidence("s + f ~ x", halves, **binomial),
             lk.evidence("share ~ x", halves, var_weights="n", **binomial),

@@ -1,12 +1,14 @@
 """Variances that give each contrast degrees of freedom of its own, and those of mixed models."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import linalg
 
+from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit
@@ -18,6 +20,11 @@ from likelihoodist._types import Floats
 _KNOWN = 1e-15  # With 1 / df below this, the variance is known.
 _ROUNDING = 1e-6  # A contrast's share of a variance that cannot be estimated is 0 below this.
 _LARGEST_EXPONENT = 700.0  # The exponential of a larger number overflows.
+_VARIANCES_ARE_FREE = (
+    "A mixed model's adjustment for small samples takes its variances and any dispersion as free "
+    "and estimated, so it cannot weigh fixed effects together with a statement about those. Fit "
+    "the model with adjust=False, or for a variance of 0 leave that random term out."
+)
 
 KNOWN_VARIANCE = TAdjustment(variance_df=np.inf, hotelling_df=np.inf)
 NO_VARIANCE = TAdjustment(variance_df=np.nan, hotelling_df=np.nan, factor=np.nan)
@@ -47,6 +54,12 @@ class EstimatedVariance(ABC):
     def concerns(self, directions: Floats) -> bool:
         """Tell whether contrasts in the span of some rows can differ in their adjustments."""
         return True
+
+    def check_joint(self, blocks: Sequence[Floats]) -> None:  # noqa: B027
+        """Refuse blocks of constraints, given by their normals, that cannot be imposed together."""
+
+    def check_condition(self, weighed: Floats, given: Floats) -> None:  # noqa: B027
+        """Refuse a condition on some contrasts that would not be heeded in weighing others."""
 
 
 def satterthwaite(errors: Floats) -> TAdjustment:
@@ -90,6 +103,11 @@ class MixedVariance(EstimatedVariance):
 
     def concerns(self, directions: Floats) -> bool:
         return bool(directions[:, : len(self._covariances[0].plain)].any())
+
+    def check_joint(self, blocks: Sequence[Floats]) -> None:
+        # The fixed effects' part of this likelihood does not move with the variances.
+        if len({self.concerns(normals) for normals in blocks if len(normals)}) > 1:
+            raise InputError(_VARIANCES_ARE_FREE)
 
     def _adjustment(self, normals: Floats) -> TAdjustment:
         # With unequal groups and a small estimated variance, Satterthwaite's rule counts little
@@ -177,6 +195,14 @@ class FewGroupsVariance(MixedVariance):
         assert isinstance(fit.likelihood, GeneralisedMixedLikelihood)
         self._covariances, self._root = fit.likelihood.fixed_covariances(fit.optimum.u), fit.root
         self._plain = fit.likelihood.adjustment
+
+    def check_joint(self, blocks: Sequence[Floats]) -> None:
+        """Allow any, since the drops are those of the plain likelihood."""
+
+    def check_condition(self, weighed: Floats, given: Floats) -> None:
+        # The degrees of freedom would still be those of variances that are estimated.
+        if self.concerns(weighed) and not all(self.concerns(row[None]) for row in given):
+            raise InputError(_VARIANCES_ARE_FREE)
 
     def adjustment(self, normals: Floats) -> FewGroupsAdjustment:
         t = super().adjustment(normals)

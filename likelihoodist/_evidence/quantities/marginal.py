@@ -117,7 +117,7 @@ class ReferenceGrid:
 
         The values that a user gives a covariate are not counted, and so weigh equally.
         """
-        sizes = sample_sizes(self.fitted, with_precisions=True)
+        sizes = sample_sizes(self.fitted)
         for one in self._order:
             sizes = sizes * (one.codes >= 0) if one.reference is not None else sizes
         return self._tally(counted, sizes)
@@ -156,18 +156,15 @@ class ReferenceGrid:
         There is one set, unless each outcome has its own, which is keyed by their names' prefix.
         """
         design, names = self.fitted.declaration.design, self.fitted.names
-        prefixes = [
-            prefix
-            for prefix in (name.removesuffix(design.columns[-1]) for name in names)
-            if all(prefix + column in names for column in design.columns)
-        ]
-        if not (prefixes and self.fitted.adapter.has_linear_predictor):
+        prefixes = self.fitted.spec.outcome_prefixes
+        has_coefficients = all(prefixes[0] + column in names for column in design.columns)
+        if not (has_coefficients and self.fitted.adapter.has_linear_predictor):
             raise InputError(
                 f"{self.fitted.declaration.model_class.__name__} has no linear predictor. Use "
                 "derive() or effects()."
             )
         averages, found = self.average(design.new_rows(self.frame).to_numpy()), {}
-        for prefix in [""] if "" in prefixes else prefixes:
+        for prefix in prefixes:
             found[prefix] = np.zeros((len(averages), len(names)))
             found[prefix][:, names.get_indexer(prefix + pd.Index(design.columns))] = averages
         return found

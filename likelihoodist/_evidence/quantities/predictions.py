@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from likelihoodist._adapters.base import LinearMeans, SmoothMeans
-from likelihoodist._adapters.lifetimes import SurvivalChances
+from likelihoodist._adapters.base import LinearMeans, SmoothMeans, SurvivalChances
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.quantities.back_transform import BackTransform
 from likelihoodist._evidence.regression.fitted_model import FittedModel
@@ -31,7 +30,7 @@ def means_at(
     *,
     are_observed: bool,
 ) -> Means:
-    """Describe the means of some rows. Those that stand for the observed ones keep their offsets."""
+    """Describe the means of some rows. Those that stand for observed ones keep their offsets."""
     declaration, given = fitted.declaration, dict(options)
     for name in _NO_OFFSET.keys() & declaration.per_row.keys() - given.keys():
         neutral = np.full(len(rows), _NO_OFFSET[name])
@@ -91,7 +90,7 @@ def complements(means: SmoothMeans, parameters: Floats) -> Floats:
     return 1 - chances if means.columns is None else chances @ (1 - np.eye(len(means.columns)))
 
 
-def sample_sizes(fitted: FittedModel, *, with_precisions: bool = False) -> Floats:
+def sample_sizes(fitted: FittedModel) -> Floats:
     """Return how many observations each row stands for, so that grouping them changes nothing.
 
     Trials and frequency weights always count. Other weights do in a model of counts, and under a
@@ -102,7 +101,7 @@ def sample_sizes(fitted: FittedModel, *, with_precisions: bool = False) -> Float
     if is_binomial(fitted) and np.ndim(response) == 2:
         sizes = np.asarray(response).sum(axis=1)
     names = ["freq_weights"]
-    if with_precisions or fitted.sandwich or fitted.spec.kind == "probability":
+    if fitted.sandwich or fitted.spec.kind == "probability":
         names += ["var_weights", "weights"]
     for name in names:
         if (weights := declaration.numeric(name)) is not None:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import Adapter
+from likelihoodist._adapters.fit_statistics import FitStatistics
 from likelihoodist._errors import listed, warn
 from likelihoodist._evidence.adjustments.corrected_sandwich import CorrectedSandwich
 from likelihoodist._evidence.adjustments.estimated_variance import FewGroupsVariance, MixedVariance
@@ -24,6 +25,7 @@ from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.generalised_mixed import GeneralisedMixedLikelihood
+from likelihoodist._likelihoods.strata import dispersion_bias
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats
 
@@ -86,6 +88,13 @@ class FittedModel:
             design=declaration.design,
         )
 
+    def dispersion_bias(self, name: str) -> str | None:
+        """Say why a scale or dispersion has no profile, if a factor's many levels bias it."""
+        if not self.regression.adjust:
+            return None
+        declaration = self.declaration
+        return dispersion_bias(name, declaration.design, declaration.numeric("freq_weights"))
+
     def warn_of_strata(self) -> None:
         """Name any coefficient that is so precise that the bias from large strata matters."""
         if (strata := self.spec.strata) is not None:
@@ -118,6 +127,16 @@ class FittedModel:
     def bic(self) -> float:
         likelihood = self.fit.likelihood
         return float(np.log(likelihood.df.bic_nobs)) * likelihood.df.n_penalised - 2 * self.llf
+
+    def statistics(self) -> FitStatistics:
+        """Return the residuals and measures of fit that the model has."""
+        return self.adapter.statistics_of(self.spec)(
+            self.adapter,
+            self.declaration,
+            self.spec,
+            self.fit.optimum.u,
+            lambda likelihood: Fit(likelihood).optimum.u,
+        )
 
     def estimates(self) -> Floats:
         return self.regression.estimates()

@@ -70,6 +70,7 @@ class Regression:
     ) -> None:
         self.fit, self.adjust, self.robust, self.wald_df = fit, adjust, robust, wald_df
         self._variance, self._design = variance, design
+        self.refused: dict[int, str] = {}  # Parameters that have no profile, each with the cause.
         # Whether contrasts differ in their adjustments.
         self.is_corrected = robust is not None or variance is not None
 
@@ -222,6 +223,7 @@ class Regression:
         if (variance := self.variance()) is None:
             drop, factor = falls(list(range(len(blocks))))
             return self.adjustment().times(factor).log_ratio(drop)
+        variance.check_joint(blocks)
         each = [variance.adjustment(normals) for normals in blocks]
         order = np.argsort([-adjustment.df for adjustment in each], kind="stable")
         total = reached = earlier = np.zeros(())
@@ -232,6 +234,12 @@ class Regression:
             added, earlier = each[block].impose(further, earlier)
             total, reached = total + added, drop
         return np.where(np.isinf(reached) & ~np.isnan(each[order[-1]].df), np.inf, total)
+
+    def check_condition(self, weighed: Iterable[int], given: Iterable[int]) -> None:
+        """Refuse a condition on some parameters that would not be heeded in weighing others."""
+        if (variance := self.variance()) is not None:
+            rows = self.likelihood.matrix
+            variance.check_condition(rows[list(weighed)], rows[list(given)])
 
     def z_value(self, null: Restricted, df: int, outer: Restricted | None = None) -> float:
         """Return the z of a null fit against an outer one, by default the maximum."""
@@ -282,7 +290,14 @@ class Regression:
 
     def quantity(self, weights: Iterable[tuple[Any, Any]], constant: float = 0.0) -> Quantity:
         """Express a linear combination of parameters."""
-        return linear_quantity(self.likelihood, self.dense(weights), constant)
+        dense = self.dense(weights)
+        for j, cause in self.refused.items():
+            if dense[j]:
+                raise InputError(cause)
+        return linear_quantity(self.likelihood, dense, constant)
+
+    def _parameter(self, j: int) -> Quantity:
+        return linear_quantity(self.likelihood, self.dense([(j, 1)]))
 
     def bounds(self, parameters: Iterable[int]) -> tuple[Linear, ...]:
         """State the limits of the parameter space."""
@@ -393,7 +408,7 @@ class Regression:
             np.isinf(likelihood.lower) & np.isinf(likelihood.upper) & (not fit.weak.size)
         )
         for j in np.flatnonzero(~plain):
-            values[j] = self.estimate(self.quantity([(j, 1)]))
+            values[j] = self.estimate(self._parameter(j))
         return np.where(likelihood.aliased, np.nan, values)
 
     def at_bound(self) -> Bools:
@@ -409,7 +424,7 @@ class Regression:
         likelihood, estimates = self.likelihood, self.estimates()
         jacobian = likelihood.matrix.copy()
         for j in np.flatnonzero(likelihood.curved):
-            jacobian[j] = self.quantity([(j, 1)]).gradient(self.fit.optimum.u)
+            jacobian[j] = self._parameter(j).gradient(self.fit.optimum.u)
         root = jacobian @ self.wald_root()
         covariance = root @ root.T
         irregular = ~np.isfinite(estimates) | self.at_bound()

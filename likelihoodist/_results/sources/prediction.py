@@ -180,10 +180,8 @@ class Prediction(Portable):
            mean  mean_se  mean_ci_lower  mean_ci_upper  obs_ci_lower  obs_ci_upper
         0   3.0     0.72          -0.12           6.12         -3.97          9.97
         """
-        from likelihoodist._results.sources.fit_statistics import fit_statistics
-
         means, source, best = self._means, self._source, self.predicted_mean
-        statistics, index = fit_statistics(source), best.index
+        statistics, index = source.statistics(), best.index
         if isinstance(best, pd.DataFrame):
             index = pd.MultiIndex.from_product([index, best.columns])
         best = best.to_numpy().ravel()

@@ -7,7 +7,7 @@ z, which never saturates. Each value of z is a linear constraint on the paramete
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.lifetimes import SurvivalChances
+from likelihoodist._adapters.base import SurvivalChances
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._evidence.fits.quantity import Quantity, linear_quantity
 from likelihoodist._evidence.regression.intervals import Confidence

@@ -1,5 +1,6 @@
 """Wald's tests and intervals, as statsmodels makes them. No weight rests on them."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -7,10 +8,16 @@ import numpy as np
 import patsy
 
 from likelihoodist._errors import InputError, listed, warn
+from likelihoodist._evidence.common.matrices import covariance_root
 from likelihoodist._evidence.fits.quantity import estimable
+from likelihoodist._evidence.quantities.predictions import sample_sizes
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._solvers.differences import gradient
 from likelihoodist._types import Floats
+
+_STEP = 1e-4  # In standard errors, for the slope of a marginal effect.
+_HALF = 1e-12  # A running total of shares this near a half is a half, but for rounding.
 
 
 def _constraints(source: RegressionSource, r_matrix: Any) -> tuple[Floats, Floats]:
@@ -73,3 +80,51 @@ def wald_test(source: RegressionSource, r_matrix: Any, use_f: bool | None, scala
         warn(f"The covariance of these {len(rows)} constraints has rank {rank}, which is used.")
     with ignoring_warnings():
         return results.wald_test((rows, constants), use_f=use_f, scalar=scalar)
+
+
+def marginal_effects(
+    source: RegressionSource, at_parameters: Callable[..., Any], *options: Any
+) -> Any:
+    """Return statsmodels' marginal effects, giving the rows their shares of each average.
+
+    `at_parameters` is the `get_margeff` of the model's statistics, which counts each row once.
+    """
+    if "offset" in source.declaration.per_row:
+        raise InputError("statsmodels has no marginal effects with an offset. Use effects().")
+    if len(unknown := source.names[~np.isfinite(source.estimates())]):
+        raise InputError(
+            f"There is no finite estimate of {listed(unknown)}, so Wald's marginal effects "
+            "do not exist. Use effects()."
+        )
+    # Only a dispersion at its bound has NaN here, and no mean depends on it.
+    covariance = np.nan_to_num(source.regression.parameter_covariance())
+    best, sizes = source.fit.likelihood.parameters(source.fit.optimum.u), sample_sizes(source)
+    if np.ptp(sizes) == 0:
+        return at_parameters(best, covariance, options)
+    (at, method, atexog, *kinds), shares = options, sizes / sizes.sum()
+    if (at := at.lower()) in ("mean", "median") and not isinstance(atexog, np.ndarray):
+        rows = source.declaration.design.matrix.copy()
+        for column, values in (atexog or {}).items():
+            rows[:, column] = values
+        typical = shares @ rows if at == "mean" else [_median(x, shares) for x in rows.T]
+        atexog = np.array([typical])
+    margins = at_parameters(best, covariance, (at, method, atexog, *kinds))
+    if at != "overall" or isinstance(atexog, np.ndarray):
+        return margins
+
+    def average(parameters: Floats) -> Floats:
+        return (
+            shares @ at_parameters(parameters, covariance, ("all", method, atexog, *kinds)).margeff
+        )
+
+    slopes = gradient(average, best, _STEP * covariance_root(covariance).T) / _STEP
+    margins.margeff, margins.margeff_cov = average(best), slopes.T @ slopes
+    margins.margeff_se = np.linalg.norm(slopes, axis=0)
+    return margins
+
+
+def _median(values: Floats, shares: Floats) -> float:
+    """Return the median that the values would have if each were repeated by its share."""
+    order = np.argsort(values)
+    middle = np.searchsorted(np.cumsum(shares[order]), [0.5 - _HALF, 0.5 + _HALF])
+    return float(values[order[middle]].mean())

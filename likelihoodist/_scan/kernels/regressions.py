@@ -259,7 +259,7 @@ class Regressions:
             return self.optima.value * np.nan
         if self.rules.free_alpha:
             return self.optima.value - total(special.gammaln(batch.y + 1), batch.weights)
-        rows = self.fitted.kernel.left_out(batch.y, batch.trials, batch.precision)
+        rows = self.fitted.kernel.left_out(batch.y, batch.trials)
         return self.optima.value + total(rows, product(batch.repeats, batch.precision))
 
     def ends(self, drop: Floats, estimate: Floats) -> Ends:

@@ -92,7 +92,7 @@ class PredictorSolver(GLMSolver):
             return None
         counts = np.ones(values.shape) if batch.repeats is None else batch.repeats
         trials = counts if batch.weights is None else batch.weights
-        left_out = null.family.left_out(batch.y, batch.trials, batch.precision)
+        left_out = null.family.left_out(batch.y, batch.trials)
         constants = product(left_out, batch.repeats, batch.precision)
         fit, per_row = NullFit(null, optimum.u), np.hstack([counts, values + constants, trials])
         table = np.column_stack([fit.f[1], fit.z * fit.w[:, None]])
