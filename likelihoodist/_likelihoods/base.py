@@ -145,6 +145,10 @@ class Likelihood(ABC):
     def refuse_degenerate(self, u: Floats) -> None:  # noqa: B027
         """Raise `FitError` if a maximum is at a limit that is no longer the model."""
 
+    def kinks(self, u: Floats) -> Floats:
+        """Return a unit normal in each row: that of the nearest kink of each kind, if it has any."""
+        return np.zeros((0, len(u)))
+
     def is_undefined_on(self, region: Region) -> bool:
         """Tell whether an equation of a region gives a parameter a value that has no meaning."""
         return False

@@ -1,6 +1,7 @@
 """Exact derivatives of a user's NumPy expression, by running it on jets."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -98,20 +99,25 @@ def as_operand(x: Any) -> Any:
 
 
 class Differentiable(np.lib.mixins.NDArrayOperatorsMixin):
-    """A jet that NumPy's operators and smooth functions accept."""
+    """A jet that NumPy's operators and smooth functions accept.
 
-    def __init__(self, jet: Jet) -> None:
-        self.jet = jet
+    All the jets of one expression share `switches`, which gathers those at whose zeros it has kinks.
+    """
+
+    def __init__(self, jet: Jet, switches: list[Jet]) -> None:
+        self.jet, self.switches = jet, switches
 
     def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
         operands = list(map(as_operand, inputs))
         # For ``a += b``, Python binds a to the result, so `out` need not be written to.
         in_place = all(isinstance(out, Differentiable) for out in options.pop("out", ()))
         if method == "__call__" and in_place and not options:
+            if function in (np.absolute, np.minimum, np.maximum, *_COMPARISONS):
+                self.switches.append(reduce(lambda a, b: a + -b, operands))
             if function in _DERIVATIVES:
-                return Differentiable(_limit(_unary(function, *operands)))
+                return Differentiable(_limit(_unary(function, *operands)), self.switches)
             if function in _BINARY:
-                return Differentiable(_limit(_BINARY[function](*operands)))
+                return Differentiable(_limit(_BINARY[function](*operands)), self.switches)
             if function in _COMPARISONS:
                 return function(*map(_value, operands))
         raise TypeError(f"the derivative of {function.__name__} is not known")
@@ -119,4 +125,4 @@ class Differentiable(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function is not np.where:
             raise TypeError(f"the derivative of {function.__name__} is not known")
-        return Differentiable(_where(args[0], *map(as_operand, args[1:])))
+        return Differentiable(_where(args[0], *map(as_operand, args[1:])), self.switches)

@@ -53,8 +53,13 @@ class WeightedCurve:
 
     def jet(self, parameters: Floats, order: int) -> Jet:
         """Return the unweighted mean with its derivatives, for a point or for several."""
+        return self.differentiated(parameters, order).jet
+
+    def differentiated(self, parameters: Floats, order: int) -> Differentiable:
+        """Return that jet, with those of its kinks."""
+        switches: list[Jet] = []
         each = enumerate(parameters.T[..., None])
-        return self.mean([Differentiable(Jet.variable(own, j, order)) for j, own in each]).jet
+        return self.mean([Differentiable(Jet.variable(x, j, order), switches) for j, x in each])
 
     def jacobian(self, parameters: Floats, jet: Jet | None = None) -> Floats:
         """Return the slopes of the weighted mean, with a column for each parameter."""
@@ -133,9 +138,23 @@ class NonlinearLikelihood(Likelihood):
             df=DegreesOfFreedom.of(nobs, size),
             adjustment=LinearAdjustment(nobs, size),
         )
+        self._is_smooth = not curve.differentiated(best, 0).switches
         self.origin, self.lower, self.upper = best, lower, upper
         self.scale = NormalScale(nobs, float(np.log(curve.roots).sum()))
         self.noise = ROUNDING * float(np.linalg.norm(curve.y) / np.sqrt(self.unit))
+
+    def is_ordinary(self, u: Floats) -> bool:
+        return self._is_smooth
+
+    def kinks(self, u: Floats) -> Floats:
+        curve, parameters, found = self._curve, self.parameters(u), []
+        for switch in () if self._is_smooth else curve.differentiated(parameters, 1).switches:
+            normals = curve.jacobian(parameters, switch) @ self.matrix
+            lengths = np.linalg.norm(normals, axis=1)
+            distances = np.nan_to_num(np.abs(switch.value * curve.roots) / lengths, nan=np.inf)
+            if lengths[nearest := distances.argmin()] > 0:
+                found.append(normals[nearest] / lengths[nearest])
+        return np.reshape(found, (-1, len(u)))
 
     def is_undefined_on(self, region: Region) -> bool:
         """Tell whether the curve has no value, or jumps, where an equation fixes one parameter."""

@@ -7,10 +7,13 @@ meanings. Here the constraints move in by stages, each predicted from the last a
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
+from scipy import linalg
 
-from likelihoodist._solvers.newton import Maximand, Newton, Optimum, Unconverged, maximise
+from likelihoodist._solvers.batch import BatchMaximand
+from likelihoodist._solvers.newton import Newton, Optimum, Unconverged, maximise
 from likelihoodist._solvers.region import Region
 from likelihoodist._solvers.steps import (
     lagrangian_information,
@@ -18,12 +21,17 @@ from likelihoodist._solvers.steps import (
     quadratic_step,
     shortest_move,
 )
-from likelihoodist._types import Floats
+from likelihoodist._types import Bools, Floats
 
-_MOST_STAGES, _MOST_HALVINGS, _MOST_ROUNDS, _MOST_STEPS = 60, 60, 4, 30
+_MOST_STAGES, _MOST_HALVINGS, _MOST_ROUNDS = 60, 60, 4
+_MOST_STEPS, _FEW_STEPS = 200, 30  # The few are for a rough stage, or for dear curved constraints.
+_OFFSETS = np.arange(-32, 33) / 8  # Peaks beyond a kink are sought so many standard errors away.
+_LEAST_CURVATURE = 1e-2  # It limits those to ten of the standard errors at the maximum.
+_HELD = 1e-8  # A kink with a smaller standard error is fixed by the constraints.
 # These are in units of log-likelihood.
 _ROUGH = 1e-3  # A stage that is only a start for the next stops at this gain.
 _SETTLED = 1e-8  # A round that gains less ends the search at a kink.
+_NEAR_PEAK = 2  # A peak that seems further below the best is not climbed.
 _FIRST_LOSS = 8  # A stage may end this far down, and twice as many standard errors as the last.
 _SURPRISE = 0.5  # It may fall short of its prediction by this, and by
 _SURPRISE_SHARE = 0.25  # this share of its drop. Any further, and it has left the branch.
@@ -34,29 +42,70 @@ _ARRIVED = (
 )
 
 
-def climb(
-    problem: Maximand, u: Floats, region: Region, axes: Floats, tolerance: float = 0
-) -> tuple[Optimum, bool]:
-    """Return the highest point reached from one in the region, and whether it is a maximum.
+class PathMaximand(BatchMaximand, Protocol):
+    """What following a path needs of a likelihood. `Likelihood` describes each member."""
 
-    Newton's method stalls at a kink, such as a broken stick's where the break meets a row's value.
-    Then each of the rows of `axes` is held in turn, so that the other parameters can settle.
-    """
-    best, converged = Newton(problem, region, tolerance).run(u, _MOST_STEPS)
+    matrix: Floats
+
+    def kinks(self, u: Floats) -> Floats: ...
+
+
+def climb(problem: PathMaximand, u: Floats, region: Region) -> tuple[Optimum, bool]:
+    """Return the highest point reached from one in the region, and whether it is a maximum."""
+    best, converged = _ascend(problem, u, region)
     for _ in range(_MOST_ROUNDS):
-        if converged:
+        others = [_ascend(problem, start, region) for start in _other_peaks(problem, best, region)]
+        higher = [other for other in others if other[0].value > best.value + _SETTLED]
+        if not higher:
+            break
+        best, converged = max(higher, key=lambda other: other[0].value)
+    return best, converged
+
+
+def _ascend(
+    problem: PathMaximand, u: Floats, region: Region, tolerance: float = 0
+) -> tuple[Optimum, bool]:
+    """Run Newton's method. It stalls at a kink, which is then held while the rest settles."""
+    most_steps = _FEW_STEPS if tolerance or region.curves else _MOST_STEPS
+    best, converged = Newton(problem, region, tolerance).run(u, most_steps)
+    for _ in range(_MOST_ROUNDS):
+        if converged or not len(kinks := problem.kinks(best.u)):
             break
         before = best.value
-        for axis in axes[:, None]:
-            held = region & Region.subspace(axis, axis @ best.u)
-            best = Newton(problem, held, tolerance).run(best.u, _MOST_STEPS)[0]
-        best, converged = Newton(problem, region, tolerance).run(best.u, _MOST_STEPS)
+        for normal in kinks[:, None]:
+            held = region & Region.subspace(normal, normal @ best.u)
+            best = Newton(problem, held, tolerance).run(best.u, most_steps)[0]
+        best, converged = Newton(problem, region, tolerance).run(best.u, most_steps)
         converged |= best.value - before < max(tolerance, _SETTLED) + problem.noise
     return best, converged
 
 
+def _other_peaks(problem: PathMaximand, best: Optimum, region: Region) -> Iterator[Floats]:
+    """Yield points on the peaks beyond each kink: a broken stick may have one between any rows."""
+    u, kinks = best.u, problem.kinks(best.u)
+    if not len(kinks):
+        return
+    normals = region.normals(u)
+    free = linalg.null_space(normals[region.equal])
+    information = free.T @ problem.derivatives(u)[2] @ free
+    if not np.isfinite(information).all():
+        return
+    values, vectors = np.linalg.eigh(information)
+    root = free @ vectors / np.sqrt(np.maximum(np.abs(values), _LEAST_CURVATURE))
+    for across in kinks @ root:
+        if (length := np.linalg.norm(across)) < _HELD:
+            continue
+        line = u + np.outer(_OFFSETS, root @ across / length)
+        on_curves = (project_onto_curves(point, region, normals) for point in line)
+        points = np.array([u if point is None else point for point in on_curves])
+        heights = np.nan_to_num(problem.slopes(points)[0], nan=-np.inf)
+        is_peak = (heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])
+        is_peak &= (heights[1:-1] > best.value - _NEAR_PEAK) & (_OFFSETS[1:-1] != 0)
+        yield from (point for point in points[1:-1][is_peak] if not _violated(region, point).any())
+
+
 def stages(
-    problem: Maximand, top: float, here: Optimum, region: Region, axes: Floats
+    problem: PathMaximand, top: float, here: Optimum, region: Region
 ) -> Iterator[Optimum]:
     """Yield the maxima on the way from one of them into a region. `top` is the highest of all.
 
@@ -66,7 +115,7 @@ def stages(
         region = replace(region, equal=region.equal | violated)
     left, fall = 1.0, np.inf
     for _ in range(_MOST_STAGES):
-        if (stage := _next_stage(problem, top, here, region, axes)) is None:
+        if (stage := _next_stage(problem, top, here, region)) is None:
             break
         fall, (fraction, here) = here.value - stage[1].value, stage
         yield here
@@ -76,17 +125,17 @@ def stages(
         if step < _BLOCKED * (1 - left):
             break
     if left > _ARRIVED or fall > _ROUGH:
-        yield _across(problem, here.u, region, axes)
+        yield _across(problem, here.u, region)
 
 
-def _violated(region: Region, u: Floats) -> np.ndarray:
+def _violated(region: Region, u: Floats) -> Bools:
     """Mark the constraints that a point breaks by more than the rounding on a boundary."""
     lengths = np.linalg.norm(region.normals(u), axis=1)
     return np.abs(region.violations(u)) > 1e-12 * lengths * (1 + np.linalg.norm(u))
 
 
 def _next_stage(
-    problem: Maximand, top: float, here: Optimum, region: Region, axes: Floats
+    problem: PathMaximand, top: float, here: Optimum, region: Region
 ) -> tuple[float, Optimum] | None:
     """Return the largest fraction of the way that stays on the branch, and the maximum there."""
     u, normals, gaps = here.u, region.normals(here.u), region.gaps(here.u)
@@ -111,22 +160,23 @@ def _next_stage(
         trial = project_onto_curves(u + fraction * move, relaxed, normals)
         if trial is None or not problem.objective(trial) >= floor:
             continue
-        found = climb(problem, trial, relaxed, axes, _ROUGH * (fraction < 1))[0]
+        found, _ = (
+ climb(problem, trial, region) if fraction == 1 else _ascend(problem, trial, relaxed, _ROUGH))
         surprise = _SURPRISE + _SURPRISE_SHARE * max(top - found.value, 0)
         if found.value >= min(predicted, here.value) - surprise:
             return float(fraction), found
     return None
 
 
-def _across(problem: Maximand, u: Floats, region: Region, axes: Floats) -> Optimum:
+def _across(problem: PathMaximand, u: Floats, region: Region) -> Optimum:
     """Step over a pole into the region, moving only the parameters that the constraints name."""
     if region.curves:
         try:
             return maximise(problem, u, region)
         except Unconverged as error:
             return error.optimum
-    inverse = np.linalg.inv(axes)
+    inverse = np.linalg.inv(problem.matrix / np.linalg.norm(problem.matrix, axis=1)[:, None])
     move = shortest_move(region.rows @ inverse, region.gaps(u), region.equal)
     if move is None or not np.isfinite(problem.objective(u := u + inverse @ move)):
         return Optimum(u, -np.inf)
-    return climb(problem, u, region, axes)[0]
+    return climb(problem, u, region)[0]

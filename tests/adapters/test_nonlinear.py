@@ -131,7 +131,7 @@ def test_own_functions_constants_and_a_dose_of_zero():
     "function", [*_DERIVATIVES, lambda x: x**x / x**3, lambda x: np.maximum(2 - x, x * x)]
 )
 def test_derivatives_are_those_of_differences(function):
-    jet = function(Differentiable(Jet.variable(np.array([0.7]), 0, 2))).jet
+    jet = function(Differentiable(Jet.variable(np.array([0.7]), 0, 2), [])).jet
     below, here, above = function(0.7 + np.array([-1e-4, 0, 1e-4]))
     found = np.hstack([jet.value, jet.first[0], jet.second.get((0, 0), 0)])
     expected = [here, (above - below) / 2e-4, (above + below - 2 * here) / 1e-8]

@@ -86,16 +86,11 @@ class Fit:
                 "model's orders, or replace an inverse link by a log link."
             )
 
-    @property
-    def _axes(self) -> Floats:
-        """Unit rows, each of which gives one parameter from u."""
-        return self.likelihood.matrix / np.linalg.norm(self.likelihood.matrix, axis=1)[:, None]
-
     def _maximise(self, start: Floats) -> Optimum:
         """Find a maximum, and estimate any scale there."""
         likelihood = self.likelihood
         if likelihood.search.follows_profile:
-            optimum, converged = climb(likelihood, start, self.domain, self._axes)
+            optimum, converged = climb(likelihood, start, self.domain)
             if not converged:
                 raise Unconverged(optimum)
             return optimum
@@ -170,6 +165,8 @@ class Fit:
 
     def best_of_all_starts(self, best: Optimum, region: Region) -> Optimum:
         """Return the supremum over a region, given a point that the batched solvers found in it."""
+        if self.likelihood.search.follows_profile:
+            return self._followed(region, ())
         search = MultiStart(self.likelihood, self.domain, region, [best])
         if self.whitened is None:  # The point may be a saddle, as where a variance stays at 0.
             search.maximise_from(best.u)
@@ -279,9 +276,9 @@ class Fit:
             return Optimum(top.u, -np.inf)
         here, whole, left = top, region.gaps(top.u), 1.0
         for u in hints:
-            if _NEAR_BOUNDARY**3 < (share := region.gaps(u) @ whole / (whole @ whole)) < left:
+            if _ON_BOUNDARY < (share := region.gaps(u) @ whole / (whole @ whole)) < left:
                 here, left = Optimum(u, likelihood.objective(u)), share
-        path = list(stages(likelihood, top.value, here, region & self.domain, self._axes))
+        path = list(stages(likelihood, top.value, here, region & self.domain))
         self.check(highest(path))
         return Optimum(path[-1].u, min(stage.value for stage in path))
 
