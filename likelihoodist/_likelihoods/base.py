@@ -146,7 +146,7 @@ class Likelihood(ABC):
         """Raise `FitError` if a maximum is at a limit that is no longer the model."""
 
     def kinks(self, u: Floats) -> Floats:
-        """Return a unit normal in each row: that of the nearest kink of each kind, if it has any."""
+        """Return, in rows, the unit normal of the nearest kink of each kind that it has."""
         return np.zeros((0, len(u)))
 
     def is_undefined_on(self, region: Region) -> bool:

@@ -101,7 +101,7 @@ def as_operand(x: Any) -> Any:
 class Differentiable(np.lib.mixins.NDArrayOperatorsMixin):
     """A jet that NumPy's operators and smooth functions accept.
 
-    All the jets of one expression share `switches`, which gathers those at whose zeros it has kinks.
+    The jets of one expression share `switches`, which gathers those whose zeros are its kinks.
     """
 
     def __init__(self, jet: Jet, switches: list[Jet]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from likelihoodist._errors import FitError, UnboundedLikelihood, listed
+from likelihoodist._errors import FitError, UnboundedLikelihood, listed, warn
 from likelihoodist._likelihoods.adjustment import LinearAdjustment
 from likelihoodist._likelihoods.base import CACHE_SIZE, Likelihood, few_at_a_time
 from likelihoodist._likelihoods.differentiable import Differentiable
@@ -31,6 +31,7 @@ _N_OTHERS = (
 # Within this many standard errors, a smooth curve moves by far less than this share of the errors.
 _BESIDE, _JUMP = 1e-10, 1e-3
 _BETTER = 1e-6  # A sum of squares must be smaller by this share to displace that of the start.
+_RIVAL, _APART = 8, 32  # A rival has over 1/8 of the likelihood, and the way to it under 1/32.
 _PERFECT_FIT = 1e-11  # Residuals that are a smaller share of the response are the search's error.
 # A parameter has no effect if doubling it moves the curve by a smaller share of the errors' size.
 _NO_EFFECT = 1e-6
@@ -99,16 +100,15 @@ def _scatter(centre: Floats, count: int) -> Floats:
 
 def first_fit(
     curve: WeightedCurve, start: Floats, lower: Floats, upper: Floats
-) -> tuple[Floats, bool]:
-    """Return the best fit that is found, and whether the user's start led to it."""
+) -> tuple[Floats, Floats]:
+    """Return the best fit that is found, and where each search ended, first that from `start`."""
     points = _scatter(start, _N_SCATTERED).clip(lower, upper)
     sums = curve.sums_of_squares(points)
     chosen = points[np.argsort(sums)[: min(np.isfinite(sums).sum(), _N_FOLLOWED)]]
     ends = np.array([curve.descend(point, lower, upper) for point in (start, *chosen)])
     sums = curve.sums_of_squares(ends)
     slack = _BETTER * sums.min() + _PERFECT_FIT**2 * (curve.y @ curve.y)
-    best = int(np.argmax(sums <= sums.min() + slack))
-    return ends[best], best == 0
+    return ends[np.argmax(sums <= sums.min() + slack)], ends
 
 
 class NonlinearLikelihood(Likelihood):
@@ -121,12 +121,14 @@ class NonlinearLikelihood(Likelihood):
         self.names, size = list(start), len(start)
         if nobs <= size:
             raise UnboundedLikelihood
-        best, self.start_sufficed = first_fit(curve, self._guess, lower, upper)
+        best, ends = first_fit(curve, self._guess, lower, upper)
+        self.start_sufficed = np.array_equal(best, ends[0])
         residuals = curve.residuals(best)
         if np.linalg.norm(residuals) <= _PERFECT_FIT * np.linalg.norm(curve.y):
             raise UnboundedLikelihood
         self.unit = float(residuals @ residuals) / nobs
         self._refuse_undetermined(best)
+        self._warn_of_rivals(best, ends)
         jacobian = curve.jacobian(best)
         self._slope_sizes = np.linalg.norm(jacobian, axis=0)
         triangle = np.linalg.qr(jacobian / self._slope_sizes, mode="r")
@@ -183,6 +185,24 @@ class NonlinearLikelihood(Likelihood):
         spread = np.ptp(self._curve.residuals(points), axis=0).max()
         return not spread < _JUMP * np.sqrt(self.unit)
 
+    def _shown(self, parameters: Floats) -> str:
+        return ", ".join(f"{k} = {v:.4g}" for k, v in zip(self.names, parameters, strict=True))
+
+    def _warn_of_rivals(self, best: Floats, others: Floats) -> None:
+        """Name another well supported curve, apart from the best and no mirror image of it."""
+        curve, nobs = self._curve, len(self._curve.y)
+        for other in others:
+            sums = curve.sums_of_squares(np.array([other, (other + best) / 2]))
+            there, halfway = nobs / 2 * np.log(sums / (nobs * self.unit))
+            gap = np.linalg.norm(curve.residuals(other) - curve.residuals(best))
+            if there < np.log(_RIVAL) and halfway > np.log(_APART) and gap**2 > self.unit:
+                warn(
+                    f"Another curve ({self._shown(other)}) fits nearly as well as the best "
+                    f"({self._shown(best)}). Intervals and weights follow the best alone, and may "
+                    "overstate. Give `bounds` that rule one of them out."
+                )
+                return
+
     def _refuse_undetermined(self, parameters: Floats) -> None:
         jacobian = self._curve.jacobian(parameters)
         lengths = np.linalg.norm(jacobian, axis=0)
@@ -190,10 +210,9 @@ class NonlinearLikelihood(Likelihood):
 
         def refuse(which: Bools, cause: str, advice: str) -> None:
             if which.any():
-                values = (f"{k} = {v:.4g}" for k, v in zip(self.names, parameters, strict=True))
                 names = listed(np.array(self.names)[which])
                 raise FitError(
-                    f"At the best fit found from `start` ({', '.join(values)}), {cause} {names}. "
+                    f"At the best fit found from `start` ({self._shown(parameters)}), {cause} {names}. "
                     f"{advice}"
                 )
 

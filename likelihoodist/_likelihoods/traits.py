@@ -15,8 +15,6 @@ class SearchPolicy:
     # Where random starts are known to miss maxima, so that the user is warned: once several are
     # about as high, or in constrained fits far from the estimates.
     unreliable: Literal["never", "near ties", "far out"] = "never"
-    # If true, a parameter that is supported out to one infinity may come back from the other.
-    has_poles: bool = False
     # If true, every constrained maximum is found by following the profile from the fit, since
     # other maxima may be mirror images in which the parameters have swapped their meanings.
     follows_profile: bool = False

@@ -120,7 +120,10 @@ class RefittedFeatures(IndependentFeatures):
     """Features whose profiles are found by fitting them again."""
 
     def __init__(self, scanner: Scanner, fits: Estimated, wald_df: Any) -> None:
+        # A curve that is undefined at 0 still has its estimate, and a weight against other nulls.
+        self._undefined_at_zero = fits.status == Status.UNDEFINED_AT_NULL
         status = fits.status
+        status[self._undefined_at_zero] = Status.OK
         estimate, se, *at_zero = _blanked(status, fits.estimate, fits.se, *fits.pair())
         if scanner.arguments.outlier is not None:
             status[scanner.arguments.outlier & (status <= Status.AT_BOUND)] = Status.OUTLIER
@@ -158,6 +161,11 @@ class RefittedFeatures(IndependentFeatures):
         if key is not None and isinstance(rows, slice) and rows == ALL:
             self._remembered = dict(list(self._remembered.items())[-3:]) | {key: answers.copy()}
         return answers
+
+    def status_against(self, value: float | Floats) -> Ints:
+        return np.where(
+            self._undefined_at_zero & (value == 0), Status.UNDEFINED_AT_NULL, self.status
+        )
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         if np.all(value == 0):

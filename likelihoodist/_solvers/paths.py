@@ -24,12 +24,15 @@ from likelihoodist._solvers.steps import (
 from likelihoodist._types import Bools, Floats
 
 _MOST_STAGES, _MOST_HALVINGS, _MOST_ROUNDS = 60, 60, 4
-_MOST_STEPS, _FEW_STEPS = 200, 30  # The few are for a rough stage, or for dear curved constraints.
+_MOST_STEPS, _FEW_STEPS = 200, 30  # The few are for curved constraints, which make each dearer.
 _OFFSETS = np.arange(-32, 33) / 8  # Peaks beyond a kink are sought so many standard errors away.
 _LEAST_CURVATURE = 1e-2  # It limits those to ten of the standard errors at the maximum.
 _HELD = 1e-8  # A kink with a smaller standard error is fixed by the constraints.
+# A search that is still going so many standard errors out has lost its digits. The path ends with
+# the last value that can be trusted, which can only understate the evidence.
+_RUN_OFF = 1e5
 # These are in units of log-likelihood.
-_ROUGH = 1e-3  # A stage that is only a start for the next stops at this gain.
+_LEVEL = 1e-3  # A path whose last stage fell by less has reached its limit.
 _SETTLED = 1e-8  # A round that gains less ends the search at a kink.
 _NEAR_PEAK = 2  # A peak that seems further below the best is not climbed.
 _FIRST_LOSS = 8  # A stage may end this far down, and twice as many standard errors as the last.
@@ -62,21 +65,19 @@ def climb(problem: PathMaximand, u: Floats, region: Region) -> tuple[Optimum, bo
     return best, converged
 
 
-def _ascend(
-    problem: PathMaximand, u: Floats, region: Region, tolerance: float = 0
-) -> tuple[Optimum, bool]:
+def _ascend(problem: PathMaximand, u: Floats, region: Region) -> tuple[Optimum, bool]:
     """Run Newton's method. It stalls at a kink, which is then held while the rest settles."""
-    most_steps = _FEW_STEPS if tolerance or region.curves else _MOST_STEPS
-    best, converged = Newton(problem, region, tolerance).run(u, most_steps)
+    most_steps = _FEW_STEPS if region.curves else _MOST_STEPS
+    best, converged = Newton(problem, region, 0).run(u, most_steps)
     for _ in range(_MOST_ROUNDS):
         if converged or not len(kinks := problem.kinks(best.u)):
             break
         before = best.value
         for normal in kinks[:, None]:
             held = region & Region.subspace(normal, normal @ best.u)
-            best = Newton(problem, held, tolerance).run(best.u, most_steps)[0]
-        best, converged = Newton(problem, region, tolerance).run(best.u, most_steps)
-        converged |= best.value - before < max(tolerance, _SETTLED) + problem.noise
+            best = Newton(problem, held, 0).run(best.u, most_steps)[0]
+        best, converged = Newton(problem, region, 0).run(best.u, most_steps)
+        converged |= best.value - before < _SETTLED + problem.noise
     return best, converged
 
 
@@ -104,9 +105,7 @@ def _other_peaks(problem: PathMaximand, best: Optimum, region: Region) -> Iterat
         yield from (point for point in points[1:-1][is_peak] if not _violated(region, point).any())
 
 
-def stages(
-    problem: PathMaximand, top: float, here: Optimum, region: Region
-) -> Iterator[Optimum]:
+def stages(problem: PathMaximand, top: Optimum, here: Optimum, region: Region) -> Iterator[Optimum]:
     """Yield the maxima on the way from one of them into a region. `top` is the highest of all.
 
     The last is in the region, or else is the limit at its edge, or has the value minus infinity.
@@ -115,7 +114,7 @@ def stages(
         region = replace(region, equal=region.equal | violated)
     left, fall = 1.0, np.inf
     for _ in range(_MOST_STAGES):
-        if (stage := _next_stage(problem, top, here, region)) is None:
+        if (stage := _next_stage(problem, top.value, here, region)) is None:
             break
         fall, (fraction, here) = here.value - stage[1].value, stage
         yield here
@@ -124,8 +123,8 @@ def stages(
         step, left = left * fraction, left * (1 - fraction)
         if step < _BLOCKED * (1 - left):
             break
-    if left > _ARRIVED or fall > _ROUGH:
-        yield _across(problem, here.u, region)
+    if left > _ARRIVED or fall > _LEVEL:
+        yield max((_across(problem, u, region) for u in (here.u, top.u)), key=lambda end: end.value)
 
 
 def _violated(region: Region, u: Floats) -> Bools:
@@ -160,8 +159,9 @@ def _next_stage(
         trial = project_onto_curves(u + fraction * move, relaxed, normals)
         if trial is None or not problem.objective(trial) >= floor:
             continue
-        found, _ = (
- climb(problem, trial, region) if fraction == 1 else _ascend(problem, trial, relaxed, _ROUGH))
+        found, converged = (climb if fraction == 1 else _ascend)(problem, trial, relaxed)
+        if not converged and np.abs(found.u).max() > _RUN_OFF:
+            return 1.0, Optimum(found.u, max(found.value, here.value))
         surprise = _SURPRISE + _SURPRISE_SHARE * max(top - found.value, 0)
         if found.value >= min(predicted, here.value) - surprise:
             return float(fraction), found

@@ -33,6 +33,11 @@ class Status(IntEnum):
 LABELS = [status.name.lower().replace("_", " ") for status in Status]
 _LABEL_TYPE = pd.CategoricalDtype(LABELS)
 
+UNDEFINED_CURVE = (
+    "The curve is undefined, or jumps, at a value that this hypothesis names, so there is no "
+    "weight. Name a value at which it is defined, such as the smallest that would matter."
+)
+
 # A fall in log-likelihood below this is no fall.
 NO_FALL = 1e-8
 # A value this small, relative to the numbers that were added to give it, is shown as 0.

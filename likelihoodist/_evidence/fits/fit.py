@@ -229,7 +229,7 @@ class Fit:
     @property
     def needs_one_start(self) -> bool:
         """Whether the first maximum on a subspace will do. A boundary can stop a search short."""
-        return (
+        return self.likelihood.search.follows_profile or (
             self.likelihood.search.unimodal and len(self.modes) == 1 and not len(self.inequalities)
         )
 
@@ -278,7 +278,7 @@ class Fit:
         for u in hints:
             if _ON_BOUNDARY < (share := region.gaps(u) @ whole / (whole @ whole)) < left:
                 here, left = Optimum(u, likelihood.objective(u)), share
-        path = list(stages(likelihood, top.value, here, region & self.domain))
+        path = list(stages(likelihood, top, here, region & self.domain))
         self.check(highest(path))
         return Optimum(path[-1].u, min(stage.value for stage in path))
 

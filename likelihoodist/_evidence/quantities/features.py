@@ -110,11 +110,20 @@ class RowFeatures(Features):
         except Unconverged as error:
             return error.optimum.value == -np.inf
 
+    def is_undefined_at(self, index: int, x: float) -> bool:
+        """Tell whether the row is one of a curve's parameters, and x leaves the curve undefined."""
+        quantity = self.rows[index].quantity
+        assert quantity is not None
+        is_linear = quantity.curve is None and bool(np.isfinite(x))
+        return is_linear and self.regression.likelihood.is_undefined_on(quantity.region(x))
+
     def status_against(self, value: float | Floats) -> Ints:
         status, values = self.status.copy(), np.broadcast_to(value, len(self.rows))
         for i in np.flatnonzero(self.testable).tolist():
-            if self.rows[i].is_derived and self.misses_null(i, self.rows[i].source(values[i])):
+            if self.misses_null(i, x := self.rows[i].source(values[i])):
                 status[i] = Status.NULL_NOT_REACHED
+            elif self.is_undefined_at(i, x):
+                status[i] = Status.UNDEFINED_AT_NULL
         return status
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
@@ -123,7 +132,8 @@ class RowFeatures(Features):
         log_ratio, z = np.full((2, len(chosen)), np.nan)
         for place in np.flatnonzero(self.testable[chosen]):
             index = chosen[place]
-            if self.misses_null(index, x := self.rows[index].source(float(values[place]))):
+            x = self.rows[index].source(float(values[place]))
+            if self.misses_null(index, x) or self.is_undefined_at(index, x):
                 continue
             drop, u = self.fit_at(index, x)
             log_ratio[place] = z[place] = np.inf

@@ -6,6 +6,7 @@ import numpy as np
 
 from likelihoodist._errors import FitError, InputError
 from likelihoodist._evidence.common.grades import ActiveConstraints
+from likelihoodist._evidence.common.status import UNDEFINED_CURVE
 from likelihoodist._evidence.quantities.features import RowFeatures
 from likelihoodist._evidence.regression.log_ratios import Restricted
 from likelihoodist._hypotheses.pieces import Piece
@@ -64,5 +65,7 @@ def best_of_one_row(features: RowFeatures, index: int, piece: Piece) -> Found:
             with suppress(FitError):  # A function without a pole has no point so far out.
                 fits += [features.fit_at(index, far)] if low < far < high else []
     drop, u = min(fits, key=lambda found: found[0])
+    if drop == np.inf and any(features.is_undefined_at(index, end) for end in ends):
+        raise InputError(UNDEFINED_CURVE)
     best = features.restricted(index, drop, u, is_equation=is_equation)
     return best, ActiveConstraints(int(is_equation), 1, (index,))

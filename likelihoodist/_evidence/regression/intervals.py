@@ -170,9 +170,7 @@ class _EndSearch:
         others = fit.other_maxima(level)
         self.seeds = [self.centre, *(quantity.value(mode.u) for mode in others)]
         self.unimodal = not others and quantity.centre is None
-        # With a pole, the search for the missing end can lead round to the other side.
-        is_plain = self.unimodal and not fit.likelihood.search.has_poles
-        self.known = [x if is_plain and np.isfinite(x) else None for x in known]
+        self.known = [x if self.unimodal and np.isfinite(x) else None for x in known]
         self.path.found.update(zip(self.seeds[::-1], [fit.optimum, *others][::-1], strict=True))
         if inside := [value for value, drop, _ in self.path.trial_points if drop <= level]:
             # An infinite estimate is too far out to walk from, so these then go first.
@@ -228,9 +226,7 @@ class _EndSearch:
         if self.path.local and not self.path.fit.needs_one_start:
             found = self._checked_from_all_starts(found)
         open_below, open_above = np.isinf([found[0][0].value, found[-1][1].value])
-        may_have_poles = self.quantity.centre is not None or (
-            self.path.fit.likelihood.search.has_poles and np.isinf(self.quantity.bounds).all()
-        )
+        may_have_poles = self.quantity.centre is not None
         if may_have_poles and np.isfinite(self.estimate) and open_below != open_above:
             # A ratio that is supported out to infinity comes back from minus infinity.
             self.seeds.append(self.centre + (self.far if open_below else -self.far) * self.unit)

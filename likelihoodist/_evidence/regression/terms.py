@@ -147,6 +147,8 @@ class Terms:
 class TermFeatures(Features):
     """The terms of a regression, for the tables that it shares with scans."""
 
+    share_units = False
+
     def __init__(self, terms: Terms) -> None:
         self._terms, regression = terms, terms.regression
         estimates = regression.estimates()
@@ -179,11 +181,28 @@ class TermFeatures(Features):
         self.is_single = terms.is_single | ~terms.identifiable
         self.score_df: Floats = score_df
 
+    def _is_undefined_at(self, terms: Ints, values: Floats) -> Bools:
+        regression, found = self._terms.regression, np.zeros(len(terms), dtype=bool)
+        for i in np.flatnonzero(
+            self._testable[terms] & regression.likelihood.search.follows_profile
+        ):
+            rows, zeros, _ = self._terms.equations(terms[[i]])
+            found[i] = regression.likelihood.is_undefined_on(
+                Region.subspace(rows, zeros + values[i])
+            )
+        return found
+
+    def status_against(self, value: float | Floats) -> Ints:
+        terms = np.arange(len(self.names))
+        undefined = self._is_undefined_at(terms, np.broadcast_to(value, len(terms)))
+        return np.where(undefined, Status.UNDEFINED_AT_NULL, self.status)
+
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         terms = np.arange(len(self.names))[rows]
         values = np.broadcast_to(value, len(terms))
         log_ratio, z = np.full((2, len(terms)), np.nan)
         testable = self._testable[terms] & ((values == 0) | self.is_single[terms])
+        testable &= ~self._is_undefined_at(terms, values)
         for one in np.unique(values[testable & np.isfinite(values)]):
             which = testable & (values == one)
             log_ratio[which], z[which] = self._terms.test(float(one), terms[which])

@@ -10,7 +10,7 @@ from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.common.grades import ActiveConstraints
 from likelihoodist._evidence.common.nulls import Null, NullTests
-from likelihoodist._evidence.common.status import ROUNDS_TO_ZERO
+from likelihoodist._evidence.common.status import ROUNDS_TO_ZERO, UNDEFINED_CURVE
 from likelihoodist._evidence.common.weighing import (
     NOWHERE,
     Best,
@@ -116,8 +116,16 @@ class RegressionWeighing(RefitWeighing):
         return self.regression.best(piece, self.terms.term_of)
 
     def supremum(self, h: Hypothesis) -> Best:
-        found = self.best_piece(h, self._refit)
-        if found is None:
+        fits: list[Restricted | None] = []
+
+        def refit(piece: Piece) -> Restricted | None:
+            fits.append(self._refit(piece))
+            return fits[-1]
+
+        if (found := self.best_piece(h, refit)) is None:
+            is_curve = self.regression.likelihood.search.follows_profile
+            if is_curve and any(fit and fit.drop == np.inf for fit in fits):
+                raise InputError(UNDEFINED_CURVE)
             return NOWHERE
         piece, best = found
         values = self.values_at(h, best)

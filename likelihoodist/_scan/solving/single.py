@@ -63,6 +63,8 @@ class Single:
             return replace(row, status=np.array(Status.NOT_IDENTIFIABLE))
         row.estimate, row.se, row.status = self._estimate()
         row.log_ratio, row.z = self._against(0.0).pair()
+        if row.status == Status.OK and self._is_undefined_at(0.0):
+            row.status = np.array(Status.UNDEFINED_AT_NULL)
         if self.terms is None:
             row.score_df = np.array(adjustment_of(self.regression, self.quantity).test_df)
         else:
@@ -87,12 +89,16 @@ class Single:
     def _has_variance(self) -> bool:
         return not np.isnan(adjustment_of(self.regression, self.quantity).factor)
 
+    def _is_undefined_at(self, value: float) -> bool:
+        likelihood = self.regression.likelihood
+        return self.df == 1 and likelihood.is_undefined_on(self.quantity.region(value))
+
     def _against(self, value: float) -> Tested:
         if self.terms is not None:
             (log_ratio,), (z,) = self.terms.features().against(value)
         elif not self.quantity.bounds[0] <= value <= self.quantity.bounds[1]:
             log_ratio = z = np.inf
-        elif not self._has_variance:
+        elif not self._has_variance or self._is_undefined_at(value):
             log_ratio = z = np.nan
         else:
             null = self.regression.within([self.quantity.region(value)])
