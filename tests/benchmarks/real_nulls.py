@@ -56,13 +56,17 @@ def spread_of(study: str, group: int) -> np.ndarray:
     return values.std(axis=0, ddof=1)
 
 
-def split(study: str, group: int, size: int, number: int, spiked: bool):
-    """Return the samples, the features, the scan's options, and the true effects."""
+def split(study: str, group: int, size: int, number: int, spiked: bool, uneven: bool = False):
+    """Return the samples, the features, the scan's options, and the true effects.
+
+    If they are `uneven`, a feature's chance of one grows with the square of its rank in spread.
+    """
     rng = np.random.default_rng([list(SPLITS).index(study), group, size, number, spiked])
     everyone = groups_of(study)[group].to_numpy()
     values = everyone[rng.choice(len(everyone), 2 * size, replace=False)]
     samples = pd.DataFrame({"arm": np.repeat([0, 1], size)})
-    is_real = rng.random(values.shape[1]) < SPIKED_SHARE * spiked
+    rank = pd.Series(spread_of(study, group)).rank(pct=True).to_numpy()
+    is_real = rng.random(len(rank)) < SPIKED_SHARE * spiked * (3 * rank**2 if uneven else 1)
     lowered = (samples[["arm"]].to_numpy() == rng.integers(2, size=len(is_real))) & is_real
     shifts = lowered * SPIKE * spread_of(study, group) * np.sqrt(2 / size)
     if study == "Golub":
@@ -77,9 +81,11 @@ def split(study: str, group: int, size: int, number: int, spiked: bool):
     )
 
 
-def tally(study: str, group: int, size: int, number: int, spiked: bool, routes=ROUTES) -> list:
+def tally(
+    study: str, group: int, size: int, number: int, spiked: bool, routes=ROUTES, uneven=False
+) -> list:
     """Count one split's true and false hits, by each route and by BH."""
-    samples, values, options, truth = split(study, group, size, number, spiked)
+    samples, values, options, truth = split(study, group, size, number, spiked, uneven)
     options |= {"n_jobs": 1, "progress": False}
     results = {"wide": lk.scan("feature ~ arm", samples, features=values, **options)}
     p = results["wide"].feature_table()["pvalue"].to_numpy()
@@ -151,6 +157,27 @@ def count_table(rows: dict[str, pd.DataFrame]) -> str:
     return markdown(pd.DataFrame(lines).T, columns, "Data")
 
 
+def covariate_table(fraction: float) -> str:
+    """Compare fusion with and without a covariate, where variable genes hold most effects."""
+    routes, lines = ("wide", "wide; covariate"), {}
+    for size in SIZES:
+        numbers = range(max(round(SPLITS["Golub"][1] * fraction), 1))
+        found = pd.DataFrame(
+            [row for i in numbers for row in tally("Golub", 0, size, i, True, routes, True)]
+        )
+        lines[f"Golub, {size} a side"] = {"studies": len(numbers)} | {
+            f"{route} {key}": rate
+            for route, rows in found.groupby("route")
+            for key, rate in rates(rows).items()
+        }
+    methods = (*routes[::-1], "BH")
+    columns = {
+        name: [f"{method} {key}" for method in methods]
+        for name, key in (("Power", "power"), ("False hits", "false"))
+    }
+    return markdown(pd.DataFrame(lines).T, {"Studies": ["studies"]} | columns, "Data")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--fraction", type=float, default=1, help="of the usual number of splits")
@@ -171,6 +198,7 @@ def main() -> None:
     by_size = {f"{study}, {size} a side": rows for (study, size), rows in wide}
     print(table(tallies, by_route), table(tallies, by_size), sep="\n\n", end="\n\n")
     print(count_table(by_size | {name: rows for name, rows in by_route.items() if "wide;" in name}))
+    print("", covariate_table(arguments.fraction), sep="\n")
 
 
 if __name__ == "__main__":
