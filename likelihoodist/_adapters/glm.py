@@ -179,6 +179,7 @@ class GLMAdapter(Adapter):
         if "exposure" in declaration.per_row and not isinstance(family.link, links.Log):
             raise InputError("`exposure` needs the log link. For another link, give an `offset`.")
         y, trials, notes = _read_response(declaration, family)
+        _refuse_sampling_weights(declaration, family, y, trials)
         is_least_squares = family.name == "Gaussian" and family.link.name == "identity"
         if is_least_squares:
             # statsmodels counts an intercept in every GLM, whether or not the design has one.
@@ -272,6 +273,7 @@ class GLMAdapter(Adapter):
             constant=0.0 if scale is not None else constant,
             quasi_scale=quasi.lower() if isinstance(quasi, str) else None,
             expected_information=self.expected_information,
+            wald_scale="dev" if str(asked).lower() == "dev" else "x2",
             adjustment=replace(adjustment, n_trials=n_trials),
         )
 
@@ -368,6 +370,27 @@ def _observed(
     # Trials that all end alike are so many copies of one, however they were given.
     columns = np.where(y * (1 - y) == 0, [np.ones(len(y)), sizes * copies], [sizes, copies])
     return kind, y[:, None] if (columns == 1).all() else np.column_stack([y, *columns]), shift
+
+
+def _refuse_sampling_weights(
+    declaration: Declaration, family: Family, y: Floats, trials: Floats | None
+) -> None:
+    """Refuse weights that are not whole numbers, where each unit would count as an observation."""
+    options = declaration.options
+    if "cov_type" in options:
+        return
+    counted = {"`freq_weights`": declaration.numeric("freq_weights")}
+    is_scaled = "scale" in options or hasattr(options.get("family"), "var_power")
+    if not (_has_scale(family) or is_scaled):
+        counted["The number of trials"], precision = trials, declaration.numeric("var_weights")
+        # A rate that is weighted by its exposure has the likelihood of its count.
+        if precision is not None and (family.name != "Poisson" or is_fraction(y * precision).any()):
+            counted["`var_weights`"] = precision
+    advice = "for sampling weights, pass them as `var_weights` with cov_type='HC0' or 'cluster'"
+    for name, values in counted.items():
+        if values is not None:
+            requirement = f"a whole number, since it counts observations ({advice})"
+            declaration.refuse_rows(is_fraction(values), name, values, requirement)
 
 
 def _refuse_fractions(declaration: Declaration, family: Family, y: Floats) -> None:

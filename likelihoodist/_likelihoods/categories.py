@@ -72,8 +72,14 @@ def thresholds(steps: Floats) -> Floats:
 
 def level_probabilities(link: Link, eta: Floats, steps: Floats) -> Floats:
     """Return each row's probability of each ordered level."""
-    below = link.mean(thresholds(steps) - eta[:, None])[0]
-    return np.diff(below, prepend=0, append=1, axis=1)
+    gaps = thresholds(steps) - eta[:, None]
+    below, above = link.mean(gaps)[0], np.exp(link.log_complement(gaps)[0])
+    # A small chance keeps its digits only as a difference within the nearer tail.
+    return np.where(
+        np.pad(below, ((0, 0), (1, 0))) < 0.5,
+        np.diff(below, prepend=0, append=1, axis=1),
+        0.0 - np.diff(above, prepend=1, append=0, axis=1),
+    )
 
 
 class OrdinalLikelihood(Likelihood):

@@ -36,7 +36,8 @@ class GLMLikelihood(Likelihood):
 
     `weights` multiply each row's deviance. With a `scale` it is maximised out; without one the
     deviance is divided by `unit`, and `constant` completes the log-likelihood. A `quasi_scale` of
-    "x2" or "dev" estimates `unit`. Wald's covariance uses the expected information or the observed.
+    "x2" or "dev" estimates `unit`. Wald's covariance uses the expected information or the observed,
+    and in place of a free scale the estimate that `wald_scale` names.
     The `adjustment` is given its counts of rows and coefficients here.
     """
 
@@ -55,11 +56,13 @@ class GLMLikelihood(Likelihood):
         constant: float = 0.0,
         quasi_scale: str | None = None,
         expected_information: bool = True,
+        wald_scale: str = "x2",
         adjustment: Adjustment | None = None,
     ) -> None:
         self.family, self.y, self.offset, self.weights = family, y, offset, weights
         self.scale, self.unit, self.constant = scale, unit, constant
         self.quasi_scale, self.expected_information = quasi_scale, expected_information
+        self.wald_scale = wald_scale
         prior = np.ones(len(y)) if weights is None else weights
         saturated = family.saturated(y)
         self._saturated = saturated if saturated.any() else None
@@ -207,7 +210,11 @@ class GLMLikelihood(Likelihood):
     def wald_root(self, u: Floats, observed: Floats) -> Floats:
         if not self.expected_information:
             return observed
-        dispersion = 1.0 if self.scale is None else self.pearson(u) / self.df.resid / self.unit
+        dispersion = 1.0
+        if self.scale is not None:
+            by_deviance = self.wald_scale == "dev"
+            squares = -2 * self.objective(u) if by_deviance else self.pearson(u) / self.unit
+            dispersion = squares / self.df.resid
         return np.sqrt(dispersion) * inverse_root(self._expected_information(u))
 
     def score_statistic(self, u: Floats, free: Floats) -> float:

@@ -60,6 +60,8 @@ def make(family, link):
 )
 def test_every_family_and_link(data, response, family, link, weighted):
     columns = {"freq_weights": "repeats", "var_weights": "t", "offset": "small"} if weighted else {}
+    if weighted and response not in ("amount", "claim"):  # Its weights count observations.
+        columns["var_weights"] = "repeats"
     formula = f"{response} ~ x + z"
     res = lk.evidence(
         formula, data, model=sm.GLM, family=make(family, link), adjust=False, **columns

@@ -1,4 +1,4 @@
-"""Marginal means, contrasts and Type II tables, against emmeans and car: r_values/quantities.R."""
+"""Marginal means, effects and Type II tables, against emmeans, survey and car: quantities.R."""
 
 import json
 from pathlib import Path
@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy.special import boxcox  # noqa: F401 (a formula calls it)
 
 import likelihoodist as lk
 
@@ -16,6 +17,7 @@ R = json.loads((Path(__file__).parents[1] / "r_values" / "quantities.json").read
 DATA = pd.DataFrame(R["data"])
 HOLED = DATA.query("a != 'r' or b != 'v'")
 LINEAR = "y ~ a * b + a * np.log(x) + s"
+WEIGHTED = {"model": sm.WLS, "weights": "w"}
 
 
 def columns(result):
@@ -39,6 +41,56 @@ def test_a_linear_model_has_emmeans_estimates_and_intervals(formula, adjust):
     }
     for name, result in ours.items():
         assert_allclose(columns(result), expected(name), atol=1e-8, err_msg=name)
+
+
+def test_frequencies_are_counted_as_in_emmeans():
+    plain, weighted = lk.evidence(LINEAR, DATA), lk.evidence("y ~ a * b + s", DATA, **WEIGHTED)
+    for name, res, factor, kind, at in [
+        ("proportional_at", plain, "b", "proportional", {"a": ["p", "r"], "x": [2, 5]}),
+        ("proportional_held", plain, "a", "proportional", {"a": ["p", "r"], "b": "v"}),
+        ("weighted", weighted, "a", "proportional", None),
+        ("weighted_cells", weighted, "a", "cells", None),
+    ]:
+        ours = res.marginal_means(factor, weights=kind, at=at)
+        assert_allclose(columns(ours), expected(name), atol=1e-8, err_msg=name)
+
+
+@pytest.mark.parametrize("right", ["a / strain + b", "strain + a + b", "a / plot + b"])
+def test_nested_factors_have_emmeans_means(right):
+    res, inner = lk.evidence(f"y ~ {right}", DATA), "plot" if "plot" in right else "strain"
+    ours = {
+        "a": res.marginal_means("a"),
+        "b": res.marginal_means("b"),
+        "pairs": res.contrasts("a"),
+        "proportional": res.marginal_means("a", weights="proportional"),
+    }
+    for name, result in ours.items():
+        assert_allclose(columns(result), R["nested"][name], atol=1e-8, err_msg=name)
+    assert f"{inner} is nested in a" in " ".join(ours["a"].summary().notes)
+    if inner == "strain":
+        for by in (None, "a"):
+            strains = res.marginal_means("strain", by=by)
+            assert_allclose(columns(strains), R["nested"]["strain"], atol=1e-8)
+        assert res.contrasts("strain", by="a").params.notna().tolist() == [True] * 5
+
+
+@pytest.mark.parametrize("left", R["undone"])
+def test_a_transformed_response_has_emmeans_means(left):
+    means = lk.evidence(f"{left} ~ a * b + x", DATA).marginal_means("a", scale="response")
+    theirs = np.array(R["undone"][left])
+    theirs[:, 2:].sort()  # emmeans leaves the ends of a falling transform in its own order.
+    assert_allclose(columns(means), theirs, rtol=1e-6)
+
+
+def test_sampling_weights_give_surveys_standardised_risks():
+    options = {"model": sm.GLM, "family": sm.families.Binomial(), "cov_type": "HC0"}
+    res, theirs = lk.evidence("case ~ a * x + s", DATA, var_weights="w", **options), R["survey"]
+    risks = np.array(theirs["risks"])
+    assert_allclose(res.effects("a").params, risks[1:] - risks[0], atol=1e-7)
+    assert_allclose(res.effects("a", measure="ratio").params, risks[1:] / risks[0], atol=1e-7)
+    at_mean = res.marginal_means("a", at={"x": theirs["mean_x"]})
+    assert_allclose(res.marginal_means("a").params, at_mean.params)
+    assert "sampling weights" in " ".join(res.effects("a").summary().notes)
 
 
 def test_cell_weights_give_the_observed_means():

@@ -2,7 +2,7 @@
 #
 # Run `Rscript quantities.R` in this folder. tests/evidence/test_quantities_against_r.py reads the file.
 
-suppressMessages({library(emmeans); library(car); library(lmerTest); library(survival)})
+suppressMessages({library(emmeans); library(car); library(lmerTest); library(survival); library(survey)})
 set.seed(2)
 n <- 72
 d <- data.frame(a = factor(sample(c("p", "q", "r"), n, TRUE)), b = factor(sample(c("u", "v"), n, TRUE, c(0.6, 0.4))),
@@ -12,6 +12,11 @@ d$y <- round(eta + rnorm(12)[d$g] + rnorm(n), 3)
 d$case <- rbinom(n, 1, plogis(eta))
 d$count <- rpois(n, exp(1 + eta))
 d$time <- round(rexp(n, exp(eta)), 5)
+
+d$w <- round(runif(n, 0.5, 4) * (1 + 2 * d$s), 2)
+d$share <- round(plogis(d$y), 3)
+d$strain <- paste0(d$a, ifelse(d$a == "p", d$g %% 3, d$g %% 2))
+d$plot <- paste0("n", substring(d$strain, 2))
 
 # The estimate, its standard error, and the two ends.
 columns <- function(grid, ...) {
@@ -28,8 +33,17 @@ quasi <- glm(count ~ a * b + x, quasipoisson, d, control = list(epsilon = 1e-13)
 mixed <- lmer(y ~ a * b + x + (1 | g), d, REML = FALSE)
 cox <- coxph(Surv(time) ~ a * b + x, d, ties = "breslow")
 holed <- lm(y ~ a * b, subset(d, a != "r" | b != "v"))
+weighted <- lm(y ~ a * b + s, d, weights = w)
+nested <- lm(y ~ a / strain + b, d)
+survey <- svyglm(case ~ a * x + s, svydesign(~1, weights = ~w, data = d), family = quasibinomial, control = list(epsilon = 1e-11))
+standardised <- sapply(levels(d$a), \(level) coef(svymean(~risk, update(survey$survey.design,
+  risk = predict(survey, transform(d, a = level), type = "response", se.fit = FALSE)[]))))
+undone <- function(left, tran = NULL) {
+  grid <- ref_grid(eval(bquote(lm(.(str2lang(left)) ~ a * b + x, d))))
+  columns(emmeans(if (is.null(tran)) grid else update(grid, tran = tran), "a", type = "response"))
+}
 values <- list(
-  versions = sapply(c("emmeans", "car", "lmerTest"), \(p) format(packageVersion(p)), simplify = FALSE),
+  versions = sapply(c("emmeans", "car", "lmerTest", "survey"), \(p) format(packageVersion(p)), simplify = FALSE),
   data = d,
   equal = columns(emmeans(linear, "a")),
   proportional = columns(emmeans(linear, "a", weights = "proportional")),
@@ -42,6 +56,23 @@ values <- list(
   mixed_reml = columns(steps(emmeans(update(mixed, REML = TRUE), "a"))),
   cox = columns(steps(emmeans(cox, "a"))),
   holed = columns(emmeans(holed, "a")),
+  proportional_at = columns(emmeans(linear, "b", weights = "proportional", at = list(a = c("p", "r"), x = c(2, 5)))),
+  proportional_held = columns(emmeans(linear, "a", weights = "proportional", at = list(a = c("p", "r"), b = "v"))),
+  weighted = columns(emmeans(weighted, "a", weights = "proportional")),
+  weighted_cells = columns(emmeans(weighted, "a", weights = "cells")),
+  nested = list(a = columns(emmeans(nested, "a")), b = columns(emmeans(nested, "b")),
+                strain = columns(emmeans(nested, "strain")), pairs = columns(steps(emmeans(nested, "a"))),
+                proportional = columns(emmeans(nested, "a", weights = "proportional"))),
+  survey = list(risks = unname(standardised), mean_x = unname(coef(svymean(~x, survey$survey.design))),
+                coefficients = as.list(coef(survey))),
+  undone = list(`np.log(time)` = undone("log(time)"), `np.log10(time)` = undone("log10(time)"),
+                `np.log2(time)` = undone("log2(time)"), `np.sqrt(time)` = undone("sqrt(time)"),
+                `np.log(count + 1)` = undone("log(count + 1)"), `np.log1p(count)` = undone("log1p(count)"),
+                `I(2 * np.sqrt(count + 0.5))` = undone("2 * sqrt(count + 0.5)"),
+                `np.arcsin(np.sqrt(share))` = undone("asin(sqrt(share))", make.tran("asin.sqrt")),
+                `np.log(share / (1 - share))` = undone("qlogis(share)", "logit"),
+                `I(1 / w)` = undone("I(1 / w)", "inverse"),
+                `boxcox(time, 0.25)` = undone("I((time^0.25 - 1) / 0.25)", make.tran("boxcox", 0.25))),
   anova = list(linear = pvalues(Anova(linear)), holed = pvalues(Anova(holed)),
                quasi = pvalues(Anova(quasi, test.statistic = "F"))),
   deviances = list(logit = as.list(setNames(Anova(logit)[[1]], rownames(Anova(logit)))),

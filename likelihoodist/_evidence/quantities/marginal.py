@@ -91,10 +91,13 @@ class ReferenceGrid:
         equal, possible = self._nested_weights()
         self.exists: Bools = self._by_cell(possible).any(axis=1)
         named = [*self.factors, *self.by]
+        # A nested factor's levels are counted within the factors that hold it.
+        outer = {name for one in self.averaged for name in self.nesting.get(one.name, ())}
+        frequent = [one for one in named if one.name in outer] + self.averaged
         counted = choice(
             {"weights": weights},
             "weights",
-            {"equal": None, "proportional": self.averaged, "cells": named + self.averaged},
+            {"equal": None, "proportional": frequent, "cells": named + self.averaged},
         )
         table = self._by_cell(equal if counted is None else (equal > 0) * self._counts(counted))
         self.weights = np.asarray(table / table.sum(axis=1, keepdims=True))

@@ -195,6 +195,11 @@ class RegressionSource(FittedModel, Source):
             facts.append(("Covariance", self.sandwich.name))
         if self.sandwich and "freq_weights" in declaration.per_row:
             notes.append("Each of `freq_weights` is read as a number of identical rows.")
+        if self.sandwich and declaration.per_row.keys() & {"var_weights", "weights"}:
+            notes.append(
+                "The weights are read as sampling weights, so they count in every average over "
+                "rows, as in effects() and marginal_means()."
+            )
         notes += self.regression.notes()
         if self.regression.is_corrected:
             status, cause = self.regression.without_variance()

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from likelihoodist._adapters.base import ModelSpec
+from likelihoodist._adapters.responses import is_fraction
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._scan.design.model import Model, Target
@@ -35,6 +36,9 @@ class WideWithAmounts(Wide):
             order = np.concatenate([order + j * len(order) for j in range(1 + len(options))])
         super().__init__(model, template, spec, target, order)
         self.options = options
+        # Where weights count as observations, `Single` decides on those that are not whole.
+        is_plain = template.options.keys().isdisjoint({"cov_type", "scale"})
+        self._counts_weights = spec.kind == "probability" and is_plain
 
     def _split(self, block: Floats) -> tuple[Floats, dict[str, Floats], Bools]:
         """Return the features, the amounts, and where those leave a value out."""
@@ -64,6 +68,8 @@ class WideWithAmounts(Wide):
         for name, values in amounts.items():
             values = values[self.rows]
             valid = np.isfinite(values) & (name == "offset" or values > 0)
+            if name in _WEIGHTS and self._counts_weights:
+                valid &= ~is_fraction(values)
             if not valid.all():
                 batch.status[(~valid & ~dropped).any(axis=0)] = PENDING  # `Single` names the value.
                 values = np.where(valid, values, NEUTRAL[name])

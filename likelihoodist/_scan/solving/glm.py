@@ -62,7 +62,8 @@ def batched_rules(shape: Shape, spec: ModelSpec) -> Rules | None:
     if not plain:
         return None
     rules = Rules(family, adjustment, likelihood.expected_information, constant)
-    return replace(rules, quasi_scale=likelihood.quasi_scale, free_scale=power == 2)
+    estimator = likelihood.wald_scale if power == 2 else likelihood.quasi_scale
+    return replace(rules, quasi_scale=estimator, free_scale=power == 2)
 
 
 class GLMSolver(Solver):
