@@ -8,13 +8,15 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.grades import FAIRLY_STRONG
 from likelihoodist._evidence.common.patterns import Block
 from likelihoodist._evidence.common.sets import Row
 from likelihoodist._evidence.common.weighing import PureWeighing
-from likelihoodist._inputs.tables import numbers
+from likelihoodist._inputs.matching import align
+from likelihoodist._inputs.tables import as_pandas, has_labels, numbers
 from likelihoodist._types import Bools, Floats, Ints
 
 _EPSILON = 1e-16  # The relative rounding error of a float.
@@ -84,7 +86,12 @@ class FusionOptions:
 
     def users_log_g(self, size: int) -> Floats:
         """Return the user's count likelihood."""
-        log_g = numbers("count_loglike", self.count_loglike)
+        given = as_pandas(self.count_loglike)
+        if isinstance(given, pd.Series) and has_labels(given):
+            given = align(
+                "count_loglike", given, pd.Index(np.arange(size + 1)), "the counts", one_to_one=True
+            )
+        log_g = numbers("count_loglike", given)
         if log_g.shape != (size + 1,):
             raise InputError(
                 f"`count_loglike` needs {size + 1:,} values, one for each count from 0 to "

@@ -22,7 +22,15 @@ from likelihoodist._inputs.matching import align
 from likelihoodist._inputs.options import per_row
 from likelihoodist._inputs.program import Program, spelling, unboxed
 from likelihoodist._inputs.syntax import mentions, refuse_output_arguments
-from likelihoodist._inputs.tables import as_pandas, column, has_labels, plain, raw_column, unmasked
+from likelihoodist._inputs.tables import (
+    as_pandas,
+    column,
+    counts_rows,
+    has_labels,
+    plain,
+    raw_column,
+    unmasked,
+)
 from likelihoodist._inputs.times import TimeKind, in_days, time_kind
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Bools, Floats, Ints
@@ -213,7 +221,7 @@ class Factor:
         if np.ndim(data) == 0 or len(data) != len(frame):
             raise InputError(f"{name!r} in the formula does not have one value for each row.")
         if isinstance(data, pd.Series | pd.DataFrame) and has_labels(data):
-            _refuse_reordered(name, data.index, frame.index)
+            self._refuse_other_rows(name, data.index, frame)
         if np.ndim(data) == 2:
             return np.asarray(data, dtype=float)
         series = plain(data)
@@ -246,14 +254,19 @@ class Factor:
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=int)
         return Levels(_categorical(codes, np.argsort(order), found[order]), contrast)
 
-
-def _refuse_reordered(name: str, labels: pd.Index, ours: pd.Index) -> None:
-    """Refuse values whose labels contradict their positions, as either could be meant."""
-    if not labels.equals(ours) and labels.is_unique and labels.isin(ours).all():
-        raise InputError(
-            f"{name!r} in the formula has the rows of the data in another order. Make it a column "
-            "of the data to match by label, or add .values to match by position."
-        )
+    def _refuse_other_rows(self, name: str, labels: pd.Index, frame: pd.DataFrame) -> None:
+        """Refuse values whose labels contradict their positions, as either could be meant."""
+        if labels.equals(frame.index) or not labels.is_unique:
+            return
+        # A lookup, such as ages[id], is labelled by its keys, and a new Series by a count.
+        if any(labels.equals(pd.Index(column(frame, key))) for key in self.columns):
+            return
+        if not counts_rows(labels) or labels.isin(frame.index).all():
+            raise InputError(
+                f"{name!r} in the formula has other labels than the data, or has them in another "
+                "order. Make it a column of the data to match by label, or add .values to match "
+                "by position."
+            )
 
 
 def recode(name: str, values: Any, levels: list[Any]) -> pd.Categorical:

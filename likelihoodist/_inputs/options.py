@@ -13,6 +13,7 @@ from likelihoodist._inputs.tables import as_pandas, column, plain, without_label
 
 # The options that are one amount for each row. Their dates and durations are not labels.
 AMOUNTS = ("entry", "exposure", "offset", "weights", "var_weights", "freq_weights")
+_GROUPINGS = ("by", "groups", "strata", "cov_groups")
 
 _DECLARED = re.compile(r"C\((.+)\)")
 
@@ -71,7 +72,7 @@ def row_option(name: str, value: Any, frame: pd.DataFrame) -> pd.Series | pd.Dat
     values = per_row(name, value, frame)
     if values.ndim == 2 or values.dtype.kind == "O":
         check_labels(name, values)
-    elif name not in AMOUNTS:
+    elif name in _GROUPINGS:
         refuse_rounded_ids(value if isinstance(value, str) else name, values)
     return values
 

@@ -76,7 +76,10 @@ def as_pandas(values: Any) -> Any:
     if isinstance(values := collected(values), pd.Series | pd.DataFrame):
         return values
     if hasattr(values, "dims") and hasattr(values, "to_pandas"):  # xarray
-        return values.to_pandas()
+        converted = values.to_pandas()
+        if values.ndim == 0 or values.dims[0] in values.coords:
+            return converted
+        return without_labels(converted.reset_index(drop=True))
     if is_table(values):
         return as_frame(values)
     if isinstance(values, Mapping):
@@ -141,6 +144,13 @@ def as_frame(data: Any, wanted: set[str] | None = None) -> pd.DataFrame:
             f"The data have several columns named {names[names.duplicated()][0]!r}. Rename or "
             "drop one."
         )
+    if wanted is None and _is_arrow(data):  # For a wide table this is several times faster.
+        frame = data.to_pandas(date_as_object=False, ignore_metadata=True)
+        floats = frame.select_dtypes(float)
+        doubtful = floats.columns[(floats.max() >= LONG_ID) | (floats.min() <= -LONG_ID)]
+        for name in (*doubtful, *frame.select_dtypes("category")):
+            frame[name] = _from_arrow(data[name])
+        return without_labels(frame)
     unread = np.empty(len(data), dtype=bool)  # Keeps a name for suggestions, at no cost.
     columns = {
         name: as_pandas(data[name]) if wanted is None or name in wanted else unread

@@ -164,6 +164,9 @@ OF_COLUMNS = {
         lk.from_estimates(hold(DATA["x"]), hold(DATA["dose"]), df_resid=hold(DATA["dose"]))
     ),
     "p-values": lambda hold: numbers(lk.from_pvalues(hold((1 / (1 + DATA["x"] ** 2)).rename("p")))),
+    "fusion": lambda hold: numbers(
+        lk.from_estimates(DATA["y"][:8], 1).fuse(groups=hold(DATA["flag"][:8]))
+    ),
     "paired": lambda hold: numbers(lk.two_means(hold(DATA["x"]), hold(DATA["y"]), paired=True)),
     "durations": lambda hold: numbers(lk.two_means(hold(DATA["stay"][:9]), hold(DATA["stay"][9:]))),
     "correlation": lambda hold: numbers(lk.correlation(hold(DATA["x"]), hold(DATA["stay"]))),

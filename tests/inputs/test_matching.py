@@ -116,6 +116,19 @@ def test_row_numbers_in_another_order_are_not_matched_with_rows_that_have_none()
     assert_allclose(by_label.params, np.polyfit(X, Y, 1)[::-1])
 
 
+def test_the_arguments_of_fusion_are_matched_by_label():
+    res, groups = lk.from_estimates(labelled(2 * Y, IDS["numbers"]), 1), [*"aab"] * 4
+    log_g = pd.Series(-np.arange(N + 1.0))
+    for name, plain, reordered in (
+        ("groups", groups, labelled(groups, IDS["numbers"]).iloc[SHUFFLE]),
+        ("count_loglike", log_g.to_numpy(), log_g[::-1]),
+    ):
+        one, other = (res.fuse(**{name: given}).feature_table() for given in (plain, reordered))
+        assert_allclose(one["log_w"], other["log_w"])
+    with pytest.raises(lk.InputError, match="do not match"):
+        res.fuse(groups=labelled(groups, IDS["text"]))
+
+
 def test_the_count_of_rows_is_no_id():
     sites = lk.from_estimates(labelled(Y[:6], range(1, 7)), 1)
     with pytest.raises(lk.InputError, match="only counts the rows"):

@@ -42,9 +42,15 @@ def test_a_frame_in_a_formula_is_aligned_by_label(right):
 
 
 def test_rows_that_cannot_be_matched_are_refused():
-    tables = {"other": DATA[::-1]}  # noqa: F841
+    tables = {"other": DATA[::-1]}
     with pytest.raises(lk.InputError, match="another order"):
         lk.evidence("y ~ tables['other'].x", DATA)
+    tables["named"] = DATA.rename(index="p{}".format)
+    with pytest.raises(lk.InputError, match="other labels than the data"):
+        lk.evidence("y ~ tables['named'].x", DATA)
+    keyed = DATA.assign(who=tables["named"].index[::-1])
+    looked_up = lk.evidence("y ~ tables['named'].x[who]", keyed)
+    assert_same(looked_up, lk.evidence("y ~ x", DATA.assign(x=DATA["x"].to_numpy()[::-1])))
     dose = DATA["x"].to_numpy()
     res = lk.evidence("y ~ dose", DATA)
     assert_allclose(res.predict({"dose": dose[::-1]}), res.predict()[::-1])

@@ -13,6 +13,7 @@ from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.labels import refuse_dates_as_text, refuse_numbers_as_text, refuse_slips
 from likelihoodist._inputs.tables import (
     as_frame,
+    as_pandas,
     collected,
     has_labels,
     is_table,
@@ -76,7 +77,7 @@ def unpack(features: Any, missing: tuple[str, ...] = (), layer: str | None = Non
         values, levels = _frame_values(frame, missing)
         return Unpacked(values, frame.index if has_labels(frame) else None, frame.columns, levels)
     if hasattr(features, "to_pandas") and hasattr(features, "dims"):  # xarray
-        return unpack(features.to_pandas(), missing)
+        return unpack(as_pandas(features), missing)
     if isinstance(features, list | tuple):
         features = [unmasked(row) for row in features]
     values = features if hasattr(features, "dtype") else np.asarray(features)
