@@ -13,7 +13,7 @@ from likelihoodist._adapters.fit_statistics import MEAN_COLUMNS, NullComparison,
 from likelihoodist._errors import InputError, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
-from likelihoodist._inputs.matching import n_shared, on_rows_of
+from likelihoodist._inputs.matching import align, n_shared, on_rows_of
 from likelihoodist._inputs.tables import as_frame, as_pandas, has_labels, numbers
 from likelihoodist._likelihoods.linear import LinearLikelihood
 from likelihoodist._likelihoods.links import Power
@@ -189,11 +189,12 @@ class GLSAdapter(OLSAdapter):
             sigma, size = options["sigma"], len(frame.kept)
             if isinstance(sigma := as_pandas(sigma), pd.DataFrame) and has_labels(sigma):
                 # Columns that are labelled otherwise than the rows are taken to be in their order.
-                if sigma.shape[0] == sigma.shape[1] and not n_shared(sigma.columns, sigma.index):
-                    sigma = sigma.set_axis(sigma.index, axis=1)
-                table = as_frame(frame.data)
-                rows = on_rows_of("sigma", sigma, table)
-                sigma = on_rows_of("sigma", rows.T.rename_axis(sigma.index.names), table)
+                if n_shared(sigma.columns, sigma.index):
+                    sigma = align("sigma", sigma.T, sigma.index, "its rows").T
+                if len(sigma) == sigma.shape[1]:
+                    places = pd.Series(range(len(sigma)), sigma.index)
+                    rows = on_rows_of("sigma", places, as_frame(frame.data)).to_numpy()
+                    sigma = sigma.iloc[rows, rows]
             sigma = numbers("sigma", sigma)
             if sigma.shape != (size, size):
                 raise InputError(

@@ -12,6 +12,7 @@ from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._errors import InputError
 from likelihoodist._fusion.model_fusion import ModelFusion
 from likelihoodist._hypotheses.tree import Hypothesis
+from likelihoodist._inputs.matching import match
 from likelihoodist._likelihoods.generalised_mixed import refuse_unlike_integrals
 from likelihoodist._results.base import EvidenceResults
 from likelihoodist._results.fused import Before, ModelFusionResults
@@ -143,17 +144,15 @@ def _check_same_data(first: RegressionSource, other: RegressionSource, number: i
         source.declaration.formula is None and isinstance(source.declaration.index, pd.RangeIndex)
         for source in (first, other)
     )
-    same_rows = len(labels) == len(other_labels)
-    if same_rows and labelled and not labels.equals(other_labels):
-        same_rows = (
-            other_labels.is_unique and labels.is_unique and bool(labels.isin(other_labels).all())
-        )
-        two = two[other_labels.get_indexer(labels)] if same_rows else two
-    if not same_rows:
+    try:
+        given, wanted = (ids if labelled else len(ids) for ids in (other_labels, labels))
+        places = match("model", given, wanted, one_to_one=True)
+    except InputError:
         raise InputError(
             f"Models 1 and {number} were fitted to different rows ({len(labels):,} and "
             f"{len(other_labels):,} of them). Drop the rows that either lacks, and fit both again."
-        )
+        ) from None
+    two = two if places is None else two[places]
     if first.spec.kind and other.spec.kind and first.spec.kind != other.spec.kind:
         raise InputError(
             f"Model 1 gives the response a {first.spec.kind}, and model {number} a "

@@ -356,7 +356,7 @@ PAIRS = {"a": "x", "b": "x", "c": "y", "d": "y"}
         ({"covariate": PAIRS}, "real numbers"),
         ({"covariate": [1, 2, np.nan, 4]}, "no value for 'c'"),
         ({"subset": []}, "no feature"),
-        ({"groups": {"a": 1}}, "no value for 'b'"),
+        ({"groups": {"a": 1}}, "no value for the labels 'b'"),
         ({"groups": dict.fromkeys("abcd", "all")}, "cannot be called 'all'"),
     ],
 )
