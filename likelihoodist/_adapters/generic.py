@@ -67,25 +67,18 @@ def read_bounds(bounds: Any, names: list[str]) -> tuple[Floats, Floats]:
 
 
 def _private_copy(model: Any) -> Any:
-    """Copy a model. `deepcopy` would evaluate its formula again, which can fail."""
-
-    def clone(original: Any) -> Any:
-        copied = object.__new__(type(original))
-        for name, value in vars(original).items():
-            if name not in _FORMULA_STATE:
-                vars(copied)[name] = (
-                    copy.copy(value) if isinstance(value, list | dict | np.ndarray) else value
-                )
-        return copied
-
-    copied = clone(model)
-    copied.data = clone(model.data)
-    copied.data._cache = {
-        name: copy.copy(value) for name, value in getattr(model.data, "_cache", {}).items()
-    }
-    for name in ("orig_endog", "orig_exog"):  # These can carry patsy's description too.
-        if isinstance(original := getattr(copied.data, name), pd.DataFrame):
-            setattr(copied.data, name, original.copy())
+    """Copy a model, with new `data`: a copy of those would evaluate the formula again."""
+    copied, data = copy.copy(model), model.data
+    for name, value in vars(model).items():
+        if name in _FORMULA_STATE:
+            delattr(copied, name)
+        elif isinstance(value, list | dict | np.ndarray):
+            setattr(copied, name, copy.copy(value))
+    # A copy of a frame also sheds patsy's description of it.
+    endog, exog = (copy.copy(part) for part in (data.orig_endog, data.orig_exog))
+    copied.data = type(data)(endog, exog, hasconst=bool(data.k_constant))
+    for name in ("ynames", "xnames", "param_names"):
+        setattr(copied.data, name, copy.copy(getattr(data, name)))
     return copied
 
 

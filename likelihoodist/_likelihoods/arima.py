@@ -1,6 +1,5 @@
 """What is particular to ARIMA and SARIMAX among state-space models: their lag polynomials."""
 
-import re
 from functools import reduce
 from typing import Any
 
@@ -16,7 +15,6 @@ from likelihoodist._types import Floats
 
 _UNIT_ROOT = 1e-10  # Nearer to the unit circle, the stationary variance has too few digits.
 _ZERO = 1e-9  # In a unit vector, anything smaller is rounding error.
-_LAG = re.compile(r"(ar|ma)\.(S\.)?L(\d+)")
 
 
 class LagPolynomial:
@@ -79,23 +77,25 @@ def _is_as_built(model: Any) -> bool:
     )
 
 
+def _lag_polynomials(model: Any, side: str, sign: int) -> list[LagPolynomial]:
+    """Return the ordinary and the seasonal polynomial of one side, where the model has them."""
+    names, found = list(model.param_names), []
+    for part in (side, f"seasonal_{side}"):
+        lags = np.flatnonzero(getattr(model, f"polynomial_{part}"))[1:].tolist()
+        if lags and set(coefficients := model.model_names[part]) <= set(names):
+            found.append(LagPolynomial([names.index(name) for name in coefficients], lags, sign))
+    return found
+
+
 class Arima:
     """The polynomials of a model, and those among them that it constrains."""
 
     def __init__(self, model: Any) -> None:
         self.names = [str(name) for name in model.param_names]
-        lags: dict[tuple[str, str], dict[int, int]] = {}
-        for position, name in enumerate(self.names):
-            if match := _LAG.fullmatch(name):
-                lags.setdefault((match[1], match[2]), {})[position] = int(match[3])
-        self.ar, self.ma = (
-            [
-                LagPolynomial(list(own), list(own.values()), sign)
-                for key, own in lags.items()
-                if key[0] == kind
-            ]
-            for kind, sign in (("ar", -1), ("ma", 1))
-        )
+        self.ar, self.ma = _lag_polynomials(model, "ar", -1), _lag_polynomials(model, "ma", 1)
+        # The positions of all the lags' coefficients, and of the two at lag 1.
+        self.lags = np.array(sorted(j for p in self.ar + self.ma for j in p.positions), dtype=int)
+        self.first_lags = [p.positions[0] for p in self.ar + self.ma if p.lags[0] == 1]
         self.stationary = self.ar if model.enforce_stationarity else []
         self.invertible = self.ma if model.enforce_invertibility else []
         self.direct = self._direct(model)
@@ -146,10 +146,7 @@ class ArimaLikelihood(NumericLikelihood):
     """A likelihood whose other maxima have roots near the unit circle, often nearly cancelling."""
 
     def __init__(self, arima: Arima, *arguments: Any, **options: Any) -> None:
-        self.arima, self._lags = (
-            arima,
-            np.flatnonzero([bool(_LAG.fullmatch(n)) for n in arima.names]),
-        )
+        self.arima, self._lags = arima, arima.lags
         can_cancel = arima.ar and arima.ma and len(self._lags) > 2
         search = SearchPolicy(False, 8 if arima.ma else 0, "near ties" if can_cancel else "never")
         super().__init__(*arguments, search=search, **options)
@@ -201,12 +198,11 @@ class ArimaLikelihood(NumericLikelihood):
             )
 
     def other_starts(self, u: Floats) -> list[Floats]:
-        names = self.names
-        if not {"ar.L1", "ma.L1"} <= set(names):
+        if len(self.arima.first_lags) < 2:
             return []
         starts = np.tile(self.parameters(u), (2, 1))
         starts[:, self._lags] = 0
-        starts[:, [names.index("ar.L1"), names.index("ma.L1")]] = [0.9, -0.85], [-0.9, 0.85]
+        starts[:, self.arima.first_lags] = [0.9, -0.85], [-0.9, 0.85]
         return self._in_u(list(starts))
 
     def _with_other_roots(self, best: Floats, rng: np.random.Generator) -> Floats:
