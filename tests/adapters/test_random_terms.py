@@ -325,6 +325,30 @@ def test_sparse_counts_within_few_groups_keep_their_score_test():
     assert found["pvalue"] == pytest.approx(stats.chi2.sf(5, 1), rel=1e-5)
 
 
+@pytest.mark.parametrize("model", [sm.OLS, sm.Poisson, sm.NegativeBinomial])
+def test_a_condition_on_a_variance_is_heeded_or_refused(six_groups, model):
+    ours, plain = adjusted_and_plain("y ~ side + (1 | g)", six_groups, model)
+    without = lk.evidence("y ~ side", six_groups, model=model, adjust=False)
+    heeded = plain.weigh("side != 0", given="`g Var` = 0").log
+    assert heeded == pytest.approx(without.weigh("side != 0").log)
+    for given in ("`g Var` = 0", "`g Var` < 0.1", f"`{ours.params.index[-1]}` > 0.01"):
+        with pytest.raises(lk.InputError, match=r"takes its variances.*adjust=False"):
+            ours.weigh("side != 0", given=given)
+    assert ours.weigh("side != 0", given="Intercept > 0").log > 0
+
+
+def test_a_linear_models_variances_are_not_weighed_with_its_fixed_effects(six_groups):
+    res = lk.evidence("y ~ side + (1 | g)", six_groups)
+    rows = res.derive({"effect": "side", "variance": "`g Var`"})
+    for question in (
+        lambda: res.weigh("`g Var` > 1", given="side = 0"),
+        lambda: res.support("`g Var` = 0 and side = 0"),
+        lambda: rows.weigh("effect != 0", given="variance = 0"),
+    ):
+        with pytest.raises(lk.InputError, match="takes its variances"):
+            question()
+
+
 def test_predictions_are_for_a_typical_group_or_averaged_over_groups():
     res = lk.evidence("count ~ x + z + (z | g)", DATA, model=sm.Poisson)
     a, b, c, level, both, slope = res.params

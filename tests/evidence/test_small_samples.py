@@ -154,7 +154,7 @@ def test_models_with_a_small_bias_are_refused_only_for_smaller_strata(response, 
     assert np.isfinite(lk.evidence(f"{response} ~ C(unit) + x", strata(20, 10), **options).llf)
 
 
-@pytest.mark.parametrize(("count", "size"), [(4, 4), (6, 8), (18, 12), (30, 30)])
+@pytest.mark.parametrize(("count", "size"), [(4, 4), (6, 8), (9, 12), (30, 30)])
 def test_ordinary_factors_are_neither_refused_nor_warned_of(count, size):
     for response, model in (("y", sm.Logit), ("time", sm.PHReg)):
         assert lk.evidence(f"{response} ~ C(unit) + x", strata(count, size), model=model).llf < 0
@@ -164,6 +164,24 @@ def test_large_strata_name_a_coefficient_that_is_precise_enough_to_be_harmed():
     data = strata(40, 22).assign(age=lambda d: d["y"] + np.sin(np.arange(len(d))))
     with pytest.warns(lk.EvidenceWarning, match="6%.* for 'age', whose"):
         lk.evidence("y ~ C(unit) + x + age", data, model=sm.Logit)
+
+
+@pytest.mark.parametrize(
+    ("response", "model", "name"),
+    [
+        ("time", lk.models.LogNormal, "sigma"),
+        ("I(np.ceil(time) + 2)", sm.NegativeBinomial, "alpha"),
+    ],
+)
+def test_a_dispersion_that_strata_understate_has_no_interval(response, model, name):
+    formula, data = f"{response} ~ C(unit) + x", strata(20, 8)
+    res = lk.evidence(formula, data, model=model)
+    with pytest.raises(lk.InputError, match=f"'{name}': with 20 levels.*adjust=False"):
+        res.profile(name)
+    lacking = res.conf_int().isna().any(axis=1)
+    assert list(lacking.index[lacking]) == [name] * (name != "scale")
+    assert name == "scale" or "no interval or weight" in str(res.summary())
+    assert lk.evidence(formula, data, model=model, adjust=False).profile(name).mle > 0
 
 
 def test_strata_are_as_large_in_any_form_of_the_data():

@@ -61,6 +61,9 @@ class FittedModel:
         )
         self.names = pd.Index(self.fit.likelihood.names)
         self.notes: list[str] = []
+        if (name := self.spec.dispersion) and (cause := self.dispersion_bias(name)):
+            self.regression.refused[self.names.get_loc(name)] = cause
+            self.notes.append(cause)
         if self.sandwich:
             self.regression.robust_root()  # So that a bad request fails now.
         if model is not None:

@@ -296,7 +296,7 @@ class Regression:
                 raise InputError(cause)
         return linear_quantity(self.likelihood, dense, constant)
 
-    def _parameter(self, j: int) -> Quantity:
+    def _parameter(self, j: int | np.integer) -> Quantity:
         return linear_quantity(self.likelihood, self.dense([(j, 1)]))
 
     def bounds(self, parameters: Iterable[int]) -> tuple[Linear, ...]:

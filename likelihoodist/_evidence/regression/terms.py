@@ -83,8 +83,9 @@ class Terms:
 
     @property
     def has_profile(self) -> Bools:
-        """Marks the parameters that are neither aliased nor in a term that others can replace."""
-        aliased = self.regression.likelihood.aliased
+        """Marks the parameters that are not aliased, refused, or in a term that others replace."""
+        aliased = self.regression.likelihood.aliased.copy()
+        aliased[list(self.regression.refused)] = True
         return ~aliased & [self.term_of.get(j) not in self.replaced for j in range(len(aliased))]
 
     def refuse_unidentified(self, weights: Iterable[tuple[int, Any]]) -> None:

@@ -57,6 +57,8 @@ class RegressionWeighing(RefitWeighing):
         return self._scope.remark(h, TRUE, [])
 
     def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
+        if given is not TRUE:
+            self.regression.check_condition(self._named(h), self._named(given))
         if not self.terms.interactions:
             return super().best(h, given)
         remark = self._scope.remark(h, given, factors(given, self.null_of))
@@ -133,10 +135,14 @@ class RegressionWeighing(RefitWeighing):
             0.0 - best.log_ratio, values, detail=(best, ActiveConstraints.at(piece, values))
         )
 
+    def _named(self, h: Hypothesis) -> frozenset[int]:
+        """Return the parameters that a hypothesis names, or whose terms it counts."""
+        counted = (term for leaf in leaves(h) if isinstance(leaf, Count) for term in leaf.members)
+        return frozenset(parameters_of(h)).union(*(self.terms.columns[term] for term in counted))
+
     def values_at(self, h: Hypothesis, best: Restricted) -> dict[int, float]:
         """Return the best values of the parameters that a hypothesis names."""
-        counted = (term for leaf in leaves(h) if isinstance(leaf, Count) for term in leaf.members)
-        named = parameters_of(h).union(*(self.terms.columns[term] for term in counted))
+        named = self._named(h)
         likelihood, estimates = self.regression.likelihood, self.regression.estimates()
         values = likelihood.parameters(best.u)
         size = np.abs(likelihood.matrix) @ (np.abs(best.u) + 1) + np.abs(likelihood.origin)
