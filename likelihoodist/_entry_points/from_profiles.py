@@ -39,7 +39,8 @@ def _table(name: Hashable, profile: Any) -> ProfileTable:
             "studies are weighed against 0 and pooled on a scale without bounds. Profile its log, "
             "such as a coefficient, or put np.log of the positive values in its table."
         )
-    return checked_table(name, values, logs)
+    z, df = (numbers(c, frame[c]) if c in frame else np.nan * values for c in ("z", "df"))
+    return checked_table(name, values, logs, z, float(df[df > 0].min(initial=np.inf)))
 
 
 @numerical
@@ -53,8 +54,9 @@ def from_profiles(profiles: Mapping[Any, Profile | pd.DataFrame]) -> FeatureResu
     ----------
     profiles : mapping
         From each study's name to a `Profile`, or to its ``to_frame()`` table, of which the columns
-        ``value`` and ``log_support`` are read. The quantity must be on the same scale in all, and
-        one without bounds, such as a log ratio. A table is interpolated, and never extrapolated.
+        ``value`` and ``log_support`` are needed. Any ``z`` and ``df`` give the study's p-values.
+        The quantity must be on the same scale in all, and one without bounds, such as a log ratio.
+        A table is interpolated, and never extrapolated.
 
     Returns
     -------
@@ -74,9 +76,12 @@ def from_profiles(profiles: Mapping[Any, Profile | pd.DataFrame]) -> FeatureResu
             f"{type(profiles).__name__}. Split a long table by dict(list(table.groupby(...)))."
         )
     names = feature_names(list(profiles))
-    features = TabulatedFeatures(names, [_table(*study) for study in profiles.items()])
-    notes = [
-        "The studies are taken to be independent. A profile does not carry its sample size, so "
-        "each study's own p-value and confidence interval are those of a large sample."
-    ]
+    tables = [_table(*study) for study in profiles.items()]
+    features = TabulatedFeatures(names, tables)
+    notes = ["The studies are taken to be independent."]
+    if any(bare := [table.z is not None and np.isnan(table.z).all() for table in tables]):
+        notes.append(
+            f"The table of {listed(names[bare])} has no column `z`, so its p-value and confidence "
+            "interval are those of a large sample."
+        )
     return FeatureResults(FeatureSource(features, Description("Evidence from profiles", [], notes)))

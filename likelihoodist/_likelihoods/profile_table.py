@@ -16,6 +16,7 @@ from likelihoodist._types import Bools, Floats
 
 FLAT = 1e-7  # A smaller change in a profile may be the rounding error of its refits.
 _LEVELLED_OFF = 1e-4  # A tail that changes less over the outer half of its reach has its limit.
+_LEAST_FALL = 0.01  # Nearer the maximum, z squared over the log ratio is mostly rounding error.
 # The tails reach so many times as far as the table: further than any search for a maximum goes.
 _TAIL_REACH = 4.0 ** np.arange(1, 23)
 
@@ -40,10 +41,32 @@ class Pieces(NamedTuple):
 
 
 class ProfileTable:
-    """Finite log relative likelihoods, at increasing values."""
+    """Finite log relative likelihoods, at increasing values.
 
-    def __init__(self, values: Floats, logs: Floats) -> None:
-        self.values, self.logs = values, logs
+    `z` has the calibrated score against each value, if that is known, and `df` the degrees of
+    freedom of any variance on which the likelihood rests.
+    """
+
+    def __init__(
+        self, values: Floats, logs: Floats, z: Floats | None = None, df: float = np.inf
+    ) -> None:
+        self.values, self.logs, self.z, self.df = values, logs, z, df
+
+    @cached_property
+    def _calibration(self) -> interpolate.PchipInterpolator | None:
+        if self.z is None:
+            return None
+        known = (self.logs < -_LEAST_FALL) & np.isfinite(self.z)
+        shares = np.minimum(self.z[known] ** 2 / (-2 * self.logs[known]), 1)
+        return (
+            interpolate.PchipInterpolator(self.values[known], shares) if known.sum() > 1 else None
+        )
+
+    def calibration(self, values: Floats) -> Floats:
+        """Return z squared, as a share of twice the log ratio, against some values."""
+        if (curve := self._calibration) is None:
+            return np.ones(np.shape(values))
+        return curve(np.clip(values, curve.x[0], curve.x[-1]))
 
     @cached_property
     def curve(self) -> interpolate.CubicHermiteSpline:

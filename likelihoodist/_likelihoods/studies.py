@@ -16,11 +16,14 @@ class Studies(ABC):
         A normal likelihood that resembles each study's. It gives starts, units and rough weights.
     constant : ndarray
         What `marginal` leaves out of each log-likelihood.
+    df : float or ndarray
+        The degrees of freedom of any variance on which each likelihood rests.
     """
 
     centre: Floats
     se: Floats
     constant: Floats
+    df: float | Floats = np.inf
     is_normal = False  # If true, `centre` and `se` are the whole story.
     is_log_concave = True  # Between the lowest and the highest `centre`.
     noise = 0.0  # The rounding error in the sum of the log-likelihoods.
@@ -36,6 +39,10 @@ class Studies(ABC):
     def share_unknown(self, means: Floats, variance: Floats) -> Floats:
         """Return the share of each integral that comes from where L_i is not known."""
         return np.zeros(means.shape)
+
+    def calibration(self, effects: Floats) -> Floats:
+        """Return each study's z squared against an effect, as a share of twice its log ratio."""
+        return np.ones(len(effects))
 
 
 class NormalStudies(Studies):

@@ -47,6 +47,7 @@ class TabulatedStudies(Studies):
     def __init__(self, tables: Sequence[ProfileTable]) -> None:
         self.centre, self.se = np.transpose([table.normal for table in tables])
         self.constant, self.noise = np.zeros(len(tables)), 1e-12 * len(tables)
+        self._tables, self.df = tables, np.array([table.df for table in tables])
         span = self.centre.min(), self.centre.max()
         self.is_log_concave = all(table.is_concave_between(*span) for table in tables)
         pieces = [table.pieces for table in tables]
@@ -60,6 +61,9 @@ class TabulatedStudies(Studies):
         samples = _cubic(self._cubics, np.linspace(0, 1, 5)[:, None] * self._width)
         self._highest = samples.max(axis=0)
         self._steepness = np.ptp(samples, axis=0) / self._width
+
+    def calibration(self, effects: Floats) -> Floats:
+        return np.array([t.calibration(x) for t, x in zip(self._tables, effects, strict=True)])
 
     def _panels(self, means: Floats, variance: Floats) -> _Panels:
         spread = np.sqrt(variance)[:, self._study]

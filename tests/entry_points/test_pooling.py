@@ -13,6 +13,11 @@ from scipy import integrate, optimize, special, stats
 from statsmodels.discrete.conditional_models import ConditionalLogit
 
 import likelihoodist as lk
+from likelihoodist._evidence.adjustments.few_studies import (
+    pooled_calibration,
+    small_studies_factor,
+    unequal_weights_factor,
+)
 
 BCG = lk.datasets.load_bcg()
 CASES = BCG[["vaccinated_cases", "control_cases"]].to_numpy()
@@ -418,3 +423,100 @@ def test_strata_are_counted_in_trials_and_coefficients():
     data = data.assign(y=rng.integers(0, 2, 100), study=data.index // 20)
     with pytest.raises(lk.InputError, match="roughly 32%"):  # 1.3 * 4 / (20 - 4)
         lk.scan("y ~ t + a + b + c", data, by="study", term="t", model=sm.Logit).pool()
+
+
+ARMS = pd.DataFrame(
+    {"t": np.arange(24) % 2, "y": np.random.default_rng(5).gamma(2, [1, 2] * 12), "study": "a"}
+).assign(event=lambda rows: rows["t"] * (rows["y"] > 4))
+ONE_STUDY = [
+    ("y ~ t", {}),
+    ("y ~ t", {"cov_type": "HC3"}),
+    ("y ~ t", {"model": sm.GLM, "family": sm.families.Gamma(sm.families.links.Log())}),
+    ("event ~ t", {"model": sm.Logit}),  # One arm has no events.
+    ("event ~ t", {"model": sm.Poisson}),
+]
+
+
+@pytest.mark.parametrize(("formula", "options"), ONE_STUDY)
+def test_a_study_its_table_and_their_pools_agree(formula, options):
+    study, scanned = (
+        lk.evidence(formula, ARMS, **options),
+        lk.scan(formula, ARMS, by="study", **options),
+    )
+    tabled = lk.from_profiles({"a": through_csv(study.profile("t"))})
+    same = [tabled, lk.from_profiles({"a": scanned.profile("a")})]
+    for res in [*same, *(one.pool(heterogeneity=False) for one in (scanned, tabled))]:
+        for null in (0, 0.3):
+            found, expected = (
+                one.with_null(null).feature_table()[["log_w", "pvalue"]] for one in (res, study)
+            )
+            assert_allclose(found, expected, 2e-3)
+        assert_allclose(res.support_int(), study.support_int(cols=["t"]), atol=1e-4)
+
+
+def test_a_table_without_scores_is_read_as_a_large_sample():
+    study = lk.from_estimates({"a": 2.3}, 1.0, df_resid=4)
+    res = lk.from_profiles({"a": study.profile("a").to_frame()[["value", "log_support"]]})
+    pvalue = stats.chi2.sf(5 * np.log1p(2.3**2 / 4), 1)
+    assert_allclose(res.feature_table()["pvalue"], pvalue, 1e-4)
+    assert "large sample" in " ".join(str(res.summary()).split())
+
+
+@pytest.mark.parametrize("df", [np.inf, 4])
+@pytest.mark.parametrize("given", ["tau = 0", "tau <= 0"])
+def test_given_no_heterogeneity_is_the_fixed_effect(df, given):
+    studies = lk.from_estimates([0.5, 0.7, -0.4, 0.9], [0.2, 0.3, 0.3, 0.4], df_resid=df)
+    for formula, hypothesis in [
+        ("~ 1", "Intercept != 0"),
+        ("~ 1", "Intercept > 0.2"),
+        ("~ x", "x != 0"),
+    ]:
+        random, fixed = (
+            studies.pool(formula, pd.DataFrame({"x": [2, 3, 0, 1]}), heterogeneity=heterogeneity)
+            for heterogeneity in (True, False)
+        )
+        found, expected = random.weigh(hypothesis, given=given), fixed.weigh(hypothesis)
+        assert found.log == pytest.approx(expected.log, rel=1e-4)
+        assert found.grade == expected.grade
+
+
+def test_given_a_known_tau_the_variances_add():
+    weights = 1 / (SE**2 + 0.25)
+    found = TRIALS.pool().weigh("Intercept != 0", given="tau = 0.5").log
+    assert_allclose(found, (weights @ LOG_RATIO) ** 2 / weights.sum() / 2)
+
+
+def test_the_factor_for_unequal_studies_by_hand():
+    # With weights 4, 1, 1: t = 18 / 6 = 3, c'D(I - H)Dc = 66 / 6 - 9 = 2 and tr(D^2) = 18. So the
+    # mean is 1 + (9 + 4.5 + 4) / 18, against 1 + 1.5 / 3 for equal weights.
+    factor = 1.5 / (1 + 17.5 / 18)
+    assert_allclose(unequal_weights_factor(np.ones((3, 1)), np.array([4.0, 1, 1])), factor)
+    # A second group, with weights 2 and 2, has t = 2. Then tr(H D) = 5 and tr(D^2) = 26, and the
+    # first group's contrast is the worse: 1 + (15 + 4.5 + 4) / 26, against 1 + 2.5 / 5.
+    groups = np.column_stack([np.ones(5), [0, 0, 0, 1, 1]])
+    assert_allclose(unequal_weights_factor(groups, np.array([4.0, 1, 1, 2, 2])), 1.5 * 26 / 49.5)
+    # One study that is almost ignored leaves two equal ones: 1 + 1.5 / 2, against 1 + 1.5 / 3.
+    assert_allclose(unequal_weights_factor(np.ones((3, 1)), np.array([1, 1, 1e-12])), 1.5 / 1.75)
+    # These estimates make tau^2 = 1/4, so that the weights are 2, 1/2 and 1/2, as at first.
+    y = 1 + np.array([-1, 2, 2]) * 0.5**0.5
+    studies = lk.from_estimates(y, np.sqrt([0.25, 1.75, 1.75]))
+    assert_allclose(studies.pool().params, [1, 0.5], atol=1e-6)
+    adjusted, plain = (studies.pool(adjust=adjust).feature_table() for adjust in (True, False))
+    assert_allclose(adjusted["log_w"], factor * plain["log_w"], 1e-6)
+    statistic = 2 * np.expm1(2 * factor * plain["log_w"] / 3)
+    assert_allclose(adjusted["pvalue"], stats.f.sf(statistic, 1, 2), 1e-6)
+
+
+def test_the_factor_for_small_studies_by_hand():
+    # Four equal studies have leverages of 1/4, and on 5 degrees of freedom an excess of 2 / 4.
+    factor, log_w = 1 / (1 + 0.75 * 0.5), 3 * np.log1p(1.5**2 / 5)
+    table = lk.from_estimates([1.5] * 4, 1.0, df_resid=5).pool(heterogeneity=False).feature_table()
+    assert_allclose(table["log_w"], 4 * factor * log_w, 1e-5)
+    share = stats.chi2.isf(2 * stats.t.sf(1.5, 5), 1) / (2 * log_w)
+    assert_allclose(table["pvalue"], stats.chi2.sf(8 * factor * log_w * (3 + share) / 4, 1), 1e-3)
+    # If half of each variance is tau's, both allowances are a quarter as large.
+    leverage, half = np.full(4, 0.25), np.full(4, 0.5)
+    assert_allclose(small_studies_factor(leverage, half, 5), 1 / (1 + 0.75 * 0.5 / 4))
+    assert_allclose(pooled_calibration(leverage, half, np.full(4, 0.6)), 1 - 0.4 / 16)
+    # Two pairs, on 1 degree of freedom: each has a leverage of 1/2, and the largest excess.
+    assert_allclose(small_studies_factor(half, np.ones(4), 1), 1 / 3.5)

@@ -13,11 +13,22 @@ for that contrast has the mean
 
 to second order. The worst of the principal contrasts serves for all, so that the result is still
 one likelihood, whatever the coding of the moderators.
+
+With a known tau, what is left to allow for is that the studies themselves are small. A study's t
+likelihood on d degrees of freedom is right by itself, but the variance of its slope is
+(d + 1) / (d - 1) times its curvature, so a product of many overstates by as much (Neyman and Scott,
+1948). A study of leverage h has the share h of the information. Of that, h^2 is taken as if the
+study stood alone, with its own calibration, and the rest as if it were one of many. So a pool of
+one study is that study.
 """
 
 import numpy as np
 
 from likelihoodist._types import Floats
+
+# On one degree of freedom the excess has no limit, but it grows only as the log of the number of
+# studies. It is about this much for 20,000.
+_MOST_EXCESS = 5.0
 
 
 def unequal_weights_factor(columns: Floats, weights: Floats) -> float:
@@ -28,3 +39,21 @@ def unequal_weights_factor(columns: Floats, weights: Floats) -> float:
     outside = weights**2 @ (basis @ axes) ** 2 - sizes**2
     excess = (sizes * sizes.sum() + sizes**2 / 2 + 2 * outside).max() / (weights @ weights)
     return min(1.0, float((1 + (rank + 0.5) / n_studies) / (1 + excess)))
+
+
+def leverages(columns: Floats, weights: Floats) -> Floats:
+    """Return the diagonal of the hat matrix of a weighted design of full rank."""
+    return (np.linalg.qr(columns * np.sqrt(weights)[:, None])[0] ** 2).sum(axis=1)
+
+
+def small_studies_factor(leverage: Floats, within: Floats, df: float | Floats) -> float:
+    """Return the factor for a known tau. `within` is se^2 / (se^2 + tau^2)."""
+    excess = 2 / np.maximum(df - 1, 2 / _MOST_EXCESS)
+    return float(
+        1 / (1 + (leverage * (1 - leverage) * within) @ (excess * within) / leverage.sum())
+    )
+
+
+def pooled_calibration(leverage: Floats, within: Floats, calibration: Floats) -> float:
+    """Return z squared as a share of twice the log ratio, for a known tau, from the studies'."""
+    return float(1 - (leverage * within) ** 2 @ (1 - calibration) / leverage.sum())

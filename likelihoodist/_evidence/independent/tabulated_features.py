@@ -20,7 +20,9 @@ _SECOND_PEAK = 0.01  # A smaller rise away from the maximum may be the rounding 
 _CURVATURE_STEP = 0.25  # In standard errors. A shorter step would magnify a table's rounding.
 
 
-def checked_table(name: Hashable, values: Floats, logs: Floats) -> ProfileTable:
+def checked_table(
+    name: Hashable, values: Floats, logs: Floats, z: Floats, df: float
+) -> ProfileTable:
     """Sort a user's table and put its maximum at 0, or refuse one that cannot be interpolated."""
     start = f"The profile of {name!r}"
     if not np.isfinite(values).all() or np.isnan(logs).any() or (logs == np.inf).any():
@@ -60,7 +62,7 @@ def checked_table(name: Hashable, values: Floats, logs: Floats) -> ProfileTable:
             f"{start} is tabulated too coarsely near {values[errors.argmax()]:.4g} to be "
             "interpolated. Call to_frame() without `values`, and do not round the table."
         )
-    return ProfileTable(values, logs - table.peak[1])
+    return ProfileTable(values, logs - table.peak[1], z[first][own], df)
 
 
 class TabulatedFeatures(IndependentFeatures):
@@ -71,26 +73,37 @@ class TabulatedFeatures(IndependentFeatures):
         estimate, se = np.transpose([_estimate(table) for table in tables])
         status = np.where(np.isfinite(estimate), Status.OK, Status.SEPARATED).astype(np.int8)
         super().__init__(names, estimate, se, 1, status)
+        self.score_df = np.array([table.df for table in tables])
 
     def tables(self, rows: Ints) -> list[ProfileTable]:
         return [self._tables[row] for row in rows]
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         features = np.arange(len(self.names))[rows]
-        values, ratios = np.broadcast_to(value, len(features)), np.empty(len(features))
+        values = np.broadcast_to(value, len(features))
+        ratios, shares = np.empty((2, len(features)))
         for row in np.unique(features):
-            ratios[features == row] = -self._tables[row].at(values[features == row])
+            table, asked = self._tables[row], features == row
+            ratios[asked], shares[asked] = (
+                -table.at(values[asked]),
+                table.calibration(values[asked]),
+            )
         if (beyond := np.isnan(ratios) & np.isfinite(values)).any():
             raise InputError(
                 f"The table of {listed(self.names[np.unique(features[beyond])])} does not reach "
                 f"{values[beyond][0]:.4g}. Call to_frame() without `values`, or with wider ones."
             )
         ratios[np.isnan(ratios) & np.isinf(values)] = np.inf
-        return Test(ratios := np.maximum(ratios, 0), np.sqrt(2 * ratios))
+        return Test(ratios := np.maximum(ratios, 0), np.sqrt(2 * ratios * shares))
 
     def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        return self._crossings(self._tables, log_k, rows)
+
+    def _crossings(
+        self, tables: list[ProfileTable], depth: float, rows: Rows
+    ) -> tuple[Floats, Floats]:
         features = np.arange(len(self.names))[rows]
-        ends = np.reshape([_ends(table, log_k) for table in self.tables(features)], (-1, 2))
+        ends = np.reshape([_ends(tables[row], depth) for row in features], (-1, 2))
         if len(short := features[np.isnan(ends).any(axis=1)]):
             warn(
                 f"The table of {listed(self.names[short])} does not reach an end of its interval, "
@@ -99,7 +112,8 @@ class TabulatedFeatures(IndependentFeatures):
         return ends[:, 0], ends[:, 1]
 
     def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self.support_ends(float(t_quantile(np.inf, alpha)) ** 2 / 2, rows)
+        halves = [ProfileTable(t.values, t.logs * t.calibration(t.values)) for t in self._tables]
+        return self._crossings(halves, float(t_quantile(np.inf, alpha)) ** 2 / 2, rows)
 
 
 def _estimate(table: ProfileTable) -> tuple[float, float]:

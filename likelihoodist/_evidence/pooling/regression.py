@@ -1,25 +1,40 @@
 """Evidence from pooled studies: the fit, its adjustment, and the effect in a new study."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import optimize
 
 from likelihoodist._errors import FitError, listed
-from likelihoodist._evidence.adjustments.few_studies import unequal_weights_factor
+from likelihoodist._evidence.adjustments.few_studies import (
+    leverages,
+    pooled_calibration,
+    small_studies_factor,
+    unequal_weights_factor,
+)
+from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.pooling.normal_ends import normal_ends
 from likelihoodist._evidence.regression.intervals import Confidence, end_drop, support_sets
-from likelihoodist._evidence.regression.log_ratios import Regression
-from likelihoodist._likelihoods.adjustment import Adjustment
+from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
+from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.tree import Linear
+from likelihoodist._likelihoods.adjustment import Adjustment, CountAdjustment
 from likelihoodist._likelihoods.pooled import MOST_UNKNOWN, PooledLikelihood
 from likelihoodist._solvers.newton import Optimum
-from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
 _ON_THE_EDGE = 1e-6  # A point that is no further outside a support region counts as inside.
+
+
+def _fixes(constraint: Linear, tau: int) -> bool:
+    """Tell whether a constraint leaves tau one value, as ``tau = 1`` and ``tau <= 0`` do."""
+    (parameter, weight), *others = constraint.weights
+    is_at_most_zero = weight > 0 and not constraint.constant
+    return parameter == tau and not others and (constraint.relation == "=" or is_at_most_zero)
 
 
 class PooledFit(Fit):
@@ -49,39 +64,78 @@ class PooledRegression(Regression):
 
     fit: PooledFit
 
-    @per_optimum
-    def _factor(self) -> float:
+    def _shares(self, u: Floats) -> tuple[Floats, Floats]:
+        """Return each study's leverage at a point's tau, and its se^2 / (se^2 + tau^2)."""
         likelihood = self.fit.likelihood
-        if not self.adjusted:
-            return 1.0
-        weights = 1 / (likelihood.studies.se**2 + likelihood.tau(self.fit.optimum.u) ** 2)
-        return unequal_weights_factor(likelihood.columns, weights)
+        squares = likelihood.studies.se**2
+        weights = 1 / (squares + likelihood.tau(u) ** 2)
+        return leverages(likelihood.columns, weights), squares * weights
 
-    @property
-    def adjusted(self) -> bool:
-        """Whether it allows for tau's being estimated."""
-        return self.adjust and self.fit.likelihood.heterogeneity
+    def _with_known_tau(self, u: Floats) -> Adjustment:
+        """Return the adjustment of a model that fixes tau where a point has it."""
+        studies = self.fit.likelihood.studies
+        if studies.is_normal or not self.adjust:
+            return Adjustment(adjust=self.adjust)
+        # In place of Rao's statistic, the studies' own calibrations give one.
+        return CountAdjustment(factor=small_studies_factor(*self._shares(u), studies.df))
 
-    def adjustment(self, region: Region | None = None) -> Adjustment:
-        return super().adjustment(region).times(self._factor())
+    @per_optimum
+    def _shared_adjustment(self) -> Adjustment:
+        likelihood, u = self.fit.likelihood, self.fit.optimum.u
+        if not (self.adjust and likelihood.heterogeneity):
+            return self._with_known_tau(u)
+        weights = 1 / (likelihood.studies.se**2 + likelihood.tau(u) ** 2)
+        return likelihood.adjustment.times(unequal_weights_factor(likelihood.columns, weights))
+
+    def _calibration(self, u: Floats) -> float:
+        likelihood = self.fit.likelihood
+        shares = likelihood.studies.calibration(likelihood.means(u))
+        return pooled_calibration(*self._shares(u), shares)
+
+    def _score_statistic(self, u: Floats, free: Floats) -> float:
+        drop = self.fit.optimum.value - self.fit.likelihood.objective(u)
+        return 2 * float(self.adjustment().fall(drop)) * self._calibration(u)
+
+    def best(self, piece: Piece, term_of: Mapping[int, str]) -> Restricted | None:
+        """Where a piece fixes tau, the rest of its drop needs no allowance for estimating it."""
+        found, likelihood = super().best(piece, term_of), self.fit.likelihood
+        pins = tuple(c for c in piece.constraints if _fixes(c, len(likelihood.names) - 1))
+        if found is None or not (pins and likelihood.heterogeneity and found.drop < np.inf):
+            return found
+        known = super().best(Piece(pins), term_of)
+        assert known is not None
+        further = self._with_known_tau(known.u).log_ratio(max(found.drop - known.drop, 0.0))
+        pinned = orthonormal_rows(np.vstack([found.pinned, np.eye(len(found.u))[-1]]))
+        return replace(found, log_ratio=known.log_ratio + float(further), pinned=pinned)
+
+    def z_value(self, null: Restricted, df: int, outer: Restricted | None = None) -> float:
+        is_known = outer is not None and np.isclose((outer.pinned[:, -1] ** 2).sum(), 1)
+        if outer is None or not (is_known and self.fit.likelihood.heterogeneity):
+            return super().z_value(null, df, outer)
+        adjustment, drop = self._with_known_tau(outer.u), max(null.drop - outer.drop, 0.0)
+        statistic = 2 * adjustment.fall(drop) * self._calibration(null.u)
+        return float(adjustment.z(drop, df, statistic))
 
     def notes(self) -> list[str]:
-        if self.adjusted:
-            return [
-                "This is the adjusted profile likelihood, which allows for tau's being estimated "
-                "from few studies, or from unequal ones: log ratios are multiplied by "
-                f"{self.adjustment().log_ratio(1.0):.3g}."
-            ]
-        if self.fit.likelihood.heterogeneity:
-            return ["This is the plain profile likelihood, which overstates with few studies."]
-        return []
+        factor, is_random = self.adjustment().log_ratio(1.0), self.fit.likelihood.heterogeneity
+        if not self.adjust:
+            plain = "This is the plain profile likelihood, which overstates with few studies."
+            return [plain] * is_random
+        cause = "each study's variance being estimated"
+        if is_random:
+            cause = "tau's being estimated from few studies, or from unequal ones"
+        note = (
+            f"This is the adjusted profile likelihood, which allows for {cause}: log ratios are "
+            f"multiplied by {factor:.3g}."
+        )
+        return [note] if is_random or round(float(factor), 3) < 1 else []
 
     def typical_variance(self) -> float:
         """Return the variance within a typical study (Higgins and Thompson, 2002)."""
         likelihood = self.fit.likelihood
         weights = likelihood.studies.se**-2
-        basis = np.linalg.qr(likelihood.columns * np.sqrt(weights)[:, None])[0]
-        return float(likelihood.df.resid / (weights @ (1 - (basis**2).sum(axis=1))))
+        spare = 1 - leverages(likelihood.columns, weights)
+        return float(likelihood.df.resid / (weights @ spare))
 
     def _drop(self, level: float | Confidence) -> float:
         return float(end_drop(self.adjustment(), level))

@@ -61,12 +61,23 @@ class StudyLikelihoods:
         if (given := features.tables(rows)) is not None:
             return given
         marks = np.vstack([features.support_ends(level, rows) for level in _LEVELS]).T
+        scores: list[dict[float, float]] = [{} for _ in rows]
+
+        def evaluate(values: Floats, which: Ints) -> Floats:
+            test = features.against(values, rows[which])
+            for study, value, z in zip(which.tolist(), values.tolist(), test.z, strict=True):
+                scores[study][value] = z
+            return -test.log_ratio
+
         with ignoring_warnings():  # A refit that fails ends its table, and the fit checks for that.
-            return tabulate(
-                lambda values, which: -features.against(values, rows[which]).log_ratio,
-                [_middle(own[np.isfinite(own)]) for own in marks],
-                _N_STAGES,
+            tables = tabulate(
+                evaluate, [_middle(ends[np.isfinite(ends)]) for ends in marks], _N_STAGES
             )
+        degrees = np.broadcast_to(features.score_df, len(features.names))[rows]
+        return [
+            ProfileTable(table.values, table.logs, np.array([z[x] for x in table.values]), df)
+            for table, z, df in zip(tables, scores, degrees, strict=True)
+        ]
 
     def _left_out(self) -> list[str]:
         names, status = self.features.names, self.features.status.copy()

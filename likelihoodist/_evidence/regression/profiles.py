@@ -109,35 +109,50 @@ class ProfilePath:
         return max(self.fit.optimum.value - optimum.value, 0.0)
 
 
+def _fits_at(regression: Regression, quantity: Quantity, values: Floats) -> tuple[Floats, Floats]:
+    """Return the drop and the best point at each of some values of a quantity."""
+    fit = regression.fit
+    drops = np.where(np.isnan(values), np.nan, np.inf)
+    drops[np.isinf(values) & (values == regression.estimate(quantity))] = 0
+    inside = np.flatnonzero(
+        np.isfinite(values) & (values >= quantity.bounds[0]) & (values <= quantity.bounds[1])
+    )
+    # Outwards from the maximum, so that each fit starts beside the last.
+    inside = inside[np.argsort(np.abs(values[inside] - quantity.value(fit.optimum.u)))]
+    points = np.tile(fit.optimum.u, (len(values), 1))
+    if quantity.centre is not None:
+        path = ProfilePath(regression, quantity)
+        for i, x in zip(inside, values[inside].tolist(), strict=True):
+            drops[i], points[i] = path(x), path.found.get(x, fit.optimum).u
+    elif quantity.curve is not None:
+        regions = [quantity.region(x) for x in values[inside]]
+        drops[inside], points[inside] = over_regions(fit, regions, continuous=True)
+    else:
+        for batch in np.array_split(inside, len(inside) // _BATCH + 1):
+            rows, each = np.tile(quantity.row, (len(batch), 1)), np.eye(len(batch), dtype=bool)
+            drops[batch], points[batch] = on_subspaces(
+                fit, rows, values[batch] - quantity.shift, each, continuous=True
+            )
+    return drops, points
+
+
 def profile_function(regression: Regression, quantity: Quantity) -> Callable[[Floats], Floats]:
     """Return the function from values of a quantity to log ratios."""
 
     def log_ratios(values: Floats) -> Floats:
-        fit = regression.fit
-        drops = np.where(np.isnan(values), np.nan, np.inf)
-        drops[np.isinf(values) & (values == regression.estimate(quantity))] = 0
-        inside = np.flatnonzero(
-            np.isfinite(values) & (values >= quantity.bounds[0]) & (values <= quantity.bounds[1])
-        )
-        # Outwards from the maximum, so that each fit starts beside the last.
-        inside = inside[np.argsort(np.abs(values[inside] - quantity.value(fit.optimum.u)))]
-        points = np.tile(fit.optimum.u, (len(values), 1))
-        if quantity.centre is not None:
-            path = ProfilePath(regression, quantity)
-            for i, x in zip(inside, values[inside].tolist(), strict=True):
-                drops[i], points[i] = path(x), path.found.get(x, fit.optimum).u
-        elif quantity.curve is not None:
-            regions = [quantity.region(x) for x in values[inside]]
-            drops[inside], points[inside] = over_regions(fit, regions, continuous=True)
-        else:
-            for batch in np.array_split(inside, len(inside) // _BATCH + 1):
-                rows, each = np.tile(quantity.row, (len(batch), 1)), np.eye(len(batch), dtype=bool)
-                drops[batch] = on_subspaces(
-                    fit, rows, values[batch] - quantity.shift, each, continuous=True
-                )[0]
+        drops, points = _fits_at(regression, quantity, values)
         if not regression.varies_along(quantity.curve):
             return adjustment_of(regression, quantity).log_ratio(drops)
         fits = zip(drops.tolist(), points, strict=True)
         return np.array([held_at(regression, quantity, *one).log_ratio for one in fits])
 
     return log_ratios
+
+
+def profile_scores(regression: Regression, quantity: Quantity, values: Floats) -> Floats:
+    """Return the calibrated z against each of some values of a quantity."""
+    drops, points = _fits_at(regression, quantity, values)
+    z = drops.copy()  # A drop of 0, an infinite one and an unknown one are their own scores.
+    for i in np.flatnonzero((drops > 0) & (drops < np.inf)):
+        z[i] = regression.z_value(held_at(regression, quantity, drops[i], points[i]), 1)
+    return z

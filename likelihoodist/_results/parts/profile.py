@@ -29,6 +29,10 @@ _Pieces = Callable[[float], list[tuple[End, End]]]
 _N_STAGES = 3  # A table mostly ends by 200 standard errors, since refits further out can be slow.
 
 
+def _curve(values: Floats, logs: Floats) -> pd.DataFrame:
+    return pd.DataFrame({"value": values, "log_support": logs, "support": np.exp(logs)})
+
+
 class Profile(Portable):
     """The likelihood of one quantity, with every other parameter maximised out.
 
@@ -57,7 +61,11 @@ class Profile(Portable):
         log_ratios: Callable[[Floats], Floats],
         support_set: _Pieces,
         confidence_set: _Pieces,
+        scores: Callable[[Floats], Floats] | None = None,
+        df: Callable[[], float] = lambda: np.inf,
     ) -> None:
+        # Without scores, twice a log ratio is referred to chi-square.
+        self._scores, self._df = scores or (lambda x: np.sqrt(2 * log_ratios(x))), df
         self.name, self._mle, self._log_ratios = name, mle, log_ratios
         self._support_set, self._confidence_set = support_set, confidence_set
         # A result replaces this by one that knows what kind of quantity is profiled.
@@ -137,15 +145,16 @@ class Profile(Portable):
         Returns
         -------
         DataFrame
-            With the columns ``value``, ``log_support`` and ``support``.
+            With the columns ``value``, ``log_support`` and ``support``; ``z``, the normal deviate
+            that has the p-value against each value; and, for a t likelihood, its ``df``.
 
         Examples
         --------
         >>> import likelihoodist as lk
         >>> lk.from_estimates({"a": 3.0}, 1.0).profile("a").to_frame([2, 3])
-           value  log_support   support
-        0    2.0         -0.5  0.606531
-        1    3.0          0.0  1.000000
+           value  log_support   support    z
+        0    2.0         -0.5  0.606531  1.0
+        1    3.0          0.0  1.000000  0.0
         """
         if values is None:
             middle = Extent(self.support_set, self.mle).grid()
@@ -155,7 +164,8 @@ class Profile(Portable):
                 values, logs = np.append(0.0, values), np.append(self(0.0), logs)
         else:
             logs = self(values := numbers("values", values).ravel())
-        return pd.DataFrame({"value": values, "log_support": logs, "support": np.exp(logs)})
+        frame = _curve(values, logs).assign(z=self._scores(values))
+        return frame.assign(df=df) if np.isfinite(df := self._df()) else frame
 
     @restartable
     @numerical
@@ -207,7 +217,8 @@ class Profile(Portable):
         marks = extent.ends(levels) + (
             [end for span in shaded[1] for end in span] if shaded else []
         )
-        curve, floor = drawn.to_frame(extent.grid(marks)), -np.log(extent.depth) if log else None
+        grid = extent.grid(marks)
+        curve, floor = _curve(grid, drawn(grid)), -np.log(extent.depth) if log else None
         draw_profile(ax := canvas.axes(ax), scale.drawn, curve, extent.mle, sets, shaded, floor)
         return canvas.figure_of(ax)
 

@@ -1,6 +1,8 @@
 """The profiles that a regression offers: of an expression, a function, or its scale."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +16,11 @@ from likelihoodist._evidence.regression.intervals import (
     support_sets,
 )
 from likelihoodist._evidence.regression.log_ratios import Regression
-from likelihoodist._evidence.regression.profiles import profile_function
+from likelihoodist._evidence.regression.profiles import (
+    adjustment_of,
+    profile_function,
+    profile_scores,
+)
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._solvers.crossings import End, sublevel_intervals
 from likelihoodist._types import Floats
@@ -24,23 +30,30 @@ def quantity_profile(
     regression: Regression, name: str, quantity: Quantity, transform: Monotone | None = None
 ) -> Profile:
     """Profile a quantity, or a monotone function of it."""
-    own_log_ratios = profile_function(regression, quantity)
 
     def mle() -> float:
         estimate = regression.estimate(quantity)
         return estimate if transform is None else transform(estimate)
 
-    def log_ratios(values: Floats) -> Floats:
+    def transformed(function: Callable[[Floats], Floats], values: Floats) -> Floats:
         if transform is None:
-            return own_log_ratios(values)
+            return function(values)
         sources = np.array([transform.inverse(x) for x in values])
-        return np.where(np.isnan(sources) & ~np.isnan(values), np.inf, own_log_ratios(sources))
+        return np.where(np.isnan(sources) & ~np.isnan(values), np.inf, function(sources))
 
     def pieces(level: float | Confidence) -> SupportSet:
         found = support_sets(regression, [quantity], level)[0]
         return found if transform is None else transform.image(found)
 
-    return Profile(name, mle, log_ratios, pieces, lambda alpha: pieces(Confidence(alpha)))
+    return Profile(
+        name,
+        mle,
+        partial(transformed, profile_function(regression, quantity)),
+        pieces,
+        lambda alpha: pieces(Confidence(alpha)),
+        partial(transformed, partial(profile_scores, regression, quantity)),
+        lambda: float(adjustment_of(regression, quantity).df),
+    )
 
 
 def scale_profile(regression: Regression) -> Profile:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -217,20 +218,23 @@ class FeatureSource(Source):
             )
             return [] if np.isnan(low.value + high.value) else [(low, high)]
 
-        def log_ratios(values: Floats) -> Floats:
+        def tested(part: str, values: Floats) -> Floats:
             finite = np.isfinite(values)
             out = np.where(
                 np.isnan(values), np.nan, np.where(values == features.estimate[row], 0, np.inf)
             )
-            out[finite] = features.against(values[finite], np.repeat(rows, finite.sum())).log_ratio
+            test = features.against(values[finite], np.repeat(rows, finite.sum()))
+            out[finite] = getattr(test, part)
             return out
 
         return Profile(
             str(what),
             lambda: float(features.estimate[row]),
-            log_ratios,
+            partial(tested, "log_ratio"),
             lambda log_k: as_set(features.support_ends(log_k, rows)),
             lambda alpha: as_set(features.confidence_ends(alpha, rows)),
+            partial(tested, "z"),
+            lambda: float(np.broadcast_to(features.score_df, len(self.names))[row]),
         )
 
     def weighing(self, null: Null) -> PureWeighing:
