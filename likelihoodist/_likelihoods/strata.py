@@ -86,6 +86,11 @@ def find_strata(design: Design, bias: StrataBias, sizes: Floats | None = None) -
 
     `sizes` say how many observations each row stands for.
     """
+    if design.units is not None:
+        totals = np.bincount(design.units + 1, sizes)[1:]
+        totals = totals[totals > 1]
+        strata = Strata("the factor in `by`", len(totals), float(totals.sum()), bias)
+        return strata if len(totals) >= _FEWEST_STRATA else None
     found = [
         Strata(name, count, rows, bias)
         for name, count, rows, representatives in _factors(design, sizes)
