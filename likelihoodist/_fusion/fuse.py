@@ -40,7 +40,8 @@ class _Stratum:
 
     pure: PureWeighing
     members: Ints
-    share: float = 1.0
+    share: float
+    inflation: float  # Of their squared null scores. It limits the hits, and leaves g alone.
 
     def __post_init__(self) -> None:
         self.block = self.pure.block(self.members)
@@ -53,7 +54,7 @@ class _Stratum:
     @cached_property
     def pvalue(self) -> float:
         """The p-value by which the stratum is selected."""
-        return selection_pvalue(self.scores) / self.share
+        return selection_pvalue(self.scores / np.sqrt(self.inflation)) / self.share
 
     def fused(self, options: FusionOptions, study: Study) -> FusedBlock:
         """Fuse the features as one of the chances of a false alarm that a study takes."""
@@ -71,7 +72,7 @@ class _Stratum:
         log_g = tempering.apply(plain, self.scores, chances)
         count = int(log_g.argmax())
         if tempering.is_default:
-            log_g = tempering.capped(log_g, self.scores, study, self.pvalue)
+            log_g = tempering.capped(log_g, self.scores, study, self.pvalue, self.inflation)
             if (correlated := study.design_effect or estimated or 1) > 1:
                 log_g = floored(log_g, plain / correlated, self.block)
         if options.design_effect is None:
@@ -81,28 +82,35 @@ class _Stratum:
         return FusedBlock(self.block, log_g, count, starts, *effects)
 
 
-def _strata(pure: PureWeighing, members: Ints, stratifies: bool) -> list[_Stratum]:
+def _strata(pure: PureWeighing, members: Ints, stratifies: bool, is_class: bool) -> list[_Stratum]:
     """Give the sparse features of one group a count of their own.
 
     The others then get what they would get alone. The sparse ones pay for the whole group, so
     that a few of them cannot become hits more easily than the rest.
     """
-    is_sparse = pure.tests().features.is_sparse(members)
+    features = pure.tests().features
+    is_sparse = features.is_sparse(members)
+    inflation = features.null_inflation(members) if is_class else 1.0
     if not stratifies or is_sparse.all() or not is_sparse.any():
-        return [_Stratum(pure, members)]
-    share = float(is_sparse.mean())
-    return [_Stratum(pure, members[~is_sparse]), _Stratum(pure, members[is_sparse], share)]
+        return [_Stratum(pure, members, 1, inflation)]
+    parts = (members[~is_sparse], 1), (members[is_sparse], float(is_sparse.mean()))
+    return [_Stratum(pure, part, share, inflation) for part, share in parts]
 
 
 def _fused_groups(
-    pure: PureWeighing, groups: Mapping[Hashable, Ints], options: FusionOptions
+    pure: PureWeighing,
+    groups: Mapping[Hashable, Ints],
+    options: FusionOptions,
+    are_classes: bool = False,
 ) -> dict[Hashable, list[FusedBlock]]:
-    """Fuse the groups of one study."""
+    """Fuse the groups of one study, which may be the classes of a covariate."""
     size = sum(map(len, groups.values()))
     options = replace(options, min_effect=options.least_effect(size))
     one_count = options.partition is not None or options.count_loglike is not None
     stratifies = options.stratify and not one_count and size >= ENOUGH_TO_STRATIFY
-    strata = {label: _strata(pure, members, stratifies) for label, members in groups.items()}
+    strata = {
+        label: _strata(pure, members, stratifies, are_classes) for label, members in groups.items()
+    }
     level = selection_level(np.array([min(s.pvalue for s in group) for group in strata.values()]))
     shared = None
     if len(groups) > 1 and options.design_effect is None:
@@ -137,7 +145,8 @@ def fuse(
         grouped = _split(members, _classes(_complete("covariate", covariate, names, members)))
     pure.check_block_size(max(map(len, grouped.values())))
     pure.check_groups(list(grouped.values()))
-    return CountFusion(pure, _fused_groups(pure, grouped, options), options, shown)
+    blocks = _fused_groups(pure, grouped, options, are_classes=covariate is not None)
+    return CountFusion(pure, blocks, options, shown)
 
 
 def _complete(option: str, values: Any, names: pd.Index, members: Ints) -> pd.Series:

@@ -81,11 +81,18 @@ class Tempering:
             log_g = np.append(log_g[0] + np.log(chances), log_g[1:])
         return log_g - log_g.max()
 
-    def capped(self, log_g: Floats, scores: Floats, study: Study, pvalue: float) -> Floats:
-        """Put the ceiling on tempered log g, given the Simes p-value of these features."""
+    def capped(
+        self, log_g: Floats, scores: Floats, study: Study, pvalue: float, inflation: float
+    ) -> Floats:
+        """Put the ceiling on tempered log g, given the Simes p-value of these features.
+
+        BH's procedure sees their squared scores divided by `inflation`.
+        """
         is_selected = pvalue <= study.level
         if self.spread_effect > 1:
-            log_g = np.minimum(log_g, _ceiling(log_g, scores, is_selected))
+            rejected = np.flatnonzero(_bh_ratios(scores / np.sqrt(inflation)) <= _LARGEST_Q)
+            first = rejected[-1] + 1 if is_selected and len(rejected) else 0
+            log_g = np.minimum(log_g, _ceiling(log_g, scores, first))
         if study.n_groups > 1 and not is_selected:
             # This limits the weight of any effect in the group, and so that of each feature. It
             # falls as the group misses by more, as far as the charge or to 1. Otherwise many weak
@@ -137,14 +144,12 @@ def _bh_ratios(scores: Floats) -> Floats:
     return p * len(scores) / np.arange(1, len(p) + 1)
 
 
-def _ceiling(log_g: Floats, scores: Floats, is_selected: bool) -> float:
-    """Return how high log g may go if the first feature that BH passes over is to stay weak.
+def _ceiling(log_g: Floats, scores: Floats, first: int) -> float:
+    """Return how high log g may go if the `first` feature that BH passes over is to stay weak.
 
     At a count k, making that feature null costs its gain less that of the (k + 1)-th feature. The
     best of log g_k less that cost is the support for its null, and no count may far outdo it.
     """
-    rejected = np.flatnonzero(_bh_ratios(scores) <= _LARGEST_Q)
-    first = rejected[-1] + 1 if is_selected and len(rejected) else 0
     if first == len(scores):
         return np.inf
     near = scores[scores**2 >= scores[first] ** 2 - 2 * _LOG_WEAK]

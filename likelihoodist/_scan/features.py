@@ -82,6 +82,7 @@ class LinearFeatures(TFeatures):
         moot = (status == Status.PERFECT_FIT) & (2 * extra <= fits.rounding)
         self._at_zero = self.test(np.where(moot, np.nan, 2 * extra / variance), self.df)
         self._rounding = unit_se * np.sqrt(fits.rounding)
+        self._variance_ratios = None if prior is None else rss / fits.df_resid / variance
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         if np.ndim(value) == 0 and value == 0:
@@ -89,6 +90,17 @@ class LinearFeatures(TFeatures):
         exact = (self.se[rows] == 0) & (np.abs(self.estimate[rows] - value) <= self._rounding[rows])
         elsewhere = np.where(exact, np.nan, super().against(value, rows))
         return Test(*np.where(value == 0, [own[rows] for own in self._at_zero], elsewhere))
+
+    def null_inflation(self, rows: Ints) -> float:
+        # Moderation lowers large variances, so features that were chosen for their spread get null
+        # scores that are too large. Under the null the tested direction is like any residual one,
+        # so their residuals show by how much, and real effects do not enter. That choice also cuts
+        # the scores' tails short: the whole ratio leaves almost no power at 3 a side, and its
+        # square root is enough to hold the error rates.
+        ratios = self._variance_ratios
+        if ratios is None or not np.isfinite(ratios[rows]).any():
+            return 1.0
+        return max(float(np.nanmean(ratios[rows]) / np.nanmean(ratios)), 1.0) ** 0.5
 
     def test(self, squares: Floats, df: Ints) -> Test:
         """Test all features, given q times each F statistic."""

@@ -121,6 +121,22 @@ def test_the_classes_of_a_covariate_become_the_groups():
     assert tied.tolist() == [2000, (covariate <= 0.05).sum(), (covariate > 0.05).sum()]
 
 
+def test_classes_of_the_variance_do_not_turn_moderation_into_hits(monkeypatch):
+    # With equal true variances, the top class holds nearly all the large moderated scores.
+    arm, real = np.arange(6) % 2, np.arange(5000) < 100
+    values = np.random.default_rng(4).normal(size=(6, 5000)) + np.outer(arm, 3.5 * real)
+    res = lk.scan("feature ~ arm", {"arm": arm}, features=values)
+
+    def false_share():
+        hits = res.fuse(covariate=values.var(axis=0)).feature_table()["log_w"] >= HIT
+        assert hits.sum() > 50
+        return (~real[hits]).mean()
+
+    assert false_share() < 0.06
+    monkeypatch.setattr(type(res._weighing.tests().features), "null_inflation", lambda *_: 1.0)
+    assert false_share() > 0.06
+
+
 def test_a_measurement_is_not_groups():
     rng = np.random.default_rng(2)
     res = lk.from_estimates(rng.normal(size=500), 1)

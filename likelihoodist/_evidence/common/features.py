@@ -67,6 +67,10 @@ class Features(ABC):
         """Return each feature's status when it is tested at a value."""
         return self.status
 
+    def null_inflation(self, rows: Ints) -> float:
+        """Return how much larger than the others' these features' squared scores are, if null."""
+        return 1.0
+
     def is_sparse(self, rows: Ints) -> Bools:
         """Mark the responses of a count scan that have fewer than `SPARSE_TOTAL` counts."""
         return np.zeros(len(rows), dtype=bool)
