@@ -49,7 +49,7 @@ def evidence(
         Use the likelihood that allows for a small sample. Where a scale is estimated, log ratios
         are multiplied by (n - p + 1) / n, for p coefficients. Robust fits and mixed models get a
         t likelihood, with degrees of freedom for each contrast. False gives the plain profile
-        likelihood. ``params``, ``bse``, ``pvalues``, ``llf`` and `compare` never depend on it.
+        likelihood. ``params``, ``bse``, ``llf`` and `compare` never depend on it.
     cov_type, cov_kwds : optional
         A robust covariance, as in statsmodels' ``fit``: ``"HC0"`` to ``"HC3"``, ``"cluster"``,
         ``"HAC"``, ``"hac-panel"`` or ``"hac-groupsum"``. The likelihood is adjusted to match.

@@ -285,7 +285,13 @@ def _source(
     with_term = partial(_with_term, fitted.scanner, moderation, fitted.shared)
     groups, trend = shape if isinstance(shape, Long) else None, fitted.shared.trend
     return ScanSource(
-        fitted.features, description, fitted.statistics, with_term, trend, groups=groups
+        fitted.features,
+        description,
+        fitted.statistics,
+        with_term,
+        trend,
+        groups=groups,
+        adjust=shape.model.adjust,
     )
 
 

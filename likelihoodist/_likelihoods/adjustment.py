@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from likelihoodist._distributions import t_log_ratio, t_quantile, t_statistic, z_of_f
+from likelihoodist._distributions import t_log_ratio, t_quantile, t_statistic, z_of_chi2, z_of_f
 from likelihoodist._likelihoods.scales import Scale
 from likelihoodist._types import Floats
 
@@ -83,9 +83,8 @@ class Adjustment:
     def take(self, rows: Any) -> Self:
         """Pick some features. Any free scale must be one for them all."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(
-            self, **{k: v[rows] for k, v in values.items() if isinstance(v, np.ndarray) and v.ndim}
-        )
+        varying = {k: v for k, v in values.items() if isinstance(v, np.ndarray) and v.size > 1}
+        return replace(self, **{k: v[rows] for k, v in varying.items()})  # type: ignore[arg-type]
 
     @staticmethod
     def stacked(each: Sequence["Adjustment"]) -> "Adjustment":
@@ -122,6 +121,8 @@ class Adjustment:
 
     def z_of_statistic(self, statistic: Any, n_tested: Any = 1) -> Floats:
         """Return the z of the statistic T of some contrasts."""
+        if np.all(np.isinf(self.test_df)):
+            return z_of_chi2(statistic, n_tested)
         return z_of_f(statistic / n_tested, n_tested, self.test_df)
 
     def z_of_fall(self, fall: Any, n_tested: Any = 1, rao: Any = np.inf) -> Floats:

@@ -149,6 +149,11 @@ class GLMLikelihood(Likelihood):
         """Return each row's objective, slope and information, at predictors less the offset."""
         return [part / self.unit for part in self._terms(slice(None), eta, 2)]
 
+    def row_fisher(self, eta: Floats) -> Floats:
+        """Return each row's expected information, at predictors less the offset."""
+        eta = eta if self.offset is None else eta + self.offset
+        return self._weighted(self.family.fisher(eta)) / self.unit
+
     def _blocks(self, width: int) -> Iterator[slice]:
         size = max(CACHE_SIZE // width, _LEAST_BLOCK)
         return (slice(first, first + size) for first in range(0, len(self.y), size))
@@ -198,8 +203,7 @@ class GLMLikelihood(Likelihood):
         return values if self.weights is None else values * self.weights
 
     def _expected_information(self, u: Floats) -> Floats:
-        fisher = self._weighted(self.family.fisher(self.predictor(u)))
-        return (self.columns.T * fisher) @ self.columns / self.unit
+        return (self.columns.T * self.row_fisher(self.columns @ u)) @ self.columns
 
     def pearson(self, u: Floats) -> float:
         """Return Pearson's chi-square."""

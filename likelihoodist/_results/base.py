@@ -130,8 +130,11 @@ class EvidenceResults(Portable):
     @restartable
     @numerical
     def pvalues(self) -> pd.Series:
-        """Wald's p-values, as in statsmodels. `feature_table` has better calibrated ones."""
-        return self._series(self._source.wald_pvalues())
+        """Each parameter's p-value against its null, as in `feature_table` and `conf_int`.
+
+        With ``adjust=False`` they are Wald's, as in statsmodels.
+        """
+        return self._series(self._source.pvalues(self._weighing.null))
 
     @restartable
     @numerical
@@ -182,7 +185,10 @@ class EvidenceResults(Portable):
         exponentiate: bool = False,
         log2: bool = False,
     ) -> pd.DataFrame:
-        """Return profile-likelihood confidence intervals; exact t intervals for linear models.
+        """Return confidence intervals, which end where the p-value is `alpha`.
+
+        They come from the profile likelihood, and are exact t intervals for linear models. With
+        ``adjust=False`` they are those of R's ``confint``.
 
         Parameters
         ----------

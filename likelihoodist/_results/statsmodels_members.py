@@ -202,7 +202,7 @@ class StatsmodelsMembers(PureResults):
         r_matrix : str, array_like or tuple
             Equations such as ``"a = b, c = 1"``, a matrix R for R b = 0, or (R, q) for R b = q.
         use_t : bool, optional
-            Whether to refer to t or to the normal distribution; by default, as `pvalues` does.
+            Whether to refer to t or to the normal distribution; by default, as statsmodels does.
 
         Examples
         --------
@@ -223,7 +223,7 @@ class StatsmodelsMembers(PureResults):
         r_matrix : str, array_like or tuple
             As in `t_test`.
         use_f : bool, optional
-            Whether to refer to F or to chi-square; by default to F where `pvalues` uses t.
+            Whether to refer to F or to chi-square; by default, as statsmodels does.
         scalar : bool, default True
             Whether the statistic is a number, or an array that holds one.
 

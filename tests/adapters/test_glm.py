@@ -104,7 +104,8 @@ def test_every_family_and_link(data, response, family, link, weighted):
 def test_discrete_classes(data, model, response, options):
     arrays = {k: data[v].to_numpy() for k, v in options.items()}
     fit = model.from_formula(f"{response} ~ x + f", data, **arrays).fit(disp=0)
-    for res in (lk.evidence(f"{response} ~ x + f", data, model=model, **options), lk.evidence(fit)):
+    declared = lk.evidence(f"{response} ~ x + f", data, model=model, adjust=False, **options)
+    for res in (declared, lk.evidence(fit, adjust=False)):
         check_profiles(res, fit.model.loglike, ["x", "f[T.b]"])
         for name in (
             "params",

@@ -141,7 +141,8 @@ def test_wald_tests_follow_a_robust_fit_and_ignore_units(data):
 
 def test_a_mixed_model_tests_fixed_effects_and_predicts_with_a_variance_of_zero(data):
     res = lk.evidence("y ~ x", data, model=sm.MixedLM, groups="g")
-    assert res.t_test([0, 1]).pvalue == pytest.approx(res.pvalues["x"])
+    plain = lk.evidence("y ~ x", data, model=sm.MixedLM, groups="g", adjust=False)
+    assert res.t_test([0, 1]).pvalue == pytest.approx(plain.pvalues["x"], rel=1e-4)
     flat = data.assign(y=data["y"] - data.groupby("g")["y"].transform("mean"))
     res = lk.evidence("y ~ 1", flat, model=sm.MixedLM, groups="g")
     assert res.params["g Var"] == 0

@@ -68,7 +68,7 @@ def test_paired_sleep_data_by_hand():
 @pytest.mark.parametrize("options", [{}, CLUSTERED, {"cov_type": "HC3"}, MIXED])
 def test_what_mirrors_statsmodels_does_not_depend_on_adjust(data, options):
     one, other = (lk.evidence("y ~ x + arm", data, adjust=on, **options) for on in (True, False))
-    for name in ("params", "bse", "pvalues", "llf", "aic", "bic"):
+    for name in ("params", "bse", "llf", "aic", "bic"):
         assert_allclose(getattr(one, name), getattr(other, name), rtol=1e-5)
     if "cov_type" not in options:
         assert lk.compare(one, other)["log_lr"].iloc[1] == pytest.approx(0, abs=1e-9)
@@ -327,7 +327,7 @@ def test_use_t_is_followed(data, use_t):
         smf.ols("y ~ x", data).fit(cov_type="cluster", cov_kwds={"groups": data["g"]}, use_t=use_t),
         poisson.fit(use_t=use_t, tol=1e-13),
     ):
-        assert_allclose(lk.evidence(fit).pvalues, fit.pvalues, rtol=1e-5)
+        assert_allclose(lk.evidence(fit, adjust=False).pvalues, fit.pvalues, rtol=1e-5)
 
 
 def test_fits_that_would_become_other_models_are_refused(data):

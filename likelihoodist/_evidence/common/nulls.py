@@ -44,6 +44,10 @@ class Null:
         """The value of a point null, or each feature's if they differ."""
         return self.low
 
+    def nearest(self, estimates: Floats) -> float | Floats:
+        """Return the null value that is nearest each estimate."""
+        return self.point if self.is_point else np.clip(estimates, self.low, self.high)
+
     def holds_for(self, index: int) -> Hypothesis:
         """State that a parameter is null."""
         if self.is_point:

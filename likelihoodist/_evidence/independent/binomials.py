@@ -8,7 +8,7 @@ likelihood has one maximum, so a bracketed root of its score is exact at any cou
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -115,14 +115,14 @@ class Binomials(BasicFeatures):
         log_ratio, pearson = np.reshape(list(tests), (-1, 2)).T
         return Test(log_ratio, self._adjustment.z(log_ratio, 1, pearson))
 
-    def _end(self, row: int, side: int, level: float) -> float:
+    def _end(self, row: int, side: int, z_of: Callable[[float, float], Any], goal: float) -> float:
+        """Find where a z, given the log ratio and Pearson's statistic, is `goal`."""
         scale, best = self._scales[row], self.estimate[row]
         bound = scale.bounds[side > 0]
 
         def excess(x: float) -> float:
-            # The root is nearly straight. The cap hides the infinity where x rounds to a bound.
-            log_ratio = self._test(row, float(scale.from_line(x)))[0]
-            return math.sqrt(min(log_ratio, 4 * level)) - math.sqrt(level)
+            # The z is nearly straight. The cap hides the infinity where x rounds to a bound.
+            return min(float(z_of(*self._test(row, float(scale.from_line(x))))), 2 * goal) - goal
 
         far = side * _LARGEST_EXPONENT
         if best == bound or np.isnan(best) or excess(far) < 0:
@@ -130,13 +130,21 @@ class Binomials(BasicFeatures):
         near = np.clip(scale.to_line(best), -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
         return float(scale.from_line(optimize.brentq(excess, near, far, xtol=1e-15, maxiter=500)))
 
-    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+    def _ends(
+        self, rows: Rows, z_of: Callable[[float, float], Any], goal: float
+    ) -> tuple[Floats, Floats]:
         chosen = np.arange(len(self.names))[rows]
-        lower, upper = (np.array([self._end(i, side, log_k) for i in chosen]) for side in (-1, 1))
-        return lower, upper
+        lower, upper = ([self._end(i, side, z_of, goal) for i in chosen] for side in (-1, 1))
+        return np.array(lower), np.array(upper)
+
+    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        return self._ends(rows, lambda log_ratio, _: math.sqrt(2 * log_ratio), math.sqrt(2 * log_k))
 
     def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self.support_ends(float(t_quantile(np.inf, alpha)) ** 2 / 2, rows)
+        def z_of(log_ratio: float, pearson: float) -> Floats:
+            return self._adjustment.z(log_ratio, 1, pearson)
+
+        return self._ends(rows, z_of, float(t_quantile(np.inf, alpha)))
 
 
 class OneProportion(Binomials):

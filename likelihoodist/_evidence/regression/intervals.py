@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
+from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import FitError
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.fits.search import SAME_HEIGHT
 from likelihoodist._evidence.regression.log_ratios import Regression
-from likelihoodist._evidence.regression.profiles import ProfilePath, adjustment_of
+from likelihoodist._evidence.regression.profiles import ProfilePath, adjustment_of, z_values
 from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._solvers.batch import profile_ends
+from likelihoodist._solvers.brackets import move_ends_out
 from likelihoodist._solvers.crossings import End, sublevel_intervals
 from likelihoodist._solvers.newton import Optimum
 from likelihoodist._solvers.region import Region
@@ -26,12 +29,14 @@ _FAR = 1e7  # A profile that has not fallen so many standard errors out is taken
 _PAST_LINEAR_ESTIMATE = 3  # The search also reaches this multiple of a huge estimate.
 _LEAST_ERROR = 1e-3  # A standard error below this share of the usual one is no guide to a step.
 _LEVELLED_OFF = 0.05  # A function with less than this share of its usual slope is near its limit.
+_LONGEST_REACH = 10  # In ordinary standard errors. Few ends lie further from their estimates.
+_VALUE = attrgetter("value")
 _MOST_RETRIES = 4  # Each follows another local maximum, and more than a few cannot be trusted.
 
 
 @dataclass(frozen=True)
 class Confidence:
-    """The level of support at which a profile interval has the error rate `alpha`."""
+    """The level of a confidence set, which with `adjust` ends where the p-value is `alpha`."""
 
     alpha: float
 
@@ -80,7 +85,53 @@ def support_sets(
         lower, upper = (End(end, "unbounded" if np.isinf(end) else "crossed") for end in known)
         return [(lower, upper)]
 
-    return list(map(support_set, quantities, drops.tolist(), ends.T.tolist()))
+    sets = list(map(support_set, quantities, drops.tolist(), ends.T.tolist()))
+    if isinstance(level, Confidence) and each.widens:
+        return _widened(regression, quantities, sets, level.alpha)
+    return sets
+
+
+def _widened(
+    regression: Regression, quantities: Sequence[Quantity], sets: list[SupportSet], alpha: float
+) -> list[SupportSet]:
+    """Move ends outwards where Rao's statistic is the smaller, until the p-value is `alpha`."""
+    paths, starts, reaches = [], [], []
+    for quantity, pieces in zip(quantities, sets, strict=True):
+        estimate = quantity.value(regression.fit.optimum.u)
+        for piece in pieces:
+            for side, end in zip((-1, 1), piece, strict=True):
+                paths.append(ProfilePath(regression, quantity, local=quantity.centre is None))
+                starts.append(end.value if end.status == "crossed" and quantity.unit else np.nan)
+                # A point that stands in for an infinite estimate is no guide to a step.
+                reaches.append(
+                    side * min(abs(end.value - estimate), _LONGEST_REACH * quantity.unit)
+                )
+
+    def z_at(live: Ints, values: Floats) -> Floats:
+        return z_values(regression, [paths[i] for i in live.tolist()], values, is_near=True)
+
+    goal = float(t_quantile(np.inf, alpha))
+    moved = iter(move_ends_out(z_at, np.array(starts), np.array(reaches), goal).tolist())
+
+    def new_end(end: End, bounds: tuple[float, float]) -> End:
+        if np.isnan(x := next(moved)):
+            return end
+        for bound in bounds:  # The z jumps to infinity past a bound.
+            if np.isfinite(bound) and abs(x - bound) <= _NEAR * abs(end.value - bound):
+                return End(bound, "at_bound")
+        return End(x, "crossed" if np.isfinite(x) else "unbounded")
+
+    def new_set(quantity: Quantity, pieces: SupportSet) -> SupportSet:
+        joined: SupportSet = []
+        for piece in pieces:
+            lower, upper = (new_end(end, quantity.bounds) for end in piece)
+            while joined and lower.value <= joined[-1][1].value:
+                before = joined.pop()
+                lower, upper = min(lower, before[0], key=_VALUE), max(upper, before[1], key=_VALUE)
+            joined.append((lower, upper))
+        return joined
+
+    return list(map(new_set, quantities, sets))
 
 
 def _ends_together(

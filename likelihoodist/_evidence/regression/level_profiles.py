@@ -9,7 +9,9 @@ Each end is solved for with the other parameters (Venzon and Moolgavkar, 1988). 
 is concave, so a point that meets the equations is the end. One that is not settled is NaN.
 """
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -38,6 +40,15 @@ def levels_of(design: Design) -> Ints | None:
     mix = np.random.default_rng(0).uniform(1, 2, len(columns))
     levels = np.unique((design.matrix[:, columns] * mix).sum(axis=1), return_inverse=True)[1]
     return levels if levels.max() <= len(columns) else None
+
+
+class _Quadratic(NamedTuple):
+    """The log-likelihood near some points, with a column for each problem."""
+
+    value: Floats
+    gain: Floats  # From the step `uphill`, which leads to its top.
+    uphill: Floats
+    along: Floats  # The direction in which a contrast rises at the least cost.
 
 
 class LevelProfiles:
@@ -95,30 +106,64 @@ class LevelProfiles:
         contrasts, is_open = self._contrasts(rows), self.open_sides(rows)
         ends = np.where(is_open, [[-np.inf], [np.inf]], np.nan)
         problems = np.argwhere(~is_open)
-        for block in np.array_split(problems, len(problems) * len(self.levels) // _BLOCK + 1):
+        for block in self._blocks(problems):
             sides, which = block.T
             signs = 2 * sides - 1
             found = self._highest((contrasts[which] * signs[:, None]).T, drops[which])
             ends[sides, which] = signs * found
         return ends
 
+    def tests(self, rows: Floats, values: Floats) -> Floats:
+        """Return the drop and Rao's statistic where each ``row @ u`` has its value."""
+        contrasts, found = self._contrasts(rows), np.zeros((2, len(rows)))
+        for block in self._blocks(np.flatnonzero(~self.open_sides(rows).all(axis=0))):
+            points = self._best_at(contrasts[block].T, values[block])
+            model = self._quadratic(points, contrasts[block].T, expected=True)
+            found[:, block] = np.maximum(self.height - model.value, 0), 2 * model.gain
+        return found
+
+    def _blocks(self, problems: Ints) -> list[Ints]:
+        size = max(_BLOCK // len(self.levels), 1)
+        return [problems[first : first + size] for first in range(0, len(problems), size)]
+
     def _highest(self, contrasts: Floats, drops: Floats) -> Floats:
         """Maximise each column's contrast where the likelihood falls by at most its drop."""
+
+        def length(live: Ints, points: Floats, model: _Quadratic) -> Floats:
+            room = model.value + model.gain - (self.height - drops[live])
+            return np.sqrt(2 * room.clip(0) / (contrasts[:, live] * model.along).sum(axis=0))
+
+        return (self._solve(contrasts, length) * contrasts).sum(axis=0)
+
+    def _best_at(self, contrasts: Floats, values: Floats) -> Floats:
+        """Maximise the likelihood where each column's contrast has its value."""
+
+        def length(live: Ints, points: Floats, model: _Quadratic) -> Floats:
+            gaps = values[live] - (contrasts[:, live] * (points + model.uphill)).sum(axis=0)
+            return gaps / (contrasts[:, live] * model.along).sum(axis=0)
+
+        return self._solve(contrasts, length)
+
+    def _solve(
+        self, contrasts: Floats, length: Callable[[Ints, Floats, _Quadratic], Floats]
+    ) -> Floats:
+        """Step to the top of each quadratic, and some `length` along its contrast, until still."""
         count = len(self.infinite)
         start = self.best.copy()
         start[:count] = np.where(
             self.infinite, _EXTREME * self.infinite - self.offsets, start[:count]
         )
-        points = np.tile(start[:, None], len(drops))
-        out, live = np.full(len(drops), np.nan), np.arange(len(drops))
+        points = np.tile(start[:, None], contrasts.shape[1])
+        out, live = np.full(points.shape, np.nan), np.arange(points.shape[1])
         for _ in range(_MOST_STEPS):
             if not len(live):
                 break
-            step = self._step(points[:, live], contrasts[:, live], drops[live])
+            model = self._quadratic(points[:, live], contrasts[:, live])
+            step = model.uphill + model.along * length(live, points[:, live], model)
             size = np.abs(self._predictors(step)).max(axis=0)
             points[:, live] += step * np.minimum(1, _LONGEST_MOVE / size)
             done = live[size < _SETTLED]
-            out[done] = (points[:, done] * contrasts[:, done]).sum(axis=0)
+            out[:, done] = points[:, done]
             live = live[size >= _SETTLED]
         return out
 
@@ -126,11 +171,15 @@ class LevelProfiles:
         count = len(self.infinite)
         return points[:count][self.levels] + self.within @ points[count:]
 
-    def _step(self, points: Floats, contrasts: Floats, drops: Floats) -> Floats:
-        """Return the step to the end of each problem's quadratic model, or else to its top."""
+    def _quadratic(
+        self, points: Floats, contrasts: Floats, *, expected: bool = False
+    ) -> _Quadratic:
+        """Expand the log-likelihood, with its observed information or the `expected`."""
         count, within = len(self.infinite), self.within
         used = (self.infinite == 0)[:, None] | (contrasts[:count] != 0)
-        terms = self.likelihood.row_terms(self._predictors(points).T)
+        terms = self.likelihood.row_terms(eta := self._predictors(points).T)
+        if expected:
+            terms[2] = self.likelihood.row_fisher(eta)
         value, slope, curvature = (part.T * used[self.levels] for part in terms)
         gradient = np.vstack([self.sums @ slope, within.T @ slope])
         diagonal = np.where(used, self.sums @ curvature, 1.0)
@@ -144,5 +193,4 @@ class LevelProfiles:
         slopes = inverse @ (right[:, count:] - means.mT @ right[:, :count])
         intercepts = right[:, :count] / diagonal.T[:, :, None] - means @ slopes
         uphill, along = np.concatenate([intercepts, slopes], axis=1).T
-        room = value.sum(axis=0) + (gradient * uphill).sum(axis=0) / 2 - (self.height - drops)
-        return uphill + along * np.sqrt(2 * room.clip(0) / (contrasts * along).sum(axis=0))
+        return _Quadratic(value.sum(axis=0), (gradient * uphill).sum(axis=0) / 2, uphill, along)

@@ -1,6 +1,6 @@
 """The profile likelihood of a quantity in one regression."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -134,6 +134,40 @@ def _fits_at(regression: Regression, quantity: Quantity, values: Floats) -> tupl
                 fit, rows, values[batch] - quantity.shift, each, continuous=True
             )
     return drops, points
+
+
+def z_values(
+    regression: Regression, paths: Sequence[ProfilePath], values: Floats, *, is_near: bool = False
+) -> Floats:
+    """Return the z against a value of each path's quantity.
+
+    If the values are all near their support sets, few of the fits are tried from every start.
+    """
+    fit, quantities, z = (
+        regression.fit,
+        [path.quantity for path in paths],
+        np.full(len(paths), np.nan),
+    )
+    pairs = list(zip(quantities, values.tolist(), strict=True))
+    is_linear = np.array([not q.curve and q.bounds[0] < x < q.bounds[1] for q, x in pairs], bool)
+    rows, shifted = np.array([q.row for q in quantities]), values - [q.shift for q in quantities]
+    if is_linear.any() and not regression.is_corrected and (levels := regression.level_profiles()):
+        drops, rao = levels.tests(rows[is_linear], shifted[is_linear])
+        z[is_linear] = regression.adjustment().z(drops, 1, rao)
+
+    def z_of(i: int, drop: float, u: Floats) -> float:
+        return regression.z_value(held_at(regression, quantities[i], drop, u), 1)
+
+    left = np.flatnonzero(is_linear & np.isnan(z))
+    for batch in (left[first : first + _BATCH] for first in range(0, len(left), _BATCH)):
+        each = np.eye(len(batch), dtype=bool)
+        fits = on_subspaces(fit, rows[batch], shifted[batch], each, continuous=is_near)
+        z[batch] = list(map(z_of, batch, *fits))
+    for i in np.flatnonzero(~is_linear).tolist():
+        (quantity, x), z[i] = pairs[i], np.inf
+        if (drop := paths[i](x)) < np.inf:
+            z[i] = z_of(i, drop, (paths[i].found.get(x) or fit.within(quantity.region(x))).u)
+    return z
 
 
 def profile_function(regression: Regression, quantity: Quantity) -> Callable[[Floats], Floats]:

@@ -5,14 +5,12 @@ from typing import NoReturn
 import numpy as np
 
 from likelihoodist._display.canvas import Span
-from likelihoodist._distributions import t_pvalue
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description, PureWeighing
 from likelihoodist._evidence.independent.one_question import BasicFeatures, OneQuestionWeighing
 from likelihoodist._results.sources.source import FeatureSource
-from likelihoodist._types import Floats
 
 
 class BasicSource(FeatureSource):
@@ -23,11 +21,6 @@ class BasicSource(FeatureSource):
     def __init__(self, features: BasicFeatures, description: Description, null: Null) -> None:
         super().__init__(features, description)
         self.null = null
-
-    def wald_pvalues(self) -> Floats:
-        return t_pvalue(
-            (self.estimates() - self.null.point) / self.errors(), self.features.wald_df()
-        )
 
     def weighing(self, null: Null) -> PureWeighing:
         if not null.is_point:

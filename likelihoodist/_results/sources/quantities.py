@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._display.canvas import Span
-from likelihoodist._distributions import t_pvalue
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.nulls import Null
@@ -54,6 +53,7 @@ class QuantitySource(Source):
                 f"Two rows would be named {self.names[self.names.duplicated()][0]!r}. Give each "
                 "level or value once."
             )
+        self.adjust = fitted.regression.adjust
         self.null, self._description = OwnNulls.of(list(rows)), description
 
     def estimates(self) -> Floats:
@@ -62,8 +62,8 @@ class QuantitySource(Source):
     def errors(self) -> Floats:
         return self.quantities.features().se
 
-    def wald_pvalues(self) -> Floats:
-        return t_pvalue((self.estimates() - self.null.point) / self.errors(), self.fitted.wald_df())
+    def wald_df(self) -> float:
+        return self.fitted.wald_df()
 
     def support_ends(self, log_k: float | Confidence, rows: Rows) -> tuple[Floats, Floats]:
         wanted = [self.quantities.rows[i] for i in np.arange(len(self.names))[rows]]

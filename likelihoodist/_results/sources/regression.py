@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._display.canvas import Span
-from likelihoodist._distributions import t_pvalue
+from likelihoodist._distributions import pvalue
 from likelihoodist._errors import FitError, InputError, listed, warn
 from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.nulls import Null
@@ -20,6 +20,7 @@ from likelihoodist._evidence.quantities.rows import Row
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._evidence.regression.main_effects import main_effects
+from likelihoodist._evidence.regression.profiles import ProfilePath, z_values
 from likelihoodist._evidence.regression.surface import is_batched, joint_log_ratios, principal_band
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._inputs.design import Design
@@ -61,12 +62,35 @@ class RegressionSource(FittedModel, Source):
             warn(cause)
 
     def wald_df(self) -> float:
-        """Return the degrees of freedom of Wald's statistics: infinite if they are normal."""
         uses_t = self.spec.uses_t and not self.sandwich
         return self._wald_df or (self.fit.likelihood.df.resid if uses_t else np.inf)
 
-    def wald_pvalues(self) -> Floats:
-        return t_pvalue(self.estimates() / self.errors(), self.wald_df())
+    def pvalues(self, null: Null) -> Floats:
+        """Test each slope against the null, and each other parameter against 0."""
+        estimates, slopes, terms = self.estimates(), self.slopes(), self.terms
+        values = np.zeros(len(estimates))
+        values[slopes] = null.nearest(estimates[slopes])
+        if not self.regression.adjust:
+            return self.wald_pvalues(values)
+        z, is_left = np.full(len(values), np.nan), terms.has_profile & ~np.isnan(values)
+        features = self.first_parameters()[terms.is_single]
+        z[features], is_left[features] = self.weighing(null).tests().z[terms.is_single], False
+        z[is_left & (values == estimates)] = 0
+        others = np.flatnonzero(is_left & (values != estimates))
+        z[others] = self._z_values(others, values)
+        return pvalue(z)
+
+    def _z_values(self, parameters: Ints, values: Floats) -> Floats:
+        """Test some parameters at their values. One whose refit fails gets NaN."""
+        regression = self.regression
+        paths = [ProfilePath(regression, regression.quantity([(j, 1)])) for j in parameters]
+        try:
+            return z_values(regression, paths, values[parameters])
+        except FitError as error:
+            if len(parameters) > 1:
+                return np.concatenate([self._z_values(j, values) for j in parameters[:, None]])
+            warn(f"The p-value of {listed(self.names[parameters])} is NaN. {error}")
+            return np.full(1, np.nan)
 
     def support_ends(self, log_k: float | Confidence, rows: Rows) -> tuple[Floats, Floats]:
         wanted = np.arange(len(self.names))[rows]

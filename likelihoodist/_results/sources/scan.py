@@ -27,9 +27,12 @@ class ScanSource(FeatureSource):
         trend: Trend | None,
         latent: pd.DataFrame | None = None,
         groups: Long | None = None,
+        *,
+        adjust: bool,
     ) -> None:
         super().__init__(features, description, statistics)
         self.with_term, self.trend, self.latent = with_term, trend, latent
+        self.adjust = adjust
         self._groups = groups
 
     def check_studies(self) -> Strata | None:
@@ -42,4 +45,12 @@ class ScanSource(FeatureSource):
         about, note = self._description, "Latent factors assume that most features are null."
         facts = [*about.facts, ("Latent factors", str(factors.shape[1]))]
         about = replace(about, facts=facts, notes=[*about.notes, note])
-        return ScanSource(self.features, about, self._statistics, with_term, self.trend, factors)
+        return ScanSource(
+            self.features,
+            about,
+            self._statistics,
+            with_term,
+            self.trend,
+            factors,
+            adjust=self.adjust,
+        )

@@ -38,6 +38,7 @@ class Source(ABC):
     # True if a feature is a term, which can have several parameters, as in a regression. A summary
     # then lists the parameters too. Otherwise each feature is one parameter.
     has_terms = False
+    adjust = True  # False if the user asked for the plain likelihood.
 
     @abstractmethod
     def estimates(self) -> Floats: ...
@@ -47,7 +48,18 @@ class Source(ABC):
         """Return Wald's standard errors."""
 
     @abstractmethod
-    def wald_pvalues(self) -> Floats: ...
+    def wald_df(self) -> float | Floats:
+        """Return the degrees of freedom of Wald's statistics: infinite if they are normal."""
+
+    def pvalues(self, null: Null) -> Floats:
+        """Return the p-values of the feature table, or without `adjust` Wald's."""
+        if self.adjust:
+            return pvalue(self.weighing(null).tests().z)
+        return self.wald_pvalues(null.nearest(self.estimates()))
+
+    def wald_pvalues(self, values: float | Floats) -> Floats:
+        """Test each parameter at a value, by Wald's statistic."""
+        return t_pvalue((self.estimates() - values) / self.errors(), self.wald_df())
 
     @abstractmethod
     def support_ends(self, log_k: float, rows: Rows) -> tuple[Floats, Floats]: ...
@@ -183,11 +195,8 @@ class FeatureSource(Source):
     def errors(self) -> Floats:
         return self.features.se
 
-    def wald_pvalues(self) -> Floats:
-        features = self.features
-        if not features.has_values:
-            return pvalue(features.against(0.0).z)
-        return t_pvalue(features.estimate / features.se, features.wald_df())
+    def wald_df(self) -> float | Floats:
+        return self.features.wald_df()
 
     def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
         return self.features.support_ends(log_k, rows)

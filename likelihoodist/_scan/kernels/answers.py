@@ -5,6 +5,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
+from likelihoodist._distributions import t_quantile
 from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._scan.reading.records import placed
 from likelihoodist._types import Bools, Floats, Ints
@@ -109,3 +110,8 @@ class Question(Generic[A]):
         if self.log_k is None:
             return adjustment.drop_at(self.alpha)
         return adjustment.drop_for(self.log_k)
+
+    def further_z(self, adjustment: Adjustment) -> float | None:
+        """Return the z that the ends must reach as well, if they may lie past that drop."""
+        is_wanted = self.log_k is None and adjustment.widens
+        return float(t_quantile(np.inf, self.alpha)) if is_wanted else None

@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polynomial
 
+from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._likelihoods.families import Binomial
 from likelihoodist._scan.kernels.batch import Cholesky, dot, product
 from likelihoodist._scan.kernels.newton import TOLERANCE, GLMBlock
 from likelihoodist._scan.kernels.regressions import END_TOLERANCE
+from likelihoodist._solvers.brackets import move_ends_out
 from likelihoodist._types import Bools, Floats, Ints
 
 _LEAST_PIVOT = 0.3  # Those of g are near 1, unless a feature lacks a whole level of a covariate.
@@ -156,3 +158,14 @@ class Expansion(ABC):
         return np.where(
             (np.abs(miss) < END_TOLERANCE) & ((b - top.point[-1]) * goal > 0), b, np.nan
         )
+
+    def widened(self, top: Maximum, ends: Floats, adjustment: Adjustment, z: float) -> Floats:
+        """Move ends outwards where Rao's statistic is the smaller, until they have this z."""
+
+        def z_at(some: Ints, value: Floats) -> Floats:
+            b = ends.copy()
+            b[some] = value
+            drop, rao = self.test(top, b)
+            return adjustment.z(drop, 1, rao)[some]
+
+        return move_ends_out(z_at, ends, ends - top.point[-1], z)

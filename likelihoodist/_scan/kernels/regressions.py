@@ -29,7 +29,7 @@ from likelihoodist._scan.kernels.batch import (
 from likelihoodist._scan.kernels.dispersion import MOST_ROOT_STEPS, maximise_with_dispersion
 from likelihoodist._scan.kernels.newton import ROUNDING, GLMBlock, Optima, maximise
 from likelihoodist._scan.kernels.sandwiches import FittedRows
-from likelihoodist._solvers.brackets import bracketed_step
+from likelihoodist._solvers.brackets import bracketed_step, halfway, move_ends_out
 from likelihoodist._types import Bools, Floats, Ints
 
 _SOUND_DEVIANCE = 1e-7  # As a share of the terms that it is the difference of: half its digits.
@@ -57,10 +57,6 @@ class Rules:
         return replace(
             self.adjustment, nobs=nobs, n_coefficients=nobs - df_resid, n_trials=n_trials
         )
-
-
-def _halfway(inner: Floats, outer: Floats) -> Floats:
-    return np.where(np.isinf(outer), 2 * inner, (inner + outer) / 2)
 
 
 def _score_statistic(problem: GLMBlock, point: Floats) -> Floats:
@@ -267,6 +263,23 @@ class Regressions:
         lower, upper = (self._end(side, np.sqrt(2 * drop), estimate) for side in (-1, 1))
         return Ends(self.status, lower=lower, upper=upper)
 
+    def widened(self, ends: Ends, adjustment: Adjustment, z: float) -> Ends:
+        """Move ends outwards where Rao's statistic is the smaller, until they have this z."""
+
+        def z_at(some: Ints, value: Floats) -> Floats:
+            drop, problem, point = self.restricted(value, some)
+            return adjustment.take(some).z(drop, 1, _score_statistic(problem, point))
+
+        for side, end in ((-1, ends.lower), (1, ends.upper)):
+            reach = np.minimum(np.abs(end - self.finite_estimate), self._longest_step)
+            end[:] = move_ends_out(z_at, end, side * reach, z)
+        return ends
+
+    @property
+    def _longest_step(self) -> Floats:
+        """How far an end is first looked for. Near separation, Wald's interval is absurdly wide."""
+        return 10 * np.sqrt(self.nobs) / self.problem.columns.length
+
     def _end(self, side: int, goal: Floats, estimate: Floats) -> Floats:
         """Run Newton's method on the root of twice the drop, kept within a bracket."""
         ends = np.where((side * estimate < np.inf) | np.isnan(goal), np.nan, side * np.inf)
@@ -275,8 +288,8 @@ class Regressions:
         # Positions are distances from the estimate, or from the point that stands in for it.
         centre, finite = self.finite_estimate[live], np.isfinite(estimate[live])
         guess = goal[live] / (self.optima.factor.lower[-1, -1, live] * length)
-        if not self.rules.free_scale:  # Near separation, Wald's interval is absurdly wide.
-            guess = np.fmin(guess, 10 * np.sqrt(self.nobs[live]) / length)
+        if not self.rules.free_scale:
+            guess = np.fmin(guess, self._longest_step[live])
         x = np.where(finite, guess, np.abs(centre))
         bracket = np.tile([[0.0], [np.inf]], len(live))
         for _ in range(MOST_ROOT_STEPS):
@@ -288,6 +301,6 @@ class Regressions:
             proposal = np.minimum(x + (goal[live] - root) * root / slope, 3 * x)
             done = np.abs(root - goal[live]) < END_TOLERANCE * goal[live]
             ends[live[done]] = (centre + side * proposal)[done]
-            x, bracket = bracketed_step(x, proposal, root < goal[live], bracket, _halfway)
+            x, bracket = bracketed_step(x, proposal, root < goal[live], bracket, halfway)
             live, centre, x, bracket = (a[..., ~done] for a in (live, centre, x, bracket))
         return ends

@@ -33,5 +33,7 @@ def placed(whole: Any, part: Any, where: Any, size: int) -> Any:
         return part.__class__(**fields)
     if whole is None:
         whole = np.zeros((*np.shape(part)[:-1], size), np.asarray(part).dtype)
+    elif not np.ndim(whole):  # All the features had one value, such as a default.
+        whole = np.full(size, whole)
     whole[..., where] = part
     return whole

@@ -140,7 +140,8 @@ class GLMSolver(Solver):
         if question.wants is Ends:
             assert given.estimate is not None
             drop = np.broadcast_to(question.drop(adjustment), len(given.position))
-            return fits.ends(drop, given.estimate)
+            ends, z = fits.ends(drop, given.estimate), question.further_z(adjustment)
+            return ends if z is None else fits.widened(ends, adjustment, z)
         value = np.zeros(len(given.position)) if given.value is None else given.value
         tested = fits.against(value, adjustment)
         return fits.summary(tested, tested.log_ratio) if question.wants is Estimated else tested

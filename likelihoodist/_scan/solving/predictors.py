@@ -137,8 +137,10 @@ class PredictorSolver(GLMSolver):
         adjustment = self.rules.adjustment_for(nobs, df_resid, trials)
         if question.wants is Ends:
             goal = np.sqrt(2 * question.drop(adjustment))
-            lower, upper = (expansion.end(top, side * goal) / length for side in (-1, 1))
-            return Ends(status, lower=lower, upper=upper)
+            ends = [expansion.end(top, side * goal) for side in (-1, 1)]
+            if (z := question.further_z(adjustment)) is not None:
+                ends = [expansion.widened(top, end, adjustment, z) for end in ends]
+            return Ends(status, lower=ends[0] / length, upper=ends[1] / length)
 
         drop, rao = expansion.test(top, (0 if own.value is None else own.value) * length)
         test = Tested.of(status, adjustment, drop, 1, rao)
