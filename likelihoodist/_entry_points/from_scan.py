@@ -16,7 +16,7 @@ from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._inputs.formula import caller_namespace, variables
 from likelihoodist._inputs.random_terms import split_formula
-from likelihoodist._inputs.tables import as_frame, has_labels
+from likelihoodist._inputs.tables import as_frame
 from likelihoodist._results.features import ScanResults
 from likelihoodist._results.sources.scan import ScanSource
 from likelihoodist._scan.design.amounts import WideWithAmounts
@@ -174,7 +174,7 @@ def scan(
     source: Blocks = matrix
     new_shape: Callable[..., Wide] = partial(Wide, order=order)
     if amounts:
-        source = FeaturesWithAmounts(matrix, amounts, frame.index if has_labels(frame) else None)
+        source = FeaturesWithAmounts(matrix, amounts, frame)
         new_shape = partial(WideWithAmounts, order=order, options=list(amounts))
     shape = new_shape(declared, template, spec, target)
     if count is None:

@@ -220,12 +220,7 @@ def _are_equal(ids: pd.Index, labels: pd.Index) -> bool:
     return bool(pd.Index.equals(*_comparable(ids, labels)))
 
 
-def table_ids(
-    frame: pd.DataFrame,
-    labels: Ids,
-    other: str,
-    variables: Collection[str] = (),
-) -> Ids:
+def table_ids(frame: pd.DataFrame, labels: Ids, other: str, variables: Collection[str] = ()) -> Ids:
     """Find a table's ids that are of the same kind as the `labels` of some `other` thing.
 
     Numbers among the `variables` of a formula are not taken for ids unless they have their name.
@@ -257,33 +252,38 @@ def table_ids(
     }
     # Only a column that fits as well as the index is its rival.
     least = most if fits and labels.name is None else most // 2 + 1
-    found = {
-        label: ids
+    shared = {
+        label: n_shared(ids, labels)
         for label, ids in columns.items()
         if ids.nunique() >= least and (ids.is_unique or not numbered)
-        if n_shared(ids, labels) >= least and not (fits and ids.equals(index))
+        if not (fits and ids.equals(index))
     }
+    # A column of parents has many of the ids too, but fewer than the column of ids has.
+    best = max([least, *shared.values()])
+    found = {label: columns[label] for label, count in shared.items() if count == best}
     if not fits and any(_are_equal(ids, labels) for ids in found.values()):
         return labels
-    if len(found) > 1 or (found and numbered):
-        # Numbers may be no ids at all, but a rank or an order of running.
-        first = next(iter(found))
-        raise InputError(
-            f"The labels of {other} resemble the values of "
-            f"{listed(found)} in the data, which may or may not be ids. If {first!r} holds them, "
-            f"give the labels that name, as .rename_axis({first!r}) does, or make that column the "
-            "index. To match by position, drop the column or pass an array."
-        )
     if found:
-        return next(iter(found.values())).rename(labels.name)
-    if not has_labels(frame) and not _are_equal(pd.RangeIndex(len(labels)), labels):
+        first, ids = next(iter(found.items()))
+        # Numbers may be no ids at all, but a rank or an order of running.
+        if numbered or not all(_are_equal(ids, rival) for rival in found.values()):
+            raise InputError(
+                f"The labels of {other} resemble the values of {listed(found)} in the data, which "
+                f"may or may not be ids. If {first!r} holds them, give the labels that name, as "
+                f".rename_axis({first!r}) does, or make that column the index. To match by "
+                "position, drop the column or pass an array."
+            )
+        return ids.rename(labels.name)
+    # AnnData labels its rows "0", "1" and so on when it is given no ids.
+    are_made_up = labels.name is None and _are_equal(pd.RangeIndex(len(labels)), labels)
+    goes_by_position = not has_labels(frame) or (counts_rows(index) and index.equals(labels))
+    if goes_by_position and not are_made_up:
         for label, ids in columns.items():
             if label not in variables and _look_like_ids(label, ids, labels):
                 raise InputError(
                     f"The ids do not match: {label!r} in the data seems to hold ids, such as "
-                    f"{listed(ids[:2])}, but the labels of "
-                    f"{other} are {listed(labels[:2])} and so on. "
-                    "Spell them alike, or drop the column to match by position."
+                    f"{listed(ids[:2])}, but the labels of {other} are {listed(labels[:2])} and so "
+                    "on. Spell them alike, or drop the column to match by position."
                 )
     return ids_of(frame)
 

@@ -72,7 +72,7 @@ class FeatureResults(PureResults):
         moderators : str, optional
             A one-sided formula for the mean of the true effects, such as ``"~ latitude"``.
         data : DataFrame, optional
-            The moderators, with a row for each study, indexed by its name.
+            The moderators, with a row for each study, and its name in the index or in a column.
         heterogeneity : bool, default True
             False fixes ``tau`` at 0, so that the studies' likelihoods are simply multiplied.
         adjust : bool, default True

@@ -137,6 +137,28 @@ def test_the_count_of_rows_is_no_id():
         sites.pool("~ x", {"x": X[:6]})
 
 
+def test_numbered_studies_do_not_pass_over_a_column_of_other_ids():
+    studies = lk.from_estimates(labelled(Y, IDS["from 0"]), 1)
+    with pytest.raises(lk.InputError, match="'trial' in the data seems to hold ids"):
+        studies.pool("~ x", pd.DataFrame({"trial": 501 + SHUFFLE, "x": X}))
+
+
+def test_the_column_with_most_of_the_ids_is_used():
+    ids = IDS["text"]
+    data = pl.DataFrame({"sire": [None, *ids[:-1]], "calf": ids, "tag": ids, "y": Y})
+    res = lk.scan("y ~ feature", data, features=pd.Series(X, ids).iloc[SHUFFLE])
+    assert_allclose(res.params, np.polyfit(X, Y, 1)[0])
+
+
+def test_a_matrix_of_weights_is_matched_with_the_data_if_the_features_have_no_ids():
+    def params(data, weights):
+        return lk.scan("feature ~ x", data, features=twice(Y), model=sm.WLS, weights=weights).params
+
+    for data in tables(IDS["text"]):
+        weights = twice(labelled(V, IDS["text"])).iloc[SHUFFLE]
+        assert_allclose(params(data, weights), params({"x": X}, twice(V)))
+
+
 def test_an_array_is_not_matched_with_two_orders():
     x, v = pd.Series(X), pd.Series(V).iloc[SHUFFLE]
     with pytest.raises(lk.InputError, match="could follow either"):

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed
-from likelihoodist._inputs.matching import match
+from likelihoodist._inputs.matching import match, table_ids
 from likelihoodist._inputs.tables import collected
 from likelihoodist._scan.reading.blocks import Blocks, Job
 from likelihoodist._scan.reading.matrix import FeatureMatrix, as_floats
@@ -37,9 +37,7 @@ def _shape(value: Any) -> tuple[int, ...]:
 class _Amounts:
     """One option's matrix, with its row for each sample and its column for each feature."""
 
-    def __init__(
-        self, name: str, value: Any, features: FeatureMatrix, samples: pd.Index | None
-    ) -> None:
+    def __init__(self, name: str, value: Any, features: FeatureMatrix, data: pd.DataFrame) -> None:
         try:
             self.matrix = matrix = FeatureMatrix(value)
         except InputError as error:
@@ -49,7 +47,10 @@ class _Amounts:
                 f"`{name}` must hold real numbers, but has {listed(matrix.levels[0])}."
             )
         shape, wanted = matrix.values.shape, features.values.shape
-        ours = samples if features.samples is None else features.samples
+        ours = features.samples
+        if ours is None and matrix.samples is not None:
+            ids = table_ids(data, matrix.samples, f"`{name}`")
+            ours = ids if isinstance(ids, pd.Index) else None
         columns = [each.labels if each.has_names else None for each in (matrix, features)]
         self.rows = _positions(name, "samples", matrix.samples, ours)
         self.columns = _positions(name, "features", *columns)
@@ -93,17 +94,17 @@ def _dense(values: Any, read: Callable[[Any], Floats]) -> Any:
 class FeaturesWithAmounts(Blocks):
     """The features, above a matrix for each of `options`.
 
-    `samples` are the data's labels, which serve if `features` has none.
+    The ids of `data` serve if `features` has none.
     """
 
     masked = staticmethod(as_floats)  # The codes for a missing value are already marked.
 
     def __init__(
-        self, features: FeatureMatrix, options: Mapping[str, Any], samples: pd.Index | None
+        self, features: FeatureMatrix, options: Mapping[str, Any], data: pd.DataFrame
     ) -> None:
         self.features, self.names, self.is_dask = features, features.names, features.is_dask
         self.notes = features.notes
-        self._amounts = [_Amounts(k, value, features, samples) for k, value in options.items()]
+        self._amounts = [_Amounts(k, value, features, data) for k, value in options.items()]
 
     def take(self, columns: Any) -> Floats:
         parts = [amounts.take(columns) for amounts in self._amounts]
