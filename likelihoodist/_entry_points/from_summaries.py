@@ -14,6 +14,7 @@ from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._inputs.matching import align
 from likelihoodist._inputs.tables import as_pandas, feature_names, has_labels, numbers
+from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._results.features import FeatureResults
 from likelihoodist._results.sources.source import FeatureSource
 from likelihoodist._types import Floats
@@ -89,7 +90,7 @@ def from_estimates(estimate: Any, se: Any, *, df_resid: Any = None) -> FeatureRe
     status[np.isnan(estimates) | np.isnan(errors) | np.isnan(df)] = Status.EMPTY
     # Without a standard error, a feature has no weight, p-value or interval.
     errors[np.isin(status, (Status.NO_STANDARD_ERROR, Status.INFINITE_VALUE))] = np.nan
-    features = TFeatures(names, estimates, errors, status, df, df + 1)
+    features = TFeatures(names, estimates, errors, status, TAdjustment(variance_df=df))
     description = Description(
         "Evidence from estimates",
         [("Likelihood", "normal" if known else "t")],

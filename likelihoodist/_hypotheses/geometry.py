@@ -102,6 +102,26 @@ def with_equations(piece: Piece) -> Piece:
     return replace(piece, constraints=tuple(e if satisfied(e, point) else c for e, c in pairs))
 
 
+def reduced(constraints: Iterable[Linear]) -> list[Linear]:
+    """Rewrite constraints that can hold, so that each equation's first parameter is in no other.
+
+    The equations of a subspace are then the same, but for their order and scale, however they
+    were written. Constraints that the equations imply are left out.
+    """
+    left = list(constraints)
+    solved: list[Linear] = []
+    while equations := [s for s in left if s.relation == "=" and s.weights]:
+        pivot = min(equations, key=lambda statement: statement.weights[0][0])
+        index = pivot.weights[0][0]
+        left.remove(pivot)
+        solved, left = (
+            [_cancel(s, pivot, index) if _weight(s, index) else s for s in statements]
+            for statements in (solved, left)
+        )
+        solved.append(pivot)
+    return solved + [statement for statement in dict.fromkeys(left) if statement.weights]
+
+
 def rank(statements: Iterable[Linear]) -> int:
     """Return how many of the statements' left sides are linearly independent."""
     left, found = [Linear(s.weights, "=", Fraction(0)) for s in statements], 0

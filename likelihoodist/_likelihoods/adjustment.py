@@ -106,7 +106,8 @@ class Adjustment:
             return fall / self.factor
         return free.scale.extra_deviance(free.deviance, fall / self.factor) / (2 * free.unit)
 
-    def _statistic(self, fall: Any) -> Floats:
+    def statistic(self, fall: Any) -> Floats:
+        """Return the statistic T of a fall."""
         return 2 * fall
 
     def fall_of_statistic(self, statistic: Any) -> Floats:
@@ -127,7 +128,7 @@ class Adjustment:
 
     def z_of_fall(self, fall: Any, n_tested: Any = 1, rao: Any = np.inf) -> Floats:
         """Return the z of a fall, given Rao's statistic if that is needed."""
-        return self.z_of_statistic(self._statistic(fall), n_tested)
+        return self.z_of_statistic(self.statistic(fall), n_tested)
 
     def impose(self, drop: Any, earlier: Any) -> tuple[Floats, Any]:
         """Return the log ratio that one more block of constraints adds, by a further drop.
@@ -150,6 +151,12 @@ class Adjustment:
         """Return the z of a drop, which `adjust` leaves alone."""
         return self.z_of_fall(self.fall(drop), n_tested, rao)
 
+    def test(self, statistic: Any, n_tested: Any = 1) -> tuple[Floats, Floats]:
+        """Return the log ratio and the z of a statistic T."""
+        fall = self.fall_of_statistic(statistic)
+        log_ratio = self._adjusted(fall) if self.adjust else fall
+        return log_ratio, self.z_of_statistic(statistic, n_tested)
+
     def drop_at(self, alpha: float) -> Floats:
         """Return the drop at the ends of a confidence interval with the error rate `alpha`.
 
@@ -158,9 +165,12 @@ class Adjustment:
         """
         if not (self.adjust or self.has_exact_intervals):
             return self._drop_of_fall(t_quantile(np.inf, alpha) ** 2 / 2)
+        return self._drop_of_fall(self.fall_of_statistic(self.critical_t(alpha) ** 2))
+
+    def critical_t(self, alpha: float) -> Floats:
+        """Return the t statistic whose p-value is `alpha`."""
         distinct, position = np.unique(self.test_df, return_inverse=True)  # Quantiles are slow.
-        t = t_quantile(distinct, alpha)[position].reshape(np.shape(self.test_df))
-        return self._drop_of_fall(self.fall_of_statistic(t * t))
+        return t_quantile(distinct, alpha)[position].reshape(np.shape(self.test_df))
 
     @property
     def widens(self) -> bool:
@@ -223,7 +233,7 @@ class DispersionAdjustment(Adjustment):
     def scan_note(self) -> str | None:
         return "Log ratios are multiplied by (n - p + 1) / n."
 
-    def _statistic(self, fall: Any) -> Floats:
+    def statistic(self, fall: Any) -> Floats:
         return self.df * np.expm1(2 * fall / self.nobs)
 
     def fall_of_statistic(self, statistic: Any) -> Floats:

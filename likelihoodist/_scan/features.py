@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._distributions import z_of_f
 from likelihoodist._errors import listed, warn
 from likelihoodist._evidence.common.features import (
     ALL,
@@ -16,6 +15,7 @@ from likelihoodist._evidence.common.features import (
     TFeatures,
 )
 from likelihoodist._evidence.common.status import Status
+from likelihoodist._likelihoods.adjustment import Adjustment, LinearAdjustment, TAdjustment
 from likelihoodist._likelihoods.scales import NormalScale
 from likelihoodist._scan.design.shapes import Wide
 from likelihoodist._scan.kernels.answers import (
@@ -55,24 +55,24 @@ class LinearFeatures(TFeatures):
         status, nobs = fits.status, fits.nobs
         rss = residual_squares(fits)
         df: Any = fits.df_resid
-        power: Any
+        adjustment: Adjustment
         if scale is not None:
-            variance, df, power = np.full(len(rss), scale), np.inf, np.inf
+            variance, adjustment = np.full(len(rss), scale), Adjustment()
             self.llf = fits.llf + NormalScale(nobs).loglike(rss, scale)
         else:
             self.llf = np.where(rss == 0, np.inf, fits.llf + NormalScale(nobs).loglike(rss))
             if prior is not None:
                 variance, df = prior.moderated(rss, df)
-                power = df + 1
+                adjustment = TAdjustment(variance_df=df)
             else:
                 variance = rss / df
                 adjust = scanner.solver.shape.model.adjust
-                power = df + 1 if adjust else nobs
+                adjustment = LinearAdjustment(nobs, nobs - df, adjust=adjust)
                 fine = status == Status.OK
                 status[fine & (rss == 0)] = Status.PERFECT_FIT
                 status[fine & (df <= 0)] = Status.TOO_FEW_SAMPLES
         estimate, unit_se, extra = _blanked(status, fits.estimate, fits.se, fits.log_ratio)
-        super().__init__(scanner.names, estimate, unit_se * np.sqrt(variance), status, df, power)
+        super().__init__(scanner.names, estimate, unit_se * np.sqrt(variance), status, adjustment)
         self.df = _term_df(fits, status)
         self.is_single = self.df <= 1
         self._uses_t = uses_t or prior is not None
@@ -104,13 +104,10 @@ class LinearFeatures(TFeatures):
 
     def test(self, squares: Floats, df: Ints) -> Test:
         """Test all features, given q times each F statistic."""
-        known = np.isinf(self.df_resid)
-        log_ratio = np.where(known, squares, self.power * np.log1p(squares / self.df_resid)) / 2
-        df = np.maximum(df, 1)
         # Without the untested features, the rest often share their degrees of freedom.
-        z, tested = np.full(len(df), np.nan), ~np.isnan(squares)
-        z[tested] = z_of_f((squares / df)[tested], df[tested], self.df_resid[tested])
-        return Test(log_ratio, z)
+        found, tested = np.full((2, len(df)), np.nan), ~np.isnan(squares)
+        found[:, tested] = self.adjustment.take(tested).test(squares[tested], df[tested].clip(1))
+        return Test(*found)
 
     def wald_df(self) -> Floats:
         return self.df_resid if self._uses_t else np.array(np.inf)

@@ -1,18 +1,170 @@
-"""One regression's robust covariance for small samples, with its degrees of freedom."""
+"""The robust covariance for small samples: corrected for leverage, with its degrees of freedom.
+
+A meat is the covariance of the total score. Its rows are in coordinates where their information
+sums to the identity. Leading axes, if the arrays have any, run over the features of a scan.
+"""
+
+from abc import ABC, abstractmethod
+from functools import reduce
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._evidence.adjustments.corrected_meat import corrected_meat
+from likelihoodist._evidence.adjustments.clusters import Clusters, row_products
 from likelihoodist._evidence.adjustments.estimated_variance import NO_VARIANCE, EstimatedVariance
-from likelihoodist._evidence.adjustments.units import Units
+from likelihoodist._evidence.adjustments.units import Lags, Units
 from likelihoodist._evidence.common.matrices import covariance_root, orthonormal_rows
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._types import Floats
 
+# Nearer 1, the long-run variance that an autocorrelation implies is too unstable to use.
+_MOST_AUTOCORRELATION = 0.95
+# A uniform kernel over the whole series sums the scores to 0, and finds none of the variance.
+_LEAST_SHARE = 1e-6
 _LEAST_INFORMATION = 1e-12  # It keeps a direction that no row informs from dividing by 0.
+
+
+class CorrectedMeat(ABC):
+    """The `meat`, and how well it is estimated along any contrasts."""
+
+    name: str
+    meat: Floats
+    _clusterings: list[Clusters]
+
+    @abstractmethod
+    def _quality(self, contrasts: Floats, influences: Floats) -> tuple[Any, Any]:
+        """Return the degrees of freedom, and the factor that undoes any bias."""
+
+    def adjustment(self, contrasts: Floats, influences: Floats) -> TAdjustment:
+        """Return the adjustment of some orthonormal contrasts, less the robust factor.
+
+        The rows of `influences` span the scores that move their estimates. They differ from the
+        contrasts only where the observed information is not the expected.
+        """
+        df, factor = self._quality(contrasts, influences)
+        lost = reduce(np.logical_or, (own.rests_on_one(contrasts) for own in self._clusterings))
+        df = np.where(lost | np.isnan(factor), np.nan, df)
+        return TAdjustment(
+            variance_df=df,
+            hotelling_df=df - contrasts.shape[-2] + 1,
+            factor=np.where(np.isnan(df), np.nan, factor),
+        )
+
+
+def corrected_meat(units: Units, roots: Floats, scores: Floats) -> CorrectedMeat:
+    """Return the small-sample form of a robust covariance, given the rows of a fit."""
+    clusterings = [Clusters(roots, scores, grouping) for grouping in units.groupings]
+    if units.lags is not None:
+        return _Serial(clusterings[0], units.lags)
+    if len(clusterings) > 1:
+        return _TwoWay(clusterings)
+    return _OneWay(clusterings[0], "CR2" if units.sandwich.kind == "cluster" else "HC2")
+
+
+class _OneWay(CorrectedMeat):
+    """Independent rows, or independent clusters."""
+
+    def __init__(self, clusters: Clusters, estimator: str) -> None:
+        self.name = f"the leverage-corrected variance {estimator}"
+        self._clusterings, self.meat = [clusters], clusters.scores.mT @ clusters.scores
+
+    def _quality(self, contrasts: Floats, influences: Floats) -> tuple[Any, Any]:
+        return self._clusterings[0].df(contrasts), 1.0
+
+
+class _TwoWay(CorrectedMeat):
+    """Two crossed clusterings, followed by their cells.
+
+    The usual variance is the sum of the one-way variances, less that of the cells. With few
+    clusters it is often near 0, or negative. So a contrast gets the largest of it and the two
+    one-way variances, and the fewer of their degrees of freedom.
+    """
+
+    name = "the largest of the two-way and the one-way leverage-corrected variances"
+
+    def __init__(self, clusterings: list[Clusters]) -> None:
+        first, second, shared = (own.scores.mT @ own.scores for own in clusterings)
+        self._candidates = np.array([first, second, first + second - shared])
+        self._clusterings, self.meat = clusterings[:2], first + second
+
+    def _quality(self, contrasts: Floats, influences: Floats) -> tuple[Any, Any]:
+        # Each candidate is measured against the sum, which is what `meat` holds.
+        inverse = np.linalg.pinv(influences @ self.meat @ influences.mT, hermitian=True)
+        traces = (influences @ self._candidates @ influences.mT * inverse).sum(axis=(-1, -2))
+        df = np.minimum(*(own.df(contrasts) for own in self._clusterings))
+        return df, influences.shape[-2] / traces.max(axis=0)
+
+
+class _Serial(CorrectedMeat):
+    """Rows, or the sums of periods, that are correlated in time.
+
+    With the kernel's weights K between them, and P as in `Clusters`, the variance estimate has
+    the mean tr(K P) and the variance 2 tr(K P K P). These give its bias from fitting, and its
+    degrees of freedom. The kernel also discounts real autocorrelation. That bias is taken to be
+    what it would be if the contrast's scores were a first-order autoregression. Their squares are
+    then correlated too, which leaves fewer degrees of freedom.
+    """
+
+    name = "a variance that is corrected for leverage and for the kernel's bias"
+
+    def __init__(self, periods: Clusters, lags: Lags) -> None:
+        self._clusterings, self._periods, self._lags = [periods], periods, lags
+        self.meat = lags.meat(periods.scores)
+        linked = list(periods.linked(map(lags.apart, range(1, len(lags.kernel)))))
+        # The sums of P_gh over neighbouring periods, and over all that the kernel reaches.
+        self._adjacent = 2 * sum(linked[:1], np.zeros(self.meat.shape[-2:]))
+        self._reached = sum(map(np.multiply, 2 * lags.kernel[1:], linked), 0 * self._adjacent)
+
+    def _moments(self, contrast: Floats) -> tuple[Floats, Floats]:
+        """Return the share of a variance that the estimate finds, and the share of df it keeps."""
+        lags, shares = self._lags, self._periods.shares(contrast)
+        total = shares.sum(axis=(-1, -2))
+        mean = lags.kernel[0] * total + (contrast @ self._reached @ contrast.mT)[..., 0, 0]
+        # P is taken to be diagonal, except among the most influential periods.
+        chosen, b = self._periods.couplings(contrast)
+        b, own = b[..., 0, :], np.take_along_axis(shares[..., 0], chosen, -1)
+        diagonal = shares.copy()  # P is this diagonal matrix less b b'.
+        np.put_along_axis(diagonal[..., 0], chosen, own := own + row_products(b, b), -1)
+
+        def square(weights: Floats) -> Floats:
+            """Return tr(K P K P) for a kernel."""
+            near = lags.lagged_among(chosen, b, weights)
+            small = b.mT @ near if b.shape[-2] > b.shape[-1] else near @ b.mT
+            return (
+                (diagonal * lags.lagged(diagonal, weights**2)).sum(axis=(-1, -2))
+                - 2 * row_products(own, row_products(near, near))
+                + (small * small.mT).sum(axis=(-1, -2))
+            )
+
+        kept = mean**2 / square(lags.kernel) * square(np.ones(1)) / total**2
+        if len(lags.kernel) == 1:
+            return mean, kept
+        correlation = self._autocorrelation(contrast)
+        covariances = lags.pairs * correlation[..., None] ** np.arange(len(lags.pairs))
+        found = covariances[..., : len(lags.kernel)] @ lags.kernel / lags.kernel[0]
+        squared = correlation**2
+        return mean * found / covariances.sum(axis=-1), kept * (1 - squared) / (1 + squared)
+
+    def _autocorrelation(self, contrast: Floats) -> Floats:
+        """Estimate the correlation of neighbouring periods' scores along a contrast."""
+        lags, scores = self._lags, self._periods.scores @ contrast.mT
+        products = scores.mT @ lags.lagged(scores, np.array([0.0, 1.0])) / (scores.mT @ scores)
+        # Fitting alone makes neighbouring scores covary, which is taken off.
+        products = (products - contrast @ self._adjacent @ contrast.mT)[..., 0, 0]
+        # The correlation r of n neighbours falls short by about 4 r / n (Kendall's bias).
+        neighbours = lags.pairs[1] / 2
+        correlation = products / 2 * lags.pairs[0] / neighbours * (1 + 4 / neighbours)
+        return np.clip(correlation, 0, _MOST_AUTOCORRELATION)
+
+    def _quality(self, contrasts: Floats, influences: Floats) -> tuple[Any, Any]:
+        # Several contrasts are averaged along axes that do not depend on how they were written.
+        axes = np.linalg.eigh(self._periods.spread(contrasts))[1].mT @ contrasts
+        moments = [self._moments(axes[..., j, None, :]) for j in range(axes.shape[-2])]
+        found, kept = np.mean(moments, axis=0)
+        return kept * self._periods.df(contrasts), np.where(found > _LEAST_SHARE, found, np.nan)
 
 
 class CorrectedSandwich(EstimatedVariance):

@@ -157,7 +157,7 @@ class FewGroupsAdjustment(TAdjustment):
     def holding(self, count: int) -> Self:
         return replace(self, plain=self.plain.holding(count))
 
-    def _statistic(self, fall: Any) -> Floats:
+    def statistic(self, fall: Any) -> Floats:
         return np.where(np.isinf(self.df), 2 * fall, self.df * np.expm1(2 * fall / self.df))
 
     def fall_of_statistic(self, statistic: Any) -> Floats:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from likelihoodist._distributions import t_quantile, z_of_f
+from likelihoodist._distributions import t_quantile  # noqa: F401
+from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._likelihoods.profile_table import ProfileTable
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -108,37 +109,28 @@ class IndependentFeatures(Features):
 
 
 class TFeatures(IndependentFeatures):
-    """Features whose log ratio is ``power / 2 * log(1 + t**2 / df_resid)``.
-
-    The power is `df_resid` + 1 for a t likelihood, and n for an unadjusted linear model. With
-    infinite `df_resid` the likelihood is normal. Either may be a number or an array.
-    """
+    """Features that are known by a t statistic, or by a normal one, and its `adjustment`."""
 
     def __init__(
-        self, names: pd.Index, estimate: Floats, se: Floats, status: Ints, df_resid: Any, power: Any
+        self, names: pd.Index, estimate: Floats, se: Floats, status: Ints, adjustment: Adjustment
     ) -> None:
         super().__init__(names, estimate, se, 1, status)
-        self.is_normal = bool(np.isinf(df_resid).all())
-        self.df_resid: Floats = np.broadcast_to(df_resid, len(names))
+        self.adjustment, self.is_normal = adjustment, bool(np.isinf(adjustment.df).all())
+        self.df_resid: Floats = np.broadcast_to(adjustment.df, len(names))
         self.score_df = self.df_resid
-        self.power: Floats = np.broadcast_to(power, len(names))
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         t = np.abs((self.estimate[rows] - value) / self.se[rows])
         if self.is_normal:
             return Test(0.5 * t * t, t)
-        df = self.df_resid[rows]
-        log_ratio = np.where(np.isinf(df), t * t, self.power[rows] * np.log1p(t * t / df)) / 2
-        return Test(log_ratio, z_of_f(t * t, 1, df))
+        return Test(*self.adjustment.take(rows).test(t * t))
 
     def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        df = self.df_resid[rows]
-        squared = np.where(np.isinf(df), 2 * log_k, df * np.expm1(2 * log_k / self.power[rows]))
-        return self._around(np.sqrt(squared), rows)
+        adjustment = self.adjustment.take(rows)
+        return self._around(np.sqrt(adjustment.statistic(adjustment.drop_for(log_k))), rows)
 
     def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        distinct, position = np.unique(self.df_resid[rows], return_inverse=True)
-        return self._around(t_quantile(distinct, alpha)[position], rows)
+        return self._around(self.adjustment.take(rows).critical_t(alpha), rows)
 
     def _around(self, t: Floats, rows: Rows) -> tuple[Floats, Floats]:
         reach = t * self.se[rows]

@@ -13,9 +13,9 @@ This t has Student's distribution exactly at rho = 0, and very nearly elsewhere.
 import numpy as np
 import pandas as pd
 
-from likelihoodist._distributions import t_log_ratio, t_quantile, t_statistic, z_of_f
 from likelihoodist._evidence.common.features import ALL, Rows, Test
 from likelihoodist._evidence.independent.one_question import BasicFeatures
+from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._types import Floats
 
 
@@ -23,21 +23,21 @@ class Correlation(BasicFeatures):
     """The one feature ``rho``, from the sample correlation of n pairs."""
 
     def __init__(self, r: float, n: int) -> None:
-        self._df = n - 2.0
+        self._df = self.score_df = n - 2.0
+        self._adjustment = TAdjustment(variance_df=self._df)
         # With this standard error, Wald's test of 0 is the exact t test.
         se = np.sqrt([(1 - r) * (1 + r) / self._df])
         super().__init__(pd.Index(["rho"], name="feature"), np.array([r]), se, 1, np.zeros(1, int))
 
     def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
         gap = np.arctanh(self.estimate[rows]) - np.arctanh(np.clip(value, -1, 1))
-        squared = self._df * np.sinh(gap) ** 2
-        return Test(t_log_ratio(squared, self._df), z_of_f(squared, 1, self._df))
+        return Test(*self._adjustment.test(self._df * np.sinh(gap) ** 2))
 
     def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._around(np.sqrt(t_statistic(log_k, self._df)), rows)
+        return self._around(np.sqrt(2 * self._adjustment.drop_for(log_k)), rows)
 
     def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._around(t_quantile(self._df, alpha), rows)
+        return self._around(self._adjustment.critical_t(alpha), rows)
 
     def _around(self, t: Floats, rows: Rows) -> tuple[Floats, Floats]:
         centre, reach = np.arctanh(self.estimate[rows]), np.arcsinh(t / np.sqrt(self._df))

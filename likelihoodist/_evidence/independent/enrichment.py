@@ -24,6 +24,7 @@ from likelihoodist._evidence.common.nulls import Null, NullTests
 from likelihoodist._evidence.common.sets import Sets, read_sets
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._types import Floats, Ints
 
 _FEWEST_FEATURES = 3  # Two groups leave a degree of freedom only from here on.
@@ -62,7 +63,7 @@ class SetFeatures(TFeatures):
         se = np.where(varies, np.sqrt(within * (inflation / sizes + 1 / others)), np.nan)
         causes = [Status.EMPTY, Status.NOT_IDENTIFIABLE, Status.NO_STANDARD_ERROR]
         status = np.select([sizes == 0, others == 0, ~varies], causes, Status.OK).astype(np.int8)
-        super().__init__(names, estimate, se, status, float(df), df + 1.0)
+        super().__init__(names, estimate, se, status, TAdjustment(variance_df=float(df)))
         self.columns = {"size": sizes, "correlation": correlations}
 
     def design_effect(self, rows: Ints) -> float:

@@ -13,6 +13,7 @@ from likelihoodist._evidence.independent.weighing import FeatureWeighing
 from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece, meet, pieces
 from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, compare, leaves
+from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._types import Floats, Ints
 
 _ONE_ROW = "These rows are one comparison on several scales, not separate features."
@@ -33,7 +34,9 @@ class MeanDifference(TFeatures, BasicFeatures):
 
     def __init__(self, estimate: float, se: float, df: float) -> None:
         names, status = pd.Index(["difference"], name="feature"), np.zeros(1, dtype=int)
-        super().__init__(names, np.array([estimate]), np.array([se]), status, df, df + 1)
+        super().__init__(
+            names, np.array([estimate]), np.array([se]), status, TAdjustment(variance_df=df)
+        )
 
 
 class OneQuestionWeighing(FeatureWeighing):

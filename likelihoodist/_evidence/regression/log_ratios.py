@@ -16,7 +16,7 @@ from likelihoodist._evidence.common.status import LABELS, Status, beyond, settle
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity, linear_quantity
 from likelihoodist._evidence.regression.level_profiles import LevelProfiles, levels_of
-from likelihoodist._hypotheses.geometry import witness
+from likelihoodist._hypotheses.geometry import reduced, witness
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tree import Linear, compare
 from likelihoodist._inputs.design import Design
@@ -307,6 +307,10 @@ class Regression:
         ]
         return tuple(compare(*limit) for limit in limits if np.isfinite(limit[2]))  # type: ignore[arg-type]
 
+    def respelt(self, constraints: Iterable[Linear]) -> list[Linear]:
+        """Give constraints one spelling, where their adjustments would depend on it."""
+        return list(dict.fromkeys(constraints)) if self.variance() is None else reduced(constraints)
+
     def best(self, piece: Piece, term_of: Mapping[int, str]) -> Restricted | None:
         """Return the best point of a piece, or None if it is empty."""
         for subspace in piece.excluded:
@@ -317,7 +321,7 @@ class Regression:
             is None
         ):
             return None
-        constraints = list(dict.fromkeys(piece.constraints))
+        constraints = self.respelt(piece.constraints)
         regions = [
             self.quantity(c.weights).region(float(c.constant), c.relation == "=")
             for c in constraints
@@ -437,10 +441,13 @@ class Regression:
 def blocks_of(constraints: Sequence[Linear], term_of: Mapping[int, str]) -> list[list[int]]:
     """Group the positions of constraints into the blocks that have an adjustment each.
 
-    Equations about the same terms make one block, so that a factor's coding does not matter.
+    Equations that share a term make one block, so that a factor's coding does not matter.
     """
-    blocks: dict[Any, list[int]] = {}
+    blocks: list[tuple[set[Any], list[int]]] = []
     for i, c in enumerate(constraints):
-        terms = frozenset(term_of.get(j, j) for j, _ in c.weights)
-        blocks.setdefault(terms if c.relation == "=" else i, []).append(i)
-    return list(blocks.values())
+        terms = {term_of.get(j, j) for j, _ in c.weights if c.relation == "="}
+        linked = [block for block in blocks if block[0] & terms]
+        blocks = [block for block in blocks if not block[0] & terms]
+        positions = [position for block in linked for position in block[1]]
+        blocks.append((terms.union(*(block[0] for block in linked)), [*positions, i]))
+    return sorted(positions for _, positions in blocks)

@@ -147,6 +147,7 @@ class TermBlock(Block):
 
     def _best_face(self, constraints: Sequence[Linear], bounds: Piece, others: Ints) -> Floats:
         """Maximise over a polyhedron: its best point is the best of the plane of some face."""
+        constraints = self.terms.regression.respelt(constraints)
         quantities = [self.terms.regression.quantity(c.weights) for c in constraints]
         rows = np.array([q.row / q.unit for q in quantities])
         each = zip(constraints, quantities, strict=True)

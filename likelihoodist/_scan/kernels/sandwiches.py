@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelihoodist._evidence.adjustments.clusters import row_products
-from likelihoodist._evidence.adjustments.corrected_meat import corrected_meat
+from likelihoodist._evidence.adjustments.corrected_sandwich import corrected_meat
 from likelihoodist._evidence.adjustments.estimated_variance import KNOWN_VARIANCE
 from likelihoodist._evidence.adjustments.units import Units
 from likelihoodist._scan.kernels.batch import Batch, Cholesky, pick

@@ -3,11 +3,9 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from likelihoodist._distributions import t_log_ratio, z_of_f
-from likelihoodist._evidence.common.features import TFeatures
 from likelihoodist._evidence.common.status import Status
+from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.kernels.answers import Arguments, Ends, Estimated, Question, Tested
 from likelihoodist._scan.kernels.batch import PENDING, Batch
@@ -62,13 +60,11 @@ class RepeatedSolver(Solver):
             variance, df = matching_t(shares, variances, df)
             se, value = np.sqrt(variance), 0 if arguments.value is None else arguments.value
             statistic = (estimate - value) ** 2 / variance
+        adjustment = TAdjustment(variance_df=df)
         if question.wants is Ends:
-            own = TFeatures(pd.RangeIndex(len(se)), estimate, se, batch.status, df, df + 1)
-            log_k = question.log_k
-            ends = own.confidence_ends(question.alpha) if log_k is None else own.support_ends(log_k)
-            return Ends(batch.status, lower=ends[0], upper=ends[1])
-        z = z_of_f(statistic / count, count, df)
-        test = Tested(batch.status, log_ratio=t_log_ratio(statistic, df), z=z)
+            reach = se * np.sqrt(2 * question.drop(adjustment))
+            return Ends(batch.status, lower=estimate - reach, upper=estimate + reach)
+        test = Tested.of(batch.status, adjustment, statistic / 2, count)
         if question.wants is Tested:
             return test
         row = Estimated(**vars(test), estimate=estimate, se=se, df=np.array(float(count)))
