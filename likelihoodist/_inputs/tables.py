@@ -3,7 +3,7 @@
 Everything comes in through `as_frame` or `as_pandas`, so that the checks see only pandas' types.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ LONG_ID = 2**53  # From here on, floats cannot hold every whole number.
 
 # The key in `attrs` of a column or table that had no labels until pandas numbered its rows.
 _UNLABELLED = "likelihoodist_unlabelled"
+_BEYOND_ARROW = {"Int128", "UInt128"}  # Polars reads ids of 20 digits as these.
 _NUMERIC_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -89,6 +90,8 @@ def as_pandas(values: Any) -> Any:
         return column.set_axis(pd.Index(keys, tupleize_cols=nested))
     if _is_arrow(values):
         return without_labels(_from_arrow(values))
+    if isinstance(values, Iterator | ValuesView):
+        values = list(values)
     is_flat_list = isinstance(values, list | tuple) and not any(map(types.is_list_like, values[:1]))
     if not (is_flat_list or isinstance(values, pd.Index | pd.api.extensions.ExtensionArray)):
         values = np.asanyarray(values)
@@ -107,6 +110,8 @@ def _has_long_numbers(values: pd.Series) -> bool:
 
 
 def _series(values: Any) -> pd.Series:
+    if isinstance(values, np.ndarray) and not values.dtype.isnative:  # As FITS files give.
+        values = values.astype(values.dtype.newbyteorder("="))
     if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "iu":
         return pd.Series(pd.arrays.IntegerArray(values.data, np.ma.getmaskarray(values)))
     column = pd.Series(unmasked(values))
@@ -117,6 +122,8 @@ def _series(values: Any) -> pd.Series:
 def _from_arrow(values: Any) -> pd.Series:
     """Convert a column of Polars or Arrow, with its levels, its time zone and all its digits."""
     kind = type(getattr(values, "dtype", None)).__name__
+    if kind in _BEYOND_ARROW:
+        return pd.Series(values.to_list(), dtype=object, name=values.name)
     if kind == "Categorical":  # Its codes follow the order of the rows, which means nothing.
         values = values.cast(str)
     column = values.to_pandas(date_as_object=False)
@@ -144,7 +151,9 @@ def as_frame(data: Any, wanted: set[str] | None = None) -> pd.DataFrame:
             f"The data have several columns named {names[names.duplicated()][0]!r}. Rename or "
             "drop one."
         )
-    if wanted is None and _is_arrow(data):  # For a wide table this is several times faster.
+    kinds = {type(dtype).__name__ for dtype in getattr(data, "dtypes", ())}
+    # One call converts a wide table several times faster than a call for each column.
+    if wanted is None and _is_arrow(data) and not kinds & _BEYOND_ARROW:
         frame = data.to_pandas(date_as_object=False, ignore_metadata=True)
         floats = frame.select_dtypes(float)
         doubtful = floats.columns[(floats.max() >= LONG_ID) | (floats.min() <= -LONG_ID)]
@@ -163,6 +172,8 @@ def _of_columns(data: Mapping[Any, Any]) -> pd.DataFrame:
     """Join the columns of a dict: those with labels by them, and the others by position."""
     columns, labelled, bare = {}, {}, []
     for name, values in data.items():
+        if isinstance(values, list | tuple):  # Its items may be lists, and it is still one column.
+            values = without_labels(_series(values))
         columns[name] = values = as_pandas(values) if types.is_list_like(values) else values
         if isinstance(values, pd.Series) and has_labels(values):
             labelled[name] = values.index
@@ -202,10 +213,9 @@ def plain(values: pd.Series) -> pd.Series:
     dtype = values.dtype
     if dtype in (np.float64, np.int64, np.bool_) or isinstance(dtype, pd.CategoricalDtype):
         return values
-    if hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type"):  # An Arrow dictionary.
-        return (
-            _from_arrow(values.array.__arrow_array__()).set_axis(values.index).rename(values.name)
-        )
+    if isinstance(dtype, pd.ArrowDtype):
+        converted = _from_arrow(values.array.__arrow_array__())
+        return plain(converted.set_axis(values.index).rename(values.name))
     kind = types.infer_dtype(values, skipna=True)
     complete = not values.hasnans
     if kind == "boolean":

@@ -132,6 +132,9 @@ OF_TABLES = {
     "labelled weights": lambda hold: numbers(
         lk.evidence("y ~ x", hold(DATA), model=sm.WLS, weights=GENES["a"].iloc[SHUFFLE] ** 2)
     ),
+    "means": lambda hold: (
+        lk.evidence("y ~ outcome + stay", hold(DATA)).marginal_means("outcome").params
+    ),
     "mixed": lambda hold: lk.evidence("y ~ x + (1 | site)", hold(DATA)).params,
     "by": lambda hold: numbers(lk.scan("y ~ outcome", hold(DATA), by="flag")),
     "scan": lambda hold: numbers(
@@ -141,6 +144,15 @@ OF_TABLES = {
         lk.scan(
             "y ~ feature", {"y": DATA["y"].array}, features=hold(DATA[["x", "dose", "outcome"]])
         )
+    ),
+    "matrix of weights": lambda hold: (
+        lk.scan(
+            "feature ~ x",
+            DATA,
+            features=GENES.to_numpy()[:, :2],
+            model=sm.WLS,
+            weights=hold(DATA[["dose", "dose"]].set_axis([*"ab"], axis=1)),
+        ).params
     ),
     "pool": lambda hold: (
         studies().pool("~ size", hold(shuffled(SITES)), heterogeneity=False, adjust=False).params
@@ -252,3 +264,13 @@ def test_durations_are_not_compared_with_numbers():
 def test_names_can_be_an_arrow_array():
     res = lk.from_estimates({"a": 3.0, "b": 1.0, "c": 2.0}, 1)
     assert res.aggregate_table({"set": pa.array(["a", "c"])})["log_w_any"].item() == 4.5 + 2
+
+
+def test_columns_that_the_formula_leaves_alone_can_hold_anything():
+    plain, lists = DATA[["y", "x", "flag"]], [[0] * (i % 3) for i in range(N)]
+    tables = [plain.to_dict("list") | {"tags": lists, "swapped": np.ones(N, ">f8")}]
+    tables.append(polars(plain).with_columns(tags=pl.Series(lists)))
+    if hasattr(pl, "Int128"):
+        tables.append(polars(plain).with_columns(long=pl.Series([10**20] * N, dtype=pl.Int128)))
+    for table in tables:
+        assert_allclose(*(lk.scan("y ~ x", t, by="flag").params for t in (table, plain)))

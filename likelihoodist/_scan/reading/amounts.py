@@ -13,7 +13,7 @@ import pandas as pd
 
 from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.matching import match, table_ids
-from likelihoodist._inputs.tables import collected
+from likelihoodist._inputs.tables import as_frame, collected, is_table
 from likelihoodist._scan.reading.blocks import Blocks, Job
 from likelihoodist._scan.reading.matrix import FeatureMatrix, as_floats
 from likelihoodist._types import Floats, Ints
@@ -31,7 +31,11 @@ def matrix_options(options: Mapping[str, Any]) -> dict[str, Any]:
 def _shape(value: Any) -> tuple[int, ...]:
     if isinstance(value, list | tuple) and len(value):
         return (len(value), *np.shape(value[0]))
-    return getattr(value, "shape", ())
+    return (
+        as_frame(value).shape
+        if isinstance(value, Mapping) and is_table(value)
+        else getattr(value, "shape", ())
+    )
 
 
 class _Amounts:
