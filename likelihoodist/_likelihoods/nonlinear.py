@@ -212,8 +212,8 @@ class NonlinearLikelihood(Likelihood):
             if which.any():
                 names = listed(np.array(self.names)[which])
                 raise FitError(
-                    f"At the best fit found from `start` ({self._shown(parameters)}), {cause} {names}. "
-                    f"{advice}"
+                    f"At the best fit found from `start` ({self._shown(parameters)}), {cause} "
+                    f"{names}. {advice}"
                 )
 
         refuse(~np.isfinite(lengths), "the curve has no finite slope in", "Change the `bounds`.")

@@ -30,9 +30,10 @@ _LEAST_CURVATURE = 1e-2  # It limits those to ten of the standard errors at the 
 _HELD = 1e-8  # A kink with a smaller standard error is fixed by the constraints.
 # A search that is still going so many standard errors out has lost its digits. The path ends with
 # the last value that can be trusted, which can only understate the evidence.
-_RUN_OFF = 1e5
+RUN_OFF = 1e5
 # These are in units of log-likelihood.
 _LEVEL = 1e-3  # A path whose last stage fell by less has reached its limit.
+_DIFFERENCED = 1e-4  # On a curved constraint, a smaller gain would lead too far out to difference it.
 _SETTLED = 1e-8  # A round that gains less ends the search at a kink.
 _NEAR_PEAK = 2  # A peak that seems further below the best is not climbed.
 _FIRST_LOSS = 8  # A stage may end this far down, and twice as many standard errors as the last.
@@ -67,16 +68,16 @@ def climb(problem: PathMaximand, u: Floats, region: Region) -> tuple[Optimum, bo
 
 def _ascend(problem: PathMaximand, u: Floats, region: Region) -> tuple[Optimum, bool]:
     """Run Newton's method. It stalls at a kink, which is then held while the rest settles."""
-    most_steps = _FEW_STEPS if region.curves else _MOST_STEPS
-    best, converged = Newton(problem, region, 0).run(u, most_steps)
+    most_steps, tolerance = (_FEW_STEPS, _DIFFERENCED) if region.curves else (_MOST_STEPS, 0)
+    best, converged = Newton(problem, region, tolerance).run(u, most_steps)
     for _ in range(_MOST_ROUNDS):
         if converged or not len(kinks := problem.kinks(best.u)):
             break
         before = best.value
         for normal in kinks[:, None]:
             held = region & Region.subspace(normal, normal @ best.u)
-            best = Newton(problem, held, 0).run(best.u, most_steps)[0]
-        best, converged = Newton(problem, region, 0).run(best.u, most_steps)
+            best = Newton(problem, held, tolerance).run(best.u, most_steps)[0]
+        best, converged = Newton(problem, region, tolerance).run(best.u, most_steps)
         converged |= best.value - before < _SETTLED + problem.noise
     return best, converged
 
@@ -160,7 +161,7 @@ def _next_stage(
         if trial is None or not problem.objective(trial) >= floor:
             continue
         found, converged = (climb if fraction == 1 else _ascend)(problem, trial, relaxed)
-        if not converged and np.abs(found.u).max() > _RUN_OFF:
+        if not converged and np.abs(found.u).max() > RUN_OFF:
             return 1.0, Optimum(found.u, max(found.value, here.value))
         surprise = _SURPRISE + _SURPRISE_SHARE * max(top - found.value, 0)
         if found.value >= min(predicted, here.value) - surprise:

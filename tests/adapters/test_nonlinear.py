@@ -5,7 +5,6 @@ Bates and Watts (1988).
 """
 
 import pickle
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -67,14 +66,12 @@ def test_bod_has_skewed_and_open_intervals():
     limit = least * (1 + stats.t.isf(0.005, 4) ** 2 / 4)
     assert max(rss(1e-9), rss(1e9)) < limit
     assert_allclose(res.conf_int(0.01), [[11.53077, np.inf], [0, np.inf]], rtol=1e-6)
-    # A negative rate needs a negative height too, which no path from the estimates leads to.
+    # A negative rate needs a negative height too, which comes back from infinity.
     plain = bod(adjust=False)
     assert plain.support("k < -0.05") == pytest.approx(-3 * np.log(rss(-0.05) / least), abs=1e-8)
-    # Up to 0 the height runs off to infinity. Rounding decides whether the search settles there,
-    # and if it does not, the answer must be a refusal and not the lower maximum at k = 0.
-    with suppress(lk.FitError):
-        line = -3 * np.log(least_squares_of_bod(BOD["day"]) / least)
-        assert plain.support("k < 0") == pytest.approx(line, abs=1e-3)
+    # Up to 0 the height runs off to infinity, and the curve tends to a line through the origin.
+    line = -3 * np.log(least_squares_of_bod(BOD["day"]) / least)
+    assert_allclose([plain.support("k < 0"), plain.support("k = 0")], line, atol=1e-3)
 
 
 @pytest.mark.parametrize("start", [(1, 1), (0, 0), (1e5, 1e4), (-5, -0.05), (200, -0.04)])
@@ -250,3 +247,104 @@ def test_a_curve_takes_constants_from_the_program():
     formula = "rate ~ sizes['unit'] * np.log(np.e) * Vm * Q('a^b') / (K + Q('a^b'))"
     res = lk.evidence(formula, PUROMYCIN.rename(columns={"conc": "a^b"}), model=model, start=start)
     assert_allclose(res.params, [21.26837, 0.0641213], rtol=1e-6)
+
+
+DOSE = np.repeat([0, 0.01, 0.03, 0.1, 0.3, 1, 3, 10], 3)
+NOISE = np.random.default_rng(0).normal(0, 4, 24)
+INHIBITION = pd.DataFrame(
+    {"dose": DOSE, "y": (5 + 95 / (1 + (DOSE / 0.4) ** 1.2) + NOISE).round(1)}
+)
+HILL, HILL_START = "lo + (hi - lo) / (1 + (dose / ec)^h)", {"lo": 0, "hi": 100, "h": 1, "ec": 0.5}
+R_ENDS = [
+    [4.029, 11.2463],
+    [98.8412, 103.729],
+    [1.04916, 1.40278],
+    [0.277037, 0.362647],
+]  # From nls and confint.
+
+
+def assert_weights_agree_with_intervals(res, k=8):
+    for name, (lower, upper) in res.support_int(k).iterrows():
+        hypotheses = [f"{name} > {lower!r}", f"{name} < {upper!r}", f"{name} != {upper!r}"]
+        assert_allclose([res.weigh(h).ratio for h in hypotheses], k, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        HILL,
+        "hi + (lo - hi) / (1 + (ec / dose)^h)",
+        "hi + (lo - hi) * dose^h / (ec^h + dose^h)",
+        "lo + (hi - lo) * plogis(log(ec), log(dose), 1 / h)",
+    ],
+)
+def test_a_dose_response_with_a_dose_of_zero(right):
+    res = fit(f"y ~ {right}", INHIBITION, start=HILL_START)
+    assert_allclose(res.conf_int(), R_ENDS, rtol=1e-3)  # R interpolates its ends.
+    assert_weights_agree_with_intervals(res)
+    table = res.feature_table()
+    assert table["status"].tolist() == ["ok", "ok", "undefined at null", "undefined at null"]
+    assert table.loc[["h", "ec"], ["log_w", "pvalue"]].isna().all(axis=None)
+    assert "0.316" in str(res.summary())
+
+
+@pytest.mark.parametrize("first_row", [0, 3])
+def test_plateaus_do_not_swap_names(first_row):
+    res = fit(f"y ~ {HILL}", INHIBITION[first_row:], start=HILL_START)
+    # With the slope reversed, `hi` would fit perfectly well at 5.
+    at_50, at_5 = res.weigh("hi > 50").log, res.weigh("hi != 5").log
+    assert 30 < at_50 <= at_5
+    assert_allclose(res.profile("hi")([50, 5]), [-at_50, -at_5], rtol=1e-6)
+
+
+def test_an_undefined_null_has_no_weight_by_any_route():
+    res = fit(f"y ~ {HILL}", INHIBITION, start=HILL_START)
+    features, options = INHIBITION[["y"]], {"model": lk.models.Nonlinear, "start": HILL_START}
+    scan = lk.scan(f"feature ~ {HILL}", INHIBITION, features=features, term="ec", **options)
+    for result, name in [(res, "ec"), (res.derive({"ec": "ec"}), "ec"), (scan, "y")]:
+        row = result.feature_table().loc[name]
+        assert (row["status"], np.isnan(row["log_w"])) == ("undefined at null", True)
+        assert row["estimate"] == pytest.approx(0.31597, rel=1e-4)
+        row = result.with_null(0.2).feature_table().loc[name]
+        assert (row["status"], row["log_w"]) == ("ok", pytest.approx(res.weigh("ec != 0.2").log))
+    for result in (res, res.derive({"ec": "ec"})):
+        for hypothesis in ("ec != 0", "ec > 0"):
+            with pytest.raises(lk.InputError, match="curve is undefined"):
+                result.weigh(hypothesis)
+    assert res.weigh("abs(ec) < 0.5").log == pytest.approx(res.weigh("ec < 0.5").log)
+
+
+@pytest.mark.parametrize("seed", [3, 4, 8])
+@pytest.mark.parametrize(
+    "right", ["a + b * maximum(x - c, 0)", "ifelse(x < c, a, a + b * (x - c))"]
+)
+def test_a_broken_stick_is_as_on_a_grid_of_breaks(right, seed):
+    x = np.linspace(0, 10, 40)
+    y = 1 + 2 * np.maximum(x - 4, 0) + np.random.default_rng(seed).normal(size=40)
+    res = fit(f"y ~ {right}", {"x": x, "y": y}, start={"a": 1, "b": 2, "c": 4})
+    breaks = np.linspace(2, 6, 8001)
+    ramps = np.maximum(x - breaks[:, None], 0)
+    ramps -= ramps.mean(axis=1, keepdims=True)
+    sums = 40 * y.var() - (ramps @ y) ** 2 / (ramps**2).sum(axis=1)
+    supported = breaks[38 / 2 * np.log(sums / sums.min()) < np.log(32)]
+    assert res.params["c"] == pytest.approx(breaks[sums.argmin()], abs=1e-3)
+    assert_allclose(res.support_int(32).loc["c"], supported[[0, -1]], atol=1e-3)
+    assert_weights_agree_with_intervals(res)
+
+
+def test_a_rival_curve_is_named():
+    x = np.linspace(-10, 10, 41)
+    y = np.exp(-((x - 3) ** 2)) + 0.99 * np.exp(-((x + 3) ** 2))
+    with pytest.warns(lk.EvidenceWarning, match=r"Another curve \(a = 0.99, m = -3\)"):
+        fit("y ~ a * exp(-(x - m)^2)", {"x": x, "y": y}, start={"a": 1, "m": 2})
+
+
+def test_a_plateau_that_the_doses_never_reach_has_no_end():
+    dose = DOSE[3:]
+    y = 5 + 95 / (1 + (dose / 0.4) ** 1.2) + 12 * np.random.default_rng(4).normal(size=21)
+    res = fit(f"y ~ {HILL}", {"dose": dose, "y": y}, start=HILL_START)
+    # As `lo` falls without end, the curve can tend to a line in log(dose), which fits well enough.
+    line = lk.evidence("y ~ np.log(dose)", {"dose": dose, "y": y})
+    assert (res.llf - line.llf) * 18 / 21 < np.log(8)
+    assert res.support_int(8).loc["lo", "lower"] == -np.inf
+    assert res.weigh("lo > -5000").log == pytest.approx((res.llf - line.llf) * 18 / 21, abs=0.05)

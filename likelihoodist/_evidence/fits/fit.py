@@ -16,7 +16,7 @@ from likelihoodist._likelihoods.information import floored
 from likelihoodist._solvers.batch import WhitenedObjective, profile_ends
 from likelihoodist._solvers.brackets import bisect
 from likelihoodist._solvers.newton import Optimum, Unconverged, maximise
-from likelihoodist._solvers.paths import climb, stages
+from likelihoodist._solvers.paths import RUN_OFF, climb, stages
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
@@ -275,7 +275,7 @@ class Fit:
         if likelihood.is_undefined_on(region):
             return Optimum(top.u, -np.inf)
         here, whole, left = top, region.gaps(top.u), 1.0
-        for u in hints:
+        for u in (u for u in hints if np.abs(u).max() < RUN_OFF):
             if _ON_BOUNDARY < (share := region.gaps(u) @ whole / (whole @ whole)) < left:
                 here, left = Optimum(u, likelihood.objective(u)), share
         path = list(stages(likelihood, top, here, region & self.domain))
