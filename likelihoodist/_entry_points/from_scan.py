@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._adapters.base import ModelSpec
+from likelihoodist._adapters.registry import formula_adapter
 from likelihoodist._calls import numerical
 from likelihoodist._entry_points.from_model import default_model
 from likelihoodist._errors import FitError, InputError, listed, plural, warn
@@ -164,7 +165,8 @@ def scan(
         return _scanned(groups, long, spec, moderation, runner)
 
     matrix = FeatureMatrix(features, missing_value, layer)
-    order = sample_order(frame, matrix, _variables(formula))
+    used = _variables(model_class, formula, frame, options, caller_namespace())
+    order = sample_order(frame, matrix, used)
     samples = matrix.samples if matrix.samples is None or order is None else matrix.samples[order]
     declared = declare(samples)
     _check_the_word_feature(declared)
@@ -213,10 +215,15 @@ def _retargeted(shape: AnyShape, term: str) -> tuple[AnyShape, ModelSpec]:
     return shape.with_target(Target.read(term, spec, [])), spec
 
 
-def _variables(formula: str) -> set[str]:
+def _variables(
+    model_class: type, formula: str, frame: pd.DataFrame, options: dict[str, Any], namespace: Any
+) -> set[str]:
+    adapter, fixed = formula_adapter(model_class, formula)
+    # A curve is no formula of patsy's until it is translated.
+    fixed, _ = adapter.translate(fixed, options, frame.iloc[:0].assign(**{FEATURE: 0.0}), namespace)
     parts = split_formula(formula)
     random = (text for term in parts.random for text in (term.effects, *term.factors))
-    return variables(parts.fixed).union(*map(variables, random))
+    return variables(fixed).union(*map(variables, random))
 
 
 def _check_the_word_feature(declared: Model) -> None:

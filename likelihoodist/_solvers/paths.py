@@ -33,7 +33,9 @@ _HELD = 1e-8  # A kink with a smaller standard error is fixed by the constraints
 RUN_OFF = 1e5
 # These are in units of log-likelihood.
 _LEVEL = 1e-3  # A path whose last stage fell by less has reached its limit.
-_DIFFERENCED = 1e-4  # On a curved constraint, a smaller gain would lead too far out to difference it.
+_DIFFERENCED = (
+    1e-4  # On a curved constraint, a smaller gain would lead too far out to difference it.
+)
 _SETTLED = 1e-8  # A round that gains less ends the search at a kink.
 _NEAR_PEAK = 2  # A peak that seems further below the best is not climbed.
 _FIRST_LOSS = 8  # A stage may end this far down, and twice as many standard errors as the last.

@@ -336,15 +336,21 @@ def test_a_rival_curve_is_named():
     x = np.linspace(-10, 10, 41)
     y = np.exp(-((x - 3) ** 2)) + 0.99 * np.exp(-((x + 3) ** 2))
     with pytest.warns(lk.EvidenceWarning, match=r"Another curve \(a = 0.99, m = -3\)"):
-        fit("y ~ a * exp(-(x - m)^2)", {"x": x, "y": y}, start={"a": 1, "m": 2})
+        fit("y ~ a * exp(-(x - m)^2)", {"x": x, "y": y}, start={"a": 1, "m": -3})
 
 
 def test_a_plateau_that_the_doses_never_reach_has_no_end():
     dose = DOSE[3:]
     y = 5 + 95 / (1 + (dose / 0.4) ** 1.2) + 12 * np.random.default_rng(4).normal(size=21)
     res = fit(f"y ~ {HILL}", {"dose": dose, "y": y}, start=HILL_START)
-    # As `lo` falls without end, the curve can tend to a line in log(dose), which fits well enough.
-    line = lk.evidence("y ~ np.log(dose)", {"dose": dose, "y": y})
-    assert (res.llf - line.llf) * 18 / 21 < np.log(8)
+
+    # As `lo` falls without end, the curve tends to a power of the dose, which fits well enough.
+    def rss(power):
+        return np.polyfit(dose**power, y, 1, full=True)[1][0]
+
+    limit = (
+        18 / 2 * np.log(optimize.minimize_scalar(rss, bounds=(0.01, 1)).fun / (res.resid**2).sum())
+    )
+    assert limit < np.log(8)
     assert res.support_int(8).loc["lo", "lower"] == -np.inf
-    assert res.weigh("lo > -5000").log == pytest.approx((res.llf - line.llf) * 18 / 21, abs=0.05)
+    assert limit - 0.02 < res.weigh("lo > -5000").log < limit
