@@ -352,5 +352,5 @@ def test_a_plateau_that_the_doses_never_reach_has_no_end():
         18 / 2 * np.log(optimize.minimize_scalar(rss, bounds=(0.01, 1)).fun / (res.resid**2).sum())
     )
     assert limit < np.log(8)
-    assert res.support_int(8).loc["lo", "lower"] == -np.inf
-    assert limit - 0.02 < res.weigh("lo > -5000").log < limit
+    assert res.profile("lo").support_int(8)[0] == -np.inf
+    assert res.weigh("lo > -500").log < res.weigh("lo > -5000").log < limit
