@@ -148,7 +148,7 @@ OF_TABLES = {
     "matrix of weights": lambda hold: (
         lk.scan(
             "feature ~ x",
-            DATA,
+            hold(DATA),
             features=GENES.to_numpy()[:, :2],
             model=sm.WLS,
             weights=hold(DATA[["dose", "dose"]].set_axis([*"ab"], axis=1)),
