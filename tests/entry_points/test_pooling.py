@@ -518,5 +518,5 @@ def test_the_factor_for_small_studies_by_hand():
     leverage, half = np.full(4, 0.25), np.full(4, 0.5)
     assert_allclose(small_studies_factor(leverage, half, 5), 1 / (1 + 0.75 * 0.5 / 4))
     assert_allclose(pooled_calibration(leverage, half, np.full(4, 0.6)), 1 - 0.4 / 16)
-    # Two pairs, on 1 degree of freedom: each has a leverage of 1/2, and the largest excess.
-    assert_allclose(small_studies_factor(half, np.ones(4), 1), 1 / 3.5)
+    # Two pairs, on 1 degree of freedom: each has a leverage of 1/2, and an excess of 2 + 2 log 4.
+    assert_allclose(small_studies_factor(half, np.ones(4), 1), 1 / (2 + np.log(4)))

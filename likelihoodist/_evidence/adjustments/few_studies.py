@@ -26,10 +26,6 @@ import numpy as np
 
 from likelihoodist._types import Floats
 
-# On one degree of freedom the excess has no limit, but it grows only as the log of the number of
-# studies. It is about this much for 20,000.
-_MOST_EXCESS = 5.0
-
 
 def unequal_weights_factor(columns: Floats, weights: Floats) -> float:
     """Return the factor, at most 1, for a design of full rank and the studies' weights."""
@@ -48,10 +44,23 @@ def leverages(columns: Floats, weights: Floats) -> Floats:
 
 def small_studies_factor(leverage: Floats, within: Floats, df: float | Floats) -> float:
     """Return the factor for a known tau. `within` is se^2 / (se^2 + tau^2)."""
-    excess = 2 / np.maximum(df - 1, 2 / _MOST_EXCESS)
-    return float(
-        1 / (1 + (leverage * (1 - leverage) * within) @ (excess * within) / leverage.sum())
-    )
+    excess = leverage * (1 - leverage) * within**2 @ _excess(df, len(leverage))
+    return float(1 / (1 + excess / leverage.sum()))
+
+
+def _excess(df: float | Floats, n_studies: int) -> Floats:
+    """Return 2 / (d - 1). On 1 degree of freedom it grows with the log of the number of studies."""
+    return np.broadcast_to(2 / np.maximum(df - 1, 1 / (1 + np.log(n_studies))), n_studies)
+
+
+def spurious_heterogeneity(se: Floats, df: float | Floats) -> float:
+    """Return the z that small studies give tau^2, on average, when it is 0.
+
+    The score of tau^2 is half the sum of the studies' squared slopes less their curvatures. In
+    units of its information, each study adds e / (1 + e) for an excess e, with a variance of 2.
+    """
+    excess, weights = _excess(df, len(se)), (se.min() / se) ** 2
+    return float(weights @ (excess / (1 + excess)) / np.sqrt(2 * weights @ weights))
 
 
 def pooled_calibration(leverage: Floats, within: Floats, calibration: Floats) -> float:
