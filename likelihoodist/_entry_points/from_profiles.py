@@ -1,6 +1,7 @@
 """The entry point for studies that come as whole profile likelihoods."""
 
 from collections.abc import Hashable, Mapping
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,42 @@ from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.sources.source import FeatureSource
 
 _COLUMNS = ("value", "log_support")
+_MEANINGS = ["scale", "comparison", "event"]
+# Studies of different designs estimate one effect by these, when events are rare.
+_RATIOS_OF_RATES = {"log rate ratio", "log hazard ratio", "log risk ratio"}
 
 
-def _table(name: Hashable, profile: Any) -> ProfileTable:
+class _ProfileSource(FeatureSource):
+    """Studies whose tables may say what they measure: `meanings` has a row for each."""
+
+    def __init__(
+        self, features: TabulatedFeatures, description: Description, meanings: pd.DataFrame
+    ) -> None:
+        super().__init__(features, description)
+        self._meanings = meanings
+
+    def check_studies(self) -> None:
+        for column, texts in self._meanings.items():
+            for (i, first), (j, second) in combinations(
+                texts.dropna().drop_duplicates().items(), 2
+            ):
+                if _conflict(str(column), str(first), str(second)):
+                    raise InputError(
+                        f"The studies {listed(self.names[[i, j]])} do not measure one effect: "
+                        f"their {column}s are {first} and {second}. Fit them alike. If they do "
+                        f"measure the same, drop the column {column!r} from their tables."
+                    )
+
+
+def _conflict(column: str, first: str, second: str) -> bool:
+    """Tell whether two different descriptions cannot be those of one effect."""
+    if column == "scale":
+        return not {first, second} <= _RATIOS_OF_RATES
+    # Pairs with no label in common may be two sites' words for the same things.
+    return not set(first.split(" against ")).isdisjoint(second.split(" against "))
+
+
+def _frame(name: Hashable, profile: Any) -> pd.DataFrame:
     if isinstance(profile, Profile):
         profile = profile.to_frame()
     elif not isinstance(profile, Mapping) and not is_table(profile := collected(profile)):
@@ -32,6 +66,10 @@ def _table(name: Hashable, profile: Any) -> ProfileTable:
         raise InputError(
             f"The table of {name!r} lacks {listed(missing)}. Give it as Profile.to_frame() made it."
         )
+    return frame
+
+
+def _table(name: Hashable, frame: pd.DataFrame) -> ProfileTable:
     values, logs = (numbers(column, frame[column]) for column in _COLUMNS)
     if values.min(initial=np.inf) == 0 and logs[values.argmin()] in (-np.inf, logs.max()):
         raise InputError(
@@ -76,7 +114,8 @@ def from_profiles(profiles: Mapping[Any, Profile | pd.DataFrame]) -> FeatureResu
             f"{type(profiles).__name__}. Split a long table by dict(list(table.groupby(...)))."
         )
     names = feature_names(list(profiles))
-    tables = [_table(*study) for study in profiles.items()]
+    frames = {name: _frame(name, profile) for name, profile in profiles.items()}
+    tables = [_table(*study) for study in frames.items()]
     features = TabulatedFeatures(names, tables)
     notes = ["The studies are taken to be independent."]
     if any(bare := [table.z is not None and np.isnan(table.z).all() for table in tables]):
@@ -84,4 +123,8 @@ def from_profiles(profiles: Mapping[Any, Profile | pd.DataFrame]) -> FeatureResu
             f"The table of {listed(names[bare])} has no column `z`, so its p-value and confidence "
             "interval are those of a large sample."
         )
-    return FeatureResults(FeatureSource(features, Description("Evidence from profiles", [], notes)))
+    meanings = pd.DataFrame(
+        [f.reindex(columns=_MEANINGS).iloc[0].to_dict() for f in frames.values()]
+    )
+    description = Description("Evidence from profiles", [], notes)
+    return FeatureResults(_ProfileSource(features, description, meanings))

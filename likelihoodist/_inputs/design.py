@@ -142,6 +142,19 @@ class Design:
         features = [name for j, name in enumerate(columns) if j not in constant[:1]]
         return cls(matrix, columns, {name: [j] for j, name in enumerate(columns)}, features)
 
+    def compared_levels(self, column: Any) -> tuple[Any, Any] | None:
+        """Return the level whose coefficient a column has, and the reference level, if any."""
+        if not isinstance(self.coding, Coding) or column not in self.columns:
+            return None
+        for code, contrast in (block[0] for block in self.coding.blocks if len(block) == 1):
+            names = [self.columns[j] for j in self.terms.get(code, [])]
+            if contrast is not None and column in names and len(names) == contrast.shape[1]:
+                levels, is_reference = self.coding.levels[code], ~contrast.any(axis=1)
+                if is_reference.sum() == 1:
+                    level = contrast[:, names.index(column)].argmax()
+                    return levels[level], levels[is_reference.argmax()]
+        return None
+
     def keeping(self, columns: Sequence[str]) -> "Design":
         """Return the design with only these columns."""
         old = [self.columns.index(name) for name in columns]

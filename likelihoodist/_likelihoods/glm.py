@@ -26,6 +26,7 @@ from likelihoodist._types import Floats
 
 # The deviance is 0 to rounding below these shares of the saturated terms and of its start.
 _EXACT_FIT, _EXACT_FIT_FROM_START = 1e-14, 1e-24
+_EXACT_IN_THE_LIMIT = 1e-6  # Newton's method stops with less deviance than this still to lose.
 _SAME_SCALE = 1e-8  # A relative change in the scale that is too small to show in any result.
 _ON_BOUNDARY = 1e-12  # A predictor this near the end of its range, for its size, is at it.
 _LEAST_BLOCK = 128  # With fewer rows or points in a block, Python's overhead would dominate.
@@ -188,6 +189,9 @@ class GLMLikelihood(Likelihood):
             return False
         deviance = -2 * self.unit * self.objective(u)
         rounding = _EXACT_FIT * self._magnitude + _EXACT_FIT_FROM_START * self.unit * self.nobs
+        # Responses that are all at an end of their range are fitted exactly only in the limit.
+        if np.isin(self.y, self.family.mean_range).all():
+            rounding = max(rounding, _EXACT_IN_THE_LIMIT * self.unit)
         if deviance <= rounding or self.df.resid <= 0:
             raise UnboundedLikelihood
         if self.scale is not None:

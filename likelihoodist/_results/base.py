@@ -235,6 +235,7 @@ class EvidenceResults(Portable):
         """
         profile = self._source.profile(what)
         profile._scale = partial(self._source.profile_scale, profile.name, what)
+        profile._meaning = partial(self._source.meaning, what)
         return profile
 
     @restartable

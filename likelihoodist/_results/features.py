@@ -48,7 +48,9 @@ class FeatureResults(PureResults):
     @cached_property
     def _study_likelihoods(self) -> StudyLikelihoods:
         """They are kept, since tabulating them takes about a hundred refits of each study."""
-        return StudyLikelihoods(self._source.features)
+        source = self._source
+        is_moderated = isinstance(source, ScanSource) and source.trend is not None
+        return StudyLikelihoods(source.features, is_moderated=is_moderated)
 
     @restartable
     @numerical
@@ -111,6 +113,7 @@ class FeatureResults(PureResults):
                 "hypothesis, or call with_null() for the coefficients."
             )
         result = PooledResults(source, source.weighing(null))
+        source.regression.warn_of_small_studies()
         if adjust and strata is not None:
             strata.warn_of_precise((result.params / result.bse)[source.is_coefficient()].to_dict())
         return result

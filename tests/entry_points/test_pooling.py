@@ -16,6 +16,7 @@ import likelihoodist as lk
 from likelihoodist._evidence.adjustments.few_studies import (
     pooled_calibration,
     small_studies_factor,
+    spurious_heterogeneity,
     unequal_weights_factor,
 )
 
@@ -451,6 +452,7 @@ def test_a_study_its_table_and_their_pools_agree(formula, options):
                 one.with_null(null).feature_table()[["log_w", "pvalue"]] for one in (res, study)
             )
             assert_allclose(found, expected, 2e-3)
+        assert_allclose(res.conf_int(), study.conf_int(cols=["t"]), atol=2e-3)
         assert_allclose(res.support_int(), study.support_int(cols=["t"]), atol=1e-4)
 
 
@@ -520,3 +522,40 @@ def test_the_factor_for_small_studies_by_hand():
     assert_allclose(pooled_calibration(leverage, half, np.full(4, 0.6)), 1 - 0.4 / 16)
     # Two pairs, on 1 degree of freedom: each has a leverage of 1/2, and an excess of 2 + 2 log 4.
     assert_allclose(small_studies_factor(half, np.ones(4), 1), 1 / (2 + np.log(4)))
+
+
+def test_many_tiny_studies_are_no_evidence_of_heterogeneity():
+    # On 3 degrees of freedom the excess is 1, so that 18 equal studies give 9 / sqrt(36).
+    assert_allclose(spurious_heterogeneity(np.ones(18), 3), 1.5)
+    with pytest.warns(lk.EvidenceWarning, match="overstated"):
+        lk.from_estimates(np.linspace(-1, 1, 10), 1.0, df_resid=2).pool()
+
+
+def test_profiles_of_unlike_effects_are_not_pooled():
+    def table(pair, formula, model=sm.Logit, name="arm[T.C]"):
+        data = trials_of(pair).assign(y=lambda rows: 1 * (rows["y"] > 0))
+        return through_csv(lk.evidence(formula, data, model=model).profile(name))
+
+    first = table("AC", "y ~ arm")
+    for second, column in [
+        (table("BC", "y ~ arm"), "comparison"),
+        (
+            table("AC", "y ~ C(arm, Treatment('C'))", name="C(arm, Treatment('C'))[T.A]"),
+            "comparison",
+        ),
+        (table("AC", "y ~ arm", sm.Poisson), "scale"),
+    ]:
+        with pytest.raises(lk.InputError, match=f"their {column}s are"):
+            lk.from_profiles({"a": first, "b": second}).pool()
+        assert lk.from_profiles({"a": first, "b": second.drop(columns=column)}).pool().nobs == 2
+    assert (
+        lk.from_profiles({"a": first, "b": table("XY", "y ~ arm", name="arm[T.Y]")}).pool().nobs
+        == 2
+    )
+
+
+def test_a_quasi_likelihood_without_events_has_no_scale():
+    with pytest.raises(lk.FitError, match="unbounded"):
+        lk.evidence(
+            "y ~ 1", {"y": [0] * 12}, model=sm.GLM, family=sm.families.Poisson(), scale="X2"
+        )

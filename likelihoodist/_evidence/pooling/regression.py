@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from likelihoodist._errors import FitError, listed
+from likelihoodist._errors import FitError, listed, warn
 from likelihoodist._evidence.adjustments.few_studies import (
     leverages,
     pooled_calibration,
     small_studies_factor,
+    spurious_heterogeneity,
     unequal_weights_factor,
 )
 from likelihoodist._evidence.common.matrices import orthonormal_rows
@@ -115,6 +116,17 @@ class PooledRegression(Regression):
         adjustment, drop = self._with_known_tau(outer.u), max(null.drop - outer.drop, 0.0)
         statistic = 2 * adjustment.fall(drop) * self._calibration(null.u)
         return float(adjustment.z(drop, df, statistic))
+
+    def warn_of_small_studies(self) -> None:
+        """Warn if their uncertain variances alone would put tau a standard error above 0."""
+        likelihood = self.fit.likelihood
+        bias = spurious_heterogeneity(likelihood.studies.se, likelihood.studies.df)
+        if self.adjust and likelihood.heterogeneity and bias > 1:
+            warn(
+                "So many studies estimate their variances from so few rows that tau, and the "
+                "evidence that it is above 0, are overstated. The other coefficients are not. For "
+                "tau, fit all the rows at once with a random slope, as in y ~ x + (x | study)."
+            )
 
     def notes(self) -> list[str]:
         factor, is_random = self.adjustment().log_ratio(1.0), self.fit.likelihood.heterogeneity

@@ -14,7 +14,8 @@ from likelihoodist._types import Floats, Ints
 
 # The support intervals that mark out the middle of a profile. The last is for one that is open.
 _LEVELS = np.log([100, 1.2])
-_N_MIDDLE = 17
+# A study's calibration can have a corner, and matters only in a small pool, which gets finer grids.
+_N_MIDDLE, _FEWEST_POINTS = 17, 150
 _N_STAGES = 5  # The tables then reach up to 3,000 standard errors.
 # Such a feature has no likelihood that depends on its effect, so it is left out with just a note.
 _UNINFORMATIVE = (Status.SEPARATED, Status.CONSTANT, Status.NOT_IDENTIFIABLE)
@@ -33,10 +34,12 @@ class StudyLikelihoods:
         Those of the notes that are about data which might have said something.
     """
 
-    def __init__(self, features: IndependentFeatures) -> None:
+    def __init__(self, features: IndependentFeatures, *, is_moderated: bool = False) -> None:
         _refuse_unsuitable(features)
         self.features, status = features, features.status
         self.rows: Ints = np.flatnonzero((status <= Status.AT_BOUND) & ~np.isnan(features.estimate))
+        # Given its prior, a moderated likelihood is exact, and no estimate of a variance.
+        self._df = np.broadcast_to(np.inf if is_moderated else features.score_df, len(status))
         self._tables: dict[int, ProfileTable] = {}
         if not features.is_normal and len(self.rows):
             tables = dict(zip(self.rows.tolist(), self._tabulated(), strict=True))
@@ -61,6 +64,7 @@ class StudyLikelihoods:
         if (given := features.tables(rows)) is not None:
             return given
         marks = np.vstack([features.support_ends(level, rows) for level in _LEVELS]).T
+        size = max(_N_MIDDLE, _FEWEST_POINTS // len(rows) ** 2)
         scores: list[dict[float, float]] = [{} for _ in rows]
 
         def evaluate(values: Floats, which: Ints) -> Floats:
@@ -71,12 +75,11 @@ class StudyLikelihoods:
 
         with ignoring_warnings():  # A refit that fails ends its table, and the fit checks for that.
             tables = tabulate(
-                evaluate, [_middle(ends[np.isfinite(ends)]) for ends in marks], _N_STAGES
+                evaluate, [_middle(ends[np.isfinite(ends)], size) for ends in marks], _N_STAGES
             )
-        degrees = np.broadcast_to(features.score_df, len(features.names))[rows]
         return [
             ProfileTable(table.values, table.logs, np.array([z[x] for x in table.values]), df)
-            for table, z, df in zip(tables, scores, degrees, strict=True)
+            for table, z, df in zip(tables, scores, self._df[rows], strict=True)
         ]
 
     def _left_out(self) -> list[str]:
@@ -105,11 +108,11 @@ class StudyLikelihoods:
         return TabulatedStudies([self._tables[row] for row in rows.tolist()])
 
 
-def _middle(marks: Floats) -> Floats:
+def _middle(marks: Floats, size: int) -> Floats:
     """Return a grid over the finite ends of a profile's support intervals."""
     low, high = (marks.min(), marks.max()) if len(marks) else (0.0, 0.0)
     margin = 0.0 if high > low else max(abs(low), 1.0)
-    return np.linspace(low - margin, high + margin, _N_MIDDLE)
+    return np.linspace(low - margin, high + margin, size)
 
 
 def _refuse_unsuitable(features: IndependentFeatures) -> None:

@@ -70,6 +70,7 @@ class Profile(Portable):
         self._support_set, self._confidence_set = support_set, confidence_set
         # A result replaces this by one that knows what kind of quantity is profiled.
         self._scale: Callable[[bool, bool], EstimateScale] = partial(plain_scale, name)
+        self._meaning: Callable[[], dict[str, str]] = dict
 
     @restartable
     @numerical
@@ -146,7 +147,9 @@ class Profile(Portable):
         -------
         DataFrame
             With the columns ``value``, ``log_support`` and ``support``; ``z``, the normal deviate
-            that has the p-value against each value; and, for a t likelihood, its ``df``.
+            that has the p-value against each value; and, for a t likelihood, its ``df``. The
+            default table adds a coefficient's ``scale``, ``comparison`` and ``event`` as text,
+            where they are known, so that unlike studies are not pooled.
 
         Examples
         --------
@@ -156,6 +159,7 @@ class Profile(Portable):
         0    2.0         -0.5  0.606531  1.0
         1    3.0          0.0  1.000000  0.0
         """
+        meaning = self._meaning() if values is None else {}
         if values is None:
             middle = Extent(self.support_set, self.mle).grid()
             (table,) = tabulate(lambda x, _: self(x), [middle], _N_STAGES)
@@ -165,7 +169,7 @@ class Profile(Portable):
         else:
             logs = self(values := numbers("values", values).ravel())
         frame = _curve(values, logs).assign(z=self._scores(values))
-        return frame.assign(df=df) if np.isfinite(df := self._df()) else frame
+        return (frame.assign(df=df) if np.isfinite(df := self._df()) else frame).assign(**meaning)
 
     @restartable
     @numerical

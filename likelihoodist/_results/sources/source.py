@@ -140,6 +140,22 @@ class Source(ABC):
             return replace(scale, label=plain_scale(name, exponentiate, log2).label)
         return replace(scale, label=f"{name} ({scale.label})")
 
+    def meaning(self, what: Any) -> dict[str, str]:
+        """Say what is known of a parameter's scale, and of the two levels that it compares."""
+        if not isinstance(what, Hashable) or callable(what) or what not in self.names:
+            return {}
+        found, ratio = {}, self.describe().ratio_name
+        if ratio not in (None, _UNNAMED_RATIO) and self.names.get_loc(what) in self.slopes():
+            found["scale"] = f"log {ratio}"
+        designs = self.designs()
+        compared = designs[0].compared_levels(what) if designs else None
+        pairs = {"comparison": compared, "event": self.event_levels()}
+        return found | {k: "'{}' against '{}'".format(*pair) for k, pair in pairs.items() if pair}
+
+    def event_levels(self) -> tuple[Any, Any] | None:
+        """Return the event and its opposite, if the response has two labels."""
+        return None
+
     def designs(self) -> list[Design]:
         """Return the designs from whose columns the parameters have their names."""
         return []
