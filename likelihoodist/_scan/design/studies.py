@@ -11,12 +11,11 @@ from likelihoodist._evidence.common.features import Features
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.strata import Strata
 from likelihoodist._scan.design.groups import Long
-from likelihoodist._types import Ints
 
 
 def check_studies(shape: Long, features: Features) -> Strata | None:
     """Refuse groups whose pooled effect would mislead. Return them as strata, if those bias it."""
-    fitted = np.flatnonzero(features.status <= Status.AT_BOUND)
+    fitted = np.flatnonzero(features.status <= Status.AT_BOUND).tolist()
     design, adapter = shape.template.design, shape.model.adapter
     units = np.full(len(design.matrix), -1)
     for group in fitted:
@@ -36,11 +35,11 @@ def check_studies(shape: Long, features: Features) -> Strata | None:
 
 
 def _refuse_different_comparisons(
-    shape: Long, spec: ModelSpec, names: pd.Index, groups: Ints
+    shape: Long, spec: ModelSpec, names: pd.Index, groups: list[int]
 ) -> None:
     """A group that lacks some levels of a term compares those that it has."""
     target, template = shape.target, shape.template
-    if target.weights is not None or len(spec.terms[target.label]) == 1 or not len(groups):
+    if target.weights is not None or len(spec.terms[target.label]) == 1 or not groups:
         return
     columns = template.design.terms[target.label]
     coded = [template.design.matrix[:, columns]] * (len(columns) > 1)
@@ -64,7 +63,8 @@ def _check_constants(shape: Long, spec: ModelSpec, names: pd.Index) -> None:
     if not len(names):
         return
     weights = shape.target.weights or {}
-    is_level = "Intercept" in weights or ("Intercept" not in spec.terms and sum(weights.values()))
+    total = sum(weights.values())  # Without an intercept, the weights of a contrast sum to 0.
+    is_level = "Intercept" in weights or ("Intercept" not in spec.terms and total != 0)
     if spec.is_least_squares:
         warn(f"Left out {listed(names)}, whose one value of the response gives no variance.")
     elif is_level and not shape.model.adapter.absorbs_intercept:

@@ -15,6 +15,7 @@ from likelihoodist._likelihoods.families import NegativeBinomial, PowerVariance
 from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.links import Log
 from likelihoodist._likelihoods.strata import most_rows_refused
+from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.model import Model
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.kernels.answers import (
@@ -170,7 +171,7 @@ class ModeratedSolver(GLMSolver):
         )
         super().__init__(solver.shape, rules)
         # With the prior's dispersion, no events say that a rate is low, but nothing of a ratio.
-        self.needs_events = self.shape.layout.has_free_intercept
+        self.needs_events = not isinstance(self.shape, Long) or self.shape.layout.has_free_intercept
 
     def fit_one(self, model: Model, arguments: Arguments) -> Single | Answer:
         if arguments.alpha is None or np.isnan(arguments.alpha):
