@@ -55,6 +55,7 @@ _USE_POISSON = (
     "For the mean count, use model=sm.Poisson, which they do not bias, and cluster on the factor "
     "with cov_type='cluster'."
 )
+_OVERDISPERSED_STRATA = StrataBias(inflation=0.03, z_per_row=0.7, advice=_USE_POISSON)
 _TRUNCATED_STRATA = StrataBias(inflation=0.03, z_per_row=1.3, advice=_USE_POISSON)
 _INFLATED_STRATA = StrataBias(inflation=0.1, z_per_row=1.0, advice=_USE_POISSON)
 # Whether a count is zero is a binary outcome.
@@ -170,7 +171,8 @@ class OverdispersedAdapter(_CountAdapter):
     def build(self, declaration: Declaration) -> ModelSpec:
         y, design = self.counts(declaration), declaration.design
         likelihood = truncated(self.distribution(declaration), y, design, declaration.offset(), -1)
-        return replace(self.spec(likelihood, y, {"": design}), link=links.Log())
+        strata = find_strata(design, _OVERDISPERSED_STRATA)
+        return replace(self.spec(likelihood, y, {"": design}), link=links.Log(), strata=strata)
 
 
 class NegativeBinomialAdapter(OverdispersedAdapter):

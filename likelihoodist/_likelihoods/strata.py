@@ -58,7 +58,7 @@ class Strata:
     def _cause(self) -> str:
         return (
             f"With {self.count:,} levels of about {self.rows / self.count:.3g} rows each, "
-            f"{self.name} inflates the other coefficients by roughly {self.inflation:.0%}"
+            f"{self.name} biases the other coefficients by roughly {self.inflation:.0%}"
         )
 
     def refuse_if_small(self) -> None:
@@ -77,7 +77,7 @@ class Strata:
         if harmed and self.count >= _FEWEST_WARNED:
             warn(
                 f"{self._cause()}. That is a good part of a standard error for {listed(harmed)}, "
-                f"whose interval is too far from 0. {self.bias.advice}"
+                f"whose interval is too likely to miss. {self.bias.advice}"
             )
 
 
@@ -118,15 +118,20 @@ def dispersion_bias(parameter: str, design: Design, sizes: Floats | None) -> str
     return None
 
 
+def distinct_rows(columns: Floats) -> tuple[Ints, Ints]:
+    """Return where each distinct row first occurs, and which of those each row is."""
+    # Rows are equal just if a random combination of the columns is, and that is quicker to sort.
+    marks = (columns * np.random.default_rng(0).uniform(1, 2, columns.shape[1])).sum(axis=1)
+    return np.unique(marks, return_index=True, return_inverse=True)[1:]
+
+
 def _factors(design: Design, sizes: Floats | None) -> Iterator[tuple[str, int, float, Ints]]:
     """Yield each factor's name, numbers of levels and rows, and a row from each row's level."""
     matrix = design.matrix
     for name, columns in _possible_factors(design):
         if len(matrix) > _SMALL_SIZE * (len(columns) + 1) ** 2:
             continue  # No effect is precise enough for so small a bias to matter.
-        # Rows fall in the same stratum just if a random combination of the columns is equal.
-        marks = (matrix[:, columns] * np.random.default_rng(0).uniform(1, 2, len(columns))).sum(1)
-        _, first, strata = np.unique(marks, return_index=True, return_inverse=True)
+        first, strata = distinct_rows(matrix[:, columns])
         totals = np.bincount(strata, sizes)
         shared = totals > 1  # A level with one row fits it exactly, and inflates nothing.
         # A spline can have few rows at each value too, but has no coefficient for each.

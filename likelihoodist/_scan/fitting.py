@@ -26,7 +26,7 @@ from likelihoodist._scan.sharing.moderation import Moderation, Trend, VariancePr
 from likelihoodist._scan.sharing.outliers import has_wild_count
 from likelihoodist._scan.sharing.repeated import MaximumLoglikes, share_correlations
 from likelihoodist._scan.sharing.variance_trend import variance_prior
-from likelihoodist._scan.solving.glm import GLMSolver, ModeratedSolver, batched_rules
+from likelihoodist._scan.solving.glm import GLMSolver, batched_rules
 from likelihoodist._scan.solving.linear import LinearSolver, has_variance
 from likelihoodist._scan.solving.linear_predictors import LinearPredictorSolver
 from likelihoodist._scan.solving.plain_predictors import is_plain_predictor
@@ -73,8 +73,6 @@ def fit_study(
     earlier: Shared | None = None,
 ) -> Fitted:
     """Fit every feature. `earlier` comes from the same scan of another target."""
-    if shape.model.adjust and spec.strata is not None and isinstance(shape, Wide):
-        spec.strata.refuse_if_small()  # Once, not for every feature.
     scanner = Scanner(source, _solver(shape, spec, len(source.names)), runner)
     is_moderable = _is_moderable(scanner.solver, moderation)
     if earlier is not None and earlier.solver_type is type(scanner.solver):
@@ -84,12 +82,16 @@ def fit_study(
         shared, is_new = _share(scanner, spec, moderation), True
     if shared.totals is not None:
         refuse_uneven_depths(scanner, shared.totals)
-    scanner.solver = _moderated_solver(scanner.solver, shared)
+    scanner.solver = scanner.solver.moderated(shared.arguments, shared.inflations)
+    # Strata are refused once, not for every feature. They do not understate a shared dispersion.
+    checks_strata = shape.model.adjust and not scanner.solver.has_shared_df
+    if checks_strata and spec.strata is not None and isinstance(shape, Wide):
+        spec.strata.refuse_if_small()
     scanner.arguments, scanner.totals = replace(shared.arguments, estimate=None), shared.totals
     fits = scanner.summary()
     shared.arguments.checksum = scanner.arguments.checksum
     features: LinearFeatures | RefittedFeatures
-    if isinstance(scanner.solver, LinearSolver):
+    if scanner.solver.has_unit_variance:
         if is_new and is_moderable:  # These variances are a by-product of the fits.
             _share_variances(shared, fits, moderation)
         scale = known_scale(shape.template.options)
@@ -103,19 +105,13 @@ def fit_study(
     return fitted
 
 
-def _estimates_alpha(solver: Solver) -> bool:
-    return isinstance(solver, GLMSolver) and solver.rules.free_alpha
-
-
 def _has_responses(shape: Shape) -> bool:
     return not (isinstance(shape, Wide) and shape.varies.any())
 
 
 def _is_moderable(solver: Solver, moderation: Moderation) -> bool:
     """Tell whether there is anything to moderate. If not, refuse a user who insists."""
-    free = isinstance(solver, LinearSolver) and known_scale(solver.shape.template.options) is None
-    estimated = free or _estimates_alpha(solver) or isinstance(solver, RepeatedSolver)
-    if estimated and _has_responses(solver.shape):
+    if solver.can_share and _has_responses(solver.shape):
         return True
     if moderation.moderate and moderation.moderate != "auto":
         raise InputError(
@@ -133,24 +129,13 @@ def _share(scanner: Scanner, spec: ModelSpec, moderation: Moderation) -> Shared:
     shared = Shared(type(solver), scanner.arguments)
     if _has_responses(solver.shape) and spec.models_rates:
         shared.totals = feature_totals(scanner)
-        if isinstance(solver, GLMSolver) and moderation.shares_among(len(scanner.names)):
+        if solver.drops_outliers and moderation.shares_among(len(scanner.names)):
             scanner.arguments.outlier = has_wild_count(scanner)
-    if _estimates_alpha(solver) and _has_responses(solver.shape):
+    if solver.can_share == "dispersions" and _has_responses(solver.shape):
         _share_dispersions(shared, scanner, moderation)
-    if isinstance(solver, RepeatedSolver) and (found := share_correlations(scanner, moderation)):
+    if solver.can_share == "correlations" and (found := share_correlations(scanner, moderation)):
         shared.inflations, shared.facts, shared.notes = found
     return shared
-
-
-def _moderated_solver(solver: Solver, shared: Shared) -> Solver:
-    """Return the solver that uses what was shared."""
-    if isinstance(solver, RepeatedSolver):
-        if shared.inflations is None:
-            return Solver(solver.shape)
-        solver.prior = shared.inflations
-    if isinstance(solver, GLMSolver) and shared.arguments.alpha is not None:
-        return ModeratedSolver(solver)
-    return solver
 
 
 def _wald_df(scanner: Scanner, fits: Estimated, spec: ModelSpec) -> Any:
@@ -255,7 +240,7 @@ def _statistics(
         df = spec.likelihood.df
         lost = spec.likelihood.nobs - df.resid - (nobs - df_resid)
         df_model, count = df.model - lost, df.n_penalised - lost
-    if isinstance(scanner.solver, RepeatedSolver):  # Its fits are not those of maximum likelihood.
+    if not scanner.solver.gives_maxima:
         llf = MaximumLoglikes(scanner, llf, ~unfitted & np.isnan(llf))
     aic, bic = (partial(_criterion, llf, count, n) for n in (None, nobs))
     return dict(nobs=nobs, df_resid=df_resid, df_model=df_model, llf=llf, aic=aic, bic=bic)
@@ -267,7 +252,7 @@ def _likelihood_notes(solver: Solver, spec: ModelSpec, moderated: bool) -> list[
     if solver.shape.sandwich:
         kind = "a t" if adjust else "Royall and Tsou's (2003) large-sample"
         return [f"Each feature has {kind} likelihood for its robust covariance."]
-    if not adjust or (moderated and not isinstance(solver, ModeratedSolver)):
+    if not adjust or (moderated and not solver.has_shared_df):
         return []
     note = (QuasiAdjustment() if moderated else spec.likelihood.adjustment).scan_note()
     return [note] if note else []

@@ -70,6 +70,11 @@ MODELS = {
         "x",
     ),
     "negbin": (lambda rng, eta: counts(rng, eta, alpha=0.5), {"model": sm.NegativeBinomial}, "x"),
+    "nb1": (
+        lambda rng, eta: {"y": rng.poisson(rng.gamma(np.exp(eta + 1) / 2, 2))},
+        {"model": sm.NegativeBinomial, "loglike_method": "nb1"},
+        "x",
+    ),
     "gamma": (
         lambda rng, eta: {"y": rng.gamma(2, np.exp(eta) / 2)},
         {"model": sm.GLM, "family": GAMMA},
@@ -88,7 +93,7 @@ def fit(name, rng, levels, size):
         res = lk.evidence("y ~ x + C(s)", data, **options)
         covers = res.weigh(f"{slope} != 1").pvalue > 0.05
         estimate = res.profile(slope).mle
-    return estimate, covers, any("inflates" in str(one.message) for one in caught)
+    return estimate, covers, any("biases" in str(one.message) for one in caught)
 
 
 def fewest_rows_answered(name, rng, levels):

@@ -110,6 +110,11 @@ def test_a_unit_of_a_scan_is_refused_as_its_own_rows_are():
     assert "ConditionalLogit" in str(scan.summary())
 
 
+def test_hundreds_of_pairs_are_refused_for_overdispersed_counts():
+    with pytest.raises(lk.InputError, match=r"200 levels.*sm\.Poisson"):
+        lk.evidence("level ~ C(unit) + x", strata(200, 2), model=sm.NegativeBinomial)
+
+
 def test_one_case_to_four_controls_is_refused():
     data = strata(8, 5).assign(y=np.tile([1, 0, 0, 0, 0], 8))
     with pytest.raises(lk.InputError, match="ConditionalLogit"):

@@ -19,6 +19,7 @@ from scipy import sparse
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods.glm import GLMLikelihood
+from likelihoodist._likelihoods.strata import distinct_rows
 from likelihoodist._types import Bools, Floats, Ints
 
 _FEWEST_COLUMNS = 10  # With a smaller factor the general search is quick enough.
@@ -36,9 +37,7 @@ def levels_of(design: Design) -> Ints | None:
     columns = max(design.terms.values(), key=len, default=[])
     if len(columns) < _FEWEST_COLUMNS:
         return None
-    # Rows have the same level just if a random combination of the columns is equal.
-    mix = np.random.default_rng(0).uniform(1, 2, len(columns))
-    levels = np.unique((design.matrix[:, columns] * mix).sum(axis=1), return_inverse=True)[1]
+    levels = distinct_rows(design.matrix[:, columns])[1]
     return levels if levels.max() <= len(columns) else None
 
 

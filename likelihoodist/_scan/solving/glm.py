@@ -27,6 +27,7 @@ from likelihoodist._scan.kernels.answers import (
     Tested,
 )
 from likelihoodist._scan.kernels.batch import PENDING, Batch, pick, product
+from likelihoodist._scan.kernels.inflation_prior import InflationPrior
 from likelihoodist._scan.kernels.newton import GLMBlock
 from likelihoodist._scan.kernels.regressions import Regressions, Rules
 from likelihoodist._scan.reading.blocks import Load
@@ -70,12 +71,12 @@ def batched_rules(shape: Shape, spec: ModelSpec) -> Rules | None:
 class GLMSolver(Solver):
     """Fits a block by Newton's method. The argument ``alpha`` fixes each feature's dispersion."""
 
-    batched = True
+    batched = drops_outliers = True
     load: Load = "heavy"
 
     def __init__(self, shape: Shape, rules: Rules) -> None:
         super().__init__(shape)
-        self.rules = rules
+        self.rules, self.can_share = rules, "dispersions" if rules.free_alpha else None
         # A unit's own rows may be few enough to make small strata, which `Single` refuses.
         checks = (
             rules.adjustment.n_trials is not None
@@ -85,6 +86,9 @@ class GLMSolver(Solver):
         self._fewest_rows = most_rows_refused(shape.template.design) if checks else 0
         self.needs_events = rules.free_alpha  # With a large dispersion, any mean explains none.
         self.block_size = int(np.clip(_LEAST_WIDTH * len(shape.rows), *_BLOCK_RANGE))
+
+    def moderated(self, arguments: Arguments, inflations: InflationPrior | None) -> Solver:
+        return self if arguments.alpha is None else ModeratedSolver(self)
 
     def impossible(self, batch: Batch) -> Bools:
         """Mark features with a value that the family cannot have. `Single` names it."""
@@ -164,6 +168,8 @@ class ModeratedSolver(GLMSolver):
     The adjusted log ratio is that of the t likelihood with the same p-value, so that the
     uncertainty of a dispersion counts as that of a variance does.
     """
+
+    has_shared_df = True
 
     def __init__(self, solver: GLMSolver) -> None:
         rules = replace(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._adapters.base import Adapter
+from likelihoodist._adapters.linear import known_scale
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.linear import PERFECT_FIT, LinearLikelihood
@@ -32,10 +33,11 @@ CLOSE_FIT = 1e-4  # With less than this share left, subtraction would cost over 
 class LinearSolver(Solver):
     """Gives the summary at unit variance. Its `llf` is only the weights' share of that."""
 
-    batched = True
+    batched = has_unit_variance = True
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
+        self.can_share = "variances" if known_scale(shape.template.options) is None else None
         # Few arrays are made, so blocks can be large, unless each feature needs a large matrix.
         self.block_size = int(np.clip(4e6 / shape.rank, BLOCK, 4 * BLOCK))
 

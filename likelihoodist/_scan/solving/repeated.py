@@ -30,12 +30,19 @@ class RepeatedSolver(Solver):
     ``df_total``. A feature that is left to `Single` gets the row of `evidence`, unmoderated.
     """
 
-    batched = True
+    batched, gives_maxima = True, False
+    can_share = "correlations"
     prior: InflationPrior
 
     def __init__(self, shape: Shape, groups: Ints) -> None:
         super().__init__(shape)
         self.groups = groups
+
+    def moderated(self, arguments: Arguments, inflations: InflationPrior | None) -> Solver:
+        if inflations is None:
+            return Solver(self.shape)
+        self.prior = inflations
+        return self
 
     def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
         batch = self.shape.batch(block)

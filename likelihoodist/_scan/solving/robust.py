@@ -1,6 +1,6 @@
 """The batched solver of linear and generalised linear models with a robust covariance."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,12 @@ from likelihoodist._scan.solving.scanner import Solver
 from likelihoodist._types import Floats, Ints
 
 _NUMBERS = 300_000  # In a block's scores, which have a number for each row and column.
+# Given a plain solver, it returns which features of a batch it has fitted, and their fits.
+_Fit = Callable[[Any, Batch, Arguments], tuple[Ints, Regressions | LeastSquares | None]]
+
+
+def _least_squares(solver: LinearSolver, batch: Batch, _: Arguments) -> tuple[Ints, Any]:
+    return LeastSquares.of(solver, batch)
 
 
 def robust_solver(shape: Shape, spec: ModelSpec) -> Solver:
@@ -35,11 +41,11 @@ def robust_solver(shape: Shape, spec: ModelSpec) -> Solver:
     if shape.per_row["repeats"] is not None and shape.sandwich.kind != "cluster":
         return Solver(shape)  # The weights may be refused, for some features and not for others.
     if spec.is_least_squares and known_scale(shape.template.options) is None:
-        return RobustSolver(LinearSolver(shape))
+        return RobustSolver(LinearSolver(shape), _least_squares)
     rules = batched_rules(shape, spec)
     if rules is None or rules.free_alpha:
         return Solver(shape)
-    return RobustSolver(GLMSolver(shape, rules))
+    return RobustSolver(GLMSolver(shape, rules), GLMSolver.fit)
 
 
 class RobustSolver(Solver):
@@ -48,10 +54,10 @@ class RobustSolver(Solver):
     batched = True
     load: Load = "heavy"
 
-    def __init__(self, plain: LinearSolver | GLMSolver) -> None:
+    def __init__(self, plain: Solver, fit: _Fit) -> None:
         super().__init__(plain.shape)
         assert plain.shape.sandwich is not None
-        self._plain, self._sandwich = plain, plain.shape.sandwich
+        self._plain, self._fit, self._sandwich = plain, fit, plain.shape.sandwich
         self._adjust, self.block_size = plain.shape.model.adjust, _NUMBERS // plain.shape.rank
         self._labels = {k: np.asarray(v) for k, v in unit_labels(plain.shape.template).items()}
 
@@ -60,11 +66,7 @@ class RobustSolver(Solver):
 
     def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
         batch = self.shape.batch(block)
-        fits: Regressions | LeastSquares | None
-        if isinstance(self._plain, GLMSolver):
-            some, fits = self._plain.fit(batch, arguments)
-        else:
-            some, fits = LeastSquares.of(self._plain, batch)
+        some, fits = self._fit(self._plain, batch, arguments)
         answers = question.wants.unknown(batch.status)
         if fits is not None:
             positions = pick(self.shape.positions(block), some)

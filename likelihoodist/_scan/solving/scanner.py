@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from likelihoodist._scan.design.model import Model
 from likelihoodist._scan.design.shapes import Shape, proportions, response_columns
 from likelihoodist._scan.kernels.answers import A, Answer, Arguments, Estimated, Question
 from likelihoodist._scan.kernels.batch import PENDING, Batch, log_rates
+from likelihoodist._scan.kernels.inflation_prior import InflationPrior
 from likelihoodist._scan.reading.blocks import BLOCK, Blocks, Job, Load, Runner, spans
 from likelihoodist._scan.reading.records import placed, share
 from likelihoodist._scan.solving.single import Single, perfect_fit
@@ -29,9 +30,23 @@ class Solver:
     batched = False
     block_size = BLOCK
     load: Load = "light"
+    # What it estimates for each feature, that the features could learn from each other.
+    can_share: Literal["variances", "dispersions", "correlations"] | None = None
+    has_unit_variance = (
+        False  # If true, its rows are at a variance of 1, and are scaled afterwards.
+    )
+    drops_outliers = False  # If true, it can weigh a feature without its one wild count.
+    gives_maxima = (
+        True  # If false, its fits are not those of maximum likelihood, and have no `llf`.
+    )
+    has_shared_df = False  # If true, a t likelihood allows for the error of a shared dispersion.
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
+
+    def moderated(self, arguments: Arguments, inflations: InflationPrior | None) -> "Solver":
+        """Return the solver that uses whatever the features have shared."""
+        return self
 
     def plan(self, features: Ints) -> list[Any]:
         """Cut features into the blocks of a batched job."""
