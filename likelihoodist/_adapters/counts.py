@@ -55,7 +55,9 @@ _USE_POISSON = (
     "For the mean count, use model=sm.Poisson, which they do not bias, and cluster on the factor "
     "with cov_type='cluster'."
 )
-_OVERDISPERSED_STRATA = StrataBias(inflation=0.03, z_per_row=0.7, advice=_USE_POISSON)
+_NB2_STRATA = StrataBias(inflation=0.03, z_per_row=0.7, advice=_USE_POISSON)
+# In any other model with an alpha, the equations for the means depend on it, and it is understated.
+_DISPERSION_STRATA = StrataBias(inflation=0.18, z_per_row=1.1, advice=_USE_POISSON)
 _TRUNCATED_STRATA = StrataBias(inflation=0.03, z_per_row=1.3, advice=_USE_POISSON)
 _INFLATED_STRATA = StrataBias(inflation=0.1, z_per_row=1.0, advice=_USE_POISSON)
 # Whether a count is zero is a binary outcome.
@@ -171,7 +173,11 @@ class OverdispersedAdapter(_CountAdapter):
     def build(self, declaration: Declaration) -> ModelSpec:
         y, design = self.counts(declaration), declaration.design
         likelihood = truncated(self.distribution(declaration), y, design, declaration.offset(), -1)
-        strata = find_strata(design, _OVERDISPERSED_STRATA)
+        is_quadratic = likelihood.distribution in (
+            Distribution("negbin"),
+            Distribution("geometric"),
+        )
+        strata = find_strata(design, _NB2_STRATA if is_quadratic else _DISPERSION_STRATA)
         return replace(self.spec(likelihood, y, {"": design}), link=links.Log(), strata=strata)
 
 
@@ -232,8 +238,8 @@ class TruncatedAdapter(_CountAdapter):
         likelihood = truncated(
             self.distribution(declaration), y, design, declaration.offset(), limit
         )
-        strata = find_strata(design, _TRUNCATED_STRATA) if limit >= 0 else None
-        return replace(self.spec(likelihood, y, {"": design}), strata=strata)
+        bias = _DISPERSION_STRATA if likelihood.distribution.has_alpha else _TRUNCATED_STRATA
+        return replace(self.spec(likelihood, y, {"": design}), strata=find_strata(design, bias))
 
     def means(
         self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
@@ -282,12 +288,13 @@ class ZeroInflatedAdapter(_CountAdapter):
         likelihood = inflated(
             self.distribution(declaration), link, y, design, extra, declaration.offset()
         )
+        bias = _DISPERSION_STRATA if likelihood.distribution.has_alpha else _INFLATED_STRATA
         note = "Parameters named inflate_ give the chance of an extra zero."
         return replace(
             self.spec(likelihood, y, {"inflate_": extra, "": design}, note),
             ratio_name="rate or odds ratio" if link.name == "logit" else None,
             models_rates=False,
-            strata=find_strata(extra, _HURDLE_STRATA) or find_strata(design, _INFLATED_STRATA),
+            strata=find_strata(extra, _HURDLE_STRATA) or find_strata(design, bias),
         )
 
     def means(

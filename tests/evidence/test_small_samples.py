@@ -151,6 +151,7 @@ def test_many_strata_of_up_to_twenty_rows_are_refused(response, model, count, si
         ("I(time / (1 + time))", {"model": BetaModel}, "OLS"),
         ("time", {"model": lk.models.Weibull, "status": "y"}, "PHReg"),
         ("level", {"model": sm.ZeroInflatedPoisson}, "sm.Poisson"),
+        ("level", {"model": sm.NegativeBinomial, "loglike_method": "nb1"}, "sm.Poisson"),
     ],
 )
 def test_models_with_a_small_bias_are_refused_only_for_smaller_strata(response, options, advice):
