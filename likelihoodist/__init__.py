@@ -27,10 +27,10 @@ from likelihoodist._results.fused import FusedResults, ModelFusionResults
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.parts.weight import Weight
 from likelihoodist._results.pooled import PooledResults
+from likelihoodist._results.prediction import Prediction
 from likelihoodist._results.pure import PureResults
 from likelihoodist._results.quantities import QuantityResults
 from likelihoodist._results.regression import RegressionResults
-from likelihoodist._results.sources.prediction import Prediction
 from likelihoodist._scan.sharing.size_factors import size_factors
 
 __version__ = version("likelihoodist")

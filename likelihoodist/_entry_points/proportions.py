@@ -6,15 +6,14 @@ import numpy as np
 
 from likelihoodist._calls import numerical
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._evidence.common.nulls import Null, SeparateNulls
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.binomials import Counts, OneProportion, TwoProportions
-from likelihoodist._evidence.quantities.rows import OwnNulls
 from likelihoodist._inputs.tables import numbers
 from likelihoodist._results.basic import BasicResults
 from likelihoodist._results.sources.basic import BasicSource
 
-_NO_EFFECT = OwnNulls(np.nan, np.nan, {"difference": 0.0, "ratio": 1.0, "odds_ratio": 1.0})
+_NO_EFFECT = SeparateNulls(np.nan, np.nan, {"difference": 0.0, "ratio": 1.0, "odds_ratio": 1.0})
 
 
 def _count(name: str, value: Any) -> int:

@@ -61,7 +61,7 @@ class Variable:
 
 def coded_designs(declaration: Declaration) -> list[Design]:
     """Return the main design, and any others that a formula makes from variables."""
-    others = (own for own in declaration.designs.values() if own.features and own.variables)
+    others = (one for one in declaration.designs.values() if one.features and one.variables)
     return [declaration.design, *others]
 
 
@@ -113,15 +113,15 @@ class Variables:
 
     def __init__(self, declaration: Declaration) -> None:
         self._designs = coded_designs(declaration)
-        self._codings = [own.coding for own in self._designs if isinstance(own.coding, Coding)]
+        self._codings = [one.coding for one in self._designs if isinstance(one.coding, Coding)]
         if len(self._codings) < len(self._designs):
             raise InputError(
                 "This needs to know how each column is made from the variables. Give evidence() "
                 "the formula and the data."
             )
-        columns = {k: v for own in self._designs for k, v in own.variables.items()}
+        columns = {k: v for design in self._designs for k, v in design.variables.items()}
         self.frame = pd.DataFrame(columns, pd.RangeIndex(len(declaration.index)))
-        if not all(own.variables for own in self._designs if own.features):
+        if not all(design.variables for design in self._designs if design.features):
             raise _changed()
         self._are_rows_checked = False
         self._matrices = {
@@ -142,8 +142,8 @@ class Variables:
         for design, coding in zip(self._designs, self._codings, strict=True):
             # A bare variable is coded row by row. ``I(x - x.mean())`` and a lag are not.
             if any(
-                own.mentions.attributes or own.mentions.called - {"C"}
-                for own in coding.factors.values()
+                factor.mentions.attributes or factor.mentions.called - {"C"}
+                for factor in coding.factors.values()
             ):
                 together = _coded(design, pd.concat([self.frame, new], ignore_index=True))
                 if not _agree(together, np.vstack([design.matrix, _coded(design, new)])):
@@ -181,8 +181,8 @@ class Variables:
             raise TypeError(f"Name a variable of the formula, as a string; got {name!r}.")
         if name in self.frame:
             return name
-        for own in self._codings:
-            for code in own.levels:
+        for coding in self._codings:
+            for code in coding.levels:
                 if code.replace(" ", "") == name.replace(" ", "") and self._only_input(code):
                     return str(self._only_input(code))
         raise InputError(f"The formula has no variable {name!r}. {suggestion(name, self.frame)}")
@@ -199,8 +199,8 @@ class Variables:
             if code in coding.levels and self._only_input(code):
                 value = coding.factors[code].evaluate(self.frame, as_labels=True)
                 labels = value.values if isinstance(value, Levels) else value[:, 0]
-                own = recode(code, labels, coding.levels[code]).codes
-                seen, first, places = np.unique(own, return_index=True, return_inverse=True)
+                positions = recode(code, labels, coding.levels[code]).codes
+                seen, first, places = np.unique(positions, return_index=True, return_inverse=True)
                 if len(seen) == len(distinct) or len(self._uses[name]) == 1:
                     levels = [coding.levels[code][i] for i in seen]
                     reference = int(np.argmax(seen == _reference(coding, code)))
@@ -244,7 +244,7 @@ class Variables:
         kept = [factor.position(value) for value in values]
         places = np.full(len(factor.values), -1)
         places[kept] = np.arange(len(kept))
-        values, levels = ([own[i] for i in kept] for own in (factor.values, factor.levels))
+        values, levels = ([every[i] for i in kept] for every in (factor.values, factor.levels))
         return Variable(name, factor.label, values, levels, places[factor.codes], 0)
 
     def column(self, variable: Variable, positions: Ints) -> Any:
@@ -284,8 +284,8 @@ def _agree(one: Floats, other: Floats) -> bool:
 def _reference(coding: Coding, code: str) -> int:
     """Return the level whose columns are all 0, or else the first."""
     for block in coding.blocks:
-        for own, contrast in block:
-            if own == code and contrast is not None and not contrast.any(axis=1).all():
+        for factor, contrast in block:
+            if factor == code and contrast is not None and not contrast.any(axis=1).all():
                 is_treatment = np.isin(contrast, (0, 1)).all()
                 return int(np.argmin(contrast.any(axis=1))) if is_treatment else 0
     return 0

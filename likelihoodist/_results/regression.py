@@ -1,24 +1,19 @@
 """The result of one regression."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from likelihoodist._adapters.base import LinearMeans, SmoothMeans, SurvivalChances
 from likelihoodist._calls import numerical, restartable
-from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.nulls import Null
-from likelihoodist._evidence.quantities.back_transform import back_transform
-from likelihoodist._evidence.quantities.predictions import back_transformed, without_inestimable
+from likelihoodist._evidence.quantities import derived, reference_grid, standardised_effects
+from likelihoodist._evidence.quantities.predicted_means import PredictedMeans
+from likelihoodist._evidence.quantities.quantity_weighing import Quantities
 from likelihoodist._evidence.regression.main_effects import term_table
-from likelihoodist._likelihoods.links import Power
-from likelihoodist._results.quantities import QuantityResults
-from likelihoodist._results.sources import regression_quantities
-from likelihoodist._results.sources.prediction import Prediction
+from likelihoodist._results.prediction import Prediction
+from likelihoodist._results.quantities import QuantityResults, QuantitySource
 from likelihoodist._results.sources.regression import RegressionSource
-from likelihoodist._results.sources.survival_prediction import SurvivalPrediction
 from likelihoodist._results.statsmodels_members import StatsmodelsMembers
 
 
@@ -127,26 +122,7 @@ class RegressionResults(StatsmodelsMembers):
            lower  upper
         0   1.23   4.77
         """
-        source = self._source
-        if found := source.adapter.prediction(
-            source.declaration, source.spec, exog, which, options
-        ):
-            return Prediction(source, *found)
-        means = source.adapter.means(source.declaration, source.spec, exog, options)
-        if isinstance(means, SmoothMeans) and exog is not None:
-            means = without_inestimable(source, means, exog)
-        if which == "response":
-            means = back_transformed(means, back_transform(source))
-        elif which == "linear" and isinstance(means, LinearMeans):
-            means = replace(means, link=Power(1))
-        elif which != "mean":
-            raise InputError(
-                f"This model has no prediction {which!r}. For statsmodels' other kinds, use "
-                "res.model.predict(res.params, ...)."
-            )
-        if isinstance(means, SurvivalChances):
-            return SurvivalPrediction(source, means, "chance")
-        return Prediction(source, means, source.adapter.predicts)
+        return Prediction(PredictedMeans.of(self._source, exog, which, options))
 
     def predict(self, exog: Any = None, **options: Any) -> pd.Series | pd.DataFrame:
         """Return the predicted means. The arguments are those of `get_prediction`."""
@@ -175,7 +151,7 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.derive({"root": "-Intercept / x", "growth": "exp(x)"}).params.to_dict()
         {'root': -0.643, 'growth': 4.055}
         """
-        return QuantityResults(regression_quantities.derived(self._source, quantities))
+        return self._results_of(derived.derive(self._source, quantities))
 
     @restartable
     @numerical
@@ -219,11 +195,8 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.marginal_means("g").params.to_dict()
         {'g[a]': 2.0, 'g[b]': 4.0, 'g[c]': 8.0}
         """
-        return QuantityResults(
-            regression_quantities.marginal_means(
-                self._source, factors, by, at, weights, scale, options
-            )
-        )
+        grid = reference_grid.ReferenceGrid(self._source, factors, by, at, weights)
+        return self._results_of(reference_grid.marginal_means(grid, scale, options))
 
     @restartable
     @numerical
@@ -259,9 +232,8 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.contrasts("g").params.to_dict()
         {'g[b - a]': 2.0, 'g[c - a]': 6.0, 'g[c - b]': 4.0}
         """
-        return QuantityResults(
-            regression_quantities.contrasts(self._source, factor, by, ref, at, weights)
-        )
+        grid = reference_grid.ReferenceGrid(self._source, factor, by, at, weights)
+        return self._results_of(reference_grid.contrasts(grid, ref))
 
     @restartable
     @numerical
@@ -308,9 +280,12 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.effects("trt").weigh("trt > -0.1").grade
         'strong'
         """
-        return QuantityResults(
-            regression_quantities.effects(self._source, variable, measure, by, values, options)
+        return self._results_of(
+            standardised_effects.effects(self._source, variable, measure, by, values, options)
         )
+
+    def _results_of(self, quantities: Quantities) -> QuantityResults:
+        return QuantityResults(QuantitySource(self._source, quantities))
 
     @restartable
     @numerical

@@ -1,6 +1,6 @@
 """Each feature's evidence against its null, which is a point or an interval."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -59,6 +59,33 @@ class Null:
         return f"{self.low:g}" if self.is_point else f"[{self.low:g}, {self.high:g}]"
 
 
+@dataclass(frozen=True)
+class SeparateNulls(Null):
+    """A point null for each feature, where they differ: 0 for a difference, and 1 for a ratio."""
+
+    values: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, values: dict[Any, float]) -> Null:
+        """Return the nulls of some features, which may turn out to be the same."""
+        first, *others = set(values.values())
+        return cls(np.nan, np.nan, values) if others else Null(first, first)
+
+    @property
+    def is_point(self) -> bool:
+        return True
+
+    @property
+    def point(self) -> Floats:
+        return np.array(list(self.values.values()))
+
+    def holds_for(self, index: int) -> Hypothesis:
+        return compare(index, "=", self.point[index])
+
+    def __str__(self) -> str:
+        return ", ".join(f"{value:g} for {name}" for name, value in self.values.items())
+
+
 class NullTests:
     """Features weighed against a null.
 
@@ -80,7 +107,8 @@ class NullTests:
             self.status = features.status_against(null.point)
             self.gain: Floats = 0.5 * self.z * self.z
         else:
-            tests = [features.against(end) for end in (null.low, null.high) if np.isfinite(end)]
+            ends = [end for end in (null.low, null.high) if np.isfinite(end)]
+            tests = [features.against(end) for end in ends]
             estimate = features.estimate
             inside = (null.low <= estimate) & (estimate <= null.high)
 
@@ -92,6 +120,9 @@ class NullTests:
             sign = np.where(inside, -1.0, 1.0)
             self.log_w, self.gain = sign * log_ratio, sign * z * z / 2
             self.z = np.where(inside & ~np.isnan(z), 0, z)
+            if np.isnan(z).any():
+                at_ends = np.max([features.status_against(end) for end in ends], axis=0)
+                self.status = np.where(np.isnan(z), at_ends, self.status)
         if null != Null():
             several = ~features.is_single & (self.status <= Status.PERFECT_FIT)
             self.status = np.where(several, Status.SEVERAL_COLUMNS, self.status)

@@ -6,6 +6,7 @@ where the function's own domain ends.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -19,7 +20,7 @@ from likelihoodist._types import Floats
 class Monotone:
     """A function, with its values on a grid that spans its domain."""
 
-    function: Callable[[float], float]
+    function: Callable[[Any], Any]
     grid: Floats
     values: Floats
 
@@ -52,11 +53,20 @@ class Monotone:
 
     def __call__(self, t: float) -> float:
         """Return the value, or its limit beyond the domain."""
-        return self.function(float(np.clip(t, self.grid[0], self.grid[-1])))
+        return float(self.function(float(np.clip(t, self.grid[0], self.grid[-1]))))
+
+    @property
+    def rises(self) -> bool:
+        """Whether it increases."""
+        return bool(self.values[-1] > self.values[0])
+
+    def each(self, points: Floats) -> Floats:
+        """Apply it to an array, in which NaN stays NaN."""
+        return np.reshape([t if np.isnan(t) else self(t) for t in points.flat], points.shape)
 
     def inverse(self, x: float) -> float:
         """Return where the function has a value; NaN if nowhere."""
-        sign = 1 if self.values[-1] > self.values[0] else -1
+        sign = 1 if self.rises else -1
         above = int(np.searchsorted(sign * self.values, sign * x))
         if x in self.values[[0, -1]]:
             return float(self.grid[0 if x == self.values[0] else -1])
@@ -72,6 +82,10 @@ class Monotone:
             maxiter=2000,
         )
 
+    def reached(self, pieces: list[tuple[End, End]]) -> list[tuple[End, End]]:
+        """Keep the pieces of a support set that meet the domain."""
+        return [(a, b) for a, b in pieces if a.value <= self.grid[-1] and b.value >= self.grid[0]]
+
     def image(self, pieces: list[tuple[End, End]]) -> list[tuple[End, End]]:
         """Map a support set."""
 
@@ -82,9 +96,31 @@ class Monotone:
                 value, "unbounded" if np.isinf(value) else "crossed" if inside else "at_bound"
             )
 
-        kept = [
-            (mapped(a), mapped(b))
-            for a, b in pieces
-            if a.value <= self.grid[-1] and b.value >= self.grid[0]
-        ]
-        return kept if self.values[-1] > self.values[0] else [(b, a) for a, b in reversed(kept)]
+        kept = [(mapped(a), mapped(b)) for a, b in self.reached(pieces)]
+        return kept if self.rises else [(b, a) for a, b in reversed(kept)]
+
+
+@dataclass(frozen=True)
+class Invertible(Monotone):
+    """A monotone function of arrays whose inverse is known. Its grid is the ends of its domain."""
+
+    inverse_function: Callable[[float], float]
+
+    @classmethod
+    def of(
+        cls,
+        function: Callable[[Any], Any],
+        inverse: Callable[[float], float],
+        domain: tuple[float, float] = (-np.inf, np.inf),
+    ) -> "Invertible":
+        """Pair a function with its inverse."""
+        return cls(function, np.array(domain), np.array([function(end) for end in domain]), inverse)
+
+    def each(self, points: Floats) -> Floats:
+        return self.function(np.clip(points, *self.grid))
+
+    def inverse(self, x: float) -> float:
+        if x in self.values:
+            return float(self.grid[0 if x == self.values[0] else 1])
+        inside = self.values.min() < x < self.values.max()
+        return float(self.inverse_function(x)) if inside else np.nan

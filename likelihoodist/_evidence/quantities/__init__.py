@@ -1,1 +1,1 @@
-"""Functions of one regression's parameters, each as a row with a null of its own."""
+"""What users ask of one regression besides its parameters: functions, means and effects."""

@@ -1,6 +1,6 @@
-"""Rows from a user's expressions and functions of the parameters."""
+"""Estimands from a user's expressions and functions of the parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,8 @@ import pandas as pd
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.matrices import orthonormal_rows
+from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.monotone import Monotone
 from likelihoodist._evidence.fits.quantity import (
     Quantity,
@@ -16,9 +18,12 @@ from likelihoodist._evidence.fits.quantity import (
     smooth_quantity,
     used_parameters,
 )
-from likelihoodist._evidence.quantities.rows import Row
+from likelihoodist._evidence.quantities.quantity_weighing import Quantities
+from likelihoodist._evidence.regression.estimands import Estimand
+from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.terms import Terms
+from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._expressions import Operation
 from likelihoodist._hypotheses.arithmetic import (
     compiled,
@@ -29,6 +34,7 @@ from likelihoodist._hypotheses.arithmetic import (
 )
 from likelihoodist._hypotheses.parser import Expression
 from likelihoodist._hypotheses.tokens import Vocabulary
+from likelihoodist._hypotheses.tree import as_names
 from likelihoodist._types import Floats
 
 
@@ -57,37 +63,39 @@ def of_parameters(
     return function
 
 
-def derived_row(terms: Terms, vocabulary: Vocabulary, name: str, what: Any) -> Row:
+def derived_estimand(terms: Terms, name: str, what: Any) -> Estimand:
     """Read an expression, or a function of the params Series."""
     likelihood = terms.regression.likelihood
     if callable(what):
-        return _function_row(terms, name, of_parameters(terms.regression, what))
+        return _function_estimand(terms, name, of_parameters(terms.regression, what))
     if not isinstance(what, str):
         raise TypeError(
             "A quantity is a parameter's name, an expression such as 'exp(a - b)', or a function "
             f"of the params Series; got {type(what).__name__}."
         )
+    vocabulary = RegressionWeighing(terms, Null()).vocabulary
     if what in likelihood.extras and what not in vocabulary.names:
-        return Row(name, extra_quantity(likelihood, what))
-    return _expression_row(terms, vocabulary, name, what)
+        return Estimand(name, extra_quantity(likelihood, what))
+    return _expression_estimand(terms, vocabulary, name, what)
 
 
 def _linear(regression: Regression, part: Expression) -> Quantity:
     return regression.quantity(part.weights.items(), float(part.constant))
 
 
-def _linear_row(terms: Terms, name: str, part: Expression) -> Row:
+def _linear_estimand(terms: Terms, name: str, part: Expression) -> Estimand:
     terms.refuse_unidentified(part.weights.items())
-    return Row(name, _linear(terms.regression, part), parameters=tuple(part.weights))
+    return Estimand(name, _linear(terms.regression, part), parameters=tuple(part.weights))
 
 
-def _transformed(terms: Terms, row: Row, function: Callable[[float], float]) -> Row | None:
-    """Apply a function to a linear row, if it is monotone."""
-    quantity = row.quantity
-    assert quantity is not None
+def _transformed(
+    terms: Terms, estimand: Estimand, function: Callable[[float], float]
+) -> Estimand | None:
+    """Apply a function to a linear estimand, if it is monotone."""
+    quantity = estimand.known
     centre = quantity.value(terms.fit.interior_point())
     transform = Monotone.find(function, centre, quantity.unit, quantity.bounds)
-    return None if transform is None else replace(row, transform=transform)
+    return None if transform is None else replace(estimand, transform=transform)
 
 
 def _null(terms: Terms, function: Callable[[Floats], float]) -> float:
@@ -126,14 +134,17 @@ def _curved(terms: Terms, node: Operation, function: Callable[[Floats], float]) 
     return replace(quantity, ratio=_ratio(regression, node))
 
 
-def _expression_row(terms: Terms, vocabulary: Vocabulary, name: str, source: str) -> Row:
+def _expression_estimand(terms: Terms, vocabulary: Vocabulary, name: str, source: str) -> Estimand:
     regression, node = terms.regression, parse_arithmetic(source, vocabulary)
     likelihood, parts = regression.likelihood, linear_parts(node)
     if not parts:
         raise InputError(f"{source!r} does not depend on the parameters, so it has no profile.")
-    rows, of_parts = [_linear_row(terms, name, part) for part in parts], compiled(node, parts)
+    estimands, of_parts = (
+        [_linear_estimand(terms, name, part) for part in parts],
+        compiled(node, parts),
+    )
     if isinstance(node, Expression):
-        return rows[0]
+        return estimands[0]
     weights = np.array([regression.dense(part.weights.items()) for part in parts])
     constants = np.array([float(part.constant) for part in parts])
 
@@ -143,19 +154,43 @@ def _expression_row(terms: Terms, vocabulary: Vocabulary, name: str, source: str
 
     if np.isnan(function(likelihood.parameters(terms.fit.optimum.u))):
         raise InputError(f"{source!r} has no value at the estimates. Check its logs and roots.")
-    row = _transformed(terms, rows[0], lambda x: float(of_parts([x]))) if len(parts) == 1 else None
-    if row is None:
-        row = Row(name, _curved(terms, node, function), has_poles=divides(node))
-    return replace(row, null=_null(terms, function), is_derived=True)
+    estimand = (
+        _transformed(terms, estimands[0], lambda x: float(of_parts([x])))
+        if len(parts) == 1
+        else None
+    )
+    if estimand is None:
+        estimand = Estimand(name, _curved(terms, node, function), has_poles=divides(node))
+    return replace(estimand, null=_null(terms, function), is_derived=True)
 
 
-def _function_row(terms: Terms, name: str, function: Callable[[Floats], float]) -> Row:
+def _function_estimand(terms: Terms, name: str, function: Callable[[Floats], float]) -> Estimand:
     likelihood, interior = terms.regression.likelihood, terms.fit.interior_point()
-    used, row = np.flatnonzero(used_parameters(likelihood, function, interior)), None
+    used, estimand = np.flatnonzero(used_parameters(likelihood, function, interior)), None
     if len(used) == 1:
         others, is_used = likelihood.parameters(interior), np.arange(len(likelihood.names)) == used
-        alone = Row(name, terms.regression.quantity([(used[0], 1)]))
-        row = _transformed(terms, alone, lambda x: function(np.where(is_used, x, others)))
-    if row is None:
-        row = Row(name, smooth_quantity(likelihood, function, interior), has_poles=True)
-    return replace(row, null=_null(terms, function), is_derived=True)
+        alone = Estimand(name, terms.regression.quantity([(used[0], 1)]))
+        estimand = _transformed(terms, alone, lambda x: function(np.where(is_used, x, others)))
+    if estimand is None:
+        estimand = Estimand(name, smooth_quantity(likelihood, function, interior), has_poles=True)
+    return replace(estimand, null=_null(terms, function), is_derived=True)
+
+
+def derive(fitted: FittedModel, wanted: Any) -> Quantities:
+    """Make the quantities of `RegressionResults.derive`."""
+    if not isinstance(wanted, Mapping):
+        wanted = {what: what for what in as_names(wanted)}
+    if not all(isinstance(name, str) for name in wanted):
+        raise TypeError("Give each quantity a name, as in derive({'ratio': function}).")
+    if not wanted:
+        raise InputError("There is nothing to derive. Give a mapping such as {'or': 'exp(x)'}.")
+    estimands = [derived_estimand(fitted.terms, name, what) for name, what in wanted.items()]
+    notes = [
+        f"{name} is {what}."
+        for name, what in wanted.items()
+        if isinstance(what, str) and what != name
+    ]
+    are_linear = all(one.parameters and one.transform is None for one in estimands)
+    title = "Evidence about quantities of one regression"
+    description = Description(title, [], notes, "exp(estimate)" if are_linear else None)
+    return Quantities(fitted, estimands, description)

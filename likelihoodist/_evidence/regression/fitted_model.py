@@ -9,17 +9,15 @@ import pandas as pd
 
 from likelihoodist._adapters.base import Adapter
 from likelihoodist._adapters.fit_statistics import FitStatistics
-from likelihoodist._errors import listed, warn
 from likelihoodist._evidence.adjustments.corrected_sandwich import CorrectedSandwich
 from likelihoodist._evidence.adjustments.estimated_variance import FewGroupsVariance, MixedVariance
 from likelihoodist._evidence.adjustments.sandwich import Sandwich
 from likelihoodist._evidence.adjustments.units import Units, robust_covariance, unit_labels
 from likelihoodist._evidence.fits.fit import Fit
-from likelihoodist._evidence.fits.quantity import Quantity
+from likelihoodist._evidence.regression.estimands import Estimand, interval_ends
 from likelihoodist._evidence.regression.interactions import interactions_of
 from likelihoodist._evidence.regression.intervals import (
     Confidence,
-    support_sets,
 )
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.terms import Terms
@@ -147,19 +145,8 @@ class FittedModel:
     def errors(self) -> Floats:
         return np.sqrt(np.diag(self.regression.parameter_covariance()))
 
-    def hulls(
-        self, quantities: Sequence[Quantity], level: float | Confidence, labels: Sequence[Any]
+    def interval_ends(
+        self, estimands: Sequence[Estimand], level: float | Confidence
     ) -> tuple[Floats, Floats]:
-        """Return the outermost ends of each support set, with a warning where it has gaps."""
-        sets = support_sets(self.regression, quantities, level)
-        if broken := [label for label, pieces in zip(labels, sets, strict=True) if len(pieces) > 1]:
-            warn(
-                f"The support set of {listed(broken)} has gaps, and these are its outermost ends. "
-                "See profile().support_set()."
-            )
-        ends = [
-            (pieces[0][0].value, pieces[-1][1].value) if pieces else (np.nan, np.nan)
-            for pieces in sets
-        ]
-        lower, upper = np.reshape(ends, (-1, 2)).T
-        return lower, upper
+        """Return the ends of some intervals. A kind of model may know a quicker way."""
+        return interval_ends(self.regression, estimands, level)

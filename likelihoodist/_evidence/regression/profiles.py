@@ -136,37 +136,51 @@ def _fits_at(regression: Regression, quantity: Quantity, values: Floats) -> tupl
     return drops, points
 
 
+def held_fits(
+    regression: Regression, paths: Sequence[ProfilePath], values: Floats, *, is_near: bool = False
+) -> list[tuple[float, Floats]]:
+    """Return the drop and the best point where each path's quantity has a value.
+
+    Linear quantities are fitted together. If the values are all near their support sets, few of
+    the fits are tried from every start.
+    """
+    fit, found, linear = regression.fit, {}, []
+    for i, (path, x) in enumerate(zip(paths, values.tolist(), strict=True)):
+        if _is_flat_at(path.quantity, x):
+            linear.append(i)
+        elif np.isfinite(x) and (drop := path(x)) < np.inf:
+            found[i] = drop, (path.found.get(x) or fit.within(path.quantity.region(x))).u
+    for batch in (linear[first : first + _BATCH] for first in range(0, len(linear), _BATCH)):
+        normals, shifted = _equations([paths[i].quantity for i in batch], values[batch])
+        each = np.eye(len(batch), dtype=bool)
+        drops, points = on_subspaces(fit, normals, shifted, each, continuous=is_near)
+        found.update(zip(batch, zip(drops.tolist(), points, strict=True), strict=True))
+    return [found.get(i, (np.inf, fit.optimum.u)) for i in range(len(paths))]
+
+
+def _is_flat_at(quantity: Quantity, x: float) -> bool:
+    return quantity.curve is None and quantity.bounds[0] < x < quantity.bounds[1]
+
+
+def _equations(quantities: Sequence[Quantity], values: Floats) -> tuple[Floats, Floats]:
+    return np.array([q.row for q in quantities]), values - [q.shift for q in quantities]
+
+
 def z_values(
     regression: Regression, paths: Sequence[ProfilePath], values: Floats, *, is_near: bool = False
 ) -> Floats:
-    """Return the z against a value of each path's quantity.
-
-    If the values are all near their support sets, few of the fits are tried from every start.
-    """
-    fit, quantities, z = (
-        regression.fit,
-        [path.quantity for path in paths],
-        np.full(len(paths), np.nan),
-    )
-    pairs = list(zip(quantities, values.tolist(), strict=True))
-    is_linear = np.array([not q.curve and q.bounds[0] < x < q.bounds[1] for q, x in pairs], bool)
-    rows, shifted = np.array([q.row for q in quantities]), values - [q.shift for q in quantities]
-    if is_linear.any() and not regression.is_corrected and (levels := regression.level_profiles()):
-        drops, rao = levels.tests(rows[is_linear], shifted[is_linear])
-        z[is_linear] = regression.adjustment().z(drops, 1, rao)
-
-    def z_of(i: int, drop: float, u: Floats) -> float:
-        return regression.z_value(held_at(regression, quantities[i], drop, u), 1)
-
-    left = np.flatnonzero(is_linear & np.isnan(z))
-    for batch in (left[first : first + _BATCH] for first in range(0, len(left), _BATCH)):
-        each = np.eye(len(batch), dtype=bool)
-        fits = on_subspaces(fit, rows[batch], shifted[batch], each, continuous=is_near)
-        z[batch] = list(map(z_of, batch, *fits))
-    for i in np.flatnonzero(~is_linear).tolist():
-        (quantity, x), z[i] = pairs[i], np.inf
-        if (drop := paths[i](x)) < np.inf:
-            z[i] = z_of(i, drop, (paths[i].found.get(x) or fit.within(quantity.region(x))).u)
+    """Return the z against a value of each path's quantity. `is_near` is as in `held_fits`."""
+    quantities, z = [path.quantity for path in paths], np.full(len(paths), np.nan)
+    linear = np.flatnonzero([*map(_is_flat_at, quantities, values)]).tolist()
+    if linear and not regression.is_corrected and (levels := regression.level_profiles()):
+        drops, rao = levels.tests(*_equations([quantities[i] for i in linear], values[linear]))
+        z[linear] = regression.adjustment().z(drops, 1, rao)
+    left = np.flatnonzero(np.isnan(z)).tolist()
+    fits = held_fits(regression, [paths[i] for i in left], values[left], is_near=is_near)
+    for i, (drop, u) in zip(left, fits, strict=True):
+        z[i] = np.inf
+        if drop < np.inf:
+            z[i] = regression.z_value(held_at(regression, quantities[i], drop, u), 1)
     return z
 
 

@@ -6,12 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.common.features import ALL, Features, Rows, Test
+from likelihoodist._errors import FitError, InputError, listed
+from likelihoodist._evidence.common.features import ALL, Test
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.constrained_fits import on_subspaces
 from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.fits.quantity import estimable
+from likelihoodist._evidence.regression.estimands import (
+    Estimand,
+    EstimandFeatures,
+    despite_failures,
+    status_of,
+)
 from likelihoodist._evidence.regression.identifiability import confounded_with, estimable_contrasts
 from likelihoodist._evidence.regression.interactions import Interaction
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
@@ -51,9 +57,10 @@ class Terms:
         aliased = regression.likelihood.aliased
         # A term that is wholly aliased keeps its columns, so that naming it gives the right error.
         self.all_terms = {
-            k: [j for j in own if not aliased[j]] or list(own) for k, own in terms.items()
+            k: [j for j in columns if not aliased[j]] or list(columns)
+            for k, columns in terms.items()
         }
-        self.term_of = {j: name for name, own in terms.items() for j in own}
+        self.term_of = {j: name for name, columns in terms.items() for j in columns}
         self.names = pd.Index(list(features), dtype=object, name="feature")
         self.columns = [[j for j in terms[name] if not aliased[j]] for name in features]
         self.confounded: dict[str, list[str]] = {}
@@ -69,10 +76,10 @@ class Terms:
             k: others for k, others in self.confounded.items() if k not in self.partial
         }
         self.contrasts = [
-            self.partial.get(name, []) if name in self.confounded else each_alone(own)
-            for name, own in zip(features, self.columns, strict=True)
+            self.partial.get(name, []) if name in self.confounded else each_alone(columns)
+            for name, columns in zip(features, self.columns, strict=True)
         ]
-        self.df = np.array([len(own) for own in self.contrasts], dtype=int)
+        self.df = np.array([len(each) for each in self.contrasts], dtype=int)
         self.identifiable = self.df > 0
         self.is_single = (self.df == 1) & ~self.names.isin(list(self.partial))
 
@@ -105,24 +112,24 @@ class Terms:
                 )
 
     def equations(self, terms: Ints) -> tuple[Floats, Floats, Bools]:
-        """Return rows and values that set these terms to zero, and which rows each term has."""
+        """Return the equations that set these terms to zero, and which of them each term has."""
         likelihood = self.regression.likelihood
         each = [self.regression.dense(one) for term in terms for one in self.contrasts[term]]
         weights = np.reshape(each, (len(each), len(likelihood.names)))
-        owners = np.repeat(np.arange(len(terms)), self.df[terms])
+        term_at = np.repeat(np.arange(len(terms)), self.df[terms])
         return (
             weights @ likelihood.matrix,
             -weights @ likelihood.origin,
-            owners == np.arange(len(terms))[:, None],
+            term_at == np.arange(len(terms))[:, None],
         )
 
-    def without(self, terms: Ints, dropped: Bools, value: float = 0.0) -> list[Restricted]:
-        """Refit with some of `terms` set to a value, as one block, for each row of `dropped`."""
+    def without(self, terms: Ints, dropped: Bools) -> list[Restricted]:
+        """Refit with some of `terms` set to 0, as one block, for each choice in `dropped`."""
         regression = self.regression
-        rows, values, owned = self.equations(terms)
-        chosen = dropped @ owned
-        drops, points = on_subspaces(self.fit, rows, values + value, chosen)
-        subspaces = [Region.subspace(rows[own], values[own] + value) for own in chosen]
+        normals, values, belongs = self.equations(terms)
+        chosen = dropped @ belongs
+        drops, points = on_subspaces(self.fit, normals, values, chosen)
+        subspaces = [Region.subspace(normals[some], values[some]) for some in chosen]
         each = Adjustment.stacked([regression.adjustment(subspace) for subspace in subspaces])
         return [
             Restricted(
@@ -133,78 +140,66 @@ class Terms:
             )
         ]
 
-    def test(self, value: float, terms: Ints) -> Test:
-        """Test each of some terms at a value."""
-        fits = self.without(terms, np.eye(len(terms), dtype=bool), value)
-        z = map(self.regression.z_value, fits, self.df[terms])
-        return Test(np.array([fit.log_ratio for fit in fits]), np.array(list(z)))
-
     @per_optimum
     def features(self) -> "TermFeatures":
         """Return the terms with their estimates."""
         return TermFeatures(self)
 
 
-class TermFeatures(Features):
-    """The terms of a regression, for the tables that it shares with scans."""
+class TermFeatures(EstimandFeatures):
+    """The terms of a regression. One of several columns is no estimand, and is tested at 0 only."""
 
     share_units = False
 
     def __init__(self, terms: Terms) -> None:
         self._terms, regression = terms, terms.regression
-        estimates = regression.estimates()
-        errors = np.sqrt(np.diag(regression.parameter_covariance()))
-        first = np.array([own[0] if own else 0 for own in terms.columns], dtype=int)
-        shown = terms.is_single
-        at_bound = regression.at_bound()
-        status = np.select(
-            [
-                ~terms.identifiable,
-                np.array(
-                    [not np.isfinite(estimates[own]).all() for own in terms.columns], dtype=bool
-                ),
-                np.array([at_bound[own].any() for own in terms.columns], dtype=bool),
-            ],
-            [Status.NOT_IDENTIFIABLE, Status.SEPARATED, Status.AT_BOUND],
-            Status.OK,
-        )
-        self._testable = terms.identifiable.copy()
-        score_df = np.full(len(status), regression.adjustment().test_df, dtype=float)
-        for term in np.flatnonzero(terms.identifiable & regression.is_corrected):
-            rows, values, _ = terms.equations(np.array([term]))
-            adjustment = regression.adjustment(Region.subspace(rows, values))
-            score_df[term] = adjustment.test_df
-            if np.isnan(adjustment.factor):
-                self._testable[term] = False
-                status[term] = status[term] or regression.without_variance()[0]
-        estimate, se = (np.where(shown, values[first], np.nan) for values in (estimates, errors))
-        super().__init__(terms.names, estimate, se, terms.df, status)
-        self.is_single = terms.is_single | ~terms.identifiable
-        self.score_df: Floats = score_df
-
-    def _is_undefined_at(self, terms: Ints, values: Floats) -> Bools:
-        regression, found = self._terms.regression, np.zeros(len(terms), dtype=bool)
-        for i in np.flatnonzero(
-            self._testable[terms] & regression.likelihood.search.follows_profile
-        ):
-            rows, zeros, _ = self._terms.equations(terms[[i]])
-            found[i] = regression.likelihood.is_undefined_on(
-                Region.subspace(rows, zeros + values[i])
+        estimands = [
+            Estimand.of_parameter(name, regression, columns[0]) if single else Estimand(name, None)
+            for name, columns, single in zip(
+                terms.names, terms.columns, terms.is_single, strict=True
             )
-        return found
+        ]
+        super().__init__(regression, estimands)
+        self.df, self.is_single = terms.df, terms.is_single | ~terms.identifiable
+        self._is_joint = ~self.is_single  # Of several columns, and with a variance.
+        self._joint_tests: dict[int, tuple[float, float]] = {}
+        is_finite, at_bound = np.isfinite(regression.estimates()), regression.at_bound()
+        for term in np.flatnonzero(self._is_joint):
+            region, columns = None, terms.columns[term]
+            if regression.is_corrected:
+                region = Region.subspace(*terms.equations(np.array([term]))[:2])
+            adjustment = regression.adjustment(region)
+            self.score_df[term] = adjustment.test_df
+            self._is_joint[term] = has_variance = not np.isnan(adjustment.factor)
+            self.status[term] = status_of(
+                regression, is_finite[columns].all(), at_bound[columns].any(), has_variance
+            )
+
+    def _test_jointly(self, chosen: Ints, value: float | Floats) -> Ints:
+        """Test at 0 those of some terms that have several columns, and return their places."""
+
+        def work(some: list[int]) -> Iterable[tuple[float, float]]:
+            fits = self._terms.without(np.array(some), np.eye(len(some), dtype=bool))
+            z = map(self.regression.z_value, fits, self.df[some])
+            return zip((fit.log_ratio for fit in fits), z, strict=True)
+
+        def failed(term: int, error: FitError) -> tuple[float, float]:
+            self.failures[term, 0.0] = error.with_traceback(None)
+            return np.nan, np.nan
+
+        places = np.flatnonzero(self._is_joint[chosen] & (value == 0))
+        if new := sorted(set(chosen[places].tolist()) - self._joint_tests.keys()):
+            self._joint_tests.update(zip(new, despite_failures(work, new, failed), strict=True))
+        return places
 
     def status_against(self, value: float | Floats) -> Ints:
-        terms = np.arange(len(self.names))
-        undefined = self._is_undefined_at(terms, np.broadcast_to(value, len(terms)))
-        return np.where(undefined, Status.UNDEFINED_AT_NULL, self.status)
+        status = super().status_against(value)
+        for term in self._test_jointly(np.arange(len(status)), value).tolist():
+            status[term] = Status.FAILED if (term, 0.0) in self.failures else status[term]
+        return status
 
-    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
-        terms = np.arange(len(self.names))[rows]
-        values = np.broadcast_to(value, len(terms))
-        log_ratio, z = np.full((2, len(terms)), np.nan)
-        testable = self._testable[terms] & ((values == 0) | self.is_single[terms])
-        testable &= ~self._is_undefined_at(terms, values)
-        for one in np.unique(values[testable & np.isfinite(values)]):
-            which = testable & (values == one)
-            log_ratio[which], z[which] = self._terms.test(float(one), terms[which])
-        return Test(log_ratio, z)
+    def against(self, value: float | Floats, chosen: Ints | slice = ALL) -> Test:
+        test, chosen = super().against(value, chosen), np.arange(len(self.names))[chosen]
+        for place in self._test_jointly(chosen, value):
+            test.log_ratio[place], test.z[place] = self._joint_tests[chosen[place]]
+        return test

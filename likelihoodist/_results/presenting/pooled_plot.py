@@ -12,12 +12,12 @@ from likelihoodist._display.forest_plot import draw_forest, forest_height, mark_
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Weighing
+from likelihoodist._evidence.quantities.predicted_means import PredictedMeans
 from likelihoodist._results.parts.levels import log_level
 from likelihoodist._results.parts.profile_grid import plotted_levels
 from likelihoodist._results.presenting.plot_data import weights_by_parameter
 from likelihoodist._results.presenting.plots import MOST_FOREST_ROWS
 from likelihoodist._results.sources.pooled import PooledSource
-from likelihoodist._results.sources.prediction import Prediction
 
 
 def pooled_forest(
@@ -57,7 +57,7 @@ def pooled_forest(
     )
     if source.has_moderators:
         means = source.adapter.means(source.declaration, source.spec, None, {})
-        mark_fitted(ax, scale(Prediction(source, means).predicted_mean.to_numpy()))
+        mark_fitted(ax, scale(PredictedMeans(source, means).estimates()))
     else:
         mark_pooled(ax, len(rows), float(scale(source.estimates()[0])))
     return canvas.figure_of(ax)

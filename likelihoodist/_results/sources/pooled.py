@@ -10,9 +10,10 @@ from likelihoodist._adapters.base import LinearMeans
 from likelihoodist._adapters.pooled import MetaAnalysis
 from likelihoodist._errors import InputError, warn
 from likelihoodist._evidence.common.weighing import Description
-from likelihoodist._evidence.fits.quantity import Quantity, estimable, linear_quantity
+from likelihoodist._evidence.fits.quantity import estimable, linear_quantity
 from likelihoodist._evidence.pooling.regression import PooledFit, PooledRegression
 from likelihoodist._evidence.pooling.study_likelihoods import StudyLikelihoods
+from likelihoodist._evidence.regression.estimands import Estimand
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame, Response, variables
@@ -102,11 +103,13 @@ class PooledSource(RegressionSource):
         self.heterogeneity = likelihood.heterogeneity
         return PooledRegression(PooledFit(likelihood, self.declaration.index), adjust=adjust)
 
-    def hulls(
-        self, quantities: Sequence[Quantity], level: float | Confidence, labels: Sequence[Any]
+    def interval_ends(
+        self, estimands: Sequence[Estimand], level: float | Confidence
     ) -> tuple[Floats, Floats]:
-        ends = self.regression.quick_ends(quantities, level)
-        return super().hulls(quantities, level, labels) if ends is None else (ends[0], ends[1])
+        ends = None
+        if all(one.quantity and one.quantity.unit and not one.transform for one in estimands):
+            ends = self.regression.quick_ends([one.known for one in estimands], level)
+        return super().interval_ends(estimands, level) if ends is None else (ends[0], ends[1])
 
     def i_squared(self) -> Callable[[pd.Series], float]:
         """Return I squared as a function of the parameters."""

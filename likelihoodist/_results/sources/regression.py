@@ -15,18 +15,17 @@ from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description, Weighing
 from likelihoodist._evidence.fits.quantity import Quantity, smooth_quantity
-from likelihoodist._evidence.quantities.derived import derived_row, of_parameters
-from likelihoodist._evidence.quantities.rows import Row
+from likelihoodist._evidence.quantities.derived import derived_estimand, of_parameters
+from likelihoodist._evidence.regression.estimands import Estimand, parameter_z
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._evidence.regression.main_effects import main_effects
-from likelihoodist._evidence.regression.profiles import ProfilePath, z_values
 from likelihoodist._evidence.regression.surface import is_batched, joint_log_ratios, principal_band
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._inputs.design import Design
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.sources.regression_profiles import (
-    quantity_profile,
+    estimand_profile,
     scale_profile,
 )
 from likelihoodist._results.sources.source import COARSE_GRID, FINE_GRID, Source, Surface
@@ -35,7 +34,15 @@ from likelihoodist._types import Bools, Floats, Ints
 # Estimates within so many standard errors of ours differ only by an optimiser's tolerance.
 _SAME_FIT = 0.01
 # Two directions whose cosine is above this differ only by rounding.
-PARALLEL = 1 - 1e-15
+_PARALLEL = 1 - 1e-15
+
+
+def refuse_parallel(names: tuple[Any, Any], first: Quantity, second: Quantity, u: Floats) -> None:
+    """Refuse the joint profile of two quantities that fix each other near a point."""
+    directions = np.array([first.gradient(u), second.gradient(u)])
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    if abs(directions[0] @ directions[1]) > _PARALLEL:
+        raise InputError(f"{names[0]!r} and {names[1]!r} fix each other. Use profile() on one.")
 
 
 class RegressionSource(FittedModel, Source):
@@ -77,64 +84,46 @@ class RegressionSource(FittedModel, Source):
         z[features], is_left[features] = self.weighing(null).tests().z[terms.is_single], False
         z[is_left & (values == estimates)] = 0
         others = np.flatnonzero(is_left & (values != estimates))
-        z[others] = self._z_values(others, values)
+        z[others] = parameter_z(self.regression, others, values)
         return pvalue(z)
-
-    def _z_values(self, parameters: Ints, values: Floats) -> Floats:
-        """Test some parameters at their values. One whose refit fails gets NaN."""
-        regression = self.regression
-        paths = [ProfilePath(regression, regression.quantity([(j, 1)])) for j in parameters]
-        try:
-            return z_values(regression, paths, values[parameters])
-        except FitError as error:
-            if len(parameters) > 1:
-                return np.concatenate([self._z_values(j, values) for j in parameters[:, None]])
-            warn(f"The p-value of {listed(self.names[parameters])} is NaN. {error}")
-            return np.full(1, np.nan)
 
     def support_ends(self, log_k: float | Confidence, rows: Rows) -> tuple[Floats, Floats]:
         wanted = np.arange(len(self.names))[rows]
-        known = self.terms.has_profile[wanted]
-        ends = np.full((2, len(wanted)), np.nan)
-        quantities = [self.regression.quantity([(j, 1)]) for j in wanted[known]]
-        ends[:, known] = self.hulls(quantities, log_k, self.names[wanted[known]])
+        known, ends = self.terms.has_profile[wanted], np.full((2, len(wanted)), np.nan)
+        estimands = [
+            Estimand.of_parameter(self.names[j], self.regression, j) for j in wanted[known]
+        ]
+        ends[:, known] = self.interval_ends(estimands, log_k)
         return ends[0], ends[1]
 
     def confidence_ends(self, alpha: float, rows: Rows) -> tuple[Floats, Floats]:
         return self.support_ends(Confidence(alpha), rows)
-
-    def row(self, name: str, what: Any) -> Row:
-        """Read an expression in the parameters, or a function of them."""
-        return derived_row(self.terms, self.weighing(Null()).vocabulary, name, what)
 
     def quantity(self, what: Any) -> Quantity:
         """Read one side of a joint profile."""
         if callable(what):
             function = of_parameters(self.regression, what)
             return smooth_quantity(self.fit.likelihood, function, self.fit.interior_point())
-        row = self.row(str(what), what)
-        if row.transform is not None:
+        estimand = derived_estimand(self.terms, str(what), what)
+        if estimand.transform is not None:
             raise InputError(f"To draw {what!r} against another quantity, pass both to derive().")
-        assert row.quantity is not None
-        return row.quantity
+        return estimand.known
 
     def profile(self, what: Hashable | Callable[[pd.Series], float]) -> Profile:
         if what == "scale" and "scale" not in self.names and self.fit.likelihood.scale is not None:
+            if cause := self.dispersion_bias("scale"):
+                raise InputError(cause)
             return scale_profile(self.regression)
         name = getattr(what, "__name__", "function") if callable(what) else str(what)
-        row = self.row(name.replace("<lambda>", "function"), what)
-        assert row.quantity is not None
-        return quantity_profile(self.regression, row.name, row.quantity, row.transform)
+        estimand = derived_estimand(self.terms, name.replace("<lambda>", "function"), what)
+        return estimand_profile(self.regression, estimand)
 
     def weighing(self, null: Null) -> RegressionWeighing:
         return RegressionWeighing(self.terms, null)
 
     def surface(self, pair: tuple[Any, Any], frames: list[Span], log_k: float) -> Surface:
         regression, (first, second) = self.regression, map(self.quantity, pair)
-        directions = np.array([own.gradient(self.fit.optimum.u) for own in (first, second)])
-        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-        if abs(directions[0] @ directions[1]) > PARALLEL:
-            raise InputError(f"{pair[0]!r} and {pair[1]!r} fix each other. Use profile() on one.")
+        refuse_parallel(pair, first, second, self.fit.optimum.u)
         size = FINE_GRID if is_batched(regression, first, second) else COARSE_GRID
         slope, low, high = principal_band(regression, first, second, log_k) or (0.0, *frames[1])
         x, across = np.meshgrid(

@@ -1,6 +1,5 @@
 """The profiles that a regression offers: of an expression, a function, or its scale."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,12 +7,9 @@ import numpy as np
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.features import t_quantile
-from likelihoodist._evidence.fits.monotone import Monotone
-from likelihoodist._evidence.fits.quantity import Quantity
+from likelihoodist._evidence.regression.estimands import Estimand
 from likelihoodist._evidence.regression.intervals import (
     Confidence,
-    SupportSet,
-    support_sets,
 )
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.profiles import (
@@ -26,32 +22,16 @@ from likelihoodist._solvers.crossings import End, sublevel_intervals
 from likelihoodist._types import Floats
 
 
-def quantity_profile(
-    regression: Regression, name: str, quantity: Quantity, transform: Monotone | None = None
-) -> Profile:
-    """Profile a quantity, or a monotone function of it."""
-
-    def mle() -> float:
-        estimate = regression.estimate(quantity)
-        return estimate if transform is None else transform(estimate)
-
-    def transformed(function: Callable[[Floats], Floats], values: Floats) -> Floats:
-        if transform is None:
-            return function(values)
-        sources = np.array([transform.inverse(x) for x in values])
-        return np.where(np.isnan(sources) & ~np.isnan(values), np.inf, function(sources))
-
-    def pieces(level: float | Confidence) -> SupportSet:
-        found = support_sets(regression, [quantity], level)[0]
-        return found if transform is None else transform.image(found)
-
+def estimand_profile(regression: Regression, estimand: Estimand) -> Profile:
+    """Profile an estimand."""
+    quantity = estimand.known
     return Profile(
-        name,
-        mle,
-        partial(transformed, profile_function(regression, quantity)),
-        pieces,
-        lambda alpha: pieces(Confidence(alpha)),
-        partial(transformed, partial(profile_scores, regression, quantity)),
+        str(estimand.name),
+        lambda: estimand.shown(estimand.best_quantity(regression)),
+        partial(estimand.at_values, profile_function(regression, quantity)),
+        partial(estimand.support_set, regression),
+        lambda alpha: estimand.support_set(regression, Confidence(alpha)),
+        partial(estimand.at_values, partial(profile_scores, regression, quantity)),
         lambda: float(adjustment_of(regression, quantity).df),
     )
 

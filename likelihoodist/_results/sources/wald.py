@@ -10,7 +10,7 @@ import patsy
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.common.matrices import covariance_root
 from likelihoodist._evidence.fits.quantity import estimable
-from likelihoodist._evidence.quantities.predictions import sample_sizes
+from likelihoodist._evidence.quantities.predicted_means import sample_sizes
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._results.sources.regression import RegressionSource
 from likelihoodist._solvers.differences import gradient

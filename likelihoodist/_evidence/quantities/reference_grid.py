@@ -15,20 +15,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import LinearMeans, SmoothMeans, choice
+from likelihoodist._adapters.base import LinearMeans, SmoothMeans, SurvivalChances, choice
 from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._evidence.fits.monotone import Invertible
 from likelihoodist._evidence.fits.quantity import smooth_quantity
-from likelihoodist._evidence.quantities.averages import EXP, EXPIT, link_transform
-from likelihoodist._evidence.quantities.back_transform import BackTransform
-from likelihoodist._evidence.quantities.predictions import (
+from likelihoodist._evidence.quantities.back_transform import BackTransform, back_transform
+from likelihoodist._evidence.quantities.predicted_means import (
+    EXP,
+    EXPIT,
     back_transformed,
     complements,
+    describe_means,
+    has_offset,
     is_estimable_at,
+    link_transform,
+    link_transforms,
     means_at,
     outcomes,
     sample_sizes,
 )
-from likelihoodist._evidence.quantities.rows import Row, no_effect
+from likelihoodist._evidence.quantities.quantity_weighing import Quantities
+from likelihoodist._evidence.regression.estimands import Estimand, no_effect
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.variables import Variable, Variables
 from likelihoodist._types import Bools, Floats, Ints
@@ -41,36 +49,36 @@ _CANCELLED = 1e-12  # A smaller share of the terms of a difference is their roun
 class ReferenceGrid:
     """The grid, with the `named` variables varying fastest, and the `weights` of its rows.
 
-    `weights` has a row for each combination of the named variables, and a column for each of the
+    `weights` has one axis for the combinations of the named variables, and one for those of the
     `averaged` ones. `held` gives the value of each of the remaining variables. `exists` marks the
     combinations of the named variables that nesting allows, and `nesting` describes it.
     """
 
-    scope = (
-        ""  # With random effects, which groups its means are for, once they have been asked for.
-    )
-
     def __init__(
         self, fitted: FittedModel, factors: Any, by: Any, at: Mapping[str, Any] | None, weights: str
     ) -> None:
-        self.fitted = fitted
+        self.fitted, self._kind_of_weights = fitted, weights
         self.variables = variables = Variables(fitted.declaration)
         if not isinstance(at or {}, Mapping):
             raise TypeError("`at` maps variables to their values, as in at={'age': [40, 60]}.")
         given = {variables.find(name): values for name, values in (at or {}).items()}
-        own, groups = variables.find_all(factors), variables.find_all(by)
-        if not own or len({*own, *groups}) < len(own + groups):
-            raise InputError(f"Name at least one factor, and each only once; got {own + groups}.")
+        compared, groups = variables.find_all(factors), variables.find_all(by)
+        if not compared or len({*compared, *groups}) < len(compared + groups):
+            raise InputError(
+                f"Name at least one factor, and each only once; got {compared + groups}."
+            )
         sizes, every = sample_sizes(fitted), {}
         for name in variables.frame:
             found = variables.at(name, given[name]) if name in given else variables.factor(name)
-            if found is None and name in own + groups:
+            if found is None and name in compared + groups:
                 raise InputError(
                     f"{name!r} is a covariate, so it has no levels. Give it some, as in "
                     f"at={{{name!r}: [1, 2]}}, or use effects({name!r}) for its slope."
                 )
             every[name] = found or variables.at(name, _mean(variables.frame[name], sizes))
-        self.factors, self.by = ([every.pop(name) for name in names] for names in (own, groups))
+        self.factors, self.by = (
+            [every.pop(name) for name in names] for names in (compared, groups)
+        )
         self.averaged = [one for one in every.values() if len(one.values) > 1]
         self.held = [one for one in every.values() if len(one.values) == 1]
         order = [*self.factors, *self.by, *self.averaged, *self.held]
@@ -83,7 +91,10 @@ class ReferenceGrid:
             )
         places = np.unravel_index(np.arange(prod(shape)), shape, order="F")
         self.frame = pd.DataFrame(
-            {one.name: variables.column(one, own) for one, own in zip(order, places, strict=True)}
+            {
+                one.name: variables.column(one, cells)
+                for one, cells in zip(order, places, strict=True)
+            }
         )
         variables.check_rows(self.frame)
         self._order, self._shape = order, shape
@@ -148,6 +159,26 @@ class ReferenceGrid:
                 self.nesting[inner.name] = [one.name for one in outer]
         return weights, possible
 
+    def notes(self) -> list[str]:
+        """Say what is averaged over, and what is held fixed."""
+        notes = []
+        if self.averaged:
+            names = ", ".join(one.name for one in self.averaged)
+            notes.append(
+                f"These are averaged over {names}, with {self._kind_of_weights!r} weights."
+            )
+        for inner, outer in self.nesting.items():
+            notes.append(
+                f"{inner} is nested in {', '.join(outer)}, so only its levels there count."
+            )
+        if self.held:
+            values = (
+                f"{one.name} = {one.levels[0]:{'.6g' if isinstance(one.levels[0], float) else ''}}"
+                for one in self.held
+            )
+            notes.append(f"They hold {', '.join(values)}.")
+        return notes
+
     def average(self, values: Floats) -> Floats:
         """Average a matrix that has a row for each of the grid's."""
         cells = values.reshape(*self.weights.T.shape, -1)
@@ -156,7 +187,7 @@ class ReferenceGrid:
     def predictors(self) -> dict[str, Floats]:
         """Return the weights on the parameters of each averaged linear predictor.
 
-        There is one set, unless each outcome has its own, which is keyed by their names' prefix.
+        There is one set, unless each outcome has one, which is keyed by their names' prefix.
         """
         design, names = self.fitted.declaration.design, self.fitted.names
         prefixes = self.fitted.spec.outcome_prefixes
@@ -194,44 +225,66 @@ def cell_names(variables: Sequence[Variable]) -> list[list[str]]:
     return [[*map(Variable.level_name, variables, place)] for place in combinations(variables)]
 
 
-def mean_rows(
-    grid: ReferenceGrid,
-    options: Mapping[str, Any],
-    undo: BackTransform | None,
-    *,
-    on_response_scale: bool,
-) -> list[Row]:
-    """Return the marginal means. `options` are those of the model's predictions."""
-    fitted, transform, constant = grid.fitted, None, 0.0
-    names = [":".join(cell) for cell in cell_names(grid.factors + grid.by)]
+def marginal_means(grid: ReferenceGrid, scale: str, options: Mapping[str, Any]) -> Quantities:
+    """Make the quantities of `RegressionResults.marginal_means`."""
+    on_response_scale = choice({"scale": scale}, "scale", {"link": False, "response": True})
+    fitted, means, undo = grid.fitted, None, None
     if on_response_scale or options or not fitted.adapter.has_linear_predictor:
         means = means_at(fitted, grid.variables, grid.frame, options, are_observed=False)
-        grid.scope = means.scope
+        if on_response_scale and not isinstance(means, SurvivalChances):
+            undo = back_transform(fitted)
         is_linear = isinstance(means, LinearMeans) and link_transform(means.link) is None
         if not (on_response_scale or is_linear) and fitted.adapter.has_linear_predictor:
             raise InputError(
                 f"{listed(options)} applies to means, not to the linear predictor. Add "
                 "scale='response'."
             )
-        if isinstance(means, SmoothMeans):
-            return _averaged_means(grid, means, undo, names)
-        means = back_transformed(replace(means, shift=np.zeros(1)), undo)
-        assert isinstance(means, LinearMeans)
-        # These weights can hold more than the design, as a Weibull median's hold sigma.
-        transform, tables = link_transform(means.link), {"": grid.average(means.weights)}
-        constant = float(means.shift[0])
+    names = [":".join(cell) for cell in cell_names(grid.factors + grid.by)]
+    if isinstance(means, SmoothMeans):
+        estimands = _averaged_means(grid, means, undo, names)
     else:
+        estimands = _linear_means(grid, means, undo, names)
+    facts, notes = describe_means(fitted, means.scope if means else "", undo, options)
+    if has_offset(fitted):
+        notes.append("They have no offset, so a rate is that of one unit of exposure.")
+    if fitted.adapter.absorbs_intercept and not on_response_scale:
+        notes.append("The linear predictor has no intercept, so only their differences matter.")
+    notes.append("Each is weighed against a fixed value. To compare them, use contrasts().")
+    description = Description(
+        "Evidence about marginal means",
+        [("Means on", f"the {scale} scale"), *facts],
+        grid.notes() + notes,
+        None if on_response_scale else "exp(estimate)",
+        f"marginal mean, on the {scale} scale",
+    )
+    return Quantities(fitted, estimands, description)
+
+
+def _linear_means(
+    grid: ReferenceGrid, means: LinearMeans | None, undo: BackTransform | None, names: list[str]
+) -> list[Estimand]:
+    """Average the linear predictors, and carry them through the link of any `means`."""
+    fit, constant = grid.fitted.fit, 0.0
+    transforms: list[Invertible | None] = [None] * len(names)
+    if means is None:
         tables = grid.predictors()
+    else:
+        undone = back_transformed(replace(means, shift=np.zeros(1)), undo)
+        assert isinstance(undone, LinearMeans)
+        # These weights can hold more than the design, as a Weibull median's hold sigma.
+        tables, constant = {"": grid.average(undone.weights)}, float(undone.shift[0])
+        best = tables[""] @ fit.likelihood.parameters(fit.optimum.u) + constant
+        transforms = link_transforms(undone.link, best)
     return [
-        Row.linear(prefix + names[i], fitted.fit.likelihood, table[i], constant, transform)
+        Estimand.linear(prefix + names[i], fit.likelihood, table[i], constant, transforms[i])
         for prefix, table in tables.items()
-        for i in np.flatnonzero(grid.exists)
+        for i in np.flatnonzero(grid.exists).tolist()
     ]
 
 
 def _averaged_means(
     grid: ReferenceGrid, means: SmoothMeans, undo: BackTransform | None, names: list[str]
-) -> list[Row]:
+) -> list[Estimand]:
     """Average predicted means that are no function of one linear predictor."""
     fit = grid.fitted.fit
     transform = {(0.0, 1.0): EXPIT, (0.0, np.inf): EXP}.get(means.bounds)
@@ -239,27 +292,37 @@ def _averaged_means(
         transform = link_transform(undo)
     is_known = np.broadcast_to(is_estimable_at(grid.fitted, grid.frame), len(grid.frame))
     unknown = grid.average(1.0 - is_known)[:, 0] != 0
-    rows: dict[str, list[Row]] = {}
+    estimands: dict[str, list[Estimand]] = {}
     for i in np.flatnonzero(grid.exists).tolist():
 
         def mean(parameters: Floats, i: int = i) -> Floats:
-            values = grid.average(means.function(parameters, slice(None)))[i]
+            values = grid.average(means.values(parameters))[i]
             if transform is EXPIT:
                 return np.log(values / grid.average(complements(means, parameters))[i])
             return np.log(values) if transform is EXP else values
 
         for prefix, function in outcomes(means, mean).items():
-            row = Row(prefix + names[i], None, transform, no_effect(transform))
+            estimand = Estimand(prefix + names[i], None, transform, no_effect(transform))
             if not unknown[i]:
                 interior, bounds = fit.interior_point(), (-np.inf, np.inf)
-                row = replace(
-                    row, quantity=smooth_quantity(fit.likelihood, function, interior, bounds)
+                estimand = replace(
+                    estimand, quantity=smooth_quantity(fit.likelihood, function, interior, bounds)
                 )
-            rows.setdefault(prefix, []).append(row)
-    return [row for same_outcome in rows.values() for row in same_outcome]
+            estimands.setdefault(prefix, []).append(estimand)
+    return [estimand for same_outcome in estimands.values() for estimand in same_outcome]
 
 
-def contrast_rows(grid: ReferenceGrid, reference: Any) -> list[Row]:
+def contrasts(grid: ReferenceGrid, reference: Any) -> Quantities:
+    """Make the quantities of `RegressionResults.contrasts`."""
+    spec, notes = grid.fitted.spec, grid.notes()
+    if spec.link is None:
+        notes.append("They compare the main formula's linear predictor. For means, see effects().")
+    ratio_name, estimate_name = spec.ratio_name or "exp(estimate)", "difference of marginal means"
+    description = Description("Evidence about contrasts", [], notes, ratio_name, estimate_name)
+    return Quantities(grid.fitted, _differences(grid, reference), description)
+
+
+def _differences(grid: ReferenceGrid, reference: Any) -> list[Estimand]:
     """Return the differences of the marginal means, within each combination of `by`."""
     factors, places = grid.factors, combinations(grid.factors)
     size, groups = len(places), cell_names(grid.by)
@@ -282,7 +345,7 @@ def contrast_rows(grid: ReferenceGrid, reference: Any) -> list[Row]:
     label = ":".join(one.label for one in factors)
     cells = [" ".join(str(f.levels[i]) for f, i in zip(factors, p, strict=True)) for p in places]
     names = [f"{label}[{cells[i]} - {cells[j]}]" for i, j in pairs]
-    rows = []
+    estimands = []
     for prefix, table in grid.predictors().items():
         tables = table.reshape(len(groups), size, -1)
         for group, means, is_there in zip(groups, tables, exists, strict=True):
@@ -292,5 +355,5 @@ def contrast_rows(grid: ReferenceGrid, reference: Any) -> list[Row]:
                 weights = means[i] - means[j]
                 weights[np.abs(weights) < _CANCELLED * np.abs(means[i])] = 0
                 label = prefix + ":".join([name, *group])
-                rows.append(Row.linear(label, grid.fitted.fit.likelihood, weights))
-    return rows
+                estimands.append(Estimand.linear(label, grid.fitted.fit.likelihood, weights))
+    return estimands

@@ -9,36 +9,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
 from likelihoodist._evidence.fits.fit import Fit
+from likelihoodist._evidence.fits.monotone import Invertible
 from likelihoodist._evidence.fits.quantity import Quantity
-from likelihoodist._evidence.quantities.back_transform import BackTransform
-from likelihoodist._evidence.quantities.rows import Invertible
-from likelihoodist._likelihoods.links import Link, Power, WithDerivatives
+from likelihoodist._likelihoods.links import Link, WithDerivatives
 from likelihoodist._solvers.region import NonlinearFunction
 from likelihoodist._types import Floats
 
-EXP = Invertible.of(np.exp, np.log)
-EXPIT = Invertible.of(special.expit, special.logit)
-# A difference d of two probabilities is profiled as log((1 + d) / (1 - d)), which has no bounds.
-HALF_TANH = Invertible.of(lambda x: np.tanh(x / 2), lambda d: 2 * np.arctanh(d))
-
 _NO_DIRECTION = 1e-12  # A smaller share of the largest singular value is rounding error.
 _THIRD_STEP = 1e-4  # Links have two derivatives. This step gives the third, for Hessians alone.
-
-
-def link_transform(link: Link) -> Invertible | None:
-    """Return the map from a linear predictor to its mean, unless that is the identity."""
-    if isinstance(link, Power) and link.power == 1:
-        return None
-
-    def mean(eta: float) -> float:
-        return float(link.mean(np.array([eta]))[0][0])
-
-    domain = (0.0 if isinstance(link, Power) else -np.inf, np.inf)
-    domain = link.domain if isinstance(link, BackTransform) else domain
-    return Invertible.of(mean, lambda x: float(link.predictor(np.array([x]))[0]), domain)
 
 
 class Predictors(NamedTuple):
@@ -72,10 +53,10 @@ def _weighted(rows: Predictors, weights: Floats) -> Floats:
 
 def log_mean_of(*parts: tuple[Callable[[Floats], WithDerivatives], Predictors]) -> Differentiable:
     """Return the log of the sum of some means, each given by the logs of its terms."""
-    rows = Predictors(*map(np.concatenate, zip(*(own for _, own in parts), strict=True)))
+    rows = Predictors(*map(np.concatenate, zip(*(rows for _, rows in parts), strict=True)))
 
     def log_mean(u: Floats, order: int) -> Floats:
-        each = (function(own.at(u)) for function, own in parts)
+        each = (function(part.at(u)) for function, part in parts)
         logs, first, second = map(np.concatenate, zip(*each, strict=True))
         terms = rows.shares * np.exp(logs - (top := logs.max()))
         if not order:
@@ -110,7 +91,7 @@ def mean_slope(link: Link, rows: Predictors, slopes: Predictors) -> Differentiab
 def signed_sum(added: Sequence[Differentiable], taken: Sequence[Differentiable]) -> Differentiable:
     """Return the sum of some functions, less that of others."""
     return lambda u, order: np.asarray(
-        sum(own(u, order) for own in added) - sum(own(u, order) for own in taken)
+        sum(term(u, order) for term in added) - sum(term(u, order) for term in taken)
     )
 
 
@@ -147,7 +128,7 @@ class _ExactFunction(NonlinearFunction):
 
 def exact_quantity(fit: Fit, function: Differentiable, parts: Sequence[Predictors]) -> Quantity:
     """Express a function of some linear predictors."""
-    triangle = np.asarray(np.linalg.qr(np.vstack([own.matrix for own in parts]), mode="r"))
+    triangle = np.asarray(np.linalg.qr(np.vstack([part.matrix for part in parts]), mode="r"))
     unit = float(np.linalg.norm(function(fit.interior_point(), 1)))
     curve = _ExactFunction(
         lambda u: float(function(u, 0)),

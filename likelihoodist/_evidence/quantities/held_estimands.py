@@ -1,12 +1,14 @@
-"""The best point of a statement about several rows of one regression, by one joint refit.
+"""The best point of a statement about some estimands of one regression.
 
-Rows depend on each other: of the contrasts b - a, c - b and c - a, any two fix the third. So a
-statement is first rewritten, in exact fractions, in terms of quantities that can vary freely.
-That decides whether it can hold at all, and how many dimensions it takes away. Where curved rows
-fix each other there are no such quantities, and the statement is refused.
+For one estimand it comes from the profile. For several it takes a joint refit, and they may depend
+on each other: of the contrasts b - a, c - b and c - a, any two fix the third. So such a statement
+is first rewritten, in exact fractions, in terms of quantities that can vary freely. That decides
+whether it can hold at all, and how many dimensions it takes away. Where curved estimands fix each
+other there are no such quantities, and the statement is refused.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
@@ -14,12 +16,14 @@ from operator import and_
 
 import numpy as np
 
-from likelihoodist._errors import InputError, listed
+from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.common.grades import ActiveConstraints
 from likelihoodist._evidence.common.matrices import orthonormal_rows
+from likelihoodist._evidence.common.status import UNDEFINED_CURVE, Status
 from likelihoodist._evidence.fits.quantity import Quantity
-from likelihoodist._evidence.quantities.features import RowFeatures
-from likelihoodist._evidence.quantities.one_row import Found, unrestricted
+from likelihoodist._evidence.regression.estimands import EstimandFeatures
+from likelihoodist._evidence.regression.log_ratios import Restricted
+from likelihoodist._evidence.regression.profiles import held_at
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._hypotheses.geometry import satisfied, with_equations, witness
 from likelihoodist._hypotheses.parser import Expression
@@ -28,10 +32,68 @@ from likelihoodist._hypotheses.tree import Linear
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Floats
 
+Found = tuple[Restricted, ActiveConstraints]
+
+_POLE = 1e9  # So many standard errors out, a ratio's profile has the height that it has at a pole.
 _DEPENDENT = 1e-7  # A unit vector with less than this outside a span lies inside it.
-_DIGITS = 9  # A row's weights on the rows that fix it are rounded, so that 1 - 1e-16 is 1.
+_DIGITS = 9  # An estimand's weights on those that fix it are rounded, so that 1 - 1e-16 is 1.
 _NEVER = Linear((), "<", Fraction(0))
 _ALWAYS = Linear((), "<=", Fraction(0))
+
+
+def unrestricted(features: EstimandFeatures) -> Found:
+    """Return the maximum, as the best point of a set that holds it."""
+    u = features.regression.fit.optimum.u
+    return Restricted(0.0, u, np.zeros((0, len(u))), np.zeros((0, len(u)))), ActiveConstraints(0, 0)
+
+
+def best_of_one(features: EstimandFeatures, index: int, piece: Piece) -> Found:
+    """Return the best point of a piece that is not empty, and speaks of one estimand.
+
+    It is at a maximum of the likelihood, or else on the boundary of the set: at an end of the
+    interval, or at a pole.
+    """
+    estimand, fit = features.estimands[index], features.regression.fit
+    quantity, (low, high) = estimand.known, estimand.bounds
+    for constraint in piece.constraints:
+        weight = constraint.weights[0][1]
+        end = float(constraint.constant / weight)
+        if constraint.relation == "=" or weight > 0:
+            high = min(high, end)
+        if constraint.relation == "=" or weight < 0:
+            low = max(low, end)
+    is_equation = low == high
+    low, high = sorted((estimand.untransformed(low), estimand.untransformed(high)))
+    if is_equation and features.obstacle(index, low) == Status.NULL_NOT_REACHED:
+        raise InputError(
+            f"{estimand.name!r} never reaches {estimand.null:g}, so that value has no "
+            "likelihood. Weigh another value, or set another null with `with_null`."
+        )
+    estimate = features.best_quantities[index]
+    is_free = np.isnan(estimate) and np.isinf(low) and np.isinf(high)
+    if not is_equation and (low <= estimate <= high or is_free):
+        return unrestricted(features)
+    ends = {low, high}
+    if not np.isnan(estimate) and len(fit.modes) == 1 and quantity.centre is None:
+        ends = {float(np.clip(estimate, low, high))}
+    fits = [features.fit_at(index, end) for end in ends]
+    fits += [
+        (fit.optimum.value - mode.value, mode.u)
+        for mode in fit.modes[1:]
+        if low <= quantity.value(mode.u) <= high
+    ]
+    if estimand.has_poles:
+        for end in filter(np.isinf, ends):
+            far = quantity.value(fit.interior_point()) + np.sign(end) * _POLE * quantity.unit
+            with suppress(FitError):  # A function without a pole has no point so far out.
+                fits += [features.fit_at(index, far)] if low < far < high else []
+    drop, u = min(fits, key=lambda found: found[0])
+    if drop == np.inf and any(
+        features.obstacle(index, end) == Status.UNDEFINED_AT_NULL for end in ends
+    ):
+        raise InputError(UNDEFINED_CURVE)
+    best = held_at(features.regression, quantity, drop, u, is_equation=is_equation)
+    return best, ActiveConstraints(int(is_equation), 1, (index,))
 
 
 def _rounded(value: float, size: float) -> Fraction:
@@ -75,11 +137,11 @@ class _FreeQuantities:
 
 
 class JointFit:
-    """One piece that speaks of several rows, rewritten so that it can be fitted."""
+    """One piece that speaks of several estimands, rewritten so that it can be fitted."""
 
-    def __init__(self, features: RowFeatures, terms: Terms, piece: Piece) -> None:
+    def __init__(self, features: EstimandFeatures, terms: Terms, piece: Piece) -> None:
         self.features, self.terms, self.piece = features, terms, piece
-        self.regression, self.rows = features.regression, features.rows
+        self.regression, self.estimands = features.regression, features.estimands
         self._names = listed(features.names[piece.parameters])
         self._refusal = InputError(
             f"{self._names} depend on each other in a way that is not linear, so a statement "
@@ -89,43 +151,45 @@ class JointFit:
         self._combinations: dict[object, Quantity] = {}
         self._is_rounded = False
 
-    def _quantity(self, index: int) -> Quantity:
-        quantity = self.rows[index].quantity
-        assert quantity is not None
-        return quantity
-
     def _about_one(self, statement: Linear) -> Expression | Linear:
         """Return what stands to 0 as the statement says, or else whether it always holds."""
         ((index, weight),) = statement.weights
-        row, value = self.rows[index], statement.constant / weight
-        if row.at_null is not None and float(value) == row.null:
-            return self._free.express(row.at_null) * weight
-        if row.transform is not None:
-            low, high = row.bounds
+        estimand, value = self.estimands[index], statement.constant / weight
+        if estimand.at_null is not None and float(value) == estimand.null:
+            return self._free.express(estimand.at_null) * weight
+        if estimand.transform is not None:
+            low, high = estimand.bounds
             if not low < value < high:
                 if self.features.estimate[index] == float(value):
                     raise self._refusal
-                inner = {index: Fraction(row.shown(self._quantity(index).value(self._free.u)))}
+                inner = {index: Fraction(estimand.shown(estimand.known.value(self._free.u)))}
                 return _ALWAYS if satisfied(statement, inner) else _NEVER
-            value, weight = Fraction(row.source(float(value))), weight * (1 if row.rises else -1)
+            value, weight = (
+                Fraction(estimand.untransformed(float(value))),
+                weight * (1 if estimand.rises else -1),
+            )
             self._is_rounded |= statement.relation == "=" and bool(value)
-        return (self._free.express(self._quantity(index)) + Expression(-value)) * weight
+        return (self._free.express(estimand.known) + Expression(-value)) * weight
 
     def _about_several(self, statement: Linear) -> Expression:
         """Return what stands to 0 as the statement says."""
         indices, weights = zip(*statement.weights, strict=True)
-        rows, quantities = [self.rows[j] for j in indices], list(map(self._quantity, indices))
-        transform = rows[0].transform
+        estimands = [self.estimands[j] for j in indices]
+        quantities, transform = [estimand.known for estimand in estimands], estimands[0].transform
         # Two values of one monotone function are in the order of its arguments.
-        is_order = len(rows) == 2 and not sum(weights) and not statement.constant
-        if all(row.transform is transform for row in rows) and (transform is None or is_order):
+        is_order = len(estimands) == 2 and not sum(weights) and not statement.constant
+        if all(estimand.transform is transform for estimand in estimands) and (
+            transform is None or is_order
+        ):
             parts = (self._free.express(q) * w for q, w in zip(quantities, weights, strict=True))
-            return sum(parts, Expression(-statement.constant)) * (1 if rows[0].rises else -1)
+            return sum(parts, Expression(-statement.constant)) * (1 if estimands[0].rises else -1)
         shares = tuple(float(weight / weights[0]) for weight in weights)
 
         def combination(u: Floats) -> float:
-            each = zip(shares, rows, quantities, strict=True)
-            return sum(share * row.shown(quantity.value(u)) for share, row, quantity in each)
+            each = zip(shares, estimands, quantities, strict=True)
+            return sum(
+                share * estimand.shown(quantity.value(u)) for share, estimand, quantity in each
+            )
 
         if (indices, shares) not in self._combinations:
             self._combinations[indices, shares] = self._curve(combination, quantities)
@@ -141,7 +205,9 @@ class JointFit:
         return Quantity(np.zeros(span.shape[1]), curve=NonlinearFunction(function, span, unit))
 
     def _rewritten(self, statement: Linear) -> Linear:
-        if statement.relation != "=" and any(self.rows[j].has_poles for j, _ in statement.weights):
+        if statement.relation != "=" and any(
+            self.estimands[j].has_poles for j, _ in statement.weights
+        ):
             raise InputError(
                 f"One of {self._names} may pass through infinity, as a ratio can, so inequalities "
                 "about them together have no exact weight. Weigh one at a time."
@@ -158,8 +224,8 @@ class JointFit:
         value, is_equation = float(statement.constant), statement.relation == "="
         pairs = list(zip(weights, quantities, strict=True))
         if not any(quantity.curve for quantity in quantities):
-            row, shift = sum(w * q.row for w, q in pairs), sum(w * q.shift for w, q in pairs)
-            return Quantity(np.asarray(row), shift).region(value, is_equation)
+            normal, shift = sum(w * q.row for w, q in pairs), sum(w * q.shift for w, q in pairs)
+            return Quantity(np.asarray(normal), shift).region(value, is_equation)
         if len(pairs) == 1 and is_equation:
             return quantities[0].region(value / weights[0])
         total = self._curve(lambda u: sum(w * q.value(u) for w, q in pairs), quantities)
@@ -169,7 +235,7 @@ class JointFit:
         """Label equations about the same terms alike, as `blocks_of` does for coefficients."""
         if statement.relation != "=":
             return position
-        parameters = (j for i, _ in statement.weights for j in self.rows[i].parameters)
+        parameters = (j for i, _ in statement.weights for j in self.estimands[i].parameters)
         return frozenset(self.terms.term_of.get(j, j) for j in parameters)
 
     def best(self) -> Found | None:

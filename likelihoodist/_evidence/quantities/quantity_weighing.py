@@ -1,61 +1,140 @@
-"""Hypotheses about the quantities of one regression, and what their fusion may assume.
+"""Some quantities of one regression: hypotheses about them, and what their fusion may assume.
 
-A pure weight is always that of a joint refit. A fusion sees each row through its z, and allows
-for their correlation as a scan does, by the design effect. That alone would let rows that repeat
+A pure weight is always that of a joint refit. A fusion sees each estimand through its z, and allows
+for their correlation as a scan does, by the design effect. That alone would let those that repeat
 each other add up their evidence, so the weight of "any" is also capped, by their joint test.
 """
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.common.matrices import orthonormal_rows
-from likelihoodist._evidence.common.nulls import Null, NullTests
+from likelihoodist._evidence.common.nulls import Null, NullTests, SeparateNulls
 from likelihoodist._evidence.common.patterns import Limit, Pattern, Search
-from likelihoodist._evidence.common.status import LABELS, ROUNDS_TO_ZERO
-from likelihoodist._evidence.common.weighing import NOWHERE, Best
+from likelihoodist._evidence.common.status import LABELS, ROUNDS_TO_ZERO, Status
+from likelihoodist._evidence.common.weighing import NOWHERE, Best, Description
 from likelihoodist._evidence.fits.fit import per_optimum
+from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.independent.named_features import NamedFeatures
 from likelihoodist._evidence.independent.sorted_block import SortedBlock
-from likelihoodist._evidence.quantities.features import RowFeatures
-from likelihoodist._evidence.quantities.one_row import Found, best_of_one_row, unrestricted
-from likelihoodist._evidence.quantities.rows import Row
-from likelihoodist._evidence.quantities.several_rows import JointFit
+from likelihoodist._evidence.quantities.held_estimands import (
+    Found,
+    JointFit,
+    best_of_one,
+    unrestricted,
+)
+from likelihoodist._evidence.regression.estimands import Estimand, EstimandFeatures
+from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.log_ratios import Restricted
 from likelihoodist._evidence.regression.refit_weighing import RefitWeighing
-from likelihoodist._evidence.regression.terms import Terms
+from likelihoodist._evidence.regression.surface import joint_log_ratios
 from likelihoodist._hypotheses.geometry import witness
+from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.pieces import Piece, meet
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, compare, leaves, parameters_of
 from likelihoodist._types import Floats, Ints
 
+_CANCELLED = 1e-9  # A sum that is a smaller share of its first term is rounding error.
 _UNCORRELATED = 1e-6  # A smaller correlation is rounding error.
 _ONE_AT_A_TIME = (
     "The quantities of one regression depend on each other, so a fusion weighs one of them at a "
     "time, or counts them all. For the exact weight of a statement about several, use the result "
     "before it is fused."
 )
+_STATUS_NOTES = {
+    Status.NOT_IDENTIFIABLE: "The design cannot estimate {}, for lack of the right rows.",
+    Status.CONSTANT: "The formula fixes {}, so there is no weight.",
+    Status.SEPARATED: "The data are separated, so the best value of {} is a limit. Weights and "
+    "interval ends are exact.",
+    Status.AT_BOUND: "Best at the edge of the parameter space: {}.",
+}
 
 
 class Quantities:
-    """Some rows of a regression, whatever their nulls."""
+    """Some estimands of a regression, with what a summary says of them besides the fit's facts.
 
-    def __init__(self, terms: Terms, rows: Sequence[Row]) -> None:
-        self.terms, self.rows = terms, rows
-        self.regression, self.fit = terms.regression, terms.fit
+    Without a `ratio_name` in that description, they are not logarithms.
+    """
+
+    def __init__(
+        self, fitted: FittedModel, estimands: Sequence[Estimand], description: Description
+    ) -> None:
+        self.terms, self.regression, self.fit = fitted.terms, fitted.regression, fitted.fit
+        self.estimands, self.description = estimands, description
+        self.names = pd.Index([estimand.name for estimand in estimands], dtype=object)
+        if not len(self.names):
+            raise InputError("No such levels occur together in the data, so there is no quantity.")
+        if self.names.has_duplicates:
+            raise InputError(
+                f"Two quantities would be named {self.names[self.names.duplicated()][0]!r}. Give "
+                "each level or value once."
+            )
+        self.null = SeparateNulls.of({estimand.name: estimand.null for estimand in estimands})
 
     @per_optimum
-    def features(self) -> RowFeatures:
-        """Return the rows with their estimates."""
-        return RowFeatures(self.regression, self.rows)
+    def features(self) -> EstimandFeatures:
+        """Return the estimands with their estimates."""
+        return EstimandFeatures(self.regression, self.estimands)
+
+    def find(self, what: Any) -> Estimand:
+        """Find an estimand by name, or make one from a linear expression in linear ones."""
+        if not isinstance(what, str):
+            raise TypeError(
+                "Name a quantity of this result. For a function of the parameters, use the "
+                "regression's derive()."
+            )
+        expression = parse_linear(what, Vocabulary(self.names))
+        features, parts = self.features(), []
+        for index, weight in expression.weights.items():
+            estimand = self.estimands[index]
+            if not features.testable[index]:
+                cause = LABELS[features.status[index]]
+                raise InputError(f"{estimand.name!r} has no profile: {cause}.")
+            if len(expression.weights) == 1 and weight == 1 and not expression.constant:
+                return estimand
+            quantity = estimand.known
+            if estimand.transform or quantity.curve or np.isfinite(quantity.bounds).any():
+                raise InputError(
+                    f"{estimand.name!r} is not linear in the coefficients, so it is profiled only "
+                    "by itself. Use weigh() to compare it with other quantities."
+                )
+            parts.append(float(weight) * np.append(quantity.row, quantity.shift))
+        total = np.sum(parts, axis=0)
+        if np.linalg.norm(total[:-1]) < _CANCELLED * np.linalg.norm(parts[0][:-1]):
+            raise InputError(f"{what!r} is the same whatever the parameters, so it has no profile.")
+        return Estimand(what, Quantity(total[:-1], total[-1] + float(expression.constant)))
+
+    def joint_profile(self, first: Estimand, second: Estimand, x: Floats, y: Floats) -> Floats:
+        """Return the log ratio at each pair of values; NaN where either cannot have its value."""
+        axes = [np.array([*map(one.untransformed, at)]) for one, at in ((first, x), (second, y))]
+        inside, logs = np.ix_(*map(np.isfinite, axes)), np.full((len(x), len(y)), np.nan)
+        grids = (grid[inside] for grid in np.meshgrid(*axes, indexing="ij"))
+        logs[inside] = joint_log_ratios(self.regression, first.known, second.known, *grids)
+        return logs
+
+    def status_notes(self) -> list[str]:
+        """Explain each status that occurs."""
+        features, (status, cause) = self.features(), self.regression.without_variance()
+        notes = [
+            text.replace("{}", listed(self.names[features.status == code]))
+            for code, text in _STATUS_NOTES.items()
+            if (features.status == code).any()
+        ]
+        lacking = ~features.testable & np.isin(features.status, (status, Status.SEPARATED))
+        if lacking.any():
+            notes.append(f"There is no weight for {listed(self.names[lacking])}. {cause}")
+        return notes
 
 
 class _DependentBlock(SortedBlock):
-    """Rows in order of their z. It refuses whatever would multiply their likelihoods."""
+    """Estimands in order of their z. It refuses whatever would multiply their likelihoods."""
 
     def forced_supports(
         self, ranks: Ints, sizes: Ints, non_null: bool, count_term: Floats
@@ -77,10 +156,10 @@ class _DependentBlock(SortedBlock):
 
 
 class QuantityWeighing(RefitWeighing):
-    """Hypotheses about some rows. Each row is both a parameter and a feature."""
+    """Hypotheses about some estimands. Each estimand is both a parameter and a feature."""
 
     def __init__(self, quantities: Quantities, null: Null) -> None:
-        self.quantities, self.null, self.rows = quantities, null, quantities.rows
+        self.quantities, self.null, self.estimands = quantities, null, quantities.estimands
         self.regression, self.fit = quantities.regression, quantities.fit
         self.vocabulary = Vocabulary(quantities.features().names)
 
@@ -92,7 +171,7 @@ class QuantityWeighing(RefitWeighing):
         return tests
 
     def _has_one_peak(self, index: int) -> bool:
-        return len(self.fit.modes) == 1 and not self.rows[index].has_poles
+        return len(self.fit.modes) == 1 and not self.estimands[index].has_poles
 
     def null_of(self, feature: int) -> Hypothesis:
         return self.null.holds_for(feature)
@@ -103,7 +182,7 @@ class QuantityWeighing(RefitWeighing):
     def bounds(self, parameters: Iterable[int]) -> tuple[Linear, ...]:
         limits = []
         for index in parameters:
-            low, high = self.rows[index].bounds
+            low, high = self.estimands[index].bounds
             limits += [compare(index, ">=", low)] if low > -np.inf else []
             limits += [compare(index, "<=", high)] if high < np.inf else []
         return tuple(limits)
@@ -122,7 +201,7 @@ class QuantityWeighing(RefitWeighing):
         if witness(meet(piece, Piece(self.bounds(named)))) is None:
             return None
         if len(named) == 1 and piece.constraints:
-            return best_of_one_row(features, named[0], piece)
+            return best_of_one(features, named[0], piece)
         if not piece.constraints and all(len(s.weights) == 1 for s in piece.linear_statements):
             return unrestricted(features)
         return JointFit(features, self.quantities.terms, piece).best()
@@ -144,13 +223,12 @@ class QuantityWeighing(RefitWeighing):
         return Best(0.0 - best.log_ratio, values, detail=(best, active[piece]))
 
     def _value_at(self, index: int, best: Restricted) -> float:
-        row = self.rows[index]
-        assert row.quantity is not None
+        estimand = self.estimands[index]
         if np.array_equal(best.u, self.fit.optimum.u):
             return float(self.quantities.features().estimate[index])
-        x = row.quantity.value(best.u)
-        size = row.quantity.unit * (1 + np.linalg.norm(best.u)) + abs(row.quantity.shift)
-        return row.shown(x if abs(x) > 100 * ROUNDS_TO_ZERO * size else 0.0)
+        x = estimand.known.value(best.u)
+        size = estimand.known.unit * (1 + np.linalg.norm(best.u)) + abs(estimand.known.shift)
+        return estimand.shown(x if abs(x) > 100 * ROUNDS_TO_ZERO * size else 0.0)
 
     def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
         for members in sets:
@@ -161,7 +239,7 @@ class QuantityWeighing(RefitWeighing):
             )
 
     def _joint_z(self, members: Ints) -> float:
-        """Return the z of the joint test that some rows are all null; NaN if that is refused."""
+        """Return the z of the joint test that some are all null; NaN if that is refused."""
         with suppress(InputError):
             best = self.supremum(Count(members, 0, 0))
             if best.detail is None:
@@ -188,7 +266,7 @@ class QuantityWeighing(RefitWeighing):
                 raise InputError(_ONE_AT_A_TIME)
             if leaf.relation != "=" and not self._has_one_peak(index := leaf.weights[0][0]):
                 raise InputError(
-                    f"The profile of {self.rows[index].name!r} may have several peaks, so a "
+                    f"The profile of {self.estimands[index].name!r} may have several peaks, so a "
                     "fusion cannot weigh an inequality about it. Use the result before it is fused."
                 )
 
@@ -206,7 +284,7 @@ class QuantityWeighing(RefitWeighing):
 
     def check_groups(self, groups: Sequence[Ints]) -> None:
         members = np.concatenate(groups)
-        labels = np.repeat(np.arange(len(groups)), [len(own) for own in groups])
+        labels = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
         features = self.quantities.features()
         is_tied = np.abs(features.correlations(members)) > _UNCORRELATED
         if len(pairs := np.argwhere(is_tied & (labels != labels[:, None]))):

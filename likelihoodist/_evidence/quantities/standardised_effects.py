@@ -7,46 +7,51 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import LinearMeans, SmoothMeans
+from likelihoodist._adapters.base import LinearMeans, SmoothMeans, choice
 from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._evidence.fits.monotone import Invertible
 from likelihoodist._evidence.fits.quantity import (
     estimable,
     linear_quantity,
     smooth_quantity,
 )
-from likelihoodist._evidence.quantities.averages import (
-    EXP,
-    HALF_TANH,
+from likelihoodist._evidence.quantities.back_transform import back_transform
+from likelihoodist._evidence.quantities.mean_derivatives import (
     Differentiable,
     Predictors,
     compressed,
     exact_quantity,
-    link_transform,
     log_mean_of,
     mean_of,
     mean_slope,
     signed_sum,
 )
-from likelihoodist._evidence.quantities.back_transform import back_transform
-from likelihoodist._evidence.quantities.marginal import combinations
-from likelihoodist._evidence.quantities.predictions import (
+from likelihoodist._evidence.quantities.predicted_means import (
+    EXP,
     Means,
     are_probabilities,
     back_transformed,
     complements,
+    describe_means,
     is_binomial,
     is_estimable_at,
+    link_transform,
     means_at,
     outcomes,
     sample_sizes,
 )
-from likelihoodist._evidence.quantities.rows import Row
+from likelihoodist._evidence.quantities.quantity_weighing import Quantities
+from likelihoodist._evidence.quantities.reference_grid import combinations
+from likelihoodist._evidence.regression.estimands import Estimand
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.variables import Variable, Variables
 from likelihoodist._likelihoods.links import Link, Log
 from likelihoodist._types import Floats
 
-MEASURES = ("difference", "ratio", "odds ratio")
+_MEASURES = ("difference", "ratio", "odds ratio")
+# A difference d of two probabilities is profiled as log((1 + d) / (1 - d)), which has no bounds.
+_HALF_TANH = Invertible.of(lambda x: np.tanh(x / 2), lambda d: 2 * np.arctanh(d))
 # A slope is a central difference over this share of the variable's spread, which is near the cube
 # root of the machine epsilon. It is exact for a linear or a quadratic term.
 _STEP = 1e-5
@@ -57,8 +62,8 @@ _RUNS_OFF = 1e3  # Under separation, a difference of so many ordinary errors may
 _PARALLEL = 1e-8  # Rows of a design that differ by a smaller share are multiples of each other.
 
 
-class Effects:
-    """The effects of one variable. `rows` sets their `kind`, `reference` and `scope`."""
+class _Effects:
+    """The effects of one variable. `estimands` sets their `kind`, `reference` and `scope`."""
 
     def __init__(
         self, fitted: FittedModel, name: str, measure: str, by: Any, options: Mapping[str, Any]
@@ -66,7 +71,7 @@ class Effects:
         self.fitted, self.measure, self.options = fitted, measure, options
         self.variables, self.likelihood = Variables(fitted.declaration), fitted.fit.likelihood
         self.name, self.kind, self.reference = self.variables.find(name), measure, ""
-        self.by = [self._grouping(own) for own in self.variables.find_all(by)]
+        self.by = [self._grouping(group) for group in self.variables.find_all(by)]
         self.scope = ""
         self.null = float(measure != "difference")
         # A chance of surviving is the same on every scale of time.
@@ -112,12 +117,12 @@ class Effects:
             )
         else:
             mean = SmoothMeans(
-                index, lambda at, _: average @ _values(means, at), bounds=(-np.inf, np.inf)
+                index, lambda at, _: average @ means.values(at), bounds=(-np.inf, np.inf)
             )
         return back_transformed(mean, self.undo), np.ones(1)
 
-    def rows(self, values: Sequence[Any] | None) -> list[Row]:
-        """Return a row for each level but the reference, or for the slope, in each subgroup."""
+    def estimands(self, values: Sequence[Any] | None) -> list[Estimand]:
+        """Return one for each level but the reference, or for the slope, in each subgroup."""
         variables = self.variables
         variable = (
             variables.factor(self.name) if values is None else variables.at(self.name, values)
@@ -141,17 +146,17 @@ class Effects:
             if is_binomial(self.fitted) and isinstance(means[0], LinearMeans):
                 self.kind = f"risk {self.measure}"
         is_plain = variable.reference is None and len(means) == 2
-        rows = []
+        estimands = []
         for group, shares in self._subgroups():
             for i in (i for i in range(len(means)) if i != first):
                 name = self.name if is_plain else f"{variable.label}[T.{variable.levels[i]}]"
                 known = bool((is_known[i] & is_known[first] | (shares == 0)).all())
-                rows += self._change(name + group, (means[first], means[i]), shares, known)
-        return rows
+                estimands += self._change(name + group, (means[first], means[i]), shares, known)
+        return estimands
 
     def _change(
         self, name: str, pair: tuple[Means, Means], shares: Floats, known: bool
-    ) -> list[Row]:
+    ) -> list[Estimand]:
         (before, _), (after, shares) = (self._on_response_scale(means, shares) for means in pair)
         if isinstance(before, LinearMeans) and isinstance(after, LinearMeans):
             return [
@@ -161,7 +166,7 @@ class Effects:
         assert isinstance(after, SmoothMeans)
 
         def scaled(means: SmoothMeans, parameters: Floats) -> Floats:
-            mean = shares @ _values(means, parameters)
+            mean = shares @ means.values(parameters)
             if self.measure == "odds ratio":
                 return np.log(mean / (shares @ complements(means, parameters)))
             return np.log(mean) if self.measure == "ratio" else mean
@@ -169,23 +174,25 @@ class Effects:
         def change(parameters: Floats) -> Floats:
             return scaled(after, parameters) - scaled(before, parameters)
 
-        return self._smooth_rows(name, before, change, known)
+        return self._smooth_estimands(name, before, change, known)
 
-    def _smooth_rows(
+    def _smooth_estimands(
         self, name: str, means: SmoothMeans, function: Callable[[Floats], Floats], known: bool
-    ) -> list[Row]:
-        """Return a row for each outcome, of means that have no exact derivatives."""
-        rows, interior = [], self.fitted.fit.interior_point()
-        for prefix, own in outcomes(means, function).items():
-            if known and np.isnan(own(self.likelihood.parameters(interior))):
+    ) -> list[Estimand]:
+        """Return an estimand for each outcome, of means that have no exact derivatives."""
+        estimands, interior = [], self.fitted.fit.interior_point()
+        for prefix, of_outcome in outcomes(means, function).items():
+            if known and np.isnan(of_outcome(self.likelihood.parameters(interior))):
                 raise InputError(f"{name!r} has no {self.measure} here. Use measure='difference'.")
             quantity = (
-                smooth_quantity(self.likelihood, own, interior, (-np.inf, np.inf))
+                smooth_quantity(self.likelihood, of_outcome, interior, (-np.inf, np.inf))
                 if known
                 else None
             )
-            rows.append(Row(prefix + name, quantity, EXP if self.null else None, self.null))
-        return rows
+            estimands.append(
+                Estimand(prefix + name, quantity, EXP if self.null else None, self.null)
+            )
+        return estimands
 
     def _predictors(self, weights: Floats, shift: Floats, shares: Floats) -> Predictors:
         kept, likelihood = shares > 0, self.likelihood
@@ -194,19 +201,19 @@ class Effects:
 
     def _linear_change(
         self, name: str, before: LinearMeans, after: LinearMeans, shares: Floats, known: bool
-    ) -> Row:
+    ) -> Estimand:
         link, fit, changes = before.link, self.fitted.fit, after.weights - before.weights
         if not changes[shares > 0].any():
-            return Row.linear(
+            return Estimand.linear(
                 name, self.likelihood, 0 * changes[0], transform=EXP if self.null else None
             )
         if link_transform(link) is None and self.measure == "difference":
-            return Row.linear(name, self.likelihood, shares @ changes)
+            return Estimand.linear(name, self.likelihood, shares @ changes)
         is_constant = (changes[shares > 0] == changes[np.argmax(shares)]).all()
         if isinstance(link, Log) and self.measure == "ratio" and is_constant:
-            return Row.linear(name, self.likelihood, changes[np.argmax(shares)], transform=EXP)
+            return Estimand.linear(name, self.likelihood, changes[np.argmax(shares)], transform=EXP)
         if not known:
-            return Row(name, None)
+            return Estimand(name, None)
         parts = zero, one = [self._predictors(m.weights, m.shift, shares) for m in (before, after)]
         event, other, transform = link.log_mean, link.log_complement, EXP
         is_risk = are_probabilities(self.fitted, before)
@@ -219,55 +226,50 @@ class Effects:
             return self._signed_ratio(name, before, after, shares)
         elif is_risk:
             added = [log_mean_of((event, one), (other, zero))]
-            taken, transform = [log_mean_of((event, zero), (other, one))], HALF_TANH
+            taken, transform = [log_mean_of((event, zero), (other, one))], _HALF_TANH
         else:
             added, taken = [mean_of(link.mean, one)], [mean_of(link.mean, zero)]
-            row = self._unbounded(name, signed_sum(added, taken), parts)
-            return self._with_sign(row, link, changes[shares > 0])
+            estimand = self._unbounded(name, signed_sum(added, taken), parts)
+            return self._with_sign(estimand, link, changes[shares > 0])
         quantity = exact_quantity(fit, signed_sum(added, taken), parts)
-        return self._with_sign(Row(name, quantity, transform), link, changes[shares > 0])
+        return self._with_sign(Estimand(name, quantity, transform), link, changes[shares > 0])
 
-    def _unbounded(self, name: str, function: Differentiable, parts: list[Predictors]) -> Row:
+    def _unbounded(self, name: str, function: Differentiable, parts: list[Predictors]) -> Estimand:
         """Return a difference or slope of means that have no upper limit."""
         fit, transform = self.fitted.fit, None
         if fit.weak.size:
             size = float(np.linalg.norm(function(self.likelihood.start, 1)))
             if abs(function(fit.optimum.u, 0)) > _RUNS_OFF * size > 0:
                 function, transform = compressed(function, size)
-        return Row(name, exact_quantity(fit, function, parts), transform)
+        return Estimand(name, exact_quantity(fit, function, parts), transform)
 
     def _signed_ratio(
         self, name: str, before: LinearMeans, after: LinearMeans, shares: Floats
-    ) -> Row:
+    ) -> Estimand:
         """Return a ratio of means that may be negative, so that it can have a pole."""
 
         def ratio(parameters: Floats) -> float:
-            one, other = (
-                shares @ own.link.mean(own.weights @ parameters + own.shift)[0]
-                for own in (before, after)
-            )
-            return float(other / one)
+            return float((shares @ after.values(parameters)) / (shares @ before.values(parameters)))
 
         quantity = smooth_quantity(self.likelihood, ratio, self.fitted.fit.interior_point())
-        return Row(name, quantity, has_poles=True)
+        return Estimand(name, quantity, has_poles=True)
 
-    def _with_sign(self, row: Row, link: Link, changes: Floats) -> Row:
+    def _with_sign(self, estimand: Estimand, link: Link, changes: Floats) -> Estimand:
         """Note the contrast that has an effect's sign, if every predictor changes by a multiple."""
         largest = changes[np.argmax(np.abs(changes).sum(axis=1))]
         multiples = changes @ largest / (largest @ largest)
         misfit = np.abs(changes - np.outer(multiples, largest)) > _PARALLEL * np.abs(largest)
         if misfit.any() or multiples.min() < 0:
-            return row
+            return estimand
         transform = link_transform(link)
-        sign = -1 if transform and transform.values[0] > transform.values[-1] else 1
+        sign = -1 if transform and not transform.rises else 1
         contrast = linear_quantity(self.likelihood, sign * largest)
-        assert row.quantity is not None
-        quantity = replace(row.quantity, level_set=lambda x: None if x else contrast.region(0.0))
+        quantity = replace(estimand.known, level_set=lambda x: None if x else contrast.region(0.0))
         return replace(
-            row, quantity=quantity, at_null=contrast, parameters=tuple(np.flatnonzero(largest))
+            estimand, quantity=quantity, at_null=contrast, parameters=tuple(np.flatnonzero(largest))
         )
 
-    def _slopes(self) -> list[Row]:
+    def _slopes(self) -> list[Estimand]:
         frame, name = self.variables.frame, self.name
         if self.measure != "difference" or frame[name].dtype.kind in "mM":
             raise InputError(
@@ -294,11 +296,11 @@ class Effects:
             self._refuse_steep(x, (lower, upper, widths), around(_WIDER * step))
         # A slope is estimable if the prediction is, some way along it.
         is_known = is_estimable_at(self.fitted, frame.assign(**{name: (x + x.mean()) / 2}))
-        rows = []
+        estimands = []
         for group, shares in self._subgroups():
             known = bool((is_known | (shares == 0)).all())
-            rows += self._slope(name + group, (lower, here, upper), widths, shares, known)
-        return rows
+            estimands += self._slope(name + group, (lower, here, upper), widths, shares, known)
+        return estimands
 
     def _refuse_steep(self, x: Floats, *differences: tuple[Means, Means, Floats]) -> None:
         """Refuse slopes that depend on the step, as those of a root at 0, or of a jump, do."""
@@ -306,7 +308,7 @@ class Effects:
         slopes, noise = [], np.zeros(1)
         for *pair, widths in differences:
             lower, upper = (
-                means.weights if isinstance(means, LinearMeans) else _values(means, parameters)
+                means.weights if isinstance(means, LinearMeans) else means.values(parameters)
                 for means in pair
             )
             slopes.append(np.abs(upper - lower).reshape(len(x), -1) / widths[:, None])
@@ -326,36 +328,56 @@ class Effects:
         widths: Floats,
         shares: Floats,
         known: bool,
-    ) -> list[Row]:
+    ) -> list[Estimand]:
         lower, here, upper = means
         mean, mean_shares = self._on_response_scale(here, shares)
         if isinstance(mean, SmoothMeans):
 
             def slope(parameters: Floats) -> Floats:
-                rise = (shares / widths) @ (_values(upper, parameters) - _values(lower, parameters))
+                rise = (shares / widths) @ (upper.values(parameters) - lower.values(parameters))
                 if self.undo is None:
                     return rise
-                return rise * self.undo.mean(shares[None] @ _values(here, parameters))[1]
+                return rise * self.undo.mean(shares[None] @ here.values(parameters))[1]
 
-            return self._smooth_rows(name, mean, slope, known)
+            return self._smooth_estimands(name, mean, slope, known)
         assert isinstance(lower, LinearMeans)
         assert isinstance(upper, LinearMeans)
         rates = (upper.weights - lower.weights) / widths[:, None]
         if self.undo is not None:
             rates, shares = self.undo.after(lower.link)[1] * shares[None] @ rates, mean_shares
         if link_transform(mean.link) is None or not rates[shares > 0].any():
-            return [Row.linear(name, self.likelihood, shares @ rates)]
+            return [Estimand.linear(name, self.likelihood, shares @ rates)]
         if not estimable(self.likelihood, rates[shares > 0]).all():
-            return [Row(name, None)]
+            return [Estimand(name, None)]
         parts = [
             self._predictors(mean.weights, mean.shift, shares),
             self._predictors(rates, 0 * shares, shares),
         ]
-        row = self._unbounded(name, mean_slope(mean.link, *parts), parts)
-        return [self._with_sign(row, mean.link, rates[shares > 0])]
+        estimand = self._unbounded(name, mean_slope(mean.link, *parts), parts)
+        return [self._with_sign(estimand, mean.link, rates[shares > 0])]
 
 
-def _values(means: Means, parameters: Floats) -> Floats:
-    if isinstance(means, SmoothMeans):
-        return means.function(parameters, slice(None))
-    return means.link.mean(means.weights @ parameters + means.shift)[0]
+def effects(
+    fitted: FittedModel,
+    variable: str,
+    measure: str,
+    by: Any,
+    values: Sequence[Any] | None,
+    options: Mapping[str, Any],
+) -> Quantities:
+    """Make the quantities of `RegressionResults.effects`."""
+    choice({"measure": measure}, "measure", dict.fromkeys(_MEASURES))
+    found = _Effects(fitted, variable, measure, by, options)
+    estimands = found.estimands(values)
+    facts, notes = describe_means(fitted, found.scope, found.undo, options)
+    over = "each subgroup's rows" if found.by else "the observed rows"
+    description = Description(
+        "Evidence about standardised effects",
+        [("Effect", found.kind), *[("Against", found.reference)] * bool(found.reference), *facts],
+        [
+            f"Predictions are averaged over {over}, whose other variables are taken as fixed.",
+            *notes,
+        ],
+        estimate_name=found.kind,
+    )
+    return Quantities(fitted, estimands, description)
