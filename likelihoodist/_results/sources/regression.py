@@ -139,6 +139,13 @@ class RegressionSource(FittedModel, Source):
         is_linear = spec.link is not None and spec.link.name == "identity"
         return f"change in {self.declaration.response.name}" if is_linear else "coefficient"
 
+    def event_levels(self) -> tuple[Any, Any] | None:
+        values = self.declaration.response.values
+        if not isinstance(values, pd.Categorical):
+            return None
+        levels = values.remove_unused_categories().categories
+        return (levels[1], levels[0]) if len(levels) == 2 else None
+
     def designs(self) -> list[Design]:
         return [self.declaration.design, *self.declaration.designs.values()]
 
