@@ -27,11 +27,12 @@ def null_words(found: Findings) -> str:
 
 def tally(found: Findings) -> str:
     """Say in one line what a fusion over counts has found."""
+    ungraded = int(found.grade_counts["ungraded"])
     claim = "no effect" if null_words(found) == "no effect" else "the null"
     return (
         f"{plural(found.n_hits, 'hit')}, {found.n_against:,} with evidence for {claim}, and "
         f"{found.grade_counts['weak']:,} undecided."
-    )
+    ) + f" No weight for another {ungraded:,}." * (ungraded > 0)
 
 
 def margin_words(found: Findings) -> str:
@@ -39,7 +40,9 @@ def margin_words(found: Findings) -> str:
     if not found.null.is_point:
         return ""
     if found.margin is None and not found.has_term_margins:
-        return "Without estimates there is no margin to rule out, and so no grade for a null."
+        return (
+            "Without single estimates there is no margin to rule out, and so no grade for a null."
+        )
     size = "3 standard errors" if found.margin is None else f"{found.margin:.3g}{_units(found)}"
     text = (
         f'A {found.noun} is graded "against" only if its own data also rule out the margin, an '
@@ -131,7 +134,7 @@ def _set_note(found: Findings) -> str:
         return (
             f"The count is the best supported number of {found.noun}s that are not null. "
             "P-values test for no effect, and are not fused."
-        )
+        ) + (found.n_sets > 2) * " Each group pays for being tried, so its count runs low."
     return '"Any" grows with the size of the set by chance, so it has no grade: see its p-value.'
 
 

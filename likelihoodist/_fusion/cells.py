@@ -36,7 +36,7 @@ class FusionOptions:
 
     def __post_init__(self) -> None:
         if self.margin is not None and not (
-            isinstance(self.margin, Real) and 0 < self.margin < np.inf
+            isinstance(self.margin, Real) and self.margin is not True and 0 < self.margin < np.inf
         ):
             raise InputError(
                 f"`margin` is one positive number, on the estimates' scale; got {self.margin!r}."
@@ -104,18 +104,13 @@ class FusionOptions:
 
 @dataclass(frozen=True)
 class FusedBlock:
-    """Features with a count of their own: their patterns under f, and the count under g.
-
-    `count` is the best supported one. A ceiling on `log_g` can leave a plateau of counts that look
-    as good, so it is read before that.
-    """
+    """Features with a count of their own: their patterns under f, and the count under g."""
 
     block: Block
     log_g: Floats
-    count: int
     starts: Ints | None
     design_effect: float
-    study_design_effect: float = 1.0  # Of all the features, if they are in several groups.
+    uncharged: "FusedBlock | None" = None  # The same, were it the study's only chance of a hit.
 
     def count_term_given(self, allowed: Bools) -> Floats:
         """Return log L_g(cell | S) less f's best in the cell within S, for each count."""
@@ -191,12 +186,8 @@ def count_columns(blocks: Sequence[FusedBlock]) -> dict[str, int]:
     inside = [np.flatnonzero(fused.log_g >= -FAIRLY_STRONG) for fused in blocks]
     cores = (fused.log_g[k[0] : k[-1] + 1] for fused, k in zip(blocks, inside, strict=True))
     totals, first = reduce(best_totals, cores), int(sum(k[0] for k in inside))
-    # Correlation can make several groups overcount at once, and their product does not know it.
-    # So the fall that ends the total's interval below is D times that of one group.
-    lowest = -FAIRLY_STRONG * blocks[0].study_design_effect
-    lower = first + int(np.flatnonzero(totals >= lowest)[0])
-    upper = first + int(np.flatnonzero(totals >= -FAIRLY_STRONG)[-1])
-    return {"count": sum(b.count for b in blocks), "count_lower": lower, "count_upper": upper}
+    lower, upper = (first + np.flatnonzero(totals >= -FAIRLY_STRONG)[[0, -1]]).tolist()
+    return {"count": first + int(totals.argmax()), "count_lower": lower, "count_upper": upper}
 
 
 def whole_row(pure: PureWeighing, blocks: Sequence[FusedBlock], options: FusionOptions) -> Row:

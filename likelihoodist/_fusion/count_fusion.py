@@ -6,7 +6,7 @@ Each group has a count of its own, or two where its sparse features are fused ap
 of one count are a block, and both f and g are products over the blocks.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property, reduce
@@ -41,6 +41,7 @@ from likelihoodist._fusion.cells import (
     FusedBlock,
     FusionOptions,
     best_totals,
+    count_columns,
     members_of,
     whole_row,
 )
@@ -52,12 +53,22 @@ from likelihoodist._types import Bools, Floats, Ints
 
 
 class CountFusion(Fusion[PureWeighing]):
-    """Fused support. `groups` has the single label None when the features are not grouped."""
+    """Fused support. `groups` has the single label None when the features are not grouped.
+
+    `ungrouped` fuses the same features as one group, for the study's total count. The sum of the
+    groups' counts would run far too low, since each group is charged for being tried.
+    """
 
     def __init__(
-        self, pure: PureWeighing, groups: Groups, options: FusionOptions, shown: Ints | slice
+        self,
+        pure: PureWeighing,
+        groups: Groups,
+        options: FusionOptions,
+        shown: Ints | slice,
+        ungrouped: Callable[[], list[FusedBlock]] | None,
     ) -> None:
         super().__init__(pure)
+        self._ungrouped = ungrouped
         self.groups, self.options, self._shown = groups, options, shown
         self._layout, self._moves = BlockLayout(pure, groups), pure.moves()
         self.blocks, self._size = self._layout.blocks, self._layout.n_features
@@ -158,12 +169,33 @@ class CountFusion(Fusion[PureWeighing]):
         if not held_null[loser.detail].any():
             return Verdict(log)
         # The winner gains by holding named features null, so their own data must bear that out:
-        # by ruling out the margin, or the losing side itself.
-        most = float(self.margin.most_for_null(np.flatnonzero(held_null)).min())
-        if levels(most) < levels(log) and self.null.is_point:
+        # by ruling out the margin if the question is whether they are null, or else the loser.
+        most = 0.0
+        if all(self._is_about_null(leaf) for side in sides for leaf in leaves(side)):
+            most = float(self._most_for_null(np.flatnonzero(held_null)).min())
+        if levels(most) < levels(log):
             pure = self.f.best(sides[0]), self.f.best(sides[1])
             most = float(np.fmax(most, self.f.graded(sides, TRUE, pure).log))
         return Verdict(min(log, most))
+
+    def _is_about_null(self, leaf: Hypothesis) -> bool:
+        if not isinstance(leaf, Linear):
+            return True
+        (_, weight), *others = leaf.weights
+        is_equation = leaf.relation == "=" and not others and self.null.is_point
+        return is_equation and float(leaf.constant / weight) == self.null.low
+
+    def _most_for_null(self, members: Ints) -> Floats:
+        """Return the largest log weight for its null by which each feature may be graded."""
+        most = self.margin.most_for_null(members)
+        if len(self.blocks) == 1:
+            return most
+        # The charge guards against false alarms. It is no evidence for a null, or arbitrary groups
+        # would make some.
+        uncharged = np.zeros(self._size)
+        for fused in self.blocks:
+            uncharged[fused.block.members] = np.subtract(*(fused.uncharged or fused).supports)
+        return np.minimum(most, np.maximum(uncharged[members], 0))
 
     def _named_features(self, sides: Iterable[Hypothesis]) -> Bools:
         """Mark the fused features that are named. How many of a whole count is g's to judge."""
@@ -196,7 +228,7 @@ class CountFusion(Fusion[PureWeighing]):
         (null, non_null), pure = self._supports, self.tests().log_w
         log_w = np.where(np.isinf(pure), pure, non_null - null)
         graded, against = log_w.copy(), np.flatnonzero((levels(log_w) < 0) & np.isfinite(pure))
-        graded[against] = np.maximum(log_w[against], -self.margin.most_for_null(against))
+        graded[against] = np.maximum(log_w[against], -self._most_for_null(against))
         return log_w, graded
 
     def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
@@ -224,23 +256,29 @@ class CountFusion(Fusion[PureWeighing]):
     def standing_rows(self) -> dict[Hashable, Row]:
         self._check_fresh()
         rows: dict[Hashable, Row] = {"all": whole_row(self.f, self.blocks, self.options)}
+        rows["all"] |= count_columns(self.blocks_of(None))
         if None not in self.groups:
             rows |= {k: whole_row(self.f, b, self.options) for k, b in self.groups.items()}
         return rows
 
+    @cached_property
+    def _study_blocks(self) -> Sequence[FusedBlock]:
+        return self.blocks if self._ungrouped is None else self._ungrouped()
+
     def blocks_of(self, group: Hashable | None) -> Sequence[FusedBlock]:
-        """Return the blocks of a group, or all of them."""
+        """Return the blocks that give the count of a group, or the study's total."""
         if group is not None and group not in self.groups:
             raise InputError(
                 f"No group {group!r}. "
                 f"{suggestion(group, (g for g in self.groups if g is not None))}"
             )
-        return self.blocks if group is None else self.groups[group]
+        return self._study_blocks if group is None else self.groups[group]
 
     def count_profile(self, group: Hashable | None) -> pd.Series:
         """Return log L_g for each count of a group, or for the total."""
         self._check_fresh()
-        if group is None and self._layout.is_too_large(range(len(self.blocks))):
+        is_sum = group is None and self._ungrouped is None
+        if is_sum and self._layout.is_too_large(range(len(self.blocks))):
             raise InputError(
                 f"The profile of a total over groups is limited to {MOST_FOR_TOTAL_PROFILE:,} "
                 "features. Name a group; aggregate_table() has the total's interval."

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from likelihoodist._fusion.cells import FusedBlock, FusionOptions, whole_row
 from likelihoodist._fusion.count_fusion import CountFusion
 from likelihoodist._fusion.count_likelihood import log_count_likelihood
 from likelihoodist._fusion.tempering import (
+    MOST_INDEPENDENT,
     Study,
     Tempering,
     floored,
@@ -66,20 +67,21 @@ class _Stratum:
             tempering = Tempering.estimated(estimated, len(members), is_sparse)
         if options.count_loglike is not None:
             log_g = options.users_log_g(len(members))
-            return FusedBlock(self.block, log_g, int(log_g.argmax()), starts, effect)
+            return FusedBlock(self.block, log_g, starts, effect)
         assert options.min_effect is not None
         plain = log_count_likelihood(self.scores, options.min_effect, pure.typical_df(members))
         log_g = tempering.apply(plain, self.scores, chances)
-        count = int(log_g.argmax())
         if tempering.is_default:
             log_g = tempering.capped(log_g, self.scores, study, self.pvalue, self.inflation)
             if (correlated := study.design_effect or estimated or 1) > 1:
                 log_g = floored(log_g, plain / correlated, self.block)
         if options.design_effect is None:
             log_g[0] = max(log_g[0], min(np.log(chances) - pure.most_for_any(members), 0))
-        count = count if log_g[0] < 0 else 0
-        effects = tempering.design_effect, study.design_effect or 1.0
-        return FusedBlock(self.block, log_g, count, starts, *effects)
+        fused = FusedBlock(self.block, log_g, starts, tempering.design_effect)
+        if chances == 1:
+            return fused
+        uncharged = replace(fused, log_g=tempering.apply(plain, self.scores, 1))
+        return replace(fused, uncharged=uncharged)
 
 
 def _strata(pure: PureWeighing, members: Ints, stratifies: bool, is_class: bool) -> list[_Stratum]:
@@ -119,6 +121,10 @@ def _fused_groups(
     return {label: [s.fused(options, study) for s in group] for label, group in strata.items()}
 
 
+def _one_group(pure: PureWeighing, members: Ints, options: FusionOptions) -> list[FusedBlock]:
+    return _fused_groups(pure, {None: members}, options)[None]
+
+
 def fuse(
     weighing: Weighing, subset: Any, groups: Any, covariate: Any, options: FusionOptions
 ) -> CountFusion:
@@ -146,7 +152,11 @@ def fuse(
     pure.check_block_size(max(map(len, grouped.values())))
     pure.check_groups(list(grouped.values()))
     blocks = _fused_groups(pure, grouped, options, are_classes=covariate is not None)
-    return CountFusion(pure, blocks, options, shown)
+    ungrouped = None
+    is_tempered = options.design_effect is None and len(members) > MOST_INDEPENDENT
+    if len(grouped) > 1 and is_tempered and pure.design_effect(members) is not None:
+        ungrouped = partial(_one_group, pure, members, options)
+    return CountFusion(pure, blocks, options, shown, ungrouped)
 
 
 def _complete(option: str, values: Any, names: pd.Index, members: Ints) -> pd.Series:
@@ -202,7 +212,7 @@ def fuse_sets(weighing: Weighing, sets: Sets, options: FusionOptions) -> pd.Data
         for label, members in found.items():
             rows[label] = {"size": 0}
             if len(members):
-                strata = _fused_groups(pure, {None: members}, options)[None]
+                strata = _one_group(pure, members, options)
                 rows[label] = whole_row(pure, strata, options)
             bar.update()
     return set_table(rows, missing, _COUNT_COLUMNS)

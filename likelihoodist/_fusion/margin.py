@@ -10,6 +10,7 @@ however the features depend on each other.
 import numpy as np
 
 from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.features import ENOUGH_TO_STRATIFY
 from likelihoodist._evidence.common.grades import FAIRLY_STRONG
 from likelihoodist._evidence.common.nulls import NullTests
 from likelihoodist._types import Floats, Ints
@@ -35,14 +36,20 @@ class Margin:
         features, self._tests = tests.features, tests
         if width is not None and not tests.null.is_point:
             raise InputError("`margin` is for a point null. An interval null is its own margin.")
-        if width is not None and not (features.has_values and features.is_single[members].any()):
+        # In a scan of a factor, missing values can leave a few features with one column.
+        singles = features.is_single[members].mean()
+        has_scale = features.has_values and singles > 0.5 * features.share_units
+        if width is not None and not has_scale:
             raise InputError(
                 "`margin` is on the scale of the estimates, and bare p-values and terms of several "
                 "columns have none. Use from_estimates, or scan one coefficient or contrast."
             )
-        has_default = width is None and tests.null.is_point and features.has_values
+        has_default = width is None and tests.null.is_point and has_scale
         self.is_per_term = has_default and not features.share_units
         if has_default and features.share_units:
+            is_sparse = features.is_sparse(members)
+            if len(members) >= ENOUGH_TO_STRATIFY and is_sparse.any() and not is_sparse.all():
+                members = members[~is_sparse]  # The others are graded as if these were filtered.
             errors = features.se[members]
             if len(errors := errors[np.isfinite(errors)]):
                 width = DEFAULT_STANDARD_ERRORS * float(np.median(errors))
@@ -51,20 +58,22 @@ class Margin:
     def most_for_null(self, members: Ints) -> Floats:
         """Return the largest log weight for its null by which each feature may be graded."""
         tests, features = self._tests, self._tests.features
-        if not tests.null.is_point:  # It is inside only if its own 1/8 interval is.
-            return np.where(tests.log_w[members] <= -FAIRLY_STRONG, np.inf, 0.0)
+        if not tests.null.is_point:  # The interval is its own margin.
+            return np.maximum(-tests.log_w[members], 0.0)
         most = np.zeros(len(members))
         if self.width is None and not self.is_per_term:
             return most
         widths = self.width or DEFAULT_STANDARD_ERRORS * features.se[members]
-        offsets = features.estimate[members] - tests.null.low
-        reach = np.broadcast_to(np.copysign(widths, offsets), len(members))
-        most[features.is_single[members] & np.isfinite(reach)] = np.inf
+        reach = np.copysign(widths, features.estimate[members] - tests.null.low)
+        tried = np.flatnonzero(features.is_single[members] & np.isfinite(reach))
+        most[tried] = np.inf
         # A skewed likelihood can be the flatter on the side away from its estimate, so both are
         # tried. Each may take a refit, which a feature that is already weak can do without.
-        for side in (1, -1):
-            if len(tried := np.flatnonzero(most >= FAIRLY_STRONG)):
-                rival = features.against(tests.null.low + side * reach[tried], members[tried])
-                ratio = rival.log_ratio - tests.log_w[members[tried]]
-                most[tried] = np.minimum(most[tried], np.fmax(ratio, 0))
+        for side in (1,) if features.is_symmetric else (1, -1):
+            if len(tried):
+                rows = members[tried]
+                rival = features.against(tests.null.low + side * reach[tried], rows).log_ratio
+                ratio = np.fmax(rival - tests.log_w[rows], 0)
+                most[tried] = np.minimum(most[tried], ratio)
+                tried = tried[ratio >= FAIRLY_STRONG]
         return most

@@ -33,7 +33,7 @@ from likelihoodist._types import Floats
 
 # Mere spread counts as this many independent features at most. That needs no residuals, so it
 # protects bare estimates and p-values too.
-_MOST_INDEPENDENT = 10
+MOST_INDEPENDENT = 10
 # With k divided by this, real null studies have a hit about as often as Benjamini and Hochberg's
 # procedure gives one at 5%.
 _RANK_DIVISOR = 1.5
@@ -41,6 +41,7 @@ _RANK_DIVISOR = 1.5
 # a list that ends about where BH's does.
 _LARGEST_Q = 0.06
 _LOG_WEAK = np.log(7)  # The most that a feature with a larger q-value gets, clearly short of 8.
+_TILT = 1e-6  # Too little to show in a weight, and far above the rounding of log g.
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Tempering:
         The p-values of sparse counts are conservative, so their log g falls steeply for no real
         reason. Its falling steps are then divided by U as well.
         """
-        spread_effect = max(design_effect, size / _MOST_INDEPENDENT)
+        spread_effect = max(design_effect, size / MOST_INDEPENDENT)
         return cls(spread_effect if is_sparse else design_effect, spread_effect, True)
 
     def apply(self, log_g: Floats, scores: Floats, chances: float) -> Floats:
@@ -92,13 +93,13 @@ class Tempering:
         if self.spread_effect > 1:
             rejected = np.flatnonzero(_bh_ratios(scores / np.sqrt(inflation)) <= _LARGEST_Q)
             first = rejected[-1] + 1 if is_selected and len(rejected) else 0
-            log_g = np.minimum(log_g, _ceiling(log_g, scores, first))
+            log_g = _lowered(log_g, _ceiling(log_g, scores, first))
         if study.n_groups > 1 and not is_selected:
             # This limits the weight of any effect in the group, and so that of each feature. It
             # falls as the group misses by more, as far as the charge or to 1. Otherwise many weak
             # groups would add up to a strong weight for the study.
             most = max(_LOG_WEAK - np.log(min(pvalue / study.level, study.n_groups)), 0)
-            log_g = np.minimum(log_g, log_g[0] + most)
+            log_g = _lowered(log_g, log_g[0] + most)
         return log_g - log_g.max()
 
     def _stepwise(self, log_g: Floats, scores: Floats) -> Floats:
@@ -113,6 +114,12 @@ class Tempering:
         # Summed outwards from the maximum, so that huge early steps cost the rest no digits.
         top = int(np.argmax(np.concatenate([[0], np.cumsum(steps)])))
         return np.concatenate([-np.cumsum(steps[:top][::-1])[::-1], [0], np.cumsum(steps[top:])])
+
+
+def _lowered(log_g: Floats, ceiling: float) -> Floats:
+    """Cut log g off at a ceiling. The plateau keeps a slight tilt, towards the best count."""
+    fall = log_g.max() - log_g
+    return np.where(log_g > ceiling, ceiling - _TILT * fall / (1 + fall), log_g)
 
 
 def floored(log_g: Floats, tempered_by_d: Floats, block: Block) -> Floats:
@@ -130,7 +137,7 @@ def floored(log_g: Floats, tempered_by_d: Floats, block: Block) -> Floats:
 def selection_level(group_pvalues: Floats) -> float:
     """Return the largest p-value of a group that BH's procedure selects."""
     n_selected = np.count_nonzero(qvalues(group_pvalues) <= _LARGEST_Q)
-    return _LARGEST_Q * max(n_selected, 1) / len(group_pvalues)
+    return _LARGEST_Q * max(int(n_selected), 1) / len(group_pvalues)
 
 
 def selection_pvalue(scores: Floats) -> float:

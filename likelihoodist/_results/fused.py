@@ -137,7 +137,8 @@ class FusedResults(AnyFusion[Before]):
         Parameters
         ----------
         group : hashable, optional
-            One of the fused groups; by default, the total.
+            One of the fused groups; by default, the total. That of more than ten features is by
+            default the same as without groups.
 
         Examples
         --------

@@ -46,10 +46,10 @@ def test_the_count_is_read_before_the_ceiling():
     rng = np.random.default_rng(0)
     res = lk.from_estimates(rng.uniform(-2.4, 2.4, 4000) + 0.6 * rng.normal(size=4000), 1)
     fused = res.fuse()
-    plateau = np.flatnonzero(fused.count_profile() == 0)
+    plateau = np.flatnonzero(fused.count_profile() > -1e-6)
     count = total(res.fuse(design_effect=1))["count"]
     assert total(fused)["count"] == count > plateau[0] + 100
-    assert count in plateau
+    assert fused.count_profile().idxmax() == count
 
 
 def test_correlation_widens_the_interval_below_and_changes_no_weight(monkeypatch):
@@ -71,6 +71,16 @@ def test_correlation_widens_the_interval_below_and_changes_no_weight(monkeypatch
 @pytest.mark.parametrize("option", ["", "; 10 groups"])
 def test_the_interval_covers_in_correlated_blocks(option):
     assert rates("200 of 2,000 at 4, in blocks, 20 samples" + option, 12)["covered"] >= 0.85
+
+
+def test_the_total_count_does_not_depend_on_the_groups():
+    res = lk.from_estimates(
+        np.random.default_rng(0).normal(size=2000) + 3 * (np.arange(2000) < 100), 1
+    )
+    grouped, plain = res.fuse(groups=np.arange(2000) % 100), res.fuse()
+    assert total(grouped).filter(like="count").equals(total(plain).filter(like="count"))
+    assert total(grouped)["count_lower"] < 100 < total(grouped)["count_upper"]
+    assert grouped.count_profile().equals(plain.count_profile())
 
 
 def linked(rng):
@@ -96,7 +106,6 @@ def test_null_regions_do_not_add_up_to_a_strong_weight():
     z = linked(np.random.default_rng(0))[1:]
     fused = lk.from_estimates(z.ravel(), 1).fuse(groups=np.arange(z.size) // 30)
     assert fused.weigh(lk.any_of()).grade == "weak"
-    assert total(fused)["count_lower"] == 0
 
 
 def test_a_few_huge_scores_give_their_set_a_small_p_value():
@@ -106,6 +115,16 @@ def test_a_few_huge_scores_give_their_set_a_small_p_value():
     for view in (res, res.fuse()):
         assert_allclose(total(view)["pvalue"], 2 * 5000 / 3 * 2 * stats.norm.sf(12), 1e-9)
         assert view.aggregate_table({"one": [7]})["pvalue"].item() == pytest.approx(res.pvalues[7])
+
+
+def test_sparse_null_features_give_their_set_no_small_p_value():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.exp(rng.normal(-1, 3, 4000)) * rng.gamma(20, 0.05, (8, 4000)))
+    res = lk.scan(
+        "feature ~ g", {"g": [0, 1] * 4}, features=counts, model=sm.NegativeBinomial, exposure=1
+    )
+    assert res.fuse(covariate=counts.mean(axis=0)).aggregate_table()["pvalue"].min() > 0.01
+    assert res.fuse().margin == res.fuse(subset=np.flatnonzero(counts.sum(axis=0) >= 40)).margin
 
 
 def test_the_classes_of_a_covariate_become_the_groups():

@@ -392,7 +392,7 @@ def test_questions_without_an_answer_are_refused(call, message):
 def test_searches_past_their_limits_are_refused():
     z = mixed_scores(100_002)
     res = lk.from_estimates(z, 1)
-    grouped = res.fuse(groups=np.arange(len(z)) % 2)
+    grouped = res.fuse(groups=np.arange(len(z)) % 2, design_effect=1)
     with pytest.raises(lk.InputError, match=r"limit of [0-9,]+ for an exact"):
         grouped.weigh(lk.at_least(30_000))
     with pytest.raises(lk.InputError, match="limited to 100,000"):

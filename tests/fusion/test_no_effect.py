@@ -84,12 +84,32 @@ def test_sparse_features_that_all_changed_are_not_graded_as_unchanged():
     assert not table["grade"].str.contains("against").any()
 
 
-def test_a_group_without_information_is_no_evidence_that_it_has_no_effect():
-    res = lk.from_estimates(np.zeros(200), np.repeat([1000, 1], [2, 198]))
-    fused = res.fuse(groups=np.arange(200) // 2)
-    blind, seeing = (fused.weigh(lk.any_of(pair)) for pair in ([0, 1], [2, 3]))
-    assert blind.log == pytest.approx(seeing.log)
-    assert (blind.grade, seeing.grade) == ("weak", "strong against")
+def test_none_of_a_set_is_graded_by_its_least_informative_feature():
+    blind, seeing = (sceptical(lk.from_estimates([0, 0], [se, 1]), margin=3) for se in (1000, 1))
+    assert blind.weigh(lk.any_of()).log == pytest.approx(seeing.weigh(lk.any_of()).log)
+    assert [one.weigh(lk.any_of()).grade for one in (blind, seeing)] == ["weak", "strong against"]
+
+
+def test_the_charge_for_groups_is_no_evidence_for_a_null():
+    fused = lk.from_estimates(np.zeros(100), 1).fuse(groups=np.arange(100) // 2)
+    assert (fused.feature_table()["log_w"] < -np.log(32)).all()
+    assert (fused.feature_table()["grade"] == "weak").all()
+    assert fused.weigh(lk.any_of([0, 1])).grade == fused.weigh("`0` != 0").grade == "weak"
+
+
+def test_claims_inside_the_margin_get_no_grade_from_it():
+    fused = sceptical(lk.from_estimates({"a": -0.3, "b": 0.0}, 1))
+    assert fused.weigh("a = 0").grade == "strong"
+    for h, rival in [("a >= 0", None), ("abs(a) < 0.001", None), ("a = 0", "a = -0.3")]:
+        weight = fused.weigh(h, against=rival)
+        assert (weight.ratio > 32, weight.grade) == (True, "weak")
+
+
+def test_an_interval_null_is_graded_by_the_weaker_of_the_two_weights():
+    res = lk.from_estimates([0, 0, 0], [1 / 3, 1 / 2.2, 1]).with_null((-1, 1))
+    expected = ["strong against", "fairly strong against", "weak"]
+    assert sceptical(res).feature_table()["grade"].tolist() == expected
+    assert [sceptical(res).weigh(f"abs(`{j}`) > 1").grade for j in range(3)] == expected
 
 
 def test_what_a_feature_rules_out_by_itself_keeps_its_grade():

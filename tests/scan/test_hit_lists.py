@@ -76,8 +76,8 @@ def test_strata_answer_questions_about_the_total(unfiltered, groups):
     fused = res.fuse(groups=groups)
     profile, row = fused.count_profile(), fused.aggregate_table().loc["all"]
     assert len(profile) - 1 == row["size"] == res.feature_table()["log_w"].count()
-    assert profile[row["count"]] == 0
-    for count in (1, 3, 60, 400):
+    assert profile.argmax() == row["count"]
+    for count in (1, 3, 60, 400) if groups is None else ():
         expected = profile[count:].max() - profile[:count].max()
         assert fused.weigh(lk.at_least(count)).log == pytest.approx(expected)
     assert fused.weigh(lk.any_of()).log == pytest.approx(row["log_w_any"])

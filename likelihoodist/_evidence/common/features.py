@@ -49,6 +49,7 @@ class Features(ABC):
     # right by itself, but the product of two is not their joint likelihood.
     share_samples = False
     has_qvalues = False  # Whether the feature table shows false discovery rates.
+    is_symmetric = False  # Whether each profile falls alike on both sides of its estimate.
     share_units = True  # False for the terms of a regression, each of which has its own.
     score_df: float | Floats = np.inf  # The denominator's, of the t or F statistic behind each z.
 
@@ -110,6 +111,8 @@ class IndependentFeatures(Features):
 
 class TFeatures(IndependentFeatures):
     """Features that are known by a t statistic, or by a normal one, and its `adjustment`."""
+
+    is_symmetric = True
 
     def __init__(
         self, names: pd.Index, estimate: Floats, se: Floats, status: Ints, adjustment: Adjustment

@@ -167,8 +167,11 @@ class FeatureWeighing(PureWeighing):
 
     def set_pvalue(self, members: Ints, design_effect: float | None = None) -> float:
         z = self.tests().z[members]
-        effect = self.features.design_effect(members) if design_effect is None else design_effect
-        # The sum of squares finds many small effects, and Simes's test a few large ones. Taking
-        # the better of two tests costs a factor of 2, unless they are the same test.
-        smaller = min(special.chdtrc(len(z) / effect, z @ z / effect), simes_pvalue(z))
-        return float(min(min(len(z), 2) * smaller, 1))
+        # The sum of squares finds many small effects, and Simes's test a few large ones. The few
+        # possible scores of a sparse feature do not have the mean square of 1 that the sum needs.
+        summed = ~self.features.is_sparse(members)
+        if len(z) == 1 or not summed.any():
+            return simes_pvalue(z)
+        effect = design_effect or self.features.design_effect(members[summed])
+        squares = special.chdtrc(summed.sum() / effect, z[summed] @ z[summed] / effect)
+        return float(min(2 * min(squares, simes_pvalue(z)), 1))
