@@ -353,4 +353,5 @@ def test_a_plateau_that_the_doses_never_reach_has_no_end():
     )
     assert limit < np.log(8)
     assert res.profile("lo").support_int(8)[0] == -np.inf
+    assert res.profile("ec").support_int(8) == (0, np.inf)
     assert res.weigh("lo > -500").log < res.weigh("lo > -5000").log < limit

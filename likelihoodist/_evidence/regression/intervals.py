@@ -233,6 +233,15 @@ class _EndSearch:
     def _drop(self, x: float) -> float:
         return 0.0 if x == self.centre else self.path(x, self.level)
 
+    def _bounds(self) -> tuple[float, float]:
+        """Return the quantity's bounds. A parameter such as a curve's ec50 cannot change sign."""
+        (low, high), likelihood = self.quantity.bounds, self.path.fit.likelihood
+        if self.quantity.curve is None and all(
+            likelihood.is_undefined_on(self.quantity.region(x)) for x in (0.0, -self.centre)
+        ):
+            return (0.0, high) if self.centre > 0 else (low, 0.0)
+        return low, high
+
     def _intervals(self) -> SupportSet:
         lower, upper = self.known
         found = sublevel_intervals(
@@ -240,7 +249,7 @@ class _EndSearch:
             self.level,
             self.seeds,
             self.unit,
-            self.quantity.bounds,
+            self._bounds(),
             open_sides=(
                 lower is not None or not self.estimate > -np.inf,
                 upper is not None or not self.estimate < np.inf,
