@@ -14,6 +14,7 @@ from statsmodels.discrete.conditional_models import ConditionalLogit
 
 import likelihoodist as lk
 from likelihoodist._evidence.adjustments.few_studies import (
+    leverages,
     pooled_calibration,
     small_studies_factor,
     spurious_heterogeneity,
@@ -520,13 +521,16 @@ def test_the_factor_for_small_studies_by_hand():
     leverage, half = np.full(4, 0.25), np.full(4, 0.5)
     assert_allclose(small_studies_factor(leverage, half, 5), 1 / (1 + 0.75 * 0.5 / 4))
     assert_allclose(pooled_calibration(leverage, half, np.full(4, 0.6)), 1 - 0.4 / 16)
+    assert_allclose(leverages(np.ones((2, 1)), np.array([3.0, 1])), [0.75, 0.25])
+    assert_allclose(pooled_calibration(half, np.ones(4), np.full(4, 0.6)), 1 - 0.4 / 2)
     # Two pairs, on 1 degree of freedom: each has a leverage of 1/2, and an excess of 2 + 2 log 4.
     assert_allclose(small_studies_factor(half, np.ones(4), 1), 1 / (2 + np.log(4)))
 
 
-def test_many_tiny_studies_are_no_evidence_of_heterogeneity():
+def test_many_tiny_studies_overstate_heterogeneity():
     # On 3 degrees of freedom the excess is 1, so that 18 equal studies give 9 / sqrt(36).
     assert_allclose(spurious_heterogeneity(np.ones(18), 3), 1.5)
+    assert_allclose(spurious_heterogeneity(np.array([1.0, 2.0]), 3), 2.5 / np.sqrt(2 * 17))
     with pytest.warns(lk.EvidenceWarning, match="overstated"):
         lk.from_estimates(np.linspace(-1, 1, 10), 1.0, df_resid=2).pool()
 
@@ -559,3 +563,12 @@ def test_a_quasi_likelihood_without_events_has_no_scale():
         lk.evidence(
             "y ~ 1", {"y": [0] * 12}, model=sm.GLM, family=sm.families.Poisson(), scale="X2"
         )
+
+
+def test_profiles_of_opposite_events_are_not_pooled():
+    data, profiles = trials_of("AB"), {}
+    for levels in (["no", "yes"], ["yes", "no"]):
+        data["event"] = pd.Categorical(np.where(data["y"] > 0, "yes", "no"), levels)
+        profiles[levels[1]] = lk.evidence("event ~ arm", data, model=sm.Logit).profile("arm[T.B]")
+    with pytest.raises(lk.InputError, match="'yes' against 'no' and 'no' against 'yes'"):
+        lk.from_profiles(profiles).pool()
