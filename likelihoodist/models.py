@@ -1,8 +1,7 @@
 """Model classes that statsmodels lacks. Name one as the `model` of `evidence` or `scan`."""
 
-from likelihoodist._adapters.lifetimes import LifetimeAdapter
-from likelihoodist._adapters.nonlinear import NonlinearAdapter
-from likelihoodist._likelihoods.lifetimes import EXTREME_VALUE, LOGISTIC, NORMAL
+from likelihoodist._models.lifetimes import EXTREME_VALUE, LOGISTIC, NORMAL, LifetimeAdapter
+from likelihoodist._models.nonlinear import NonlinearAdapter
 
 __all__ = ["LogLogistic", "LogNormal", "Nonlinear", "Weibull"]
 

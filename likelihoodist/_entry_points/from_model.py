@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.registry import USE_ESTIMATES, adapter_for, formula_adapter
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.regression.declaring import declare, read_sandwich
@@ -16,6 +15,7 @@ from likelihoodist._inputs.formula import caller_namespace
 from likelihoodist._inputs.matching import align
 from likelihoodist._inputs.options import row_option
 from likelihoodist._inputs.tables import as_frame, without_labels
+from likelihoodist._models.registry import USE_ESTIMATES, adapter_for, formula_adapter
 from likelihoodist._results.base import EvidenceResults
 from likelihoodist._results.regression import RegressionResults
 from likelihoodist._results.sources.regression import RegressionSource

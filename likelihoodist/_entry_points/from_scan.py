@@ -8,8 +8,6 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import ModelSpec
-from likelihoodist._adapters.registry import formula_adapter
 from likelihoodist._calls import numerical
 from likelihoodist._entry_points.from_model import default_model
 from likelihoodist._errors import FitError, InputError, listed, plural, warn
@@ -18,6 +16,8 @@ from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._inputs.formula import caller_namespace, variables
 from likelihoodist._inputs.random_terms import split_formula
 from likelihoodist._inputs.tables import as_frame
+from likelihoodist._models.adapter import ModelSpec
+from likelihoodist._models.registry import formula_adapter
 from likelihoodist._results.features import ScanResults
 from likelihoodist._results.sources.scan import ScanSource
 from likelihoodist._scan.design.amounts import WideWithAmounts

@@ -13,7 +13,7 @@ from likelihoodist._errors import InputError
 from likelihoodist._fusion.model_fusion import ModelFusion
 from likelihoodist._hypotheses.tree import Hypothesis
 from likelihoodist._inputs.matching import match
-from likelihoodist._likelihoods.generalised_mixed import refuse_unlike_integrals
+from likelihoodist._models.generalised_mixed import refuse_unlike_integrals
 from likelihoodist._results.base import EvidenceResults
 from likelihoodist._results.fused import Before, ModelFusionResults
 from likelihoodist._results.regression import RegressionResults

@@ -14,7 +14,7 @@ from likelihoodist._evidence.independent.one_question import MeanDifference
 from likelihoodist._inputs.matching import align
 from likelihoodist._inputs.tables import as_pandas, has_labels, numbers_or_days
 from likelihoodist._inputs.times import time_kind
-from likelihoodist._likelihoods.linear import PERFECT_FIT
+from likelihoodist._models.linear_regression import PERFECT_FIT
 from likelihoodist._results.basic import BasicResults
 from likelihoodist._results.sources.basic import BasicSource
 from likelihoodist._types import Bools, Floats

@@ -1,1 +1,1 @@
-"""Log-likelihoods and their derivatives. They know no formula and no evidence."""
+"""What the likelihoods of all models are made of. The models themselves are in `_models`."""

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from likelihoodist._distributions import t_log_ratio, t_quantile, t_statistic, z_of_chi2, z_of_f
-from likelihoodist._likelihoods.scales import Scale
+from likelihoodist._likelihoods.free_scales import Scale
 from likelihoodist._types import Floats
 
 # Hotelling's test can run out of degrees of freedom. With this few its p-value is nearly 1.

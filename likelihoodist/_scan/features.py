@@ -16,7 +16,7 @@ from likelihoodist._evidence.common.features import (
 )
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.adjustment import Adjustment, LinearAdjustment, TAdjustment
-from likelihoodist._likelihoods.scales import NormalScale
+from likelihoodist._likelihoods.free_scales import NormalScale
 from likelihoodist._scan.design.shapes import Wide
 from likelihoodist._scan.kernels.answers import (
     Ends,

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import ModelSpec
-from likelihoodist._adapters.linear import known_scale
 from likelihoodist._errors import InputError, plural
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.adjustment import QuasiAdjustment
+from likelihoodist._models.adapter import ModelSpec
+from likelihoodist._models.linear_regression import known_scale
 from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.features import LinearFeatures, RefittedFeatures, residual_squares

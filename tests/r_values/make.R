@@ -1,6 +1,6 @@
 # Simulates data.csv, and writes R's profile likelihoods for it to values.json.
 #
-# Run `Rscript make.R` in this folder. tests/adapters/test_r_values.py reads the two files, and needs no R.
+# Run `Rscript make.R` in this folder. tests/models/test_r_values.py reads the two files, and needs no R.
 # Each case is a function of b: it fixes the coefficient of x at b, maximises over all the other
 # parameters with an established R function, and returns the log-likelihood. From that come
 #   llf      the maximum, with the constants of statsmodels' `loglike`;

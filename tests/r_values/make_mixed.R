@@ -1,6 +1,6 @@
 # Simulates mixed.csv, and writes lme4's and glmmTMB's fits of it to mixed.json.
 #
-# Run `Rscript make_mixed.R` in this folder. tests/adapters/test_random_terms.py reads the two files.
+# Run `Rscript make_mixed.R` in this folder. tests/models/test_generalised_mixed.py reads the two files.
 # For each case it keeps the maximised log-likelihood, the coefficient of x, the variance parameters
 # in our order, and the log-likelihood that is lost without x.
 

@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 from scipy import sparse
 
 import likelihoodist as lk
-from likelihoodist._adapters.registry import adapter_for
+from likelihoodist._models.registry import adapter_for
 
 RNG = np.random.default_rng(0)
 SAMPLES = pd.DataFrame(

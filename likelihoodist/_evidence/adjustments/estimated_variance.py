@@ -13,8 +13,8 @@ from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._likelihoods.adjustment import Adjustment, TAdjustment
-from likelihoodist._likelihoods.base import FixedCovariance, RestrictedLikelihood
-from likelihoodist._likelihoods.generalised_mixed import GeneralisedMixedLikelihood
+from likelihoodist._likelihoods.likelihood import FixedCovariance, RestrictedLikelihood
+from likelihoodist._models.generalised_mixed import GeneralisedMixedLikelihood
 from likelihoodist._types import Floats
 
 _KNOWN = 1e-15  # With 1 / df below this, the variance is known.

@@ -13,7 +13,7 @@ from scipy import ndimage, sparse
 from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS, Sandwich
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._likelihoods.linear import LinearLikelihood
+from likelihoodist._models.linear_regression import LinearLikelihood
 from likelihoodist._types import Bools, Floats, Ints
 
 _NO_ROOM = 1e-12  # A leverage this near 1 is 1, but for rounding.

@@ -8,7 +8,7 @@ import pandas as pd
 
 from likelihoodist._distributions import t_quantile  # noqa: F401
 from likelihoodist._likelihoods.adjustment import Adjustment
-from likelihoodist._likelihoods.profile_table import ProfileTable
+from likelihoodist._models.profile_table import ProfileTable
 from likelihoodist._types import Bools, Floats, Ints
 
 if TYPE_CHECKING:

@@ -11,8 +11,7 @@ from scipy import linalg
 from likelihoodist._calls import MaximumMoved
 from likelihoodist._errors import FitError, warn
 from likelihoodist._evidence.fits.search import SAME_HEIGHT, MultiStart, highest
-from likelihoodist._likelihoods.base import Likelihood
-from likelihoodist._likelihoods.information import floored
+from likelihoodist._likelihoods.likelihood import Likelihood, floored
 from likelihoodist._solvers.batch import WhitenedObjective, profile_ends
 from likelihoodist._solvers.brackets import bisect
 from likelihoodist._solvers.newton import Optimum, Unconverged, maximise

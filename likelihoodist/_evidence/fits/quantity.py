@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import InputError, listed
-from likelihoodist._likelihoods.base import CANCELLED, Likelihood, estimable
+from likelihoodist._likelihoods.likelihood import CANCELLED, Likelihood, estimable
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Bools, Floats
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import warn
-from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.likelihood import Likelihood
 from likelihoodist._solvers.newton import Optimum, Unconverged, maximise
 from likelihoodist._solvers.random_starts import RandomStarts
 from likelihoodist._solvers.region import Region

@@ -9,7 +9,7 @@ from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Test
 from likelihoodist._evidence.common.status import Status
-from likelihoodist._likelihoods.profile_table import FLAT, ProfileTable, spline
+from likelihoodist._models.profile_table import FLAT, ProfileTable, spline
 from likelihoodist._types import Floats, Ints
 
 _FEWEST_ROWS = 7  # Every other one of these still fixes a cubic.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from likelihoodist._errors import FitError
-from likelihoodist._likelihoods.profile_table import FLAT, ProfileTable, spline
+from likelihoodist._models.profile_table import FLAT, ProfileTable, spline
 from likelihoodist._types import Floats, Ints
 
 # Given values, and the profile that each is for, it returns log relative likelihoods. They are

@@ -8,7 +8,7 @@ found together on a grid of tau, which then closes in on each.
 
 import numpy as np
 
-from likelihoodist._likelihoods.pooled import PooledLikelihood
+from likelihoodist._models.meta_analysis import PooledLikelihood
 from likelihoodist._types import Floats
 
 _STEPS = 0.05 * 1.35 ** np.arange(40)  # From the best tau, in about its standard errors.

@@ -24,7 +24,7 @@ from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
 from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tree import Linear
 from likelihoodist._likelihoods.adjustment import Adjustment, CountAdjustment
-from likelihoodist._likelihoods.pooled import MOST_UNKNOWN, PooledLikelihood
+from likelihoodist._models.meta_analysis import MOST_UNKNOWN, PooledLikelihood
 from likelihoodist._solvers.newton import Optimum
 from likelihoodist._types import Floats
 

@@ -6,9 +6,8 @@ from likelihoodist._errors import InputError, listed, plural
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.status import LABELS, Status
 from likelihoodist._evidence.independent.tabulating import tabulate
-from likelihoodist._likelihoods.profile_table import ProfileTable
-from likelihoodist._likelihoods.studies import NormalStudies, Studies
-from likelihoodist._likelihoods.tabulated_studies import TabulatedStudies
+from likelihoodist._models.profile_table import ProfileTable
+from likelihoodist._models.study_integrals import NormalStudies, Studies, TabulatedStudies
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats, Ints
 

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from likelihoodist._adapters.base import LinearMeans, SmoothMeans, SurvivalChances
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.fits.monotone import Invertible
 from likelihoodist._evidence.fits.quantity import (
@@ -26,6 +25,7 @@ from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.variables import Variables, coded_designs
 from likelihoodist._likelihoods.links import Link, Power
+from likelihoodist._models.adapter import LinearMeans, SmoothMeans, SurvivalChances
 from likelihoodist._solvers.differences import gradient
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Bools, Floats

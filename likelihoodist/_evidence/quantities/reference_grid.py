@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import LinearMeans, SmoothMeans, SurvivalChances, choice
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.monotone import Invertible
@@ -39,6 +38,7 @@ from likelihoodist._evidence.quantities.quantity_weighing import Quantities
 from likelihoodist._evidence.regression.estimands import Estimand, no_effect
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.variables import Variable, Variables
+from likelihoodist._models.adapter import LinearMeans, SmoothMeans, SurvivalChances, choice
 from likelihoodist._types import Bools, Floats, Ints
 
 _MOST_ENTRIES = 30_000_000  # The grid's design then takes 240 MB.

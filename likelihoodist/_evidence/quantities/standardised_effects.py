@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import LinearMeans, SmoothMeans, choice
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.monotone import Invertible
@@ -47,6 +46,7 @@ from likelihoodist._evidence.regression.estimands import Estimand
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.variables import Variable, Variables
 from likelihoodist._likelihoods.links import Link, Log
+from likelihoodist._models.adapter import LinearMeans, SmoothMeans, choice
 from likelihoodist._types import Floats
 
 _MEASURES = ("difference", "ratio", "odds ratio")

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from likelihoodist._adapters.base import Adapter
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS, Sandwich
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
+from likelihoodist._models.adapter import Adapter
 
 # Covariance types that are estimates of the model's own information, or that fix its scale.
 _NOT_ROBUST = {"nonrobust", "fixed scale", "fixed_scale", "opg", "oim", "eim", "approx", "none"}

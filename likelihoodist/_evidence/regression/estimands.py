@@ -27,7 +27,7 @@ from likelihoodist._evidence.regression.profiles import (
     held_fits,
     z_values,
 )
-from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.likelihood import Likelihood
 from likelihoodist._solvers.crossings import End
 from likelihoodist._solvers.newton import Unconverged
 from likelihoodist._types import Floats, Ints

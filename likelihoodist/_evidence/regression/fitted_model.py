@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import Adapter
-from likelihoodist._adapters.fit_statistics import FitStatistics
 from likelihoodist._evidence.adjustments.corrected_sandwich import CorrectedSandwich
 from likelihoodist._evidence.adjustments.estimated_variance import FewGroupsVariance, MixedVariance
 from likelihoodist._evidence.adjustments.sandwich import Sandwich
@@ -22,8 +20,10 @@ from likelihoodist._evidence.regression.intervals import (
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._likelihoods.generalised_mixed import GeneralisedMixedLikelihood
 from likelihoodist._likelihoods.strata import dispersion_bias
+from likelihoodist._models.adapter import Adapter
+from likelihoodist._models.fit_statistics import FitStatistics
+from likelihoodist._models.generalised_mixed import GeneralisedMixedLikelihood
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats
 

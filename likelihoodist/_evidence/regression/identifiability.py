@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from likelihoodist._hypotheses.tree import Weights
-from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.likelihood import Likelihood
 from likelihoodist._types import Floats
 
 TermColumns = Mapping[str, Sequence[int]]

@@ -18,8 +18,8 @@ from scipy import sparse
 
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._inputs.design import Design
-from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.strata import distinct_rows
+from likelihoodist._models.generalised_linear import GLMLikelihood
 from likelihoodist._types import Bools, Floats, Ints
 
 _FEWEST_COLUMNS = 10  # With a smaller factor the general search is quick enough.

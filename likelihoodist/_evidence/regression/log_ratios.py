@@ -21,7 +21,7 @@ from likelihoodist._hypotheses.pieces import Piece
 from likelihoodist._hypotheses.tree import Linear, compare
 from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods.adjustment import Adjustment, FreeScale, TAdjustment
-from likelihoodist._likelihoods.base import Likelihood
+from likelihoodist._likelihoods.likelihood import Likelihood
 from likelihoodist._solvers.newton import Optimum
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._solvers.steps import squared_distance

@@ -19,7 +19,7 @@ from likelihoodist._evidence.common.status import Status, labelled
 from likelihoodist._evidence.regression.identifiability import estimable_contrasts
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
-from likelihoodist._likelihoods.information import inverse_root
+from likelihoodist._likelihoods.likelihood import inverse_root
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 

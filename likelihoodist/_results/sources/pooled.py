@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import LinearMeans
-from likelihoodist._adapters.pooled import MetaAnalysis
 from likelihoodist._errors import InputError, warn
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.quantity import estimable, linear_quantity
@@ -19,7 +17,8 @@ from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame, Response, variables
 from likelihoodist._inputs.matching import table_per_feature
 from likelihoodist._inputs.syntax import parse
-from likelihoodist._likelihoods.pooled import PooledLikelihood
+from likelihoodist._models.adapter import LinearMeans
+from likelihoodist._models.meta_analysis import MetaAnalysis, PooledLikelihood
 from likelihoodist._results.parts.profile import Profile
 from likelihoodist._results.sources.regression import RegressionSource
 from likelihoodist._results.sources.source import FeatureSource

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from likelihoodist._adapters.base import ModelSpec
-from likelihoodist._adapters.responses import is_fraction
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._models.adapter import ModelSpec, is_fraction
 from likelihoodist._scan.design.model import Model, Target
 from likelihoodist._scan.design.shapes import Wide
 from likelihoodist._scan.kernels.batch import PENDING, Batch

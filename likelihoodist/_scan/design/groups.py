@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import ModelSpec
-from likelihoodist._adapters.linear import known_scale
 from likelihoodist._errors import InfiniteValue, InputError
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.factors import Factor
 from likelihoodist._inputs.options import declared_column, names_columns, row_option
 from likelihoodist._inputs.tables import as_frame, feature_names
-from likelihoodist._likelihoods.glm import GLMLikelihood
+from likelihoodist._models.adapter import ModelSpec
+from likelihoodist._models.generalised_linear import GLMLikelihood
+from likelihoodist._models.linear_regression import known_scale
 from likelihoodist._scan.design.factors import is_elementwise
 from likelihoodist._scan.design.layout import Layout
 from likelihoodist._scan.design.model import Model, Target

@@ -8,9 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import ModelSpec
-from likelihoodist._adapters.linear import without_weightless
-from likelihoodist._adapters.registry import formula_adapter
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS
 from likelihoodist._evidence.fits.quantity import estimable
@@ -25,6 +22,9 @@ from likelihoodist._inputs.matching import align
 from likelihoodist._inputs.options import AMOUNTS, per_row, row_option
 from likelihoodist._inputs.syntax import mentions, refuse_habits_of_r
 from likelihoodist._inputs.tables import as_frame, as_pandas, counts_rows, has_labels
+from likelihoodist._models.adapter import ModelSpec
+from likelihoodist._models.linear_regression import without_weightless
+from likelihoodist._models.registry import formula_adapter
 from likelihoodist._types import Floats, Ints
 
 FEATURE = "feature"

@@ -8,13 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._evidence.adjustments.sandwich import Sandwich
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Coding
 from likelihoodist._inputs.formula import factor_codes, parse
 from likelihoodist._likelihoods.basis import orthonormal_basis
+from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._scan.design.factors import FeatureFactors, depends_on_rows
 from likelihoodist._scan.design.layout import Layout
 from likelihoodist._scan.design.model import FEATURE, Model, Target

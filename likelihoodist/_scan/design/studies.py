@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.common.features import Features
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.strata import Strata
+from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._scan.design.groups import Long
 
 

@@ -5,10 +5,10 @@ from itertools import chain
 
 import numpy as np
 
-from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._errors import FitError, InputError
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.factors import Factor, Levels
+from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._scan.design.model import FEATURE, Model, Target, mentions_feature
 from likelihoodist._scan.reading.matrix import FeatureMatrix
 from likelihoodist._types import Floats, Ints

@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from likelihoodist._likelihoods.dispersion import log1p_over
 from likelihoodist._likelihoods.families import NegativeBinomial
+from likelihoodist._likelihoods.special_functions import log1p_over
 from likelihoodist._scan.kernels.batch import dot, pick, product, total
 from likelihoodist._scan.kernels.newton import TOLERANCE, GLMBlock, Optima, maximise
 from likelihoodist._scan.kernels.tally import Tally

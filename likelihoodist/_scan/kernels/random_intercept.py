@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from likelihoodist._likelihoods.scales import NormalScale
+from likelihoodist._likelihoods.free_scales import NormalScale
 from likelihoodist._scan.kernels.batch import Batch, Cholesky, Columns, dot, total
 from likelihoodist._types import Floats, Ints
 

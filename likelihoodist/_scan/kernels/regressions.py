@@ -10,7 +10,7 @@ from scipy import special
 from likelihoodist._evidence.common.status import Status, settle_estimate
 from likelihoodist._likelihoods.adjustment import Adjustment, FreeScale
 from likelihoodist._likelihoods.families import Family
-from likelihoodist._likelihoods.scales import GammaScale
+from likelihoodist._likelihoods.free_scales import GammaScale
 from likelihoodist._scan.kernels.answers import (
     Ends,
     Estimated,

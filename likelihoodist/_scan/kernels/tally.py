@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from likelihoodist._likelihoods.dispersion import log_rising
+from likelihoodist._likelihoods.special_functions import log_rising
 from likelihoodist._types import Floats, Ints
 
 

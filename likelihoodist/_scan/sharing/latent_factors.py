@@ -16,7 +16,7 @@ import numpy as np
 from scipy import linalg, special
 
 from likelihoodist._errors import InputError, plural
-from likelihoodist._likelihoods.linear import PERFECT_FIT
+from likelihoodist._models.linear_regression import PERFECT_FIT
 from likelihoodist._scan.kernels.batch import Batch, Columns, dot
 from likelihoodist._scan.sharing.moderation import VariancePrior
 from likelihoodist._types import Bools, Floats, Ints

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import ModelSpec
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.features import SPARSE_TOTAL
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.random_terms import split_formula
+from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._scan.design.shapes import Wide
 from likelihoodist._scan.kernels.answers import Arguments
 from likelihoodist._scan.kernels.batch import PENDING, log_rates, product, total

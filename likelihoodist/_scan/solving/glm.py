@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import Adapter, ModelSpec
-from likelihoodist._adapters.glm import GLMAdapter
 from likelihoodist._errors import FitError
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.adjustment import Adjustment, TAdjustment
 from likelihoodist._likelihoods.families import NegativeBinomial, PowerVariance
-from likelihoodist._likelihoods.glm import GLMLikelihood
 from likelihoodist._likelihoods.links import Log
 from likelihoodist._likelihoods.strata import most_rows_refused
+from likelihoodist._models.adapter import Adapter, ModelSpec
+from likelihoodist._models.generalised_linear import GLMAdapter, GLMLikelihood
 from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.model import Model
 from likelihoodist._scan.design.shapes import Shape, Wide

@@ -7,7 +7,7 @@ import numpy as np
 
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.adjustment import Adjustment, FreeScale
-from likelihoodist._likelihoods.scales import NormalScale
+from likelihoodist._likelihoods.free_scales import NormalScale
 from likelihoodist._scan.kernels.answers import Ends, Estimated, Tested
 from likelihoodist._scan.kernels.batch import PENDING, Batch, Cholesky, pick, product
 from likelihoodist._scan.kernels.sandwiches import FittedRows

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import Adapter
-from likelihoodist._adapters.linear import known_scale
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._likelihoods.linear import PERFECT_FIT, LinearLikelihood
+from likelihoodist._models.adapter import Adapter
+from likelihoodist._models.linear_regression import PERFECT_FIT, LinearLikelihood, known_scale
 from likelihoodist._scan.design.shapes import Shape
 from likelihoodist._scan.kernels.answers import (
     Arguments,

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._adapters.base import ModelSpec
-from likelihoodist._adapters.linear import known_scale
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.adjustments.units import Units, unit_labels
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.adjustment import Adjustment, TAdjustment
+from likelihoodist._models.adapter import ModelSpec
+from likelihoodist._models.linear_regression import known_scale
 from likelihoodist._scan.design.shapes import Shape, Wide
 from likelihoodist._scan.kernels.answers import Arguments, Ends, Estimated, Question, Tested
 from likelihoodist._scan.kernels.batch import PENDING, Batch, pick

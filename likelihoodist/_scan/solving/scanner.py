@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from likelihoodist._adapters.base import Adapter, ModelSpec
 from likelihoodist._calls import run_with_restarts
 from likelihoodist._errors import BadValue, InfiniteValue, InputError, UnboundedLikelihood
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._models.adapter import Adapter, ModelSpec
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._scan.design.groups import Long
 from likelihoodist._scan.design.model import Model

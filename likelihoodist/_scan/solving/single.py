@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._adapters.base import Adapter
 from likelihoodist._calls import numerical, run_with_restarts
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import per_optimum
@@ -18,6 +17,7 @@ from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._models.adapter import Adapter
 from likelihoodist._scan.design.model import Target
 from likelihoodist._scan.kernels.answers import (
     Ends,
