@@ -17,7 +17,22 @@ _FEWEST_ROWS = 7  # Every other one of these still fixes a cubic.
 # log-likelihood below -1. The whole table's spline is then about 16 times as close.
 _COARSEST = 0.03
 _SECOND_PEAK = 0.01  # A smaller rise away from the maximum may be the rounding of a table.
+# A robust profile can turn back far out, as its variance changes. Below this it is just cut there.
+_NEGLIGIBLE = -20.0
 _CURVATURE_STEP = 0.25  # In standard errors. A shorter step would magnify a table's rounding.
+
+
+def _count_falling(name: Hashable, side: Floats) -> int:
+    """Count the rows from a table's top for which it falls, or refuse a second peak."""
+    rises = np.flatnonzero(side - np.minimum.accumulate(side) > _SECOND_PEAK)
+    if not len(rises):
+        return len(side)
+    if side[rises].max() > _NEGLIGIBLE:
+        raise InputError(
+            f"The profile of {name!r} has more than one peak. Profile a quantity that has one, "
+            "such as a coefficient in place of a ratio of two."
+        )
+    return int(side[: rises[0]].argmin()) + 1
 
 
 def checked_table(
@@ -39,15 +54,11 @@ def checked_table(
             f"{start} has {len(possible)} usable rows, and needs at least {_FEWEST_ROWS}. Call "
             "to_frame() without `values`."
         )
-    own = slice(possible[0], possible[-1] + 1)
-    values, logs = values[own], logs[own] - logs.max()
     top = int(logs.argmax())
-    sides = logs[top:], logs[top::-1]
-    if any((side - np.minimum.accumulate(side) > _SECOND_PEAK).any() for side in sides):
-        raise InputError(
-            f"{start} has more than one peak. Profile a quantity that has one, such as a "
-            "coefficient in place of a ratio of two."
-        )
+    logs = logs - logs[top]
+    below = _count_falling(name, logs[possible[0] : top + 1][::-1])
+    used = slice(top + 1 - below, top + _count_falling(name, logs[top : possible[-1] + 1]))
+    values, logs = values[used], logs[used]
     if (table := ProfileTable(values, logs)).is_flat:
         return table
     if any(logs[end] > -FLAT and not table.is_known_beyond(end) for end in (0, -1)):
@@ -62,7 +73,7 @@ def checked_table(
             f"{start} is tabulated too coarsely near {values[errors.argmax()]:.4g} to be "
             "interpolated. Call to_frame() without `values`, and do not round the table."
         )
-    return ProfileTable(values, logs - table.peak[1], z[first][own], df)
+    return ProfileTable(values, logs - table.peak[1], z[first][used], df)
 
 
 class TabulatedFeatures(IndependentFeatures):
