@@ -222,7 +222,7 @@ class TestTheSameDataInAnotherForm:
         (res, name), ends = named(kind), support_ends(kind)
         values = None  # The default table is long, so it is kept for profiles with an open side.
         if len(ends) == 2:
-            step = np.ptp(ends) / (16 if kind in POOLS else 8)
+            step = np.ptp(ends) / (48 if kind in (*POOLS, "a correlation") else 8)
             values = np.arange(min(ends[0], 0) - 2 * step, max(ends[1], 0) + 2 * step, step)
         table = lk.from_profiles({"t": res.profile(name).to_frame(values)})
         for other, name in [(table, "t"), (table.pool(heterogeneity=False), "Intercept")]:
