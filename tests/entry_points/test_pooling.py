@@ -384,10 +384,10 @@ def test_studies_of_different_comparisons_are_refused(pairs, formula, model):
 )
 def test_a_coefficient_pools_the_studies_that_have_its_levels(formula, model, term):
     data = trials_of("AC", "AC", "BC", "AB")
-    some = lk.scan(formula, data, by="study", model=model, term=term).pool(heterogeneity=False)
-    alone = lk.scan(formula, data[:80], by="study", model=model).pool(heterogeneity=False)
-    assert some.nobs == 2
-    assert_allclose(some.params, alone.params, atol=1e-5)
+    some = lk.scan(formula, data, by="study", model=model, term=term, n_jobs=1)
+    alone = lk.scan(formula, data[:80], by="study", model=model, n_jobs=1)
+    assert_allclose(some.params, [*alone.params, np.nan, np.nan], atol=1e-5)
+    assert some.pool(heterogeneity=False).nobs == 2
 
 
 @pytest.mark.parametrize("null", [-0.5, (-0.3, 0.3)])
@@ -500,6 +500,8 @@ def test_the_factor_for_unequal_studies_by_hand():
     assert_allclose(unequal_weights_factor(groups, np.array([4.0, 1, 1, 2, 2])), 1.5 * 26 / 49.5)
     # One study that is almost ignored leaves two equal ones: 1 + 1.5 / 2, against 1 + 1.5 / 3.
     assert_allclose(unequal_weights_factor(np.ones((3, 1)), np.array([1, 1, 1e-12])), 1.5 / 1.75)
+    # A coefficient that rests on an imprecise study would get 1.5 / (1 + 1.5 / 33), but none gains.
+    assert unequal_weights_factor(np.array([[0.0], [0], [1]]), np.array([4.0, 4, 1])) == 1
     # These estimates make tau^2 = 1/4, so that the weights are 2, 1/2 and 1/2, as at first.
     y = 1 + np.array([-1, 2, 2]) * 0.5**0.5
     studies = lk.from_estimates(y, np.sqrt([0.25, 1.75, 1.75]))
