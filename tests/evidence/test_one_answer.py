@@ -15,7 +15,17 @@ from functools import cache
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from every_fit import FORMULAS, KINDS, POOLS, REGRESSIONS, SCANNED_BY_UNIT, SCANS, result, study
+from every_fit import (
+    FIRST_LECTURE,
+    FORMULAS,
+    KINDS,
+    POOLS,
+    REGRESSIONS,
+    SCANNED_BY_UNIT,
+    SCANS,
+    result,
+    study,
+)
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -220,9 +230,9 @@ class TestTheSameDataInAnotherForm:
     @on(kind for kind in KINDS if kind not in NOT_STUDIES)
     def test_a_profile_its_table_and_a_pool_of_that(self, kind):
         (res, name), ends = named(kind), support_ends(kind)
-        values = None  # The default table is long, so it is kept for profiles with an open side.
-        if len(ends) == 2:
-            step = np.ptp(ends) / (48 if kind in (*POOLS, "a correlation") else 8)
+        values = None  # The default table is long, so most profiles get a shorter one.
+        if len(ends) == 2 and kind not in FIRST_LECTURE:
+            step = np.ptp(ends) / (48 if kind in POOLS else 8)
             values = np.arange(min(ends[0], 0) - 2 * step, max(ends[1], 0) + 2 * step, step)
         table = lk.from_profiles({"t": res.profile(name).to_frame(values)})
         for other, name in [(table, "t"), (table.pool(heterogeneity=False), "Intercept")]:
