@@ -127,7 +127,9 @@ def stages(problem: PathMaximand, top: Optimum, here: Optimum, region: Region) -
         if step < _BLOCKED * (1 - left):
             break
     if left > _ARRIVED or fall > _LEVEL:
-        yield max((_across(problem, u, region) for u in (here.u, top.u)), key=lambda end: end.value)
+        end = max((_across(problem, u, region) for u in (here.u, top.u)), key=lambda end: end.value)
+        if left > _ARRIVED or end.value > -np.inf:
+            yield end
 
 
 def _violated(region: Region, u: Floats) -> Bools:

@@ -355,3 +355,12 @@ def test_a_plateau_that_the_doses_never_reach_has_no_end():
     assert res.profile("lo").support_int(8)[0] == -np.inf
     assert res.profile("ec").support_int(8) == (0, np.inf)
     assert res.weigh("lo > -500").log < res.weigh("lo > -5000").log < limit
+
+
+def test_an_effect_that_reaches_zero_only_in_the_limit_has_a_finite_weight():
+    res = fit(f"y ~ {HILL}", INHIBITION, start=HILL_START, adjust=False)
+    # The curve is level up to a dose of 1, and then steep enough to meet the two means beyond.
+    steps = lk.evidence("y ~ C(np.maximum(dose, 1))", INHIBITION)
+    pooled = lk.evidence("y ~ I(dose > 1)", INHIBITION)
+    weight = res.effects("dose", values=[0, 1]).feature_table()["log_w"].item()
+    assert res.llf - steps.llf - 1e-3 < weight < res.llf - pooled.llf
