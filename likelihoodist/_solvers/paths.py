@@ -77,7 +77,10 @@ def _ascend(problem: PathMaximand, u: Floats, region: Region) -> tuple[Optimum, 
             break
         before = best.value
         for normal in kinks[:, None]:
-            held = region & Region.subspace(normal, normal @ best.u)
+            # A curved constraint may share the kink, so its differences must not cross it.
+            along = linalg.null_space(normal).T
+            curves = tuple(replace(curve, directions=along) for curve in region.curves)
+            held = replace(region, curves=curves) & Region.subspace(normal, normal @ best.u)
             best = Newton(problem, held, tolerance).run(best.u, most_steps)[0]
         best, converged = Newton(problem, region, tolerance).run(best.u, most_steps)
         converged |= best.value - before < _SETTLED + problem.noise
