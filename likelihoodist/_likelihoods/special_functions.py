@@ -51,9 +51,7 @@ def _with_derivatives(coefficients: Any) -> Floats:
 
 # Taylor series of log1p(t) / t, and of Stirling's error at 1 / t.
 _LOG1P_OVER = _with_derivatives((-1.0) ** np.arange(12) / np.arange(1, 13))
-_STIRLING_IN_ALPHA = _with_derivatives(
-    [0, 1 / 12, 0, -1 / 360, 0, 1 / 1260, 0, -1 / 1680, 0, 1 / 1188]
-)
+_STIRLING_INVERSE = _with_derivatives(np.kron(_STIRLING[:5], [0, 1]))  # It has only odd powers.
 
 
 def _with_series(
@@ -86,7 +84,7 @@ def _stirling_at_inverse(t: Any) -> WithDerivatives:
         value, first, second = (stirling_error(x, order) for order in range(3))
         return value, -first * x**2, (second * x + 2 * first) * x**3
 
-    return _with_series(t, t < 0.04, _STIRLING_IN_ALPHA, direct)
+    return _with_series(t, t < 0.04, _STIRLING_INVERSE, direct)
 
 
 def log_rising(y: Any, alpha: Any, owners: Any = ...) -> WithDerivatives:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -323,6 +324,31 @@ def choice(options: Mapping[str, Any], name: str, choices: Mapping[Any, Any]) ->
     if value not in choices:
         raise InputError(f"`{name}` cannot be {value!r}. {suggestion(value, choices)}")
     return choices[value]
+
+
+def read_bounds(bounds: Any, names: list[str]) -> tuple[Floats, Floats]:
+    """Read a mapping from names to (low, high), or a pair for each parameter. None is no bound."""
+    lower, upper = np.full(len(names), -np.inf), np.full(len(names), np.inf)
+    if bounds is not None and not isinstance(bounds, Mapping):
+        if len(bounds) != len(names):
+            raise InputError(
+                f"`bounds` has {len(bounds)} pairs for {len(names)} parameters. Give one each, or "
+                "map names to pairs."
+            )
+        bounds = dict(zip(names, bounds, strict=True))
+    for name, given in (bounds or {}).items():
+        if name not in names:
+            raise InputError(f"`bounds` names no parameter: {name!r}. {suggestion(name, names)}")
+        j, pair = names.index(name), (None, None) if given is None else given
+        if np.shape(pair) != (2,) or not all(end is None or isinstance(end, Real) for end in pair):
+            raise InputError(f"The bounds of {name!r} must be two numbers or None; got {pair!r}.")
+        low, high = pair
+        lower[j], upper[j] = -np.inf if low is None else low, np.inf if high is None else high
+        if not lower[j] < upper[j]:
+            raise InputError(
+                f"The bounds of {name!r} must be (low, high) with low < high; got {pair!r}."
+            )
+    return lower, upper
 
 
 def prefixed_terms(

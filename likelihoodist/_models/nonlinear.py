@@ -7,7 +7,6 @@ in the user's own units. The coordinates are then centred on it, and whitened by
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from likelihoodist._errors import (
     InputError,
     UnboundedLikelihood,
     listed,
-    suggestion,
     warn,
 )
 from likelihoodist._inputs.curve import Curve, read_curve
@@ -46,6 +44,7 @@ from likelihoodist._models.adapter import (
     SmoothMeans,
     StandaloneAdapter,
     numeric_response,
+    read_bounds,
 )
 from likelihoodist._models.differentiable import Differentiable
 from likelihoodist._models.fit_statistics import ResponseResiduals
@@ -346,24 +345,12 @@ def _variables(formula: str, frame: ModelFrame) -> Design:
 def _bounds(given: Any, start: dict[str, float]) -> tuple[Floats, Floats]:
     if not isinstance(given, Mapping):
         raise TypeError("`bounds` maps parameters to pairs, as in bounds={'K': (0, None)}.")
-    limits = dict.fromkeys(start, (-np.inf, np.inf))
-    for name, pair in given.items():
-        if name not in start:
+    lower, upper = read_bounds(given, list(start))
+    for (name, value), low, high in zip(start.items(), lower, upper, strict=True):
+        if not low <= value <= high:
             raise InputError(
-                f"`bounds` has {name!r}, which is no parameter. {suggestion(name, start)}"
+                f"The bounds of {name!r} must hold its start of {value:g}; got {given[name]!r}."
             )
-        if np.shape(pair) != (2,) or not all(end is None or isinstance(end, Real) for end in pair):
-            raise InputError(f"The bounds of {name!r} must be two numbers or None; got {pair!r}.")
-        low, high = (
-            default if end is None else end for default, end in zip(limits[name], pair, strict=True)
-        )
-        if not (low < high and low <= start[name] <= high):
-            raise InputError(
-                f"The bounds of {name!r} must rise, and hold its start of {start[name]:g}; got "
-                f"{pair!r}."
-            )
-        limits[name] = (low, high)
-    lower, upper = np.array(list(limits.values()), dtype=float).T
     return lower, upper
 
 

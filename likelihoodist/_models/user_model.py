@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import FitError, InputError, UnboundedLikelihood, suggestion
+from likelihoodist._errors import FitError, InputError, UnboundedLikelihood
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.tables import as_frame
 from likelihoodist._likelihoods.adjustment import Adjustment, CountAdjustment, DispersionAdjustment
@@ -27,7 +27,7 @@ from likelihoodist._likelihoods.likelihood import (
     SearchPolicy,
     count_random_starts,
 )
-from likelihoodist._models.adapter import Adapter, LinearMeans, ModelSpec, SmoothMeans
+from likelihoodist._models.adapter import Adapter, LinearMeans, ModelSpec, SmoothMeans, read_bounds
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._solvers import differences
 from likelihoodist._solvers.newton import maximise
@@ -295,29 +295,6 @@ def nan_on_error(function: Callable[[Floats], Any]) -> Callable[[Floats], float]
                 return np.nan
 
     return value
-
-
-def read_bounds(bounds: Any, names: list[str]) -> tuple[Floats, Floats]:
-    """Read a mapping from names to (low, high), or a pair for each parameter. None is no bound."""
-    lower, upper = np.full(len(names), -np.inf), np.full(len(names), np.inf)
-    if bounds is not None and not isinstance(bounds, Mapping):
-        if len(bounds) != len(names):
-            raise InputError(
-                f"`bounds` has {len(bounds)} pairs for {len(names)} parameters. Give one each, or "
-                "map names to pairs."
-            )
-        bounds = dict(zip(names, bounds, strict=True))
-    for name, pair in (bounds or {}).items():
-        if name not in names:
-            raise InputError(f"`bounds` names no parameter: {name!r}. {suggestion(name, names)}")
-        j = names.index(name)
-        low, high = (None, None) if pair is None else pair
-        lower[j], upper[j] = -np.inf if low is None else low, np.inf if high is None else high
-        if not lower[j] < upper[j]:
-            raise InputError(
-                f"The bounds of {name!r} must be (low, high) with low < high; got {pair!r}."
-            )
-    return lower, upper
 
 
 def _private_copy(model: Any) -> Any:

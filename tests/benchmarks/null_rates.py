@@ -379,8 +379,8 @@ ROWS: dict[str, Row] = {
     ),
     **each_design("Logit", binary, model=sm.Logit),
     "Logit, 30 pairs as a factor": row(pairs(30, "C(unit) + "), binary, SLOW, model=sm.Logit),
-    "Logit, 20 sets of 4 as a factor": row(
-        pairs(20, "C(unit) + ", size=4), binary, SLOW, model=sm.Logit
+    "Logit, 10 sets of 8 as a factor": row(
+        pairs(10, "C(unit) + ", size=8), binary, SLOW, model=sm.Logit
     ),
     **each_design("Probit", probit, model=sm.Probit),
     **each_design("Poisson", poisson, model=sm.Poisson),
@@ -449,8 +449,8 @@ ROWS: dict[str, Row] = {
     ),
     **each_design("BetaModel", beta, model=BetaModel),
     **each_design("PHReg", survival, model=sm.PHReg, status="event"),
-    "PHReg, 10 sets of 4 as a factor": row(
-        pairs(10, "C(unit) + ", size=4), survival, SLOW, model=sm.PHReg, status="event"
+    "PHReg, 10 sets of 8 as a factor": row(
+        pairs(10, "C(unit) + ", size=8), survival, SLOW, model=sm.PHReg, status="event"
     ),
     **each_design("Weibull", lifetimes(log_exponential), model=lk.models.Weibull, status="event"),
     **each_design("LogNormal", lifetimes(normal), model=lk.models.LogNormal, status="event"),

@@ -175,6 +175,7 @@ def test_large_strata_name_a_coefficient_that_is_precise_enough_to_be_harmed():
 @pytest.mark.parametrize(
     ("response", "model", "name"),
     [
+        ("time", sm.OLS, "scale"),
         ("time", lk.models.LogNormal, "sigma"),
         ("I(np.ceil(time) + 2)", sm.NegativeBinomial, "alpha"),
     ],
