@@ -26,7 +26,10 @@ from likelihoodist._types import Bools, Floats
 _MOST_STAGES, _MOST_HALVINGS, _MOST_ROUNDS = 60, 60, 4
 _MOST_STEPS, _FEW_STEPS = 200, 30  # The few are for curved constraints, which make each dearer.
 _OFFSETS = np.arange(-32, 33) / 8  # Peaks beyond a kink are sought so many standard errors away.
-_LEAST_CURVATURE = 1e-2  # It limits those to ten of the standard errors at the maximum.
+_AROUND = (-5, -2, 2, 5)  # A flat function is tried from so many away, along each axis.
+_LEAST_CURVATURE = (
+    1e-2  # It limits a peak's standard error to ten of the standard errors at the maximum.
+)
 _HELD = 1e-8  # A kink with a smaller standard error is fixed by the constraints.
 # A search that is still going so many standard errors out has lost its digits. The path ends with
 # the last value that can be trusted, which can only understate the evidence.
@@ -130,7 +133,11 @@ def stages(problem: PathMaximand, top: Optimum, here: Optimum, region: Region) -
         if step < _BLOCKED * (1 - left):
             break
     if left > _ARRIVED or fall > _LEVEL:
-        end = max((_across(problem, u, region) for u in (here.u, top.u)), key=lambda end: end.value)
+        starts = [here.u, top.u]
+        if not region.normals(here.u).any(axis=1).all():
+            # A function that is flat here, as a stick is before its break, shows no way to go.
+            starts += [top.u + reach * axis for axis in np.eye(len(top.u)) for reach in _AROUND]
+        end = max((_across(problem, u, region) for u in starts), key=lambda end: end.value)
         if left > _ARRIVED or end.value > -np.inf:
             yield end
 

@@ -364,3 +364,13 @@ def test_an_effect_that_reaches_zero_only_in_the_limit_has_a_finite_weight():
     pooled = lk.evidence("y ~ I(dose > 1)", INHIBITION)
     weight = res.effects("dose", values=[0, 1]).feature_table()["log_w"].item()
     assert res.llf - steps.llf - 1e-3 < weight < res.llf - pooled.llf
+
+
+def test_a_prediction_that_is_flat_at_the_estimate_has_its_interval():
+    x = np.linspace(0, 10, 12)
+    y = np.maximum(x - 4, 0) + np.random.default_rng(1).normal(size=12)
+    res = fit("y ~ pmax(x - c, 0)", {"x": x, "y": y}, start={"c": 4})
+    earliest = res.support_int().loc["c", "lower"]
+    assert earliest < 3.7 < res.params["c"]
+    ends = res.get_prediction({"x": [3.7]}).support_int()
+    assert_allclose(ends, [[0, 3.7 - earliest]], atol=1e-6)

@@ -271,7 +271,8 @@ class Fit:
         image, which a support interval leaves out, and so a weight must too.
         """
         likelihood, top = self.likelihood, self.optimum
-        if likelihood.is_undefined_on(region):
+        edges = Region(region.rows, region.values, region.violations(top.u) != 0, region.curves)
+        if likelihood.is_undefined_on(edges):
             return Optimum(top.u, -np.inf)
         here, whole, left = top, region.gaps(top.u), 1.0
         for u in (u for u in hints if np.abs(u).max() < RUN_OFF):
