@@ -20,17 +20,16 @@ from likelihoodist._entry_points.two_samples import correlation, two_means
 from likelihoodist._errors import EvidenceWarning, FitError, InputError
 from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
 from likelihoodist._planning.questions import evidence_probabilities, sample_size
-from likelihoodist._results.base import EvidenceResults
-from likelihoodist._results.basic import BasicResults
-from likelihoodist._results.features import FeatureResults, ScanResults
-from likelihoodist._results.fused import FusedResults, ModelFusionResults
-from likelihoodist._results.parts.profile import Profile
-from likelihoodist._results.parts.weight import Weight
-from likelihoodist._results.pooled import PooledResults
+from likelihoodist._results.evidence_results import EvidenceResults
+from likelihoodist._results.feature_results import BasicResults, FeatureResults, ScanResults
+from likelihoodist._results.fused_results import FusedResults, ModelFusionResults
+from likelihoodist._results.pooled_results import PooledResults
 from likelihoodist._results.prediction import Prediction
-from likelihoodist._results.pure import PureResults
-from likelihoodist._results.quantities import QuantityResults
-from likelihoodist._results.regression import RegressionResults
+from likelihoodist._results.profile import Profile
+from likelihoodist._results.pure_results import PureResults
+from likelihoodist._results.quantity_results import QuantityResults
+from likelihoodist._results.regression_results import RegressionResults
+from likelihoodist._results.weight import Weight
 from likelihoodist._scan.sharing.size_factors import size_factors
 
 __version__ = version("likelihoodist")

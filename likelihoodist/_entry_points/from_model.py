@@ -10,15 +10,15 @@ import pandas as pd
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.regression.declaring import declare, read_sandwich
+from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import caller_namespace
 from likelihoodist._inputs.matching import align
 from likelihoodist._inputs.options import row_option
 from likelihoodist._inputs.tables import as_frame, without_labels
 from likelihoodist._models.registry import USE_ESTIMATES, adapter_for, formula_adapter
-from likelihoodist._results.base import EvidenceResults
-from likelihoodist._results.regression import RegressionResults
-from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._results.evidence_results import EvidenceResults
+from likelihoodist._results.regression_results import RegressionResults
 
 
 @restartable
@@ -75,7 +75,7 @@ def evidence(
         adapter, fixed = formula_adapter(model_class, formula)
         options = model_options | {"cov_type": cov_type, "cov_kwds": cov_kwds}
         declaration = declare(adapter, model_class, fixed, data, caller_namespace(), options)
-        return _results(RegressionSource(adapter, declaration, adjust=adjust), adjust)
+        return _results(FittedModel(adapter, declaration, adjust=adjust), adjust)
 
     results, given = (
         (formula, formula.model)
@@ -111,16 +111,16 @@ def evidence(
         options=declaration.options | model_options | sandwich,
     )
     wald_df = None if strict or results is None else _wald_df(results)
-    source = RegressionSource(adapter, declaration, adjust=adjust, model=given, wald_df=wald_df)
+    fitted = FittedModel(adapter, declaration, adjust=adjust, model=given, wald_df=wald_df)
     if results is not None:
-        source.compare_with(results)
-    return _results(source, adjust)
+        fitted.compare_with(results)
+    return _results(fitted, adjust)
 
 
-def _results(source: RegressionSource, adjust: bool) -> RegressionResults:
+def _results(fitted: FittedModel, adjust: bool) -> RegressionResults:
     if adjust:
-        source.warn_of_strata()
-    return RegressionResults(source)
+        fitted.warn_of_strata()
+    return RegressionResults(fitted)
 
 
 def default_model() -> type:

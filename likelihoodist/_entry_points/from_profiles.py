@@ -1,6 +1,7 @@
 """The entry point for studies that come as whole profile likelihoods."""
 
 from collections.abc import Hashable, Mapping
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -13,9 +14,8 @@ from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.tabulated_features import TabulatedFeatures, checked_table
 from likelihoodist._inputs.tables import as_frame, collected, feature_names, is_table, numbers
 from likelihoodist._models.profile_table import ProfileTable
-from likelihoodist._results.features import FeatureResults
-from likelihoodist._results.parts.profile import Profile
-from likelihoodist._results.sources.source import FeatureSource
+from likelihoodist._results.feature_results import FeatureResults, FittedFeatures
+from likelihoodist._results.profile import Profile
 
 _COLUMNS = ("value", "log_support")
 _MEANINGS = ["scale", "comparison", "event"]
@@ -23,26 +23,16 @@ _MEANINGS = ["scale", "comparison", "event"]
 _RATIOS_OF_RATES = {"log rate ratio", "log hazard ratio", "log risk ratio"}
 
 
-class _ProfileSource(FeatureSource):
-    """Studies whose tables may say what they measure: `meanings` has a row for each."""
-
-    def __init__(
-        self, features: TabulatedFeatures, description: Description, meanings: pd.DataFrame
-    ) -> None:
-        super().__init__(features, description)
-        self._meanings = meanings
-
-    def check_studies(self) -> None:
-        for column, texts in self._meanings.items():
-            for (i, first), (j, second) in combinations(
-                texts.dropna().drop_duplicates().items(), 2
-            ):
-                if _conflict(str(column), str(first), str(second)):
-                    raise InputError(
-                        f"The studies {listed(self.names[[i, j]])} do not measure one effect: "
-                        f"their {column}s are {first} and {second}. Fit them alike. If they do "
-                        f"measure the same, drop the column {column!r} from their tables."
-                    )
+def _check_meanings(names: pd.Index, meanings: pd.DataFrame) -> None:
+    """Refuse studies whose tables say that they measure different things."""
+    for column, texts in meanings.items():
+        for (i, first), (j, second) in combinations(texts.dropna().drop_duplicates().items(), 2):
+            if _conflict(str(column), str(first), str(second)):
+                raise InputError(
+                    f"The studies {listed(names[[i, j]])} do not measure one effect: "
+                    f"their {column}s are {first} and {second}. Fit them alike. If they do "
+                    f"measure the same, drop the column {column!r} from their tables."
+                )
 
 
 def _conflict(column: str, first: str, second: str) -> bool:
@@ -127,4 +117,5 @@ def from_profiles(profiles: Mapping[Any, Profile | pd.DataFrame]) -> FeatureResu
         [f.reindex(columns=_MEANINGS).iloc[0].to_dict() for f in frames.values()]
     )
     description = Description("Evidence from profiles", [], notes)
-    return FeatureResults(_ProfileSource(features, description, meanings))
+    check = partial(_check_meanings, names, meanings)
+    return FeatureResults(FittedFeatures(features, description, check_studies=check))

@@ -1,7 +1,7 @@
 """The entry point for many features."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -18,12 +18,12 @@ from likelihoodist._inputs.random_terms import split_formula
 from likelihoodist._inputs.tables import as_frame
 from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._models.registry import formula_adapter
-from likelihoodist._results.features import ScanResults
-from likelihoodist._results.sources.scan import ScanSource
+from likelihoodist._results.feature_results import FittedScan, ScanResults
 from likelihoodist._scan.design.amounts import WideWithAmounts
 from likelihoodist._scan.design.groups import Groups, Long
 from likelihoodist._scan.design.model import FEATURE, Model, Target, mentions_feature
 from likelihoodist._scan.design.shapes import Shape, Wide
+from likelihoodist._scan.design.studies import check_studies
 from likelihoodist._scan.design.template import template_feature
 from likelihoodist._scan.fitting import Fitted, Shared, fit_study
 from likelihoodist._scan.reading.amounts import NEUTRAL, FeaturesWithAmounts, matrix_options
@@ -197,15 +197,19 @@ class _LatentScan:
     count: FactorCount
     rows: pd.Index
 
-    def run(self, shape: Wide, spec: ModelSpec) -> ScanSource:
+    def run(self, shape: Wide, spec: ModelSpec) -> FittedScan:
         factors = estimated_factors(self.source, shape, spec, self.runner, self.count)
         model = shape.model.with_covariates(factors)
         template, spec = model.template()
         shape = self.new_shape(model, template, spec, shape.target)
-        found = _source(self.source, shape, spec, self.moderation, self.runner)
-        return found.with_latent(factors.set_axis(self.rows), self.with_term)
+        found = _fitted_scan(self.source, shape, spec, self.moderation, self.runner)
+        about, note = found.description, "Latent factors assume that most features are null."
+        facts = [*about.facts, ("Latent factors", str(factors.shape[1]))]
+        about = replace(about, facts=facts, notes=[*about.notes, note])
+        latent = factors.set_axis(self.rows)
+        return replace(found, description=about, with_term=self.with_term, latent=latent)
 
-    def with_term(self, term: str) -> ScanSource:
+    def with_term(self, term: str) -> FittedScan:
         return self.run(*_retargeted(self.without_factors, term))
 
 
@@ -242,23 +246,23 @@ def _check_the_word_feature(declared: Model) -> None:
 def _scanned(
     source: Blocks, shape: Shape, spec: ModelSpec, moderation: Moderation, runner: Runner
 ) -> ScanResults:
-    return ScanResults(_source(source, shape, spec, moderation, runner))
+    return ScanResults(_fitted_scan(source, shape, spec, moderation, runner))
 
 
-def _with_term(scanner: Scanner, moderation: Moderation, shared: Shared, term: str) -> ScanSource:
+def _with_term(scanner: Scanner, moderation: Moderation, shared: Shared, term: str) -> FittedScan:
     """Scan for another term, with all that the features have learnt from each other."""
     shape, spec = _retargeted(scanner.solver.shape, term)
-    return _source(scanner.source, shape, spec, moderation, scanner.runner, shared)
+    return _fitted_scan(scanner.source, shape, spec, moderation, scanner.runner, shared)
 
 
-def _source(
+def _fitted_scan(
     source: Blocks,
     shape: Shape,
     spec: ModelSpec,
     moderation: Moderation,
     runner: Runner,
     shared: Shared | None = None,
-) -> ScanSource:
+) -> FittedScan:
     fitted = fit_study(source, shape, spec, runner, moderation, shared)
     if (fitted.features.status == Status.FAILED).all():
         raise FitError(f"No feature could be fitted. The first failed thus: {fitted.failure}")
@@ -290,15 +294,14 @@ def _source(
         f"coefficient of {_tested(shape, spec)}",
     )
     with_term = partial(_with_term, fitted.scanner, moderation, fitted.shared)
-    groups, trend = shape if isinstance(shape, Long) else None, fitted.shared.trend
-    return ScanSource(
+    return FittedScan(
         fitted.features,
         description,
         fitted.statistics,
-        with_term,
-        trend,
-        groups=groups,
+        partial(check_studies, shape, fitted.features) if isinstance(shape, Long) else lambda: None,
         adjust=shape.model.adjust,
+        with_term=with_term,
+        trend=fitted.shared.trend,
     )
 
 

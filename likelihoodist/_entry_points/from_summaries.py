@@ -15,8 +15,7 @@ from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._inputs.matching import align
 from likelihoodist._inputs.tables import as_pandas, feature_names, has_labels, numbers
 from likelihoodist._likelihoods.adjustment import TAdjustment
-from likelihoodist._results.features import FeatureResults
-from likelihoodist._results.sources.source import FeatureSource
+from likelihoodist._results.feature_results import FeatureResults, FittedFeatures
 from likelihoodist._types import Floats
 
 
@@ -96,7 +95,9 @@ def from_estimates(estimate: Any, se: Any, *, df_resid: Any = None) -> FeatureRe
         [("Likelihood", "normal" if known else "t")],
         ["The estimates are taken to be independent."],
     )
-    return FeatureResults(FeatureSource(features, description, {} if known else {"df_resid": df}))
+    return FeatureResults(
+        FittedFeatures(features, description, {"df_resid": np.inf if known else df})
+    )
 
 
 class _Scores(IndependentFeatures):
@@ -150,4 +151,4 @@ def from_pvalues(p: Any) -> FeatureResults:
         )
     scores = z_of_log_p(np.log(values))
     description = Description("Evidence from p-values", [], notes)
-    return FeatureResults(FeatureSource(_Scores(names, scores), description))
+    return FeatureResults(FittedFeatures(_Scores(names, scores), description))

@@ -10,8 +10,7 @@ from likelihoodist._evidence.common.nulls import Null, SeparateNulls
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.binomials import Counts, OneProportion, TwoProportions
 from likelihoodist._inputs.tables import numbers
-from likelihoodist._results.basic import BasicResults
-from likelihoodist._results.sources.basic import BasicSource
+from likelihoodist._results.feature_results import BasicResults, FittedFeatures
 
 _NO_EFFECT = SeparateNulls(np.nan, np.nan, {"difference": 0.0, "ratio": 1.0, "odds_ratio": 1.0})
 
@@ -71,7 +70,7 @@ def proportion(successes: int, trials: int) -> BasicResults:
     counts = _counts(successes, trials)
     facts = [("Likelihood", "binomial"), ("Successes", _text(counts))]
     description = Description("Evidence about a proportion", facts)
-    return BasicResults(BasicSource(OneProportion(counts), description, Null(0.5, 0.5)))
+    return BasicResults(FittedFeatures(OneProportion(counts), description, null=Null(0.5, 0.5)))
 
 
 @numerical
@@ -103,4 +102,4 @@ def two_proportions(first: tuple[int, int], second: tuple[int, int]) -> BasicRes
     if np.isnan(features.estimate).any():
         notes.append("Every trial had the same outcome, so a ratio of 0 to 0 has no best value.")
     description = Description("Evidence about two proportions", facts, notes)
-    return BasicResults(BasicSource(features, description, _NO_EFFECT))
+    return BasicResults(FittedFeatures(features, description, null=_NO_EFFECT))

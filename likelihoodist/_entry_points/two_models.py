@@ -10,14 +10,14 @@ from scipy import special
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._errors import InputError
+from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._fusion.model_fusion import ModelFusion
 from likelihoodist._hypotheses.tree import Hypothesis
 from likelihoodist._inputs.matching import match
 from likelihoodist._models.generalised_mixed import refuse_unlike_integrals
-from likelihoodist._results.base import EvidenceResults
-from likelihoodist._results.fused import Before, ModelFusionResults
-from likelihoodist._results.regression import RegressionResults
-from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._results.evidence_results import EvidenceResults
+from likelihoodist._results.fused_results import Before, ModelFusionResults
+from likelihoodist._results.regression_results import RegressionResults
 
 # Responses that differ by a smaller share than this are the same data, computed in two ways.
 _ROUNDING = 1e-12
@@ -105,44 +105,44 @@ def compare(*models: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     """
     if len(models) < 2 or (names is not None and len(names) != len(models)):
         raise InputError("compare() takes two or more models, and as many `names` if any.")
-    sources = [_comparable(_as_evidence(model), number) for number, model in enumerate(models, 1)]
-    for number, source in enumerate(sources[1:], 2):
-        _check_same_data(sources[0], source, number)
-    refuse_unlike_integrals([(source.fit.likelihood, source.fit.optimum.u) for source in sources])
-    llf = np.array([source.llf + source.spec.llf_shift for source in sources])
-    likelihoods = [source.fit.likelihood for source in sources]
+    fits = [_comparable(_as_evidence(model), number) for number, model in enumerate(models, 1)]
+    for number, fitted in enumerate(fits[1:], 2):
+        _check_same_data(fits[0], fitted, number)
+    refuse_unlike_integrals([(fitted.fit.likelihood, fitted.fit.optimum.u) for fitted in fits])
+    llf = np.array([fitted.llf + fitted.spec.llf_shift for fitted in fits])
+    likelihoods = [fitted.fit.likelihood for fitted in fits]
     size = np.array([len(one.start) + (one.scale is not None) for one in likelihoods])
     table = {"llf": llf, "n_params": size, "log_lr": llf - llf[0]}
     for name, price in (("aic", 2), ("bic", np.log(likelihoods[0].nobs))):
         table[name] = price * size - 2 * llf
         table[f"{name}_weight"] = special.softmax(-table[name] / 2)
-    return pd.DataFrame(table, pd.Index(names or _labels(sources), name="model"))
+    return pd.DataFrame(table, pd.Index(names or _labels(fits), name="model"))
 
 
-def _comparable(result: EvidenceResults, number: int) -> RegressionSource:
+def _comparable(result: EvidenceResults, number: int) -> FittedModel:
     if not isinstance(result, RegressionResults):
         raise InputError(
             f"Model {number} is not a pure regression, so it has no one likelihood to compare."
         )
-    source = result._source
-    if source.sandwich or source.fit.likelihood.adjustment.is_quasi:
+    fitted = result._fitted
+    if fitted.sandwich or fitted.fit.likelihood.adjustment.is_quasi:
         raise InputError(
             f"Model {number} has a robust or quasi-likelihood, whose ratios hold only "
             "within one model. Fit the larger model, and weigh the terms in which they differ."
         )
-    return source
+    return fitted
 
 
-def _check_same_data(first: RegressionSource, other: RegressionSource, number: int) -> None:
+def _check_same_data(first: FittedModel, other: FittedModel, number: int) -> None:
     labels, other_labels = first.declaration.index, other.declaration.index
     one, two = (
-        np.reshape(source.spec.observed, (len(source.spec.observed), -1))
-        for source in (first, other)
+        np.reshape(fitted.spec.observed, (len(fitted.spec.observed), -1))
+        for fitted in (first, other)
     )
     # Rows that were never labelled can be matched by position only.
     labelled = not any(
-        source.declaration.formula is None and isinstance(source.declaration.index, pd.RangeIndex)
-        for source in (first, other)
+        fitted.declaration.formula is None and isinstance(fitted.declaration.index, pd.RangeIndex)
+        for fitted in (first, other)
     )
     try:
         given, wanted = (ids if labelled else len(ids) for ids in (other_labels, labels))
@@ -167,14 +167,14 @@ def _check_same_data(first: RegressionSource, other: RegressionSource, number: i
         )
 
 
-def _labels(sources: Sequence[RegressionSource]) -> list[str]:
-    formulas = [source.declaration.formula or "" for source in sources]
+def _labels(fits: Sequence[FittedModel]) -> list[str]:
+    formulas = [fitted.declaration.formula or "" for fitted in fits]
     classes = [
         " ".join([s.declaration.model_class.__name__, *(value for _, value in s.spec.facts[:1])])
-        for s in sources
+        for s in fits
     ]
     both = [f"{name}: {formula}" for name, formula in zip(classes, formulas, strict=True)]
     for labels in (formulas, classes, both):
         if all(labels) and len(set(labels)) == len(labels):
             return labels
-    return [f"model {number}" for number in range(1, len(sources) + 1)]
+    return [f"model {number}" for number in range(1, len(fits) + 1)]

@@ -7,7 +7,6 @@ import pandas as pd
 
 from likelihoodist._calls import numerical
 from likelihoodist._errors import FitError, InputError, plural
-from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.correlation import Correlation
 from likelihoodist._evidence.independent.one_question import MeanDifference
@@ -15,8 +14,7 @@ from likelihoodist._inputs.matching import align
 from likelihoodist._inputs.tables import as_pandas, has_labels, numbers_or_days
 from likelihoodist._inputs.times import time_kind
 from likelihoodist._models.linear_regression import PERFECT_FIT
-from likelihoodist._results.basic import BasicResults
-from likelihoodist._results.sources.basic import BasicSource
+from likelihoodist._results.feature_results import BasicResults, FittedFeatures
 from likelihoodist._types import Bools, Floats
 
 
@@ -122,7 +120,7 @@ def two_means(x: Any, y: Any, paired: bool = False) -> BasicResults:
     estimate, se, df, description = (_paired if paired else _unpaired)(x, y)
     description.facts.append(("Degrees of freedom", f"{df:,.{0 if paired else 1}f}"))
     description.notes[:0] = ["The difference is the mean of x less that of y.", *unit]
-    return BasicResults(BasicSource(MeanDifference(estimate, se, df), description, Null()))
+    return BasicResults(FittedFeatures(MeanDifference(estimate, se, df), description))
 
 
 @numerical
@@ -152,4 +150,4 @@ def correlation(x: Any, y: Any) -> BasicResults:
         raise FitError("The pairs lie exactly on a line, so the likelihood is unbounded.")
     facts = [("Likelihood", "bivariate normal"), ("Pairs", f"{len(x):,}")]
     description = Description("Evidence about a correlation", facts, notes)
-    return BasicResults(BasicSource(Correlation(r, len(x)), description, Null()))
+    return BasicResults(FittedFeatures(Correlation(r, len(x)), description))

@@ -11,7 +11,7 @@ import pandas as pd
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.common.features import ENOUGH_TO_STRATIFY
 from likelihoodist._evidence.common.sets import COLUMNS, Row, Sets, read_sets, set_table
-from likelihoodist._evidence.common.weighing import PureWeighing, Weighing
+from likelihoodist._evidence.common.weighing import PureWeighing, Weighing, positions
 from likelihoodist._fusion.cells import FusedBlock, FusionOptions, whole_row
 from likelihoodist._fusion.count_fusion import CountFusion
 from likelihoodist._fusion.count_likelihood import log_count_likelihood
@@ -133,7 +133,7 @@ def fuse(
     shown: Ints | slice = slice(None)
     members = pure.counted()
     if subset is not None:
-        shown = np.sort(pure.positions(as_names(subset)))
+        shown = np.sort(positions(pure, as_names(subset)))
         members = shown[np.isfinite(pure.tests().log_w[shown])]
     if not len(members):
         raise InputError("There is no feature with a finite weight to fuse.")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.common.weighing import Weighing
+from likelihoodist._evidence.common.weighing import Weighing, bind
 from likelihoodist._hypotheses.geometry import Point, eliminate, witness
 from likelihoodist._hypotheses.parser import Expression, parse_linear
 from likelihoodist._hypotheses.pieces import Piece, meet, pieces, refuse_past_limit
@@ -88,7 +88,7 @@ class Phi:
                 return leaf
             return Or(tuple(piece.as_hypothesis() for piece in pieces(leaf, self.g.null_of)))
 
-        bound = rewrite(self.g.bind(statement), spelled_out)
+        bound = rewrite(bind(self.g, statement), spelled_out)
         if strays := sorted(parameters_of(bound) - set(self.expressions)):
             raise InputError(
                 f"'{hypothesis(statement)!r}' speaks of {listed(self.names[strays])}, which `phi` "

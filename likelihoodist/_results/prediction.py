@@ -14,8 +14,8 @@ from likelihoodist._errors import InputError, plural
 from likelihoodist._evidence.quantities.predicted_means import PredictedMeans
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._inputs.tables import numbers
-from likelihoodist._results.parts.levels import error_rate, log_level
-from likelihoodist._results.parts.portable import Portable
+from likelihoodist._results.parameters import error_rate, log_level
+from likelihoodist._results.portable import Portable
 
 
 class Prediction(Portable):

@@ -6,12 +6,16 @@ import pandas as pd
 
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError
+from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._process_state import ignoring_warnings
-from likelihoodist._results.base import MissingMember
-from likelihoodist._results.parts.statsmodels_names import OF_ROWS, OF_THE_LIKELIHOOD, OF_THE_WHOLE
-from likelihoodist._results.pure import PureResults
-from likelihoodist._results.sources import wald
-from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._results import wald
+from likelihoodist._results.evidence_results import (
+    OF_ROWS,
+    OF_THE_LIKELIHOOD,
+    OF_THE_WHOLE,
+    MissingMember,
+)
+from likelihoodist._results.pure_results import PureResults
 
 
 class StatsmodelsMembers(PureResults):
@@ -46,34 +50,43 @@ class StatsmodelsMembers(PureResults):
     """
 
     _belongs_to = "one regression, from lk.evidence()"
-    _source: RegressionSource
+    _fitted: FittedModel
+
+    def _why_not(self, name: str) -> str | None:
+        """Say why one of statsmodels' members does not apply to this model, if it does not."""
+        fitted = self._fitted
+        statistics = fitted.adapter.statistics_of(fitted.spec)
+        if name in (*OF_ROWS, *OF_THE_WHOLE) and not hasattr(statistics, name):
+            kin = OF_ROWS if name in OF_ROWS else OF_THE_WHOLE
+            others = [f"`{other}`" for other in kin if hasattr(statistics, other)]
+            return (
+                f"`{name}` does not apply to this {fitted.declaration.model_class.__name__} model. "
+                + f"It has {', '.join(others)}. " * bool(others)
+                + ("For its means, use predict()." if name in OF_ROWS else "See also summary().")
+            )
+        if name in OF_THE_LIKELIHOOD and fitted.fit.likelihood.adjustment.is_quasi:
+            return (
+                f"A quasi-likelihood has no log-likelihood, and so no `{name}`. Use `deviance` and "
+                "`null_deviance`."
+            )
+        return None
+
+    def _can_answer(self, name: str) -> bool:
+        return self._why_not(name) is None
 
     @restartable
     @numerical
     def _statistic(self, name: str) -> Any:
-        source = self._source
-        statistics = source.statistics()
-        if not hasattr(type(statistics), name):
-            kin = OF_ROWS if name in OF_ROWS else OF_THE_WHOLE
-            others = [f"`{own}`" for own in kin if hasattr(type(statistics), own)]
-            raise MissingMember(
-                f"`{name}` does not apply to this {source.declaration.model_class.__name__} model. "
-                + f"It has {', '.join(others)}. " * bool(others)
-                + ("For its means, use predict()." if name in OF_ROWS else "See also summary().")
-            )
-        if name in OF_THE_LIKELIHOOD and source.fit.likelihood.adjustment.is_quasi:
-            raise MissingMember(
-                f"A quasi-likelihood has no log-likelihood, and so no `{name}`. Use `deviance` and "
-                "`null_deviance`."
-            )
+        if cause := self._why_not(name):
+            raise MissingMember(cause)
         with ignoring_warnings():
-            return getattr(statistics, name)
+            return getattr(self._fitted.statistics(), name)
 
     def _of_rows(self, name: str) -> Any:
         values = self._statistic(name)
         if isinstance(values, pd.Series | pd.DataFrame):
             return values
-        return pd.Series(values, self._source.declaration.index)
+        return pd.Series(values, self._fitted.declaration.index)
 
     @property
     def fittedvalues(self) -> pd.Series | pd.DataFrame:
@@ -211,7 +224,7 @@ class StatsmodelsMembers(PureResults):
         >>> float(res.t_test("x = 1").pvalue)
         0.600
         """
-        return wald.t_test(self._source, r_matrix, use_t)
+        return wald.t_test(self._fitted, r_matrix, use_t)
 
     @restartable
     @numerical
@@ -234,7 +247,7 @@ class StatsmodelsMembers(PureResults):
         >>> float(res.wald_test("Intercept = 0, x = 0").pvalue)
         0.084
         """
-        return wald.wald_test(self._source, r_matrix, use_f, scalar)
+        return wald.wald_test(self._fitted, r_matrix, use_f, scalar)
 
     @restartable
     @numerical
@@ -262,7 +275,7 @@ class StatsmodelsMembers(PureResults):
         at_parameters = self._statistic("get_margeff")
         try:
             return wald.marginal_effects(
-                self._source, at_parameters, at, method, atexog, dummy, count
+                self._fitted, at_parameters, at, method, atexog, dummy, count
             )
         except ValueError as error:
             raise InputError(str(error)) from None

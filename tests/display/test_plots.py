@@ -147,7 +147,7 @@ def test_forest_of_a_fused_subset(few):
 @pytest.mark.parametrize("options", [{}, {"cov_type": "HC0"}, {"adjust": True}])
 def test_the_surface_is_the_joint_profile(options):
     res = lk.evidence("GRADE ~ GPA + TUCE + PSI", SPECTOR, **options)
-    x, y, logs = res._source.surface(("GPA", "TUCE"), [(0, 1), (-0.1, 0.1)], np.log(100))
+    x, y, logs = res._surface(("GPA", "TUCE"), [(0, 1), (-0.1, 0.1)], np.log(100))
     for i in [(0, 0), (10, 25), (30, 8)]:
         assert logs[i] == pytest.approx(res.support(f"GPA = {x[i]:.17g} and TUCE = {y[i]:.17g}"))
 

@@ -13,7 +13,7 @@ import pytest
 import statsmodels.api as sm
 
 import likelihoodist as lk
-from likelihoodist._results import base
+from likelihoodist._results import evidence_results
 
 SPECTOR = sm.datasets.spector.load_pandas().data
 
@@ -135,7 +135,7 @@ def test_a_failure_leaves_the_earlier_file(path, monkeypatch):
         raise KeyboardInterrupt
 
     path.write_text("earlier")
-    monkeypatch.setattr(base, "page", interrupted)
+    monkeypatch.setattr(evidence_results, "page", interrupted)
     with pytest.raises(KeyboardInterrupt):
         lk.from_pvalues([0.5]).report(path)
     assert path.read_text() == "earlier"
@@ -148,7 +148,7 @@ def test_a_write_that_fails_part_way_leaves_the_earlier_file(path, monkeypatch):
         raise OSError("No space left on device")
 
     path.write_text("earlier")
-    monkeypatch.setattr(base, "figures", lambda *_: [])
+    monkeypatch.setattr(evidence_results, "figures", lambda *_: [])
     monkeypatch.setattr(type(path), "write_bytes", full_disk)
     with pytest.raises(OSError, match="No space"):
         lk.from_pvalues([0.5]).report(path)
@@ -157,7 +157,7 @@ def test_a_write_that_fails_part_way_leaves_the_earlier_file(path, monkeypatch):
 
 
 def test_only_html_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr(base, "figures", lambda *_: [])
+    monkeypatch.setattr(evidence_results, "figures", lambda *_: [])
     res, data, link = lk.from_pvalues([0.5]), tmp_path / "data.csv", tmp_path / "link.html"
     data.write_text("x,y\n1,2\n")
     link.symlink_to(data)

@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose
 from statsmodels.iolib.summary2 import summary_col
 
 import likelihoodist as lk
-from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._evidence.regression.fitted_model import FittedModel
 
 ODD = [
     "HLA-A",
@@ -228,14 +228,14 @@ def test_results_without_features_or_estimates():
 
 
 def test_a_failed_refit_costs_one_interval(logit, monkeypatch):
-    solve = RegressionSource.support_ends
+    solve = FittedModel.parameter_ends
 
     def fails_for_gpa(self, log_k, rows):
         if 1 in rows:
             raise lk.FitError("No convergence.")
         return solve(self, log_k, rows)
 
-    monkeypatch.setattr(RegressionSource, "support_ends", fails_for_gpa)
+    monkeypatch.setattr(FittedModel, "parameter_ends", fails_for_gpa)
     summary = logit.summary()
     assert list(exported(summary, "Coef")["1/8 lower"].isna()) == [False, True, False, False]
     assert "No interval for 'GPA': a refit did not converge." in summary.notes
@@ -300,7 +300,7 @@ def test_terms_that_others_can_replace_show_no_interval():
     data |= {"y": rng.normal(size=24), "site": np.repeat(list("AAB"), 8)}
     with warnings.catch_warnings(action="ignore", category=lk.EvidenceWarning):
         partly, wholly = lk.evidence("y ~ g + batch", data), lk.evidence("y ~ site + batch", data)
-        row = partly._findings(8, partly._source.estimate_scale(), None).features.loc["g"]
+        row = partly._findings(8, partly._parameters.scale(), None).features.loc["g"]
         assert row["df"] == 1
         assert row[["estimate", "lower", "upper"]].isna().all()
         assert wholly.support_int().loc["site[T.B]"].isna().all()

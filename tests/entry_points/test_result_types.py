@@ -50,4 +50,4 @@ def test_fusion_keeps_the_members_of_the_fit(fused):
     fused = pickle.loads(pickle.dumps(fused))
     assert fused.llf == REGRESSION.llf == pytest.approx(SCAN.fuse().llf[0])
     assert fused.predict({"x": [10]}).tolist() == pytest.approx([12.2])
-    assert fused.unfused._source is fused._source
+    assert fused.unfused._weighing is fused._weighing.f

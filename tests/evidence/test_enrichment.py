@@ -83,7 +83,7 @@ def test_a_shifted_set_is_found_and_random_ones_are_not():
 
 def test_copies_of_one_set_count_as_one_in_fusion():
     res, sets = golub()
-    copies = res.enrichment(dict.fromkeys("abcde", sets[2]))._source.features
+    copies = res.enrichment(dict.fromkeys("abcde", sets[2]))._fitted.features
     assert_allclose(copies.design_effect(np.arange(5)), 5)
 
 

@@ -75,7 +75,7 @@ def test_fits_agree_with_r(name):
 )
 def test_derivatives_are_those_of_the_value(name, n_quadrature):
     formula, options = CASES[name]
-    fit = lk.evidence(formula, DATA, n_quadrature=n_quadrature, **options)._source.fit
+    fit = lk.evidence(formula, DATA, n_quadrature=n_quadrature, **options)._fitted.fit
     likelihood, u = fit.likelihood, fit.optimum.u + 0.7
     _, gradient, information = likelihood.derivatives(u)
     steps = 1e-3 * np.eye(len(u))

@@ -167,7 +167,7 @@ def test_one_correlation_gives_nearly_the_test_that_knows_it():
     assert ours > 0.97 * best > 150
     assert_allclose(res.params, known.params, atol=1e-9)
     # Independent features do not look correlated for sharing their donors.
-    assert res._source.features.design_effect(np.arange(4000)) < 3
+    assert res._fitted.features.design_effect(np.arange(4000)) < 3
 
 
 @pytest.fixture(scope="module")

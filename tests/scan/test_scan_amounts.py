@@ -88,7 +88,7 @@ def test_a_matrix_of_equal_columns_is_the_vector():
     )
     assert each.feature_table()["status"].iloc[0] == "outlier"
     assert_allclose(numbers(each), numbers(shared), 1e-6)
-    effects = (res._source.features.design_effect(np.arange(120)) for res in (each, shared))
+    effects = (res._fitted.features.design_effect(np.arange(120)) for res in (each, shared))
     assert_allclose(*effects, 1e-5)
 
 

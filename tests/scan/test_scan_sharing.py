@@ -24,7 +24,7 @@ def hits(res):
 
 def design_effect(res, rows=None):
     rows = np.arange(len(res.params)) if rows is None else np.array(rows)
-    return res._source.features.design_effect(rows)
+    return res._fitted.features.design_effect(rows)
 
 
 @pytest.mark.skipif(not LIMMA.exists(), reason="limma's values are kept outside the repository")
@@ -133,7 +133,7 @@ def test_a_moderated_row_is_the_glm_at_its_dispersion():
             lk.scan("feature ~ h", data, features=counts, adjust=adjust, **options)
             for adjust in (True, False)
         )
-        shared = res._source.features._scanner.arguments
+        shared = res._fitted.features._scanner.arguments
         for j, row in res.feature_table()[:4].iterrows():
             family = sm.families.NegativeBinomial(alpha=shared.alpha[j])
             one = lk.evidence(

@@ -29,7 +29,7 @@ def test_separated_levels_get_what_the_general_search_gives(model, factor, first
         res = lk.evidence(
             f"y ~ {factor} + x", data, model=model, adjust=False, offset=data["g"] / 9
         )
-        return res.support_int().assign(best=res.params), res._source.regression.level_profiles()
+        return res.support_int().assign(best=res.params), res._fitted.regression.level_profiles()
 
     ours, solver = table()
     monkeypatch.setattr(level_profiles, "_FEWEST_COLUMNS", 100)

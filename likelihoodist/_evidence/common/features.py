@@ -96,6 +96,10 @@ class IndependentFeatures(Features):
         """Return the degrees of freedom of ``estimate / se``."""
         return np.inf
 
+    def bounds(self) -> Floats:
+        """Return the least and the greatest value of each feature, in two columns."""
+        return np.broadcast_to([-np.inf, np.inf], (len(self.names), 2))
+
     def tables(self, rows: Ints) -> list[ProfileTable] | None:
         """Return the tables of some features' profiles, if tables are all that is known of them."""
         return None

@@ -46,6 +46,7 @@ class Best:
 
 
 NOWHERE = Best(-np.inf)
+UNNAMED_RATIO = "exp(estimate)"
 
 
 @dataclass(frozen=True)
@@ -137,20 +138,6 @@ class Weighing(ABC):
         """Tell whether the weight of so many effects in a set allows for the size of the set."""
         return False
 
-    def bind(self, statement: str | Hypothesis) -> Hypothesis:
-        """Resolve the names in a hypothesis."""
-
-        def resolve(leaf: Hypothesis) -> Hypothesis:
-            if isinstance(leaf, Text):
-                return parse_hypothesis(leaf.source, self.vocabulary)
-            if not isinstance(leaf, AtLeast):
-                return leaf
-            members = self.counted() if leaf.names is None else self.members(leaf.names)
-            return self.at_least(len(members) if leaf.count is None else leaf.count, members)
-
-        stated = hypothesis(statement)
-        return self.noting_factors(stated, rewrite(stated, resolve))
-
     def where_it_applies(self, h: Hypothesis) -> str:
         """Say where a hypothesis about terms inside interactions applies, or refuse it."""
         return ""
@@ -161,46 +148,7 @@ class Weighing(ABC):
 
     def bind_given(self, statement: str | Hypothesis) -> Hypothesis:
         """Resolve the names in a condition."""
-        return self.bind(statement)
-
-    def at_least(self, count: int, members: Ints) -> Count:
-        """State a count. A perfect fit is certain to be null, or not to be."""
-        log_w = self.tests().log_w[members]
-        uncertain = members[np.isfinite(log_w)]
-        return Count(uncertain, count - int((log_w == np.inf).sum()), len(uncertain))
-
-    def positions(self, names: Sequence[Hashable]) -> Ints:
-        """Find features by name, and name any that is unknown."""
-        known = self.tests().features.names
-        found = locate(known, names)
-        if (found < 0).any():
-            name = names[int(np.argmax(found < 0))]
-            hint = suggestion(name, known)
-            if hint == f"Did you mean {str(name)!r}?":
-                hint = f"The features are named by {known.inferred_type} values: give it as one."
-            if self.vocabulary.terms and self.vocabulary.find(str(name)):
-                hint = f"The features are whole terms outside any interaction: {listed(known, 12)}."
-            raise InputError(f"No feature {name!r}. {hint}")
-        return found
-
-    def members(self, names: Sequence[Hashable]) -> Ints:
-        """Find features that have a weight, in order."""
-        found, tests = np.sort(self.positions(names)), self.tests()
-        if len(lacking := found[~self.weighable()[found]]):
-            feature = lacking[0]
-            cause = "is not in the fused subset"
-            if np.isnan(tests.log_w[feature]):
-                cause = f"has no weight ({LABELS[tests.status[feature]]})"
-            raise InputError(
-                f"The feature {str(tests.features.names[feature])!r} {cause}. Leave it out."
-            )
-        return found
-
-    def weighable(self) -> Bools:
-        """Mark the features that have a weight, finite or not."""
-        weighable = np.zeros(len(self.tests().log_w), dtype=bool)
-        weighable[self.shown()] = True
-        return weighable & ~np.isnan(self.tests().log_w)
+        return bind(self, statement)
 
     def is_gradable(self, h: Hypothesis) -> bool:
         """Tell whether a weight can have a grade: "any of" a set grows with the set by chance."""
@@ -221,58 +169,22 @@ class Weighing(ABC):
             verdict = replace(verdict, log=-verdict.log)
         return verdict if all(map(self.is_gradable, sides)) else replace(verdict, log=np.nan)
 
-    def log_weight(self, h: Hypothesis) -> float:
-        """Return log W(h)."""
-        return self.best(h).log - self.best(~h).log
-
     def feature_weights(self) -> tuple[Floats, Floats]:
         """Return every feature's log weight, and the log weight by which it is graded."""
         return self.tests().log_w, self.tests().graded
-
-    def feature_table(self) -> pd.DataFrame:
-        """Return a row for each feature."""
-        tests, rows = self.tests(), self.shown()
-        features = tests.features
-        log_w, graded = self.feature_weights()
-        columns = {
-            "estimate": features.estimate[rows].copy(),
-            "se": features.se[rows].copy(),
-            "df": features.df[rows].copy(),
-            "log_w": log_w[rows].copy(),
-            "grade": grades(graded[rows]),
-            "pvalue": tests.pvalues[rows].copy(),
-            **({"qvalue": tests.qvalues(rows)} if features.has_qvalues else {}),
-            "status": labelled(tests.status[rows].astype(np.int8)),
-        }
-        columns |= {name: values[rows].copy() for name, values in features.columns.items()}
-        if self.fused:
-            columns["log_w_pure"] = tests.log_w[rows].copy()
-        return pd.DataFrame(columns, index=features.names[rows], copy=False)
 
     def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
         """Return the log weights of "any of" and "all of" each set, whose own are all finite."""
         for members in sets:
             size = len(members)
             yield (
-                self.log_weight(Count(members, 1, size)),
-                self.log_weight(Count(members, size, size)),
+                log_weight(self, Count(members, 1, size)),
+                log_weight(self, Count(members, size, size)),
             )
-
-    def set_rows(self, sets: Sequence[Ints]) -> list[Row]:
-        """Return each set's row of the aggregate table."""
-        return set_rows(sets, self.tests().log_w, self.set_weights, self.set_pvalue)
 
     def standing_rows(self) -> dict[Hashable, Row]:
         """Return the rows of the aggregate table when no sets are given."""
-        return {"all": self.set_rows([self.counted()])[0]}
-
-    def aggregate_table(self, sets: Sets | None) -> pd.DataFrame:
-        """Return a row for each set of features."""
-        if sets is None:
-            return set_table(self.standing_rows())
-        members, missing = read_sets(sets, self.tests().features.names, self.weighable())
-        rows = self.set_rows(list(members.values()))
-        return set_table(dict(zip(members, rows, strict=True)), missing)
+        return {"all": _set_rows(self, [self.counted()])[0]}
 
 
 class PureWeighing(Weighing):
@@ -349,3 +261,101 @@ def relative_to(best: Best, log_given: float) -> Best:
     if log_given == -np.inf:
         raise ImpossibleCondition
     return replace(best, log=min(best.log - log_given, 0.0))
+
+
+def bind(weighing: Weighing, statement: str | Hypothesis) -> Hypothesis:
+    """Resolve the names in a hypothesis."""
+
+    def resolve(leaf: Hypothesis) -> Hypothesis:
+        if isinstance(leaf, Text):
+            return parse_hypothesis(leaf.source, weighing.vocabulary)
+        if not isinstance(leaf, AtLeast):
+            return leaf
+        members = weighing.counted() if leaf.names is None else _members(weighing, leaf.names)
+        return _at_least(weighing, len(members) if leaf.count is None else leaf.count, members)
+
+    stated = hypothesis(statement)
+    return weighing.noting_factors(stated, rewrite(stated, resolve))
+
+
+def _at_least(weighing: Weighing, count: int, members: Ints) -> Count:
+    """State a count. A perfect fit is certain to be null, or not to be."""
+    log_w = weighing.tests().log_w[members]
+    uncertain = members[np.isfinite(log_w)]
+    return Count(uncertain, count - int((log_w == np.inf).sum()), len(uncertain))
+
+
+def positions(weighing: Weighing, names: Sequence[Hashable]) -> Ints:
+    """Find features by name, and name any that is unknown."""
+    known = weighing.tests().features.names
+    found = locate(known, names)
+    if (found < 0).any():
+        name = names[int(np.argmax(found < 0))]
+        hint = suggestion(name, known)
+        if hint == f"Did you mean {str(name)!r}?":
+            hint = f"The features are named by {known.inferred_type} values: give it as one."
+        if weighing.vocabulary.terms and weighing.vocabulary.find(str(name)):
+            hint = f"The features are whole terms outside any interaction: {listed(known, 12)}."
+        raise InputError(f"No feature {name!r}. {hint}")
+    return found
+
+
+def _members(weighing: Weighing, names: Sequence[Hashable]) -> Ints:
+    """Find features that have a weight, in order."""
+    found, tests = np.sort(positions(weighing, names)), weighing.tests()
+    if len(lacking := found[~_weighable(weighing)[found]]):
+        feature = lacking[0]
+        cause = "is not in the fused subset"
+        if np.isnan(tests.log_w[feature]):
+            cause = f"has no weight ({LABELS[tests.status[feature]]})"
+        raise InputError(
+            f"The feature {str(tests.features.names[feature])!r} {cause}. Leave it out."
+        )
+    return found
+
+
+def _weighable(weighing: Weighing) -> Bools:
+    """Mark the features that have a weight, finite or not."""
+    weighable = np.zeros(len(weighing.tests().log_w), dtype=bool)
+    weighable[weighing.shown()] = True
+    return weighable & ~np.isnan(weighing.tests().log_w)
+
+
+def log_weight(weighing: Weighing, h: Hypothesis) -> float:
+    """Return log W(h)."""
+    return weighing.best(h).log - weighing.best(~h).log
+
+
+def feature_table(weighing: Weighing) -> pd.DataFrame:
+    """Return a row for each feature."""
+    tests, rows = weighing.tests(), weighing.shown()
+    features = tests.features
+    log_w, graded = weighing.feature_weights()
+    columns = {
+        "estimate": features.estimate[rows].copy(),
+        "se": features.se[rows].copy(),
+        "df": features.df[rows].copy(),
+        "log_w": log_w[rows].copy(),
+        "grade": grades(graded[rows]),
+        "pvalue": tests.pvalues[rows].copy(),
+        **({"qvalue": tests.qvalues(rows)} if features.has_qvalues else {}),
+        "status": labelled(tests.status[rows].astype(np.int8)),
+    }
+    columns |= {name: values[rows].copy() for name, values in features.columns.items()}
+    if weighing.fused:
+        columns["log_w_pure"] = tests.log_w[rows].copy()
+    return pd.DataFrame(columns, index=features.names[rows], copy=False)
+
+
+def _set_rows(weighing: Weighing, sets: Sequence[Ints]) -> list[Row]:
+    """Return each set's row of the aggregate table."""
+    return set_rows(sets, weighing.tests().log_w, weighing.set_weights, weighing.set_pvalue)
+
+
+def aggregate_table(weighing: Weighing, sets: Sets | None) -> pd.DataFrame:
+    """Return a row for each set of features."""
+    if sets is None:
+        return set_table(weighing.standing_rows())
+    members, missing = read_sets(sets, weighing.tests().features.names, _weighable(weighing))
+    rows = _set_rows(weighing, list(members.values()))
+    return set_table(dict(zip(members, rows, strict=True)), missing)

@@ -14,7 +14,7 @@ from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.pieces import Piece, meet, pieces
 from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, compare, leaves
 from likelihoodist._likelihoods.adjustment import TAdjustment
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Ints
 
 _ONE_ROW = "These rows are one comparison on several scales, not separate features."
 
@@ -23,10 +23,6 @@ class BasicFeatures(IndependentFeatures):
     """One quantity, or one comparison on several scales."""
 
     has_qvalues = False
-
-    def bounds(self) -> Floats:
-        """Return the least and the greatest value of each row, in two columns."""
-        return np.array([[-np.inf, np.inf]])
 
 
 class MeanDifference(TFeatures, BasicFeatures):
@@ -41,8 +37,6 @@ class MeanDifference(TFeatures, BasicFeatures):
 
 class OneQuestionWeighing(FeatureWeighing):
     """Each row has its own profile, but several have no product of likelihoods."""
-
-    features: BasicFeatures
 
     def possible_pieces(self, h: Hypothesis) -> list[Piece]:
         # Otherwise "p < 0" would get the likelihood of its end, where an estimate can be.

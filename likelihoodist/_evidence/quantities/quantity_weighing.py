@@ -18,7 +18,7 @@ from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.common.nulls import Null, NullTests, SeparateNulls
 from likelihoodist._evidence.common.patterns import Limit, Pattern, Search
 from likelihoodist._evidence.common.status import LABELS, ROUNDS_TO_ZERO, Status
-from likelihoodist._evidence.common.weighing import NOWHERE, Best, Description
+from likelihoodist._evidence.common.weighing import NOWHERE, Best, Description, log_weight
 from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.independent.named_features import NamedFeatures
@@ -67,7 +67,7 @@ class Quantities:
         self, fitted: FittedModel, estimands: Sequence[Estimand], description: Description
     ) -> None:
         self.terms, self.regression, self.fit = fitted.terms, fitted.regression, fitted.fit
-        self.estimands, self.description = estimands, description
+        self.fitted, self.estimands, self.description = fitted, estimands, description
         self.names = pd.Index([estimand.name for estimand in estimands], dtype=object)
         if not len(self.names):
             raise InputError("No such levels occur together in the data, so there is no quantity.")
@@ -234,8 +234,8 @@ class QuantityWeighing(RefitWeighing):
         for members in sets:
             size, least = len(members), float(self.tests().log_w[members].min())
             yield (
-                self.log_weight(Count(members, 1, size)),
-                least if least >= 0 else self.log_weight(Count(members, size, size)),
+                log_weight(self, Count(members, 1, size)),
+                least if least >= 0 else log_weight(self, Count(members, size, size)),
             )
 
     def _joint_z(self, members: Ints) -> float:

@@ -7,25 +7,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from likelihoodist._errors import listed, warn
 from likelihoodist._evidence.adjustments.corrected_sandwich import CorrectedSandwich
 from likelihoodist._evidence.adjustments.estimated_variance import FewGroupsVariance, MixedVariance
 from likelihoodist._evidence.adjustments.sandwich import Sandwich
 from likelihoodist._evidence.adjustments.units import Units, robust_covariance, unit_labels
+from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.regression.estimands import Estimand, interval_ends
 from likelihoodist._evidence.regression.interactions import interactions_of
-from likelihoodist._evidence.regression.intervals import (
-    Confidence,
-)
+from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods.strata import dispersion_bias
 from likelihoodist._models.adapter import Adapter
 from likelihoodist._models.fit_statistics import FitStatistics
 from likelihoodist._models.generalised_mixed import GeneralisedMixedLikelihood
 from likelihoodist._process_state import ignoring_warnings
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
+
+# Estimates within so many standard errors of ours differ only by an optimiser's tolerance.
+_SAME_FIT = 0.01
 
 
 class FittedModel:
@@ -53,9 +57,9 @@ class FittedModel:
         self._wald_df = wald_df
         self.regression = self._regression(adjust)
         self.fit = self.regression.fit
-        terms, designs = self.spec.terms, [declaration.design, *declaration.designs.values()]
+        terms = self.spec.terms
         self.terms = Terms(
-            self.regression, terms, self.spec.features, interactions_of(terms, designs)
+            self.regression, terms, self.spec.features, interactions_of(terms, self.designs)
         )
         self.names = pd.Index(self.fit.likelihood.names)
         self.notes: list[str] = []
@@ -150,3 +154,112 @@ class FittedModel:
     ) -> tuple[Floats, Floats]:
         """Return the ends of some intervals. A kind of model may know a quicker way."""
         return interval_ends(self.regression, estimands, level)
+
+    def compare_with(self, results: Any) -> None:
+        """Say so if a user's fit is not the maximum that we found."""
+        cause = self.adapter.disagreement(self.declaration, results)
+        if cause is None:
+            likelihood, ours = self.fit.likelihood, self.estimates()
+            theirs = self.adapter.fitted_parameters(results)
+            shares = theirs[likelihood.aliased] / np.diag(likelihood.aliases[likelihood.aliased])
+            gaps = np.abs(theirs - likelihood.aliases @ shares - ours) / self.errors()
+            largest = np.nan_to_num(gaps, nan=0, posinf=0).max(initial=0)
+            if largest > _SAME_FIT or not np.isfinite(theirs).all():
+                cause = (
+                    "The fit that was passed was not at the maximum, or its data have been "
+                    "changed in place since, so the model was refitted."
+                )
+        if cause is not None:
+            self.notes.append(cause)
+            warn(cause)
+
+    def wald_df(self) -> float:
+        """Return the degrees of freedom of Wald's statistics: infinite if they are normal."""
+        uses_t = self.spec.uses_t and not self.sandwich
+        return self._wald_df or (self.fit.likelihood.df.resid if uses_t else np.inf)
+
+    @property
+    def designs(self) -> list[Design]:
+        """The designs from whose columns the parameters have their names."""
+        return [self.declaration.design, *self.declaration.designs.values()]
+
+    def parameter_ends(
+        self, level: float | Confidence, chosen: Ints | slice
+    ) -> tuple[Floats, Floats]:
+        """Return the interval ends of some parameters; NaN for those that have no profile."""
+        wanted = np.arange(len(self.names))[chosen]
+        known, ends = self.terms.has_profile[wanted], np.full((2, len(wanted)), np.nan)
+        estimands = [
+            Estimand.of_parameter(self.names[j], self.regression, j) for j in wanted[known]
+        ]
+        ends[:, known] = self.interval_ends(estimands, level)
+        return ends[0], ends[1]
+
+    def describe(self) -> Description:
+        """Return what a summary says of the fit."""
+        declaration, spec, likelihood = self.declaration, self.spec, self.fit.likelihood
+        facts = [
+            ("Model", declaration.model_class.__name__),
+            *spec.facts,
+            ("Response", declaration.response.name),
+        ]
+        if declaration.formula is not None:
+            facts.insert(1, ("Formula", " ".join(declaration.formula.split())))
+        facts += [
+            ("Observations", f"{likelihood.nobs:,.10g}"),
+            ("Df residuals", f"{likelihood.df.resid:,.10g}"),
+        ]
+        if likelihood.adjustment.is_quasi:
+            facts.append(("Scale", f"{likelihood.unit:.5g}"))
+        else:
+            facts += [("Log-likelihood", f"{self.llf:.3f}"), ("AIC", f"{self.aic:.2f}")]
+        notes = [*declaration.notes, *spec.notes, *self.notes]
+        if self.sandwich:
+            facts.append(("Covariance", self.sandwich.name))
+        if self.sandwich and "freq_weights" in declaration.per_row:
+            notes.append("Each of `freq_weights` is read as a number of identical rows.")
+        if self.sandwich and declaration.per_row.keys() & {"var_weights", "weights"}:
+            notes.append(
+                "The weights are read as sampling weights, so they count in every average over "
+                "rows, as in effects() and marginal_means()."
+            )
+        notes += self.regression.notes()
+        if self.regression.is_corrected:
+            status, cause = self.regression.without_variance()
+            if (lacking := self.terms.features().status == status).any():
+                notes.append(f"There is no weight for {listed(self.terms.names[lacking])}. {cause}")
+        estimates = self.estimates()
+        if (aliased := likelihood.aliased).any():
+            notes.append(
+                "Not identifiable, since empty or explained by earlier columns, and left out: "
+                f"{listed(self.names[aliased])}. The other coefficients are as if those were 0."
+            )
+        notes += [
+            f"There is no weight for {name!r}: the data cannot tell its effect from that of "
+            f"{listed(others)}, which its estimate includes."
+            for name, others in self.terms.replaced.items()
+        ]
+        if (separated := ~np.isfinite(estimates) & ~aliased).any():
+            notes.append(
+                "The data are separated, so there is no finite estimate of "
+                f"{listed(self.names[separated])}. Weights and finite interval ends are exact."
+            )
+        if (at_bound := self.regression.at_bound()).any():
+            notes.append(
+                f"Best at the edge of the parameter space: {listed(self.names[at_bound])}."
+            )
+        if likelihood.search.n_random_starts:
+            notes.append(
+                "A likelihood of this kind can have many maxima. Each fit is the highest from a "
+                "search of scattered starts, which cannot rule out a higher one."
+            )
+        if len(self.fit.modes) > 1:
+            notes.append(
+                f"The likelihood has {len(self.fit.modes)} known local maxima. Estimates are at "
+                "the highest."
+            )
+        if self.fit.moves:
+            notes.append(
+                "Profiling found a higher maximum than the first fit, and the fit moved there."
+            )
+        return Description("Evidence from one regression", facts, notes, spec.ratio_name)

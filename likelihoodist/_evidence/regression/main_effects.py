@@ -16,6 +16,7 @@ import pandas as pd
 from likelihoodist._distributions import pvalue
 from likelihoodist._evidence.common.grades import grades
 from likelihoodist._evidence.common.status import Status, labelled
+from likelihoodist._evidence.common.weighing import feature_table
 from likelihoodist._evidence.regression.identifiability import estimable_contrasts
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.weighing import RegressionWeighing
@@ -120,7 +121,7 @@ def main_effects(weighing: RegressionWeighing) -> pd.DataFrame:
 
 def term_table(weighing: RegressionWeighing) -> pd.DataFrame:
     """Return the feature table with the main effects, in the order of the model's terms."""
-    table = weighing.feature_table()
+    table = feature_table(weighing)
     if weighing.terms.interactions:
         table = pd.concat([main_effects(weighing), table])
     return table.loc[[name for name in weighing.terms.all_terms if name in table.index]]

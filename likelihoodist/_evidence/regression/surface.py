@@ -1,14 +1,19 @@
 """The joint profile likelihood of two quantities in one regression."""
 
+from typing import Any
+
 import numpy as np
 
-from likelihoodist._errors import FitError
+from likelihoodist._errors import FitError, InputError
 from likelihoodist._evidence.fits.constrained_fits import on_subspaces
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.regression.intervals import support_sets
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
+
+# Two directions whose cosine is above this differ only by rounding.
+_PARALLEL = 1 - 1e-15
 
 
 def is_batched(regression: Regression, first: Quantity, second: Quantity) -> bool:
@@ -88,3 +93,11 @@ def joint_log_ratios(
         return _in_turn(regression, first, second, x, y)
 
     return np.array([line(*pair) for pair in zip(x, y, strict=True)])
+
+
+def refuse_parallel(names: tuple[Any, Any], first: Quantity, second: Quantity, u: Floats) -> None:
+    """Refuse the joint profile of two quantities that fix each other near a point."""
+    directions = np.array([first.gradient(u), second.gradient(u)])
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    if abs(directions[0] @ directions[1]) > _PARALLEL:
+        raise InputError(f"{names[0]!r} and {names[1]!r} fix each other. Use profile() on one.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from likelihoodist._evidence.common.weighing import (
     Best,
     Description,
     PureWeighing,
+    log_weight,
 )
 from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.regression.interactions import Scope
@@ -157,8 +159,8 @@ class RegressionWeighing(RefitWeighing):
             # If the maximum has them all, then the best way out drops the weakest.
             least = float(self.tests().log_w[members].min())
             yield (
-                _or_nan(self.log_weight, any_of, "log_w_any"),
-                least if least >= 0 else _or_nan(self.log_weight, all_of, "log_w_all"),
+                _or_nan(partial(log_weight, self), any_of, "log_w_any"),
+                least if least >= 0 else _or_nan(partial(log_weight, self), all_of, "log_w_all"),
             )
 
     def set_pvalue(self, members: Ints, design_effect: float | None = None) -> float:

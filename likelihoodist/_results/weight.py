@@ -7,7 +7,7 @@ import numpy as np
 from likelihoodist._display.numbers import pvalue_text, weight_text
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.grades import grades
-from likelihoodist._evidence.common.weighing import Best, Weighing
+from likelihoodist._evidence.common.weighing import Best, Weighing, bind
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis, hypothesis
 
 _MOST_VALUES = 4  # More parameters than this would not fit in the sentence.
@@ -99,8 +99,8 @@ def weigh(
     given: str | Hypothesis | None,
 ) -> Weight:
     """Weigh one hypothesis against another, or against its negation."""
-    first = weighing.bind(h)
-    second = ~first if against is None else weighing.bind(against)
+    first = bind(weighing, h)
+    second = ~first if against is None else bind(weighing, against)
     condition = TRUE if given is None else weighing.bind_given(given)
     one, other = weighing.best(first, condition), weighing.best(second, condition)
     if one.log == other.log == -np.inf:

@@ -1,17 +1,19 @@
-"""Pooled studies as the source of a result."""
+"""A meta-analysis, declared and fitted as a regression with a row for each study."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, warn
-from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._evidence.common.features import IndependentFeatures
+from likelihoodist._evidence.common.weighing import UNNAMED_RATIO, Description
 from likelihoodist._evidence.fits.quantity import estimable, linear_quantity
 from likelihoodist._evidence.pooling.regression import PooledFit, PooledRegression
 from likelihoodist._evidence.pooling.study_likelihoods import StudyLikelihoods
 from likelihoodist._evidence.regression.estimands import Estimand
+from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame, Response, variables
@@ -19,9 +21,6 @@ from likelihoodist._inputs.matching import table_per_feature
 from likelihoodist._inputs.syntax import parse
 from likelihoodist._models.adapter import LinearMeans
 from likelihoodist._models.meta_analysis import MetaAnalysis, PooledLikelihood
-from likelihoodist._results.parts.profile import Profile
-from likelihoodist._results.sources.regression import RegressionSource
-from likelihoodist._results.sources.source import FeatureSource
 from likelihoodist._types import Floats
 
 
@@ -49,19 +48,20 @@ def _formula(moderators: str | None, data: Any) -> str:
     return f"~ {moderators.strip().removeprefix('~').strip()}"
 
 
-class PooledSource(RegressionSource):
-    """A meta-analysis, which keeps the `studies` that it was made from."""
+class PooledModel(FittedModel):
+    """A meta-analysis of some `studies`, which come with their `description`."""
 
     regression: PooledRegression
 
     def __init__(
         self,
-        studies: FeatureSource,
+        studies: IndependentFeatures,
         likelihoods: StudyLikelihoods,
         moderators: str | None,
         data: Any,
         namespace: Mapping[str, Any],
         *,
+        description: Description,
         heterogeneity: bool,
         adjust: bool,
     ) -> None:
@@ -77,16 +77,17 @@ class PooledSource(RegressionSource):
         design = frame.design(formula)
         if heterogeneity and "tau" in design.columns:
             raise InputError("A moderator has the name of the parameter 'tau'. Rename it.")
-        self.studies, self.study_rows = studies, likelihoods.rows[frame.kept]
+        self.studies, self.studies_description = studies, description
+        self.study_rows = likelihoods.rows[frame.kept]
         options = {
             "studies": likelihoods.of(self.study_rows),
             "heterogeneity": heterogeneity,
             "adjust": adjust,
-            "ratio_name": studies.ratio_name(),
+            "ratio_name": description.ratio_name or UNNAMED_RATIO,
         }
         declaration = Declaration(
             MetaAnalysis,
-            Response("effect", studies.estimates()[self.study_rows]),
+            Response("effect", studies.estimate[self.study_rows]),
             design,
             frame.index,
             options=options,
@@ -121,10 +122,6 @@ class PooledSource(RegressionSource):
 
         return i_squared
 
-    def profile(self, what: Hashable | Callable[[pd.Series], float]) -> Profile:
-        is_i_squared = what == "i_squared" and what not in self.names
-        return super().profile(self.i_squared() if is_i_squared else what)
-
     def new_study_ends(self, exog: Any, level: float | Confidence) -> pd.DataFrame:
         """Return the interval of the true effect in a new study like each row of `exog`."""
         if exog is None and not self.has_moderators:
@@ -141,9 +138,6 @@ class PooledSource(RegressionSource):
             quantities = [linear_quantity(likelihood, row) for row in distinct]
             ends[known] = self.regression.new_study_ends(quantities, level)[which.ravel()]
         return pd.DataFrame(ends, means.index, ["lower", "upper"])
-
-    def term_notes(self, exponentiate: bool) -> list[str]:
-        return super().term_notes(exponentiate) if self.has_moderators else []
 
     def describe(self) -> Description:
         base, likelihood = super().describe(), self.fit.likelihood

@@ -1,8 +1,9 @@
-"""The profile likelihood of one quantity."""
+"""The profile likelihood of one quantity, and the range and shading of its plot."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,129 @@ from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.estimate_scale import EstimateScale, plain_scale
 from likelihoodist._display.profile_plot import draw_profile
-from likelihoodist._errors import FitError, warn
+from likelihoodist._errors import FitError, InputError, warn
+from likelihoodist._evidence.common.features import t_quantile
+from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.independent.tabulating import tabulate
-from likelihoodist._hypotheses.tree import Hypothesis
+from likelihoodist._evidence.regression.estimands import Estimand
+from likelihoodist._evidence.regression.intervals import (
+    Confidence,
+)
+from likelihoodist._evidence.regression.log_ratios import Regression
+from likelihoodist._evidence.regression.profiles import (
+    adjustment_of,
+    profile_function,
+    profile_scores,
+)
+from likelihoodist._hypotheses.geometry import witness
+from likelihoodist._hypotheses.parser import parse_hypothesis
+from likelihoodist._hypotheses.pieces import Piece, pieces
+from likelihoodist._hypotheses.tokens import Vocabulary
+from likelihoodist._hypotheses.tree import Hypothesis, Text, hypothesis, rewrite
 from likelihoodist._inputs.tables import numbers
-from likelihoodist._results.parts.levels import error_rate, log_level
-from likelihoodist._results.parts.portable import Portable
-from likelihoodist._results.parts.profile_grid import Extent, plotted_levels
-from likelihoodist._results.parts.shading import shaded_spans
-from likelihoodist._solvers.crossings import End
+from likelihoodist._results.parameters import error_rate, log_level
+from likelihoodist._results.portable import Portable
+from likelihoodist._solvers.crossings import End, sublevel_intervals
 from likelihoodist._types import Floats
+
+_DEPTH = 100  # A curve is traced down to 1/100 of its maximum, unless an interval lies lower.
+
+
+def plotted_levels(k: Any) -> list[float]:
+    """Check one or several values of k, and sort them."""
+    levels = np.ravel(k).tolist()
+    if not levels:
+        raise InputError("`k` is empty. Give one or more levels, such as (8, 32).")
+    return sorted(set(levels), key=log_level)
+
+
+class Extent:
+    """The values of a quantity that a picture of its intervals at some `levels` should cover.
+
+    Attributes
+    ----------
+    depth : float
+        The picture reaches down to 1/depth of the maximum.
+    frame : (float, float)
+        The ends of the support set there; on an open side, a point well along the flat.
+    """
+
+    def __init__(
+        self,
+        support_set: Callable[[float], list[tuple[float, float]]],
+        mle: float,
+        levels: Sequence[float] = (),
+    ) -> None:
+        self.support_set, self.mle = cache(support_set), mle
+        self.depth = max([_DEPTH, *(3 * k for k in levels)])
+        is_open = self.open_ends(self.depth)
+        ends = self.ends([self.depth, 8, 1.2] if any(is_open) else [self.depth])
+        marks = [mark for mark in (*ends, mle) if np.isfinite(mark)] or [0.0]
+        low, high = min(marks), max(marks)
+        width = (high - low) or max(abs(low), 1.0)
+        self.frame = (low - is_open[0] * width, high + is_open[1] * width)
+
+    def ends(self, levels: Sequence[float]) -> list[float]:
+        """List the ends of every piece of some support sets."""
+        return [end for k in levels for piece in self.support_set(k) for end in piece]
+
+    def open_ends(self, k: float) -> tuple[bool, bool]:
+        """Tell whether the 1/k support set has no known end below, and above."""
+        ends = self.ends([k]) or [-np.inf, np.inf]
+        return ends[0] == -np.inf, ends[-1] == np.inf
+
+    def grid(self, also: Sequence[float] = ()) -> Floats:
+        """Cover the frame, and those of `also` that are near enough to show beside it."""
+        (low, high), pieces = self.frame, self.support_set(self.depth)
+        width = high - low
+        near = [x for x in (*also, self.mle) if low - 1.5 * width <= x <= high + 1.5 * width]
+        first = min([low, *(x - width / 20 for x in near if x < low)])
+        last = max([high, *(x + width / 20 for x in near if x > high)])
+        even = np.linspace(first, last, round(100 * (last - first) / width) + 1 if width else 1)
+        # Narrow pieces far apart would fall between the points of one grid.
+        own = [np.linspace(a, b, 41) for a, b in pieces if len(pieces) > 1 and np.isfinite(b - a)]
+        return np.unique(np.concatenate([even, near, *own]))
+
+
+def _span(piece: Piece) -> tuple[float, float]:
+    low, high = -np.inf, np.inf
+    for constraint in piece.constraints:
+        for _, weight in constraint.weights:
+            end = float(constraint.constant / weight)
+            if weight < 0 or constraint.relation == "=":
+                low = max(low, end)
+            if weight > 0 or constraint.relation == "=":
+                high = min(high, end)
+    return low, high
+
+
+def shaded_spans(shade: Any, name: str) -> tuple[str, list[tuple[float, float]]]:
+    """Return the wording of a hypothesis, a point or a pair of ends, and its disjoint stretches."""
+    if not isinstance(shade, str | Hypothesis):
+        try:
+            ends = Null.read(shade)
+        except InputError:
+            raise InputError(
+                f"`shade` is a hypothesis such as '{name} > 0', a number, or a pair (low, high); "
+                f"got {shade!r}."
+            ) from None
+        return str(ends), [(ends.low, ends.high)]
+
+    def parsed(leaf: Hypothesis) -> Hypothesis:
+        if not isinstance(leaf, Text):
+            raise InputError(f"`shade` is a statement about {name!r} alone; got {leaf!r}.")
+        return parse_hypothesis(leaf.source, Vocabulary(pd.Index([name])))
+
+    statement = hypothesis(shade)
+    possible = (piece for piece in pieces(rewrite(statement, parsed)) if witness(piece) is not None)
+    spans: list[tuple[float, float]] = []
+    for low, high in sorted(map(_span, possible)):
+        if spans and low <= spans[-1][1]:
+            spans[-1] = (spans[-1][0], max(high, spans[-1][1]))
+        else:
+            spans.append((low, high))
+    return repr(statement), spans
+
 
 _Pieces = Callable[[float], list[tuple[End, End]]]
 
@@ -248,3 +362,59 @@ class Profile(Portable):
 
     def __repr__(self) -> str:
         return f"<Profile of {self.name}, best supported at {self.mle:.4g}>"
+
+
+def estimand_profile(regression: Regression, estimand: Estimand) -> Profile:
+    """Profile an estimand."""
+    quantity = estimand.known
+    return Profile(
+        str(estimand.name),
+        lambda: estimand.shown(estimand.best_quantity(regression)),
+        partial(estimand.at_values, profile_function(regression, quantity)),
+        partial(estimand.support_set, regression),
+        lambda alpha: estimand.support_set(regression, Confidence(alpha)),
+        partial(estimand.at_values, partial(profile_scores, regression, quantity)),
+        lambda: float(adjustment_of(regression, quantity).df),
+    )
+
+
+def scale_profile(regression: Regression) -> Profile:
+    """Profile a scale that is otherwise maximised out. The coefficients' fit does not move."""
+    likelihood, scale = regression.likelihood, regression.likelihood.scale
+    assert scale is not None
+    if regression.robust is not None:
+        raise InputError(
+            "A robust likelihood does not trust the model's scale. Leave out `cov_type`."
+        )
+    deviance = likelihood.deviance(regression.fit.optimum.value)
+    best = float(scale.best(deviance))
+    adjustment = replace(regression.adjustment(), free_scale=None)
+
+    def log_ratios(values: Floats) -> Floats:
+        inside = (values > 0) & (values < np.inf)
+        fall = scale.loglike(deviance) - scale.loglike(deviance, np.where(inside, values, best))
+        return np.where(
+            inside,
+            adjustment.log_ratio(np.maximum(fall, 0)),
+            np.where(np.isnan(values), np.nan, np.inf),
+        )
+
+    def pieces(log_k: float) -> list[tuple[End, End]]:
+        unit = best * np.sqrt(2 / likelihood.nobs)
+        return sublevel_intervals(
+            lambda x: float(log_ratios(np.array(x))),
+            log_k,
+            [best],
+            unit,
+            (0, np.inf),
+            unimodal=True,
+            far=np.inf,
+        )
+
+    return Profile(
+        "scale",
+        lambda: best,
+        log_ratios,
+        pieces,
+        lambda alpha: pieces(float(t_quantile(np.inf, alpha)) ** 2 / 2),
+    )

@@ -1,17 +1,27 @@
 """What a result can do until it is fused."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from likelihoodist._calls import numerical, restartable
+from likelihoodist._display.canvas import Span
+from likelihoodist._distributions import t_pvalue
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.sets import Sets
+from likelihoodist._evidence.common.weighing import Description, PureWeighing
+from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._fusion.cells import FusionOptions
 from likelihoodist._fusion.fuse import fuse, fuse_sets
-from likelihoodist._results.base import EvidenceResults
-from likelihoodist._results.fused import FusedResults
+from likelihoodist._results.evidence_results import EvidenceResults
+from likelihoodist._results.fused_results import FusedResults
+from likelihoodist._results.parameters import Parameters, Surface
+from likelihoodist._results.profile import Profile
+from likelihoodist._types import Floats, Ints
 
 
 class PureResults(EvidenceResults):
@@ -25,6 +35,76 @@ class PureResults(EvidenceResults):
     """
 
     _belongs_to = "a pure result, and this one is already fused. Use it before fusing"
+    _weighing: PureWeighing
+
+    def __init__(self, fitted: Any, null: Null | None = None) -> None:
+        """Each kind of result wraps what was `fitted`, and answers the questions below from it."""
+        self._fitted = fitted
+        self._weighing = self._weighing_for(self._no_effect if null is None else null)
+
+    @property
+    def _pure(self) -> "PureResults":
+        return self
+
+    @property
+    def _no_effect(self) -> Null:
+        return Null()
+
+    @cached_property
+    @abstractmethod
+    def _layout(self) -> Parameters:
+        """What kind of number each parameter is."""
+
+    @abstractmethod
+    def _weighing_for(self, null: Null) -> PureWeighing:
+        """Return the support for hypotheses, when each feature has this null."""
+
+    @abstractmethod
+    def _description(self) -> Description:
+        """Return what a summary says of the fit."""
+
+    @abstractmethod
+    def _estimates(self) -> Floats: ...
+
+    @abstractmethod
+    def _errors(self) -> Floats: ...
+
+    @abstractmethod
+    def _wald_df(self) -> float | Floats:
+        """Return the degrees of freedom of Wald's statistics: infinite if they are normal."""
+
+    @abstractmethod
+    def _is_adjusted(self) -> bool:
+        """Tell whether the user left `adjust` on."""
+
+    @abstractmethod
+    def _ends(self, level: float | Confidence, chosen: Ints | slice) -> tuple[Floats, Floats]:
+        """Return the ends of some parameters' intervals, at a log k or a confidence level."""
+
+    @abstractmethod
+    def _profile(self, what: Hashable | Callable[[pd.Series], float]) -> Profile: ...
+
+    @abstractmethod
+    def _surface(self, pair: tuple[Any, Any], frames: list[Span], log_k: float) -> Surface:
+        """Return a grid over the 1/k region of two quantities, and the log support on it."""
+
+    def _has_estimates(self) -> bool:
+        return self._layout.has_terms or not np.isnan(self._estimates()).all()
+
+    def _pvalues(self) -> Floats:
+        """Return the p-values of the feature table, or without `adjust` Wald's."""
+        if self._is_adjusted():
+            return self._weighing.tests().pvalues
+        return self._wald_pvalues(self._weighing.null.nearest(self._estimates()))
+
+    def _wald_pvalues(self, values: float | Floats) -> Floats:
+        return t_pvalue((self._estimates() - values) / self._errors(), self._wald_df())
+
+    def _main_effects(
+        self, is_fused: bool, is_ratio: bool
+    ) -> tuple[pd.DataFrame | None, list[str]]:
+        """Return the weights of any terms inside interactions, and a summary's notes on terms."""
+        return None, []
 
     @restartable
     @numerical
@@ -44,7 +124,7 @@ class PureResults(EvidenceResults):
         >>> res.feature_table()["log_w"].to_dict()
         {'a': 72.0, 'b': -8.0}
         """
-        return type(self)(self._source, self._source.weighing(Null.read(null)))
+        return type(self)(self._fitted, Null.read(null))
 
     @restartable
     @numerical

@@ -1,20 +1,40 @@
 """The result of one regression."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from likelihoodist._calls import numerical, restartable
+from likelihoodist._display.canvas import Span
+from likelihoodist._distributions import pvalue
+from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._evidence.fits.quantity import Quantity, smooth_quantity
 from likelihoodist._evidence.quantities import derived, reference_grid, standardised_effects
+from likelihoodist._evidence.quantities.derived import derived_estimand, of_parameters
 from likelihoodist._evidence.quantities.predicted_means import PredictedMeans
 from likelihoodist._evidence.quantities.quantity_weighing import Quantities
-from likelihoodist._evidence.regression.main_effects import term_table
+from likelihoodist._evidence.regression.estimands import parameter_z
+from likelihoodist._evidence.regression.intervals import Confidence
+from likelihoodist._evidence.regression.main_effects import main_effects, term_table
+from likelihoodist._evidence.regression.surface import (
+    is_batched,
+    joint_log_ratios,
+    principal_band,
+    refuse_parallel,
+)
+from likelihoodist._evidence.regression.weighing import RegressionWeighing
+from likelihoodist._results.parameters import COARSE_GRID, FINE_GRID, Parameters, Surface
 from likelihoodist._results.prediction import Prediction
-from likelihoodist._results.quantities import QuantityResults, QuantitySource
-from likelihoodist._results.sources.regression import RegressionSource
+from likelihoodist._results.profile import Profile, estimand_profile, scale_profile
+from likelihoodist._results.quantity_results import QuantityResults
 from likelihoodist._results.statsmodels_members import StatsmodelsMembers
+from likelihoodist._types import Floats, Ints
 
 
 class RegressionResults(StatsmodelsMembers):
@@ -33,46 +53,161 @@ class RegressionResults(StatsmodelsMembers):
     """
 
     _belongs_to = "one regression, from lk.evidence()"
-    _source: RegressionSource
+
+    @cached_property
+    def _layout(self) -> Parameters:
+        fitted = self._fitted
+        spec, response = fitted.spec, fitted.declaration.response
+        is_other, is_intercept = np.full(len(fitted.names), True), np.full(len(fitted.names), False)
+        for name, columns in spec.terms.items():
+            is_other[list(columns)] = False
+            is_intercept[list(columns)] = (
+                name not in spec.features and name not in fitted.terms.interactions
+            )
+        is_linear = spec.link is not None and spec.link.name == "identity"
+        estimate_name = f"change in {response.name}" if is_linear else "coefficient"
+        levels: Any = ()
+        if isinstance(response.values, pd.Categorical):
+            levels = response.values.remove_unused_categories().categories
+        return Parameters(
+            fitted.names,
+            spec.ratio_name,
+            estimate_name if spec.ratio_name is None else None,
+            is_other=is_other,
+            is_intercept=is_intercept,
+            terms=[fitted.terms.all_terms[name] for name in fitted.terms.names],
+            designs=fitted.designs,
+            event=(levels[1], levels[0]) if len(levels) == 2 else None,
+        )
+
+    def _weighing_for(self, null: Null) -> RegressionWeighing:
+        return RegressionWeighing(self._fitted.terms, null)
+
+    def _description(self) -> Description:
+        return self._fitted.describe()
+
+    def _estimates(self) -> Floats:
+        return self._fitted.estimates()
+
+    def _errors(self) -> Floats:
+        return self._fitted.errors()
+
+    def _wald_df(self) -> float:
+        return self._fitted.wald_df()
+
+    def _is_adjusted(self) -> bool:
+        return self._fitted.regression.adjust
+
+    def _ends(self, level: float | Confidence, chosen: Ints | slice) -> tuple[Floats, Floats]:
+        return self._fitted.parameter_ends(level, chosen)
+
+    def _pvalues(self) -> Floats:
+        """Test each slope against the null, and each other parameter against 0."""
+        estimates, slopes, terms = self._estimates(), self._layout.slopes, self._fitted.terms
+        values = np.zeros(len(estimates))
+        values[slopes] = self._weighing.null.nearest(estimates[slopes])
+        if not self._fitted.regression.adjust:
+            return self._wald_pvalues(values)
+        z, is_left = np.full(len(values), np.nan), terms.has_profile & ~np.isnan(values)
+        features = self._layout.firsts[terms.is_single]
+        z[features], is_left[features] = self._weighing.tests().z[terms.is_single], False
+        z[is_left & (values == estimates)] = 0
+        others = np.flatnonzero(is_left & (values != estimates))
+        z[others] = parameter_z(self._fitted.regression, others, values)
+        return pvalue(z)
+
+    def _quantity(self, what: Any) -> Quantity:
+        """Read one side of a joint profile."""
+        if callable(what):
+            function = of_parameters(self._fitted.regression, what)
+            return smooth_quantity(
+                self._fitted.fit.likelihood, function, self._fitted.fit.interior_point()
+            )
+        estimand = derived_estimand(self._fitted.terms, str(what), what)
+        if estimand.transform is not None:
+            raise InputError(f"To draw {what!r} against another quantity, pass both to derive().")
+        return estimand.known
+
+    def _profile(self, what: Hashable | Callable[[pd.Series], float]) -> Profile:
+        if (
+            what == "scale"
+            and "scale" not in self._fitted.names
+            and self._fitted.fit.likelihood.scale is not None
+        ):
+            if cause := self._fitted.dispersion_bias("scale"):
+                raise InputError(cause)
+            return scale_profile(self._fitted.regression)
+        name = getattr(what, "__name__", "function") if callable(what) else str(what)
+        estimand = derived_estimand(self._fitted.terms, name.replace("<lambda>", "function"), what)
+        return estimand_profile(self._fitted.regression, estimand)
+
+    def _surface(self, pair: tuple[Any, Any], frames: list[Span], log_k: float) -> Surface:
+        regression, (first, second) = self._fitted.regression, map(self._quantity, pair)
+        refuse_parallel(pair, first, second, self._fitted.fit.optimum.u)
+        size = FINE_GRID if is_batched(regression, first, second) else COARSE_GRID
+        slope, low, high = principal_band(regression, first, second, log_k) or (0.0, *frames[1])
+        x, across = np.meshgrid(
+            np.linspace(*frames[0], size), np.linspace(low, high, size), indexing="ij"
+        )
+        y = across + slope * x
+        return x, y, 0.0 - joint_log_ratios(regression, first, second, x, y)
+
+    def _main_effects(
+        self, is_fused: bool, is_ratio: bool
+    ) -> tuple[pd.DataFrame | None, list[str]]:
+        is_baseline = is_ratio and bool(np.any(self._layout.is_intercept))
+        notes = ["An exponentiated intercept is a baseline, not a ratio."] * is_baseline
+        if not (inner := list(self._fitted.terms.interactions)):
+            return None, notes
+        if not is_fused and self._weighing.null == Null():
+            with suppress(FitError, InputError):
+                return main_effects(self._weighing_for(Null())), [
+                    "A main effect is weighed after all the terms that do not contain it (Type "
+                    "II), and is not in the row 'all'. Where an interaction matters, see "
+                    "contrasts() with `by`.",
+                    *notes,
+                ]
+        unlisted = f"No weight is listed for {listed(inner)}, inside an interaction."
+        return None, [f"{unlisted} See term_table().", *notes]
 
     @property
     @numerical
     def llf(self) -> float:
         """The log-likelihood at its true maximum, over the scale too."""
-        return self._source.llf
+        return self._fitted.llf
 
     @property
     @numerical
     def aic(self) -> float:
         """Akaike's criterion, with parameters counted as statsmodels does."""
-        return self._source.aic
+        return self._fitted.aic
 
     @property
     @numerical
     def bic(self) -> float:
         """Schwarz's criterion, from the log-likelihood."""
-        return self._source.bic
+        return self._fitted.bic
 
     @property
     def nobs(self) -> float:
         """The number of rows used, with their frequency weights."""
-        return float(self._source.fit.likelihood.nobs)
+        return float(self._fitted.fit.likelihood.nobs)
 
     @property
     def df_model(self) -> float:
         """The model's degrees of freedom, by rank."""
-        return float(self._source.fit.likelihood.df.model)
+        return float(self._fitted.fit.likelihood.df.model)
 
     @property
     def df_resid(self) -> float:
         """The residual degrees of freedom, by rank."""
-        return float(self._source.fit.likelihood.df.resid)
+        return float(self._fitted.fit.likelihood.df.resid)
 
     @property
     @numerical
     def model(self) -> Any:
         """The statsmodels model: the user's own, if one was passed."""
-        return self._source.model
+        return self._fitted.model
 
     @restartable
     @numerical
@@ -87,8 +222,8 @@ class RegressionResults(StatsmodelsMembers):
         Intercept       1.47 -0.63
         x              -0.63  0.42
         """
-        names = self._source.names
-        return pd.DataFrame(self._source.regression.parameter_covariance(), names, names, copy=True)
+        names = self._fitted.names
+        return pd.DataFrame(self._fitted.regression.parameter_covariance(), names, names, copy=True)
 
     @numerical
     def get_prediction(
@@ -122,7 +257,7 @@ class RegressionResults(StatsmodelsMembers):
            lower  upper
         0   1.23   4.77
         """
-        return Prediction(PredictedMeans.of(self._source, exog, which, options))
+        return Prediction(PredictedMeans.of(self._fitted, exog, which, options))
 
     def predict(self, exog: Any = None, **options: Any) -> pd.Series | pd.DataFrame:
         """Return the predicted means. The arguments are those of `get_prediction`."""
@@ -151,7 +286,7 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.derive({"root": "-Intercept / x", "growth": "exp(x)"}).params.to_dict()
         {'root': -0.643, 'growth': 4.055}
         """
-        return self._results_of(derived.derive(self._source, quantities))
+        return self._results_of(derived.derive(self._fitted, quantities))
 
     @restartable
     @numerical
@@ -195,7 +330,7 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.marginal_means("g").params.to_dict()
         {'g[a]': 2.0, 'g[b]': 4.0, 'g[c]': 8.0}
         """
-        grid = reference_grid.ReferenceGrid(self._source, factors, by, at, weights)
+        grid = reference_grid.ReferenceGrid(self._fitted, factors, by, at, weights)
         return self._results_of(reference_grid.marginal_means(grid, scale, options))
 
     @restartable
@@ -232,7 +367,7 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.contrasts("g").params.to_dict()
         {'g[b - a]': 2.0, 'g[c - a]': 6.0, 'g[c - b]': 4.0}
         """
-        grid = reference_grid.ReferenceGrid(self._source, factor, by, at, weights)
+        grid = reference_grid.ReferenceGrid(self._fitted, factor, by, at, weights)
         return self._results_of(reference_grid.contrasts(grid, ref))
 
     @restartable
@@ -281,11 +416,11 @@ class RegressionResults(StatsmodelsMembers):
         'strong'
         """
         return self._results_of(
-            standardised_effects.effects(self._source, variable, measure, by, values, options)
+            standardised_effects.effects(self._fitted, variable, measure, by, values, options)
         )
 
     def _results_of(self, quantities: Quantities) -> QuantityResults:
-        return QuantityResults(QuantitySource(self._source, quantities))
+        return QuantityResults(quantities)
 
     @restartable
     @numerical
@@ -303,4 +438,4 @@ class RegressionResults(StatsmodelsMembers):
         >>> lk.evidence("y ~ a * b", plots).term_table()["pvalue"].round(3).to_dict()
         {'a': 0.001, 'b': 0.057, 'a:b': 0.725}
         """
-        return term_table(self._source.weighing(Null()))
+        return term_table(self._weighing_for(Null()))

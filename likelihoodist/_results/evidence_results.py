@@ -1,5 +1,6 @@
 """What every result can do. The subclasses beside this file add what only some can."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
@@ -25,22 +26,42 @@ from likelihoodist._display.scatter_plots import draw_along, draw_volcano
 from likelihoodist._display.summary import Summary
 from likelihoodist._display.tables import summarise, summarise_on_one_page
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.sets import Sets
-from likelihoodist._evidence.common.weighing import Description, Weighing
+from likelihoodist._evidence.common.weighing import (
+    Description,
+    Weighing,
+    aggregate_table,
+    bind,
+    feature_table,
+)
+from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis
-from likelihoodist._results.parts.levels import error_rate, log_level
-from likelihoodist._results.parts.portable import Portable
-from likelihoodist._results.parts.profile import Profile
-from likelihoodist._results.parts.weight import Weight, weigh
-from likelihoodist._results.presenting import plot_data, plots
-from likelihoodist._results.presenting.diagnostics import quantiles
-from likelihoodist._results.presenting.gathering import FEW_FEATURES, converted, gather, intervals
-from likelihoodist._results.presenting.paper import paper_table
-from likelihoodist._results.presenting.pictures import figures, pictures
-from likelihoodist._results.sources.source import Source
+from likelihoodist._results import plotting
+from likelihoodist._results.gathering import FEW_FEATURES, converted, gather, intervals, quantiles
+from likelihoodist._results.journal_table import paper_table
+from likelihoodist._results.parameters import Parameters, error_rate, log_level
+from likelihoodist._results.plotting import figures, pictures
+from likelihoodist._results.portable import Portable
+from likelihoodist._results.profile import Profile
+from likelihoodist._results.weight import Weight, weigh
+
+if TYPE_CHECKING:
+    from likelihoodist._results.pure_results import PureResults
 
 PerFeature: TypeAlias = pd.Series | Mapping[Hashable, Any] | Sequence[Any] | np.ndarray
+
+# The members that a regression borrows from statsmodels, by kind.
+OF_ROWS = (
+    *("fittedvalues", "resid", "resid_response", "resid_pearson", "resid_deviance", "resid_dev"),
+    *("resid_working", "resid_anscombe", "resid_generalized", "resid_prob", "resid_misclassified"),
+)
+OF_THE_LIKELIHOOD = ("llnull", "llr", "llr_pvalue", "prsquared")
+OF_THE_WHOLE = (
+    *OF_THE_LIKELIHOOD,
+    *("rsquared", "rsquared_adj", "deviance", "null_deviance", "pearson_chi2", "scale"),
+    "get_margeff",
+)
+STATSMODELS_MEMBERS = {*OF_ROWS, *OF_THE_WHOLE, "t_test", "wald_test"}
 
 
 class MissingMember(InputError, AttributeError):
@@ -66,9 +87,23 @@ class EvidenceResults(Portable):
     # Each subclass ends the sentence "It belongs to ...", for users who ask the wrong result.
     _belongs_to: ClassVar[str]
 
-    def __init__(self, source: Source, weighing: Weighing | None = None) -> None:
-        self._source = source
-        self._weighing = source.weighing(Null()) if weighing is None else weighing
+    _weighing: Weighing
+
+    @property
+    @abstractmethod
+    def _pure(self) -> "PureResults":
+        """The result before any fusion, which changes weights and leaves the estimates alone."""
+
+    @property
+    def _parameters(self) -> Parameters:
+        return self._pure._layout
+
+    def _can_answer(self, name: str) -> bool:
+        """Tell whether one of the class's members applies to this result."""
+        return True
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if self._can_answer(name)]
 
     if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
 
@@ -89,7 +124,7 @@ class EvidenceResults(Portable):
         )
 
     def _describe(self) -> Description:
-        return self._weighing.describe(self._source.describe())
+        return self._weighing.describe(self._pure._description())
 
     def __repr__(self) -> str:
         description = self._describe()
@@ -97,10 +132,10 @@ class EvidenceResults(Portable):
         return f"<{description.title} ({shortened(one_line(facts), 300)}). See summary().>"
 
     def _series(self, values: Any) -> pd.Series:
-        return pd.Series(values, self._source.names, copy=True)
+        return pd.Series(values, self._parameters.names, copy=True)
 
     def _findings(self, k: float, scale: EstimateScale, top: int | None) -> Findings:
-        return gather(self._source, self._weighing, k, scale, top)
+        return gather(self, k, scale, top)
 
     def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
         return pictures(self, found, top)
@@ -110,21 +145,21 @@ class EvidenceResults(Portable):
     @numerical
     def params(self) -> pd.Series:
         """The best supported values: infinite under separation, and NaN if not identifiable."""
-        return self._series(self._source.estimates())
+        return self._series(self._pure._estimates())
 
     @property
     @restartable
     @numerical
     def bse(self) -> pd.Series:
         """Wald's standard errors, as in statsmodels. No interval or weight rests on them."""
-        return self._series(self._source.errors())
+        return self._series(self._pure._errors())
 
     @property
     @restartable
     @numerical
     def tvalues(self) -> pd.Series:
         """Each estimate over its standard error."""
-        return self._series(self._source.estimates() / self._source.errors())
+        return self._series(self._pure._estimates() / self._pure._errors())
 
     @property
     @restartable
@@ -134,7 +169,7 @@ class EvidenceResults(Portable):
 
         With ``adjust=False`` they are Wald's, as in statsmodels.
         """
-        return self._series(self._source.pvalues(self._weighing.null))
+        return self._series(self._pure._pvalues())
 
     @restartable
     @numerical
@@ -170,10 +205,10 @@ class EvidenceResults(Portable):
                    lower  upper
         Intercept -0.742  6.742
         """
-        rows = self._source.rows(cols)
-        ends = self._source.support_ends(log_level(k), rows)
-        shown = intervals(self._source, ends, rows, exponentiate, log2)
-        return pd.DataFrame(shown, self._source.names[rows], ["lower", "upper"])
+        rows = self._parameters.find(cols)
+        ends = self._pure._ends(log_level(k), rows)
+        shown = intervals(self._parameters, ends, rows, exponentiate, log2)
+        return pd.DataFrame(shown, self._parameters.names[rows], ["lower", "upper"])
 
     @restartable
     @numerical
@@ -206,10 +241,11 @@ class EvidenceResults(Portable):
                        0      1
         Intercept -3.572  9.572
         """
-        rows = self._source.rows(cols)
-        ends = self._source.confidence_ends(error_rate(alpha), rows)
+        rows = self._parameters.find(cols)
+        ends = self._pure._ends(Confidence(error_rate(alpha)), rows)
         return pd.DataFrame(
-            intervals(self._source, ends, rows, exponentiate, log2), self._source.names[rows]
+            intervals(self._parameters, ends, rows, exponentiate, log2),
+            self._parameters.names[rows],
         )
 
     @restartable
@@ -233,9 +269,9 @@ class EvidenceResults(Portable):
         >>> res.profile(lambda b: -b["Intercept"] / b["x"]).mle
         -0.643
         """
-        profile = self._source.profile(what)
-        profile._scale = partial(self._source.profile_scale, profile.name, what)
-        profile._meaning = partial(self._source.meaning, what)
+        profile = self._pure._profile(what)
+        profile._scale = partial(self._parameters.profile_scale, profile.name, what)
+        profile._meaning = partial(self._parameters.meaning, what)
         return profile
 
     @restartable
@@ -254,7 +290,7 @@ class EvidenceResults(Portable):
         """
         weighing = self._weighing
         condition = TRUE if given is None else weighing.bind_given(given)
-        return float(weighing.best(weighing.bind(h), condition).log)
+        return float(weighing.best(bind(weighing, h), condition).log)
 
     @restartable
     @numerical
@@ -311,9 +347,9 @@ class EvidenceResults(Portable):
         feature
         a             4.0  1.0   1    8.0  strong  0.000063  0.000063     ok
         """
-        table = self._weighing.feature_table()
+        table = feature_table(self._weighing)
         if exponentiate or log2:
-            return converted(table, self._source.estimate_scale(exponentiate, log2))
+            return converted(table, self._parameters.scale(exponentiate, log2))
         return table
 
     @restartable
@@ -355,7 +391,7 @@ class EvidenceResults(Portable):
         term
         diet: b vs a          4.0        2.1        5.9  129.6
         """
-        return paper_table(self._source, self._weighing, k, exponentiate, log2, labels, top)
+        return paper_table(self, k, exponentiate, log2, labels, top)
 
     @restartable
     @numerical
@@ -386,9 +422,9 @@ class EvidenceResults(Portable):
         >>> lk.from_estimates({"a": 4.0, "b": 1.0}, 1.0).aggregate_table()
              size  log_w_any  log_w_all    pvalue
         set
-        all     2        8.5        0.5  0.000203
+        all     2        8.5        0.5  0.000253
         """
-        return self._weighing.aggregate_table(sets)
+        return aggregate_table(self._weighing, sets)
 
     @restartable
     @numerical
@@ -430,7 +466,7 @@ class EvidenceResults(Portable):
         >>> res.summary().tables[1].data[2]
         ['x', '1.4000', '0.6481', '-0.1875', '2.9875']
         """
-        found = self._findings(k, self._source.estimate_scale(exponentiate, log2), top)
+        found = self._findings(k, self._parameters.scale(exponentiate, log2), top)
         if top is None and found.parameters is None:
             return summarise_on_one_page(found)
         return summarise(found)
@@ -478,7 +514,7 @@ class EvidenceResults(Portable):
         """
         path = Path(path).expanduser()
         check_replaceable(path)
-        found = self._findings(k, self._source.estimate_scale(exponentiate, log2), top)
+        found = self._findings(k, self._parameters.scale(exponentiate, log2), top)
         heading = one_line(found.description.title if title is None else title)
         drawn = figures(self._pictures(found, top))
         text = page(heading, paragraph(found), summarise(found), drawn, version("likelihoodist"))
@@ -507,11 +543,11 @@ class EvidenceResults(Portable):
         'estimate'
         >>> plt.close(figure)
         """
-        if self._source.has_terms:
+        if self._parameters.has_terms:
             return self.plot_forest(exponentiate=exponentiate, log2=log2, ax=ax)
-        if not self._source.has_estimates():
+        if not self._pure._has_estimates():
             return self.plot_along(ax=ax)
-        is_few = len(self._source.names[self._weighing.shown()]) <= FEW_FEATURES
+        is_few = len(self._parameters.names[self._weighing.shown()]) <= FEW_FEATURES
         draw: Callable[..., Figure] = self.plot_forest if is_few else self.plot_volcano
         return draw(exponentiate=exponentiate, log2=log2, ax=ax)
 
@@ -554,7 +590,7 @@ class EvidenceResults(Portable):
         ['b', 'c']
         >>> plt.close(figure)
         """
-        return plots.forest(self._source, self._weighing, k, cols, top, exponentiate, log2, ax)
+        return plotting.forest(self, k, cols, top, exponentiate, log2, ax)
 
     @restartable
     @numerical
@@ -594,7 +630,7 @@ class EvidenceResults(Portable):
         'x (change in y)'
         >>> plt.close(figure)
         """
-        return plots.contours(self._source, x, y, k, exponentiate, ax)
+        return plotting.contours(self, x, y, k, exponentiate, ax)
 
     @restartable
     @numerical
@@ -627,46 +663,13 @@ class EvidenceResults(Portable):
         ['a']
         >>> plt.close(figure)
         """
-        table = self._weighing.feature_table()
+        table = feature_table(self._weighing)
         if table["estimate"].isna().all():
             raise InputError("No feature has a single estimate to draw. Use plot_along().")
-        named = plot_data.points_to_name(table, labels)
-        scale = self._source.estimate_scale(exponentiate, log2)
+        named = plotting.points_to_name(table, labels)
+        scale = self._parameters.scale(exponentiate, log2)
         draw_volcano(ax := canvas.axes(ax), table, self._weighing.null, scale, named)
         return canvas.figure_of(ax)
-
-    @restartable
-    @numerical
-    def plot_ma(
-        self,
-        *,
-        shrink: bool = False,
-        labels: int | None = None,
-        log2: bool = False,
-        ax: Axes | None = None,
-    ) -> Figure:
-        """Draw each estimate of a scan against the mean response, coloured by grade: an MA plot.
-
-        The cloud should lie along 0. One that lies off it, or bends, points to poor normalisation.
-
-        Parameters
-        ----------
-        shrink : bool, default False
-            Draw the estimates of `FeatureResults.shrink`, which are all finite.
-        labels, log2, ax
-            As in `plot_volcano`.
-
-        Examples
-        --------
-        >>> import matplotlib.pyplot as plt
-        >>> import likelihoodist as lk
-        >>> samples, expression = lk.datasets.load_golub()
-        >>> figure = lk.scan("feature ~ leukemia", samples, features=expression).plot_ma()
-        >>> figure.axes[0].get_xlabel()
-        'mean'
-        >>> plt.close(figure)
-        """
-        return plots.ma(self._source, self._weighing, shrink, labels, log2, ax)
 
     @restartable
     @numerical
@@ -702,12 +705,11 @@ class EvidenceResults(Portable):
         ['chr2', 'chr10']
         >>> plt.close(figure)
         """
-        table = self._weighing.feature_table()
+        table = feature_table(self._weighing)
         if table.empty:
             raise InputError("This model has no features, so it has no weights. Use plot_forest().")
-        fused = self._weighing.groups_of_features()
-        places, labelled = plot_data.ordering(self._weighing, position, groups, fused)
-        named = plot_data.points_to_name(table, labels)
+        places, labelled = plotting.ordering(self._weighing, position, groups)
+        named = plotting.points_to_name(table, labels)
         draw_along(ax := canvas.axes(ax), table, places, labelled, named)
         return canvas.figure_of(ax)
 
@@ -738,6 +740,6 @@ class EvidenceResults(Portable):
         >>> plt.close(figure)
         """
         table, band, remark = quantiles(self._weighing)
-        named = plot_data.points_to_name(table, labels)
+        named = plotting.points_to_name(table, labels)
         draw_qq(ax := canvas.axes(ax), table, band, named, remark)
         return canvas.figure_of(ax)

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pandas as pd
 
@@ -14,15 +15,17 @@ from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings
 from likelihoodist._display.report import Picture
 from likelihoodist._display.scatter_plots import draw_fusion
-from likelihoodist._evidence.common.weighing import Weighing
+from likelihoodist._evidence.common.weighing import Weighing, feature_table
 from likelihoodist._fusion.cells import count_columns
 from likelihoodist._fusion.count_fusion import CountFusion
 from likelihoodist._fusion.model_fusion import ModelFusion
 from likelihoodist._hypotheses.tree import any_of
-from likelihoodist._results.base import EvidenceResults
-from likelihoodist._results.parts.statsmodels_names import STATSMODELS_MEMBERS
-from likelihoodist._results.presenting import plot_data
-from likelihoodist._results.presenting.pictures import BENCHMARKS
+from likelihoodist._results import plotting
+from likelihoodist._results.evidence_results import STATSMODELS_MEMBERS, EvidenceResults
+from likelihoodist._results.plotting import BENCHMARKS
+
+if TYPE_CHECKING:
+    from likelihoodist._results.pure_results import PureResults
 
 Before = TypeVar("Before", bound=EvidenceResults)
 
@@ -40,9 +43,11 @@ class AnyFusion(EvidenceResults, Generic[Before]):
     _belongs_to = "a fused result. Call fuse() first"
 
     def __init__(self, before: Before, weighing: Weighing) -> None:
-        super().__init__(before._source, weighing)
-        # A result is pickled by itself, so to hold `before` whole would give it a second fit.
-        self._kind_before, self._state_before = type(before), vars(before)
+        self._unfused, self._weighing = before, weighing
+
+    @property
+    def _pure(self) -> "PureResults":
+        return self._unfused._pure
 
     @property
     def unfused(self) -> Before:
@@ -51,12 +56,15 @@ class AnyFusion(EvidenceResults, Generic[Before]):
         Its ``llf``, ``predict`` and other members that describe the fit can be asked of the fused
         result too, but a type checker knows of them only here.
         """
-        before = object.__new__(self._kind_before)
-        vars(before).update(self._state_before)
-        return before
+        return self._unfused
 
     def _missing_member(self, name: str) -> Any:
-        return getattr(self.unfused, name) if name in _OF_THE_FIT else super()._missing_member(name)
+        if name == "plot_ma" and hasattr(self._pure, name):  # It shows the fused grades.
+            return partial(plotting.ma, self._pure._fitted.features, self)
+        return getattr(self._pure, name) if name in _OF_THE_FIT else super()._missing_member(name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *({*_OF_THE_FIT, "plot_ma"} & {*dir(self._pure)})})
 
     def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
         yield from super()._pictures(found, top)
@@ -77,8 +85,8 @@ class AnyFusion(EvidenceResults, Generic[Before]):
         'fused weight of evidence'
         >>> plt.close(figure)
         """
-        table = self._weighing.feature_table()
-        named = plot_data.points_to_name(table, labels)
+        table = feature_table(self._weighing)
+        named = plotting.points_to_name(table, labels)
         draw_fusion(ax := canvas.axes(ax), table, named)
         return canvas.figure_of(ax)
 
@@ -170,7 +178,7 @@ class FusedResults(AnyFusion[Before]):
         >>> plt.close(figure)
         """
         profile = self._weighing.count_profile(group)
-        label = "terms" if self._source.has_terms else "features"
+        label = "terms" if self._parameters.has_terms else "features"
         label += "" if group is None else f" in {group}"
         best = count_columns(self._weighing.blocks_of(group))
         draw_count(ax := canvas.axes(ax), profile, best, label)

@@ -1,0 +1,213 @@
+"""Gathering a result's tables and checks for display. Only the intervals shown are solved for."""
+
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._display.estimate_scale import EstimateScale
+from likelihoodist._display.findings import Checks, Findings
+from likelihoodist._display.ranking import largest, strongest
+from likelihoodist._errors import FitError, InputError, listed, plural
+from likelihoodist._evidence.common.features import Rows
+from likelihoodist._evidence.common.grades import levels
+from likelihoodist._evidence.common.multiplicity import inflation, minus_log10_p, null_band
+from likelihoodist._evidence.common.weighing import Weighing, aggregate_table, feature_table
+from likelihoodist._results.parameters import Parameters, log_level
+from likelihoodist._types import Bools, Floats, Ints
+
+# The median of fewer scores than this is too noisy to say anything about their calibration.
+_FEWEST_SCORES = 31
+_BAND_POINTS = 200
+
+
+def _scores(weighing: Weighing) -> tuple[Floats, Bools, int]:
+    """Return the table's scores, those to judge calibration by, and how many are too sparse.
+
+    Sparse counts have only a few possible p-values, which would set the median if they were many.
+    """
+    tests = weighing.tests()
+    rows = np.arange(len(tests.z))[weighing.shown()]
+    scores = tests.z[rows]
+    tested = ~np.isnan(scores)
+    judged = tested & ~tests.features.is_sparse(rows)
+    if judged.sum() < _FEWEST_SCORES:
+        return scores, tested, 0
+    return scores, judged, int(tested.sum() - judged.sum())
+
+
+def checks(weighing: Weighing, table: pd.DataFrame) -> Checks | None:
+    """Check many separate features. `table` is the whole feature table."""
+    if "qvalue" not in table or table["qvalue"].count() < _FEWEST_SCORES:
+        return None
+    scores, judged, n_sparse = _scores(weighing)
+    groups, q = weighing.groups_of_features(), table["qvalue"].to_numpy()
+    if groups:  # A group with many effects has a lower bar, which the study's q-values do not show.
+        q = np.full(len(weighing.tests().z), np.nan)
+        for members in groups.values():
+            q[members] = weighing.tests().qvalues(members)
+        q = q[weighing.shown()]
+    hits = q[levels(table["log_w"]) > 0] if weighing.fused else q[:0]
+    return Checks(
+        # Inside an interval null a score is 0, so the median has no null value.
+        inflation=inflation(scores[judged]) if weighing.null.is_point else None,
+        n_sparse=n_sparse,
+        weakest_q=float(hits.max()) if len(hits) else None,
+        is_grouped=bool(groups),
+    )
+
+
+def quantiles(weighing: Weighing) -> tuple[pd.DataFrame, pd.DataFrame, str]:
+    """Return a QQ plot's rows of the feature table, its band, and a remark."""
+    scores, judged, n_sparse = _scores(weighing)
+    scores, size = scores[judged], int(judged.sum())
+    if not size:
+        raise InputError("No feature has a p-value to draw. See feature_table() for the causes.")
+
+    def expected(ranks: Floats) -> Floats:
+        return -np.log10(ranks / (size + 1))
+
+    ranks = np.empty(size)
+    ranks[np.argsort(-scores)] = np.arange(1, size + 1)
+    table = feature_table(weighing)[judged].assign(
+        expected=expected(ranks), observed=minus_log10_p(scores)
+    )
+    ranks = np.geomspace(1, size, _BAND_POINTS)
+    upper, lower = -np.log10(null_band(ranks, size))
+    band = pd.DataFrame({"expected": expected(ranks), "lower": lower, "upper": upper})
+    remark = "The band holds 95% of independent nulls at each rank. "
+    if weighing.null.is_point and size >= _FEWEST_SCORES:
+        remark = f"Inflation {inflation(scores):.2f}. {remark}"
+    if n_sparse:
+        remark += f"Left out for having few counts: {plural(n_sparse, 'feature')}. "
+    return table, band, remark
+
+
+if TYPE_CHECKING:
+    from likelihoodist._results.evidence_results import EvidenceResults
+
+# So many features or groups are listed whole; of more, a summary that fits one page lists the top.
+FEW_FEATURES, _TOP_FEATURES = 30, 15
+_FEW_GROUPS, _TOP_GROUPS = 24, 8
+_ON_THE_ESTIMATES_SCALE = ["estimate", "lower", "upper", "lower_8", "upper_8"]
+
+
+def shown_positions(weighing: Weighing) -> Ints:
+    """Return the position, among all the features, of each row of the feature table."""
+    return np.arange(len(weighing.tests().log_w))[weighing.shown()]
+
+
+def rows_to_list(table: pd.DataFrame, top: int | None) -> Ints:
+    """Choose all of a few features in input order, or else the largest weights."""
+    if top is not None and (not isinstance(top, Integral) or top < 1):
+        raise InputError(f"`top` is how many features to list, at least 1; got {top!r}.")
+    if len(table) <= (top or FEW_FEATURES):
+        return np.arange(len(table))
+    return strongest(table, top or _TOP_FEATURES)
+
+
+def interval_ends(result: "EvidenceResults", k: float, rows: Ints) -> tuple[Floats, list[str]]:
+    """Return both ends for some parameters, and a note if a refit failed and left some NaN."""
+    log_k = log_level(k)
+    with suppress(FitError):
+        return np.array(result._pure._ends(log_k, rows)), []
+    ends, failed = np.full((2, len(rows)), np.nan), []
+    for i, row in enumerate(rows):
+        try:
+            ends[:, [i]] = result._pure._ends(log_k, rows[[i]])
+        except FitError:
+            failed.append(result._parameters.names[row])
+    return ends, [f"No interval for {listed(failed)}: a refit did not converge."] * bool(failed)
+
+
+def converted(table: pd.DataFrame, scale: EstimateScale, chosen: Any = True) -> pd.DataFrame:
+    """Put the estimates and interval ends of the chosen rows on a scale."""
+    if scale.conversion is None:
+        return table
+    if scale.is_ratio:  # A ratio's interval is not symmetric, so no standard error describes it.
+        table = table.drop(columns="se", errors="ignore") if chosen is True else table
+    names = table.columns.intersection(_ON_THE_ESTIMATES_SCALE + ["se"] * (not scale.is_ratio))
+    return table.assign(
+        **{name: np.where(chosen, scale(table[name]), table[name]) for name in names}
+    )
+
+
+def intervals(
+    parameters: Parameters, ends: Any, rows: Rows, exponentiate: bool, log2: bool
+) -> Floats:
+    """Put some parameters' ends side by side, with those of coefficients on the scale asked for."""
+    ends = np.column_stack(ends)
+    if exponentiate or log2:
+        chosen = parameters.is_coefficient[rows]
+        ends[chosen] = parameters.scale(exponentiate, log2)(ends[chosen])
+    return ends
+
+
+def _sets(weighing: Weighing, top: int | None) -> tuple[pd.DataFrame, int, list[str]]:
+    """Return the aggregate rows to list, how many there are in all, and a note if it is refused."""
+    if not len(weighing.counted()):
+        return pd.DataFrame(), 0, []
+    try:
+        whole = aggregate_table(weighing, None)
+    except (InputError, FitError) as refusal:
+        return pd.DataFrame(), 0, [f"There is no aggregate table. {refusal}"]
+    sets = whole
+    if len(whole) - 1 > (top or _FEW_GROUPS):
+        groups = 1 + largest(whole["log_w_any"].to_numpy()[1:], top or _TOP_GROUPS)
+        sets = whole.iloc[[0, *groups]]
+    return sets, len(whole), []
+
+
+def gather(result: "EvidenceResults", k: float, scale: EstimateScale, top: int | None) -> Findings:
+    """Collect what a summary or a report shows."""
+    table = feature_table(result._weighing)
+    most = max(len(table), 1) if result._parameters.has_terms and top is None else top
+    rows = rows_to_list(table, most)
+    positions = shown_positions(result._weighing)[rows]
+    features, own = table.iloc[rows], result._parameters.firsts[positions]
+    listed_parameters = (
+        np.arange(len(result._parameters.names)) if result._parameters.has_terms else own
+    )
+    ends, notes = interval_ends(result, k, listed_parameters)
+    parameters = None
+    if result._parameters.has_terms:
+        columns = {"estimate": result._pure._estimates(), "se": result._pure._errors()}
+        columns |= {
+            "lower": ends[0],
+            "upper": ends[1],
+            "in_term": result._parameters.is_coefficient,
+        }
+        parameters, ends = pd.DataFrame(columns, result._parameters.names), ends[:, own]
+    # The interval of one coefficient is not that of a term of several.
+    single = np.where(result._weighing.tests().features.is_single[positions], 1, np.nan)
+    features = features.assign(lower=ends[0] * single, upper=ends[1] * single)
+    if (result._parameters.has_terms or k != 8) and (features.filter(like="log_w") < 0).any(
+        axis=None
+    ):
+        ends = ends if k == 8 else interval_ends(result, 8, own)[0]
+        features = features.assign(lower_8=ends[0] * single, upper_8=ends[1] * single)
+    features = converted(features, scale)
+    if parameters is not None:
+        parameters = converted(parameters, scale, parameters["in_term"])
+    sets, n_sets, refusals = _sets(result._weighing, top)
+    description = result._describe()
+    main_effects, remarks = result._pure._main_effects(result._weighing.fused, scale.is_ratio)
+    notes += remarks
+    return Findings(
+        description=replace(description, notes=description.notes + notes + refusals),
+        null=result._weighing.null,
+        fused=result._weighing.fused,
+        k=float(k),
+        scale=scale,
+        parameters=parameters,
+        features=features,
+        ranked=len(rows) < len(table),
+        grade_counts=table["grade"].value_counts(sort=False),
+        sets=sets,
+        n_sets=n_sets,
+        checks=checks(result._weighing, table),
+        main_effects=main_effects,
+    )

@@ -1,0 +1,172 @@
+"""What tables and plots need to know of a result's parameters, whatever its kind."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._display.estimate_scale import EstimateScale, plain_scale
+from likelihoodist._errors import InputError, suggestion
+from likelihoodist._evidence.common.features import ALL
+from likelihoodist._evidence.common.weighing import (
+    UNNAMED_RATIO,
+)
+from likelihoodist._hypotheses.tree import as_names
+from likelihoodist._inputs.design import Design
+from likelihoodist._types import Bools, Floats, Ints
+
+
+def log_level(k: Any) -> float:
+    """Return log k."""
+    if not isinstance(k, Real) or not 1 < float(k) < np.inf:
+        raise InputError(
+            f"`k` must be a finite number above 1, such as 8 for the 1/8 interval; got {k!r}."
+        )
+    return float(np.log(float(k)))
+
+
+def error_rate(alpha: Any) -> float:
+    """Return alpha."""
+    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
+        raise InputError(f"`alpha` must lie between 0 and 1, such as 0.05 for 95%; got {alpha!r}.")
+    return float(alpha)
+
+
+Surface = tuple[Floats, Floats, Floats]  # x, y and the log support, on a grid.
+# The points along each side of a contour plot. The coarse grid is for when each needs a refit.
+FINE_GRID, COARSE_GRID = 41, 17
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """The names of a result's parameters, and what kind of number each is.
+
+    Attributes
+    ----------
+    ratio_name : str or None
+        What an exponentiated estimate is, such as "odds ratio", if that is known.
+    estimate_name : str or None
+        What an estimate is otherwise, such as "risk difference".
+    are_logs : bool
+        False if the estimates are known not to be logarithms.
+    is_ratio : bool or ndarray
+        Marks those that are ratios already, which are drawn on a logarithmic axis.
+    is_other, is_intercept : bool or ndarray
+        Mark those that are no coefficients, such as variances and thresholds, and the intercepts.
+    terms : sequence or None
+        The parameters of each feature, if features are the terms of a regression. A summary then
+        lists the parameters too. Otherwise each feature is one parameter.
+    designs : sequence
+        The designs from whose columns the parameters have their names.
+    event : tuple or None
+        The event and its opposite, if the response has two labels.
+    """
+
+    names: pd.Index
+    ratio_name: str | None = None
+    estimate_name: str | None = None
+    are_logs: bool = True
+    is_ratio: bool | Bools = False
+    is_other: bool | Bools = False
+    is_intercept: bool | Bools = False
+    terms: Sequence[Sequence[int]] | None = None
+    designs: Sequence[Design] = ()
+    event: tuple[Any, Any] | None = None
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether the features are the terms of a regression."""
+        return self.terms is not None
+
+    @property
+    def is_coefficient(self) -> Bools:
+        """Marks the coefficients."""
+        return ~np.broadcast_to(self.is_other, len(self.names))
+
+    @property
+    def slopes(self) -> Ints:
+        """The positions of the coefficients that are not intercepts."""
+        return np.flatnonzero(self.is_coefficient & ~np.asarray(self.is_intercept))
+
+    @property
+    def firsts(self) -> Ints:
+        """The position of each feature's parameter, or of a term's first."""
+        if self.terms is None:
+            return np.arange(len(self.names))
+        return np.array([columns[0] for columns in self.terms], dtype=int)
+
+    def of_features(self, features: Ints) -> Ints:
+        """Return the positions of all the parameters of some features."""
+        return features if self.terms is None else np.concatenate([self.terms[j] for j in features])
+
+    def find(self, cols: Iterable[Hashable] | None) -> Ints | slice:
+        """Find parameters by name, or take them all."""
+        if cols is None:
+            return ALL
+        names, wanted = self.names, list(as_names(cols))
+        found = names.get_indexer(pd.Index(wanted, tupleize_cols=isinstance(names, pd.MultiIndex)))
+        if (found < 0).any():
+            unknown = wanted[int(np.argmax(found < 0))]
+            raise InputError(f"No parameter {unknown!r}. {suggestion(unknown, names)}")
+        return found
+
+    def exponentiated_name(self) -> str:
+        """Say what an exponentiated estimate is."""
+        if not self.are_logs:
+            raise InputError("These estimates are not logarithms, so leave out `exponentiate`.")
+        return self.ratio_name or UNNAMED_RATIO
+
+    @property
+    def _log_ratio_name(self) -> str | None:
+        return None if self.ratio_name in (None, UNNAMED_RATIO) else f"log {self.ratio_name}"
+
+    def scale(
+        self, exponentiate: bool = False, log2: bool = False, chosen: Ints | None = None
+    ) -> EstimateScale:
+        """Return the scale that a user asks for, named for some parameters or else the slopes."""
+        if exponentiate and log2:
+            raise InputError("`exponentiate` and `log2` are different scales. Give one of them.")
+        are_slopes = chosen is None or np.isin(chosen, self.slopes).all()
+        if not (exponentiate or log2):
+            name = self._log_ratio_name or self.estimate_name or "estimate"
+            is_ratio = np.broadcast_to(self.is_ratio, len(self.names))[
+                ALL if chosen is None else chosen
+            ]
+            return EstimateScale(
+                name if are_slopes else "estimate",
+                of_ratios=bool(is_ratio.any() and is_ratio.all()),
+            )
+        ratio = self.exponentiated_name()
+        if exponentiate:
+            return EstimateScale(ratio if are_slopes else UNNAMED_RATIO, "exponentiated")
+        if ratio == UNNAMED_RATIO:
+            raise InputError(
+                "`log2` converts natural logarithms of ratios, but these estimates are in the "
+                "units of the data. If those are base-2 logarithms, so are the estimates."
+            )
+        return EstimateScale(f"log2 {ratio}" if are_slopes else "estimate, in base 2", "in base 2")
+
+    def profile_scale(
+        self, name: str, what: Any, exponentiate: bool, log2: bool = False
+    ) -> EstimateScale:
+        """Name the axis of a profile: that of a slope says what kind of quantity it is."""
+        if not isinstance(what, Hashable) or callable(what) or what not in self.names:
+            return plain_scale(name, exponentiate, log2)
+        scale = self.scale(exponentiate, log2, np.asarray(self.find([what])))
+        if scale.label in ("estimate", UNNAMED_RATIO):
+            return replace(scale, label=plain_scale(name, exponentiate, log2).label)
+        return replace(scale, label=f"{name} ({scale.label})")
+
+    def meaning(self, what: Any) -> dict[str, str]:
+        """Say what is known of a parameter's scale, and of the two levels that it compares."""
+        if not isinstance(what, Hashable) or callable(what) or what not in self.names:
+            return {}
+        found = {}
+        if self._log_ratio_name and self.names.get_loc(what) in self.slopes:
+            found["scale"] = self._log_ratio_name
+        compared = self.designs[0].compared_levels(what) if self.designs else None
+        pairs = {"comparison": compared, "event": self.event}
+        return found | {k: "'{}' against '{}'".format(*pair) for k, pair in pairs.items() if pair}

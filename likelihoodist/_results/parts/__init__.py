@@ -1,1 +1,0 @@
-"""The smaller objects that users hold: profiles, weights and predictions."""

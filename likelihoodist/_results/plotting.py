@@ -1,0 +1,279 @@
+"""Gathering what a result's plots show, and choosing those of its report."""
+
+import re
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._calls import numerical, restartable
+from likelihoodist._display import canvas
+from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._display.contour_plot import Side, draw_contours
+from likelihoodist._display.findings import Findings
+from likelihoodist._display.forest_plot import draw_forest, forest_height
+from likelihoodist._display.labels import one_line
+from likelihoodist._display.mean_plots import draw_ma
+from likelihoodist._display.ranking import strongest
+from likelihoodist._display.report import Picture, figure_html, omission_html
+from likelihoodist._errors import FitError, InputError, listed, warn
+from likelihoodist._evidence.common.features import IndependentFeatures
+from likelihoodist._evidence.common.weighing import Weighing, feature_table
+from likelihoodist._evidence.independent.shrinkage import shrunken
+from likelihoodist._inputs.matching import per_feature
+from likelihoodist._inputs.tables import numbers
+from likelihoodist._results.gathering import (
+    FEW_FEATURES,
+    interval_ends,
+    rows_to_list,
+    shown_positions,
+)
+from likelihoodist._results.profile import Extent, plotted_levels
+from likelihoodist._types import Ints
+
+if TYPE_CHECKING:
+    from likelihoodist._results.evidence_results import EvidenceResults
+
+_NAMED_POINTS = 5
+
+
+def weights_by_parameter(result: "EvidenceResults", rows: Ints) -> pd.DataFrame:
+    """Return some parameters' estimates and weights. A term's stand by its first coefficient."""
+    tests = result._weighing.tests()
+    columns = {"df": tests.features.df, "log_w": result._weighing.feature_weights()[0]}
+    if result._weighing.fused:
+        columns["log_w_pure"] = tests.log_w
+    table = pd.DataFrame(columns, result._parameters.firsts, copy=False).reindex(rows)
+    return table.assign(estimate=result._pure._estimates()[rows]).set_axis(
+        result._parameters.names[rows]
+    )
+
+
+def forest_rows(result: "EvidenceResults", top: int | None) -> tuple[Ints, str]:
+    """Choose the parameters of a forest plot, and say so if others are left out."""
+    log_w, positions = (
+        result._weighing.feature_weights()[0][result._weighing.shown()],
+        shown_positions(result._weighing),
+    )
+    if result._parameters.has_terms and (top is None or not len(log_w)):
+        slopes = result._parameters.slopes
+        return slopes if len(slopes) else np.arange(len(result._parameters.names)), ""
+    weights = {"log_w": log_w, "log_w_pure": result._weighing.tests().log_w[positions]}
+    rows = rows_to_list(pd.DataFrame(weights, copy=False), top)
+    remark = f"The {len(rows):,} largest weights of {len(log_w):,}" * (len(rows) < len(log_w))
+    return result._parameters.of_features(positions[rows]), remark
+
+
+def points_to_name(table: pd.DataFrame, count: int | None) -> Ints:
+    """Choose the features whose names a scatter shows."""
+    if count is None:
+        count = len(table) if len(table) <= FEW_FEATURES else _NAMED_POINTS
+    if not isinstance(count, int | np.integer) or count < 0:
+        raise InputError(f"`labels` is how many features to name, 0 or more; got {count!r}.")
+    return strongest(table, count) if count else np.zeros(0, dtype=int)
+
+
+def _per_feature(name: str, values: Any, weighing: Weighing) -> pd.Series:
+    """Read a value for each listed feature: by label, or else in the order of the data."""
+    values = per_feature(name, values, weighing.tests().features.names, weighing.shown())
+    return values if isinstance(values.name, str) else values.rename(name.removesuffix("s"))
+
+
+def _natural_order(label: Hashable) -> list[Any]:
+    """Put chr2 before chr10."""
+    parts = re.split(r"(\d+)", str(label))
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def ordering(weighing: Weighing, position: Any, groups: Any) -> tuple[pd.Series, pd.Series | None]:
+    """Return each listed feature's position, and its group, which by default is the fused one."""
+    if groups is None and (fused := weighing.groups_of_features()):
+        codes = np.full(len(weighing.tests().log_w), -1)
+        for code, members in enumerate(fused.values()):
+            codes[members] = code
+        labels = pd.Index(list(fused), tupleize_cols=False)
+        groups = pd.Series(pd.Categorical.from_codes(codes[weighing.shown()], labels), name="group")
+        groups = groups.cat.reorder_categories(sorted(labels, key=_natural_order))
+    elif groups is not None:
+        groups = _per_feature("groups", groups, weighing)
+        if not isinstance(groups.dtype, pd.CategoricalDtype):
+            groups = groups.astype("category")
+            if groups.cat.categories.dtype.kind not in "fiu":
+                groups = groups.cat.reorder_categories(
+                    sorted(groups.cat.categories, key=_natural_order)
+                )
+        groups = groups.cat.remove_unused_categories()
+    if position is not None:
+        position = _per_feature("position", position, weighing)
+        return pd.Series(numbers("position", position), name=position.name), groups
+    order = pd.Series(shown_positions(weighing) + 1.0, name="input order")
+    if groups is not None:
+        order = order.groupby(groups.cat.codes.to_numpy()).rank()
+    return order, groups
+
+
+if TYPE_CHECKING:
+    from likelihoodist._results.evidence_results import EvidenceResults
+
+# More rows than this would make a figure too tall to open or read.
+MOST_FOREST_ROWS = 500
+
+
+def forest(
+    result: "EvidenceResults",
+    k: float | Sequence[float],
+    cols: Iterable[Hashable] | None,
+    top: int | None,
+    exponentiate: bool,
+    log2: bool,
+    ax: Axes | None,
+) -> Figure:
+    """Draw `EvidenceResults.plot_forest`."""
+    if cols is None:
+        rows, remark = forest_rows(result, top)
+    elif top is None:
+        rows, remark = np.asarray(result._parameters.find(cols)), ""
+    else:
+        raise InputError("`cols` and `top` both choose the rows. Give one of them.")
+    if not 0 < len(rows) <= MOST_FOREST_ROWS:
+        raise InputError(
+            f"A forest plot has from 1 to {MOST_FOREST_ROWS} rows; got {len(rows):,}. Choose "
+            "them with `cols` or `top`."
+        )
+    if not result._pure._has_estimates():
+        raise InputError("These features have no estimates to draw. Use plot_along().")
+    if (exponentiate or log2) and len(others := rows[~result._parameters.is_coefficient[rows]]):
+        raise InputError(
+            f"{listed(result._parameters.names[others])} is no coefficient, so it has no ratio. "
+            "Leave it out with `cols`, or show it on its own scale."
+        )
+    intervals = {}
+    for level in plotted_levels(k):
+        intervals[level], failures = interval_ends(result, level, rows)
+        for failure in failures:
+            warn(failure)
+    table = weights_by_parameter(result, rows)
+    scale = result._parameters.scale(exponentiate, log2, rows)
+    ax = canvas.axes(ax, forest_height(len(rows)))
+    draw_forest(ax, table, intervals, result._weighing.null, scale, remark)
+    return canvas.figure_of(ax)
+
+
+@restartable
+@numerical
+def ma(
+    features: IndependentFeatures,
+    result: "EvidenceResults",
+    *,
+    shrink: bool = False,
+    labels: int | None = None,
+    log2: bool = False,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw `ScanResults.plot_ma`."""
+    if "mean" not in features.columns:
+        raise InputError("Only a scan of responses has their means to draw. Use plot_volcano().")
+    table, scale = feature_table(result._weighing), result._parameters.scale(log2=log2)
+    if table["estimate"].isna().all():
+        raise InputError("No feature has a single estimate to draw. Use plot_along().")
+    if shrink:
+        table["estimate"] = shrunken(features)["estimate"]
+        scale = replace(scale, label=f"shrunken {scale.label}")
+    named = points_to_name(table, labels)
+    draw_ma(ax := canvas.axes(ax), table, result._weighing.null, scale, named)
+    return canvas.figure_of(ax)
+
+
+def contours(
+    result: "EvidenceResults",
+    x: Any,
+    y: Any,
+    k: float | Sequence[float],
+    exponentiate: bool,
+    ax: Axes | None,
+) -> Figure:
+    """Draw `EvidenceResults.plot_contours`."""
+    if x == y:
+        raise InputError(f"`x` and `y` are both {x!r}. Use profile() for one parameter.")
+    levels, profiles = plotted_levels(k), [result._pure._profile(x), result._pure._profile(y)]
+    scales = [
+        result._parameters.profile_scale(profile.name, what, exponentiate)
+        for profile, what in zip(profiles, (x, y), strict=True)
+    ]
+    extents = [Extent(profile.support_set, profile.mle, levels) for profile in profiles]
+    frames = [extent.frame for extent in extents]
+    *grid, logs = result._pure._surface((x, y), frames, np.log(extents[0].depth))
+    sides = [
+        Side(scale, extent.mle, extent.frame, extent.open_ends(levels[-1]), values)
+        for scale, extent, values in zip(scales, extents, grid, strict=True)
+    ]
+    draw_contours(ax := canvas.axes(ax), sides, logs, levels)
+    return canvas.figure_of(ax)
+
+
+if TYPE_CHECKING:
+    from likelihoodist._results.evidence_results import EvidenceResults
+
+_MOST_PROFILES = 3
+BENCHMARKS = "Dashed lines mark the benchmarks 8 and 32."
+
+
+def _intervals(result: "EvidenceResults", found: Findings, top: int | None) -> Iterator[Picture]:
+    """Yield the forest plot, and the profiles of its largest weights."""
+    levels = (found.k, 8, 32)
+    if top is not None or found.n_features > FEW_FEATURES:
+        top = min(top or FEW_FEATURES // 2, FEW_FEATURES)
+    rows, _ = forest_rows(result, top)
+    options = found.scale.options if result._parameters.is_coefficient[rows].all() else {}
+    yield Picture(
+        "Support intervals"
+        + (" of the largest weights" if top and top < found.n_features else "")
+        + ". Each bar holds the values whose likelihood is at least that fraction of the best. An "
+        "arrow marks an end that is infinite.",
+        partial(result.plot_forest, levels, top=top, **options),
+        forest_height(len(rows)),
+    )
+    table = weights_by_parameter(result, rows)
+    table = table[table["estimate"].notna() & (table["log_w"] != np.inf)]
+    count = 1 if found.parameters is None else _MOST_PROFILES
+    for name in table.index[strongest(table, count)]:
+        yield Picture(
+            f"The profile likelihood of {one_line(name)}: how well each value explains the data, "
+            "beside the best one.",
+            lambda ax, name=name: result.profile(name).plot(levels, **options, ax=ax),
+        )
+
+
+def pictures(result: "EvidenceResults", found: Findings, top: int | None) -> Iterator[Picture]:
+    """Yield the plots that suit any result."""
+    if not result._pure._has_estimates():
+        yield Picture(f"The weights, in input order. {BENCHMARKS}", result.plot_along)
+    else:
+        if found.parameters is None and found.n_features > FEW_FEATURES:
+            volcano = partial(result.plot_volcano, **found.scale.options)
+            yield Picture(f"Each weight against its estimate. {BENCHMARKS}", volcano)
+        yield from _intervals(result, found, top)
+    if found.checks is not None and found.checks.inflation is not None:
+        yield Picture(
+            "The p-values against those expected if every feature is null. A few real effects "
+            "lift only the right end. A rise from the start means either very many effects, or "
+            "p-values that are too small.",
+            result.plot_qq,
+        )
+
+
+def figures(wanted: Iterator[Picture]) -> list[str]:
+    """Draw a report's plots. The page says so where one cannot be had."""
+    drawn = []
+    for picture in wanted:
+        try:
+            drawn.append(figure_html(picture))
+        except ImportError as missing:
+            warn(f"The report has no plots. {missing}")
+            return [omission_html(str(missing))]
+        except (InputError, FitError) as refusal:
+            drawn.append(omission_html(f"A plot is left out. {refusal}"))
+    return drawn

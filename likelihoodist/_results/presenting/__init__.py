@@ -1,1 +1,0 @@
-"""Gathering what summaries, plots and reports show."""

@@ -1,1 +1,0 @@
-"""What a result is evidence from: one regression, or many features."""
