@@ -76,5 +76,5 @@ def test_the_trend_is_drawn_at_the_true_variance_or_dispersion(model, ax):
 def test_plots_that_cannot_be_had(ax):
     with pytest.raises(ValueError, match="no prior to draw"):
         poisson().plot_trend(ax=ax)
-    with pytest.raises(ValueError, match="scan of responses"):
+    with pytest.raises(ValueError, match=r"scan of responses|lk\.scan"):
         lk.from_estimates([1.0], 1.0).plot_ma(ax=ax)

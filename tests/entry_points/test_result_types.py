@@ -3,6 +3,7 @@
 import pickle
 
 import pytest
+import statsmodels.api as sm
 
 import likelihoodist as lk
 
@@ -38,6 +39,17 @@ def test_a_missing_member_says_where_it_is(result, member, where):
     assert not hasattr(result, member)
     with pytest.raises(lk.InputError, match=where):
         getattr(result, member)
+
+
+def test_a_result_lists_only_the_members_that_it_can_answer():
+    logit = lk.evidence("I(y > 2) ~ x", DATA, model=sm.Logit)
+    for result in (logit, logit.fuse()):
+        assert {"prsquared", "resid_dev", "llf"} <= {*dir(result)}
+        assert not {"rsquared", "plot_ma", "resid_prob", "pool"} & {*dir(result)}
+    for result in (SCAN, SCAN.fuse()):
+        assert {*dir(result)} & {"plot_ma", "plot_trend", "latent", "rsquared"} == {"plot_ma"}
+    for result in (logit, logit.fuse(), REGRESSION, SCAN, PVALUES, TWO, lk.proportion(3, 9)):
+        assert all(hasattr(result, name) for name in dir(result) if not name.startswith("_"))
 
 
 def test_a_misspelt_member_is_an_ordinary_error():
