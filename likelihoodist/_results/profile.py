@@ -14,8 +14,8 @@ from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.estimate_scale import EstimateScale, plain_scale
 from likelihoodist._display.profile_plot import draw_profile
+from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import FitError, InputError, warn
-from likelihoodist._evidence.common.features import t_quantile
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.independent.tabulating import tabulate
 from likelihoodist._evidence.regression.estimands import Estimand

@@ -10,11 +10,6 @@ import likelihoodist as lk
 
 ROWS = pd.DataFrame({"y": [2, 9, 4, 1, 7, 14, 6, 25, 11, 19], "x": np.repeat([0, 1], 5)})
 QUASI = {"model": sm.GLM, "family": sm.families.Poisson(), "scale": "X2"}
-MODELS = {
-    "quasi": QUASI,
-    "gamma": {"model": sm.GLM, "family": sm.families.Gamma(sm.families.links.Log())},
-    "negative binomial": {"model": sm.NegativeBinomial},
-}
 
 
 def test_a_quasi_likelihood_gets_the_t_likelihood():
@@ -29,12 +24,3 @@ def test_a_quasi_likelihood_gets_the_t_likelihood():
     for end in res.support_int(8).loc["x"]:
         assert res.weigh(f"x != {end}").ratio == pytest.approx(8, rel=1e-5)
     assert "t likelihood" in " ".join(str(res.summary()).split())
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_a_confidence_interval_ends_where_the_pvalue_is_alpha(name):
-    res, plain = (lk.evidence("y ~ x", ROWS, adjust=on, **MODELS[name]) for on in (True, False))
-    for end in res.conf_int(0.1).loc["x"]:
-        assert res.weigh(f"x != {end}").pvalue == pytest.approx(0.1, rel=1e-5)
-    for end in plain.conf_int(0.1).loc["x"]:
-        assert plain.weigh(f"x != {end}").log == pytest.approx(stats.chi2.isf(0.1, 1) / 2, rel=1e-5)

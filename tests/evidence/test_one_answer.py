@@ -127,6 +127,12 @@ class TestOnePValue:
             for end in inner_ends(intervals.loc[[name]]):
                 assert_same(weighed(res, f"`{name}` != {end!r}")[1], 0.1)
 
+    @on(["Logit", "Gamma", "quasi-Poisson", "PHReg", "OLS, clustered", "pool", "Poisson responses"])
+    def test_without_adjust_they_are_walds_and_rs(self, kind):
+        res = KINDS[kind](adjust=False)
+        assert_same(res.pvalues["t"], 2 * stats.norm.sf(abs(res.tvalues["t"])))
+        assert_same(res.profile("t")(res.conf_int(0.1).loc["t"]), -stats.chi2.isf(0.1, 1) / 2)
+
     def test_a_proportion_by_hand(self):
         """Of 2 in 30, Pearson's statistic is the smaller above, where the end is Wilson's."""
         z = 1.959963984540054

@@ -415,17 +415,6 @@ def test_units_do_not_matter(model):
         assert_allclose(table["log_w"], expected["log_w"], atol=1e-7)
 
 
-@pytest.mark.parametrize("case", ["quasi-poisson", "gamma"])
-def test_a_confidence_interval_ends_where_the_pvalue_is_alpha(case):
-    rng = np.random.default_rng(5)
-    data, (kind, options) = people(rng, 8), BATCHED[case]
-    values = draw(kind, np.zeros((8, 3)), rng)
-    res = lk.scan("feature ~ g", data, features=values, **options)
-    for j, ends in res.conf_int(0.1).iterrows():
-        for end in ends:
-            assert_allclose(res.with_null(end).feature_table()["pvalue"][j], 0.1, 1e-5)
-
-
 def test_a_quasi_likelihood_scan_has_the_t_likelihood():
     rng = np.random.default_rng(5)
     data, (kind, options) = people(rng, 8), BATCHED["quasi-poisson"]

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from likelihoodist._distributions import t_quantile  # noqa: F401
 from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._models.profile_table import ProfileTable
 from likelihoodist._types import Bools, Floats, Ints

@@ -100,7 +100,7 @@ def _widened(
         estimate = quantity.value(regression.fit.optimum.u)
         for piece in pieces:
             for side, end in zip((-1, 1), piece, strict=True):
-                paths.append(ProfilePath(regression, quantity, local=quantity.centre is None))
+                paths.append(ProfilePath(regression, quantity))
                 starts.append(end.value if end.status == "crossed" and quantity.unit else np.nan)
                 # A point that stands in for an infinite estimate is no guide to a step.
                 reaches.append(
@@ -108,7 +108,7 @@ def _widened(
                 )
 
     def z_at(live: Ints, values: Floats) -> Floats:
-        return z_values(regression, [paths[i] for i in live.tolist()], values, is_near=True)
+        return z_values(regression, [paths[i] for i in live.tolist()], values)
 
     goal = float(t_quantile(np.inf, alpha))
     moved = iter(move_ends_out(z_at, np.array(starts), np.array(reaches), goal).tolist())

@@ -137,12 +137,11 @@ def _fits_at(regression: Regression, quantity: Quantity, values: Floats) -> tupl
 
 
 def held_fits(
-    regression: Regression, paths: Sequence[ProfilePath], values: Floats, *, is_near: bool = False
+    regression: Regression, paths: Sequence[ProfilePath], values: Floats
 ) -> list[tuple[float, Floats]]:
     """Return the drop and the best point where each path's quantity has a value.
 
-    Linear quantities are fitted together. If the values are all near their support sets, few of
-    the fits are tried from every start.
+    Linear quantities are fitted together.
     """
     fit, found, linear = regression.fit, {}, []
     for i, (path, x) in enumerate(zip(paths, values.tolist(), strict=True)):
@@ -153,7 +152,7 @@ def held_fits(
     for batch in (linear[first : first + _BATCH] for first in range(0, len(linear), _BATCH)):
         normals, shifted = _equations([paths[i].quantity for i in batch], values[batch])
         each = np.eye(len(batch), dtype=bool)
-        drops, points = on_subspaces(fit, normals, shifted, each, continuous=is_near)
+        drops, points = on_subspaces(fit, normals, shifted, each)
         found.update(zip(batch, zip(drops.tolist(), points, strict=True), strict=True))
     return [found.get(i, (np.inf, fit.optimum.u)) for i in range(len(paths))]
 
@@ -166,17 +165,15 @@ def _equations(quantities: Sequence[Quantity], values: Floats) -> tuple[Floats, 
     return np.array([q.row for q in quantities]), values - [q.shift for q in quantities]
 
 
-def z_values(
-    regression: Regression, paths: Sequence[ProfilePath], values: Floats, *, is_near: bool = False
-) -> Floats:
-    """Return the z against a value of each path's quantity. `is_near` is as in `held_fits`."""
+def z_values(regression: Regression, paths: Sequence[ProfilePath], values: Floats) -> Floats:
+    """Return the z against a value of each path's quantity."""
     quantities, z = [path.quantity for path in paths], np.full(len(paths), np.nan)
     linear = np.flatnonzero([*map(_is_flat_at, quantities, values)]).tolist()
     if linear and not regression.is_corrected and (levels := regression.level_profiles()):
         drops, rao = levels.tests(*_equations([quantities[i] for i in linear], values[linear]))
         z[linear] = regression.adjustment().z(drops, 1, rao)
     left = np.flatnonzero(np.isnan(z)).tolist()
-    fits = held_fits(regression, [paths[i] for i in left], values[left], is_near=is_near)
+    fits = held_fits(regression, [paths[i] for i in left], values[left])
     for i, (drop, u) in zip(left, fits, strict=True):
         z[i] = np.inf
         if drop < np.inf:
