@@ -19,7 +19,7 @@ from likelihoodist._entry_points.two_models import compare, fuse_models
 from likelihoodist._entry_points.two_samples import correlation, two_means
 from likelihoodist._errors import EvidenceWarning, FitError, InputError
 from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
-from likelihoodist._planning.questions import evidence_probabilities, sample_size
+from likelihoodist._planning.study_plans import evidence_probabilities, sample_size
 from likelihoodist._results.evidence_results import EvidenceResults
 from likelihoodist._results.feature_results import BasicResults, FeatureResults, ScanResults
 from likelihoodist._results.fused_results import FusedResults, ModelFusionResults
@@ -30,7 +30,7 @@ from likelihoodist._results.pure_results import PureResults
 from likelihoodist._results.quantity_results import QuantityResults
 from likelihoodist._results.regression_results import RegressionResults
 from likelihoodist._results.weight import Weight
-from likelihoodist._scan.sharing.size_factors import size_factors
+from likelihoodist._scan.size_factors import size_factors
 
 __version__ = version("likelihoodist")
 

@@ -11,11 +11,10 @@ from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.regression.declaring import declare, read_sandwich
 from likelihoodist._evidence.regression.fitted_model import FittedModel
+from likelihoodist._inputs.containers import as_frame, without_labels
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import caller_namespace
-from likelihoodist._inputs.matching import align
-from likelihoodist._inputs.options import row_option
-from likelihoodist._inputs.tables import as_frame, without_labels
+from likelihoodist._inputs.matching import align, row_option
 from likelihoodist._models.registry import USE_ESTIMATES, adapter_for, formula_adapter
 from likelihoodist._results.evidence_results import EvidenceResults
 from likelihoodist._results.regression_results import RegressionResults

@@ -12,7 +12,7 @@ from likelihoodist._calls import numerical
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.tabulated_features import TabulatedFeatures, checked_table
-from likelihoodist._inputs.tables import as_frame, collected, feature_names, is_table, numbers
+from likelihoodist._inputs.containers import as_frame, collected, feature_names, is_table, numbers
 from likelihoodist._models.profile_table import ProfileTable
 from likelihoodist._results.feature_results import FeatureResults, FittedFeatures
 from likelihoodist._results.profile import Profile

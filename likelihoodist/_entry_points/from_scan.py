@@ -13,27 +13,33 @@ from likelihoodist._entry_points.from_model import default_model
 from likelihoodist._errors import FitError, InputError, listed, plural, warn
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._inputs.containers import as_frame
 from likelihoodist._inputs.formula import caller_namespace, variables
 from likelihoodist._inputs.random_terms import split_formula
-from likelihoodist._inputs.tables import as_frame
 from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._models.registry import formula_adapter
 from likelihoodist._results.feature_results import FittedScan, ScanResults
-from likelihoodist._scan.design.amounts import WideWithAmounts
-from likelihoodist._scan.design.groups import Groups, Long
-from likelihoodist._scan.design.model import FEATURE, Model, Target, mentions_feature
-from likelihoodist._scan.design.shapes import Shape, Wide
-from likelihoodist._scan.design.studies import check_studies
-from likelihoodist._scan.design.template import template_feature
-from likelihoodist._scan.fitting import Fitted, Shared, fit_study
-from likelihoodist._scan.reading.amounts import NEUTRAL, FeaturesWithAmounts, matrix_options
-from likelihoodist._scan.reading.blocks import Blocks, Runner
-from likelihoodist._scan.reading.matrix import FeatureMatrix
-from likelihoodist._scan.reading.samples import sample_order
-from likelihoodist._scan.sharing.latent_factors import FactorCount
-from likelihoodist._scan.sharing.latent_responses import estimated_factors, factor_count
-from likelihoodist._scan.sharing.moderation import Moderation
-from likelihoodist._scan.solving.scanner import Scanner
+from likelihoodist._scan.data_shapes import Shape, Wide
+from likelihoodist._scan.feature_matrix import FeatureMatrix, sample_order
+from likelihoodist._scan.feature_model import (
+    FEATURE,
+    Model,
+    Target,
+    mentions_feature,
+    template_feature,
+)
+from likelihoodist._scan.latent_factors import FactorCount, estimated_factors, factor_count
+from likelihoodist._scan.long_data import Groups, Long, check_studies
+from likelihoodist._scan.parallel_blocks import Blocks, Runner
+from likelihoodist._scan.scan_fitting import Fitted, Shared, fit_study
+from likelihoodist._scan.scanner import Scanner
+from likelihoodist._scan.variance_moderation import Moderation
+from likelihoodist._scan.weight_matrices import (
+    NEUTRAL,
+    FeaturesWithAmounts,
+    WideWithAmounts,
+    matrix_options,
+)
 
 AnyShape = TypeVar("AnyShape", bound=Shape)
 

@@ -12,8 +12,8 @@ from likelihoodist._errors import InputError, listed, plural
 from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Test, TFeatures
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
+from likelihoodist._inputs.containers import as_pandas, feature_names, has_labels, numbers
 from likelihoodist._inputs.matching import align
-from likelihoodist._inputs.tables import as_pandas, feature_names, has_labels, numbers
 from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._results.feature_results import FeatureResults, FittedFeatures
 from likelihoodist._types import Floats

@@ -9,7 +9,7 @@ from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.nulls import Null, SeparateNulls
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.binomials import Counts, OneProportion, TwoProportions
-from likelihoodist._inputs.tables import numbers
+from likelihoodist._inputs.containers import numbers
 from likelihoodist._results.feature_results import BasicResults, FittedFeatures
 
 _NO_EFFECT = SeparateNulls(np.nan, np.nan, {"difference": 0.0, "ratio": 1.0, "odds_ratio": 1.0})

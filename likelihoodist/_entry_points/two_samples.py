@@ -10,9 +10,8 @@ from likelihoodist._errors import FitError, InputError, plural
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.correlation import Correlation
 from likelihoodist._evidence.independent.one_question import MeanDifference
+from likelihoodist._inputs.containers import as_pandas, has_labels, numbers_or_days, time_kind
 from likelihoodist._inputs.matching import align
-from likelihoodist._inputs.tables import as_pandas, has_labels, numbers_or_days
-from likelihoodist._inputs.times import time_kind
 from likelihoodist._models.linear_regression import PERFECT_FIT
 from likelihoodist._results.feature_results import BasicResults, FittedFeatures
 from likelihoodist._types import Bools, Floats

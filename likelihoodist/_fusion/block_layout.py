@@ -13,7 +13,7 @@ import numpy as np
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.common.weighing import PureWeighing
 from likelihoodist._fusion.cells import FusedBlock, best_split
-from likelihoodist._hypotheses.pieces import Piece, meet
+from likelihoodist._hypotheses.polyhedra import Piece, meet
 from likelihoodist._hypotheses.tree import And, Count, Hypothesis, Not, Or, leaves
 from likelihoodist._types import Bools, Floats, Ints
 

@@ -15,8 +15,8 @@ from likelihoodist._evidence.common.grades import FAIRLY_STRONG
 from likelihoodist._evidence.common.patterns import Block
 from likelihoodist._evidence.common.sets import Row
 from likelihoodist._evidence.common.weighing import PureWeighing
+from likelihoodist._inputs.containers import as_pandas, has_labels, numbers
 from likelihoodist._inputs.matching import align
-from likelihoodist._inputs.tables import as_pandas, has_labels, numbers
 from likelihoodist._types import Bools, Floats, Ints
 
 _EPSILON = 1e-16  # The relative rounding error of a float.

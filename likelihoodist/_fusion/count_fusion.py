@@ -46,8 +46,7 @@ from likelihoodist._fusion.cells import (
     whole_row,
 )
 from likelihoodist._fusion.margin import Margin
-from likelihoodist._hypotheses.geometry import satisfied
-from likelihoodist._hypotheses.pieces import one_equation_each, pieces
+from likelihoodist._hypotheses.polyhedra import one_equation_each, pieces, satisfied
 from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, leaves
 from likelihoodist._types import Bools, Floats, Ints
 

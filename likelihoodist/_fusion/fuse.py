@@ -24,8 +24,8 @@ from likelihoodist._fusion.tempering import (
     selection_pvalue,
 )
 from likelihoodist._hypotheses.tree import as_names
+from likelihoodist._inputs.containers import numbers
 from likelihoodist._inputs.matching import per_feature
-from likelihoodist._inputs.tables import numbers
 from likelihoodist._progress import progress_bar
 from likelihoodist._types import Floats, Ints
 

@@ -11,9 +11,16 @@ import numpy as np
 
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.common.weighing import Weighing, bind
-from likelihoodist._hypotheses.geometry import Point, eliminate, witness
 from likelihoodist._hypotheses.parser import Expression, parse_linear
-from likelihoodist._hypotheses.pieces import Piece, meet, pieces, refuse_past_limit
+from likelihoodist._hypotheses.polyhedra import (
+    Piece,
+    Point,
+    eliminate,
+    meet,
+    pieces,
+    refuse_past_limit,
+    witness,
+)
 from likelihoodist._hypotheses.tree import (
     TRUE,
     And,

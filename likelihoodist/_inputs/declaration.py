@@ -7,10 +7,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import BadValue, InputError, listed
-from likelihoodist._inputs.design import Design
-from likelihoodist._inputs.formula import Response
-from likelihoodist._inputs.options import per_row
-from likelihoodist._inputs.tables import (
+from likelihoodist._inputs.containers import (
     as_frame,
     collected,
     is_table,
@@ -18,6 +15,9 @@ from likelihoodist._inputs.tables import (
     numbers_or_days,
     without_labels,
 )
+from likelihoodist._inputs.design import Design
+from likelihoodist._inputs.formula import Response
+from likelihoodist._inputs.matching import per_row
 from likelihoodist._types import Bools, Floats, Ints
 
 

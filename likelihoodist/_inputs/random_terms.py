@@ -15,7 +15,7 @@ import pandas as pd
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.factors import Levels
 from likelihoodist._inputs.formula import ModelFrame, factor_codes
-from likelihoodist._inputs.options import check_labels
+from likelihoodist._inputs.matching import check_labels
 from likelihoodist._inputs.syntax import parse
 from likelihoodist._types import Ints
 

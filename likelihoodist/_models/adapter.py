@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed, suggestion
+from likelihoodist._inputs.containers import collected, table_of_numbers
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
-from likelihoodist._inputs.fitted import (
+from likelihoodist._inputs.formula import ModelFrame
+from likelihoodist._inputs.matching import check_labels
+from likelihoodist._inputs.statsmodels_data import (
     dropped_rows,
     read_design,
     read_index,
     read_response,
     refuse_removed_data,
 )
-from likelihoodist._inputs.formula import ModelFrame
-from likelihoodist._inputs.options import check_labels
-from likelihoodist._inputs.tables import collected, table_of_numbers
 from likelihoodist._likelihoods.families import is_fraction
 from likelihoodist._likelihoods.likelihood import Likelihood
 from likelihoodist._likelihoods.links import Link

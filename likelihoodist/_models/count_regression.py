@@ -15,11 +15,11 @@ import pandas as pd
 from statsmodels.discrete import count_model, discrete_model, truncated_model
 
 from likelihoodist._errors import InputError, listed, plural
+from likelihoodist._inputs.containers import as_frame, collected, is_table
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
-from likelihoodist._inputs.fitted import read_design
 from likelihoodist._inputs.matching import on_rows_of
-from likelihoodist._inputs.tables import as_frame, collected, is_table
+from likelihoodist._inputs.statsmodels_data import read_design
 from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._models.adapter import (

@@ -51,7 +51,7 @@ from likelihoodist._models.fit_statistics import (
     NullComparison,
 )
 from likelihoodist._models.linear_regression import known_scale, least_squares, without_weightless
-from likelihoodist._solvers.quadratic import nearest_point
+from likelihoodist._solvers.quadratic_steps import nearest_point
 from likelihoodist._types import Floats
 
 # The deviance is 0 to rounding below these shares of the saturated terms and of its start.

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import linalg, special
 
 from likelihoodist._errors import FitError, InputError, listed
+from likelihoodist._inputs.containers import collected
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._inputs.random_terms import MixedFormula
-from likelihoodist._inputs.tables import collected
 from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._likelihoods.basis import orthonormal_basis

@@ -17,9 +17,9 @@ import pandas as pd
 from scipy import linalg, optimize
 
 from likelihoodist._errors import FitError, InputError, UnboundedLikelihood, plural
+from likelihoodist._inputs.containers import numbers_or_days
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
-from likelihoodist._inputs.tables import numbers_or_days
 from likelihoodist._likelihoods.adjustment import DispersionAdjustment
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.likelihood import DegreesOfFreedom, SearchPolicy

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import linalg
 
 from likelihoodist._errors import InputError, UnboundedLikelihood, plural
+from likelihoodist._inputs.containers import as_frame, as_pandas, has_labels, numbers
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._inputs.matching import align, n_shared, on_rows_of
-from likelihoodist._inputs.tables import as_frame, as_pandas, has_labels, numbers
 from likelihoodist._likelihoods.adjustment import Adjustment, LinearAdjustment
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.free_scales import NormalScale

@@ -19,13 +19,13 @@ from likelihoodist._errors import (
     listed,
     warn,
 )
+from likelihoodist._inputs.containers import as_frame, collected
 from likelihoodist._inputs.curve import Curve, read_curve
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Coding, Design
 from likelihoodist._inputs.factors import Levels
 from likelihoodist._inputs.formula import ModelFrame, factor_codes
 from likelihoodist._inputs.syntax import parse
-from likelihoodist._inputs.tables import as_frame, collected
 from likelihoodist._likelihoods.adjustment import LinearAdjustment
 from likelihoodist._likelihoods.free_scales import NormalScale
 from likelihoodist._likelihoods.jets import Jet

@@ -21,8 +21,8 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX
 from likelihoodist._errors import InputError, UnboundedLikelihood
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
-from likelihoodist._inputs.fitted import refuse_removed_data
 from likelihoodist._inputs.formula import ModelFrame, Response, parse
+from likelihoodist._inputs.statsmodels_data import refuse_removed_data
 from likelihoodist._likelihoods.adjustment import DispersionAdjustment
 from likelihoodist._likelihoods.likelihood import DegreesOfFreedom
 from likelihoodist._models.adapter import (

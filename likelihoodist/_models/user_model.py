@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import FitError, InputError, UnboundedLikelihood
+from likelihoodist._inputs.containers import as_frame
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._inputs.tables import as_frame
 from likelihoodist._likelihoods.adjustment import Adjustment, CountAdjustment, DispersionAdjustment
 from likelihoodist._likelihoods.basis import Basis, orthonormal_basis
 from likelihoodist._likelihoods.likelihood import (
@@ -31,7 +31,7 @@ from likelihoodist._models.adapter import Adapter, LinearMeans, ModelSpec, Smoot
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._solvers import differences
 from likelihoodist._solvers.newton import maximise
-from likelihoodist._solvers.quadratic import nearest_point
+from likelihoodist._solvers.quadratic_steps import nearest_point
 from likelihoodist._types import Floats
 
 # In standard errors. Second differences are best at the fourth root of the noise, within these.

@@ -36,8 +36,8 @@ from likelihoodist._results.parameters import FINE_GRID, Parameters, Surface, er
 from likelihoodist._results.pooled_results import PooledResults
 from likelihoodist._results.profile import Profile
 from likelihoodist._results.pure_results import PureResults
-from likelihoodist._scan.sharing.moderation import Trend
-from likelihoodist._solvers.crossings import End
+from likelihoodist._scan.variance_moderation import Trend
+from likelihoodist._solvers.root_finding import End
 from likelihoodist._types import Floats, Ints
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from likelihoodist._display.paper_table import PaperTable
 from likelihoodist._errors import InputError, suggestion, warn
 from likelihoodist._evidence.common.weighing import feature_table
-from likelihoodist._inputs.readable import ReadableNames
+from likelihoodist._inputs.design import ReadableNames
 from likelihoodist._results.gathering import interval_ends, rows_to_list, shown_positions
 from likelihoodist._results.plotting import forest_rows
 from likelihoodist._types import Ints

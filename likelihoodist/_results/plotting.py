@@ -23,8 +23,8 @@ from likelihoodist._errors import FitError, InputError, listed, warn
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.weighing import Weighing, feature_table
 from likelihoodist._evidence.independent.shrinkage import shrunken
+from likelihoodist._inputs.containers import numbers
 from likelihoodist._inputs.matching import per_feature
-from likelihoodist._inputs.tables import numbers
 from likelihoodist._results.gathering import (
     FEW_FEATURES,
     interval_ends,

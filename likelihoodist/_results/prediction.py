@@ -13,7 +13,7 @@ from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import InputError, plural
 from likelihoodist._evidence.quantities.predicted_means import PredictedMeans
 from likelihoodist._evidence.regression.intervals import Confidence
-from likelihoodist._inputs.tables import numbers
+from likelihoodist._inputs.containers import numbers
 from likelihoodist._results.parameters import error_rate, log_level
 from likelihoodist._results.portable import Portable
 

@@ -28,15 +28,14 @@ from likelihoodist._evidence.regression.profiles import (
     profile_function,
     profile_scores,
 )
-from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.parser import parse_hypothesis
-from likelihoodist._hypotheses.pieces import Piece, pieces
+from likelihoodist._hypotheses.polyhedra import Piece, pieces, witness
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import Hypothesis, Text, hypothesis, rewrite
-from likelihoodist._inputs.tables import numbers
+from likelihoodist._inputs.containers import numbers
 from likelihoodist._results.parameters import error_rate, log_level
 from likelihoodist._results.portable import Portable
-from likelihoodist._solvers.crossings import End, sublevel_intervals
+from likelihoodist._solvers.root_finding import End, sublevel_intervals
 from likelihoodist._types import Floats
 
 _DEPTH = 100  # A curve is traced down to 1/100 of its maximum, unless an interval lies lower.

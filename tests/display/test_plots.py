@@ -10,7 +10,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import likelihoodist as lk
-from likelihoodist._solvers.crossings import End
+from likelihoodist._solvers.root_finding import End
 
 SPECTOR = sm.datasets.spector.load_pandas().data
 

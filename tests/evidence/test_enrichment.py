@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import likelihoodist as lk
-from likelihoodist._scan.sharing import correlation
+from likelihoodist._scan import feature_correlation
 
 CAMERA = pd.read_csv(Path(__file__).parents[1] / "r_values" / "camera.csv", comment="#")
 SCORES = np.random.default_rng(0).normal(size=200)
@@ -42,7 +42,7 @@ def test_agrees_with_camera():
 
 def test_residuals_that_are_read_in_parts_from_dask(monkeypatch):
     array = pytest.importorskip("dask.array")
-    monkeypatch.setattr(correlation, "_MOST_KEPT", 38 * 400)
+    monkeypatch.setattr(feature_correlation, "_MOST_KEPT", 38 * 400)
     res, sets = golub(lambda values: array.from_array(values, chunks=(38, 1000)))
     assert_allclose(res.enrichment(sets).feature_table()["pvalue"], CAMERA["PValue"], 1e-4)
 

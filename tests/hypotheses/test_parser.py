@@ -11,9 +11,8 @@ import pandas as pd
 import pytest
 
 import likelihoodist as lk
-from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.parser import parse_hypothesis
-from likelihoodist._hypotheses.pieces import pieces
+from likelihoodist._hypotheses.polyhedra import pieces, witness
 from likelihoodist._hypotheses.tokens import Vocabulary
 
 NAMES = ["x", "x1", "C(g)[T.a b]"]

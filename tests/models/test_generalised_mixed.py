@@ -13,8 +13,8 @@ from scipy import optimize, special, stats
 
 import likelihoodist as lk
 from likelihoodist._models import random_effects
+from likelihoodist._solvers.quadratic_steps import project_onto_curves
 from likelihoodist._solvers.region import NonlinearFunction, Region
-from likelihoodist._solvers.steps import project_onto_curves
 
 FOLDER = Path(__file__).parents[1] / "r_values"
 DATA = pd.read_csv(FOLDER / "mixed.csv")

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import likelihoodist as lk
-from likelihoodist._scan.sharing.variance_trend import trend_prior
+from likelihoodist._scan.variance_moderation import trend_prior
 
 HIT = np.log(8)
 

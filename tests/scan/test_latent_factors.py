@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import likelihoodist as lk
-from likelihoodist._scan.sharing import latent_responses
+from likelihoodist._scan import latent_factors
 
 
 def study(n=16, n_features=1500, strength=1.0, seed=0):
@@ -139,7 +139,7 @@ def test_counts():
 def test_dask_and_a_choice_of_features(monkeypatch):
     array = pytest.importorskip("dask.array")
     samples, values, hidden, _ = study()
-    monkeypatch.setattr(latent_responses, "_MOST_VALUES", 1)
+    monkeypatch.setattr(latent_factors, "_MOST_VALUES", 1)
     local, lazy = (scan(samples, v) for v in (values, array.from_array(values, chunks=(8, 400))))
     assert explained(local.latent, hidden) > 0.99
     assert_allclose(lazy.latent, local.latent, atol=1e-10)

@@ -11,11 +11,9 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import likelihoodist as lk
-from likelihoodist._scan import fitting
-from likelihoodist._scan.kernels.batch import Batch, Columns
-from likelihoodist._scan.kernels.inflation_prior import InflationPrior
-from likelihoodist._scan.kernels.random_intercept import GroupedRows
-from likelihoodist._scan.kernels.t_mixture import matching_t
+from likelihoodist._scan import scan_fitting
+from likelihoodist._scan.batched_algebra import Batch, Columns
+from likelihoodist._scan.random_intercepts import GroupedRows, InflationPrior, matching_t
 
 FORMULA = "feature ~ group + time + (1 | donor)"
 
@@ -77,7 +75,7 @@ def with_known_priors(monkeypatch, formula, samples, y, inflations, term):
         chances = np.full((len(inflations), 1), 1 / len(inflations))
         return InflationPrior(np.array(inflations), chances, np.zeros(0)), [], []
 
-    monkeypatch.setattr(fitting, "share_correlations", share)
+    monkeypatch.setattr(scan_fitting, "share_correlations", share)
     return lk.scan(formula, samples, features=np.c_[y], term=term)
 
 

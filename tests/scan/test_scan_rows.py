@@ -9,7 +9,7 @@ from scipy import special
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import likelihoodist as lk
-from likelihoodist._scan.solving.scanner import Solver
+from likelihoodist._scan.scanner import Solver
 
 families, links = sm.families, sm.families.links
 N, WIDTH = 36, 6

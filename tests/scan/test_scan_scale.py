@@ -18,10 +18,9 @@ from scipy import sparse, special
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import likelihoodist as lk
-from likelihoodist._scan.reading import blocks
-from likelihoodist._scan.solving import linear
-from likelihoodist._scan.solving.glm import GLMSolver
-from likelihoodist._scan.solving.linear import LinearSolver
+from likelihoodist._scan import least_squares, parallel_blocks
+from likelihoodist._scan.glm_scans import GLMSolver
+from likelihoodist._scan.least_squares import LinearSolver
 
 
 def cohort(rng, n, variants):
@@ -111,8 +110,8 @@ def test_a_memory_map_is_never_copied(tmp_path):
 
 
 def test_threads_give_the_same_table_with_one_blas_thread_each(monkeypatch):
-    monkeypatch.setattr(blocks, "_WORTH_THREADS", 0)
-    monkeypatch.setattr(linear, "BLOCK", 75)
+    monkeypatch.setattr(parallel_blocks, "_WORTH_THREADS", 0)
+    monkeypatch.setattr(least_squares, "BLOCK", 75)
     values, data = np.random.default_rng(3).normal(size=(30, 45)), {"x": np.arange(30)}
     expected = lk.scan("feature ~ x", data, features=values, n_jobs=1).feature_table()
     before, during, solve = threadpool_info(), [], LinearSolver.solve
@@ -134,7 +133,7 @@ def test_threads_give_the_same_table_with_one_blas_thread_each(monkeypatch):
 
 
 def test_processes_give_the_same_table(monkeypatch):
-    monkeypatch.setattr(blocks, "_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(parallel_blocks, "_WORTH_PROCESSES", 0)
     people, genotypes = cohort(np.random.default_rng(4), 60, 5)
     options = {"model": sm.GLM, "family": sm.families.Binomial(sm.families.links.Cauchy())}
     tables = [logistic(people, genotypes, n_jobs=n, **options).feature_table() for n in (1, 2)]
@@ -172,7 +171,7 @@ def test_overlapping_calls_leave_the_process_as_it_was():
 
 
 def test_an_interrupt_leaves_the_other_blocks_unfitted(monkeypatch):
-    monkeypatch.setattr(linear, "BLOCK", 3)
+    monkeypatch.setattr(least_squares, "BLOCK", 3)
     started, solve = [], LinearSolver.solve
 
     def slow(*arguments):
@@ -278,7 +277,7 @@ def test_a_worker_restarts_in_mid_scan(client):
 def test_a_large_scan_keeps_six_digits(monkeypatch):
     people, genotypes = cohort(np.random.default_rng(1), 2000, 2100)
     series = logistic(people, genotypes).feature_table()
-    monkeypatch.setattr("likelihoodist._scan.fitting.suits_expansion", lambda *_: False)
+    monkeypatch.setattr("likelihoodist._scan.scan_fitting.suits_expansion", lambda *_: False)
     newton = logistic(people, genotypes).feature_table()
     assert_allclose(series["log_w"], newton["log_w"], rtol=0, atol=2e-6)
     assert_allclose(series["se"], newton["se"], rtol=2e-5)

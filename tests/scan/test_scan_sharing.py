@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import likelihoodist as lk
-from likelihoodist._scan.sharing import correlation
-from likelihoodist._scan.sharing.dispersion_prior import GRID, DispersionPrior
+from likelihoodist._scan import feature_correlation
+from likelihoodist._scan.dispersion_moderation import GRID, DispersionPrior
 
 LIMMA = Path(__file__).parents[3] / "shared" / "reference" / "data" / "golub_limma.csv.gz"
 SIX = pd.DataFrame({"g": [0, 0, 0, 1, 1, 1], "depth": [1, 1.3, 0.8, 1.1, 0.7, 1]})
@@ -199,7 +199,7 @@ def by_definition(residuals, df):
 @pytest.mark.parametrize("case", ["linear", "poisson", "predictors"])
 def test_design_effect_by_its_definition(case, kept, monkeypatch):
     if not kept:
-        monkeypatch.setattr(correlation, "_MOST_KEPT", 0)
+        monkeypatch.setattr(feature_correlation, "_MOST_KEPT", 0)
     rng = np.random.default_rng(9)
     data = pd.DataFrame({"x": rng.normal(size=20), "y": np.arange(20) % 2})
     values = rng.poisson(np.exp(2 + 0.4 * rng.normal(size=(20, 1))), (20, 30)).astype(float)
@@ -219,7 +219,7 @@ def test_design_effect_by_its_definition(case, kept, monkeypatch):
 
 
 def test_design_effect_from_a_subsample(monkeypatch):
-    monkeypatch.setattr(correlation, "_MOST_KEPT", 0)
+    monkeypatch.setattr(feature_correlation, "_MOST_KEPT", 0)
     rng = np.random.default_rng(10)
     values = (rng.normal(size=(1500, 1)) + rng.normal(size=(1500, 2500))).astype(np.float32)
     res = lk.scan("feature ~ 1", pd.DataFrame(index=range(1500)), features=values)

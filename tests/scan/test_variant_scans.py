@@ -9,8 +9,8 @@ from pandas.testing import assert_frame_equal
 from scipy import sparse, special
 
 import likelihoodist as lk
-from likelihoodist._scan.solving.glm import GLMSolver
-from likelihoodist._scan.solving.linear import LinearSolver
+from likelihoodist._scan.glm_scans import GLMSolver
+from likelihoodist._scan.least_squares import LinearSolver
 
 
 def cohort(n, n_variants, missing):
@@ -72,14 +72,14 @@ def test_a_large_scan_of_rare_variants_in_a_small_population_keeps_five_digits(m
     people, values = cohort(3000, 60, 0.01)
     people["island"] = np.arange(3000) < 60
     values[:60, 30:] = np.random.default_rng(1).binomial(2, 0.15, (60, 30))
-    monkeypatch.setattr("likelihoodist._scan.solving.predictors._LARGE_SCAN", 0)
+    monkeypatch.setattr("likelihoodist._scan.predictor_scans._LARGE_SCAN", 0)
 
     def table():
         formula = "case ~ feature + age + sex + island"
         return lk.scan(formula, people, features=values, model=sm.Logit).feature_table()
 
     expanded = table()
-    monkeypatch.setattr("likelihoodist._scan.fitting.suits_expansion", lambda *_: False)
+    monkeypatch.setattr("likelihoodist._scan.scan_fitting.suits_expansion", lambda *_: False)
     newton = table()
     assert_allclose(expanded["log_w"], newton["log_w"], rtol=0, atol=2e-6)
     assert_allclose(expanded[["estimate", "se"]], newton[["estimate", "se"]], 1e-5, 1e-5)

@@ -9,7 +9,7 @@ from scipy import optimize, stats
 from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFNegativeBinomialP
 
 import likelihoodist as lk
-from likelihoodist._solvers.crossings import sublevel_intervals
+from likelihoodist._solvers.root_finding import sublevel_intervals
 
 
 def best_over_dispersions(y, design, offset=0.0, *, truncated=False):

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
 
-from likelihoodist._solvers.bfgs import MOST_STEPS, BatchedBFGS
-from likelihoodist._solvers.brackets import bisect, bracketed_step
+from likelihoodist._solvers.quasi_newton import MOST_STEPS, BatchedBFGS
+from likelihoodist._solvers.root_finding import bisect, bracketed_step
 
 
 @pytest.mark.parametrize("side", [-1, 1])

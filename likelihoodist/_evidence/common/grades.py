@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._hypotheses.geometry import rank
-from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.polyhedra import Piece, rank
 from likelihoodist._hypotheses.tree import Linear
 from likelihoodist._types import Bools, Ints
 

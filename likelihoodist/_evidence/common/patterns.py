@@ -15,7 +15,7 @@ from math import prod
 import numpy as np
 
 from likelihoodist._errors import InputError
-from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.polyhedra import Piece
 from likelihoodist._hypotheses.tree import Count
 from likelihoodist._types import Bools, Floats, Ints
 

@@ -18,7 +18,7 @@ from likelihoodist._evidence.common.patterns import Block
 from likelihoodist._evidence.common.sets import Row, Sets, locate, read_sets, set_rows, set_table
 from likelihoodist._evidence.common.status import LABELS, labelled
 from likelihoodist._hypotheses.parser import parse_hypothesis
-from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.polyhedra import Piece
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import (
     TRUE,

@@ -6,8 +6,8 @@ import numpy as np
 
 from likelihoodist._evidence.fits.fit import RELEVANT_DROP, Fit
 from likelihoodist._evidence.fits.search import SAME_HEIGHT
-from likelihoodist._solvers.batch import maximise_on_subspaces
 from likelihoodist._solvers.newton import Optimum
+from likelihoodist._solvers.quasi_newton import maximise_on_subspaces
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats
 

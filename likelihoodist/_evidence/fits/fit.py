@@ -12,11 +12,11 @@ from likelihoodist._calls import MaximumMoved
 from likelihoodist._errors import FitError, warn
 from likelihoodist._evidence.fits.search import SAME_HEIGHT, MultiStart, highest
 from likelihoodist._likelihoods.likelihood import Likelihood, floored
-from likelihoodist._solvers.batch import WhitenedObjective, profile_ends
-from likelihoodist._solvers.brackets import bisect
 from likelihoodist._solvers.newton import Optimum, Unconverged, maximise
-from likelihoodist._solvers.paths import RUN_OFF, climb, stages
+from likelihoodist._solvers.profile_paths import RUN_OFF, climb, stages
+from likelihoodist._solvers.quasi_newton import WhitenedObjective, profile_ends
 from likelihoodist._solvers.region import Region
+from likelihoodist._solvers.root_finding import bisect
 from likelihoodist._types import Floats
 
 R = TypeVar("R")

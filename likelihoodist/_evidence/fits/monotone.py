@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from likelihoodist._solvers.brackets import bisect
-from likelihoodist._solvers.crossings import End
+from likelihoodist._solvers.root_finding import End, bisect
 from likelihoodist._types import Floats
 
 

@@ -8,7 +8,7 @@ from scipy import linalg
 from likelihoodist._errors import warn
 from likelihoodist._likelihoods.likelihood import Likelihood
 from likelihoodist._solvers.newton import Optimum, Unconverged, maximise
-from likelihoodist._solvers.random_starts import RandomStarts
+from likelihoodist._solvers.quasi_newton import RandomStarts
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 

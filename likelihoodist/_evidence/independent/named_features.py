@@ -8,13 +8,13 @@ import numpy as np
 from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.common.nulls import NullTests
 from likelihoodist._evidence.independent.tied_features import TiedFeatures
-from likelihoodist._hypotheses.geometry import witness
-from likelihoodist._hypotheses.pieces import (
+from likelihoodist._hypotheses.polyhedra import (
     Piece,
     meet,
     one_equation_each,
     pieces,
     refuse_past_limit,
+    witness,
 )
 from likelihoodist._types import Floats, Ints
 

@@ -10,8 +10,7 @@ from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.features import IndependentFeatures, TFeatures
 from likelihoodist._evidence.common.weighing import PureWeighing
 from likelihoodist._evidence.independent.weighing import FeatureWeighing
-from likelihoodist._hypotheses.geometry import witness
-from likelihoodist._hypotheses.pieces import Piece, meet, pieces
+from likelihoodist._hypotheses.polyhedra import Piece, meet, pieces, witness
 from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, compare, leaves
 from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._types import Ints

@@ -17,7 +17,7 @@ from likelihoodist._evidence.common.patterns import (
     refuse_past_budget,
 )
 from likelihoodist._evidence.independent.named_features import Choice, NamedFeatures
-from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.polyhedra import Piece
 from likelihoodist._types import Bools, Floats, Ints
 
 

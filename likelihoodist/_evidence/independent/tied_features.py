@@ -7,9 +7,9 @@ import numpy as np
 from likelihoodist._errors import FitError
 from likelihoodist._evidence.common.features import Features
 from likelihoodist._evidence.common.status import ROUNDS_TO_ZERO
-from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.polyhedra import Piece
 from likelihoodist._solvers.newton import maximise
-from likelihoodist._solvers.quadratic import nearest_point
+from likelihoodist._solvers.quadratic_steps import nearest_point
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
 

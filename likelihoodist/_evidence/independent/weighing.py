@@ -17,8 +17,7 @@ from likelihoodist._evidence.common.status import LABELS
 from likelihoodist._evidence.common.weighing import NOWHERE, Best, PureWeighing, Verdict
 from likelihoodist._evidence.independent.named_features import NamedFeatures
 from likelihoodist._evidence.independent.sorted_block import SortedBlock
-from likelihoodist._hypotheses.geometry import with_equations
-from likelihoodist._hypotheses.pieces import Piece, pieces
+from likelihoodist._hypotheses.polyhedra import Piece, pieces, with_equations
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis, Linear, leaves
 from likelihoodist._types import Ints

@@ -21,7 +21,7 @@ from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.pooling.normal_ends import normal_ends
 from likelihoodist._evidence.regression.intervals import Confidence, end_drop, support_sets
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
-from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.polyhedra import Piece
 from likelihoodist._hypotheses.tree import Linear
 from likelihoodist._likelihoods.adjustment import Adjustment, CountAdjustment
 from likelihoodist._models.meta_analysis import MOST_UNKNOWN, PooledLikelihood

@@ -25,9 +25,8 @@ from likelihoodist._evidence.regression.estimands import EstimandFeatures
 from likelihoodist._evidence.regression.log_ratios import Restricted
 from likelihoodist._evidence.regression.profiles import held_at
 from likelihoodist._evidence.regression.terms import Terms
-from likelihoodist._hypotheses.geometry import satisfied, with_equations, witness
 from likelihoodist._hypotheses.parser import Expression
-from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.polyhedra import Piece, satisfied, with_equations, witness
 from likelihoodist._hypotheses.tree import Linear
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Floats

@@ -34,9 +34,8 @@ from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.log_ratios import Restricted
 from likelihoodist._evidence.regression.refit_weighing import RefitWeighing
 from likelihoodist._evidence.regression.surface import joint_log_ratios
-from likelihoodist._hypotheses.geometry import witness
 from likelihoodist._hypotheses.parser import parse_linear
-from likelihoodist._hypotheses.pieces import Piece, meet
+from likelihoodist._hypotheses.polyhedra import Piece, meet, witness
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, compare, leaves, parameters_of
 from likelihoodist._types import Floats, Ints

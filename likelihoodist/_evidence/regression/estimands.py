@@ -28,8 +28,8 @@ from likelihoodist._evidence.regression.profiles import (
     z_values,
 )
 from likelihoodist._likelihoods.likelihood import Likelihood
-from likelihoodist._solvers.crossings import End
 from likelihoodist._solvers.newton import Unconverged
+from likelihoodist._solvers.root_finding import End
 from likelihoodist._types import Floats, Ints
 
 Question = TypeVar("Question")

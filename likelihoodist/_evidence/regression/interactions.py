@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from likelihoodist._errors import InputError
-from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.polyhedra import Piece
 from likelihoodist._hypotheses.tokens import Vocabulary, tokenize
 from likelihoodist._hypotheses.tree import And, Hypothesis, Not, Text, leaves, parameters_of
 from likelihoodist._inputs.design import Design

@@ -14,11 +14,10 @@ from likelihoodist._evidence.fits.search import SAME_HEIGHT
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.profiles import ProfilePath, adjustment_of, z_values
 from likelihoodist._likelihoods.adjustment import Adjustment
-from likelihoodist._solvers.batch import profile_ends
-from likelihoodist._solvers.brackets import move_ends_out
-from likelihoodist._solvers.crossings import End, sublevel_intervals
 from likelihoodist._solvers.newton import Optimum
+from likelihoodist._solvers.quasi_newton import profile_ends
 from likelihoodist._solvers.region import Region
+from likelihoodist._solvers.root_finding import End, move_ends_out, sublevel_intervals
 from likelihoodist._types import Floats, Ints
 
 SupportSet = list[tuple[End, End]]

@@ -16,15 +16,14 @@ from likelihoodist._evidence.common.status import LABELS, Status, beyond, settle
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity, linear_quantity
 from likelihoodist._evidence.regression.level_profiles import LevelProfiles, levels_of
-from likelihoodist._hypotheses.geometry import reduced, witness
-from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.polyhedra import Piece, reduced, witness
 from likelihoodist._hypotheses.tree import Linear, compare
 from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods.adjustment import Adjustment, FreeScale, TAdjustment
 from likelihoodist._likelihoods.likelihood import Likelihood
 from likelihoodist._solvers.newton import Optimum
+from likelihoodist._solvers.quadratic_steps import squared_distance
 from likelihoodist._solvers.region import NonlinearFunction, Region
-from likelihoodist._solvers.steps import squared_distance
 from likelihoodist._types import Bools, Floats
 
 _NEGATIVE = 1e-8  # Relative to the largest, an eigenvalue further below 0 is not rounding error.

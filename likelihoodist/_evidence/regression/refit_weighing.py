@@ -14,8 +14,7 @@ from likelihoodist._evidence.common.nulls import NullTests
 from likelihoodist._evidence.common.weighing import Best, PureWeighing, Verdict
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
-from likelihoodist._hypotheses.geometry import with_equations
-from likelihoodist._hypotheses.pieces import Piece, factors, meet
+from likelihoodist._hypotheses.polyhedra import Piece, factors, meet, with_equations
 from likelihoodist._hypotheses.tree import TRUE, Count, Hypothesis
 
 MOST_BRANCHES = 2_000

@@ -12,10 +12,9 @@ from likelihoodist._evidence.common.patterns import IMPOSSIBLE, Block, Limit, Pa
 from likelihoodist._evidence.regression.log_ratios import blocks_of
 from likelihoodist._evidence.regression.subset_fits import subset_fits
 from likelihoodist._evidence.regression.terms import Terms
-from likelihoodist._hypotheses.geometry import witness
-from likelihoodist._hypotheses.pieces import Piece, meet
+from likelihoodist._hypotheses.polyhedra import Piece, meet, witness
 from likelihoodist._hypotheses.tree import Linear, all_zero
-from likelihoodist._solvers.quadratic import solve_equalities
+from likelihoodist._solvers.quadratic_steps import solve_equalities
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
 

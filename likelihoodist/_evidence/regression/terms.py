@@ -21,7 +21,7 @@ from likelihoodist._evidence.regression.estimands import (
 from likelihoodist._evidence.regression.identifiability import confounded_with, estimable_contrasts
 from likelihoodist._evidence.regression.interactions import Interaction
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
-from likelihoodist._hypotheses.pieces import Piece
+from likelihoodist._hypotheses.polyhedra import Piece
 from likelihoodist._hypotheses.tree import Weights, each_alone
 from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._solvers.region import Region

@@ -26,7 +26,7 @@ from likelihoodist._evidence.regression.refit_weighing import RefitWeighing
 from likelihoodist._evidence.regression.subset_fits import refuse_too_many
 from likelihoodist._evidence.regression.term_block import TermBlock
 from likelihoodist._evidence.regression.terms import Terms
-from likelihoodist._hypotheses.pieces import Piece, factors
+from likelihoodist._hypotheses.polyhedra import Piece, factors
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import (
     TRUE,

@@ -1,1 +1,0 @@
-"""Linear algebra and Newton's method across a block of regressions."""

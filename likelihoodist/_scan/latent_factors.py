@@ -1,0 +1,223 @@
+"""Hidden factors that many responses share, in the manner of RUV-4 and CATE.
+
+The responses are Y = X B + Z L + E, with Z unknown. The residuals on X show only the part U of Z
+that is orthogonal to X, as their leading principal components. Z's part a in a tested direction is
+mixed up with the effects: a feature's coordinate there is its effect + a' (its loadings) + noise.
+If most effects are 0, a robust regression across the features gives a. The factors are then
+
+    Z = U + (tested directions) a'.
+
+Their parts along the other columns of X change no test of the target, and are left at 0.
+"""
+
+from functools import partial
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, special
+
+from likelihoodist._errors import InputError, plural
+from likelihoodist._evidence.common.features import SPARSE_TOTAL
+from likelihoodist._evidence.common.status import Status
+from likelihoodist._inputs.random_terms import split_formula
+from likelihoodist._models.adapter import ModelSpec
+from likelihoodist._models.linear_regression import PERFECT_FIT
+from likelihoodist._scan.batched_algebra import (
+    PENDING,
+    Batch,
+    Columns,
+    dot,
+    log_rates,
+    product,
+    total,
+)
+from likelihoodist._scan.data_shapes import Wide
+from likelihoodist._scan.parallel_blocks import Blocks, Runner
+from likelihoodist._scan.scanner import Arguments, Scanner, Solver
+from likelihoodist._scan.variance_moderation import VariancePrior
+from likelihoodist._types import Bools, Floats, Ints
+
+FactorCount = int | Literal["auto"]
+
+# With fewer features, the factors fit so much of each one's own noise that its tests run high.
+FEWEST_FEATURES = 100
+_MARGIN = 1.25  # "auto" keeps a factor whose eigenvalue is this far above the largest of noise.
+_MOST_FACTORS = 10  # Later ones each explain little, and every factor slows the scan.
+_DF_PER_FACTOR = 3  # "auto" leaves at least two thirds of the residual degrees of freedom.
+_BISQUARE = 4.685  # Tukey's constant, which keeps 95% of the efficiency for normal errors.
+_SLOPE_TOLERANCE = 1e-4  # About a hundredth of a slope's standard error among 10,000 features.
+_MOST_REWEIGHTINGS = 50  # About ten are usual.
+_IMPUTATIONS = 4  # Rounds of filling in missing values. Later ones hardly move the factors.
+
+
+def latent_factors(values: Floats, basis: Floats, n_tested: int, count: FactorCount) -> Floats:
+    """Return the factors, as samples by factors, the strongest first.
+
+    `values` are samples by features, and NaN where missing. `basis` holds the design's columns
+    made orthonormal, of which the last `n_tested` are the target's.
+    """
+    df = len(basis) - basis.shape[1]
+    most = min(df // _DF_PER_FACTOR, _MOST_FACTORS) if count == "auto" else count
+    if most == 0:
+        return np.zeros((len(basis), 0))
+    if most >= df:
+        raise InputError(
+            f"latent={count} leaves nothing to estimate a variance from: the model has "
+            f"{plural(df, 'residual degree')} of freedom. Ask for fewer factors, or for 'auto'."
+        )
+    present = np.isfinite(values)
+    lost = len(values) - present.sum(axis=0)
+    values = _imputed(values, present, basis)
+    # A feature helps if it varies, and keeps half the degrees of freedom that the factors leave.
+    residuals = values - basis @ (basis.T @ values)
+    varies = dot(residuals, residuals) > PERFECT_FIT * PERFECT_FIT * dot(values, values)
+    useful = varies & (lost <= (df - most) / 2)
+    if useful.sum() < max(FEWEST_FEATURES, 2 * most):
+        raise InputError(
+            f"Latent factors need at least {max(FEWEST_FEATURES, 2 * most)} features that vary and "
+            f"have few missing values, but there are {useful.sum()}. Scan all the features that "
+            "were measured, or leave out `latent`."
+        )
+    if not useful.all():
+        values, present, lost = values[:, useful], present[:, useful], lost[useful]
+    factors = _factors(values, basis, n_tested, df - lost, most, choose=count == "auto")
+    for _ in range(_IMPUTATIONS if lost.any() and factors.size else 0):
+        values = _imputed(values, present, np.linalg.qr(np.hstack([basis, factors]))[0])
+        factors = _factors(values, basis, n_tested, df - lost, factors.shape[1], choose=False)
+    return factors
+
+
+def _imputed(values: Floats, present: Bools, basis: Floats) -> Floats:
+    """Fill each feature's missing rows from the least-squares fit to its other rows."""
+    gaps = np.flatnonzero(~present.all(axis=0))
+    if not len(gaps):
+        return values
+    mask, known = present[:, gaps], np.where(present[:, gaps], values[:, gaps], 0)
+    columns = Columns(basis, np.zeros((0, len(basis), 1)), np.ones(1))
+    batch = Batch(known, columns, 0, np.zeros(len(gaps), np.int8), repeats=mask.astype(float))
+    fitted = basis @ batch.rank()[0].solve(basis.T @ known)
+    filled = values.copy()
+    filled[:, gaps] = np.where(mask, known, fitted)
+    return filled
+
+
+def _factors(
+    values: Floats, basis: Floats, n_tested: int, df: Ints, most: int, *, choose: bool
+) -> Floats:
+    """Estimate the factors of complete values, whose residuals have `df` degrees of freedom."""
+    coordinates = basis.T @ values
+    residuals = values - basis @ coordinates
+    rss = dot(residuals, residuals)
+    scaled = residuals / _moderated_sd(rss, df)
+    roots, directions = _principal_components(scaled, most)
+    if choose:
+        dimensions = len(basis) - basis.shape[1]
+        later = (np.vdot(scaled, scaled) - np.cumsum(roots)) / (dimensions - 1 - np.arange(most))
+        noise_edge = (1 + np.sqrt(dimensions / len(rss))) ** 2  # Marchenko and Pastur's.
+        directions = directions[:, : np.cumprod(roots > _MARGIN * noise_edge * later).sum()]
+    if not directions.size:
+        return directions
+    loadings = directions.T @ residuals
+    left = _moderated_sd(np.maximum(rss - dot(loadings, loadings), 1e-16 * rss), df - len(loadings))
+    slopes = [_bisquare_slopes(loadings / left, own / left) for own in coordinates[-n_tested:]]
+    return directions + basis[:, -n_tested:] @ np.array(slopes)
+
+
+def _moderated_sd(rss: Floats, df: Ints) -> Floats:
+    degrees = df.astype(float)
+    return np.sqrt(VariancePrior.constant(rss / degrees, degrees).moderated(rss, degrees)[0])
+
+
+def _principal_components(values: Floats, count: int) -> tuple[Floats, Floats]:
+    """Return the largest eigenvalues of the samples' Gram matrix, and their eigenvectors."""
+    is_wide = values.shape[0] <= values.shape[1]
+    gram = values @ values.T if is_wide else values.T @ values
+    roots, vectors = linalg.eigh(gram, subset_by_index=[len(gram) - count, len(gram) - 1])
+    roots, vectors = roots[::-1], vectors[:, ::-1]
+    if not is_wide:
+        vectors = values @ vectors / np.sqrt(roots)
+    # An eigenvector's sign is arbitrary, and would differ between machines.
+    return roots, vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
+
+
+def _bisquare_slopes(loadings: Floats, effects: Floats) -> Floats:
+    """Regress the effects on the loadings, through the origin, by Tukey's bisquare."""
+    slopes: Floats = np.zeros(len(loadings))
+    weights = np.ones(len(effects))
+    for _ in range(_MOST_REWEIGHTINGS):
+        weighted = loadings * weights
+        previous, slopes = slopes, np.linalg.lstsq(weighted @ loadings.T, weighted @ effects)[0]
+        errors = np.abs(effects - slopes @ loadings)
+        spread = np.median(errors) / special.ndtri(0.75)
+        if spread == 0 or np.abs(slopes - previous).max() < _SLOPE_TOLERANCE:
+            break
+        weights = np.maximum(1 - (errors / (_BISQUARE * spread)) ** 2, 0) ** 2
+    return slopes
+
+
+# The factors are estimated from this many values at most, which bounds the memory at about 1 GB.
+# A larger study gives a fixed random choice of its features, and never fewer than these.
+_MOST_VALUES, _FEWEST_READ = 2**24, 1000
+
+
+def factor_count(latent: Any) -> FactorCount:
+    """Check the user's option `latent`."""
+    if isinstance(latent, str) and latent == "auto":
+        return "auto"
+    if isinstance(latent, Integral) and not isinstance(latent, bool) and int(latent) >= 0:
+        return int(latent)
+    raise InputError(f"`latent` is 'auto', a number of factors, or None; got {latent!r}.")
+
+
+def estimated_factors(
+    source: Blocks, shape: Wide, spec: ModelSpec, runner: Runner, count: FactorCount
+) -> pd.DataFrame:
+    """Return a row for each row of the data, with NaN in those that the scan does not use."""
+    if split_formula(shape.model.written_formula).random:
+        raise InputError(
+            "Latent factors would take up the variation that the random terms describe. Make those "
+            "terms fixed, or leave out `latent`."
+        )
+    if shape.varies.any() or not (spec.is_least_squares or spec.models_rates):
+        raise InputError(
+            "Latent factors are estimated from many responses of a linear or count model, as in "
+            "'feature ~ group' with OLS, WLS, Poisson or NegativeBinomial. For other scans, put "
+            "covariates such as principal components in the formula, and leave out `latent`."
+        )
+    n_features, most = len(source.names), max(_MOST_VALUES // len(shape.rows), _FEWEST_READ)
+    chosen = None
+    if n_features > most:
+        chosen = np.sort(np.random.default_rng(0).choice(n_features, most, replace=False))
+    scanner = Scanner(source, Solver(shape), runner)
+    values = scanner.run(partial(_responses, shape, spec.models_rates), chosen)
+
+    # A sample that no feature has would look like a direction without noise.
+    seen = ~np.isnan(values).all(axis=1) | np.isnan(values).all()
+    weights = product(shape.per_row["repeats"], shape.per_row["precision"])
+    roots = np.ones((seen.sum(), 1)) if weights is None else np.sqrt(weights[seen])
+    basis = np.linalg.qr(shape.shared_columns.shared[seen] * roots)[0]
+    found = latent_factors(values[seen] * roots, basis, len(shape.layout.tested), count) / roots
+
+    factors = np.full((len(shape.model.data), found.shape[1]), np.nan)
+    factors[shape.rows] = 0
+    factors[shape.rows[seen]] = found / np.sqrt((found**2).mean(axis=0))
+    names = [f"latent{j + 1}" for j in range(found.shape[1])]
+    return pd.DataFrame(factors, shape.model.data.index, names)
+
+
+def _responses(shape: Wide, are_counts: bool, block: Any, arguments: Arguments) -> Floats:
+    """Return responses on the scale of the linear predictor, with NaN for what is of no use."""
+    batch = shape.batch(shape.read(block, arguments.checksum))
+    useful = (batch.status == Status.OK) | (batch.status == PENDING)
+    if are_counts:  # The logs of a few counts show little but the exposure.
+        values = log_rates(batch.y, batch.offset, None)[0]
+        useful &= total(batch.y, batch.repeats) >= SPARSE_TOTAL
+    else:
+        values = batch.y if batch.offset is None else batch.y - batch.offset
+    if constant := shape.target.constant:  # It is the whole contrast that is mostly 0.
+        values = values + constant * batch.columns.length * batch.columns.last
+    return np.where(
+        useful if batch.repeats is None else useful & (batch.repeats > 0), values, np.nan
+    )

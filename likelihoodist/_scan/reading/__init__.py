@@ -1,1 +1,0 @@
-"""Reading a matrix of features in blocks, and running work on them."""

@@ -1,1 +1,0 @@
-"""What features learn from each other: priors, outliers, depths and correlation."""

@@ -1,1 +1,0 @@
-"""Answering questions about each feature: in batches, or else one at a time."""
