@@ -205,7 +205,7 @@ def test_one_carrier_in_a_scan_has_no_weight(data, kind, term):
 def test_terms_codings_and_fusions_agree(data, options):
     res = pickle.loads(pickle.dumps(lk.evidence("y ~ x + arm", data, **options)))
     name = "arm[T.b]"
-    high = res.conf_int(cols=[name]).loc[name, 1]
+    high = float(res.conf_int(cols=[name]).loc[name, 1])
     assert res.weigh(f"{name} < {high!r} or x > 99").log == pytest.approx(-res.profile(name)(high))
     whole = res.weigh("arm != 0")
     assert_allclose([whole.log, whole.pvalue], row(res, "arm"))

@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._evidence.adjustments.units import Grouping
+from likelihoodist._evidence.adjustments.sandwich import Grouping
 from likelihoodist._types import Bools, Floats, Ints
 
 # A leverage this near 1 is 1: information that comes from differences is no more accurate.

@@ -13,7 +13,7 @@ from scipy import linalg
 
 from likelihoodist._evidence.adjustments.clusters import Clusters, row_products
 from likelihoodist._evidence.adjustments.estimated_variance import NO_VARIANCE, EstimatedVariance
-from likelihoodist._evidence.adjustments.units import Lags, Units
+from likelihoodist._evidence.adjustments.sandwich import Lags, Units
 from likelihoodist._evidence.common.matrices import covariance_root, orthonormal_rows
 from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.fits.fit import Fit

@@ -10,8 +10,12 @@ import pandas as pd
 from likelihoodist._errors import listed, warn
 from likelihoodist._evidence.adjustments.corrected_sandwich import CorrectedSandwich
 from likelihoodist._evidence.adjustments.estimated_variance import FewGroupsVariance, MixedVariance
-from likelihoodist._evidence.adjustments.sandwich import Sandwich
-from likelihoodist._evidence.adjustments.units import Units, robust_covariance, unit_labels
+from likelihoodist._evidence.adjustments.sandwich import (
+    Sandwich,
+    Units,
+    robust_covariance,
+    unit_labels,
+)
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.regression.estimands import Estimand, interval_ends
