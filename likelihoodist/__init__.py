@@ -10,13 +10,17 @@ from importlib.metadata import version
 from likelihoodist import datasets, models
 from likelihoodist._display.paper_table import PaperTable
 from likelihoodist._display.summary import Summary
+from likelihoodist._entry_points.first_lecture import (
+    correlation,
+    proportion,
+    two_means,
+    two_proportions,
+)
 from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._entry_points.from_profiles import from_profiles
 from likelihoodist._entry_points.from_scan import scan
 from likelihoodist._entry_points.from_summaries import from_estimates, from_pvalues
-from likelihoodist._entry_points.proportions import proportion, two_proportions
 from likelihoodist._entry_points.two_models import compare, fuse_models
-from likelihoodist._entry_points.two_samples import correlation, two_means
 from likelihoodist._errors import EvidenceWarning, FitError, InputError
 from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
 from likelihoodist._planning.study_plans import evidence_probabilities, sample_size

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from likelihoodist._display.labels import one_line, shortened
+from likelihoodist._display.formatting import one_line, shortened
 from likelihoodist._types import Floats
 
 if TYPE_CHECKING:

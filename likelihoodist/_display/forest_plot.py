@@ -8,7 +8,7 @@ import pandas as pd
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes
 from likelihoodist._display.estimate_scale import EstimateScale
-from likelihoodist._display.numbers import weight_text
+from likelihoodist._display.formatting import weight_text
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._types import Floats
 
@@ -22,9 +22,9 @@ def _weight_labels(rows: pd.DataFrame) -> list[str]:
     logs = rows[[name for name in ("log_w_pure", "log_w") if name in rows]].to_numpy()
     return [
         ""
-        if np.isnan(own).any()
-        else " \N{RIGHTWARDS ARROW} ".join(map(weight_text, own)) + f" ({df:.0f} df)" * (df > 1)
-        for own, df in zip(logs, rows["df"].tolist(), strict=True)
+        if np.isnan(pair).any()
+        else " \N{RIGHTWARDS ARROW} ".join(map(weight_text, pair)) + f" ({df:.0f} df)" * (df > 1)
+        for pair, df in zip(logs, rows["df"].tolist(), strict=True)
     ]
 
 

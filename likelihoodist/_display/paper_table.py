@@ -10,9 +10,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._display import to_csv, to_html, to_latex
-from likelihoodist._display.columns import Column, figures, weights, words
-from likelihoodist._display.labels import one_line
-from likelihoodist._display.numbers import brief_text
+from likelihoodist._display.formatting import Column, brief_text, figures, one_line, weights, words
 
 _Target = str | PathLike[str] | IO[str] | None
 

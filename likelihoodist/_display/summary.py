@@ -1,11 +1,26 @@
-"""A summary and its tables, each of which can be written in four formats."""
+"""A summary: which tables it has, and the four formats in which each can be written."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
 
 from likelihoodist._display import to_csv, to_html, to_latex, to_text
-from likelihoodist._display.columns import Column
-from likelihoodist._display.labels import one_line
+from likelihoodist._display.findings import Findings, strongest
+from likelihoodist._display.formatting import (
+    Column,
+    figures,
+    number_text,
+    one_line,
+    pvalue_text,
+    weights,
+    words,
+)
+from likelihoodist._display.prose import LOWERED, has_intervals, notes
+from likelihoodist._evidence.common.features import LABELS, Status
+from likelihoodist._evidence.common.grades import is_lowered
 
 
 class Printable(ABC):
@@ -139,3 +154,178 @@ class Summary(Printable):
     def as_csv(self) -> str:
         blocks = [to_csv.rows([[table.title]]) + table.as_csv() for table in self.tables]
         return "\n".join([*blocks, to_csv.rows([note] for note in ["Notes", *self.notes])])
+
+
+MOST_LINES = 79
+_FEWEST_ROWS = 3
+# The numbers in a row already show these statuses.
+_EVIDENT = [
+    LABELS[status] for status in (Status.OK, Status.SEPARATED, Status.AT_BOUND, Status.PERFECT_FIT)
+]
+
+
+def _estimates(rows: pd.DataFrame, name: str, heading: str, ends: str = "") -> Column:
+    # Enough digits to tell the ends of the row's interval apart.
+    widths = rows[f"upper{ends}"] - rows[f"lower{ends}"]
+    return figures(heading, rows[name], number_text, widths)
+
+
+def _interval(rows: pd.DataFrame, k: float, ends: str = "") -> list[Column]:
+    return [_estimates(rows, end + ends, f"1/{k:g} {end}", ends) for end in ("lower", "upper")]
+
+
+def _counts(heading: str, values: pd.Series) -> Column:
+    return figures(heading, values, "{:,.0f}".format)
+
+
+def _weights(heading: str, logs: pd.Series, *, show_log: bool = False) -> list[Column]:
+    column = figures(
+        f"log {heading}", logs, lambda log: f"{log:z.2f}" if abs(log) < 1e6 else f"{log:.2e}"
+    )
+    return [weights(heading, logs), replace(column, only_exported=not show_log)]
+
+
+def _marks(grade: pd.Series, logs: pd.Series) -> list[str]:
+    return [LOWERED * bool(lowered) for lowered in is_lowered(grade, logs)]
+
+
+def _grades(heading: str, grades: Iterable[str], marks: list[str]) -> list[Column]:
+    """Print each grade with its mark. CSV keeps them apart, so that grades can be filtered."""
+    plain = words(heading, grades)
+    if not any(marks):
+        return [plain]
+    marked = [grade + mark for grade, mark in zip(plain.cells, marks, strict=True)]
+    return [
+        Column(heading, marked, only_printed=True),
+        replace(plain, only_exported=True),
+        Column("mark", [mark.strip() for mark in marks], only_exported=True),
+    ]
+
+
+def _feature_grades(rows: pd.DataFrame) -> list[Column]:
+    """Give the grades. A status stands in for a missing one, or beside one that it qualifies."""
+    weighed, status = rows["log_w"].notna(), "(" + rows["status"].astype(str) + ")"
+    beside = np.where(weighed & ~rows["status"].isin(_EVIDENT), " " + status, "")
+    marks = [a + b for a, b in zip(_marks(rows["grade"], rows["log_w"]), beside, strict=True)]
+    return _grades("grade", np.where(weighed, rows["grade"], status), marks)
+
+
+def _facts(found: Findings) -> Facts:
+    facts = list(found.description.facts)
+    if found.margin is not None:
+        facts.append(("Margin", f"{found.margin:.3g}"))
+    if (checks := found.checks) is not None:
+        if checks.inflation is not None:
+            facts.append(("Inflation", f"{checks.inflation:.2f}"))
+        if found.fused:
+            facts.append(("Hits (fused W >= 8)", f"{found.n_hits:,}"))
+        if checks.weakest_q is not None:
+            facts.append(("BH q at weakest hit", pvalue_text(checks.weakest_q)))
+    return Facts(found.description.title, facts)
+
+
+def _parameter_table(title: str, rows: pd.DataFrame, k: float, ratio: str | None) -> Table:
+    columns = [words("parameter", rows.index), _estimates(rows, "estimate", ratio or "estimate")]
+    if ratio is None:
+        columns.append(figures("std err", rows["se"], number_text))
+    # A blank would look like an oversight, where a regression has a row for every parameter.
+    columns[1] = replace(columns[1], cells=[cell or "nan" for cell in columns[1].cells])
+    return Table(title, [*columns, *_interval(rows, k)])
+
+
+def _parameter_tables(found: Findings) -> list[Table]:
+    rows = found.parameters
+    if rows is None:
+        return []
+    parts = [("Coefficients", rows, found.converted_name)]
+    if conversion := found.scale.conversion:
+        parts = [
+            (f"Coefficients, {conversion}", rows[rows["in_term"]], found.scale.label),
+            ("Other parameters, on their own scale", rows[~rows["in_term"]], None),
+        ]
+    return [
+        _parameter_table(title, part, found.k, ratio) for title, part, ratio in parts if len(part)
+    ]
+
+
+def _feature_columns(found: Findings) -> list[Column]:
+    rows = found.features
+    columns = [words(found.noun, rows.index)]
+    if found.parameters is None and has_intervals(found):
+        columns.append(_estimates(rows, "estimate", found.converted_name or "estimate"))
+        columns += _interval(rows, found.k)
+    if "lower_8" in rows and rows["lower_8"].notna().any():
+        columns += _interval(rows, 8, "_8")
+    columns.append(_counts("df", rows["df"]))
+    if found.fused:
+        columns += _weights("pure W", rows["log_w_pure"])
+        columns += _weights("fused W", rows["log_w"], show_log=len(columns) < 5)
+    else:
+        columns += _weights("W", rows["log_w"], show_log=True)
+    return [*columns, figures("p-value", rows["pvalue"], pvalue_text), *_feature_grades(rows)]
+
+
+def _feature_table(found: Findings) -> Table:
+    rows, columns = found.features, _feature_columns(found)
+    title = f"Evidence that each {found.noun} is not null"
+    if found.ranked:
+        title += f": the {len(rows):,} largest weights of {found.n_features:,}"
+    return Table(title, columns)
+
+
+def _set_table(found: Findings) -> Table:
+    rows = found.sets
+    columns = [words("set", rows.index), _counts("size", rows["size"])]
+    columns += _weights("W any", rows["log_w_any"], show_log="count" not in rows)
+    if "grade" in rows:
+        columns += _grades("grade of any", rows["grade"], _marks(rows["grade"], rows["log_w_any"]))
+    columns += _weights("W all", rows["log_w_all"], show_log="count" not in rows)
+    columns.append(figures("p-value", rows["pvalue"], pvalue_text))
+    if "count" in rows:
+        columns.append(_counts("count", rows["count"]))
+        columns += [_counts(f"1/8 {end}", rows[f"count_{end}"]) for end in ("lower", "upper")]
+    title = f"Evidence that any, and that all, of the {found.noun}s are not null"
+    if len(rows) < found.n_sets:
+        title += f": the top {len(rows) - 1:,} of {found.n_sets - 1:,} groups"
+    return Table(title, columns)
+
+
+def _cell_table(cells: pd.DataFrame) -> Table:
+    columns = [
+        words("cell", cells.index),
+        *_weights("L_g", cells["log_l_g"]),
+        *_weights("L_f", cells["log_l_f"]),
+        words('decides "not null" for', cells["decides_not_null"]),
+        words('decides "null" for', cells["decides_null"]),
+    ]
+    return Table("Cells of the partition", columns)
+
+
+def summarise(found: Findings) -> Summary:
+    """Lay out all the findings."""
+    tables = _parameter_tables(found)
+    if len(found.features):
+        tables.append(_feature_table(found))
+    if found.main_effects is not None:
+        columns = _feature_columns(replace(found, features=found.main_effects))
+        tables.append(Table("Evidence for each main effect, without its interactions", columns))
+    if len(found.sets):
+        tables.append(_set_table(found))
+    if found.cells is not None:
+        tables.append(_cell_table(found.cells))
+    return Summary(_facts(found), tables, notes(found))
+
+
+def summarise_on_one_page(found: Findings) -> Summary:
+    """Lay out the findings, less the groups and features that the page has no room for."""
+    while (summary := summarise(found)).as_text().count("\n") >= MOST_LINES:
+        features, sets = found.features, found.sets
+        if len(sets) > max(len(features) // 2, _FEWEST_ROWS):
+            weakest = 1 + np.argsort(-sets["log_w_any"].to_numpy()[1:], kind="stable")[-1]
+            found = replace(found, sets=sets[np.arange(len(sets)) != weakest])
+        elif len(features) > _FEWEST_ROWS:
+            kept = strongest(features, len(features) - 1)
+            found = replace(found, features=features.iloc[kept], ranked=True)
+        else:
+            break
+    return summary

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from likelihoodist._display.columns import Column
+from likelihoodist._display.formatting import Column
 
 # The two classes keep a notebook's MathJax from reading a name with dollar signs as mathematics.
 _LITERAL = "tex2jax_ignore mathjax_ignore"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from likelihoodist._display.columns import Column
+from likelihoodist._display.formatting import Column
 
 _CHARACTERS_IN_A_LINE = 100
 _GREEK = (

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from likelihoodist._display.columns import Column
-from likelihoodist._display.labels import shortened, width
+from likelihoodist._display.formatting import Column, shortened, width
 
 NARROWEST, WIDEST = 78, 100
 _GAP = 2

@@ -9,8 +9,7 @@ import pandas as pd
 
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.regression.declaring import declare, read_sandwich
-from likelihoodist._evidence.regression.fitted_model import FittedModel
+from likelihoodist._evidence.regression.fitted_model import FittedModel, declare, read_sandwich
 from likelihoodist._inputs.containers import as_frame, without_labels
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import caller_namespace

@@ -11,7 +11,7 @@ import pandas as pd
 from likelihoodist._calls import numerical
 from likelihoodist._entry_points.from_model import default_model
 from likelihoodist._errors import FitError, InputError, listed, plural, warn
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._inputs.containers import as_frame
 from likelihoodist._inputs.formula import caller_namespace, variables

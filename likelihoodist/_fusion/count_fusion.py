@@ -29,7 +29,6 @@ from likelihoodist._evidence.common.weighing import (
     Verdict,
     relative_to,
 )
-from likelihoodist._fusion.base import Fusion
 from likelihoodist._fusion.block_layout import (
     MOST_FOR_TOTAL_PROFILE,
     BlockLayout,
@@ -45,6 +44,7 @@ from likelihoodist._fusion.cells import (
     members_of,
     whole_row,
 )
+from likelihoodist._fusion.fused_weighing import Fusion
 from likelihoodist._fusion.margin import Margin
 from likelihoodist._hypotheses.polyhedra import one_equation_each, pieces, satisfied
 from likelihoodist._hypotheses.tree import TRUE, And, Count, Hypothesis, Linear, leaves

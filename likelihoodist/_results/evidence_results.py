@@ -16,15 +16,12 @@ from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings
-from likelihoodist._display.labels import one_line, shortened
+from likelihoodist._display.formatting import one_line, shortened
 from likelihoodist._display.paper_table import PaperTable
 from likelihoodist._display.prose import paragraph
-from likelihoodist._display.qq_plot import draw_qq
-from likelihoodist._display.report import Picture, page
-from likelihoodist._display.saving import check_replaceable, save
-from likelihoodist._display.scatter_plots import draw_along, draw_volcano
-from likelihoodist._display.summary import Summary
-from likelihoodist._display.tables import summarise, summarise_on_one_page
+from likelihoodist._display.report import Picture, check_replaceable, page, save
+from likelihoodist._display.scatter_plots import draw_along, draw_qq, draw_volcano
+from likelihoodist._display.summary import Summary, summarise, summarise_on_one_page
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.sets import Sets
 from likelihoodist._evidence.common.weighing import (

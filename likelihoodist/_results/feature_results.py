@@ -13,19 +13,20 @@ from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure, Span
 from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings
-from likelihoodist._display.mean_plots import draw_trend
+from likelihoodist._display.scatter_plots import draw_trend
 from likelihoodist._errors import InputError, listed, plural
-from likelihoodist._evidence.common.features import IndependentFeatures
+from likelihoodist._evidence.common.features import LABELS, IndependentFeatures, Status
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.sets import Sets
-from likelihoodist._evidence.common.status import LABELS, Status
 from likelihoodist._evidence.common.weighing import Description, PureWeighing, positions
 from likelihoodist._evidence.independent.enrichment import enrichment
+from likelihoodist._evidence.independent.feature_weighing import (
+    FeatureWeighing,
+    refuse_shared_samples,
+)
 from likelihoodist._evidence.independent.one_question import OneQuestionWeighing
 from likelihoodist._evidence.independent.shrinkage import shrunken
-from likelihoodist._evidence.independent.weighing import FeatureWeighing, refuse_shared_samples
-from likelihoodist._evidence.pooling.pooled_model import PooledModel
-from likelihoodist._evidence.pooling.study_likelihoods import StudyLikelihoods
+from likelihoodist._evidence.pooling.pooled_model import PooledModel, StudyLikelihoods
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._inputs.formula import caller_namespace
 from likelihoodist._likelihoods.strata import Strata

@@ -10,9 +10,9 @@ import pandas as pd
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
-from likelihoodist._display.count_plot import draw_count
 from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings
+from likelihoodist._display.likelihood_plots import draw_count
 from likelihoodist._display.report import Picture
 from likelihoodist._display.scatter_plots import draw_fusion
 from likelihoodist._evidence.common.weighing import Weighing, feature_table

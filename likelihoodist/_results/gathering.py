@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._display.estimate_scale import EstimateScale
-from likelihoodist._display.findings import Checks, Findings
-from likelihoodist._display.ranking import largest, strongest
+from likelihoodist._display.findings import Checks, Findings, largest, strongest
 from likelihoodist._errors import FitError, InputError, listed, plural
 from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.grades import levels
@@ -167,9 +166,9 @@ def gather(result: "EvidenceResults", k: float, scale: EstimateScale, top: int |
     most = max(len(table), 1) if result._parameters.has_terms and top is None else top
     rows = rows_to_list(table, most)
     positions = shown_positions(result._weighing)[rows]
-    features, own = table.iloc[rows], result._parameters.firsts[positions]
+    features, firsts = table.iloc[rows], result._parameters.firsts[positions]
     listed_parameters = (
-        np.arange(len(result._parameters.names)) if result._parameters.has_terms else own
+        np.arange(len(result._parameters.names)) if result._parameters.has_terms else firsts
     )
     ends, notes = interval_ends(result, k, listed_parameters)
     parameters = None
@@ -180,14 +179,14 @@ def gather(result: "EvidenceResults", k: float, scale: EstimateScale, top: int |
             "upper": ends[1],
             "in_term": result._parameters.is_coefficient,
         }
-        parameters, ends = pd.DataFrame(columns, result._parameters.names), ends[:, own]
+        parameters, ends = pd.DataFrame(columns, result._parameters.names), ends[:, firsts]
     # The interval of one coefficient is not that of a term of several.
     single = np.where(result._weighing.tests().features.is_single[positions], 1, np.nan)
     features = features.assign(lower=ends[0] * single, upper=ends[1] * single)
     if (result._parameters.has_terms or k != 8) and (features.filter(like="log_w") < 0).any(
         axis=None
     ):
-        ends = ends if k == 8 else interval_ends(result, 8, own)[0]
+        ends = ends if k == 8 else interval_ends(result, 8, firsts)[0]
         features = features.assign(lower_8=ends[0] * single, upper_8=ends[1] * single)
     features = converted(features, scale)
     if parameters is not None:

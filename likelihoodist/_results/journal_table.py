@@ -32,15 +32,15 @@ def _layout(result: "EvidenceResults", table: pd.DataFrame, top: int | None) -> 
     parameters = forest_rows(result, top)[0].tolist()
     owners: dict[int, tuple[int, list[int]]] = {}
     for row in range(len(table)):
-        own = result._parameters.of_features(positions[[row]]).tolist()
-        owners |= dict.fromkeys(own, (row, own))
+        columns = result._parameters.of_features(positions[[row]]).tolist()
+        owners |= dict.fromkeys(columns, (row, columns))
     lines: list[tuple[int, int]] = []
     for parameter in parameters:
-        row, own = owners.get(parameter, (_NONE, [parameter]))
-        if len(own) == 1:
+        row, columns = owners.get(parameter, (_NONE, [parameter]))
+        if len(columns) == 1:
             lines.append((parameter, row))
-        elif parameter == own[0]:
-            lines += [(_NONE, row), *((j, _NONE) for j in own)]
+        elif parameter == columns[0]:
+            lines += [(_NONE, row), *((j, _NONE) for j in columns)]
     return np.array(lines, dtype=int).reshape(-1, 2)
 
 
@@ -56,8 +56,8 @@ def _labels(
             f"`labels` has {unknown[0]!r}, which is no variable or row. "
             + suggestion(unknown[0], [*sorted(readable.variables), *names])
         )
-    own = map(readable, names) if result._parameters.designs else names  # type: ignore[arg-type]
-    return [wording.get(name, label) for name, label in zip(names, own, strict=True)]
+    readable_names = map(readable, names) if result._parameters.designs else names  # type: ignore[arg-type]
+    return [wording.get(name, label) for name, label in zip(names, readable_names, strict=True)]
 
 
 def paper_table(

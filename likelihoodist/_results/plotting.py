@@ -12,13 +12,12 @@ import pandas as pd
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
-from likelihoodist._display.contour_plot import Side, draw_contours
-from likelihoodist._display.findings import Findings
+from likelihoodist._display.findings import Findings, strongest
 from likelihoodist._display.forest_plot import draw_forest, forest_height
-from likelihoodist._display.labels import one_line
-from likelihoodist._display.mean_plots import draw_ma
-from likelihoodist._display.ranking import strongest
+from likelihoodist._display.formatting import one_line
+from likelihoodist._display.likelihood_plots import Side, draw_contours
 from likelihoodist._display.report import Picture, figure_html, omission_html
+from likelihoodist._display.scatter_plots import draw_ma
 from likelihoodist._errors import FitError, InputError, listed, warn
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.weighing import Weighing, feature_table

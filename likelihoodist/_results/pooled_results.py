@@ -18,7 +18,7 @@ from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import (
     feature_table,
 )
-from likelihoodist._evidence.independent.weighing import FeatureWeighing
+from likelihoodist._evidence.independent.feature_weighing import FeatureWeighing
 from likelihoodist._evidence.pooling.pooled_model import PooledModel
 from likelihoodist._evidence.quantities.predicted_means import PredictedMeans
 from likelihoodist._evidence.regression.intervals import Confidence

@@ -7,8 +7,8 @@ import pandas as pd
 
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
-from likelihoodist._display.band_plot import draw_bands
 from likelihoodist._display.canvas import Axes, Figure
+from likelihoodist._display.likelihood_plots import draw_bands
 from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import InputError, plural
 from likelihoodist._evidence.quantities.predicted_means import PredictedMeans

@@ -13,11 +13,11 @@ from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.estimate_scale import EstimateScale, plain_scale
-from likelihoodist._display.profile_plot import draw_profile
+from likelihoodist._display.likelihood_plots import draw_profile
 from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import FitError, InputError, warn
 from likelihoodist._evidence.common.nulls import Null
-from likelihoodist._evidence.independent.tabulating import tabulate
+from likelihoodist._evidence.independent.tabulated_features import tabulate
 from likelihoodist._evidence.regression.estimands import Estimand
 from likelihoodist._evidence.regression.intervals import (
     Confidence,
@@ -93,8 +93,10 @@ class Extent:
         last = max([high, *(x + width / 20 for x in near if x > high)])
         even = np.linspace(first, last, round(100 * (last - first) / width) + 1 if width else 1)
         # Narrow pieces far apart would fall between the points of one grid.
-        own = [np.linspace(a, b, 41) for a, b in pieces if len(pieces) > 1 and np.isfinite(b - a)]
-        return np.unique(np.concatenate([even, near, *own]))
+        in_pieces = [
+            np.linspace(a, b, 41) for a, b in pieces if len(pieces) > 1 and np.isfinite(b - a)
+        ]
+        return np.unique(np.concatenate([even, near, *in_pieces]))
 
 
 def _span(piece: Piece) -> tuple[float, float]:

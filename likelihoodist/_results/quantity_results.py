@@ -13,8 +13,7 @@ from likelihoodist._display.canvas import Span
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.quantities.quantity_weighing import Quantities, QuantityWeighing
-from likelihoodist._evidence.regression.intervals import Confidence
-from likelihoodist._evidence.regression.surface import refuse_parallel
+from likelihoodist._evidence.regression.intervals import Confidence, refuse_parallel
 from likelihoodist._results.parameters import COARSE_GRID, Parameters, Surface
 from likelihoodist._results.profile import Profile, estimand_profile
 from likelihoodist._results.pure_results import PureResults

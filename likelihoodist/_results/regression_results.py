@@ -20,15 +20,15 @@ from likelihoodist._evidence.quantities.derived import derived_estimand, of_para
 from likelihoodist._evidence.quantities.predicted_means import PredictedMeans
 from likelihoodist._evidence.quantities.quantity_weighing import Quantities
 from likelihoodist._evidence.regression.estimands import parameter_z
-from likelihoodist._evidence.regression.intervals import Confidence
-from likelihoodist._evidence.regression.main_effects import main_effects, term_table
-from likelihoodist._evidence.regression.surface import (
+from likelihoodist._evidence.regression.intervals import (
+    Confidence,
     is_batched,
     joint_log_ratios,
     principal_band,
     refuse_parallel,
 )
-from likelihoodist._evidence.regression.weighing import RegressionWeighing
+from likelihoodist._evidence.regression.main_effects import main_effects, term_table
+from likelihoodist._evidence.regression.term_weighing import RegressionWeighing
 from likelihoodist._results.parameters import COARSE_GRID, FINE_GRID, Parameters, Surface
 from likelihoodist._results.prediction import Prediction
 from likelihoodist._results.profile import Profile, estimand_profile, scale_profile

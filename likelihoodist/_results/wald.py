@@ -8,7 +8,7 @@ import numpy as np
 import patsy
 
 from likelihoodist._errors import InputError, listed, warn
-from likelihoodist._evidence.common.matrices import covariance_root
+from likelihoodist._evidence.common.numerics import covariance_root
 from likelihoodist._evidence.fits.quantity import estimable
 from likelihoodist._evidence.quantities.predicted_means import sample_sizes
 from likelihoodist._evidence.regression.fitted_model import FittedModel

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from likelihoodist._display.numbers import pvalue_text, weight_text
+from likelihoodist._display.formatting import pvalue_text, weight_text
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.grades import grades
 from likelihoodist._evidence.common.weighing import Best, Weighing, bind

@@ -17,8 +17,7 @@ import numpy as np
 from scipy import special
 
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.features import SPARSE_TOTAL
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import SPARSE_TOTAL, Status
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._scan.batched_algebra import dot, log_rates, product, total
 from likelihoodist._scan.data_shapes import Shape, Wide

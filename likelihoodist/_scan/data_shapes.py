@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from likelihoodist._evidence.adjustments.sandwich import Sandwich
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Coding
 from likelihoodist._inputs.formula import factor_codes, parse

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
 from likelihoodist._scan.batched_algebra import PENDING, WEAK_PIVOT, pick, total
 from likelihoodist._scan.batched_newton import TOLERANCE, GLMBlock, Tally, maximise
 from likelihoodist._scan.glm_scans import GLMSolver

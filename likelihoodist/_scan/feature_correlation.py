@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._evidence.common.design_effect import (
+from likelihoodist._evidence.common.features import SPARSE_TOTAL, ResidualSums, Status
+from likelihoodist._evidence.common.multiplicity import (
     design_effect,
     mean_squared_correlation,
     smaller_gram,
 )
-from likelihoodist._evidence.common.features import SPARSE_TOTAL, ResidualSums
-from likelihoodist._evidence.common.status import Status
 from likelihoodist._scan.batched_algebra import dot
 from likelihoodist._scan.data_shapes import Wide
 from likelihoodist._scan.parallel_blocks import Total, spans

@@ -15,8 +15,8 @@ import pandas as pd
 from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS
 from likelihoodist._evidence.fits.quantity import estimable
-from likelihoodist._evidence.regression.declaring import declare
-from likelihoodist._evidence.regression.identifiability import is_estimable
+from likelihoodist._evidence.regression.fitted_model import declare
+from likelihoodist._evidence.regression.terms import is_estimable
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._inputs.containers import as_frame, as_pandas, counts_rows, has_labels

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from likelihoodist._evidence.common.status import Status, settle_estimate
+from likelihoodist._evidence.common.features import Status, settle_estimate
 from likelihoodist._likelihoods.adjustment import Adjustment, FreeScale
 from likelihoodist._likelihoods.families import Family
 from likelihoodist._likelihoods.free_scales import GammaScale

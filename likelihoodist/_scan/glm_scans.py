@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._errors import FitError
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.adjustment import Adjustment, TAdjustment
 from likelihoodist._likelihoods.families import NegativeBinomial, PowerVariance

@@ -19,8 +19,7 @@ import pandas as pd
 from scipy import linalg, special
 
 from likelihoodist._errors import InputError, plural
-from likelihoodist._evidence.common.features import SPARSE_TOTAL
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import SPARSE_TOTAL, Status
 from likelihoodist._inputs.random_terms import split_formula
 from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._models.linear_regression import PERFECT_FIT

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.adjustment import Adjustment, FreeScale
 from likelihoodist._likelihoods.free_scales import NormalScale

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InfiniteValue, InputError, listed, warn
-from likelihoodist._evidence.common.features import Features
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Features, Status
 from likelihoodist._inputs.containers import as_frame, feature_names
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.factors import Factor

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._evidence.common.status import Status, settle_estimate
+from likelihoodist._evidence.common.features import Status, settle_estimate
 from likelihoodist._scan.batched_algebra import Cholesky, dot, product
 from likelihoodist._scan.batched_newton import maximise
 from likelihoodist._scan.compact_blocks import CompactBlock, RowLists

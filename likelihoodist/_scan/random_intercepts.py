@@ -27,7 +27,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from likelihoodist._evidence.common.mixtures import mixture_weights
+from likelihoodist._evidence.common.numerics import mixture_weights
 from likelihoodist._likelihoods.free_scales import NormalScale
 from likelihoodist._scan.batched_algebra import Batch, Cholesky, Columns, dot, total
 from likelihoodist._types import Floats, Ints

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
 from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._scan.batched_algebra import PENDING, Batch, total
 from likelihoodist._scan.data_shapes import Shape, Wide

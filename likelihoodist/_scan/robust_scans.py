@@ -18,7 +18,7 @@ from likelihoodist._evidence.adjustments.clusters import row_products
 from likelihoodist._evidence.adjustments.corrected_sandwich import corrected_meat
 from likelihoodist._evidence.adjustments.estimated_variance import KNOWN_VARIANCE
 from likelihoodist._evidence.adjustments.sandwich import Units, unit_labels
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
 from likelihoodist._likelihoods.adjustment import Adjustment, TAdjustment
 from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._models.linear_regression import known_scale

@@ -11,10 +11,10 @@ from likelihoodist._evidence.common.features import (
     IndependentFeatures,
     ResidualSums,
     Rows,
+    Status,
     Test,
     TFeatures,
 )
-from likelihoodist._evidence.common.status import Status
 from likelihoodist._likelihoods.adjustment import Adjustment, LinearAdjustment, TAdjustment
 from likelihoodist._likelihoods.free_scales import NormalScale
 from likelihoodist._scan.data_shapes import Wide

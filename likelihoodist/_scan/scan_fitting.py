@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from likelihoodist._errors import InputError, plural
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
 from likelihoodist._likelihoods.adjustment import QuasiAdjustment
 from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._models.linear_regression import known_scale

@@ -14,7 +14,7 @@ import numpy as np
 from likelihoodist._calls import numerical, run_with_restarts
 from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import BadValue, InfiniteValue, InputError, UnboundedLikelihood
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
 from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.regression.estimands import Estimand, EstimandFeatures
 from likelihoodist._evidence.regression.fitted_model import FittedModel

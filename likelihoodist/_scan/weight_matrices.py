@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
 from likelihoodist._inputs.containers import as_frame, collected, is_table
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.matching import match, table_ids

@@ -4,8 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from likelihoodist._evidence.common.multiplicity import qvalues
-from likelihoodist._evidence.common.ordering import sorted_with_order
+from likelihoodist._evidence.common.multiplicity import qvalues, sorted_with_order
 
 
 def test_values_that_differ_in_their_last_bits_are_sorted_exactly():

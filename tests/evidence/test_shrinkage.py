@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import likelihoodist as lk
 from likelihoodist._evidence.independent import shrinkage
-from likelihoodist._evidence.independent.effect_prior import bins_and_components, prior_weights
+from likelihoodist._evidence.independent.shrinkage import bins_and_components, prior_weights
 
 GRID = np.sinh(np.linspace(-5, 5, 801))
 

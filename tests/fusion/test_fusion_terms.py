@@ -330,7 +330,7 @@ def test_twenty_linear_terms_against_algebra():
 
 def test_refits_report_their_progress(monkeypatch, capsys):
     shown = partial(progress_bar, show=True)  # By itself it waits a second, and for a terminal.
-    monkeypatch.setattr("likelihoodist._evidence.regression.subset_fits.progress_bar", shown)
+    monkeypatch.setattr("likelihoodist._evidence.regression.term_block.progress_bar", shown)
     lk.evidence("case ~ a + b + c", correlated(0), model=sm.Logit).fuse()
     assert "/8 " in capsys.readouterr().err
 

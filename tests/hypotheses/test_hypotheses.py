@@ -265,7 +265,7 @@ def test_searches_past_their_limits_are_refused():
 
 
 def test_a_table_keeps_its_other_entries_when_one_is_past_the_limit(monkeypatch):
-    monkeypatch.setattr("likelihoodist._evidence.regression.refit_weighing.MOST_BRANCHES", 0)
+    monkeypatch.setattr("likelihoodist._evidence.regression.term_weighing.MOST_BRANCHES", 0)
     res = LINEAR.with_null((-30, 30))
     with pytest.warns(lk.EvidenceWarning, match="`log_w_all` is NaN.*limit of 0"):
         row = res.aggregate_table().iloc[0]

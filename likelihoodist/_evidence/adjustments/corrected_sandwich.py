@@ -14,8 +14,8 @@ from scipy import linalg
 from likelihoodist._evidence.adjustments.clusters import Clusters, row_products
 from likelihoodist._evidence.adjustments.estimated_variance import NO_VARIANCE, EstimatedVariance
 from likelihoodist._evidence.adjustments.sandwich import Lags, Units
-from likelihoodist._evidence.common.matrices import covariance_root, orthonormal_rows
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
+from likelihoodist._evidence.common.numerics import covariance_root, orthonormal_rows
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._types import Floats
@@ -45,7 +45,9 @@ class CorrectedMeat(ABC):
         contrasts only where the observed information is not the expected.
         """
         df, factor = self._quality(contrasts, influences)
-        lost = reduce(np.logical_or, (own.rests_on_one(contrasts) for own in self._clusterings))
+        lost = reduce(
+            np.logical_or, (clustering.rests_on_one(contrasts) for clustering in self._clusterings)
+        )
         df = np.where(lost | np.isnan(factor), np.nan, df)
         return TAdjustment(
             variance_df=df,
@@ -86,7 +88,9 @@ class _TwoWay(CorrectedMeat):
     name = "the largest of the two-way and the one-way leverage-corrected variances"
 
     def __init__(self, clusterings: list[Clusters]) -> None:
-        first, second, shared = (own.scores.mT @ own.scores for own in clusterings)
+        first, second, shared = (
+            clustering.scores.mT @ clustering.scores for clustering in clusterings
+        )
         self._candidates = np.array([first, second, first + second - shared])
         self._clusterings, self.meat = clusterings[:2], first + second
 
@@ -94,7 +98,7 @@ class _TwoWay(CorrectedMeat):
         # Each candidate is measured against the sum, which is what `meat` holds.
         inverse = np.linalg.pinv(influences @ self.meat @ influences.mT, hermitian=True)
         traces = (influences @ self._candidates @ influences.mT * inverse).sum(axis=(-1, -2))
-        df = np.minimum(*(own.df(contrasts) for own in self._clusterings))
+        df = np.minimum(*(clustering.df(contrasts) for clustering in self._clusterings))
         return df, influences.shape[-2] / traces.max(axis=0)
 
 
@@ -125,9 +129,11 @@ class _Serial(CorrectedMeat):
         mean = lags.kernel[0] * total + (contrast @ self._reached @ contrast.mT)[..., 0, 0]
         # P is taken to be diagonal, except among the most influential periods.
         chosen, b = self._periods.couplings(contrast)
-        b, own = b[..., 0, :], np.take_along_axis(shares[..., 0], chosen, -1)
+        b, chosen_shares = b[..., 0, :], np.take_along_axis(shares[..., 0], chosen, -1)
         diagonal = shares.copy()  # P is this diagonal matrix less b b'.
-        np.put_along_axis(diagonal[..., 0], chosen, own := own + row_products(b, b), -1)
+        np.put_along_axis(
+            diagonal[..., 0], chosen, chosen_shares := chosen_shares + row_products(b, b), -1
+        )
 
         def square(weights: Floats) -> Floats:
             """Return tr(K P K P) for a kernel."""
@@ -135,7 +141,7 @@ class _Serial(CorrectedMeat):
             small = b.mT @ near if b.shape[-2] > b.shape[-1] else near @ b.mT
             return (
                 (diagonal * lags.lagged(diagonal, weights**2)).sum(axis=(-1, -2))
-                - 2 * row_products(own, row_products(near, near))
+                - 2 * row_products(chosen_shares, row_products(near, near))
                 + (small * small.mT).sum(axis=(-1, -2))
             )
 

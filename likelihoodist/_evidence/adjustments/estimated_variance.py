@@ -9,8 +9,8 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.matrices import orthonormal_rows
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import Status
+from likelihoodist._evidence.common.numerics import orthonormal_rows
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._likelihoods.adjustment import Adjustment, TAdjustment
 from likelihoodist._likelihoods.likelihood import FixedCovariance, RestrictedLikelihood

@@ -8,9 +8,8 @@ import numpy as np
 
 from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.features import ENOUGH_TO_STRATIFY, Features
+from likelihoodist._evidence.common.features import ENOUGH_TO_STRATIFY, Features, Status
 from likelihoodist._evidence.common.multiplicity import qvalues
-from likelihoodist._evidence.common.status import Status
 from likelihoodist._hypotheses.tree import And, Hypothesis, compare
 from likelihoodist._types import Floats, Ints
 

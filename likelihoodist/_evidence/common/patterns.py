@@ -89,10 +89,10 @@ class Block(ABC):
         `ranks` lists the members of one set after another, each set's in increasing order.
         """
         search, scores = self.searcher(Piece(), count_term), []
-        for own in np.split(ranks, np.cumsum(sizes)[:-1]):
+        for in_set in np.split(ranks, np.cumsum(sizes)[:-1]):
             mask = np.zeros(len(self.members), dtype=bool)
-            mask[own] = True
-            scores.append(search([Limit(mask, len(own) * non_null, len(own) * non_null)]).log)
+            mask[in_set] = True
+            scores.append(search([Limit(mask, len(in_set) * non_null, len(in_set) * non_null)]).log)
         return np.array(scores)
 
 

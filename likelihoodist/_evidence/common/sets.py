@@ -37,12 +37,14 @@ def read_sets(
     if not hasattr(sets, "items"):
         raise TypeError("`sets` maps each set's name to its features, as in {'set': ['a', 'b']}.")
     # Thousands of sets are usual, so repeats are dropped below, for all of them at once.
-    names = [own if isinstance(own, list) else as_names(own) for _, own in sets.items()]
+    names = [
+        listing if isinstance(listing, list) else as_names(listing) for _, listing in sets.items()
+    ]
     flat, labels = list(chain.from_iterable(names)), [label for label, _ in sets.items()]
     # pandas would copy the names into Arrow's strings, and back again to look them up.
     found = locate(known.astype(object) if isinstance(known.dtype, pd.StringDtype) else known, flat)
     present = (found >= 0) & np.append(weighable, False)[found]
-    owners = np.repeat(np.arange(len(names)), [len(own) for own in names])
+    owners = np.repeat(np.arange(len(names)), [len(listing) for listing in names])
     keys = np.sort((owners * len(known) + found)[present])
     owner, position = np.divmod(keys[np.diff(keys, prepend=-1) > 0], len(known))
     ends = np.searchsorted(owner, np.arange(len(names) + 1)).tolist()
@@ -50,9 +52,9 @@ def read_sets(
     lacking: dict[Hashable, list[Hashable]] = {}
     for j in np.flatnonzero(~present).tolist():
         lacking.setdefault(labels[owners[j]], []).append(flat[j])
-    missing = {label: list(dict.fromkeys(own)) for label, own in lacking.items()}
+    missing = {label: list(dict.fromkeys(listing)) for label, listing in lacking.items()}
     if missing:
-        absent = dict.fromkeys(name for own in missing.values() for name in own)
+        absent = dict.fromkeys(name for listing in missing.values() for name in listing)
         warn(
             f"Left out of {plural(len(missing), 'set')}, as not in the data or without a usable "
             f"weight: {listed(absent)}. {where_to_look}"
@@ -72,15 +74,15 @@ def set_rows(
     "any of", and the second settles "all of".
     """
     uncertain = [members[np.isfinite(log_w[members])] for members in sets]
-    weights = iter(weights_of([own for own in uncertain if len(own)]))
+    weights = iter(weights_of([finite for finite in uncertain if len(finite)]))
     rows = []
-    for members, own in zip(sets, uncertain, strict=True):
+    for members, finite in zip(sets, uncertain, strict=True):
         any_of, all_of, p = np.nan, np.nan, np.nan
-        if len(own):
-            (any_of, all_of), p = next(weights), pvalue_of(own)
+        if len(finite):
+            (any_of, all_of), p = next(weights), pvalue_of(finite)
         elif len(members):
             any_of, all_of, p = -np.inf, np.inf, 1.0
-        if len(own) < len(members):
+        if len(finite) < len(members):
             if log_w[members].max() == np.inf:
                 any_of, p = np.inf, 0.0
             if log_w[members].min() == -np.inf:

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed, suggestion
+from likelihoodist._evidence.common.features import LABELS, labelled
 from likelihoodist._evidence.common.grades import grades
 from likelihoodist._evidence.common.nulls import Null, NullTests
 from likelihoodist._evidence.common.patterns import Block
 from likelihoodist._evidence.common.sets import Row, Sets, locate, read_sets, set_rows, set_table
-from likelihoodist._evidence.common.status import LABELS, labelled
 from likelihoodist._hypotheses.parser import parse_hypothesis
 from likelihoodist._hypotheses.polyhedra import Piece
 from likelihoodist._hypotheses.tokens import Vocabulary

@@ -1,7 +1,7 @@
-"""A likelihood at its maximum, and its maxima under constraints."""
+"""A likelihood at its maximum, and its maxima under constraints, one at a time or by the dozen."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -10,14 +10,101 @@ from scipy import linalg
 
 from likelihoodist._calls import MaximumMoved
 from likelihoodist._errors import FitError, warn
-from likelihoodist._evidence.fits.search import SAME_HEIGHT, MultiStart, highest
 from likelihoodist._likelihoods.likelihood import Likelihood, floored
 from likelihoodist._solvers.newton import Optimum, Unconverged, maximise
 from likelihoodist._solvers.profile_paths import RUN_OFF, climb, stages
-from likelihoodist._solvers.quasi_newton import WhitenedObjective, profile_ends
+from likelihoodist._solvers.quasi_newton import (
+    RandomStarts,
+    WhitenedObjective,
+    maximise_on_subspaces,
+    profile_ends,
+)
 from likelihoodist._solvers.region import Region
 from likelihoodist._solvers.root_finding import bisect
-from likelihoodist._types import Floats
+from likelihoodist._types import Bools, Floats
+
+_MOST_ROUNDS = 5  # Of random starts. If the last still finds a new maximum, the user is warned.
+SAME_HEIGHT = 1e-6  # Maxima whose log-likelihoods differ by less are equal, to the search.
+_ROUGH = 1e-4  # A search stops at this gain if it need only show which maximum it leads to.
+_NEW_HEIGHT = 10 * _ROUGH  # So a maximum is new only if its height is this far from the others'.
+_ACTIVE = 1e-9  # A constraint this near a point, for their sizes, holds as an equation.
+_NEAR_BEST = 1.5  # A start that ends further below the best maximum is not near a higher one.
+
+
+def highest(optima: Iterable[Optimum]) -> Optimum:
+    """Return the first of the highest."""
+    return max(optima, key=lambda optimum: optimum.value)
+
+
+class MultiStart:
+    """The maxima `found` so far, and the points at which `failed` searches stopped."""
+
+    def __init__(
+        self, likelihood: Likelihood, domain: Region, region: Region, found: Iterable[Optimum] = ()
+    ) -> None:
+        self.likelihood, self.domain, self.region = likelihood, domain, region
+        self.found: list[Optimum] = list(found)
+        self.failed: list[Optimum] = []
+        self._allowed = region & domain
+
+    @property
+    def height(self) -> float:
+        """The highest value found."""
+        return max((optimum.value for optimum in self.found), default=-np.inf)
+
+    def maximise_from(self, start: Floats, *, rough: bool = False) -> Optimum:
+        """Return where a search ends. A `rough` one is finished only if it is the highest yet."""
+        if not np.isfinite(self.likelihood.objective(start)):
+            return Optimum(start, -np.inf)
+        rough = rough and self.height > -np.inf
+        try:
+            optimum = maximise(self.likelihood, start, self._allowed, _ROUGH * rough)
+            if rough and optimum.value > self.height:
+                optimum = maximise(self.likelihood, optimum.u, self._allowed)
+        except Unconverged as error:
+            self.failed.append(error.optimum)
+            return error.optimum
+        self.found.append(optimum)
+        return optimum
+
+    def try_random_starts(self, depth: float = _NEAR_BEST) -> None:
+        """Look for maxima within `depth` of the best, on the face of the region that holds it.
+
+        Rounds of starts are drawn until one finds nothing new near the best.
+        """
+        likelihood, region = self.likelihood, self.region
+        if not likelihood.search.n_random_starts or self.height == -np.inf:
+            return
+        for seed in range(_MOST_ROUNDS):
+            best, seen = highest(self.found), np.array([optimum.value for optimum in self.found])
+            normals = region.normals(best.u)
+            slack = _ACTIVE * np.linalg.norm(normals, axis=1) * (1 + np.linalg.norm(best.u))
+            free = linalg.null_space(normals[region.equal | (region.gaps(best.u) < slack)])
+            if not free.size:
+                return
+            # Fixed seeds, so that the answer does not change from run to run.
+            starts = likelihood.draw_starts(best.u, free, np.random.default_rng(seed))
+            RandomStarts(likelihood, self.domain, best, free).explore(
+                starts, depth, self.maximise_from
+            )
+            near_best = (
+                optimum.value for optimum in self.found if optimum.value > self.height - _NEAR_BEST
+            )
+            if all(np.abs(value - seen).min() < _NEW_HEIGHT for value in near_best):
+                return
+        warn(
+            "The likelihood has so many maxima that the search was still finding new ones when it "
+            "stopped, and a higher one may have been missed. Simplify the model."
+        )
+
+    def best(self) -> Optimum:
+        """Return the highest maximum, unless a search that did not converge got above it."""
+        end = highest(self.found + self.failed)
+        slack = SAME_HEIGHT + self.likelihood.rounding(end.u)
+        if not self.found or end.value > self.height + slack:
+            raise Unconverged(end)
+        return highest(self.found)
+
 
 R = TypeVar("R")
 # A scale does not move the maximum, so it settles at once, but for the rounding in its own search.
@@ -321,3 +408,76 @@ class Fit:
             u = highest(search.found).u
             search.maximise_from(u - self.weak @ (self.weak.T @ (u - likelihood.start)))
         return self._supremum(search, widely=not enough)
+
+
+def on_subspaces(
+    fit: Fit, rows: Floats, values: Floats, chosen: Bools, *, continuous: bool = False
+) -> tuple[Floats, Floats]:
+    """Maximise on subspaces: each row of `chosen` picks equations of ``rows @ u == values``.
+
+    Returns each fall from the maximum, and each point. `continuous` is as in `over_regions`.
+    """
+    drops, points = np.full(len(chosen), np.nan), np.tile(fit.optimum.u, (len(chosen), 1))
+    sizes = chosen.sum(axis=1)
+    drops[sizes == 0] = 0
+    whitened = None if fit.other_maxima(RELEVANT_DROP) else fit.whitened
+    if whitened is not None and (fit.likelihood.search.unimodal or continuous):
+        normals, gaps = rows @ whitened.root, values - rows @ whitened.centre
+        lengths = np.linalg.norm(normals, axis=1)
+        normals, gaps = normals / lengths[:, None], gaps / lengths
+        for size in np.unique(sizes[sizes > 0]):
+            batch = np.flatnonzero(sizes == size)
+            picks = np.nonzero(chosen[batch])[1].reshape(-1, size)
+            axes, triangles = np.linalg.qr(normals[picks].mT)
+            starts = (axes @ np.linalg.solve(triangles.mT, gaps[picks][:, :, None]))[:, :, 0]
+            if fit.likelihood.quadratic:
+                drops[batch], found = (starts**2).sum(axis=1) / 2, starts
+            else:
+                drops[batch], found = maximise_on_subspaces(whitened, starts, axes.mT)
+            points[batch] = whitened.points(found)
+    if np.isnan(drops).any() or not fit.likelihood.search.unimodal:
+        regions = [Region.subspace(rows[own], values[own]) for own in chosen]
+        return over_regions(fit, regions, (drops, points), continuous=continuous)
+    return _checked(fit, drops, points)
+
+
+def over_regions(
+    fit: Fit,
+    regions: Sequence[Region],
+    known: tuple[Floats, Floats] | None = None,
+    *,
+    continuous: bool = False,
+) -> tuple[Floats, Floats]:
+    """Return the fall and the best point for each region, where `known` has NaN.
+
+    The regions of a curve or a surface are `continuous`. Each fit then follows on from its
+    neighbour's, and only a few, the outermost among them, are tried from every start to check that.
+    """
+    drops, points = known or (
+        np.full(len(regions), np.nan),
+        np.tile(fit.optimum.u, (len(regions), 1)),
+    )
+    continuous &= not fit.likelihood.search.follows_profile  # Each is followed from the maximum.
+    follow = continuous and not fit.other_maxima(RELEVANT_DROP)
+    for i in np.flatnonzero(np.isnan(drops)).tolist():
+        solved = points[np.isfinite(drops)][-50:] if continuous else points[:0]
+        nearest = np.argsort([np.abs(regions[i].gaps(u)).sum() for u in solved])[:1]
+        optimum = fit.within(regions[i], solved[nearest], local=follow)
+        drops[i], points[i] = fit.optimum.value - optimum.value, optimum.u
+    if follow and len(drops) and not fit.likelihood.search.unimodal:
+        widest = points[:, np.argsort(points.std(axis=0))[-2:]]
+        shares = np.linspace(0, 1, 7 if fit.likelihood.search.n_random_starts else 2)
+        ranks = (shares * (len(drops) - 1)).round().astype(int)
+        tried = set(widest.argsort(axis=0)[ranks].ravel().tolist())
+        heights = fit.optimum.value - drops
+        if any(fit.within(regions[i]).value > heights[i] + SAME_HEIGHT for i in tried):
+            for i, region in enumerate(regions):
+                optimum = fit.within(region, [points[i]])
+                drops[i], points[i] = fit.optimum.value - optimum.value, optimum.u
+    return _checked(fit, drops, points)
+
+
+def _checked(fit: Fit, drops: Floats, points: Floats) -> tuple[Floats, Floats]:
+    if len(drops):
+        fit.check(Optimum(points[drops.argmin()], fit.optimum.value - drops.min()))
+    return np.maximum(drops, 0), points

@@ -15,8 +15,7 @@ import pandas as pd
 from scipy import optimize, special
 
 from likelihoodist._distributions import t_quantile
-from likelihoodist._evidence.common.features import ALL, Rows, Test
-from likelihoodist._evidence.common.status import Status
+from likelihoodist._evidence.common.features import ALL, Rows, Status, Test
 from likelihoodist._evidence.independent.one_question import BasicFeatures
 from likelihoodist._likelihoods.adjustment import CountAdjustment
 from likelihoodist._types import Floats

@@ -14,15 +14,19 @@ import pandas as pd
 from scipy import sparse
 
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.design_effect import (
+from likelihoodist._evidence.common.features import (
+    IndependentFeatures,
+    ResidualSums,
+    Status,
+    TFeatures,
+)
+from likelihoodist._evidence.common.multiplicity import (
     design_effect,
     mean_squared_correlation,
     smaller_gram,
 )
-from likelihoodist._evidence.common.features import IndependentFeatures, ResidualSums, TFeatures
 from likelihoodist._evidence.common.nulls import Null, NullTests
 from likelihoodist._evidence.common.sets import Sets, read_sets
-from likelihoodist._evidence.common.status import Status
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._types import Floats, Ints

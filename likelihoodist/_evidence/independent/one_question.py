@@ -1,4 +1,16 @@
-"""Hypotheses about one quantity with a limited range, which may be shown on several scales."""
+"""One quantity, perhaps on several scales: its hypotheses, a mean difference and a correlation.
+
+The correlation rho is that of two normal variables.
+
+With both means and variances maximised out, the log ratio against rho is
+n log cosh(atanh r - atanh rho). It is multiplied by (n - 1) / n, as is that of the slope of one
+variable on the other, which it then equals at rho = 0. That makes it the t likelihood, on n - 2
+degrees of freedom, of
+
+    t = sqrt(n - 2) sinh(atanh r - atanh rho) = (r - rho) sqrt((n - 2) / ((1 - r^2) (1 - rho^2))).
+
+This t has Student's distribution exactly at rho = 0, and very nearly elsewhere.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,13 +19,13 @@ import pandas as pd
 
 from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.features import IndependentFeatures, TFeatures
+from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Test, TFeatures
 from likelihoodist._evidence.common.weighing import PureWeighing
-from likelihoodist._evidence.independent.weighing import FeatureWeighing
+from likelihoodist._evidence.independent.feature_weighing import FeatureWeighing
 from likelihoodist._hypotheses.polyhedra import Piece, meet, pieces, witness
 from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, compare, leaves
 from likelihoodist._likelihoods.adjustment import TAdjustment
-from likelihoodist._types import Ints
+from likelihoodist._types import Floats, Ints
 
 _ONE_ROW = "These rows are one comparison on several scales, not separate features."
 
@@ -43,7 +55,9 @@ class OneQuestionWeighing(FeatureWeighing):
         for row, (low, high) in enumerate(self.features.bounds().tolist()):
             limits += [compare(row, ">=", low)] if np.isfinite(low) else []
             limits += [compare(row, "<=", high)] if np.isfinite(high) else []
-        return [own for own in pieces(h) if witness(meet(own, Piece(tuple(limits)))) is not None]
+        return [
+            piece for piece in pieces(h) if witness(meet(piece, Piece(tuple(limits)))) is not None
+        ]
 
     def check_named(self, h: Hypothesis) -> None:
         rows = {j for leaf in leaves(h) if isinstance(leaf, Linear) for j, _ in leaf.weights}
@@ -64,3 +78,34 @@ class OneQuestionWeighing(FeatureWeighing):
 
     def set_pvalue(self, members: Ints, design_effect: float | None = None) -> float:
         return float(pvalue(self.tests().z[members[0]]))
+
+
+class Correlation(BasicFeatures):
+    """The one feature ``rho``, from the sample correlation of n pairs."""
+
+    def __init__(self, r: float, n: int) -> None:
+        self._df = self.score_df = n - 2.0
+        self._adjustment = TAdjustment(variance_df=self._df)
+        # With this standard error, Wald's test of 0 is the exact t test.
+        se = np.sqrt([(1 - r) * (1 + r) / self._df])
+        super().__init__(pd.Index(["rho"], name="feature"), np.array([r]), se, 1, np.zeros(1, int))
+
+    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+        gap = np.arctanh(self.estimate[rows]) - np.arctanh(np.clip(value, -1, 1))
+        return Test(*self._adjustment.test(self._df * np.sinh(gap) ** 2))
+
+    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        return self._around(np.sqrt(2 * self._adjustment.drop_for(log_k)), rows)
+
+    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+        return self._around(self._adjustment.critical_t(alpha), rows)
+
+    def _around(self, t: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        centre, reach = np.arctanh(self.estimate[rows]), np.arcsinh(t / np.sqrt(self._df))
+        return np.tanh(centre - reach), np.tanh(centre + reach)
+
+    def bounds(self) -> Floats:
+        return np.array([[-1.0, 1.0]])
+
+    def wald_df(self) -> float:
+        return self._df

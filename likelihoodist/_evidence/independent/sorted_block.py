@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from likelihoodist._evidence.common.ordering import sorted_with_order
+from likelihoodist._evidence.common.multiplicity import sorted_with_order
 from likelihoodist._evidence.common.patterns import (
     IMPOSSIBLE,
     Block,
@@ -106,11 +106,11 @@ class SortedBlock(Block):
         # With starts in decreasing order, `reduceat` wastes no work between two ranges.
         order = np.flatnonzero(starts < stops)
         order = order[np.argsort(moved[order] * len(count_term) - starts[order])]
-        for own in np.split(order, np.flatnonzero(np.diff(moved[order])) + 1):
-            low, high, shift = starts[own[-1]], stops[own].max(), moved[own[0]]
+        for alike in np.split(order, np.flatnonzero(np.diff(moved[order])) + 1):
+            low, high, shift = starts[alike[-1]], stops[alike].max(), moved[alike[0]]
             values = np.append(self._by_count[low:high] + count_term[low + shift : high + shift], 0)
-            edges = np.column_stack([starts[own], stops[own]]).ravel() - low
-            scores[own] = np.maximum.reduceat(values, edges)[::2]
+            edges = np.column_stack([starts[alike], stops[alike]]).ravel() - low
+            scores[alike] = np.maximum.reduceat(values, edges)[::2]
         return np.maximum.reduceat(scores + change, first)
 
     def searcher(self, piece: Piece, count_term: Floats | None) -> Search:
@@ -209,7 +209,7 @@ def _assignments(
     common = np.flatnonzero(depth > 1)
     kinds, which = np.unique(masks[:, common].T, axis=0, return_inverse=True)
     regions = [common[which.ravel() == i] for i in range(len(kinds))]
-    own = [np.flatnonzero(mask & (depth == 1)) for mask in masks]
+    unshared = [np.flatnonzero(mask & (depth == 1)) for mask in masks]
 
     options = []
     for region, kind in zip(regions, kinds, strict=True):
@@ -228,8 +228,10 @@ def _assignments(
     for chosen in product(*options):
         least, most = np.array(chosen, dtype=int).reshape(-1, 2).T
         spans = list(zip(np.maximum(lows - least @ kinds, 0), highs - most @ kinds, strict=True))
-        if all(low <= min(high, len(ranks)) for ranks, (low, high) in zip(own, spans, strict=True)):
+        if all(
+            low <= min(high, len(ranks)) for ranks, (low, high) in zip(unshared, spans, strict=True)
+        ):
             take, bar = taken.copy(), barred.copy()
-            for ranks, (low, high) in zip(regions + own, [*chosen, *spans], strict=True):
+            for ranks, (low, high) in zip(regions + unshared, [*chosen, *spans], strict=True):
                 take[ranks[:low]], bar[ranks[high:]] = True, True
             yield take, bar

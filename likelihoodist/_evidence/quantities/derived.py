@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.matrices import orthonormal_rows
 from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._evidence.common.numerics import orthonormal_rows
 from likelihoodist._evidence.common.weighing import Description
-from likelihoodist._evidence.fits.monotone import Monotone
 from likelihoodist._evidence.fits.quantity import (
+    Monotone,
     Quantity,
     extra_quantity,
     smooth_quantity,
@@ -22,8 +22,8 @@ from likelihoodist._evidence.quantities.quantity_weighing import Quantities
 from likelihoodist._evidence.regression.estimands import Estimand
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.log_ratios import Regression
+from likelihoodist._evidence.regression.term_weighing import RegressionWeighing
 from likelihoodist._evidence.regression.terms import Terms
-from likelihoodist._evidence.regression.weighing import RegressionWeighing
 from likelihoodist._expressions import Operation
 from likelihoodist._hypotheses.arithmetic import (
     compiled,

@@ -17,9 +17,9 @@ from operator import and_
 import numpy as np
 
 from likelihoodist._errors import FitError, InputError, listed
+from likelihoodist._evidence.common.features import UNDEFINED_CURVE, Status
 from likelihoodist._evidence.common.grades import ActiveConstraints
-from likelihoodist._evidence.common.matrices import orthonormal_rows
-from likelihoodist._evidence.common.status import UNDEFINED_CURVE, Status
+from likelihoodist._evidence.common.numerics import orthonormal_rows
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.regression.estimands import EstimandFeatures
 from likelihoodist._evidence.regression.log_ratios import Restricted

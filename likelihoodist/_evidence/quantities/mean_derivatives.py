@@ -12,8 +12,7 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._evidence.fits.fit import Fit
-from likelihoodist._evidence.fits.monotone import Invertible
-from likelihoodist._evidence.fits.quantity import Quantity
+from likelihoodist._evidence.fits.quantity import Invertible, Quantity
 from likelihoodist._likelihoods.links import Link, WithDerivatives
 from likelihoodist._solvers.region import NonlinearFunction
 from likelihoodist._types import Floats

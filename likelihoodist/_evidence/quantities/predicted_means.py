@@ -11,8 +11,8 @@ import pandas as pd
 from scipy import linalg, special
 
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.fits.monotone import Invertible
 from likelihoodist._evidence.fits.quantity import (
+    Invertible,
     Quantity,
     estimable,
     linear_quantity,

@@ -14,10 +14,10 @@ import pandas as pd
 
 from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.common.matrices import orthonormal_rows
+from likelihoodist._evidence.common.features import LABELS, ROUNDS_TO_ZERO, Status
 from likelihoodist._evidence.common.nulls import Null, NullTests, SeparateNulls
+from likelihoodist._evidence.common.numerics import orthonormal_rows
 from likelihoodist._evidence.common.patterns import Limit, Pattern, Search
-from likelihoodist._evidence.common.status import LABELS, ROUNDS_TO_ZERO, Status
 from likelihoodist._evidence.common.weighing import NOWHERE, Best, Description, log_weight
 from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity
@@ -31,9 +31,9 @@ from likelihoodist._evidence.quantities.held_estimands import (
 )
 from likelihoodist._evidence.regression.estimands import Estimand, EstimandFeatures
 from likelihoodist._evidence.regression.fitted_model import FittedModel
+from likelihoodist._evidence.regression.intervals import joint_log_ratios
 from likelihoodist._evidence.regression.log_ratios import Restricted
-from likelihoodist._evidence.regression.refit_weighing import RefitWeighing
-from likelihoodist._evidence.regression.surface import joint_log_ratios
+from likelihoodist._evidence.regression.term_weighing import RefitWeighing
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.polyhedra import Piece, meet, witness
 from likelihoodist._hypotheses.tokens import Vocabulary

@@ -17,8 +17,7 @@ import pandas as pd
 
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.common.weighing import Description
-from likelihoodist._evidence.fits.monotone import Invertible
-from likelihoodist._evidence.fits.quantity import smooth_quantity
+from likelihoodist._evidence.fits.quantity import Invertible, smooth_quantity
 from likelihoodist._evidence.quantities.back_transform import BackTransform, back_transform
 from likelihoodist._evidence.quantities.predicted_means import (
     EXP,

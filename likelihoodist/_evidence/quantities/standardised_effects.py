@@ -9,8 +9,8 @@ import pandas as pd
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.weighing import Description
-from likelihoodist._evidence.fits.monotone import Invertible
 from likelihoodist._evidence.fits.quantity import (
+    Invertible,
     estimable,
     linear_quantity,
     smooth_quantity,

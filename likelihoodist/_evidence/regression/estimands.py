@@ -14,10 +14,8 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import FitError, listed, warn
-from likelihoodist._evidence.common.features import ALL, Features, Test
-from likelihoodist._evidence.common.status import Status
-from likelihoodist._evidence.fits.monotone import Monotone
-from likelihoodist._evidence.fits.quantity import Quantity, estimable, linear_quantity
+from likelihoodist._evidence.common.features import ALL, Features, Status, Test
+from likelihoodist._evidence.fits.quantity import Monotone, Quantity, estimable, linear_quantity
 from likelihoodist._evidence.regression.intervals import Confidence, SupportSet, support_sets
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.profiles import (

@@ -1,16 +1,18 @@
-"""A declared model, fitted with the likelihood that its options call for."""
+"""A model, declared from a formula and fitted with the likelihood that its options call for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import listed, warn
+from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.adjustments.corrected_sandwich import CorrectedSandwich
 from likelihoodist._evidence.adjustments.estimated_variance import FewGroupsVariance, MixedVariance
 from likelihoodist._evidence.adjustments.sandwich import (
+    PER_ROW_KEYWORDS,
     Sandwich,
     Units,
     robust_covariance,
@@ -25,12 +27,58 @@ from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
+from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._likelihoods.strata import dispersion_bias
 from likelihoodist._models.adapter import Adapter
 from likelihoodist._models.fit_statistics import FitStatistics
 from likelihoodist._models.generalised_mixed import GeneralisedMixedLikelihood
 from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats, Ints
+
+# Covariance types that are estimates of the model's own information, or that fix its scale.
+_NOT_ROBUST = {"nonrobust", "fixed scale", "fixed_scale", "opg", "oim", "eim", "approx", "none"}
+
+
+def declare(
+    adapter: Adapter,
+    model_class: type,
+    formula: str,
+    data: Any,
+    namespace: Mapping[str, Any],
+    options: Mapping[str, Any],
+) -> Declaration:
+    """Declare a model from a formula, with the options that `evidence` takes."""
+    options = {name: value for name, value in options.items() if value is not None}
+    sandwich, rows = read_sandwich(
+        adapter, options.pop("cov_type", None), options.pop("cov_kwds", None), strict=True
+    )
+    missing = options.pop("missing", "drop")
+    adapter.check_options(model_class, options)
+    formula, options = adapter.translate(formula, options, data, namespace)
+    rows |= {name: options.pop(name) for name in adapter.per_row_names(options, data)}
+    frame = ModelFrame(data, [formula, *adapter.formulas(options).values()], namespace, rows)
+    if missing != "drop" and not frame.kept.all():
+        raise InputError(
+            f"There are missing values in {listed(frame.incomplete)}, and missing={missing!r}."
+        )
+    declaration = adapter.declare(model_class, formula, frame, options)
+    named = {name: value for name, value in rows.items() if isinstance(value, str)}
+    return replace(declaration, options=declaration.options | sandwich, column_names=named)
+
+
+def read_sandwich(
+    adapter: Adapter, cov_type: str | None, cov_kwds: Mapping[str, Any] | None, *, strict: bool
+) -> tuple[dict[str, Sandwich], dict[str, Any]]:
+    """Return the option that asks for a robust covariance, and its per-row keywords."""
+    if cov_type is None or str(cov_type).lower() in (_NOT_ROBUST if not strict else {"nonrobust"}):
+        if strict and cov_kwds:
+            raise InputError("`cov_kwds` needs a robust `cov_type`, such as 'cluster'.")
+        return {}, {}
+    sandwich = Sandwich.checked(cov_type, cov_kwds or {}, strict=strict)
+    keywords = dict(sandwich.keywords) | {"leverage": adapter.corrects_for_leverage}
+    rows = {f"cov_{name}": keywords.pop(name) for name in PER_ROW_KEYWORDS if name in keywords}
+    return {"cov_type": replace(sandwich, keywords=keywords)}, rows
+
 
 # Estimates within so many standard errors of ours differ only by an optimiser's tolerance.
 _SAME_FIT = 0.01

@@ -32,15 +32,21 @@ def interactions_of(
     """Return the interactions that hold each of a model's terms, whose names may have a prefix."""
     found: dict[str, list[Interaction]] = {}
     for design in (design for design in designs if design.coding is not None):
-        own, columns = design.terms, design.columns
-        factors = {name: _factors(name) for name in own}
-        for outer in (name for name in own if len(factors[name]) > 1 and own[name]):
-            pieces = _factors(columns[own[outer][0]])
+        design_terms, columns = design.terms, design.columns
+        factors = {name: _factors(name) for name in design_terms}
+        for outer in (
+            name for name in design_terms if len(factors[name]) > 1 and design_terms[name]
+        ):
+            pieces = _factors(columns[design_terms[outer][0]])
             prefixes = [name.removesuffix(outer) for name in terms if name.endswith(outer)]
-            for inner in (name for name in own if set(factors[name]) < set(factors[outer])):
+            for inner in (
+                name for name in design_terms if set(factors[name]) < set(factors[outer])
+            ):
                 each = zip(factors[outer], pieces, strict=False)
                 conditions = tuple(_zero(*pair) for pair in each if pair[0] not in factors[inner])
-                for prefix in (p for p in prefixes if all(p + name in terms for name in own)):
+                for prefix in (
+                    p for p in prefixes if all(p + name in terms for name in design_terms)
+                ):
                     found.setdefault(prefix + inner, []).append(
                         Interaction(prefix + outer, conditions)
                     )

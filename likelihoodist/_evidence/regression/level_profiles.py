@@ -91,8 +91,8 @@ class LevelProfiles:
 
     def _contrasts(self, rows: Floats) -> Floats:
         contrasts = rows @ self.to_u
-        own = contrasts[:, : len(self.infinite)]
-        own[np.abs(own) < _ROUNDING * np.abs(contrasts).max(axis=1, keepdims=True)] = 0
+        of_levels = contrasts[:, : len(self.infinite)]
+        of_levels[np.abs(of_levels) < _ROUNDING * np.abs(contrasts).max(axis=1, keepdims=True)] = 0
         return contrasts
 
     def open_sides(self, rows: Floats) -> Bools:

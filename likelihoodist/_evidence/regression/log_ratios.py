@@ -11,8 +11,8 @@ from scipy import linalg
 
 from likelihoodist._errors import FitError, InputError
 from likelihoodist._evidence.adjustments.estimated_variance import EstimatedVariance
-from likelihoodist._evidence.common.matrices import covariance_root, orthonormal_rows
-from likelihoodist._evidence.common.status import LABELS, Status, beyond, settle_estimate
+from likelihoodist._evidence.common.features import LABELS, Status, beyond, settle_estimate
+from likelihoodist._evidence.common.numerics import covariance_root, orthonormal_rows
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity, linear_quantity
 from likelihoodist._evidence.regression.level_profiles import LevelProfiles, levels_of

@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._distributions import pvalue
+from likelihoodist._evidence.common.features import Status, labelled
 from likelihoodist._evidence.common.grades import grades
-from likelihoodist._evidence.common.status import Status, labelled
 from likelihoodist._evidence.common.weighing import feature_table
-from likelihoodist._evidence.regression.identifiability import estimable_contrasts
 from likelihoodist._evidence.regression.log_ratios import Regression
-from likelihoodist._evidence.regression.weighing import RegressionWeighing
+from likelihoodist._evidence.regression.term_weighing import RegressionWeighing
+from likelihoodist._evidence.regression.terms import estimable_contrasts
 from likelihoodist._likelihoods.likelihood import inverse_root
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
@@ -71,7 +71,7 @@ def _by_refits(regression: Regression, outer: Region, null: Region) -> tuple[flo
 def _estimate(regression: Regression, outer: Region, column: int) -> tuple[float, float]:
     """Return a coefficient, with its standard error, in a model that lacks some others."""
     likelihood, fit = regression.likelihood, regression.fit
-    own = Region.subspace(likelihood.matrix[[column]], -likelihood.origin[[column]])
+    column_null = Region.subspace(likelihood.matrix[[column]], -likelihood.origin[[column]])
     u, root, wald_root = fit.optimum.u, fit.root, regression.wald_root()
     is_refitted = not (regression.is_corrected and likelihood.has_linear_mean)
     if is_refitted:
@@ -79,9 +79,9 @@ def _estimate(regression: Regression, outer: Region, column: int) -> tuple[float
     if is_refitted and regression.robust is None:
         root = inverse_root(likelihood.derivatives(u)[2])
         wald_root = likelihood.wald_root(u, root)
-    contrast = _beyond(outer, own, root)
+    contrast = _beyond(outer, column_null, root)
     estimate, row = -float(contrast.gaps(u)[0]), contrast.rows[0]
-    if np.linalg.norm(row @ root) > _SEPARATED * np.linalg.norm(own.rows):
+    if np.linalg.norm(row @ root) > _SEPARATED * np.linalg.norm(column_null.rows):
         return np.copysign(np.inf, estimate), np.inf
     return estimate, float(np.linalg.norm(row @ wald_root))
 
@@ -90,7 +90,7 @@ def _row(weighing: RegressionWeighing, name: str) -> dict[str, Any]:
     terms, regression = weighing.terms, weighing.regression
 
     def columns(term: str) -> list[int]:
-        return [j for j, own in terms.term_of.items() if own == term]
+        return [j for j, owner in terms.term_of.items() if owner == term]
 
     around = [j for outer in terms.interactions[name] for j in columns(outer.name)]
     outer, null = _without(regression, around), _without(regression, columns(name) + around)

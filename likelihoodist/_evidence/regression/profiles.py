@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from likelihoodist._evidence.common.matrices import orthonormal_rows
-from likelihoodist._evidence.fits.constrained_fits import on_subspaces, over_regions
+from likelihoodist._evidence.common.numerics import orthonormal_rows
+from likelihoodist._evidence.fits.fit import on_subspaces, over_regions
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
 from likelihoodist._likelihoods.adjustment import Adjustment

@@ -8,12 +8,11 @@ from scipy import special
 
 from likelihoodist._distributions import pvalue, z_of_chi2
 from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.common.features import IndependentFeatures
+from likelihoodist._evidence.common.features import LABELS, IndependentFeatures
 from likelihoodist._evidence.common.grades import ActiveConstraints, discount_df
 from likelihoodist._evidence.common.multiplicity import simes_pvalue
 from likelihoodist._evidence.common.nulls import Null, NullTests
 from likelihoodist._evidence.common.patterns import best_of_pieces
-from likelihoodist._evidence.common.status import LABELS
 from likelihoodist._evidence.common.weighing import NOWHERE, Best, PureWeighing, Verdict
 from likelihoodist._evidence.independent.named_features import NamedFeatures
 from likelihoodist._evidence.independent.sorted_block import SortedBlock

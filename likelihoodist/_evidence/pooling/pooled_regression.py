@@ -1,4 +1,10 @@
-"""Evidence from pooled studies: the fit, its adjustment, and the effect in a new study."""
+"""Evidence from pooled studies: the fit, its adjustment, and the effect in a new study.
+
+At a fixed tau the likelihood is that of weighted least squares. If its maximum there is b above
+the level of the interval, a contrast with estimate m and variance V reaches m +- sqrt(2 b V). So
+each end is the extreme of a function of tau alone, and tau's own ends are the roots of b. All are
+found together on a grid of tau, which then closes in on each.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,10 +21,9 @@ from likelihoodist._evidence.adjustments.few_studies import (
     spurious_heterogeneity,
     unequal_weights_factor,
 )
-from likelihoodist._evidence.common.matrices import orthonormal_rows
+from likelihoodist._evidence.common.numerics import orthonormal_rows
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity
-from likelihoodist._evidence.pooling.normal_ends import normal_ends
 from likelihoodist._evidence.regression.intervals import Confidence, end_drop, support_sets
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
 from likelihoodist._hypotheses.polyhedra import Piece
@@ -27,6 +32,62 @@ from likelihoodist._likelihoods.adjustment import Adjustment, CountAdjustment
 from likelihoodist._models.meta_analysis import MOST_UNKNOWN, PooledLikelihood
 from likelihoodist._solvers.newton import Optimum
 from likelihoodist._types import Floats
+
+_STEPS = 0.05 * 1.35 ** np.arange(40)  # From the best tau, in about its standard errors.
+_SMALL_TAUS = 0.1 * 1.35 ** np.arange(16)  # In the smallest standard error of a study.
+# Four rounds narrow a bracket 4,096 times, and an end's error falls as the square of that.
+_ZOOM, _N_ROUNDS = np.linspace(0, 1, 17), 4
+
+
+def normal_ends(
+    likelihood: PooledLikelihood, best: Floats, level: float, rows: Floats
+) -> tuple[Floats, Floats] | None:
+    """Return where the objective is at least `level`, or None if that is not one bounded piece.
+
+    The first array has the lower and the upper end of each of ``rows @ u``, which leave out tau.
+    The second has those of tau.
+    """
+
+    def reaches(taus: Floats) -> tuple[Floats, Floats]:
+        """Return b, and in a last axis the upper ends of the rows' negatives and of the rows."""
+        heights, centres, covariances = likelihood.least_squares(taus.ravel())
+        spare, middle = heights - level, centres @ rows.T
+        half = np.sqrt(2 * spare[:, None] * ((covariances @ rows.T) * rows.T).sum(axis=1))
+        ends = np.hstack([half - middle, half + middle])
+        ends[spare < 0] = -np.inf
+        return spare.reshape(taus.shape), ends.reshape(*taus.shape, -1)
+
+    tau, steps = likelihood.tau(best), likelihood.tau_unit * _STEPS
+    small = likelihood.studies.se.min() * _SMALL_TAUS
+    taus = np.unique(np.concatenate([[0], tau, tau + steps, (tau - steps).clip(0), small]))
+    spare, ends = reaches(taus)
+    inside = np.flatnonzero(spare >= 0)
+    if not len(inside) or inside[-1] == len(taus) - 1 or np.ptp(inside) >= len(inside):
+        return None
+    # An end can have a local extreme at a small tau and another at a large one. Each is followed.
+    edge = np.full(ends[:1].shape, -np.inf)
+    padded = np.vstack([edge, ends, edge])
+    places, owners = np.nonzero((ends > padded[:-2]) & (ends >= padded[2:]))
+    low = taus[np.append(places - 1, [inside[0] - 1, inside[-1]]).clip(0)]
+    high = taus[np.append(places + 1, [inside[0], inside[-1] + 1])]
+    peaks, each = np.arange(len(owners)), np.arange(len(low))
+    for _ in range(_N_ROUNDS):
+        taus = low[:, None] + (high - low)[:, None] * _ZOOM
+        spare, ends = reaches(taus)
+        peak_ends = ends[peaks, :, owners]
+        places, crossings = (
+            peak_ends.argmax(axis=1),
+            ((spare[-2] < 0).sum(), (spare[-1] >= 0).sum()),
+        )
+        first = (np.append(places, crossings) - 1).clip(0)
+        last = np.append(places + 1, crossings).clip(max=len(_ZOOM) - 1)
+        low, high = taus[each, first], taus[each, last]
+    furthest = np.full(2 * len(rows), -np.inf)
+    np.maximum.at(furthest, owners, peak_ends.max(axis=1))
+    before, after = spare[each, first][-2:], spare[each, last][-2:]
+    share = np.where(before == after, 0, before / (before - after))
+    return furthest.reshape(2, -1) * [[-1], [1]], low[-2:] + share * (high - low)[-2:]
+
 
 _ON_THE_EDGE = 1e-6  # A point that is no further outside a support region counts as inside.
 
@@ -158,9 +219,9 @@ class PooledRegression(Regression):
         """Return the lower and the upper ends, if the studies are normal and the sets are plain."""
         fit, likelihood, drop = self.fit, self.fit.likelihood, self._drop(level)
         suits = likelihood.studies.is_normal and likelihood.heterogeneity and len(quantities)
-        if not suits or fit.other_maxima(drop) or any(own.curve for own in quantities):
+        if not suits or fit.other_maxima(drop) or any(quantity.curve for quantity in quantities):
             return None
-        rows = np.array([own.row for own in quantities])
+        rows = np.array([quantity.row for quantity in quantities])
         of_tau = rows[:, -1] / likelihood.tau_unit
         if rows[of_tau != 0, :-1].any():
             return None
@@ -168,7 +229,7 @@ class PooledRegression(Regression):
         if found is None:
             return None
         ends = found[0] + np.sort(found[1][:, None] * of_tau, axis=0)
-        return ends + [own.shift for own in quantities]
+        return ends + [quantity.shift for quantity in quantities]
 
     def new_study_ends(self, means: Sequence[Quantity], level: float | Confidence) -> Floats:
         """Return a row with the ends of the true effect in a new study, for each of some means.
@@ -186,11 +247,11 @@ class PooledRegression(Regression):
         if taus[1] == np.inf:
             return np.tile([-np.inf, np.inf], (len(means), 1))
         drop = self._drop(level)
-        for mean, own in zip(means, ends, strict=True):
+        for mean, pair in zip(means, ends, strict=True):
             for end, side in enumerate((-1, 1)):
-                if np.isfinite(own[end]):
+                if np.isfinite(pair[end]):
                     furthest = self._furthest(mean, spread[0], side, drop, taus)
-                    own[end] = side * max(side * own[end], furthest)  # That is the end at z = 0.
+                    pair[end] = side * max(side * pair[end], furthest)  # That is the end at z = 0.
         return ends
 
     def _furthest(
@@ -224,12 +285,12 @@ class PooledRegression(Regression):
             )
             for share in (0.25, 0.75)
         ]
-        inside = [own for own in found if own.success and slack(own.x) > -_ON_THE_EDGE]
+        inside = [search for search in found if search.success and slack(search.x) > -_ON_THE_EDGE]
         if not inside:
             raise FitError(
                 "The prediction interval could not be found. The studies may say too little of "
                 "tau: look at profile('tau')."
             )
-        best = min(inside, key=lambda own: own.fun)
+        best = min(inside, key=lambda search: search.fun)
         fit.check(Optimum(best.x[:-1], likelihood.objective(best.x[:-1])))
         return float(side * mean.shift - best.fun * unit)
