@@ -103,7 +103,8 @@ class TestTheSameNullInOtherWords:
     @on(kind for kind, make in FORMULAS.items() if "x" in make.right and kind != "MNLogit")
     def test_two_equations(self, kind):
         one, other = (weighed(result(kind), f"not ({h} and x = 0)") for h in ("t = 0", "t = 2 * x"))
-        assert_same(other, one)
+        rows = result(kind).derive({"a": "t - 2 * x", "b": "t + x"})
+        assert_same([other, weighed(rows, lk.any_of())], one)
 
 
 class TestOnePValue:

@@ -15,6 +15,7 @@ from functools import reduce
 from operator import and_
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.common.features import UNDEFINED_CURVE, Status
@@ -237,6 +238,32 @@ class JointFit:
         parameters = (j for i, _ in statement.weights for j in self.estimands[i].parameters)
         return frozenset(self.terms.term_of.get(j, j) for j in parameters)
 
+    def _respelt(self, blocks: list[Region]) -> list[Region]:
+        """Regroup linear equations by the terms that they tie together, however they are written.
+
+        They then have the blocks, and the adjustments, of the same statement about coefficients.
+        """
+        flat = [block for block in blocks if block.equal.all() and not block.curves]
+        if self.regression.variance() is None or sum(len(block.values) for block in flat) < 2:
+            return blocks
+        likelihood, whole = self.regression.likelihood, reduce(and_, flat)
+        used = np.flatnonzero(~likelihood.aliased & ~likelihood.curved)
+        axes = likelihood.matrix[used] / np.linalg.norm(likelihood.matrix[used], axis=1)[:, None]
+        weights = orthonormal_rows(np.linalg.lstsq(axes.T, whole.rows.T)[0].T)
+        terms = np.array([self.terms.term_of.get(j, j) for j in used.tolist()], dtype=object)
+        # The projection onto the equations links two coefficients just if the equations do.
+        links = (np.abs(weights.T @ weights) > _DEPENDENT) | (terms[:, None] == terms)
+        count, groups = connected_components(links)
+        parts = []
+        for group in range(count):
+            _, sizes, turn = np.linalg.svd(weights[:, groups == group], full_matrices=False)
+            parts.append(turn[sizes > 0.5] @ axes[groups == group])  # Each size is 0 or 1.
+        if len(orthonormal_rows(np.vstack([whole.rows, *parts]))) > len(whole.values):
+            return blocks  # Nearly collinear columns have left the weights too few digits.
+        point = np.linalg.lstsq(whole.rows, whole.values)[0]
+        others = [block for block in blocks if block.curves or not block.equal.all()]
+        return [Region.subspace(rows, rows @ point) for rows in parts if len(rows)] + others
+
     def best(self) -> Found | None:
         """Return the best point, or None if the piece is empty."""
         piece = Piece(
@@ -270,7 +297,8 @@ class JointFit:
                 blocks.setdefault(label, []).append(self._region(constraint))
         if not blocks:
             return unrestricted(self.features)
-        best = self.regression.within([reduce(and_, block) for block in blocks.values()])
+        regions = [reduce(and_, block) for block in blocks.values()]
+        best = self.regression.within(self._respelt(regions))
         if np.isnan(best.log_ratio):
             raise self.regression.no_weight()
         if best.log_ratio < np.inf and len(best.pinned) < len(equations):
