@@ -18,7 +18,6 @@ from likelihoodist._errors import InputError, listed, plural
 from likelihoodist._evidence.common.features import (
     ALL,
     IndependentFeatures,
-    Rows,
     Status,
     Test,
     TFeatures,
@@ -28,7 +27,7 @@ from likelihoodist._inputs.containers import as_pandas, feature_names, has_label
 from likelihoodist._inputs.matching import align
 from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._results.feature_results import FeatureResults, FittedFeatures
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 # The smallest values are enough to show how all were written.
 _MOST_EXAMINED = 200
@@ -165,14 +164,14 @@ class _Scores(IndependentFeatures):
         super().__init__(names, unknown, unknown, 1, np.isnan(scores) * np.int8(Status.EMPTY))
         self.scores = scores
 
-    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
-        return Test(self.scores[rows] ** 2 / 2, self.scores[rows])
+    def against(self, value: float | Floats, chosen: Ints | slice = ALL) -> Test:
+        return Test(self.scores[chosen] ** 2 / 2, self.scores[chosen])
 
-    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self.estimate[rows], self.estimate[rows]
+    def support_ends(self, log_k: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        return self.estimate[chosen], self.estimate[chosen]
 
-    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self.estimate[rows], self.estimate[rows]
+    def confidence_ends(self, alpha: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        return self.estimate[chosen], self.estimate[chosen]
 
 
 @numerical

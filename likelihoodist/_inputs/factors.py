@@ -20,6 +20,7 @@ import patsy
 import patsy.builtins
 from patsy.util import SortAnythingKey
 
+from likelihoodist._calls import ignoring_warnings
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._inputs.containers import (
     TimeKind,
@@ -38,7 +39,6 @@ from likelihoodist._inputs.containers import (
 )
 from likelihoodist._inputs.matching import align, per_row
 from likelihoodist._inputs.syntax import mentions, refuse_output_arguments
-from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Bools, Floats, Ints
 
 _PATSY_NAMES = frozenset(patsy.builtins.__all__)

@@ -84,7 +84,7 @@ class Adjustment:
         """Pick some features. Any free scale must be one for them all."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         varying = {k: v for k, v in values.items() if isinstance(v, np.ndarray) and v.size > 1}
-        return replace(self, **{k: v[rows] for k, v in varying.items()})  # type: ignore[arg-type]
+        return replace(self, **{k: v[rows] for k, v in varying.items()})
 
     @staticmethod
     def stacked(each: Sequence["Adjustment"]) -> "Adjustment":

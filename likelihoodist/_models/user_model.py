@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from likelihoodist._calls import ignoring_warnings
 from likelihoodist._errors import FitError, InputError, UnboundedLikelihood
 from likelihoodist._inputs.containers import as_frame
 from likelihoodist._inputs.declaration import Declaration
@@ -28,7 +29,6 @@ from likelihoodist._likelihoods.likelihood import (
     count_random_starts,
 )
 from likelihoodist._models.adapter import Adapter, LinearMeans, ModelSpec, SmoothMeans, read_bounds
-from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._solvers import differences
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.quadratic_steps import nearest_point

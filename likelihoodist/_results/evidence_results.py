@@ -202,10 +202,10 @@ class EvidenceResults(Portable):
                    lower  upper
         Intercept -0.742  6.742
         """
-        rows = self._parameters.find(cols)
-        ends = self._pure._ends(log_level(k), rows)
-        shown = intervals(self._parameters, ends, rows, exponentiate, log2)
-        return pd.DataFrame(shown, self._parameters.names[rows], ["lower", "upper"])
+        chosen = self._parameters.find(cols)
+        ends = self._pure._ends(log_level(k), chosen)
+        shown = intervals(self._parameters, ends, chosen, exponentiate, log2)
+        return pd.DataFrame(shown, self._parameters.names[chosen], ["lower", "upper"])
 
     @restartable
     @numerical
@@ -238,11 +238,11 @@ class EvidenceResults(Portable):
                        0      1
         Intercept -3.572  9.572
         """
-        rows = self._parameters.find(cols)
-        ends = self._pure._ends(Confidence(error_rate(alpha)), rows)
+        chosen = self._parameters.find(cols)
+        ends = self._pure._ends(Confidence(error_rate(alpha)), chosen)
         return pd.DataFrame(
-            intervals(self._parameters, ends, rows, exponentiate, log2),
-            self._parameters.names[rows],
+            intervals(self._parameters, ends, chosen, exponentiate, log2),
+            self._parameters.names[chosen],
         )
 
     @restartable

@@ -11,7 +11,6 @@ import pandas as pd
 from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Checks, Findings, largest, strongest
 from likelihoodist._errors import FitError, InputError, listed, plural
-from likelihoodist._evidence.common.features import Rows
 from likelihoodist._evidence.common.grades import levels
 from likelihoodist._evidence.common.multiplicity import inflation, minus_log10_p, null_band
 from likelihoodist._evidence.common.weighing import Weighing, aggregate_table, feature_table
@@ -108,17 +107,17 @@ def rows_to_list(table: pd.DataFrame, top: int | None) -> Ints:
     return strongest(table, top or _TOP_FEATURES)
 
 
-def interval_ends(result: "EvidenceResults", k: float, rows: Ints) -> tuple[Floats, list[str]]:
+def interval_ends(result: "EvidenceResults", k: float, chosen: Ints) -> tuple[Floats, list[str]]:
     """Return both ends for some parameters, and a note if a refit failed and left some NaN."""
     log_k = log_level(k)
     with suppress(FitError):
-        return np.array(result._pure._ends(log_k, rows)), []
-    ends, failed = np.full((2, len(rows)), np.nan), []
-    for i, row in enumerate(rows):
+        return np.array(result._pure._ends(log_k, chosen)), []
+    ends, failed = np.full((2, len(chosen)), np.nan), []
+    for i, position in enumerate(chosen):
         try:
-            ends[:, [i]] = result._pure._ends(log_k, rows[[i]])
+            ends[:, [i]] = result._pure._ends(log_k, chosen[[i]])
         except FitError:
-            failed.append(result._parameters.names[row])
+            failed.append(result._parameters.names[position])
     return ends, [f"No interval for {listed(failed)}: a refit did not converge."] * bool(failed)
 
 
@@ -135,13 +134,13 @@ def converted(table: pd.DataFrame, scale: EstimateScale, chosen: Any = True) -> 
 
 
 def intervals(
-    parameters: Parameters, ends: Any, rows: Rows, exponentiate: bool, log2: bool
+    parameters: Parameters, ends: Any, chosen: Ints | slice, exponentiate: bool, log2: bool
 ) -> Floats:
     """Put some parameters' ends side by side, with those of coefficients on the scale asked for."""
     ends = np.column_stack(ends)
     if exponentiate or log2:
-        chosen = parameters.is_coefficient[rows]
-        ends[chosen] = parameters.scale(exponentiate, log2)(ends[chosen])
+        is_converted = parameters.is_coefficient[chosen]
+        ends[is_converted] = parameters.scale(exponentiate, log2)(ends[is_converted])
     return ends
 
 

@@ -4,10 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from likelihoodist._calls import numerical, restartable
+from likelihoodist._calls import ignoring_warnings, numerical, restartable
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.regression.fitted_model import FittedModel
-from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._results import wald
 from likelihoodist._results.evidence_results import (
     OF_ROWS,

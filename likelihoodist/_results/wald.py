@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import patsy
 
+from likelihoodist._calls import ignoring_warnings
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.common.numerics import covariance_root
 from likelihoodist._evidence.fits.quantity import estimable
 from likelihoodist._evidence.quantities.predicted_means import sample_sizes
 from likelihoodist._evidence.regression.fitted_model import FittedModel
-from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._solvers.differences import gradient
 from likelihoodist._types import Floats
 

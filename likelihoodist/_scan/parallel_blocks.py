@@ -18,8 +18,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from likelihoodist._calls import ignoring_warnings, one_blas_thread
 from likelihoodist._errors import InputError
-from likelihoodist._process_state import ignoring_warnings, one_blas_thread
 from likelihoodist._progress import progress_bar
 from likelihoodist._types import Floats, Ints
 

@@ -11,7 +11,7 @@ from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
 
-from likelihoodist._calls import numerical, run_with_restarts
+from likelihoodist._calls import ignoring_warnings, numerical, run_with_restarts
 from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import BadValue, InfiniteValue, InputError, UnboundedLikelihood
 from likelihoodist._evidence.common.features import Status
@@ -23,7 +23,6 @@ from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._models.adapter import Adapter, ModelSpec
-from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._scan.batched_algebra import PENDING, Batch, log_rates
 from likelihoodist._scan.data_shapes import Shape, proportions, response_columns
 from likelihoodist._scan.feature_model import Model, Target

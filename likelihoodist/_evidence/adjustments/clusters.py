@@ -99,8 +99,8 @@ class Clusters:
             chosen = np.sort(np.argpartition(-influence, count - 1)[..., :count])
             places = np.full(influence.shape, -1)
             np.put_along_axis(places, chosen, np.arange(chosen.size).reshape(chosen.shape), -1)
-            own = (places := places[..., owners.codes]) >= 0
-            axes, corrected, owners = axes[own], corrected[own], Grouping(places[own])
+            is_kept = (places := places[..., owners.codes]) >= 0
+            axes, corrected, owners = axes[is_kept], corrected[is_kept], Grouping(places[is_kept])
         b = np.stack([owners.sums(axes * corrected[..., j, None]) for j in range(size)], -2)
         return chosen, b.reshape(*chosen.shape, size, width)
 
@@ -144,13 +144,13 @@ def _eigenvectors(roots: Floats, codes: Ints) -> tuple[Floats, Grouping]:
     order, starts = np.argsort(codes, kind="stable"), np.cumsum(sizes) - sizes
     axes, owners = [], []
     for size in np.unique(sizes):  # Clusters of one size are factored together.
-        own = np.flatnonzero(sizes == size)
-        rows: Any = roots[..., order[starts[own, None] + np.arange(size)], :, :]
-        rows = rows.reshape(*features, len(own), size * depth, width)
+        of_size = np.flatnonzero(sizes == size)
+        rows: Any = roots[..., order[starts[of_size, None] + np.arange(size)], :, :]
+        rows = rows.reshape(*features, len(of_size), size * depth, width)
         if rows.shape[-2] > width > 0:
             rows = np.linalg.qr(rows, mode="r")
         if rows.shape[-2] > 1:
             rows = np.linalg.eigh(rows @ rows.mT)[1].mT @ rows
-        axes.append(rows.reshape(*features, len(own) * rows.shape[-2], width))
-        owners.append(own.repeat(rows.shape[-2]))
+        axes.append(rows.reshape(*features, len(of_size) * rows.shape[-2], width))
+        owners.append(of_size.repeat(rows.shape[-2]))
     return np.concatenate(axes, axis=-2), Grouping(np.concatenate(owners))

@@ -255,7 +255,7 @@ class Units:
             if len(codes) == 2:
                 cells = codes[0] * (codes[1].max() + 1) + codes[1]
                 codes.append(np.unique(cells, return_inverse=True)[1])
-        self.groupings = [Grouping(own) for own in codes]
+        self.groupings = [Grouping(grouping) for grouping in codes]
 
     @property
     def uses_leverage(self) -> bool:
@@ -279,9 +279,9 @@ class Units:
         total: Any = 0
         for sign, grouping in zip((1, 1, -1), self.groupings, strict=False):
             sums = grouping.sums(scores)
-            own = sums.mT @ sums if self.lags is None else self.lags.meat(sums)
+            part = sums.mT @ sums if self.lags is None else self.lags.meat(sums)
             factor = np.expand_dims(self._factor(grouping, used, rank), (-1, -2))
-            total = total + sign * factor * own
+            total = total + sign * factor * part
         return self.sandwich.scaling * total
 
     def _factor(self, grouping: Grouping, used: Bools, rank: Any) -> Any:

@@ -118,20 +118,20 @@ class Features(ABC):
         self.is_single = self.df <= 1  # False for a term of several columns.
 
     @abstractmethod
-    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
-        """Test features at a value, or at one value each. `rows` may repeat a feature."""
+    def against(self, value: float | Floats, chosen: Ints | slice = ALL) -> Test:
+        """Test features at a value, or at one value each. `chosen` may repeat a feature."""
 
     def status_against(self, value: float | Floats) -> Ints:
         """Return each feature's status when it is tested at a value."""
         return self.status
 
-    def null_inflation(self, rows: Ints) -> float:
+    def null_inflation(self, chosen: Ints) -> float:
         """Return how much larger than the others' these features' squared scores are, if null."""
         return 1.0
 
-    def is_sparse(self, rows: Ints) -> Bools:
+    def is_sparse(self, chosen: Ints) -> Bools:
         """Mark the responses of a count scan that have fewer than `SPARSE_TOTAL` counts."""
-        return np.zeros(len(rows), dtype=bool)
+        return np.zeros(len(chosen), dtype=bool)
 
 
 class IndependentFeatures(Features):
@@ -141,11 +141,11 @@ class IndependentFeatures(Features):
     is_normal = False  # If true, each likelihood is the normal one of its `estimate` and `se`.
 
     @abstractmethod
-    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+    def support_ends(self, log_k: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
         """Return where each profile, after any adjustment, has fallen by `log_k`."""
 
     @abstractmethod
-    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+    def confidence_ends(self, alpha: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
         """Return exact t intervals for linear models, and profile intervals otherwise."""
 
     def wald_df(self) -> float | Floats:
@@ -156,11 +156,11 @@ class IndependentFeatures(Features):
         """Return the least and the greatest value of each feature, in two columns."""
         return np.broadcast_to([-np.inf, np.inf], (len(self.names), 2))
 
-    def tables(self, rows: Ints) -> list[ProfileTable] | None:
+    def tables(self, chosen: Ints) -> list[ProfileTable] | None:
         """Return the tables of some features' profiles, if tables are all that is known of them."""
         return None
 
-    def design_effect(self, rows: Ints) -> float:
+    def design_effect(self, chosen: Ints) -> float:
         """Return 1 + (N - 1) times the mean squared correlation of these features, at least 1."""
         return 1.0
 
@@ -182,22 +182,22 @@ class TFeatures(IndependentFeatures):
         self.df_resid: Floats = np.broadcast_to(adjustment.df, len(names))
         self.score_df = self.df_resid
 
-    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
-        t = np.abs((self.estimate[rows] - value) / self.se[rows])
+    def against(self, value: float | Floats, chosen: Ints | slice = ALL) -> Test:
+        t = np.abs((self.estimate[chosen] - value) / self.se[chosen])
         if self.is_normal:
             return Test(0.5 * t * t, t)
-        return Test(*self.adjustment.take(rows).test(t * t))
+        return Test(*self.adjustment.take(chosen).test(t * t))
 
-    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        adjustment = self.adjustment.take(rows)
-        return self._around(np.sqrt(adjustment.statistic(adjustment.drop_for(log_k))), rows)
+    def support_ends(self, log_k: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        adjustment = self.adjustment.take(chosen)
+        return self._around(np.sqrt(adjustment.statistic(adjustment.drop_for(log_k))), chosen)
 
-    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._around(self.adjustment.take(rows).critical_t(alpha), rows)
+    def confidence_ends(self, alpha: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        return self._around(self.adjustment.take(chosen).critical_t(alpha), chosen)
 
-    def _around(self, t: Floats, rows: Rows) -> tuple[Floats, Floats]:
-        reach = t * self.se[rows]
-        return self.estimate[rows] - reach, self.estimate[rows] + reach
+    def _around(self, t: Floats, chosen: Ints | slice) -> tuple[Floats, Floats]:
+        reach = t * self.se[chosen]
+        return self.estimate[chosen] - reach, self.estimate[chosen] + reach
 
     def wald_df(self) -> Floats:
         return self.df_resid

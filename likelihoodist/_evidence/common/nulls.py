@@ -139,11 +139,11 @@ class NullTests:
         """Each feature's p-value."""
         return pvalue(self.z)
 
-    def qvalues(self, rows: Ints | slice) -> Floats:
+    def qvalues(self, chosen: Ints | slice) -> Floats:
         """Return the q-values among some features. Sparse ones do not raise those of the others."""
-        pvalues = self.pvalues[rows]
+        pvalues = self.pvalues[chosen]
         adjusted = qvalues(pvalues)
-        is_sparse = self.features.is_sparse(np.arange(len(self.z))[rows])
+        is_sparse = self.features.is_sparse(np.arange(len(self.z))[chosen])
         if is_sparse.any() and len(self.usable) >= ENOUGH_TO_STRATIFY:
             adjusted[~is_sparse] = qvalues(pvalues[~is_sparse])
         return adjusted

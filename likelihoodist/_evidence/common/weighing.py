@@ -174,7 +174,7 @@ class Weighing(ABC):
         return self.tests().log_w, self.tests().graded
 
     def set_weights(self, sets: Sequence[Ints]) -> Iterable[tuple[float, float]]:
-        """Return the log weights of "any of" and "all of" each set, whose own are all finite."""
+        """Return the log weights of "any of" and "all of" each set, whose members' are finite."""
         for members in sets:
             size = len(members)
             yield (
@@ -328,23 +328,23 @@ def log_weight(weighing: Weighing, h: Hypothesis) -> float:
 
 def feature_table(weighing: Weighing) -> pd.DataFrame:
     """Return a row for each feature."""
-    tests, rows = weighing.tests(), weighing.shown()
+    tests, shown = weighing.tests(), weighing.shown()
     features = tests.features
     log_w, graded = weighing.feature_weights()
     columns = {
-        "estimate": features.estimate[rows].copy(),
-        "se": features.se[rows].copy(),
-        "df": features.df[rows].copy(),
-        "log_w": log_w[rows].copy(),
-        "grade": grades(graded[rows]),
-        "pvalue": tests.pvalues[rows].copy(),
-        **({"qvalue": tests.qvalues(rows)} if features.has_qvalues else {}),
-        "status": labelled(tests.status[rows].astype(np.int8)),
+        "estimate": features.estimate[shown].copy(),
+        "se": features.se[shown].copy(),
+        "df": features.df[shown].copy(),
+        "log_w": log_w[shown].copy(),
+        "grade": grades(graded[shown]),
+        "pvalue": tests.pvalues[shown].copy(),
+        **({"qvalue": tests.qvalues(shown)} if features.has_qvalues else {}),
+        "status": labelled(tests.status[shown].astype(np.int8)),
     }
-    columns |= {name: values[rows].copy() for name, values in features.columns.items()}
+    columns |= {name: values[shown].copy() for name, values in features.columns.items()}
     if weighing.fused:
-        columns["log_w_pure"] = tests.log_w[rows].copy()
-    return pd.DataFrame(columns, index=features.names[rows], copy=False)
+        columns["log_w_pure"] = tests.log_w[shown].copy()
+    return pd.DataFrame(columns, index=features.names[shown], copy=False)
 
 
 def _set_rows(weighing: Weighing, sets: Sequence[Ints]) -> list[Row]:

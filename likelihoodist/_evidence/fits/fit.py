@@ -436,7 +436,7 @@ def on_subspaces(
                 drops[batch], found = maximise_on_subspaces(whitened, starts, axes.mT)
             points[batch] = whitened.points(found)
     if np.isnan(drops).any() or not fit.likelihood.search.unimodal:
-        regions = [Region.subspace(rows[own], values[own]) for own in chosen]
+        regions = [Region.subspace(rows[is_held], values[is_held]) for is_held in chosen]
         return over_regions(fit, regions, (drops, points), continuous=continuous)
     return _checked(fit, drops, points)
 

@@ -15,10 +15,10 @@ import pandas as pd
 from scipy import optimize, special
 
 from likelihoodist._distributions import t_quantile
-from likelihoodist._evidence.common.features import ALL, Rows, Status, Test
+from likelihoodist._evidence.common.features import ALL, Status, Test
 from likelihoodist._evidence.independent.one_question import BasicFeatures
 from likelihoodist._likelihoods.adjustment import CountAdjustment
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 _FAR = 60.0  # A chance with these log odds is nothing, beside any number of trials.
 _LARGEST_EXPONENT = 600.0  # With `_FAR` added, its exponential is still a float.
@@ -92,36 +92,40 @@ class Binomials(BasicFeatures):
         return np.array([scale.bounds for scale in self._scales])
 
     @abstractmethod
-    def _chances(self, row: int, value: float) -> Sequence[_Chance]:
+    def _chances(self, feature: int, value: float) -> Sequence[_Chance]:
         """Return each group's best chance, where a quantity has a value inside its range."""
 
-    def _test(self, row: int, value: float) -> tuple[float, float]:
+    def _test(self, feature: int, value: float) -> tuple[float, float]:
         """Return the log ratio against a value, and Pearson's statistic."""
-        (low, high), best = self._scales[row].bounds, self.estimate[row]
+        (low, high), best = self._scales[feature].bounds, self.estimate[feature]
         if value == best or (np.isnan(best) and low <= value <= high):
             return 0.0, 0.0
         if not low < value < high:
             return np.inf, np.inf
         log_ratio = pearson = 0.0
-        for (s, f), (p, q, _) in zip(self._groups, self._chances(row, value), strict=True):
+        for (s, f), (p, q, _) in zip(self._groups, self._chances(feature, value), strict=True):
             log_ratio += special.rel_entr(s, (s + f) * p) + special.rel_entr(f, (s + f) * q)
             pearson += (s * q - f * p) ** 2 / ((s + f) * p * q)
         return max(log_ratio, 0.0), pearson
 
-    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
-        chosen = np.arange(len(self.names))[rows]
-        tests = map(self._test, chosen, np.broadcast_to(value, len(chosen)).tolist())
+    def against(self, value: float | Floats, chosen: Ints | slice = ALL) -> Test:
+        positions = np.arange(len(self.names))[chosen]
+        tests = map(self._test, positions, np.broadcast_to(value, len(positions)).tolist())
         log_ratio, pearson = np.reshape(list(tests), (-1, 2)).T
         return Test(log_ratio, self._adjustment.z(log_ratio, 1, pearson))
 
-    def _end(self, row: int, side: int, z_of: Callable[[float, float], Any], goal: float) -> float:
+    def _end(
+        self, feature: int, side: int, z_of: Callable[[float, float], Any], goal: float
+    ) -> float:
         """Find where a z, given the log ratio and Pearson's statistic, is `goal`."""
-        scale, best = self._scales[row], self.estimate[row]
+        scale, best = self._scales[feature], self.estimate[feature]
         bound = scale.bounds[side > 0]
 
         def excess(x: float) -> float:
             # The z is nearly straight. The cap hides the infinity where x rounds to a bound.
-            return min(float(z_of(*self._test(row, float(scale.from_line(x))))), 2 * goal) - goal
+            return (
+                min(float(z_of(*self._test(feature, float(scale.from_line(x))))), 2 * goal) - goal
+            )
 
         far = side * _LARGEST_EXPONENT
         if best == bound or np.isnan(best) or excess(far) < 0:
@@ -130,20 +134,22 @@ class Binomials(BasicFeatures):
         return float(scale.from_line(optimize.brentq(excess, near, far, xtol=1e-15, maxiter=500)))
 
     def _ends(
-        self, rows: Rows, z_of: Callable[[float, float], Any], goal: float
+        self, chosen: Ints | slice, z_of: Callable[[float, float], Any], goal: float
     ) -> tuple[Floats, Floats]:
-        chosen = np.arange(len(self.names))[rows]
-        lower, upper = ([self._end(i, side, z_of, goal) for i in chosen] for side in (-1, 1))
+        positions = np.arange(len(self.names))[chosen]
+        lower, upper = ([self._end(i, side, z_of, goal) for i in positions] for side in (-1, 1))
         return np.array(lower), np.array(upper)
 
-    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._ends(rows, lambda log_ratio, _: math.sqrt(2 * log_ratio), math.sqrt(2 * log_k))
+    def support_ends(self, log_k: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        return self._ends(
+            chosen, lambda log_ratio, _: math.sqrt(2 * log_ratio), math.sqrt(2 * log_k)
+        )
 
-    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+    def confidence_ends(self, alpha: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
         def z_of(log_ratio: float, pearson: float) -> Floats:
             return self._adjustment.z(log_ratio, 1, pearson)
 
-        return self._ends(rows, z_of, float(t_quantile(np.inf, alpha)))
+        return self._ends(chosen, z_of, float(t_quantile(np.inf, alpha)))
 
 
 class OneProportion(Binomials):
@@ -153,7 +159,7 @@ class OneProportion(Binomials):
         p, q = np.array(counts, dtype=float)[:, None] / sum(counts)
         super().__init__([counts], {"p": _PROPORTION}, p, np.sqrt(p * q / sum(counts)))
 
-    def _chances(self, row: int, value: float) -> Sequence[_Chance]:
+    def _chances(self, feature: int, value: float) -> Sequence[_Chance]:
         return [_Chance(value, 1 - value, 0.0)]
 
 
@@ -168,10 +174,10 @@ class TwoProportions(Binomials):
         scales = {"difference": _DIFFERENCE, "ratio": _RATIO, "odds_ratio": _RATIO}
         super().__init__([first, second], scales, estimate, np.sqrt(variances) * [1, *estimate[1:]])
 
-    def _chances(self, row: int, value: float) -> Sequence[_Chance]:
-        effect = math.log(value) if row else value
+    def _chances(self, feature: int, value: float) -> Sequence[_Chance]:
+        effect = math.log(value) if feature else value
         size, order = min(abs(effect), _LARGEST_EXPONENT), -1 if effect > 0 else 1
-        pair = (_with_difference, _with_ratio, _with_odds_ratio)[row]
+        pair = (_with_difference, _with_ratio, _with_odds_ratio)[feature]
 
         def score(nuisance: float) -> float:
             both = zip(self._groups, pair(size, nuisance)[::order], strict=True)

@@ -22,7 +22,7 @@ from likelihoodist._hypotheses.tree import TRUE, Hypothesis, Linear, leaves
 from likelihoodist._types import Ints
 
 
-def refuse_shared_samples(features: IndependentFeatures, rows: Sequence[int]) -> None:
+def refuse_shared_samples(features: IndependentFeatures, chosen: Sequence[int]) -> None:
     """Refuse to compare features whose estimates may be correlated.
 
     A correlation r changes the log weight of a difference by a factor of about 1 - r. No sample
@@ -30,7 +30,7 @@ def refuse_shared_samples(features: IndependentFeatures, rows: Sequence[int]) ->
     """
     if features.share_samples:
         raise InputError(
-            f"{listed(features.names[list(rows)])} were measured on the same samples, so their "
+            f"{listed(features.names[list(chosen)])} were measured on the same samples, so their "
             "estimates may be correlated, and a scan has no joint likelihood to compare them by. "
             "Use evidence(): with their difference as the response if they are responses, or with "
             "all of them in one formula if they are predictors."

@@ -19,7 +19,7 @@ import pandas as pd
 
 from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Test, TFeatures
+from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Test, TFeatures
 from likelihoodist._evidence.common.weighing import PureWeighing
 from likelihoodist._evidence.independent.feature_weighing import FeatureWeighing
 from likelihoodist._hypotheses.polyhedra import Piece, meet, pieces, witness
@@ -47,22 +47,22 @@ class MeanDifference(TFeatures, BasicFeatures):
 
 
 class OneQuestionWeighing(FeatureWeighing):
-    """Each row has its own profile, but several have no product of likelihoods."""
+    """Each feature has its own profile, but several have no product of likelihoods."""
 
     def possible_pieces(self, h: Hypothesis) -> list[Piece]:
         # Otherwise "p < 0" would get the likelihood of its end, where an estimate can be.
         limits = []
-        for row, (low, high) in enumerate(self.features.bounds().tolist()):
-            limits += [compare(row, ">=", low)] if np.isfinite(low) else []
-            limits += [compare(row, "<=", high)] if np.isfinite(high) else []
+        for feature, (low, high) in enumerate(self.features.bounds().tolist()):
+            limits += [compare(feature, ">=", low)] if np.isfinite(low) else []
+            limits += [compare(feature, "<=", high)] if np.isfinite(high) else []
         return [
             piece for piece in pieces(h) if witness(meet(piece, Piece(tuple(limits)))) is not None
         ]
 
     def check_named(self, h: Hypothesis) -> None:
-        rows = {j for leaf in leaves(h) if isinstance(leaf, Linear) for j, _ in leaf.weights}
-        rows.update(j for leaf in leaves(h) if isinstance(leaf, Count) for j in leaf.members)
-        if len(rows) > 1:
+        chosen = {j for leaf in leaves(h) if isinstance(leaf, Linear) for j, _ in leaf.weights}
+        chosen.update(j for leaf in leaves(h) if isinstance(leaf, Count) for j in leaf.members)
+        if len(chosen) > 1:
             raise InputError(f"{_ONE_ROW} State a hypothesis about one of them.")
 
     def fusable(self) -> PureWeighing:
@@ -90,18 +90,18 @@ class Correlation(BasicFeatures):
         se = np.sqrt([(1 - r) * (1 + r) / self._df])
         super().__init__(pd.Index(["rho"], name="feature"), np.array([r]), se, 1, np.zeros(1, int))
 
-    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
-        gap = np.arctanh(self.estimate[rows]) - np.arctanh(np.clip(value, -1, 1))
+    def against(self, value: float | Floats, chosen: Ints | slice = ALL) -> Test:
+        gap = np.arctanh(self.estimate[chosen]) - np.arctanh(np.clip(value, -1, 1))
         return Test(*self._adjustment.test(self._df * np.sinh(gap) ** 2))
 
-    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._around(np.sqrt(2 * self._adjustment.drop_for(log_k)), rows)
+    def support_ends(self, log_k: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        return self._around(np.sqrt(2 * self._adjustment.drop_for(log_k)), chosen)
 
-    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._around(self._adjustment.critical_t(alpha), rows)
+    def confidence_ends(self, alpha: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        return self._around(self._adjustment.critical_t(alpha), chosen)
 
-    def _around(self, t: Floats, rows: Rows) -> tuple[Floats, Floats]:
-        centre, reach = np.arctanh(self.estimate[rows]), np.arcsinh(t / np.sqrt(self._df))
+    def _around(self, t: Floats, chosen: Ints | slice) -> tuple[Floats, Floats]:
+        centre, reach = np.arctanh(self.estimate[chosen]), np.arcsinh(t / np.sqrt(self._df))
         return np.tanh(centre - reach), np.tanh(centre + reach)
 
     def bounds(self) -> Floats:

@@ -53,10 +53,10 @@ class Curves:
     at_zero: Floats  # The exact likelihood there.
 
     @classmethod
-    def of(cls, features: IndependentFeatures, rows: Ints) -> "Curves":
+    def of(cls, features: IndependentFeatures, chosen: Ints) -> "Curves":
         """Trace features that have an estimate, be it finite or not."""
-        estimate, se = features.estimate[rows, None], features.se[rows, None]
-        df = np.broadcast_to(features.wald_df(), len(features.names))[rows, None]
+        estimate, se = features.estimate[chosen, None], features.se[chosen, None]
+        df = np.broadcast_to(features.wald_df(), len(features.names))[chosen, None]
         signed = np.concatenate([-_LEVELS[::-1], _LEVELS])
         roots = np.sign(signed) * _root(signed**2 / 2, df)
         knots = estimate + se * roots
@@ -64,15 +64,15 @@ class Curves:
         straight = np.isfinite(knots).all(axis=1)
         for reach in (-2, 2):
             some = np.flatnonzero(straight)
-            log_ratio = features.against((estimate + reach * se)[some, 0], rows[some]).log_ratio
+            log_ratio = features.against((estimate + reach * se)[some, 0], chosen[some]).log_ratio
             straight[some] = np.abs(_root(log_ratio, df[some, 0]) - 2) < _STRAIGHT
         if not straight.all():
-            bent = rows[~straight]
+            bent = chosen[~straight]
             ends = np.array([features.support_ends(r * r / 2, bent) for r in _LEVELS[:-1]])
             knots[~straight, 1:-1] = np.vstack([ends[::-1, 0], ends[:, 1]]).T
         knots = np.clip(knots, -_FAR, _FAR)
 
-        log_ratio = features.against(0.0, rows).log_ratio
+        log_ratio = features.against(0.0, chosen).log_ratio
         for side, (inner, last, outer) in ((-1, (2, 1, 0)), (1, (-3, -2, -1))):
             # The prior is highest at 0, so a tail that holds 0 is aimed at the exact value there.
             root = side * _root(log_ratio, df[:, 0])
@@ -84,9 +84,9 @@ class Curves:
             knots[:, outer] = knots[:, last] + side * reach.clip(np.spacing(abs(knots[:, last])))
         return cls(knots, roots, df, np.exp(-log_ratio))
 
-    def take(self, rows: Ints | slice) -> "Curves":
+    def take(self, chosen: Ints | slice) -> "Curves":
         """Keep some features."""
-        return Curves(self.knots[rows], self.roots[rows], self.df[rows], self.at_zero[rows])
+        return Curves(self.knots[chosen], self.roots[chosen], self.df[chosen], self.at_zero[chosen])
 
     def scales(self) -> tuple[Floats, Floats]:
         """Return about each standard error, and how far from 0 the data plainly put the effect.
@@ -182,17 +182,17 @@ def shrunken(features: IndependentFeatures, alpha: float = 0.05) -> pd.DataFrame
             "Bare p-values and terms of several columns have no single effect to shrink. Give "
             "estimates, or scan one coefficient or contrast."
         )
-    rows = np.flatnonzero((features.status <= Status.AT_BOUND) & ~np.isnan(features.estimate))
-    if len(rows) < _FEWEST_FEATURES:
+    chosen = np.flatnonzero((features.status <= Status.AT_BOUND) & ~np.isnan(features.estimate))
+    if len(chosen) < _FEWEST_FEATURES:
         raise InputError(
             f"shrink() learns the distribution of effects from the features, so it needs at least "
-            f"{_FEWEST_FEATURES} with an estimate; there are {len(rows)}. For so few, use the "
+            f"{_FEWEST_FEATURES} with an estimate; there are {len(chosen)}. For so few, use the "
             "estimates with their support intervals."
         )
-    curves = Curves.of(features, rows)
+    curves = Curves.of(features, chosen)
     traced = np.flatnonzero(~np.isnan(curves.knots).any(axis=1))  # A failed refit has warned.
     table = np.full((4, len(features.names)), np.nan)
-    table[:, rows[traced]] = _posteriors(curves.take(traced), alpha)
+    table[:, chosen[traced]] = _posteriors(curves.take(traced), alpha)
     return pd.DataFrame(table.T, features.names, ["estimate", "lower", "upper", "lfsr"])
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import FitError, InputError, listed, warn
-from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Rows, Status, Test
+from likelihoodist._evidence.common.features import ALL, IndependentFeatures, Status, Test
 from likelihoodist._models.profile_table import FLAT, ProfileTable, spline
 from likelihoodist._types import Floats, Ints
 
@@ -157,15 +157,15 @@ class TabulatedFeatures(IndependentFeatures):
         super().__init__(names, estimate, se, 1, status)
         self.score_df = np.array([table.df for table in tables])
 
-    def tables(self, rows: Ints) -> list[ProfileTable]:
-        return [self._tables[row] for row in rows]
+    def tables(self, chosen: Ints) -> list[ProfileTable]:
+        return [self._tables[feature] for feature in chosen]
 
-    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
-        features = np.arange(len(self.names))[rows]
+    def against(self, value: float | Floats, chosen: Ints | slice = ALL) -> Test:
+        features = np.arange(len(self.names))[chosen]
         values = np.broadcast_to(value, len(features))
         ratios, shares = np.empty((2, len(features)))
-        for row in np.unique(features):
-            table, asked = self._tables[row], features == row
+        for feature in np.unique(features):
+            table, asked = self._tables[feature], features == feature
             ratios[asked], shares[asked] = (
                 -table.at(values[asked]),
                 table.calibration(values[asked]),
@@ -178,14 +178,14 @@ class TabulatedFeatures(IndependentFeatures):
         ratios[np.isnan(ratios) & np.isinf(values)] = np.inf
         return Test(ratios := np.maximum(ratios, 0), np.sqrt(2 * ratios * shares))
 
-    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._crossings(self._tables, log_k, rows)
+    def support_ends(self, log_k: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        return self._crossings(self._tables, log_k, chosen)
 
     def _crossings(
-        self, tables: list[ProfileTable], depth: float, rows: Rows
+        self, tables: list[ProfileTable], depth: float, chosen: Ints | slice
     ) -> tuple[Floats, Floats]:
-        features = np.arange(len(self.names))[rows]
-        ends = np.reshape([_ends(tables[row], depth) for row in features], (-1, 2))
+        features = np.arange(len(self.names))[chosen]
+        ends = np.reshape([_ends(tables[feature], depth) for feature in features], (-1, 2))
         if len(short := features[np.isnan(ends).any(axis=1)]):
             warn(
                 f"The table of {listed(self.names[short])} does not reach an end of its interval, "
@@ -193,9 +193,9 @@ class TabulatedFeatures(IndependentFeatures):
             )
         return ends[:, 0], ends[:, 1]
 
-    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
+    def confidence_ends(self, alpha: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
         halves = [ProfileTable(t.values, t.logs * t.calibration(t.values)) for t in self._tables]
-        return self._crossings(halves, float(t_quantile(np.inf, alpha)) ** 2 / 2, rows)
+        return self._crossings(halves, float(t_quantile(np.inf, alpha)) ** 2 / 2, chosen)
 
 
 def _estimate(table: ProfileTable) -> tuple[float, float]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from likelihoodist._calls import ignoring_warnings
 from likelihoodist._errors import InputError, listed, plural, warn
 from likelihoodist._evidence.common.features import LABELS, IndependentFeatures, Status
 from likelihoodist._evidence.common.weighing import UNNAMED_RATIO, Description
@@ -23,7 +24,6 @@ from likelihoodist._models.adapter import LinearMeans
 from likelihoodist._models.meta_analysis import MetaAnalysis, PooledLikelihood
 from likelihoodist._models.profile_table import ProfileTable
 from likelihoodist._models.study_integrals import NormalStudies, Studies, TabulatedStudies
-from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats, Ints
 
 # The support intervals that mark out the middle of a profile. The last is for one that is open.

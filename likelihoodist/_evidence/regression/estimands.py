@@ -8,7 +8,7 @@ linear are fitted together. A refit that fails gives its estimand NaN, and spoil
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -337,7 +337,7 @@ class EstimandFeatures(Features):
 
 
 def status_of(
-    regression: Regression, is_finite: bool, is_at_bound: bool, has_variance: bool
+    regression: Regression, is_finite: Any, is_at_bound: Any, has_variance: Any
 ) -> Status:
     """Return the status of something that the design can estimate."""
     if not is_finite:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from likelihoodist._calls import ignoring_warnings
 from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.adjustments.corrected_sandwich import CorrectedSandwich
 from likelihoodist._evidence.adjustments.estimated_variance import FewGroupsVariance, MixedVariance
@@ -32,7 +33,6 @@ from likelihoodist._likelihoods.strata import dispersion_bias
 from likelihoodist._models.adapter import Adapter
 from likelihoodist._models.fit_statistics import FitStatistics
 from likelihoodist._models.generalised_mixed import GeneralisedMixedLikelihood
-from likelihoodist._process_state import ignoring_warnings
 from likelihoodist._types import Floats, Ints
 
 # Covariance types that are estimates of the model's own information, or that fix its scale.

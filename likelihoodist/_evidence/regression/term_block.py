@@ -50,7 +50,7 @@ def subset_fits(
     The subspaces `held`, which must meet, apply to every subset. Each is one block of constraints.
     """
     rows, _, owned = terms.equations(members)
-    blocks = [rows[own] for own in owned] + [subspace.rows for subspace in held]
+    blocks = [rows[is_owned] for is_owned in owned] + [subspace.rows for subspace in held]
 
     @cache
     def fitted(*holding: int) -> tuple[Floats, Floats, Floats]:
@@ -69,8 +69,8 @@ def subset_fits(
         # With only some blocks imposed, each subset has the fit of the one that keeps the others.
         kept = sum(1 << j for j in range(len(members)) if j not in chosen)
         subsets = np.arange(len(drops)) | kept
-        own = fitted(*(i - len(members) for i in chosen if i >= len(members)))
-        return own[0][subsets], own[1][subsets]
+        shared = fitted(*(i - len(members) for i in chosen if i >= len(members)))
+        return shared[0][subsets], shared[1][subsets]
 
     log_ratios = np.broadcast_to(terms.regression.joint_log_ratio(blocks, falls), len(drops))
     if terms.regression.is_corrected and np.isnan(log_ratios).any():
