@@ -39,6 +39,7 @@ class StrataBias:
     # The z of an ordinary strong effect, 1 for each standard deviation, over the root of the rows.
     z_per_row: float
     advice: str  # How to fit such strata properly.
+    fewest_rows: float = 0  # In smaller strata, the model's estimate of its scale is too low.
 
 
 @dataclass(frozen=True)
@@ -55,21 +56,27 @@ class Strata:
         """The share by which the other coefficients are too far from 0."""
         return self.bias.inflation * self.count / (self.rows - self.count)
 
+    def _levels(self) -> str:
+        size = self.rows / self.count
+        return f"With {self.count:,} levels of about {size:.3g} rows each, {self.name}"
+
     def _cause(self) -> str:
-        return (
-            f"With {self.count:,} levels of about {self.rows / self.count:.3g} rows each, "
-            f"{self.name} biases the other coefficients by roughly {self.inflation:.0%}"
-        )
+        return f"{self._levels()} biases the other coefficients by roughly {self.inflation:.0%}"
 
     def refuse_if_small(self) -> None:
         """Refuse a design in which an ordinary effect's interval would miss too often."""
         is_small = self.count >= _MANY_STRATA and self.rows <= _SMALL_SIZE * self.count
         bias = self.inflation * self.bias.z_per_row * np.sqrt(self.rows)
         if self.inflation > _MOST_INFLATION or (is_small and bias > _MOST_BIAS):
-            raise InputError(
-                f"{self._cause()}, so that their intervals miss too often. {self.bias.advice} "
-                "For the plain profile likelihood in spite of that, pass adjust=False."
-            )
+            cause = self._cause()
+        elif is_small and self.rows < self.bias.fewest_rows * self.count:
+            cause = f"{self._levels()} makes the coefficients' estimated variances too small"
+        else:
+            return
+        raise InputError(
+            f"{cause}, so that their intervals miss too often. {self.bias.advice} For the plain "
+            "profile likelihood in spite of that, pass adjust=False."
+        )
 
     def warn_of_precise(self, z_values: dict[str, float]) -> None:
         """Name the coefficients that are so precise that even a small inflation matters."""

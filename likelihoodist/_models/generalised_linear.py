@@ -72,6 +72,18 @@ _BINOMIAL_STRATA = StrataBias(
     advice="Leave it out of the formula, and pass it as `groups` with model=ConditionalLogit. "
     "Unless the rows were matched on their outcomes, a random term (1 | factor) will do too.",
 )
+_FRACTION_STRATA = StrataBias(
+    inflation=0.22, z_per_row=0.8, advice="Fit the fraction, or its logit, by OLS."
+)
+# With the log link a level multiplies the means, and the slopes are all but unbiased.
+_OTHER_LINK_STRATA = StrataBias(inflation=0.3, z_per_row=0.4, advice="Use the log link.")
+# In a small stratum no residual can be large beside its fitted mean, so Pearson's scale is too low.
+_QUASI_STRATA = StrataBias(
+    inflation=0.0,
+    z_per_row=0.0,
+    advice="Cluster on the factor, with cov_type='cluster'.",
+    fewest_rows=6,
+)
 
 
 class GLMLikelihood(Likelihood):
@@ -486,7 +498,9 @@ class GLMAdapter(Adapter):
             family.link,
             scale_note=scale_note,
             llf_shift=llf_shift,
-            strata=_binomial_strata(declaration, y, trials) if family.name == "Binomial" else None,
+            strata=None
+            if is_least_squares
+            else _strata(declaration, family, likelihood, y, trials),
             is_least_squares=is_least_squares,
             models_rates=counts and isinstance(family.link, links.Log),
         )
@@ -606,15 +620,26 @@ def _has_scale(family: Family) -> bool:
     return isinstance(family, PowerVariance) and family.power != 1
 
 
-def _binomial_strata(declaration: Declaration, y: Floats, trials: Floats | None) -> Strata | None:
-    """Find strata, and count their trials."""
+def _strata(
+    declaration: Declaration,
+    family: Family,
+    likelihood: Likelihood,
+    y: Floats,
+    trials: Floats | None,
+) -> Strata | None:
+    """Find strata, if they harm this kind of model, and count their observations."""
     repeats, precision = (declaration.numeric(name) for name in ("freq_weights", "var_weights"))
+    if not isinstance(family, Binomial):
+        if not isinstance(family.link, links.Log):
+            return find_strata(declaration.design, _OTHER_LINK_STRATA, repeats)
+        rests_on_scale = likelihood.adjustment.is_quasi and "cov_type" not in declaration.options
+        return find_strata(declaration.design, _QUASI_STRATA, repeats) if rests_on_scale else None
     is_binary = not (y * (1 - y)).any()
     if is_binary and "cov_type" in declaration.options:
         precision = None  # These are sampling weights, and each row is one observation.
     counts = [np.maximum(part, 1) for part in (repeats, precision, trials) if part is not None]
     if not counts and not is_binary:  # Fractions without trials are measurements.
-        return None
+        return find_strata(declaration.design, _FRACTION_STRATA)
     sizes = np.prod(counts, axis=0) if counts else None
     return find_strata(declaration.design, _BINOMIAL_STRATA, sizes)
 

@@ -75,6 +75,17 @@ MODELS = {
         {"model": sm.NegativeBinomial, "loglike_method": "nb1"},
         "x",
     ),
+    "quasi": (
+        lambda rng, eta: {"y": rng.poisson(rng.gamma(np.exp(eta + 1) / 2, 2))},
+        {"model": sm.GLM, "family": sm.families.Poisson(), "scale": "X2"},
+        "x",
+    ),
+    "fraction": (beta, {"model": sm.GLM, "family": sm.families.Binomial(), "scale": "X2"}, "x"),
+    "inverse": (
+        lambda rng, eta: {"y": rng.gamma(3, 1 / 3 / np.maximum(5 + eta, 0.2))},
+        {"model": sm.GLM, "family": sm.families.Gamma()},
+        "x",
+    ),
     "gamma": (
         lambda rng, eta: {"y": rng.gamma(2, np.exp(eta) / 2)},
         {"model": sm.GLM, "family": GAMMA},
