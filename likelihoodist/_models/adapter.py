@@ -339,7 +339,8 @@ def read_bounds(bounds: Any, names: list[str]) -> tuple[Floats, Floats]:
     for name, given in (bounds or {}).items():
         if name not in names:
             raise InputError(f"`bounds` names no parameter: {name!r}. {suggestion(name, names)}")
-        j, pair = names.index(name), (None, None) if given is None else given
+        j = names.index(name)
+        pair: Any = (None, None) if given is None else given
         if np.shape(pair) != (2,) or not all(end is None or isinstance(end, Real) for end in pair):
             raise InputError(f"The bounds of {name!r} must be two numbers or None; got {pair!r}.")
         low, high = pair

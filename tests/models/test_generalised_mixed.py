@@ -343,10 +343,11 @@ def test_a_linear_models_variances_are_not_weighed_with_its_fixed_effects(six_gr
     for question in (
         lambda: res.weigh("`g Var` > 1", given="side = 0"),
         lambda: res.support("`g Var` = 0 and side = 0"),
-        lambda: rows.weigh("effect != 0", given="variance = 0"),
     ):
         with pytest.raises(lk.InputError, match="takes its variances"):
             question()
+    with pytest.raises(lk.InputError, match="no exact weight"):
+        rows.weigh("effect != 0", given="variance = 0")
 
 
 def test_predictions_are_for_a_typical_group_or_averaged_over_groups():
