@@ -10,6 +10,7 @@ from scipy import optimize, special, stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import likelihoodist as lk
+from likelihoodist._evidence.regression import estimands
 
 F = sm.families
 
@@ -302,14 +303,87 @@ def test_an_arm_without_events_has_the_limit_of_its_effect(model, options):
     assert_allclose(effect.feature_table()["log_w"], res.feature_table().loc["t", "log_w"], 1e-6)
 
 
+@pytest.mark.parametrize("measure", ["difference", "ratio"])
+def test_an_effect_is_unbounded_if_a_reciprocal_mean_can_be_infinite(measure):
+    rng, x = np.random.default_rng(0), np.r_[np.linspace(0, 3, 15), np.linspace(0, 1, 15)]
+    data = pd.DataFrame({"x": x, "t": np.arange(30) // 15})
+    data["y"] = rng.gamma(20, 1 / 20 / (2 - 0.4 * data.x - 0.6 * data.t))
+    res = lk.evidence("y ~ t + x", data, **glm(F.Gamma()))
+    # No treated row has a large x, so nothing keeps its predictor away from 0.
+    assert res.get_prediction({"t": 1, "x": 3}, which="linear").support_int().lower.item() < 0
+    effect = res.effects("t", measure=measure)
+    zero, one = (res.predict(data.assign(t=t)).mean() for t in (0, 1))
+    assert_allclose(effect.params, one - zero if measure == "difference" else one / zero)
+    lower, upper = effect.support_int(8).iloc[0]
+    assert upper == np.inf
+    assert_allclose(effect.weigh(f"t != {lower}").ratio, 8, rtol=1e-5)
+    assert_allclose(effect.feature_table()["log_w"], res.feature_table().loc["t", "log_w"], 1e-6)
+    with pytest.raises(lk.InputError, match="impossible"):
+        res.effects("t", measure=measure, values=(0, 3))
+
+
+def test_a_log_link_may_give_a_row_a_risk_above_one():
+    data = pd.DataFrame({"x": [0, 1, 2, 3, 0, 1], "t": [0, 0, 0, 0, 1, 1]})
+    data["s"] = [7, 12, 22, 41, 18, 34]
+    res = lk.evidence("s + I(50 - s) ~ t + x", data, **glm(F.Binomial(F.links.Log())))
+    zero, one = (res.predict(data.assign(t=t)) for t in (0, 1))
+    assert one.max() > 1
+    lower, upper = res.effects("t").support_int().iloc[0]
+    assert lower < res.effects("t").params.item() == pytest.approx((one - zero).mean())
+    assert (one - zero).mean() < upper < 1
+    with pytest.raises(lk.InputError, match="impossible"):
+        res.effects("t", measure="odds ratio")
+
+
+def test_a_ratio_of_linear_means_or_their_powers_is_fiellers():
+    data = {"t": [0, 0, 0, 0, 1, 1, 1, 1], "c": [0, 0, 0, 4, 3, 5, 9, 2]}
+    res = lk.evidence("np.sqrt(c) ~ t", data)
+    with pytest.warns(lk.EvidenceWarning, match="gaps"):
+        assert np.isinf(lk.evidence("c ~ t", data).effects("t", measure="ratio").conf_int()).all(
+            axis=None
+        )
+    roots = res.profile("(Intercept + t) / Intercept").support_set(8)[-1]
+    assert_allclose(res.effects("t", measure="ratio").support_int(8).iloc[0], np.square(roots))
+
+
+def test_a_mean_on_the_negative_side_of_a_reciprocal():
+    res = lk.evidence("I(-y) ~ t", DATA, **glm(F.Gaussian(F.links.InversePower())))
+    assert_allclose(res.marginal_means("t", scale="response").params, -DATA.groupby("t").y.mean())
+
+
+def test_a_refit_that_fails_spoils_no_other_row(monkeypatch):
+    res = lk.evidence("count ~ t + x + g", DATA, model=sm.Poisson)
+    good = res.derive(["t", "x"])
+    table, ends, broken = good.feature_table(), good.support_int(), good.bse["x"]
+
+    def failing(function, quantity_of):
+        def wrapped(regression, some, *more):
+            root = regression.wald_root()
+            if np.isclose(
+                [np.linalg.norm(quantity_of(one).row @ root) for one in some], broken
+            ).any():
+                raise lk.FitError("It did not converge.")
+            return function(regression, some, *more)
+
+        return wrapped
+
+    monkeypatch.setattr(estimands, "held_fits", failing(estimands.held_fits, lambda p: p.quantity))
+    monkeypatch.setattr(estimands, "support_sets", failing(estimands.support_sets, lambda q: q))
+    for result in (res, res.derive(["t", "x"])):
+        found = result.feature_table()
+        assert found.loc[["t", "x"], "status"].tolist() == ["ok", "failed"]
+        assert_allclose(found.loc[["t", "x"], "log_w"], [table.loc["t", "log_w"], np.nan])
+        with pytest.warns(lk.EvidenceWarning, match="'x' is NaN. It did not converge"):
+            assert_allclose(result.support_int().loc[["t", "x"]], [ends.loc["t"], [np.nan] * 2])
+
+
 def test_an_ordinal_chance_that_is_best_at_one_has_an_interval():
     data = DATA.assign(grade=(DATA.id // 2 % 3) * (1 - DATA.t))
     res = lk.evidence("grade ~ t", data, model=OrderedModel, distr="logit")
     means = res.marginal_means("t", at={"t": 1}, scale="response")
     assert means.params.tolist() == [1, 0, 0]
     # Each of that arm's 18 rows has this chance, and the other arm can keep its fit.
-    assert_allclose(means.support_int(8).iloc[0], [8 ** (-1 / 18), 1], rtol=1e-3)
-    assert_allclose(res.get_prediction({"t": [1]}).support_int(8), means.support_int(8), atol=1e-6)
+    assert_allclose(means.profile(means.params.index[0]).support_int(8), [8 ** (-1 / 18), 1], 1e-3)
 
 
 @pytest.mark.parametrize("family", [F.Gamma, F.InverseGaussian])

@@ -145,15 +145,22 @@ def test_the_slope_of_a_transformed_predictor_has_an_exact_profile(trial):
     assert_allclose([fall(fit, slope, end) for end in ends], np.log(8), atol=1e-4)
 
 
-def test_a_robust_effect_is_scaled_by_its_own_variances(trial):
-    options = {"model": sm.Poisson, "adjust": False}
-    plain, robust = (
-        lk.evidence("y ~ trt * age", trial, **options, **extra).effects("trt")
-        for extra in ({}, {"cov_type": "HC0"})
+def test_a_robust_effect_is_scaled_by_the_variances_of_its_tangent(trial):
+    options = {"model": sm.Poisson, "adjust": False, "cov_type": "HC0"}
+    ours = lk.evidence("y ~ trt * age", trial, **options).effects("trt").weigh("trt > -0.1").log
+    model = smf.glm("y ~ trt * age", trial, family=sm.families.Poisson())
+    plain, robust = model.fit(), model.fit(cov_type="HC0")
+    effect = standardised(plain, trial, "difference")
+    held = optimize.minimize(
+        lambda b: -model.loglike(b),
+        plain.params.to_numpy(),
+        constraints={"type": "eq", "fun": lambda b: effect(b) + 0.1},
+        options={"ftol": 1e-12},
     )
-    factor = (plain.bse / robust.bse).item() ** 2
+    normal = optimize.approx_fprime(held.x, effect)
+    factor = (normal @ plain.cov_params() @ normal) / (normal @ robust.cov_params() @ normal)
     assert factor > 1.3
-    assert robust.weigh("trt > -0.1").log == pytest.approx(factor * plain.weigh("trt > -0.1").log)
+    assert ours == pytest.approx(factor * (held.fun + plain.llf), rel=1e-5)
 
 
 @pytest.mark.parametrize("adjust", [True, False])

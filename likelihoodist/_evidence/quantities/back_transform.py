@@ -39,6 +39,7 @@ class _Step:
     inverse: Callable[[Floats], WithDerivatives]
     domain: Span = _ANY
     affine: tuple[float, float] | None = None  # Its slope and intercept, if it is a line.
+    power: float | None = None  # Set if it is a power of positive values.
 
 
 def _line(slope: float, intercept: float = 0.0) -> _Step:
@@ -55,7 +56,8 @@ def _power(power: float, domain: Span = _POSITIVE) -> _Step:
         value, first, second = Power(power).mean(np.abs(t))
         return sign * value, first, sign * second
 
-    return _Step(lambda y: np.copysign(np.abs(y) ** power, y), inverse, domain)
+    stated = power if domain == _POSITIVE else None
+    return _Step(lambda y: np.copysign(np.abs(y) ** power, y), inverse, domain, power=stated)
 
 
 def _of_link(link: Link) -> _Step:
@@ -101,6 +103,8 @@ class BackTransform(Link):
     ----------
     domain : tuple of float
         The values that the left side can have. Beyond them a mean stays at its limit.
+    power : float or None
+        Set if the left side is just a power of a positive response.
     """
 
     name = "back-transform"
@@ -110,6 +114,7 @@ class BackTransform(Link):
         for step in reversed(steps):
             ends = np.sort(step.forward(ends.clip(*step.domain)))
         self.domain: Span = (float(ends[0]), float(ends[1]))
+        self.power = steps[0].power if len(steps) == 1 else None
 
     @property
     def noun(self) -> str:

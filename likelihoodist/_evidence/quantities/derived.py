@@ -1,6 +1,6 @@
 """Estimands from a user's expressions and functions of the parameters."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,7 +35,8 @@ from likelihoodist._hypotheses.arithmetic import (
 from likelihoodist._hypotheses.parser import Expression
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import as_names
-from likelihoodist._types import Floats
+from likelihoodist._likelihoods.likelihood import Likelihood
+from likelihoodist._types import Floats, Ints
 
 
 def of_parameters(
@@ -108,21 +109,27 @@ def _null(terms: Terms, function: Callable[[Floats], float]) -> float:
     return one + 0.0 if np.isfinite(one) and one == two else 0.0
 
 
-def _ratio(regression: Regression, node: Operation) -> tuple[Quantity, Quantity] | None:
-    """Return the two sides of a ratio, if they are linear and nothing limits their parameters.
+def fieller_ratio(
+    likelihood: Likelihood, top: Quantity, bottom: Quantity, parameters: Sequence[int] | Ints
+) -> tuple[Quantity, Quantity] | None:
+    """Return the two sides of a ratio, if they are linear and nothing limits their `parameters`.
 
     Within limits, the subspace of an impossible value could still hold the point 0 / 0.
     """
+    is_bounded = np.isfinite([likelihood.lower[parameters], likelihood.upper[parameters]]).any()
+    if is_bounded or len(likelihood.inequalities[1]) or likelihood.limits:
+        return None
+    sides = np.array([np.append(q.row, q.shift) for q in (top, bottom)])
+    return None if top.curve or bottom.curve or len(orthonormal_rows(sides)) < 2 else (top, bottom)
+
+
+def _ratio(regression: Regression, node: Operation) -> tuple[Quantity, Quantity] | None:
     parts = [part for part in node.arguments if isinstance(part, Expression)]
     if node.function is not np.divide or len(parts) < 2:
         return None
-    likelihood, used = regression.likelihood, [j for part in parts for j in part.weights]
-    is_bounded = np.isfinite([likelihood.lower[used], likelihood.upper[used]]).any()
-    if is_bounded or len(likelihood.inequalities[1]) or likelihood.limits:
-        return None
     top, bottom = (_linear(regression, part) for part in parts)
-    sides = np.array([np.append(q.row, q.shift) for q in (top, bottom)])
-    return None if top.curve or bottom.curve or len(orthonormal_rows(sides)) < 2 else (top, bottom)
+    used = [j for part in parts for j in part.weights]
+    return fieller_ratio(regression.likelihood, top, bottom, used)
 
 
 def _curved(terms: Terms, node: Operation, function: Callable[[Floats], float]) -> Quantity:

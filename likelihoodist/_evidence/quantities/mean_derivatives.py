@@ -125,14 +125,14 @@ class _ExactFunction(NonlinearFunction):
         return self.exact(u, 2)
 
 
+def span_of(parts: Sequence[Predictors]) -> Floats:
+    """Return the orthonormal directions of u along which some linear predictors change."""
+    triangle = np.asarray(np.linalg.qr(np.vstack([part.matrix for part in parts]), mode="r"))
+    return linalg.orth(triangle.T, _NO_DIRECTION).T
+
+
 def exact_quantity(fit: Fit, function: Differentiable, parts: Sequence[Predictors]) -> Quantity:
     """Express a function of some linear predictors."""
-    triangle = np.asarray(np.linalg.qr(np.vstack([part.matrix for part in parts]), mode="r"))
     unit = float(np.linalg.norm(function(fit.interior_point(), 1)))
-    curve = _ExactFunction(
-        lambda u: float(function(u, 0)),
-        linalg.orth(triangle.T, _NO_DIRECTION).T,
-        unit,
-        exact=function,
-    )
-    return Quantity(np.zeros(triangle.shape[1]), curve=curve)
+    curve = _ExactFunction(lambda u: float(function(u, 0)), span_of(parts), unit, exact=function)
+    return Quantity(np.zeros(len(fit.optimum.u)), curve=curve)

@@ -129,7 +129,12 @@ def are_probabilities(fitted: FittedModel, means: Means) -> bool:
     """Tell whether means lie between 0 and 1, by their link or by the response's distribution."""
     if isinstance(means, SmoothMeans):
         return means.bounds == (0, 1)
-    return is_binomial(fitted) or set(means.link.mean(np.array([-np.inf, np.inf]))[0]) == {0, 1}
+    return is_binomial(fitted) or keeps_within_one(means.link)
+
+
+def keeps_within_one(link: Link) -> bool:
+    """Tell whether a link's means run from 0 to 1, as a logit's do and a log's do not."""
+    return set(link.mean(np.array([-np.inf, np.inf]))[0]) == {0, 1}
 
 
 def is_binomial(fitted: FittedModel) -> bool:

@@ -11,11 +11,13 @@ from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.quantity import (
     Invertible,
+    Quantity,
     estimable,
     linear_quantity,
     smooth_quantity,
 )
-from likelihoodist._evidence.quantities.back_transform import back_transform
+from likelihoodist._evidence.quantities.back_transform import BackTransform, back_transform
+from likelihoodist._evidence.quantities.derived import fieller_ratio
 from likelihoodist._evidence.quantities.mean_derivatives import (
     Differentiable,
     Predictors,
@@ -25,6 +27,7 @@ from likelihoodist._evidence.quantities.mean_derivatives import (
     mean_of,
     mean_slope,
     signed_sum,
+    span_of,
 )
 from likelihoodist._evidence.quantities.predicted_means import (
     EXP,
@@ -35,6 +38,7 @@ from likelihoodist._evidence.quantities.predicted_means import (
     describe_means,
     is_binomial,
     is_estimable_at,
+    keeps_within_one,
     link_transform,
     means_at,
     outcomes,
@@ -45,8 +49,9 @@ from likelihoodist._evidence.quantities.reference_grid import combinations
 from likelihoodist._evidence.regression.estimands import Estimand
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.variables import Variable, Variables
-from likelihoodist._likelihoods.links import Link, Log
+from likelihoodist._likelihoods.links import Link, Log, Power
 from likelihoodist._models.adapter import LinearMeans, SmoothMeans, choice
+from likelihoodist._solvers.region import NonlinearFunction
 from likelihoodist._types import Floats
 
 _MEASURES = ("difference", "ratio", "odds ratio")
@@ -59,6 +64,7 @@ _STEP = 1e-5
 _WIDER, _SETTLED = 8, 0.01
 _ROUNDING = 1e-13  # This share of a prediction may be its rounding error.
 _RUNS_OFF = 1e3  # Under separation, a difference of so many ordinary errors may be infinite.
+_FAR_FROM_POLE = 6  # No usual interval reaches a pole that is so many standard errors away.
 _PARALLEL = 1e-8  # Rows of a design that differ by a smaller share are multiples of each other.
 
 
@@ -217,14 +223,19 @@ class _Effects:
         parts = zero, one = [self._predictors(m.weights, m.shift, shares) for m in (before, after)]
         event, other, transform = link.log_mean, link.log_complement, EXP
         is_risk = are_probabilities(self.fitted, before)
+        self._refuse_impossible(link, parts)
+        if self._is_near_pole(link, parts):
+            return self._with_sign(self._angle(name, link, parts), link, changes[shares > 0])
+        is_power = isinstance(link, Power) and link.power != 1
+        is_positive = isinstance(link, Log) or (is_power and zero.at(fit.optimum.u)[0] > 0)
         if self.measure == "odds ratio":
             added = [log_mean_of((event, one)), log_mean_of((other, zero))]
             taken = [log_mean_of((event, zero)), log_mean_of((other, one))]
-        elif self.measure == "ratio" and (is_risk or isinstance(link, Log)):
+        elif self.measure == "ratio" and (is_risk or is_positive):
             added, taken = [log_mean_of((event, one))], [log_mean_of((event, zero))]
         elif self.measure == "ratio":
             return self._signed_ratio(name, before, after, shares)
-        elif is_risk:
+        elif is_risk and keeps_within_one(link):
             added = [log_mean_of((event, one), (other, zero))]
             taken, transform = [log_mean_of((event, zero), (other, one))], _HALF_TANH
         else:
@@ -233,6 +244,59 @@ class _Effects:
             return self._with_sign(estimand, link, changes[shares > 0])
         quantity = exact_quantity(fit, signed_sum(added, taken), parts)
         return self._with_sign(Estimand(name, quantity, transform), link, changes[shares > 0])
+
+    def _refuse_impossible(self, link: Link, parts: list[Predictors]) -> None:
+        """Refuse predictors that are outside the link's range once the variable has been set.
+
+        Nothing keeps them inside it, since such rows were not fitted.
+        """
+        eta = np.concatenate([part.at(self.fitted.fit.optimum.u) for part in parts])
+        if isinstance(link, Power) and link.power != 1:
+            is_possible = eta.min() >= -_ROUNDING * eta.max() or eta.max() < 0
+        else:
+            is_possible = not (self.measure == "odds ratio" and (link.mean(eta)[0] > 1).any())
+        if not is_possible:
+            raise InputError(
+                f"With {self.name!r} set to other values, the {link.name} link gives some rows a "
+                "mean that is impossible. Use contrasts(), or a link without such a limit: the "
+                "logit for risks, and the log for positive means."
+            )
+
+    def _is_near_pole(self, link: Link, parts: list[Predictors]) -> bool:
+        """Tell whether the data may allow a predictor to be 0, where a reciprocal is infinite."""
+        fit = self.fitted.fit
+        return (isinstance(link, Power) and link.power < 0) and any(
+            (eta < _FAR_FROM_POLE * np.linalg.norm(part.matrix @ fit.root, axis=1)).any()
+            for part in parts
+            if (eta := part.at(fit.optimum.u)).min() > 0
+        )
+
+    def _angle(self, name: str, link: Link, parts: list[Predictors]) -> Estimand:
+        """Return an effect as an angle, which reaches the end of its range smoothly at a pole.
+
+        Its tangent is the difference over a usual mean, or the ratio less its reciprocal. Beyond a
+        pole that returns from the other infinity, and the angle has gained or lost half a turn.
+        """
+        fit, is_ratio, shares, limit = self.fitted.fit, bool(self.null), parts[0].shares, np.pi / 2
+        size = float(shares @ link.mean(parts[0].at(fit.optimum.u))[0])
+
+        def angle(u: Floats) -> float:
+            etas = [part.at(u) for part in parts]
+            zero, one = (shares @ (np.sign(eta) * link.mean(np.abs(eta))[0]) for eta in etas)
+            tangent = one / zero - zero / one if is_ratio else (one - zero) / size
+            return float(np.arctan(tangent) + np.pi * ((etas[1] < 0).sum() - (etas[0] < 0).sum()))
+
+        def effect(x: Floats) -> Floats:
+            tangent = np.where(np.abs(x) < limit, np.tan(x), x * np.inf)
+            return np.exp(np.arcsinh(tangent / 2)) if is_ratio else size * tangent
+
+        def inverse(value: float) -> float:
+            return float(np.arctan(value - 1 / value if is_ratio else value / size))
+
+        curve = NonlinearFunction(angle, span_of(parts), 1.0)
+        curve = replace(curve, unit=float(np.linalg.norm(curve.gradient(fit.interior_point()))))
+        quantity = Quantity(0 * fit.optimum.u, curve=curve, bounds=(-limit, limit))
+        return Estimand(name, quantity, Invertible.of(effect, inverse, (-limit, limit)))
 
     def _unbounded(self, name: str, function: Differentiable, parts: list[Predictors]) -> Estimand:
         """Return a difference or slope of means that have no upper limit."""
@@ -246,13 +310,29 @@ class _Effects:
     def _signed_ratio(
         self, name: str, before: LinearMeans, after: LinearMeans, shares: Floats
     ) -> Estimand:
-        """Return a ratio of means that may be negative, so that it can have a pole."""
+        """Return a ratio of means that may be negative or 0, so that it can have a pole.
+
+        A ratio of linear means, or of one power of them, has Fieller's exact profile.
+        """
+        likelihood, link, transform, sides = self.likelihood, before.link, None, None
+        power = link.power if isinstance(link, Power | BackTransform) else None
+        if power == 1 or (power and len(shares) == 1):
+            before, after = (
+                LinearMeans(m.index[:1], shares[None] @ m.weights, shares[None] @ m.shift, Power(1))
+                for m in (before, after)
+            )
+            top, bottom = (
+                linear_quantity(likelihood, m.weights[0], m.shift[0]) for m in (after, before)
+            )
+            used = np.flatnonzero((before.weights[0] != 0) | (after.weights[0] != 0))
+            shares, sides = np.ones(1), fieller_ratio(likelihood, top, bottom, used)
+            transform = link_transform(Power(power))
 
         def ratio(parameters: Floats) -> float:
             return float((shares @ after.values(parameters)) / (shares @ before.values(parameters)))
 
-        quantity = smooth_quantity(self.likelihood, ratio, self.fitted.fit.interior_point())
-        return Estimand(name, quantity, has_poles=True)
+        quantity = smooth_quantity(likelihood, ratio, self.fitted.fit.interior_point())
+        return Estimand(name, replace(quantity, ratio=sides), transform, has_poles=True)
 
     def _with_sign(self, estimand: Estimand, link: Link, changes: Floats) -> Estimand:
         """Note the contrast that has an effect's sign, if every predictor changes by a multiple."""
