@@ -123,6 +123,8 @@ class EvidenceResults(Portable):
     def _describe(self) -> Description:
         return self._weighing.describe(self._pure._description())
 
+    @restartable
+    @numerical
     def __repr__(self) -> str:
         description = self._describe()
         facts = "; ".join(f"{name}: {value}" for name, value in description.facts)

@@ -275,3 +275,9 @@ class TestAFailureTakesNoOtherRowWithIt:
         assert_same(table.loc["t", TEST], against(kind, 0))
         assert table.iloc[-1][TEST].isna().all()
         assert table.iloc[-1]["status"] != "ok"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_showing_a_new_result_raises_no_warning(kind):
+    # Nothing has been computed for it yet, and pytest turns any warning into an error.
+    assert repr(KINDS[kind]()).endswith("See summary().>")
