@@ -7,6 +7,7 @@ or groups is refused where it was most likely meant as something else.
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, ValuesView
+from datetime import tzinfo
 from typing import Any, Literal
 
 import numpy as np
@@ -29,6 +30,31 @@ def time_kind(values: Any) -> TimeKind | None:
     """Tell whether a Series or array holds dates, durations or neither."""
     kind = values.dtype.kind
     return _KINDS.get(types.infer_dtype(values, skipna=True) if values.dtype == object else kind)
+
+
+def time_zone(dates: pd.Series) -> tzinfo | None:
+    """Return the time zone of the first of some dates, if it has one."""
+    return getattr(next(iter(dates.dropna().head(1)), None), "tzinfo", None)
+
+
+def in_zone(name: str, dates: pd.Series, fitted: tzinfo | None) -> pd.Series:
+    """Express new dates in the time zone of a model's, so that their hours mean the same."""
+    new = time_zone(dates)
+    if str(new) == str(fitted) or dates.isna().all():
+        return dates
+    if new is None:
+        raise InputError(
+            f"Column {name!r} has the time zone {fitted} in the model's rows, but none in the new "
+            f"rows. Say which they are in, as with .dt.tz_localize({str(fitted)!r})."
+        )
+    if fitted is None:
+        raise InputError(
+            f"Column {name!r} has the time zone {new} in the new rows, but none in the model's. "
+            "Convert them to the zone that the model's were in, and then drop it with "
+            ".dt.tz_localize(None)."
+        )
+    # Python's datetimes can each have a zone, as on either side of a change of the clocks.
+    return dates if dates.dtype == object else dates.dt.tz_convert(fitted)
 
 
 def in_days(values: pd.Series) -> pd.Series:
@@ -342,6 +368,12 @@ def feature_names(labels: Any) -> pd.Index:
 _NUMBER = re.compile(r"\s*[-+\u2212(]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£)]?\s*")
 _BAND = re.compile(r"\s*([<>≤≥]=?\s*\d+|\d+\s*(\+|or more)|\d+\s*(-|\u2013|to)\s*\d+)\s*")
 _MOST_CLASSES = 12  # More whole numbers than this, beside a ">20", are censored measurements.
+_STAGE = re.compile(r"\d([a-d]\d?)?", re.IGNORECASE)
+_CHROMOSOME = re.compile(r"[1-9]\d?|[XYZWM]|MT|XY")
+_UNIT = re.compile(r"(?<=[\d ])°?[^\W\d]{1,5}(/[^\W\d]{1,3})?$")
+# A decimal that nobody would choose as a dose: 3.4 or 0.27, but not 0.3, 2.5 or 1.0.
+_UNROUND = re.compile(r"([1-9]\d*[.,]\d*|[.,]0*[1-9]\d*)[1-46-9]0*(?!\d)")
+_MOST_DOSES = 20
 _MONTH = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
@@ -373,20 +405,41 @@ def _are_classes(levels: pd.Index) -> bool:
     return bool((np.diff(sorted(map(int, rest))) == 1).all())
 
 
+def _are_stages(labels: list[str]) -> bool:
+    """Tell stages such as 1, 2a, 2b and 3 from scores of which one has a stray letter."""
+    divided = [label for label in labels if label[1:2].lower() in ("a", "b", "c")]
+    is_meant = len(divided) > 1 or any(label[0] not in labels for label in divided)
+    return is_meant and all(map(_STAGE.fullmatch, labels))
+
+
+def _are_chromosomes(name: str, labels: list[str]) -> bool:
+    """Tell chromosomes from numbers among which an X marks a missing value."""
+    has_pair = {"X", "Y"} <= set(labels) or {"Z", "W"} <= set(labels)
+    is_named = name.lstrip("#").lower().startswith("chr") and not all(map(str.isdecimal, labels))
+    return (has_pair or is_named) and all(map(_CHROMOSOME.fullmatch, labels))
+
+
+def _may_be_doses(labels: list[str], n_rows: int) -> bool:
+    """Tell whether labels such as "10 mg" are few and round enough to have been chosen."""
+    if len(labels) > (_MOST_DOSES if n_rows >= 2 * len(labels) else _MOST_CLASSES):
+        return False
+    # Up to three arms often have odd doses, such as 0.6, 1.2 and 1.8 mg.
+    return len(labels) <= 3 or 2 * sum(bool(_UNROUND.search(x)) for x in labels) <= len(labels)
+
+
 def refuse_numbers_as_text(name: str, levels: pd.Index, counts: Any, otherwise: str) -> None:
     """Stop a column of numbers that are stored as text from becoming a factor."""
-    # "10 mg" is a fair label for one of a few doses, but not for one of dozens of weights.
-    unit = re.compile(r"(?<=[\d ])[^\W\d]{1,5}(/[^\W\d]{1,3})?$" if len(levels) > 20 else "$^")
-    texts = (unit.sub("", str(level)) for level in levels)
+    labels = [str(level) for level in levels]
+    texts = labels if _may_be_doses(labels, sum(counts)) else [_UNIT.sub("", x) for x in labels]
     if not _most(np.array([bool(_NUMBER.fullmatch(text)) for text in texts]), counts):
         return
-    if _are_classes(levels):
+    if _are_classes(levels) or _are_stages(labels) or _are_chromosomes(name, labels):
         return
     unreadable = levels[pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").isna()]
     example = (unreadable if len(unreadable) else levels)[0]
     raise InputError(
         f"Column {name!r} holds numbers stored as text, with values such as {example!r}. "
-        f"Convert it with pandas.to_numeric, or {otherwise}."
+        f"Convert it with pandas.to_numeric, after removing any unit or word, or {otherwise}."
     )
 
 

@@ -29,12 +29,14 @@ from likelihoodist._inputs.containers import (
     counts_rows,
     has_labels,
     in_days,
+    in_zone,
     plain,
     raw_column,
     refuse_doubtful_levels,
     refuse_numbers_as_text,
     refuse_rounded_ids,
     time_kind,
+    time_zone,
     unmasked,
 )
 from likelihoodist._inputs.matching import align, per_row
@@ -251,7 +253,7 @@ class Factor:
             else:
                 continue
             self._outside.append(name)
-        self.times = self._times(frame)
+        self._read_times(frame)
         self.unit: TimeKind | None = None
         self._program = Program(code, self.namespace)
         self.stateful = self._program.stateful
@@ -262,9 +264,18 @@ class Factor:
         namespace, names = state["eval_env"].namespace, mentions(code).values
         columns = [n for n in names if n in frame.columns or namespace.get(spelling(n)) is None]
         factor = cls(code, pd.DataFrame(columns=columns), namespace)
-        factor.times = factor._times(frame)
+        factor._read_times(frame)
         factor._program.learnt = {k: copy.deepcopy(vars(v)) for k, v in state["transforms"].items()}
         return factor
+
+    def _read_times(self, frame: pd.DataFrame) -> None:
+        """Note which variables hold times, and the time zone of each that holds dates."""
+        self.times = self._times(frame)
+        dates = {k: column(frame, k) for k, kind in self.times.items() if kind == "dates"}
+        for name, found in self.namespace.items():
+            if isinstance(found, pd.Series) and time_kind(found) == "dates":
+                dates[name] = found
+        self._zones = {name: time_zone(values) for name, values in dates.items()}
 
     def _times(self, frame: pd.DataFrame) -> dict[str, TimeKind]:
         columns = {name: raw_column(frame, name) for name in self.columns if name in frame}
@@ -279,7 +290,10 @@ class Factor:
 
     def inputs(self, frame: pd.DataFrame) -> dict[str, Any]:
         """Return the variables that have a value for each row, on the rows of a frame."""
-        return {name: column(frame, name) for name in self.columns} | self._outside_on(frame)
+        columns = {name: column(frame, name) for name in self.columns}
+        for name in self._zones.keys() & columns.keys():
+            columns[name] = in_zone(name, columns[name], self._zones[name])
+        return columns | self._outside_on(frame)
 
     def _outside_on(self, frame: pd.DataFrame) -> dict[str, Any]:
         inputs = {}

@@ -38,6 +38,11 @@ _NAME_OF_IDS = re.compile(
     r"(.*[\W_])?([efi]?id|sample|subject|patient|person|participant)(\W|_)?(id|no|number)?",
     re.IGNORECASE,
 )
+# Only its name tells ages of 20 to 49 from serial numbers. A year or a day may well be an id.
+_NAME_OF_MEASUREMENTS = re.compile(
+    r"(.*[\W_])?(age|weight|height|bmi|score|dose|income|price|temperature)([\W_].*)?",
+    re.IGNORECASE,
+)
 
 
 def ids_of(values: pd.Series | pd.DataFrame) -> Ids:
@@ -246,10 +251,7 @@ def table_ids(frame: pd.DataFrame, labels: Ids, other: str, variables: Collectio
     if (named := _named(frame, labels.names)) is not None:
         return named
     if isinstance(labels, pd.MultiIndex):
-        # Any part of such an id is enough to show that the table is not to go by position.
-        parts = (table_ids(frame, part, other, variables) for part in labels.levels)
-        has_ids = has_labels(frame) or any(isinstance(ids, pd.Index) for ids in parts)
-        return index if has_ids else len(frame)
+        return _ids_of_parts(frame, labels, other, variables) if counts_rows(index) else index
     # Whole numbers without a name may be only what is left of pandas' count of the rows.
     is_count = counts_rows(index) or (index.dtype.kind in "iu" and index.name is None)
     most = min(len(frame), labels.nunique())
@@ -296,8 +298,44 @@ def table_ids(frame: pd.DataFrame, labels: Ids, other: str, variables: Collectio
                 raise InputError(
                     f"The ids do not match: {label!r} in the data seems to hold ids, such as "
                     f"{listed(ids[:2])}, but the labels of {other} are {listed(labels[:2])} and so "
-                    "on. Spell them alike, or drop the column to match by position."
+                    "on. If both are ids, spell them alike. If the rows are in the same order, "
+                    f"drop {label!r} or pass an array to match by position."
                 )
+    return ids_of(frame)
+
+
+def _ids_of_parts(
+    frame: pd.DataFrame, labels: pd.MultiIndex, other: str, variables: Collection[str]
+) -> Ids:
+    """Match a table whose columns lack the names of the parts of an id, such as fid and iid.
+
+    Values cannot say which column is a part: members 1 and 2 of a family look like the sexes. So
+    any sign of a part is an error, unless the columns repeat the labels row for row.
+    """
+    columns = {label: pd.Index(values) for label, values in frame.items() if _may_be_ids(values)}
+    parts = [labels.get_level_values(j) for j in range(labels.nlevels)]
+    if all(any(_are_equal(ids, part) for ids in columns.values()) for part in parts):
+        return labels
+
+    def resembles(label: Any, ids: pd.Index, part: pd.Index) -> bool:
+        size, is_unused = part.nunique(), label not in variables
+        is_shared = 2 * n_shared(ids, part) > max(size, ids.nunique())
+        return (
+            _named(frame[[label]], [part.name]) is not None
+            or (is_shared and (is_unused or size >= _FEWEST_SERIALS))
+            # A part that is spelt otherwise still has as many values.
+            or (is_unused and ids.nunique() == size >= _FEWEST_SERIALS)
+            or (is_unused and (is_named_as_ids(label) or _look_like_ids(label, ids, part)))
+        )
+
+    found = [k for k, ids in columns.items() if any(resembles(k, ids, part) for part in parts)]
+    if found:
+        raise InputError(
+            f"The ids do not match: an id of {other} has the parts {listed(labels.names)}, and the "
+            f"data may hold some of them in {listed(found)}. Give the data a column for each part, "
+            "with its name and spelling. If the rows are in the same order, drop those columns to "
+            "match by position."
+        )
     return ids_of(frame)
 
 
@@ -330,6 +368,15 @@ def _may_be_ids(values: pd.Series) -> bool:
 
 def _look_like_ids(name: Any, ids: pd.Index, labels: pd.Index) -> bool:
     """Tell a column of ids that are spelt otherwise than the labels from one of measurements."""
+    is_measured = _NAME_OF_MEASUREMENTS.fullmatch(str(name)) and not is_named_as_ids(name)
+    if is_measured and ids.dtype.kind in "fiu":
+        digits = _digits(labels)
+        return not _are_equal(ids, digits) and n_shared(ids, digits) == len(ids)
+    if labels.name is None and labels.dtype.kind in "iu":
+        if _are_equal(_digits(ids), labels):  # Ids and positions agree.
+            return False
+        if isinstance(labels, pd.RangeIndex) and labels.step > 0:
+            return _may_be_numbered_by(ids, labels)
     if is_named_as_ids(name) and 2 * ids.nunique() > len(ids):
         return True
     ids = ids.dropna()
@@ -337,15 +384,33 @@ def _look_like_ids(name: Any, ids: pd.Index, labels: pd.Index) -> bool:
         return False
     if _are_text(ids) == [True]:
         return True
-    digits = (
-        _texts(labels).str.replace(r"\D", "", regex=True).str.replace(r"^0+(?=\d)", "", regex=True)
-    )
+    digits = _digits(labels)
     if _are_equal(ids, digits) or ids.dtype.kind not in "fiu":
         return False
     if ids.min() in (0, 1) and (np.diff(ids) == 1).all():  # These may only count the rows.
         return n_shared(ids, digits) == len(ids)
-    is_serial = len(ids) >= _FEWEST_SERIALS and ids.max() - ids.min() < 1.5 * len(ids)
+    is_serial = len(ids) >= _FEWEST_SERIALS and _are_close(ids)
     return is_serial or 2 * n_shared(ids, digits) > len(ids)
+
+
+def _may_be_numbered_by(ids: pd.Index, labels: pd.RangeIndex) -> bool:
+    """Tell whether a range, as slicing leaves of the count of rows, could stand for some ids."""
+    numbers = pd.Index(pd.to_numeric(_digits(ids), errors="coerce")).dropna()
+    if numbers.nunique() < 0.9 * len(ids):
+        return False
+    shared = n_shared(numbers, labels)
+    if _are_close(numbers):  # Another run of numbers agrees with the range only if it rises too.
+        return shared > 0 or not numbers.is_monotonic_increasing
+    return 2 * shared > len(ids)
+
+
+def _are_close(numbers: pd.Index) -> bool:
+    return bool(numbers.max() - numbers.min() < 1.5 * len(numbers))
+
+
+def _digits(ids: pd.Index) -> pd.Index:
+    """Reduce ids such as "S-007" to their numbers, as text."""
+    return _texts(ids).str.replace(r"\D", "", regex=True).str.replace(r"^0+(?=\d)", "", regex=True)
 
 
 def is_named_as_ids(name: Any) -> bool:

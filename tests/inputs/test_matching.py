@@ -226,3 +226,59 @@ def test_ids_among_the_features_are_not_ignored():
     data = pl.DataFrame({"id": IDS["from 1"], "y": Y})
     with pytest.raises(lk.InputError, match=r"set_index\('id'\)"):
         lk.scan("y ~ feature", data, features=pl.DataFrame({"id": IDS["numbers"], "a": X}))
+
+
+FAMILIES = pd.MultiIndex.from_product([map(str, range(1, 11)), [*"12"]], names=["fid", "iid"])
+
+
+@pytest.mark.parametrize("names", [("family_id", "person_id"), ("famid", "pid"), ("fam", "ind")])
+def test_parts_of_an_id_under_other_names_never_give_way_to_positions(names):
+    x, y = np.random.default_rng(1).normal(size=(2, 20))
+    features, (family, member) = pd.DataFrame({"a": x}, FAMILIES), names
+    data = pl.DataFrame({family: np.arange(20) // 2 + 1, member: [1, 2] * 10, "y": y})
+    sexes = pl.DataFrame({"sex": [2, 2, 1, 1] * 5, "y": y})
+    for table in (data, data.to_pandas(), data.reverse().rename({family: "fid", member: "iid"})):
+        res = lk.scan("y ~ feature", table, features=features)
+        assert_allclose(res.params, np.polyfit(x, y, 1)[0])
+    res = lk.scan("y ~ feature + sex", sexes, features=features, term="feature")
+    assert_allclose(res.params, np.linalg.lstsq(np.c_[x, sexes["sex"], x**0], y)[0][0])
+    for formula, table in (
+        ("y ~ feature", data.reverse()),
+        ("y ~ feature", data[np.arange(20) ^ 1]),
+        ("y ~ feature", data.reverse().drop(member)),
+        ("y ~ feature", data.reverse().select("y", pl.format("F{}", family).alias(family))),
+        (f"y ~ feature + C({family}) + {member}", data.reverse()),
+    ):
+        with pytest.raises(lk.InputError, match=f"the parts 'fid', 'iid'.* in '{family}'"):
+            lk.scan(formula, table, features=features, term="feature")
+
+
+@pytest.mark.parametrize(
+    ("labels", "column", "is_refused"),
+    [
+        (range(5, 17), {"id": [f"p{i}" for i in range(5, 17)]}, False),
+        (range(5, 17), {"id": [*"qwertyuiopas"]}, False),
+        (range(5, 17), {"id": [f"A{7919 * (i + 1)}" for i in SHUFFLE]}, False),
+        (range(5, 17), {"id": range(1005, 1017)}, False),
+        (range(5, 17), {"id": [f"p{i + 5}" for i in SHUFFLE]}, True),
+        (range(5, 17), {"id": [f"p{i}" for i in range(6, 18)]}, True),
+        (range(5, 17), {"id": 1005 + SHUFFLE}, True),
+        (IDS["numbers"], {"id": [f"p{i}" for i in IDS["numbers"]]}, False),
+        (IDS["numbers"], {"id": [*"qwertyuiopas"]}, True),
+        (IDS["text"], {"age": range(20, 32)}, False),
+        (IDS["text"], {"weight_kg": 60 + SHUFFLE}, False),
+        (IDS["text"], {"age": SHUFFLE}, True),
+        (IDS["text"], {"score_id": 60 + SHUFFLE}, True),
+    ],
+)
+def test_positions_serve_where_no_ids_could_contradict_them(labels, column, is_refused):
+    data, x = pl.DataFrame({"y": Y} | column), pd.Series(X, labels)
+    for call in (
+        lambda: lk.scan("y ~ feature", data, features=x.to_frame("a")),
+        lambda x=x: lk.evidence("y ~ x", data),
+    ):
+        if is_refused:
+            with pytest.raises(lk.InputError, match=r"seems to hold ids.*drop '\w+' or pass an"):
+                call()
+        else:
+            assert_allclose(call().params.iloc[-1], np.polyfit(X, Y, 1)[0])

@@ -420,3 +420,46 @@ def test_overlapping_intervals_are_labels():
     bands = pd.Series([pd.Interval(1, 3), pd.Interval(0, 2), pd.Interval(0, 5)] * 2, dtype=object)
     res = lk.evidence("y ~ band", {"band": bands, "y": [1, 4, 8, 3, 6, 10]})
     assert res.params.tolist() == pytest.approx([5, 4, -3])
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "are_levels"),
+    [
+        ("f", ["1", "2a", "2b", "3"], True),
+        ("f", ["0", "1", "2", "3A", "4"], True),
+        ("f", ["1", "2", "X", "Y"], True),
+        ("f", [*map(str, range(1, 23)), "X", "Y", "MT"], True),
+        ("chrom", ["1", "2", "X"], True),
+        ("f", ["0.25 mg", "0.3 mg", "1.0 mg", "2.5 mg", "12 mg"], True),
+        ("f", ["placebo", "0.6 mg", "1.2 mg", "1.8 mg"], True),
+        ("f", ["1", "2", "3", "3a"], False),
+        ("f", ["1", "2", "3", "X"], False),
+        ("f", ["1.2 kg", "3.4 kg", "2.2 kg", "5.1 kg"], False),
+        ("f", ["36,6°C", "37,1°C", "38,0°C", "36,9°C"], False),
+    ],
+)
+def test_labels_with_numbers_are_told_from_measurements(name, labels, are_levels):
+    rows = DATA.assign(**{name: np.resize(labels, 60)})
+    if are_levels:
+        assert_same(lk.evidence(f"y ~ {name}", rows), lk.evidence(f"y ~ C({name})", rows))
+    else:
+        with pytest.raises(lk.InputError, match="numbers stored as text"):
+            lk.evidence(f"y ~ {name}", rows)
+
+
+@pytest.mark.parametrize("right", ["day", "day.dt.hour", "C(day.dt.day_of_week)", "center(day)"])
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/New_York"])
+def test_new_dates_are_read_in_the_zone_of_the_data(right, zone):
+    day = pd.Series(pd.date_range("2024-03-01", periods=60, freq="7h", tz=zone))
+    rows, naive = DATA.assign(day=day), DATA.assign(day=day.dt.tz_localize(None))
+    utc = rows.assign(day=day.dt.tz_convert("UTC"))
+    fits = [lk.evidence(f"y ~ {right}", rows), lk.evidence(f"y ~ {right}", DATA)]
+    if ".dt." in right:
+        fits.append(lk.evidence(smf.ols(f"y ~ {right}", rows)))
+    for res in fits:
+        for new in (utc, pl.from_pandas(utc), utc.convert_dtypes(dtype_backend="pyarrow")):
+            assert_allclose(res.predict(new), res.predict())
+        with pytest.raises(lk.InputError, match=f"none in the new rows.*tz_localize.'{zone}'"):
+            res.predict(naive)
+    with pytest.raises(lk.InputError, match="none in the model's"):
+        lk.evidence(f"y ~ {right}", naive).predict(rows)
