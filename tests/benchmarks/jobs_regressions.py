@@ -1,4 +1,8 @@
-"""One regression with its intervals. `speed.py` says what a job is."""
+"""One regression with its intervals. `speed.py` says what a job is.
+
+The peers give plain profile intervals, as ``adjust=False`` does. The default ones cost more, since
+they also need the score statistic at each end.
+"""
 
 import numpy as np
 import pandas as pd
@@ -18,7 +22,14 @@ def logistic(rng, size, rows=50_000, columns=20):
     ]
     if rows > 1000:
         peers.insert(0, ("iminuit MINOS", 6, lambda: minos(data), end_gap, 1e-2))
-    return lambda: lk.evidence(f"y ~ {right}", data, model=sm.Logit).conf_int(), peers
+    return lambda: lk.evidence(f"y ~ {right}", data, model=sm.Logit, adjust=False).conf_int(), peers
+
+
+def default_logistic(rng, size):
+    data, right, eta = predictors(rng, int(50_000 * size), 19)
+    data["y"] = rng.binomial(1, expit(eta - 0.5))
+    peer = ("R glm, confint", 2, lambda: in_r("logistic", data), end_gap, 2e-3)
+    return lambda: lk.evidence(f"y ~ {right}", data, model=sm.Logit).conf_int(), [peer]
 
 
 def small_logistic(rng, size):
@@ -71,4 +82,4 @@ def ordinal(rng, size):
     return ours, [("R polr, confint", 2, lambda: in_r("ordinal", data), end_gap, 1e-2)]
 
 
-JOBS = [logistic, small_logistic, mixed, cox, ordinal]
+JOBS = [logistic, default_logistic, small_logistic, mixed, cox, ordinal]
