@@ -123,6 +123,18 @@ class Declaration:
         }
         return arrays.get("offset", np.zeros(len(index))) + np.log(arrays.get("exposure", 1.0))
 
+    def comparison(self, levels: tuple[Any, Any] | None) -> dict[str, str]:
+        """Put into words the `levels` that an effect compares, and the event if there is one."""
+        values, pairs = self.response.values, {"comparison": levels}
+        if isinstance(values, pd.Categorical):
+            used = values.remove_unused_categories().categories
+            pairs["event"] = (used[1], used[0]) if len(used) == 2 else None
+        return {k: "'{}' against '{}'".format(*pair) for k, pair in pairs.items() if pair}
+
+    def comparison_of(self, column: Any) -> dict[str, str]:
+        """Do the same for the coefficient of one column."""
+        return self.comparison(self.design.compared_levels(column))
+
     def vector(self) -> tuple[Floats, list[str]]:
         """Return a response of one column as floats, with a note if it has two levels."""
         name, values = self.response.name, self.response.values

@@ -1,6 +1,6 @@
 """What tables and plots need to know of a result's parameters, whatever its kind."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -61,8 +61,8 @@ class Parameters:
         lists the parameters too. Otherwise each feature is one parameter.
     designs : sequence
         The designs from whose columns the parameters have their names.
-    event : tuple or None
-        The event and its opposite, if the response has two labels.
+    comparison : callable
+        Given a parameter's name, it says which levels that compares, and what the event is.
     """
 
     names: pd.Index
@@ -74,7 +74,7 @@ class Parameters:
     is_intercept: bool | Bools = False
     terms: Sequence[Sequence[int]] | None = None
     designs: Sequence[Design] = ()
-    event: tuple[Any, Any] | None = None
+    comparison: Callable[[Any], dict[str, str]] = lambda name: {}
 
     @property
     def has_terms(self) -> bool:
@@ -167,6 +167,4 @@ class Parameters:
         found = {}
         if self._log_ratio_name and self.names.get_loc(what) in self.slopes:
             found["scale"] = self._log_ratio_name
-        compared = self.designs[0].compared_levels(what) if self.designs else None
-        pairs = {"comparison": compared, "event": self.event}
-        return found | {k: "'{}' against '{}'".format(*pair) for k, pair in pairs.items() if pair}
+        return found | self.comparison(what)

@@ -263,7 +263,7 @@ class Profile(Portable):
         DataFrame
             With the columns ``value``, ``log_support`` and ``support``; ``z``, the normal deviate
             that has the p-value against each value; and, for a t likelihood, its ``df``. The
-            default table adds a coefficient's ``scale``, ``comparison`` and ``event`` as text,
+            default table adds an effect's ``scale``, ``comparison`` and ``event`` as text,
             where they are known, so that unlike studies are not pooled.
 
         Examples

@@ -60,6 +60,7 @@ class QuantityResults(PureResults):
             are_logs=about.ratio_name is not None,
             is_ratio=is_ratio | (~is_known & is_ratio.any()),
             designs=quantities.fitted.designs,
+            comparison=quantities.comparison,
         )
 
     def _weighing_for(self, null: Null) -> QuantityWeighing:

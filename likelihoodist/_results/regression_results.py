@@ -66,9 +66,6 @@ class RegressionResults(StatsmodelsMembers):
             )
         is_linear = spec.link is not None and spec.link.name == "identity"
         estimate_name = f"change in {response.name}" if is_linear else "coefficient"
-        levels: Any = ()
-        if isinstance(response.values, pd.Categorical):
-            levels = response.values.remove_unused_categories().categories
         return Parameters(
             fitted.names,
             spec.ratio_name,
@@ -77,7 +74,7 @@ class RegressionResults(StatsmodelsMembers):
             is_intercept=is_intercept,
             terms=[fitted.terms.all_terms[name] for name in fitted.terms.names],
             designs=fitted.designs,
-            event=(levels[1], levels[0]) if len(levels) == 2 else None,
+            comparison=fitted.declaration.comparison_of,
         )
 
     def _weighing_for(self, null: Null) -> RegressionWeighing:

@@ -59,12 +59,18 @@ _STATUS_NOTES = {
 class Quantities:
     """Some estimands of a regression, with what a summary says of them besides the fit's facts.
 
-    Without a `ratio_name` in that description, they are not logarithms.
+    Without a `ratio_name` in that description, they are not logarithms. `compared` has, by name,
+    the two levels that an estimand compares, the reference last.
     """
 
     def __init__(
-        self, fitted: FittedModel, estimands: Sequence[Estimand], description: Description
+        self,
+        fitted: FittedModel,
+        estimands: Sequence[Estimand],
+        description: Description,
+        compared: dict[Any, tuple[Any, Any]] | None = None,
     ) -> None:
+        self._compared = compared or {}
         self.terms, self.regression, self.fit = fitted.terms, fitted.regression, fitted.fit
         self.fitted, self.estimands, self.description = fitted, estimands, description
         self.names = pd.Index([estimand.name for estimand in estimands], dtype=object)
@@ -81,6 +87,10 @@ class Quantities:
     def features(self) -> EstimandFeatures:
         """Return the estimands with their estimates."""
         return EstimandFeatures(self.regression, self.estimands)
+
+    def comparison(self, name: Any) -> dict[str, str]:
+        """Say which levels an estimand compares, and what the event is."""
+        return self.fitted.declaration.comparison(self._compared.get(name))
 
     def find(self, what: Any) -> Estimand:
         """Find an estimand by name, or make one from a linear expression in linear ones."""

@@ -318,11 +318,14 @@ def contrasts(grid: ReferenceGrid, reference: Any) -> Quantities:
         notes.append("They compare the main formula's linear predictor. For means, see effects().")
     ratio_name, estimate_name = spec.ratio_name or "exp(estimate)", "difference of marginal means"
     description = Description("Evidence about contrasts", [], notes, ratio_name, estimate_name)
-    return Quantities(grid.fitted, _differences(grid, reference), description)
+    estimands, compared = _differences(grid, reference)
+    return Quantities(grid.fitted, estimands, description, compared)
 
 
-def _differences(grid: ReferenceGrid, reference: Any) -> list[Estimand]:
-    """Return the differences of the marginal means, within each combination of `by`."""
+def _differences(
+    grid: ReferenceGrid, reference: Any
+) -> tuple[list[Estimand], dict[Any, tuple[Any, Any]]]:
+    """Return the differences of the means within each combination of `by`, and their cells."""
     factors, places = grid.factors, combinations(grid.factors)
     size, groups = len(places), cell_names(grid.by)
     if size < 2:
@@ -344,7 +347,7 @@ def _differences(grid: ReferenceGrid, reference: Any) -> list[Estimand]:
     label = ":".join(one.label for one in factors)
     cells = [" ".join(str(f.levels[i]) for f, i in zip(factors, p, strict=True)) for p in places]
     names = [f"{label}[{cells[i]} - {cells[j]}]" for i, j in pairs]
-    estimands = []
+    estimands, compared = [], {}
     for prefix, table in grid.predictors().items():
         tables = table.reshape(len(groups), size, -1)
         for group, means, is_there in zip(groups, tables, exists, strict=True):
@@ -355,4 +358,5 @@ def _differences(grid: ReferenceGrid, reference: Any) -> list[Estimand]:
                 weights[np.abs(weights) < _CANCELLED * np.abs(means[i])] = 0
                 label = prefix + ":".join([name, *group])
                 estimands.append(Estimand.linear(label, grid.fitted.fit.likelihood, weights))
-    return estimands
+                compared[label] = cells[i], cells[j]
+    return estimands, compared

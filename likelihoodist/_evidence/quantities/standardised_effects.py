@@ -79,6 +79,7 @@ class _Effects:
         self.name, self.kind, self.reference = self.variables.find(name), measure, ""
         self.by = [self._grouping(group) for group in self.variables.find_all(by)]
         self.scope = ""
+        self.compared: dict[Any, tuple[Any, Any]] = {}  # The two levels of each estimand.
         self.null = float(measure != "difference")
         # A chance of surviving is the same on every scale of time.
         self.undo = (
@@ -157,7 +158,9 @@ class _Effects:
             for i in (i for i in range(len(means)) if i != first):
                 name = self.name if is_plain else f"{variable.label}[T.{variable.levels[i]}]"
                 known = bool((is_known[i] & is_known[first] | (shares == 0)).all())
-                estimands += self._change(name + group, (means[first], means[i]), shares, known)
+                for one in self._change(name + group, (means[first], means[i]), shares, known):
+                    estimands.append(one)
+                    self.compared[one.name] = variable.levels[i], variable.levels[first]
         return estimands
 
     def _change(
@@ -460,4 +463,4 @@ def effects(
         ],
         estimate_name=found.kind,
     )
-    return Quantities(fitted, estimands, description)
+    return Quantities(fitted, estimands, description, found.compared)
