@@ -218,6 +218,12 @@ def read_lifetimes(declaration: Declaration) -> tuple[Floats, Floats, Floats | N
     return time, status, entry
 
 
+def status_notes(declaration: Declaration) -> list[str]:
+    """Say so if no row can be censored, since forgetting `status` is an easy mistake."""
+    is_given = "status" in declaration.per_row
+    return [] if is_given else ["No `status` was given, so every row counts as an event."]
+
+
 def last_episodes(time: Floats, status: Floats, entry: Floats | None) -> Floats | None:
     """Count a lifetime that was split into episodes once: 0 for a row that another continues."""
     if entry is None:
@@ -258,6 +264,11 @@ class PHRegAdapter(Adapter):
     def declare(
         self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
     ) -> Declaration:
+        # statsmodels defaults to Breslow's rule, which shrinks slopes where many times are tied.
+        options = {"ties": "efron", **options}
+        if (strata := frame.options.get("strata")) is not None:
+            names = [strata.name] if strata.ndim == 1 else strata.columns
+            options["strata_names"] = [name for name in names if isinstance(name, str)]
         declaration = super().declare(model_class, formula, frame, options)
         name = declaration.response.name
         if kind_of_time(name, frame) == "dates" and "entry" not in frame.options:
@@ -297,7 +308,7 @@ class PHRegAdapter(Adapter):
             if "strata" in declaration.per_row
             else np.zeros(len(time), dtype=int)
         )
-        efron = choice(declaration.options, "ties", {"breslow": False, "efron": True})
+        efron = choice(declaration.options, "ties", {"efron": True, "breslow": False})
         likelihood = CoxLikelihood(
             time,
             status == 1,
@@ -312,6 +323,7 @@ class PHRegAdapter(Adapter):
         notes = [
             "This is Cox's partial likelihood, which leaves the baseline hazard free.",
             *[_LATE_ENTRY] * self._entry_ties(declaration),
+            *status_notes(declaration),
         ]
         observed = np.column_stack(
             [
@@ -322,6 +334,9 @@ class PHRegAdapter(Adapter):
             ]
         )
         facts = [("Ties", ties), ("Events", f"{int(status.sum()):,}")]
+        if "strata" in declaration.per_row:
+            names = " and ".join(declaration.options.get("strata_names", []))
+            facts.append(("Strata", f"{strata.max() + 1:,}" + f", by {names}" * bool(names)))
         return ModelSpec(
             likelihood,
             design.terms,

@@ -47,6 +47,7 @@ from likelihoodist._models.cox import (
     last_episodes,
     read_lifetimes,
     refuse_mixed_times,
+    status_notes,
 )
 from likelihoodist._types import Bools, Floats
 
@@ -248,7 +249,7 @@ class LifetimeAdapter(StandaloneAdapter):
             "density",
             time[:, None] if is_complete else np.column_stack([time, status, entry]),
             [("Events", f"{int(status.sum()):,}")],
-            [note],
+            [note, *status_notes(declaration)],
             "time ratio",
             Log(),
             strata=strata,

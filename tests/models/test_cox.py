@@ -35,7 +35,8 @@ def test_agrees_with_statsmodels(data, ties, columns):
 
 
 def test_extreme_slopes_with_late_entry_follow_the_definition(data):
-    res = lk.evidence("time ~ x", data, model=sm.PHReg, status="died", entry="entry")
+    options = {"model": sm.PHReg, "status": "died", "entry": "entry", "ties": "breslow"}
+    res = lk.evidence("time ~ x", data, **options)
     for slope in (20, -300):
         eta = slope * data["x"]
         events = data[data["died"] == 1]
@@ -94,7 +95,7 @@ def test_clustered_fit_has_the_sandwich_of_lin_and_wei(data):
         (score(1 + 1e-5 * (data["g"] == g)) - score(1 - 1e-5 * (data["g"] == g))) / 2e-5
         for g in range(12)
     ]
-    variance = lk.evidence("time ~ x", data, model=sm.PHReg, status="died").bse["x"] ** 2
+    variance = lk.evidence(sm.PHReg.from_formula("time ~ x", data, status="died")).bse["x"] ** 2
     assert res.bse["x"] == pytest.approx(variance * np.linalg.norm(shares), rel=1e-6)
 
 
@@ -121,3 +122,28 @@ def test_a_later_fit_does_not_change_an_earlier_ones_clusters(data):
     model.fit()
     with pytest.raises(lk.InputError, match="Fit it again"):
         lk.evidence(clustered)
+
+
+def test_efrons_rule_is_the_default_unless_the_model_is_statsmodels_own(data):
+    options = {"model": sm.PHReg, "status": "died"}
+    theirs = {
+        ties: sm.PHReg.from_formula("time ~ x", data, status="died", ties=ties).fit()
+        for ties in ("efron", "breslow")
+    }
+    res = lk.evidence("time ~ x", data, **options)
+    assert_allclose(res.params, theirs["efron"].params, 1e-6)
+    assert res.model.ties == "efron"
+    assert abs(theirs["efron"].params - theirs["breslow"].params) > 1e-3
+    assert_allclose(lk.evidence(theirs["breslow"]).params, theirs["breslow"].params, 1e-6)
+
+
+@pytest.mark.parametrize(("strata", "fact"), [("f", "3, by f"), (["f", "g"], "by f and g")])
+def test_the_summary_names_the_strata(data, strata, fact):
+    res = lk.evidence("time ~ x", data, model=sm.PHReg, status="died", strata=strata)
+    assert fact in str(res.summary())
+    assert "No `status`" not in str(res.summary())
+
+
+@pytest.mark.parametrize("model", [sm.PHReg, lk.models.Weibull])
+def test_the_summary_says_when_no_row_is_censored_for_lack_of_a_status(data, model):
+    assert "No `status` was given" in str(lk.evidence("time ~ x", data, model=model).summary())

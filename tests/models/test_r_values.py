@@ -74,7 +74,7 @@ CASES = {
     "OrderedModel probit": ("level", OrderedModel, {}),
     "OrderedModel logit": ("level", OrderedModel, {"distr": "logit"}),
     "BetaModel": ("share", BetaModel, {}),
-    "PHReg": ("day", sm.PHReg, {"status": "case"}),
+    "PHReg": ("day", sm.PHReg, {"status": "case", "ties": "breslow"}),
     "PHReg Efron strata entry": (
         "day",
         sm.PHReg,
