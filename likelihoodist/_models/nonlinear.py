@@ -129,6 +129,13 @@ def _scatter(centre: Floats, count: int) -> Floats:
     return np.where(centre == 0, 1, centre) * factors
 
 
+def _dependent(jacobian: Floats) -> Bools:
+    """Mark the parameters whose slopes are 0, or are combinations of each other."""
+    units = np.nan_to_num(jacobian / np.linalg.norm(jacobian, axis=0))
+    _, values, vectors = np.linalg.svd(units, full_matrices=False)
+    return (np.abs(vectors[values < _DEPENDENT]) > _INVOLVED).any(axis=0)
+
+
 def first_fit(
     curve: WeightedCurve, start: Floats, lower: Floats, upper: Floats
 ) -> tuple[Floats, Floats]:
@@ -206,7 +213,9 @@ class NonlinearLikelihood(Likelihood):
                 continue
             # Other values of the other parameters may give it one, as they can to log(a - b).
             points = np.vstack([self.origin, _scatter(self.origin, _N_OTHERS)])
-            points = np.tile(points.clip(self.lower, self.upper), (3, 1, 1))
+            # They stop short of their bounds, where a curve can be special: even NaN ** 0 is 1.
+            inner = ((self.origin + bound) / 2 for bound in (self.lower, self.upper))
+            points = np.tile(points.clip(*inner), (3, 1, 1))
             points[..., j] = fixed + np.array([[-1], [0], [1]]) * _BESIDE * errors[j]
             if all(self._jumps(three) for three in points.swapaxes(0, 1)):
                 return True
@@ -254,9 +263,16 @@ class NonlinearLikelihood(Likelihood):
             "Give a `start` whose curve passes nearer the data. If it already does, the best "
             "value is infinite or arbitrary: set `bounds`, or fit a simpler curve.",
         )
-        _, values, vectors = np.linalg.svd(jacobian / lengths, full_matrices=False)
+        dependent = _dependent(jacobian)
         refuse(
-            (np.abs(vectors[values < _DEPENDENT]) > _INVOLVED).any(axis=0),
+            dependent & ~_dependent(self._curve.jacobian(self._guess)).any(),
+            "the curve has all but reached a limit, so there is no finite best value for one of",
+            "A curve does so if it is steeper than the spacing of the data can show, or levels off "
+            "beyond them. Limit the parameter that runs off with `bounds`, or write a number in "
+            "its place. If this curve is far from the data, give a better `start`.",
+        )
+        refuse(
+            dependent,
             "the data cannot tell apart the effects of",
             "Drop one if it is redundant. Otherwise give a `start` whose curve passes nearer the "
             "data, or set `bounds` if they grow without end.",

@@ -132,12 +132,17 @@ def stages(problem: PathMaximand, top: Optimum, here: Optimum, region: Region) -
         step, left = left * fraction, left * (1 - fraction)
         if step < _BLOCKED * (1 - left):
             break
-    if left > _ARRIVED or fall > _LEVEL:
+    # Far from the maximum the variance is larger, so a fall in the sum of squares counts for less.
+    has_settled = fall * top.value / here.value <= _LEVEL
+    # A curved constraint may be met only in a limit, and any step onto it then leaves the branch.
+    if left > _ARRIVED or not (has_settled or region.curves):
         starts = [here.u, top.u]
         if not region.normals(here.u).any(axis=1).all():
             # A function that is flat here, as a stick is before its break, shows no way to go.
             starts += [top.u + reach * axis for axis in np.eye(len(top.u)) for reach in _AROUND]
-        end = max((_across(problem, u, region) for u in starts), key=lambda end: end.value)
+        end, is_maximum = max((_across(problem, u, region) for u in starts), key=_height)
+        if region.curves and not is_maximum and end.value > -np.inf:
+            raise Unconverged(end)
         if left > _ARRIVED or end.value > -np.inf:
             yield end
 
@@ -177,21 +182,31 @@ def _next_stage(
         found, converged = (climb if fraction == 1 else _ascend)(problem, trial, relaxed)
         if not converged and np.abs(found.u).max() > RUN_OFF:
             return 1.0, Optimum(found.u, max(found.value, here.value))
+        if not converged and fraction == 1 and region.curves:
+            continue  # The value could be far too low, as where the curve has turned flat.
         surprise = _SURPRISE + _SURPRISE_SHARE * max(top - found.value, 0)
         if found.value >= min(predicted, here.value) - surprise:
             return float(fraction), found
     return None
 
 
-def _across(problem: PathMaximand, u: Floats, region: Region) -> Optimum:
-    """Step over a pole into the region, moving only the parameters that the constraints name."""
+def _height(end: tuple[Optimum, bool]) -> float:
+    """Rank the ends of searches. Of two that are about as high, one that converged comes first."""
+    return end[0].value + _LEVEL * end[1]
+
+
+def _across(problem: PathMaximand, u: Floats, region: Region) -> tuple[Optimum, bool]:
+    """Step over a pole into the region, moving only the parameters that the constraints name.
+
+    Returns what `climb` does.
+    """
     if region.curves:
         try:
-            return maximise(problem, u, region)
+            return maximise(problem, u, region), True
         except Unconverged as error:
-            return error.optimum
+            return error.optimum, False
     inverse = np.linalg.inv(problem.matrix / np.linalg.norm(problem.matrix, axis=1)[:, None])
     move = shortest_move(region.rows @ inverse, region.gaps(u), region.equal)
     if move is None or not np.isfinite(problem.objective(u := u + inverse @ move)):
-        return Optimum(u, -np.inf)
-    return climb(problem, u, region)[0]
+        return Optimum(u, -np.inf), False
+    return climb(problem, u, region)

@@ -357,13 +357,88 @@ def test_a_plateau_that_the_doses_never_reach_has_no_end():
     assert res.weigh("lo > -500").log < res.weigh("lo > -5000").log < limit
 
 
-def test_an_effect_that_reaches_zero_only_in_the_limit_has_a_finite_weight():
+def inhibition(seed, h=1.2):
+    noise = np.random.default_rng(seed).normal(0, 4, 24)
+    return pd.DataFrame({"dose": DOSE, "y": 5 + 95 / (1 + (DOSE / 0.4) ** h) + noise})
+
+
+@pytest.mark.parametrize(
+    ("seed", "values", "measure"),
+    [(1, [0, 1], "ratio"), (1, [0.01, 1], "difference"), (3, [0, 1], "difference")],
+)
+def test_an_effect_that_only_tends_to_its_null_has_no_weight(seed, values, measure):
+    data = inhibition(seed)
+    res = fit(f"y ~ {HILL}", data, start=HILL_START, adjust=False)
+    effect, null = res.effects("dose", values=values, measure=measure), int(measure == "ratio")
+    row = effect.feature_table().iloc[0]
+    assert row["status"] == "null not reached"
+    assert row[["log_w", "pvalue"]].isna().all()
+    for relation in ("!=", "<"):
+        with pytest.raises(lk.InputError, match="reach"):
+            effect.weigh(f"dose {relation} {null}")
+    # The curve tends to a step beyond a dose of 1, and can meet the two means there if they fall.
+    falls = data["y"][DOSE == 3].mean() > data["y"][DOSE == 10].mean()
+    step = lk.evidence("y ~ C(np.maximum(dose, 1))" if falls else "y ~ I(dose > 1)", data)
+    assert effect.profile("dose")(null) == pytest.approx(step.llf - res.llf, abs=0.02)
+
+
+def test_an_effect_that_only_a_flat_curve_lacks_is_weighed_against_one():
     res = fit(f"y ~ {HILL}", INHIBITION, start=HILL_START, adjust=False)
-    # The curve is level up to a dose of 1, and then steep enough to meet the two means beyond.
-    steps = lk.evidence("y ~ C(np.maximum(dose, 1))", INHIBITION)
-    pooled = lk.evidence("y ~ I(dose > 1)", INHIBITION)
-    weight = res.effects("dose", values=[0, 1]).feature_table()["log_w"].item()
-    assert res.llf - steps.llf - 1e-3 < weight < res.llf - pooled.llf
+    effect = res.effects("dose", values=[0, 10])
+    expected = res.llf - lk.evidence("y ~ 1", INHIBITION).llf
+    assert effect.feature_table()["log_w"].item() == pytest.approx(expected)
+
+
+def test_a_side_that_a_curve_cannot_reach_has_no_infinite_weight():
+    res = fit("rate ~ exp(a) * conc / (K + conc)", start={"a": 5, "K": 0.1}, bounds={"K": (0, 9)})
+    mean = res.effects("conc", values=[0, 0.5])
+    with pytest.raises(lk.InputError, match="does not reach"):
+        mean.weigh("conc > -5")
+    assert mean.weigh("abs(conc) > 180").log == pytest.approx(mean.weigh("conc > 180").log)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "status"),
+    [
+        ({"ec": (0, None), "h": (0, None)}, "undefined at null"),
+        ({"ec": (0.1, None)}, "null not reached"),
+    ],
+)
+def test_bounds_give_no_weight_to_a_null_that_the_curve_cannot_have(bounds, status):
+    options = {"model": lk.models.Nonlinear, "start": HILL_START, "bounds": bounds}
+    res = lk.evidence(f"y ~ {HILL}", INHIBITION, **options)
+    scan = lk.scan(
+        f"feature ~ {HILL}", INHIBITION, features=INHIBITION[["y"]], term="ec", **options
+    )
+    for row in (res.feature_table().loc["ec"], scan.feature_table().loc["y"]):
+        assert (row["status"], np.isnan(row["log_w"])) == (status, True)
+
+
+def test_the_profile_of_a_five_parameter_curve_agrees_with_its_weights():
+    data, options = inhibition(1), {"start": HILL_START | {"g": 1}, "adjust": False}
+    res, values = fit(f"y ~ {HILL}^g", data, **options), [-1, 0.5, 1]
+    weights = [res.weigh(f"h > {h}").log for h in values]
+    assert_allclose(-res.profile("h")(values), weights, rtol=1e-6)
+
+    # Below a slope of about 0.8, `g` runs off to infinity. A bound stops it, and holds it there.
+    def residuals(p):
+        return p[0] + (p[1] - p[0]) / (1 + (DOSE / p[2]) ** lower) ** 20 - data["y"]
+
+    res = fit(f"y ~ {HILL}^g", data, bounds={"g": (0, 20)}, **options)
+    lower = res.profile("h").support_int(8)[0]
+    least = 2 * optimize.least_squares(residuals, [5, 100, 15]).cost
+    assert 12 * np.log(least / (res.resid**2).sum()) == pytest.approx(np.log(8), rel=1e-5)
+    assert res.weigh(f"h > {lower!r}").ratio == pytest.approx(8, rel=1e-5)
+
+
+def test_a_curve_that_is_best_as_a_step_is_refused_until_it_is_bounded():
+    data = inhibition(2, h=6)
+    with pytest.raises(lk.FitError, match=r"no finite best value for one of 'h', 'ec'.*`bounds`"):
+        fit(f"y ~ {HILL}", data, start=HILL_START)
+    res = fit(f"y ~ {HILL}", data, start=HILL_START, bounds={"h": (0, 10)})
+    assert res.feature_table().loc["h", "estimate"] == 10
+    # A step with one dose on its edge is better still.
+    assert res.llf < lk.evidence("y ~ C(np.sign(dose - 0.3))", data).llf
 
 
 def test_a_prediction_that_is_flat_at_the_estimate_has_its_interval():

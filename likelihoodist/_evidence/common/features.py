@@ -37,8 +37,9 @@ LABELS = [status.name.lower().replace("_", " ") for status in Status]
 _LABEL_TYPE = pd.CategoricalDtype(LABELS)
 
 UNDEFINED_CURVE = (
-    "The curve is undefined, or jumps, at a value that this hypothesis names, so there is no "
-    "weight. Name a value at which it is defined, such as the smallest that would matter."
+    "The curve is undefined, or jumps, at a value that this hypothesis names, or its profile does "
+    "not reach that value, so there is no weight. Name a value that it can have, such as the "
+    "smallest that would matter."
 )
 
 # A fall in log-likelihood below this is no fall.

@@ -420,7 +420,9 @@ def on_subspaces(
     drops, points = np.full(len(chosen), np.nan), np.tile(fit.optimum.u, (len(chosen), 1))
     sizes = chosen.sum(axis=1)
     drops[sizes == 0] = 0
-    whitened = None if fit.other_maxima(RELEVANT_DROP) else fit.whitened
+    # The batched solver jumps straight to each subspace, and so could land on another branch.
+    has_branches = fit.likelihood.search.follows_profile or fit.other_maxima(RELEVANT_DROP)
+    whitened = None if has_branches else fit.whitened
     if whitened is not None and (fit.likelihood.search.unimodal or continuous):
         normals, gaps = rows @ whitened.root, values - rows @ whitened.centre
         lengths = np.linalg.norm(normals, axis=1)

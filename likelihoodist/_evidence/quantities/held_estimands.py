@@ -62,11 +62,11 @@ def best_of_one(features: EstimandFeatures, index: int, piece: Piece) -> Found:
             high = min(high, end)
         if constraint.relation == "=" or weight < 0:
             low = max(low, end)
-    is_equation = low == high
+    is_equation, value = low == high, low
     low, high = sorted((estimand.untransformed(low), estimand.untransformed(high)))
     if is_equation and features.obstacle(index, low) == Status.NULL_NOT_REACHED:
         raise InputError(
-            f"{estimand.name!r} never reaches {estimand.null:g}, so that value has no "
+            f"{estimand.name!r} never reaches {value:g}, so that value has no "
             "likelihood. Weigh another value, or set another null with `with_null`."
         )
     estimate = features.best_quantities[index]
@@ -88,9 +88,8 @@ def best_of_one(features: EstimandFeatures, index: int, piece: Piece) -> Found:
             with suppress(FitError):  # A function without a pole has no point so far out.
                 fits += [features.fit_at(index, far)] if low < far < high else []
     drop, u = min(fits, key=lambda found: found[0])
-    if drop == np.inf and any(
-        features.obstacle(index, end) == Status.UNDEFINED_AT_NULL for end in ends
-    ):
+    nearest = (end for end in ends if features.fit_at(index, end)[0] == drop < np.inf)
+    if any(features.obstacle(index, end) for end in nearest):
         raise InputError(UNDEFINED_CURVE)
     best = held_at(features.regression, quantity, drop, u, is_equation=is_equation)
     return best, ActiveConstraints(int(is_equation), 1, (index,))

@@ -34,6 +34,7 @@ Question = TypeVar("Question")
 Answer = TypeVar("Answer")
 
 _SLOPE_STEP = 1e-4  # In standard errors: the step that differentiates a transform.
+_REACHED = 1e-7  # In standard errors: a fit that is further from a value does not have it.
 
 
 @dataclass(frozen=True)
@@ -298,6 +299,15 @@ class EstimandFeatures(Features):
         is_flat = quantity.curve is None and np.isfinite(x)
         if is_flat and likelihood.is_undefined_on(quantity.region(x)):
             return Status.UNDEFINED_AT_NULL
+        if likelihood.search.follows_profile:
+            self._fit([(index, x)])
+            drop, u = self._fits[index, x]
+            # Normal errors give every curve some likelihood, so none means that none was found. An
+            # effect tends to 0 as a sigmoid turns into a step on either side, and a path sees one.
+            is_limit = quantity.curve is not None and x == estimand.untransformed(estimand.null)
+            is_limit &= drop > 0 and abs(quantity.value(u) - x) > _REACHED * quantity.unit
+            if is_limit or not drop < np.inf:
+                return Status.NULL_NOT_REACHED
         return Status.OK
 
     def _prepared(self, chosen: Ints, value: float | Floats) -> dict[int, tuple[float, Status]]:

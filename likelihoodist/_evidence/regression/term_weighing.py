@@ -81,6 +81,7 @@ class RefitWeighing(PureWeighing):
             heapq.heappush(queue, (bound, left, best is None, size, next(order), piece, best))
 
         push(0.0, len(choices), forced)
+        has_missed = False
         while queue:
             bound, left, _, _, _, piece, best = heapq.heappop(queue)
             if best is None:
@@ -92,11 +93,14 @@ class RefitWeighing(PureWeighing):
                 best = refit(piece := with_equations(piece))
                 if best is not None and best.log_ratio < np.inf:
                     push(best.log_ratio, left, piece, best)
+                has_missed |= best is not None and best.drop == np.inf
             elif left:
                 for option in choices[-left]:
                     push(bound, left - 1, meet(piece, option))
             else:
                 return piece, best
+        if has_missed and self.fit.likelihood.search.follows_profile:
+            raise InputError(UNDEFINED_CURVE)
         return None
 
     def verdict(
@@ -199,16 +203,7 @@ class RegressionWeighing(RefitWeighing):
         return self.regression.best(piece, self.terms.term_of)
 
     def supremum(self, h: Hypothesis) -> Best:
-        fits: list[Restricted | None] = []
-
-        def refit(piece: Piece) -> Restricted | None:
-            fits.append(self._refit(piece))
-            return fits[-1]
-
-        if (found := self.best_piece(h, refit)) is None:
-            is_curve = self.regression.likelihood.search.follows_profile
-            if is_curve and any(fit and fit.drop == np.inf for fit in fits):
-                raise InputError(UNDEFINED_CURVE)
+        if (found := self.best_piece(h, self._refit)) is None:
             return NOWHERE
         piece, best = found
         values = self.values_at(h, best)
