@@ -31,7 +31,7 @@ from likelihoodist._scan.feature_model import (
 from likelihoodist._scan.latent_factors import FactorCount, estimated_factors, factor_count
 from likelihoodist._scan.long_data import Groups, Long, check_studies
 from likelihoodist._scan.parallel_blocks import Blocks, Runner
-from likelihoodist._scan.scan_fitting import Fitted, Shared, fit_study
+from likelihoodist._scan.scan_fitting import ScanOutput, Shared, fit_study
 from likelihoodist._scan.scanner import Scanner
 from likelihoodist._scan.variance_moderation import Moderation
 from likelihoodist._scan.weight_matrices import (
@@ -318,7 +318,7 @@ def _tested(shape: Shape, spec: ModelSpec) -> str:
     return spec.likelihood.names[columns[0]] if len(columns) == 1 else label
 
 
-def _facts(shape: Shape, spec: ModelSpec, fitted: Fitted) -> list[tuple[str, str]]:
+def _facts(shape: Shape, spec: ModelSpec, fitted: ScanOutput) -> list[tuple[str, str]]:
     return [
         ("Model", shape.model.model_class.__name__),
         *spec.facts,

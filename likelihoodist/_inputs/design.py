@@ -76,7 +76,7 @@ class Coding:
 
     def variables(self, frame: pd.DataFrame) -> dict[str, Any]:
         """Copy the variables of one column that the factors are made from."""
-        found = {k: v for own in self.factors.values() for k, v in own.inputs(frame).items()}
+        found = {k: v for factor in self.factors.values() for k, v in factor.inputs(frame).items()}
         return {k: getattr(v, "array", v).copy() for k, v in found.items() if v.ndim == 1}
 
     def __call__(self, data: Any) -> pd.DataFrame:
@@ -124,7 +124,7 @@ class Design:
         """Make a design from each term's factors and columns."""
         factors = {name: parts for name, (parts, _) in terms.items()}
         wide = [parts for parts in factors.values() if len(parts) > 1]
-        features = [n for n, own in factors.items() if own and not any(own < o for o in wide)]
+        features = [n for n, codes in factors.items() if codes and not any(codes < o for o in wide)]
         spans = {name: list(range(len(columns))[span]) for name, (_, span) in terms.items()}
         return cls(matrix, list(columns), spans, features, coding)
 
@@ -164,8 +164,8 @@ class Design:
     def keeping(self, columns: Sequence[str]) -> "Design":
         """Return the design with only these columns."""
         old = [self.columns.index(name) for name in columns]
-        terms = {k: [old.index(j) for j in own if j in old] for k, own in self.terms.items()}
-        terms = {name: own for name, own in terms.items() if own}
+        terms = {k: [old.index(j) for j in places if j in old] for k, places in self.terms.items()}
+        terms = {name: places for name, places in terms.items() if places}
         features = [name for name in self.features if name in terms]
         return replace(
             self, matrix=self.matrix[:, old], columns=list(columns), terms=terms, features=features

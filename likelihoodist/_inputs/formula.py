@@ -278,9 +278,9 @@ def refuse_large_design(
     """Refuse a design that is too large, from its factors alone, before anything is built."""
     widths = {}
     for term in terms:
-        own = [values[factor.code] for factor in term.factors]
-        levels = [len(v.values.categories) for v in own if isinstance(v, Levels)]
-        numeric = prod(v.shape[1] for v in own if not isinstance(v, Levels))
+        factors = [values[factor.code] for factor in term.factors]
+        levels = [len(v.values.categories) for v in factors if isinstance(v, Levels)]
+        numeric = prod(v.shape[1] for v in factors if not isinstance(v, Levels))
         # A term brings at least its contrasts, and with its margins a column for every cell.
         widths[term.name()] = numeric * prod(count - 1 for count in levels)
         cells = numeric * prod(levels)
@@ -292,7 +292,9 @@ def refuse_large_design(
         asked = any("C" in mentions(factor.code).called for factor in term.factors)
         most = MOST_LEVELS_OF_ONE_ROW if asked else MOST_LEVELS_OF_ONE_ROW_WITHOUT_C
         used = [
-            len(np.unique(v.values.codes)) for v in own if isinstance(v, Levels) and cells > most
+            len(np.unique(v.values.codes))
+            for v in factors
+            if isinstance(v, Levels) and cells > most
         ]
         if len(used) == 1 and used[0] > max(most, 0.9 * n_rows):
             raise InputError(

@@ -48,7 +48,7 @@ def _column_names(stored: Floats, original: pd.DataFrame) -> list[str]:
         return names
     left, found = dict(zip(names, original.to_numpy().T, strict=True)), []
     for values in stored.T:
-        found.append(next((k for k, own in left.items() if np.array_equal(own, values)), ""))
+        found.append(next((k for k, column in left.items() if np.array_equal(column, values)), ""))
         if left.pop(found[-1], None) is None:
             raise InputError(_CHANGED)
     return found

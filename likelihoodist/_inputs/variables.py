@@ -147,17 +147,17 @@ class Variables:
             ):
                 together = _coded(design, pd.concat([self.frame, new], ignore_index=True))
                 if not _agree(together, np.vstack([design.matrix, _coded(design, new)])):
-                    self._check_own_rows(design)
+                    self._check_fitted_rows(design)
                     raise InputError(
                         "The formula codes each row by looking at the others, as x - x.mean() "
                         "does, so it cannot be set to other values. Use center(x) or "
                         "standardize(x), or make a column of the result."
                     )
             elif not self._are_rows_checked:
-                self._check_own_rows(design)
+                self._check_fitted_rows(design)
         self._are_rows_checked = True
 
-    def _check_own_rows(self, design: Design) -> None:
+    def _check_fitted_rows(self, design: Design) -> None:
         if not _agree(_coded(design, self.frame), design.matrix):
             raise _changed()
 

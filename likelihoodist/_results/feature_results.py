@@ -478,7 +478,7 @@ class ScanResults(FeatureResults):
                 "This scan has no prior to draw: it is not moderated, or it has random terms. For "
                 "linear or negative binomial responses, scan again with moderate=True."
             )
-        columns = {"own": trend.own, "prior": trend.prior, "moderated": trend.moderated}
+        columns = {"own": trend.unmoderated, "prior": trend.prior, "moderated": trend.moderated}
         table = pd.DataFrame({"mean": self._fitted.features.columns["mean"]} | columns)
         draw_trend(ax := canvas.axes(ax), table, trend.name)
         return canvas.figure_of(ax)

@@ -61,44 +61,44 @@ def log_rates(
 
 @dataclass(frozen=True)
 class Columns:
-    """A design for each feature: the `shared` columns, and then its `own`."""
+    """A design for each feature: the `shared` columns, and then the `varying` ones."""
 
     shared: Floats  # Samples by columns.
-    own: Floats  # Columns by samples by features.
+    varying: Floats  # Columns by samples by features.
     length: Floats
 
     @property
     def size(self) -> int:
         """The number of columns."""
-        return self.shared.shape[1] + len(self.own)
+        return self.shared.shape[1] + len(self.varying)
 
     def take(self, features: Any) -> "Columns":
         """Keep some features."""
-        return Columns(self.shared, pick(self.own, features), pick(self.length, features))
+        return Columns(self.shared, pick(self.varying, features), pick(self.length, features))
 
     def first(self, count: int) -> "Columns":
         """Keep the leading columns."""
-        n_own = max(count - self.shared.shape[1], 0)
-        return Columns(self.shared[:, :count], self.own[:n_own], self.length)
+        n_varying = max(count - self.shared.shape[1], 0)
+        return Columns(self.shared[:, :count], self.varying[:n_varying], self.length)
 
     @property
     def last(self) -> Floats:
         """The last column."""
-        return self.own[-1] if len(self.own) else self.shared[:, -1:]
+        return self.varying[-1] if len(self.varying) else self.shared[:, -1:]
 
     def predict(self, coordinates: Floats) -> Floats:
         """Return X u."""
         p = self.shared.shape[1]
         fitted = np.dot(self.shared, coordinates[:p])
-        for column, coordinate in zip(self.own, coordinates[p:], strict=True):
+        for column, coordinate in zip(self.varying, coordinates[p:], strict=True):
             fitted += column * coordinate
         return fitted
 
     def project(self, values: Floats) -> Floats:
         """Return X' v."""
-        if not len(self.own):
+        if not len(self.varying):
             return self.shared.T @ values
-        parts = [self.shared.T @ values, *(dot(column, values)[None] for column in self.own)]
+        parts = [self.shared.T @ values, *(dot(column, values)[None] for column in self.varying)]
         width = max(part.shape[1] for part in parts)
         return np.concatenate([np.broadcast_to(part, (len(part), width)) for part in parts])
 
@@ -106,32 +106,32 @@ class Columns:
         """Return the lower triangle of X' W X."""
         (n_rows, p), shared = self.shared.shape, self.shared
         weights = np.ones((n_rows, 1)) if weights is None else weights
-        width = max(weights.shape[1], self.own.shape[2] if len(self.own) else 1)
+        width = max(weights.shape[1], self.varying.shape[2] if len(self.varying) else 1)
         gram = np.zeros((self.size, self.size, width))
         if p > weights.shape[1]:
             gram[:p, :p] = np.stack([(shared.T * w) @ shared for w in weights.T], axis=-1)
         else:
             for j in range(p):
                 gram[j:p, j] = (shared[:, j:].T * shared[:, j]) @ weights
-        for j, column in enumerate(self.own):
+        for j, column in enumerate(self.varying):
             weighted = column * weights
             gram[p + j, :p] = shared.T @ weighted
             for k in range(j + 1):
-                gram[p + j, p + k] = dot(self.own[k], weighted)
+                gram[p + j, p + k] = dot(self.varying[k], weighted)
         return gram
 
 
 def orthonormalised(
-    shared: Floats, shared_weights: Floats | None, own: Floats, weights: Floats | None
+    shared: Floats, shared_weights: Floats | None, varying: Floats, weights: Floats | None
 ) -> tuple[Columns, Bools]:
     """Run Gram-Schmidt on each feature's own columns, after orthonormal shared ones.
 
     An aliased column becomes zero. Also marks the features for which that is too close to call.
     """
-    out = np.empty(own.shape)
-    doubtful, length = np.zeros(own.shape[2], dtype=bool), np.ones(1)
+    out = np.empty(varying.shape)
+    doubtful, length = np.zeros(varying.shape[2], dtype=bool), np.ones(1)
     dual = product(shared, shared_weights).T
-    for j, column in enumerate(own):
+    for j, column in enumerate(varying):
         before = np.sqrt(dot(product(column, weights), column))
         column = column - shared @ (dual @ column)
         for earlier in out[:j]:
@@ -144,26 +144,24 @@ def orthonormalised(
 
 
 class Cholesky:
-    """The factor L of each feature's matrix, given by its lower triangle.
+    """The factor L of each feature's matrix. Only one that `of` has found knows its `pivots`."""
 
-    A pivot that is at most `floor` is replaced by `fill`, or else by the floor itself.
-    """
-
-    def __init__(self, gram: Floats, floor: Any = _ZERO_PIVOT, fill: float | None = None) -> None:
-        self.lower = lower = np.zeros(gram.shape)
-        self.pivots = np.empty(gram.shape[1:])
-        for j in range(len(gram)):
-            column = gram[j:, j] - np.einsum("ikb,kb->ib", lower[j:, :j], lower[j, :j])
-            self.pivots[j] = column[0]
-            column[0] = np.where(column[0] <= floor, fill or floor, column[0])
-            lower[j:, j] = column / np.sqrt(column[0])
+    def __init__(self, lower: Floats, pivots: Any = None) -> None:
+        self.lower, self.pivots = lower, pivots
 
     @classmethod
-    def of(cls, lower: Floats) -> "Cholesky":
-        """Wrap factors that are already known."""
-        factor = cls.__new__(cls)
-        factor.lower = lower
-        return factor
+    def of(cls, gram: Floats, floor: Any = _ZERO_PIVOT, fill: float | None = None) -> "Cholesky":
+        """Factor matrices that are given by their lower triangles.
+
+        A pivot that is at most `floor` is replaced by `fill`, or else by the floor itself.
+        """
+        lower, pivots = np.zeros(gram.shape), np.empty(gram.shape[1:])
+        for j in range(len(gram)):
+            column = gram[j:, j] - np.einsum("ikb,kb->ib", lower[j:, :j], lower[j, :j])
+            pivots[j] = column[0]
+            column[0] = np.where(column[0] <= floor, fill or floor, column[0])
+            lower[j:, j] = column / np.sqrt(column[0])
+        return cls(lower, pivots)
 
     def forward(self, values: Floats) -> Floats:
         """Solve L x = v."""
@@ -196,6 +194,22 @@ class Batch:
     repeats: Floats | None = None
     precision: Floats | None = None
     trials: Floats | None = None
+
+    @classmethod
+    def on_basis(cls, y: Floats, basis: Floats, present: Floats | None) -> "Batch":
+        """Return the regressions of some responses on orthonormal columns, with nothing tested."""
+        columns = Columns(basis, np.zeros((0, len(y), 1)), np.ones(1))
+        return cls(y, columns, 0, np.zeros(y.shape[1], dtype=np.int8), repeats=present)
+
+    @property
+    def less_offset(self) -> Floats:
+        """The responses that least squares fits."""
+        return self.y if self.offset is None else self.y - self.offset
+
+    @property
+    def log_jacobian(self) -> Any:
+        """What the precisions add to a normal log-likelihood."""
+        return 0.0 if self.precision is None else total(np.log(self.precision), self.repeats) / 2
 
     @property
     def weights(self) -> Floats | None:
@@ -236,7 +250,7 @@ class Batch:
     def rank(self) -> tuple[Cholesky, Bools, Bools]:
         """Factor X' W X. Mark aliased columns, and features that need `Single` to tell."""
         weights = self.weights
-        factor = Cholesky(self.columns.gram(weights), fill=1.0)
+        factor = Cholesky.of(self.columns.gram(weights), fill=1.0)
         aliased = factor.pivots <= _ZERO_PIVOT
         doubtful: Any = (~aliased & ~(factor.pivots > WEAK_PIVOT)).any(axis=0)
         if aliased.any():
@@ -247,8 +261,7 @@ class Batch:
 
     def least_squares(self, factor: Cholesky) -> tuple[Floats, Floats]:
         """Return the effects and the residuals, given the factor from `rank`."""
-        columns, weights = self.columns, self.weights
-        residuals = self.y if self.offset is None else self.y - self.offset
+        columns, weights, residuals = self.columns, self.weights, self.less_offset
         effects: Any = 0
         for _ in range(2):  # The second pass removes the first's rounding error.
             step = factor.forward(columns.project(product(residuals, weights)))
@@ -256,8 +269,8 @@ class Batch:
         return effects, residuals
 
 
-class FittedRows(NamedTuple):
-    """A batch at its maxima. All but the `scale` is at unit scale."""
+class SandwichInputs(NamedTuple):
+    """What a robust covariance needs of a batch's maxima. All but `scale` is at unit scale."""
 
     u: Floats
     scale: Floats

@@ -49,7 +49,14 @@ class GLMBlock:
     @property
     def width(self) -> int:
         """The number of distinct likelihoods."""
-        arrays = (self.y, self.aliased, self.weights, self.offset, self.alpha, *self.columns.own)
+        arrays = (
+            self.y,
+            self.aliased,
+            self.weights,
+            self.offset,
+            self.alpha,
+            *self.columns.varying,
+        )
         return max(array.shape[-1] for array in arrays if array is not None)
 
     @property
@@ -87,7 +94,7 @@ class GLMBlock:
         diagonal = np.einsum("jjb->jb", gram)
         top = diagonal.max(axis=0, initial=1e-200)
         diagonal += self.aliased * top
-        return Cholesky(gram, 1e-15 * top)  # A smaller pivot is only rounding error.
+        return Cholesky.of(gram, 1e-15 * top)  # A smaller pivot is only rounding error.
 
     def start(self) -> Floats:
         """Return the usual first step of reweighted least squares."""
@@ -123,7 +130,7 @@ class Optima:
     @classmethod
     def unsettled(cls, size: int, width: int) -> "Optima":
         """Make room for the maxima of some features."""
-        nothing = Cholesky.of(np.full((size, size, width), np.nan))
+        nothing = Cholesky(np.full((size, size, width), np.nan))
         return cls(np.zeros((size, width)), np.full(width, np.nan), nothing)
 
     def put(self, places: Any, chosen: Any, u: Floats, value: Floats, factor: Cholesky) -> None:

@@ -21,7 +21,6 @@ from likelihoodist._evidence.common.features import SPARSE_TOTAL, Status
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._scan.batched_algebra import dot, log_rates, product, total
 from likelihoodist._scan.data_shapes import Shape, Wide
-from likelihoodist._scan.long_data import Long
 from likelihoodist._scan.scanner import Arguments, Scanner
 from likelihoodist._scan.variance_moderation import trend_prior
 from likelihoodist._types import Bools, Floats
@@ -32,28 +31,22 @@ _FEWEST_FEATURES, _MOST_FEATURES, _MOST_VALUES = 10, 5_000, 1_000_000
 _CLEAR_SHIFT = 3.7  # A shift of the typical feature, in its standard errors, that is no accident.
 _HARMLESS_SHIFT = 0.2  # With every score shifted by so much, tests at 5% reject 5.5% of nulls.
 _REAL_EFFECT = 2.5  # A score so far from the typical one has no say in what is typical.
-_ALLOWED_FOR = (
-    0.9  # Covariates that explain this share of the log totals' variance stand for depth.
-)
+_ALLOWED_FOR = 0.9  # Covariates that explain this share of the log totals' variance are depth.
 
 
 def feature_totals(scanner: Scanner) -> Floats:
     """Return each feature's total count."""
-    shape = scanner.solver.shape
-    if isinstance(shape, Long):
-        counts = product(shape.response[0], shape.template.numeric("freq_weights"))
-        sums = np.append(0, np.cumsum(np.nan_to_num(counts[shape.members.order], posinf=0)))
-        return sums[shape.members.starts + shape.members.sizes] - sums[shape.members.starts]
-    assert isinstance(shape, Wide)
-    return scanner.run(partial(_sums, shape))
+    known = scanner.solver.shape.known_totals()
+    return scanner.run(partial(_sums, scanner.solver.shape)) if known is None else known
 
 
-def _sums(shape: Wide, block: Any, arguments: Arguments) -> Floats:
+def _sums(shape: Shape, block: Any, arguments: Arguments) -> Floats:
     counts = _counts(shape, block, arguments)
     return total(np.where(np.isfinite(counts), counts, 0), shape.per_row["repeats"])
 
 
-def _counts(shape: Wide, block: Any, arguments: Arguments) -> Floats:
+def _counts(shape: Shape, block: Any, arguments: Arguments) -> Floats:
+    assert isinstance(shape, Wide)
     return shape.used_rows(shape.read(block, arguments.checksum))
 
 
@@ -65,14 +58,14 @@ def refuse_uneven_depths(scanner: Scanner, totals: Floats) -> None:
     """
     shape, order = scanner.solver.shape, np.argsort(-totals, kind="stable")[: (totals > 0).sum()]
     has_exposure = shape.per_row["offset"] is not None or shape.has_amounts
-    if has_exposure or not isinstance(shape, Wide) or len(order) < _FEWEST_FEATURES:
+    if has_exposure or not shape.shares_samples or len(order) < _FEWEST_FEATURES:
         return
     design = shape.template.design.matrix
-    own = shape.layout.own(dict(enumerate(design.T[:, :, None])))[:, :, 0].T
+    made = shape.layout.made_columns(dict(enumerate(design.T[:, :, None])))[:, :, 0].T
     nuisance = [np.ones(len(design)), design[:, shape.layout.common]]
     count = len(shape.layout.tested)
-    others = orthonormal_basis(np.column_stack([*nuisance, own[:, :-count]])).columns
-    tested = orthonormal_basis(np.column_stack([*nuisance, own])).columns[:, others.shape[1] :]
+    others = orthonormal_basis(np.column_stack([*nuisance, made[:, :-count]])).columns
+    tested = orthonormal_basis(np.column_stack([*nuisance, made])).columns[:, others.shape[1] :]
     if (df := len(design) - others.shape[1]) < 1:
         return
     most = np.clip(_MOST_VALUES // len(design), 10 * _FEWEST_FEATURES, _MOST_FEATURES)
@@ -172,7 +165,7 @@ def _largest(shape: Shape, block: Any, arguments: Arguments) -> _LogFits:
     batch = replace(batch, y=logs, offset=None, precision=None)
     factor, aliased, _ = batch.rank()
     residuals = batch.least_squares(factor)[1]
-    row = factor.forward(batch.columns.project(is_top.astype(float)))
+    scaled = factor.forward(batch.columns.project(is_top.astype(float)))
     # A row that stands for several samples is not one wild count.
     alone = True if batch.repeats is None else total(is_top * batch.repeats) == 1
     usable, df = (batch.status == Status.OK) & (count > 0), batch.df_resid(aliased)
@@ -180,5 +173,5 @@ def _largest(shape: Shape, block: Any, arguments: Arguments) -> _LogFits:
     mean = (total(logs, batch.repeats) - logs[top]) / (batch.nobs - 1)
     gap = (logs[top] - np.where(is_top, -np.inf, ranked).max(axis=0)) * alone
     return _LogFits(
-        usable, batch.nobs, df, rss, mean, gap, count, residuals[top], 1 - dot(row, row)
+        usable, batch.nobs, df, rss, mean, gap, count, residuals[top], 1 - dot(scaled, scaled)
     )

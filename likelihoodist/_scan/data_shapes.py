@@ -36,6 +36,9 @@ from likelihoodist._types import Bools, Floats, Ints
 class Shape(ABC):
     """A scan without its features. The `template` is its model, declared for one feature."""
 
+    shares_samples = False  # Whether all the features are measured on the same rows.
+    has_responses = True  # Whether they enter only the left of the formula.
+    can_batch = True  # Whether one evaluation of the formula serves them all.
     fits_constants = False  # Whether a feature whose response has one value is still fitted.
     has_amounts = False  # Whether each feature has weights, an offset or an exposure of its own.
 
@@ -55,6 +58,11 @@ class Shape(ABC):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(other, name)
         return other
+
+    @cached_property
+    @abstractmethod
+    def layout(self) -> Layout:
+        """The order of a batch's columns."""
 
     @abstractmethod
     def plan(self, features: Ints, size: int) -> list[Any]:
@@ -82,6 +90,22 @@ class Shape(ABC):
     def is_faster_singly(self, block: Any) -> bool:
         """Tell whether each feature's design is so large that BLAS on it beats a batch."""
         return False
+
+    def is_plain_predictor(self) -> bool:
+        """Tell whether the target is the slope of the feature as it is."""
+        return False
+
+    def lacks_reference(self, declaration: Declaration) -> bool:
+        """Tell whether the target compares a level of a feature's response with one it lacks."""
+        return False
+
+    def known_totals(self) -> Floats | None:
+        """Return the sum of each feature's response, if no block need be read for it."""
+        return None
+
+    def shared_df(self, *, of_fit: bool) -> int:
+        """Return the degrees of freedom of residuals that the features can be correlated by."""
+        return 0
 
     @cached_property
     def per_row(self) -> dict[str, Any]:
@@ -142,6 +166,8 @@ def proportions(parts: list[Floats]) -> tuple[Floats, Floats | None]:
 class Wide(Shape):
     """A matrix of features, each of which takes its turn as `feature` in the formula."""
 
+    shares_samples = True
+
     def __init__(
         self,
         model: Model,
@@ -157,6 +183,14 @@ class Wide(Shape):
         self.varies = np.zeros(len(template.design.columns), dtype=bool)
         for name in model.terms_with_feature():
             self.varies[template.design.terms[name]] = True
+        self.has_responses = not self.varies.any()
+
+    def is_plain_predictor(self) -> bool:
+        alone = self.model.terms_with_feature() == [FEATURE] and self.target.label == FEATURE
+        return alone and not (self.is_response or self.has_amounts)
+
+    def shared_df(self, *, of_fit: bool) -> int:
+        return len(self.rows) - (self.rank if of_fit else self.covariates.shape[1])
 
     def plan(self, features: Ints, size: int) -> list[Any]:
         return even_spans(len(features), max(size // len(self.model.data), 1))
@@ -209,10 +243,10 @@ class Wide(Shape):
     @cached_property
     def _shared_design(self) -> tuple[Columns, Bools]:
         columns, doubtful = orthonormalised(
-            self.common, self._weights, self.layout.own(self._fixed), self._weights
+            self.common, self._weights, self.layout.made_columns(self._fixed), self._weights
         )
-        shared = np.asfortranarray(np.hstack([self.common, *columns.own]))
-        return Columns(shared, columns.own[:0], columns.length), doubtful
+        shared = np.asfortranarray(np.hstack([self.common, *columns.varying]))
+        return Columns(shared, columns.varying[:0], columns.length), doubtful
 
     @property
     def shared_columns(self) -> Columns:
@@ -222,7 +256,7 @@ class Wide(Shape):
     @cached_property
     def depends_on_rows(self) -> bool:
         """Whether a feature with missing values has a design of its own."""
-        return depends_on_rows(self.model, self.target.label)
+        return depends_on_rows(self.model, self.target.terms(self.template.design))
 
     def _variables(self, found: dict[str, Floats]) -> tuple[Floats, Floats | None, Any]:
         """Return the response, its trials, and the design's columns that vary."""
@@ -235,10 +269,12 @@ class Wide(Shape):
 
     def _columns(self, design: dict[int, Floats], repeats: Floats | None) -> tuple[Columns, Bools]:
         """Return each feature's orthonormal design, and whether its rank is in doubt."""
-        if not self.varies.any():
+        if self.has_responses:
             return self._shared_design
         weights = product(repeats, self.per_row["precision"])
-        return orthonormalised(self.common, self._weights, self.layout.own(design), weights)
+        return orthonormalised(
+            self.common, self._weights, self.layout.made_columns(design), weights
+        )
 
     def batch(self, block: Floats) -> Batch:
         complete = np.isfinite(total(block)).all()
@@ -276,8 +312,7 @@ class Wide(Shape):
         present = np.isfinite(values)
         mask = None if present.all() else present.astype(float)
         values = values if mask is None else filled(values, present, mask)
-        columns = Columns(self.covariates, np.zeros((0, len(values), 1)), np.ones(1))
-        batch = Batch(values, columns, 0, np.zeros(values.shape[1], dtype=np.int8), repeats=mask)
+        batch = Batch.on_basis(values, self.covariates, mask)
         return product(batch.least_squares(batch.rank()[0])[1], mask)
 
     @cached_property

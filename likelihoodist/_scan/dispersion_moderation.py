@@ -119,7 +119,7 @@ class DispersionPrior:
         return (1 - chance) * alpha[0] + chance * alpha[1], df_total
 
 
-def own_dispersions(profiles: Floats) -> Floats:
+def unmoderated_dispersions(profiles: Floats) -> Floats:
     """Return where each log-likelihood on `GRID` peaks, by a parabola through its best points."""
     best = np.clip(profiles.argmax(axis=0), 1, len(GRID) - 2)
     below, at, above = np.take_along_axis(profiles, best + np.arange(-1, 2)[:, None], axis=0)
@@ -164,9 +164,9 @@ class DispersionData:
     profiles: Floats  # The log-likelihood at each point of `GRID`.
 
 
-def dispersion_data(solver: GLMSolver, block: Any, own: Arguments) -> DispersionData:
+def dispersion_data(solver: GLMSolver, block: Any, arguments: Arguments) -> DispersionData:
     """Describe a block of counts."""
-    batch = solver.batch(solver.shape.read(block, own.checksum), own)
+    batch = solver.batch(solver.shape.read(block, arguments.checksum), arguments)
     aliased = batch.rank()[1]
     usable = np.isin(batch.status, (Status.OK, PENDING, Status.NOT_IDENTIFIABLE))
     usable &= ~solver.impossible(batch)
@@ -187,8 +187,8 @@ def _profiles(problem: GLMBlock) -> Floats:
     risings = (tally.weights @ rising).T
     profiles, u = [], None
     for alpha, rising in zip(np.exp(GRID), risings, strict=True):
-        own = replace(problem, alpha=np.array([alpha]))
-        optima = maximise(own, u, TOLERANCE if u is None else _ROUGH_TOLERANCE)
+        at_alpha = replace(problem, alpha=np.array([alpha]))
+        optima = maximise(at_alpha, u, TOLERANCE if u is None else _ROUGH_TOLERANCE)
         u, lower = optima.u, optima.factor.lower
         # A separated direction has no information, and must add the same at every alpha.
         log_determinant = np.log(np.einsum("jjb->jb", lower) ** 2 + WEAK_PIVOT)

@@ -46,7 +46,7 @@ def is_elementwise(factor: Factor) -> bool:
     return check(ast.parse(factor.code.strip(), mode="eval"))
 
 
-def depends_on_rows(model: Model, tested: str) -> bool:
+def depends_on_rows(model: Model, tested: set[str]) -> bool:
     """Tell whether dropping rows would change the model, as it moves a spline's knots."""
     terms = parse(model.formula).rhs_termlist
     for code in model.codes:
@@ -59,7 +59,7 @@ def depends_on_rows(model: Model, tested: str) -> bool:
         harmless = (
             code.partition("(")[0] in ("center", "standardize", "scale")
             and len(factor.mentions.called) == 1
-            and not any(word in tested for word in (code, "Intercept"))
+            and tested.isdisjoint((code, "Intercept"))
             and any(not term.factors for term in terms)
             and [term.name() for term in terms if code in factor_codes([term])] == [code]
         )
@@ -128,9 +128,9 @@ class FeatureFactors:
                     out[:, j] = self._numbers(factor.code, factor.evaluate(frame))
                     continue
                 rows = self.rows[~np.isnan(values[self.rows])]
-                own = Factor(factor.code, frame, self.namespace)
-                own.train(frame.iloc[rows])
-                found = self._numbers(factor.code, own.evaluate(frame.iloc[rows]))
+                trained = Factor(factor.code, frame, self.namespace)
+                trained.train(frame.iloc[rows])
+                found = self._numbers(factor.code, trained.evaluate(frame.iloc[rows]))
                 out[:, j], out[rows, j] = np.nan, np.where(np.isnan(found), np.inf, found)
             except (InputError, ValueError):
                 out[:, j] = np.inf
@@ -185,17 +185,17 @@ class Layout:
         kept[~varies] = ~orthonormal_basis(design.matrix[:, ~varies]).aliased
         self.rank = int(kept.sum())
         if target.weights is None:
-            row = np.zeros(len(kept))
+            contrast = np.zeros(len(kept))
             # Last first: if a feature lacks the reference level, the next level takes its place.
             tested = [j for j in reversed(design.terms[target.label]) if kept[j]]
             last = [{j: 1.0} for j in tested]
         else:
-            row = target.row(design.columns) * kept
+            contrast = target.contrast(design.columns) * kept
             # A shared column as the pivot keeps the other shared columns shared.
-            pivot = int(np.argmax(np.abs(row) * np.where(varies, 1e-3, 1)))
-            tested, last = [pivot], [{pivot: 1 / row[pivot]}]
+            pivot = int(np.argmax(np.abs(contrast) * np.where(varies, 1e-3, 1)))
+            tested, last = [pivot], [{pivot: 1 / contrast[pivot]}]
         nuisance = [
-            {j: 1.0} | ({tested[0]: -row[j] / row[tested[0]]} if row[j] else {})
+            {j: 1.0} | ({tested[0]: -contrast[j] / contrast[tested[0]]} if contrast[j] else {})
             for j in np.flatnonzero(kept).tolist()
             if j not in tested
         ]
@@ -208,7 +208,7 @@ class Layout:
         intercept = design.terms.get("Intercept")
         self.has_free_intercept = intercept is not None and {intercept[0]: 1.0} in nuisance
 
-    def own(self, columns: dict[int, Floats]) -> Floats:
+    def made_columns(self, columns: dict[int, Floats]) -> Floats:
         """Make the columns of the recipes from the design's, which are samples by features."""
         made = [
             columns[next(iter(recipe))]

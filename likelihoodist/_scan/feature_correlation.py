@@ -39,15 +39,10 @@ class Correlation:
     @property
     def df(self) -> int:
         """The degrees of freedom of the residuals, or 0 if the features share no samples."""
-        shape = self.scanner.solver.shape
-        if not isinstance(shape, Wide):
-            return 0
-        return len(shape.rows) - (
-            shape.rank if _uses_fit(self.scanner.solver) else shape.covariates.shape[1]
-        )
+        return self.scanner.solver.shape.shared_df(of_fit=_uses_fit(self.scanner.solver))
 
     def residual_sums(self, members: Any) -> ResidualSums | None:
-        """Sum the unit residuals of each row's `members`, which is a sparse matrix."""
+        """Sum the unit residuals in each set. `members` is a sparse matrix of sets by features."""
         if self.df < 1:
             return None
         n_samples = len(self.scanner.solver.shape.rows)
@@ -74,7 +69,7 @@ class Correlation:
         return size <= _MOST_KEPT and not self.scanner.source.is_dask
 
     def _residuals(self, members: Ints) -> Floats:
-        """Return some features' unit residuals, a row for each."""
+        """Return some features' unit residuals, as features by samples."""
         scanner = self.scanner
         job = partial(_unit_residuals, scanner.solver)
         if not self._keeps:
@@ -109,8 +104,7 @@ def _well_expressed(members: Ints, totals: Floats) -> Ints:
 
 def _uses_fit(solver: Solver) -> bool:
     """Tell whether the residuals are the model's own, rather than those of least squares."""
-    shape = solver.shape
-    return solver.batched and isinstance(shape, Wide) and not shape.varies.any()
+    return solver.batched and solver.shape.has_responses
 
 
 def _unit_residuals(solver: Solver, block: Any, arguments: Arguments) -> Any:

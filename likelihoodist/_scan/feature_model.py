@@ -21,6 +21,7 @@ from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._inputs.containers import as_frame, as_pandas, counts_rows, has_labels
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.factors import Factor, Levels
 from likelihoodist._inputs.formula import factor_codes, parse
 from likelihoodist._inputs.matching import AMOUNTS, align, per_row, row_option
@@ -85,7 +86,7 @@ class Model:
         # Rows are traced by label, so labels that repeat give way to positions.
         index = frame.index if frame.index.is_unique else pd.RangeIndex(len(frame))
 
-        def own(name: str, value: Any, read: Callable[..., Any] = row_option) -> Any:
+        def aligned(name: str, value: Any, read: Callable[..., Any] = row_option) -> Any:
             # What was worked out from the features, as size factors are, has their labels.
             if samples is not None and isinstance(value, pd.Series | pd.DataFrame):
                 of_data = value.index.equals(frame.index) and value.index.names == frame.index.names
@@ -95,24 +96,26 @@ class Model:
 
         self.data = frame.loc[:, frame.columns.isin(used)].set_axis(index).copy()
         outside = ((used - set(frame.columns)) | called) - {FEATURE}
-        self._copy_variables({name: namespace[name] for name in outside if name in namespace}, own)
-        self._copy_options(options, own)
+        self._copy_variables(
+            {name: namespace[name] for name in outside if name in namespace}, aligned
+        )
+        self._copy_options(options, aligned)
 
-    def _copy_variables(self, variables: dict[str, Any], own: Callable[..., Any]) -> None:
-        """Keep the caller's variables that the formula uses. `own` aligns one with the data."""
+    def _copy_variables(self, variables: dict[str, Any], aligned: Callable[..., Any]) -> None:
+        """Keep the caller's variables that the formula uses, each `aligned` with the data."""
         self.namespace = variables
         self._tables = []  # The caller's frames and matrices that have a row for each of ours.
         for name, value in variables.items():
             if isinstance(value, np.ndarray | pd.Series | pd.DataFrame):
                 self.namespace[name] = value.copy()
                 if value.shape == (len(self.data),):
-                    self.data[name] = own(name, value, per_row)
+                    self.data[name] = aligned(name, value, per_row)
                 elif value.shape[:1] == (len(self.data),):
                     self._tables.append(name)
                     if isinstance(value, pd.DataFrame):
-                        self.namespace[name] = own(name, value, per_row)
+                        self.namespace[name] = aligned(name, value, per_row)
 
-    def _copy_options(self, options: dict[str, Any], own: Callable[..., Any]) -> None:
+    def _copy_options(self, options: dict[str, Any], aligned: Callable[..., Any]) -> None:
         """Keep the options, with those that have a value for each row set apart."""
         by_row = {k: v for k, v in options.items() if self.adapter.is_per_row(k, v)}
         for name in by_row.keys() & AMOUNTS:
@@ -123,7 +126,7 @@ class Model:
                     "`weights`, `var_weights`, `offset` and `exposure` can be matrices, and only "
                     "beside `features`. With `by`, make it a column of the long data."
                 )
-        self.per_row = {k: own(k, v) for k, v in by_row.items()}
+        self.per_row = {k: aligned(k, v) for k, v in by_row.items()}
         self.options = {k: copy.deepcopy(v) for k, v in options.items() if k not in by_row}
         self.unlabelled = [  # Amounts whose order cannot be told from themselves.
             name
@@ -132,7 +135,7 @@ class Model:
             if not isinstance(options[name], str) and not has_labels(as_pandas(options[name]))
         ]
         keywords = self.options["cov_kwds"] = dict(self.options.get("cov_kwds", {}))
-        self.cov_rows = {k: own(k, keywords.pop(k)) for k in PER_ROW_KEYWORDS if k in keywords}
+        self.cov_rows = {k: aligned(k, keywords.pop(k)) for k in PER_ROW_KEYWORDS if k in keywords}
 
     def on_rows(self, rows: Ints) -> Self:
         """Return the model of some rows."""
@@ -153,8 +156,8 @@ class Model:
     def with_amounts(self, amounts: Mapping[str, Floats]) -> Self:
         """Return the model with one feature's own weights, offset or exposure."""
         other = copy.copy(self)
-        own = {name: pd.Series(values, self.data.index) for name, values in amounts.items()}
-        other.per_row = self.per_row | own
+        columns = {name: pd.Series(values, self.data.index) for name, values in amounts.items()}
+        other.per_row = self.per_row | columns
         return other
 
     def with_covariates(self, columns: pd.DataFrame) -> Self:
@@ -259,25 +262,19 @@ class Target:
             return is_estimable(likelihood, spec.terms, self.label)
         if not set(self.weights) <= set(likelihood.names):
             return False
-        return bool(estimable(likelihood, self.row(likelihood.names)))
+        return bool(estimable(likelihood, self.contrast(likelihood.names)))
 
-    def row(self, names: list[str]) -> Floats:
+    def contrast(self, names: list[str]) -> Floats:
         """Return a contrast's weight on each of some coefficients."""
         assert self.weights is not None
         return np.array([self.weights.get(name, 0.0) for name in names])
 
-    def lacks_reference(self, declaration: Declaration, template: Declaration) -> bool:
-        """Tell whether the target compares a level of the response with one that is absent."""
-        design, values = template.design, template.response.values
-        of_levels = [
-            weight
-            for name, weight in (self.weights or {}).items()
-            if name not in design.columns and name.endswith(tuple(f":{c}" for c in design.columns))
-        ]
-        if not sum(of_levels):
-            return False
-        reference = pd.Categorical(values).remove_unused_categories().categories[0]
-        return reference not in set(declaration.response.values)
+    def terms(self, design: Design) -> set[str]:
+        """Name the terms of a design that the target involves."""
+        if self.weights is None:
+            return {self.label}
+        weights = self.contrast(design.columns)
+        return {name for name, columns in design.terms.items() if weights[columns].any()}
 
     def recoded(self, declaration: Declaration, template: Declaration, data: Any) -> Declaration:
         """Keep a coefficient's meaning for a feature that lacks some of a factor's levels."""
@@ -339,7 +336,7 @@ def _real(matrix: FeatureMatrix, order: Ints | None) -> Iterator[Floats]:
     block = matrix.floats(slice(0, 32))
     block = block if order is None else block[order]
     # The feature with most values is the likeliest to have every level.
-    for values in sorted(block.T, key=lambda own: -len(np.unique(own[np.isfinite(own)]))):
+    for values in sorted(block.T, key=lambda column: -len(np.unique(column[np.isfinite(column)]))):
         if (present := np.isfinite(values)).any():
             yield np.where(present, values, values[present].min())
 

@@ -16,7 +16,7 @@ from likelihoodist._scan.batched_algebra import (
     WEAK_PIVOT,
     Batch,
     Cholesky,
-    FittedRows,
+    SandwichInputs,
     dot,
     pick,
     product,
@@ -70,7 +70,7 @@ def _score_statistic(problem: GLMBlock, point: Floats) -> Floats:
     return dot(scaled, scaled)
 
 
-class Regressions:
+class GLMMaxima:
     """The full fits of a batch. Where a number is NaN, the feature is left to `Single`."""
 
     def __init__(self, batch: Batch, problem: GLMBlock, rules: Rules) -> None:
@@ -146,8 +146,8 @@ class Regressions:
             kept = 1.0 - (at_edge & (np.abs(slope) < _SATURATED_SLOPE))
             _, aliased, doubtful = replace(part, repeats=product(part.repeats, kept)).rank()
             separated = aliased[-batch.n_tested :].any(axis=0)
-            own = np.select([doubtful, separated], [PENDING, Status.SEPARATED], Status.OK)
-            status[weak] = np.where(status[weak] == PENDING, PENDING, own)
+            verdict = np.select([doubtful, separated], [PENDING, Status.SEPARATED], Status.OK)
+            status[weak] = np.where(status[weak] == PENDING, PENDING, verdict)
         return status
 
     def _restricted_problem(self, shift: Any, problem: GLMBlock) -> GLMBlock:
@@ -186,7 +186,7 @@ class Regressions:
         u, lower, count = self.optima.u[:, some], self.optima.factor.lower[..., some], len(fixed)
         scaled = np.zeros(u.shape)
         scaled[-count:] = np.einsum("ijb,ib->jb", lower[-count:, -count:], fixed - u[-count:])
-        move = Cholesky.of(lower).backward(scaled)
+        move = Cholesky(lower).backward(scaled)
         near = dot(scaled, scaled) < _TRUSTED_DISTANCE**2 * self.dispersion[some]
         bounded = np.isfinite(problem.family.predictor_range).any()
         near &= (self.status[some] == Status.OK) & (bounded | (dot(move, move) < len(problem.y)))
@@ -211,7 +211,7 @@ class Regressions:
         """The scale at the maximum."""
         return self._scale.best(self.deviance) if self.rules.free_scale else self.dispersion
 
-    def rows(self) -> FittedRows:
+    def sandwich_inputs(self) -> SandwichInputs:
         """Return what a robust covariance needs of the fits."""
         problem, u = self.fitted, self.optima.u
         _, slope, fisher = problem.terms(u)
@@ -220,7 +220,7 @@ class Regressions:
             fisher = product(problem.kernel.fisher(problem.predictor(u)), problem.weights)
             expected = problem.factor(fisher)
         factors = self.batch.rank()[0], expected, observed
-        return FittedRows(u, self.scale, self.nobs - self.df_resid, slope, fisher, *factors)
+        return SandwichInputs(u, self.scale, self.nobs - self.df_resid, slope, fisher, *factors)
 
     def against(self, value: Floats, adjustment: Adjustment) -> Tested:
         """Test each feature at a value."""
@@ -239,15 +239,19 @@ class Regressions:
         return np.sqrt(variance) / (factor.lower[-1, -1] * problem.columns.length)
 
     def summary(self, at_zero: Tested, fall: Floats) -> Estimated:
-        """Return each feature's row, given its test at 0 and the `fall` of its likelihood there."""
-        row = Estimated(**vars(at_zero), llf=self._llf())
-        row.df, row.nobs, row.df_resid = np.array(self.batch.n_tested), self.nobs, self.df_resid
+        """Summarise each feature, given its test at 0 and the `fall` of its likelihood there."""
+        found = Estimated(llf=self._llf()).with_test(at_zero)
+        found.df, found.nobs, found.df_resid = (
+            np.array(self.batch.n_tested),
+            self.nobs,
+            self.df_resid,
+        )
         if self.batch.n_tested == 1:
             separated = self.status == Status.SEPARATED
             infinite = settle_estimate(self.finite_estimate, 0, fall)
-            row.estimate = np.where(separated, infinite, self.finite_estimate)
-            row.se = np.where(separated, np.abs(infinite), self.se)
-        return row
+            found.estimate = np.where(separated, infinite, self.finite_estimate)
+            found.se = np.where(separated, np.abs(infinite), self.se)
+        return found
 
     def _llf(self) -> Floats:
         batch = self.batch

@@ -16,11 +16,10 @@ from likelihoodist._models.adapter import Adapter, ModelSpec
 from likelihoodist._models.generalised_linear import GLMAdapter, GLMLikelihood
 from likelihoodist._scan.batched_algebra import PENDING, Batch, pick, product
 from likelihoodist._scan.batched_newton import GLMBlock
-from likelihoodist._scan.data_shapes import Shape, Wide
+from likelihoodist._scan.data_shapes import Shape
 from likelihoodist._scan.feature_model import Model
-from likelihoodist._scan.glm_fits import Regressions, Rules
-from likelihoodist._scan.long_data import Long
-from likelihoodist._scan.parallel_blocks import Load, placed, share
+from likelihoodist._scan.glm_fits import GLMMaxima, Rules
+from likelihoodist._scan.parallel_blocks import Load, share
 from likelihoodist._scan.random_intercepts import InflationPrior
 from likelihoodist._scan.scanner import (
     Answer,
@@ -31,6 +30,7 @@ from likelihoodist._scan.scanner import (
     Single,
     Solver,
     Tested,
+    for_batch,
 )
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -76,11 +76,8 @@ class GLMSolver(Solver):
         super().__init__(shape)
         self.rules, self.can_share = rules, "dispersions" if rules.free_alpha else None
         # A unit's own rows may be few enough to make small strata, which `Single` refuses.
-        checks = (
-            rules.adjustment.n_trials is not None
-            and shape.model.adjust
-            and not isinstance(shape, Wide)
-        )
+        checks = shape.model.adjust and not shape.shares_samples
+        checks = checks and rules.adjustment.n_trials is not None
         self._fewest_rows = most_rows_refused(shape.template.design) if checks else 0
         self.needs_events = rules.free_alpha  # With a large dispersion, any mean explains none.
         self.block_size = int(np.clip(_LEAST_WIDTH * len(shape.rows), *_BLOCK_RANGE))
@@ -105,7 +102,7 @@ class GLMSolver(Solver):
         y, family = np.ascontiguousarray(batch.y), self.rules.family
         return GLMBlock(family, y, batch.columns, aliased, batch.weights, batch.offset, alpha)
 
-    def fit(self, batch: Batch, arguments: Arguments) -> tuple[Ints, Regressions | None]:
+    def fit(self, batch: Batch, arguments: Arguments) -> tuple[Ints, GLMMaxima | None]:
         """Fit the features that can be batched, and mark the others' status in the batch."""
         status = batch.status
         if self.needs_events:
@@ -120,25 +117,18 @@ class GLMSolver(Solver):
         if len(some) < len(status):
             batch, aliased = batch.take(some), pick(aliased, some)
         problem = self.problem(batch, aliased, share(arguments.alpha, some))
-        return some, Regressions(batch, problem, self.rules)
+        return some, GLMMaxima(batch, problem, self.rules)
 
     def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
         batch = self.batch(block, arguments)
         some, fits = self.fit(batch, arguments)
-        answers = question.wants.unknown(batch.status)
-        if isinstance(answers, Estimated):
-            answers.mean[:] = batch.mean
-        if fits is None:
-            return answers
-        found = self._answer(fits, question, share(arguments, some))
-        if isinstance(found, Estimated):
-            found.mean = answers.mean[some]
-        found.status = np.where(np.isnan(found.pair()).any(axis=0), PENDING, found.status)
-        return placed(answers, found, some, len(batch.status))
+        found = None
+        if fits is not None:
+            found = self._answer(fits, question, share(arguments, some))
+            found.status = np.where(np.isnan(found.pair()).any(axis=0), PENDING, found.status)
+        return for_batch(question, batch, found, some)
 
-    def _answer(
-        self, fits: Regressions, question: Question[Any], given: Arguments
-    ) -> Ends | Tested:
+    def _answer(self, fits: GLMMaxima, question: Question[Any], given: Arguments) -> Ends | Tested:
         adjustment = self._adjustment(fits, given)
         if question.wants is Ends:
             assert given.estimate is not None
@@ -149,7 +139,7 @@ class GLMSolver(Solver):
         tested = fits.against(value, adjustment)
         return fits.summary(tested, tested.log_ratio) if question.wants is Estimated else tested
 
-    def _adjustment(self, fits: Regressions, arguments: Arguments) -> Adjustment:
+    def _adjustment(self, fits: GLMMaxima, arguments: Arguments) -> Adjustment:
         return fits.adjustment
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
@@ -175,7 +165,7 @@ class ModeratedSolver(GLMSolver):
         )
         super().__init__(solver.shape, rules)
         # With the prior's dispersion, no events say that a rate is low, but nothing of a ratio.
-        self.needs_events = not isinstance(self.shape, Long) or self.shape.layout.has_free_intercept
+        self.needs_events = self.shape.shares_samples or self.shape.layout.has_free_intercept
 
     def fit_one(self, model: Model, arguments: Arguments) -> Single | Answer:
         if arguments.alpha is None or np.isnan(arguments.alpha):
@@ -190,7 +180,7 @@ class ModeratedSolver(GLMSolver):
         family = families.NegativeBinomial(alpha=float(arguments.alpha))
         return GLMAdapter(), replace(model, options={"family": family})
 
-    def _adjustment(self, fits: Regressions | None, arguments: Arguments) -> Adjustment:
+    def _adjustment(self, fits: GLMMaxima | None, arguments: Arguments) -> Adjustment:
         return TAdjustment(variance_df=arguments.df_total, adjust=self.shape.model.adjust)
 
     def ask_one(self, single: Single, question: Question[Any], arguments: Arguments) -> Any:
@@ -202,5 +192,4 @@ class ModeratedSolver(GLMSolver):
         if not isinstance(found, Tested):
             return found
         n_tested = found.df if isinstance(found, Estimated) else 1
-        test = Tested.of(found.status, adjustment, found.log_ratio, n_tested)
-        return replace(found, log_ratio=test.log_ratio, z=test.z, score_df=test.score_df)
+        return found.with_test(Tested.of(found.status, adjustment, found.log_ratio, n_tested))

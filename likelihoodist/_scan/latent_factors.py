@@ -23,15 +23,7 @@ from likelihoodist._evidence.common.features import SPARSE_TOTAL, Status
 from likelihoodist._inputs.random_terms import split_formula
 from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._models.linear_regression import PERFECT_FIT
-from likelihoodist._scan.batched_algebra import (
-    PENDING,
-    Batch,
-    Columns,
-    dot,
-    log_rates,
-    product,
-    total,
-)
+from likelihoodist._scan.batched_algebra import PENDING, Batch, dot, log_rates, product, total
 from likelihoodist._scan.data_shapes import Wide
 from likelihoodist._scan.parallel_blocks import Blocks, Runner
 from likelihoodist._scan.scanner import Arguments, Scanner, Solver
@@ -94,8 +86,7 @@ def _imputed(values: Floats, present: Bools, basis: Floats) -> Floats:
     if not len(gaps):
         return values
     mask, known = present[:, gaps], np.where(present[:, gaps], values[:, gaps], 0)
-    columns = Columns(basis, np.zeros((0, len(basis), 1)), np.ones(1))
-    batch = Batch(known, columns, 0, np.zeros(len(gaps), np.int8), repeats=mask.astype(float))
+    batch = Batch.on_basis(known, basis, mask.astype(float))
     fitted = basis @ batch.rank()[0].solve(basis.T @ known)
     filled = values.copy()
     filled[:, gaps] = np.where(mask, known, fitted)
@@ -120,7 +111,9 @@ def _factors(
         return directions
     loadings = directions.T @ residuals
     left = _moderated_sd(np.maximum(rss - dot(loadings, loadings), 1e-16 * rss), df - len(loadings))
-    slopes = [_bisquare_slopes(loadings / left, own / left) for own in coordinates[-n_tested:]]
+    slopes = [
+        _bisquare_slopes(loadings / left, effects / left) for effects in coordinates[-n_tested:]
+    ]
     return directions + basis[:, -n_tested:] @ np.array(slopes)
 
 
@@ -179,7 +172,7 @@ def estimated_factors(
             "Latent factors would take up the variation that the random terms describe. Make those "
             "terms fixed, or leave out `latent`."
         )
-    if shape.varies.any() or not (spec.is_least_squares or spec.models_rates):
+    if not shape.has_responses or not (spec.is_least_squares or spec.models_rates):
         raise InputError(
             "Latent factors are estimated from many responses of a linear or count model, as in "
             "'feature ~ group' with OLS, WLS, Poisson or NegativeBinomial. For other scans, put "
@@ -214,7 +207,7 @@ def _responses(shape: Wide, are_counts: bool, block: Any, arguments: Arguments) 
         values = log_rates(batch.y, batch.offset, None)[0]
         useful &= total(batch.y, batch.repeats) >= SPARSE_TOTAL
     else:
-        values = batch.y if batch.offset is None else batch.y - batch.offset
+        values = batch.less_offset
     if constant := shape.target.constant:  # It is the whole contrast that is mostly 0.
         values = values + constant * batch.columns.length * batch.columns.last
     return np.where(

@@ -6,7 +6,7 @@ worked out at unit variance, so that the variance can afterwards be each feature
 """
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -20,14 +20,13 @@ from likelihoodist._scan.batched_algebra import (
     PENDING,
     Batch,
     Cholesky,
-    FittedRows,
+    SandwichInputs,
     dot,
     pick,
     product,
-    total,
 )
 from likelihoodist._scan.data_shapes import Shape
-from likelihoodist._scan.parallel_blocks import BLOCK, share
+from likelihoodist._scan.parallel_blocks import BLOCK, placed, share
 from likelihoodist._scan.scanner import (
     Arguments,
     Ends,
@@ -42,6 +41,8 @@ from likelihoodist._types import Bools, Floats, Ints
 
 ROUNDING = (2 * PERFECT_FIT) ** 2  # The share of a sum of squares that rounding can leave.
 CLOSE_FIT = 1e-4  # With less than this share left, subtraction would cost over four digits.
+# Residuals whose squares are within this multiple of their rounding error have few digits.
+_NEARLY_PERFECT = 1e12
 
 
 class LinearSolver(Solver):
@@ -63,7 +64,7 @@ class LinearSolver(Solver):
         return self.summary(batch, *batch.rank())
 
     def summary(self, batch: Batch, factor: Cholesky, aliased: Bools, doubtful: Bools) -> Estimated:
-        """Return each feature's row, given what `Batch.rank` finds."""
+        """Return each feature's summary, given what `Batch.rank` finds."""
         effects, rss, squares = _sums_of_squares(batch, factor)
         tested, nobs = effects[-batch.n_tested :], batch.nobs
         unit_se = 1 / (factor.lower[-1, -1] * batch.columns.length)
@@ -75,23 +76,35 @@ class LinearSolver(Solver):
         status = batch.status
         status[(status == Status.OK) & aliased[-batch.n_tested :].any(axis=0)] = PENDING
         status[has_variance(status) & doubtful] = PENDING
-        row = Estimated(
-            status, estimate=estimate, se=unit_se, log_ratio=extra / 2, z=np.sqrt(extra)
+        found = Estimated(status, estimate=estimate, se=unit_se, log_ratio=extra / 2)
+        found.z, found.df, found.nobs = np.sqrt(extra), np.array(float(batch.n_tested)), nobs
+        found.df_resid, found.mean, found.llf = (
+            batch.df_resid(aliased),
+            batch.mean,
+            batch.log_jacobian,
         )
-        row.df, row.nobs = np.array(float(batch.n_tested)), nobs
-        row.df_resid, row.mean = batch.df_resid(aliased), batch.mean
-        row.rss, row.rounding = rss, ROUNDING * squares
-        jacobian = 0 if batch.precision is None else total(np.log(batch.precision), batch.repeats)
-        row.llf = np.divide(jacobian, 2)
-        return row
+        found.rss, found.rounding = rss, ROUNDING * squares
+        return found
+
+    def fit(self, batch: Batch, arguments: Arguments) -> tuple[Ints, "LeastSquares | None"]:
+        """Fit the features that can be batched, and mark the others' status in the batch."""
+        factor, aliased, doubtful = batch.rank()
+        found, status = self.summary(batch, factor, aliased, doubtful), batch.status
+        sound = (found.rss > _NEARLY_PERFECT * found.rounding) & (found.df_resid > 0)
+        status[(status == Status.OK) & ~sound] = PENDING
+        if not len(some := np.flatnonzero(status == Status.OK)):
+            return some, None
+        found = share(placed(None, found, slice(None), len(status)), some)
+        batch = batch if len(some) == len(status) else batch.take(some)
+        return some, LeastSquares(batch, Cholesky(pick(factor.lower, some)), found)
 
     def ask_one(self, single: Single, question: Question[Any], arguments: Arguments) -> Estimated:
-        row, spec = super().ask_one(single, question, arguments), single.model.spec
+        found, spec = super().ask_one(single, question, arguments), single.model.spec
         assert isinstance(spec.likelihood, LinearLikelihood)
-        row.rss = spec.likelihood.rss
-        row.rounding = ROUNDING * np.vdot(spec.observed, spec.observed)
-        row.llf += (row.nobs * np.log(2 * np.pi) + row.rss) / 2
-        return row
+        found.rss = spec.likelihood.rss
+        found.rounding = ROUNDING * np.vdot(spec.observed, spec.observed)
+        found.llf += (found.nobs * np.log(2 * np.pi) + found.rss) / 2
+        return found
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         weights = batch.weights
@@ -106,7 +119,7 @@ def has_variance(status: Ints) -> Bools:
 
 def _sums_of_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats, Floats]:
     """Return the effects, and the residual and total sums of squares."""
-    y = batch.y if batch.offset is None else batch.y - batch.offset
+    y = batch.less_offset
     weighted = product(y, batch.weights)
     effects, squares = factor.forward(batch.columns.project(weighted)), dot(weighted, y)
     rss = squares - dot(effects, effects)
@@ -114,65 +127,56 @@ def _sums_of_squares(batch: Batch, factor: Cholesky) -> tuple[Floats, Floats, Fl
     lossy = rss * factor.pivots.min(axis=0) < CLOSE_FIT * squares
     if len(close := np.flatnonzero(lossy & has_variance(batch.status))):
         part, lower = batch.take(close), pick(factor.lower, close)
-        effects[:, close], residuals = part.least_squares(Cholesky.of(lower))
+        effects[:, close], residuals = part.least_squares(Cholesky(lower))
         rss[close] = dot(product(residuals, part.weights), residuals)
     return effects, rss, squares
 
 
-# Residuals whose squares are within this multiple of their rounding error have few digits.
-_NEARLY_PERFECT = 1e12
+def residual_squares(unit: Estimated) -> Floats:
+    """Return the residual sums of squares, with 0 for those that are only rounding error."""
+    return np.where((unit.rss <= unit.rounding) | (unit.df_resid <= 0), 0, unit.rss)
+
+
+def at_variance(unit: Estimated, variance: Floats, scale: float | None = None) -> Estimated:
+    """Convert `se` from unit variance to another, and `llf` to a known `scale` or its maximum."""
+    rss = residual_squares(unit)
+    llf = unit.llf + NormalScale(unit.nobs).loglike(rss, scale)
+    llf = np.where(rss == 0, np.inf, llf) if scale is None else llf
+    return replace(unit, se=unit.se * np.sqrt(variance), llf=llf)
 
 
 class LeastSquares:
-    """The fits of a `batch`, given their `row` at unit variance and the `factor` of X' W X."""
+    """The fits of a `batch`, given the `factor` of X' W X and their summary at `unit` variance.
 
-    def __init__(self, batch: Batch, factor: Cholesky, row: Estimated) -> None:
-        self.batch, self._factor, self._row, self.status = batch, factor, row, batch.status
-        self._scale = NormalScale(row.nobs)
-        self.scale = self._scale.best(row.rss)
-        self.adjustment = Adjustment(free_scale=FreeScale(self._scale, row.rss))
+    It has the members that `RobustSolver` uses of `GLMMaxima`.
+    """
+
+    def __init__(self, batch: Batch, factor: Cholesky, unit: Estimated) -> None:
+        self.batch, self._factor, self._unit, self.status = batch, factor, unit, batch.status
+        scale = NormalScale(unit.nobs)
+        self.scale = scale.best(unit.rss)
+        self.adjustment = Adjustment(free_scale=FreeScale(scale, unit.rss))
         self.is_weak = np.zeros(len(self.status), dtype=bool)
 
-    @classmethod
-    def of(cls, solver: LinearSolver, batch: Batch) -> tuple[Ints, Self | None]:
-        """Fit the features that can be batched, and mark the others' status in the batch."""
-        factor, aliased, doubtful = batch.rank()
-        row, status = solver.summary(batch, factor, aliased, doubtful), batch.status
-        sound = (row.rss > _NEARLY_PERFECT * row.rounding) & (row.df_resid > 0)
-        status[(status == Status.OK) & ~sound] = PENDING
-        if not len(some := np.flatnonzero(status == Status.OK)):
-            return some, None
-        whole = {k: np.broadcast_to(v, len(status)) for k, v in vars(row).items() if v is not None}
-        row, factor = share(replace(row, **whole), some), Cholesky.of(pick(factor.lower, some))
-        return some, cls(batch if len(some) == len(status) else batch.take(some), factor, row)
-
-    def rows(self) -> FittedRows:
+    def sandwich_inputs(self) -> SandwichInputs:
         """Return what a robust covariance needs of the fits."""
-        factor, weights, rank = (
-            self._factor,
-            self.batch.weights,
-            self._row.nobs - self._row.df_resid,
-        )
+        factor, weights, unit = self._factor, self.batch.weights, self._unit
         effects, residuals = self.batch.least_squares(factor)
-        slopes = product(residuals, weights)
-        return FittedRows(
-            factor.backward(effects), self.scale, rank, slopes, weights, *[factor] * 3
+        u, rank = factor.backward(effects), unit.nobs - unit.df_resid
+        return SandwichInputs(
+            u, self.scale, rank, product(residuals, weights), weights, *[factor] * 3
         )
 
     def drop(self, value: Floats) -> Floats:
         """Return half the rise in each feature's sum of squares, with the target at a value."""
-        row = self._row
-        return np.where(value == 0, row.log_ratio, ((row.estimate - value) / row.se) ** 2 / 2)
+        unit = self._unit
+        return np.where(value == 0, unit.log_ratio, ((unit.estimate - value) / unit.se) ** 2 / 2)
 
     def ends(self, drop: Floats, estimate: Floats) -> Ends:
         """Return where each profile has a drop."""
-        reach = self._row.se * np.sqrt(2 * drop)
+        reach = self._unit.se * np.sqrt(2 * drop)
         return Ends(self.status, lower=estimate - reach, upper=estimate + reach)
 
     def summary(self, at_zero: Tested, fall: Floats) -> Estimated:
-        """Return each feature's row, given its test at 0."""
-        row = self._row
-        llf, se = row.llf + self._scale.loglike(row.rss), row.se * np.sqrt(row.rss / row.df_resid)
-        return replace(
-            row, log_ratio=at_zero.log_ratio, z=at_zero.z, score_df=at_zero.score_df, se=se, llf=llf
-        )
+        """Return each feature's summary, given its test at 0."""
+        return at_variance(self._unit, self._unit.rss / self._unit.df_resid).with_test(at_zero)

@@ -90,10 +90,15 @@ class Long(Shape):
     ) -> None:
         super().__init__(model, template, spec, target)
         self.infinite = groups.infinite
+        self._compare_levels = {  # The coefficients of one level of the response against the first.
+            prefix + column
+            for prefix in filter(None, spec.outcome_prefixes)
+            for column in template.design.columns
+        }
         self.all_rows = _Members(groups.codes, len(groups.names))
         self.members = _Members(groups.codes[self.rows], len(groups.names))
         # Otherwise, as with center(x), each group must evaluate the formula for itself.
-        self.shares_design = all(
+        self.can_batch = all(
             code.isidentifier() or is_elementwise(Factor(code, model.data, model.namespace))
             for code in model.codes
         )
@@ -120,15 +125,30 @@ class Long(Shape):
     def is_faster_singly(self, block: Any) -> bool:
         return bool(self.members.sizes[block].min() * self.rank**2 > _LARGE_DESIGN)
 
+    def lacks_reference(self, declaration: Declaration) -> bool:
+        weights = self.target.weights or {}
+        if not sum(weights[name] for name in weights if name in self._compare_levels):
+            return False
+        levels = pd.Categorical(self.template.response.values).remove_unused_categories()
+        return levels.categories[0] not in set(declaration.response.values)
+
+    def known_totals(self) -> Floats:
+        members, counts = (
+            self.members,
+            product(self.response[0], self.template.numeric("freq_weights")),
+        )
+        sums = np.append(0, np.cumsum(np.nan_to_num(counts[members.order], posinf=0)))
+        return sums[members.starts + members.sizes] - sums[members.starts]
+
     def models(self, block: Ints) -> Iterator[tuple[Model, Status]]:
         values = self.template.response.values
         values = values.codes if isinstance(values, pd.Categorical) else values
         for group in block:
-            own = values[self.members[group]]
-            own = proportions(list(own.T))[0] if own.ndim == 2 else own
+            y = values[self.members[group]]
+            y = proportions(list(y.T))[0] if y.ndim == 2 else y
             status = Status.EMPTY
-            if len(own):
-                status = Status.OK if np.ptp(own) else Status.CONSTANT
+            if len(y):
+                status = Status.OK if np.ptp(y) else Status.CONSTANT
             status = Status.INFINITE_VALUE if self.infinite[group] else status
             yield self.model.on_rows(self.all_rows[group]), status
 
@@ -155,8 +175,8 @@ class Long(Shape):
         arrays["repeats"] = product(arrays["repeats"], present.astype(float))
         design = {j: column[rows] for j, column in enumerate(self.template.design.matrix.T)}
         weights = product(arrays["repeats"], arrays["precision"])
-        own = self.layout.own(design)
-        columns, doubtful = orthonormalised(np.zeros((len(rows), 0)), None, own, weights)
+        made = self.layout.made_columns(design)
+        columns, doubtful = orthonormalised(np.zeros((len(rows), 0)), None, made, weights)
         assert y is not None
         status = variation(y, present)
         if self.fits_constants:

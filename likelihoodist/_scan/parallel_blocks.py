@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache, reduce
 from numbers import Integral
 from typing import Any, Literal
@@ -34,7 +34,7 @@ class Total:
 def share(record: Any, where: Any) -> Any:
     """Return some features' part of a record."""
     if is_dataclass(record):
-        return record.__class__(**{k: share(v, where) for k, v in vars(record).items()})
+        return record.__class__(*(share(getattr(record, f.name), where) for f in fields(record)))
     return None if record is None else record[..., where]
 
 
@@ -45,8 +45,8 @@ def placed(whole: Any, part: Any, where: Any, size: int) -> Any:
     if isinstance(part, Total):
         return part if whole is None else Total(whole.value + part.value)
     if is_dataclass(part):
-        fields = {k: placed(getattr(whole, k, None), v, where, size) for k, v in vars(part).items()}
-        return part.__class__(**fields)
+        pairs = ((getattr(whole, f.name, None), getattr(part, f.name)) for f in fields(part))
+        return part.__class__(*(placed(old, new, where, size) for old, new in pairs))
     if whole is None:
         whole = np.zeros((*np.shape(part)[:-1], size), np.asarray(part).dtype)
     elif not np.ndim(whole):  # All the features had one value, such as a default.

@@ -21,7 +21,6 @@ from likelihoodist._scan.batched_newton import maximise
 from likelihoodist._scan.compact_blocks import CompactBlock, RowLists
 from likelihoodist._scan.data_shapes import Shape, Wide
 from likelihoodist._scan.feature_matrix import GAP_VALUE, is_unchanged, probe
-from likelihoodist._scan.feature_model import FEATURE
 from likelihoodist._scan.glm_fits import Rules
 from likelihoodist._scan.glm_scans import GLMSolver
 from likelihoodist._scan.least_squares import CLOSE_FIT, ROUNDING, LinearSolver
@@ -47,12 +46,9 @@ _WIDTH_RANGE = 16, 2560  # Narrower blocks are slow to read, and the sums of wid
 MOST_LISTED = 0.25
 
 
-def is_plain_predictor(shape: Shape) -> bool:
-    """Tell whether the target is the slope of the feature as it is, in a large sample."""
-    if not isinstance(shape, Wide) or shape.is_response or shape.has_amounts:
-        return False
-    alone = shape.model.terms_with_feature() == [FEATURE] and shape.target.label == FEATURE
-    return alone and len(shape.rows) >= _LEAST_ROWS and shape.rank > 1
+def suits_sums(shape: Shape) -> bool:
+    """Tell whether the features are plain predictors, beside covariates, in a large sample."""
+    return shape.is_plain_predictor() and len(shape.rows) >= _LEAST_ROWS and shape.rank > 1
 
 
 def large_blocks(shape: Shape, n_features: int, most: int) -> list[slice]:
@@ -165,24 +161,24 @@ class LinearPredictorSolver(LinearSolver):
             gaps = sums.block.gaps * sums.usable[:, None]
             gaps.eliminate_zeros()
             gram = whole - RowLists(gaps).gram(columns)
-        factor = Cholesky(gram[:-1, :-1])
+        factor = Cholesky.of(gram[:-1, :-1])
         x, y = factor.forward(sums.products[:-1]), factor.forward(gram[-1, :-1])
         squares, cross = sums.squares - dot(x, x), sums.products[-1] - dot(x, y)
         estimate, extra = cross / squares, cross * cross / squares
         rss = gram[-1, -1] - dot(y, y) - extra
 
         nobs, response, response_squares, jacobian = sums.totals
-        row = Estimated(np.full(len(rss), Status.OK, dtype=np.int8), checksum=sums.checksum)
-        row.estimate, row.se, row.log_ratio = estimate, 1 / np.sqrt(squares), extra / 2
-        row.z, row.df = np.sqrt(extra), np.ones(len(rss))
-        row.nobs, row.df_resid, row.mean = nobs, nobs - len(gram), response / nobs
-        row.rss, row.rounding, row.llf = rss, ROUNDING * response_squares, jacobian / 2
-        row.df_model, row.n_penalised = np.full((2, len(rss)), np.nan)
+        found = Estimated(np.full(len(rss), Status.OK, dtype=np.int8), checksum=sums.checksum)
+        found.estimate, found.se, found.log_ratio = estimate, 1 / np.sqrt(squares), extra / 2
+        found.z, found.df = np.sqrt(extra), np.ones(len(rss))
+        found.nobs, found.df_resid, found.mean = nobs, nobs - len(gram), response / nobs
+        found.rss, found.rounding, found.llf = rss, ROUNDING * response_squares, jacobian / 2
+        found.df_model, found.n_penalised = np.full((2, len(rss)), np.nan)
         # Each subtraction costs the digits that it explains.
         left = factor.pivots.min(axis=0).clip(0) * (squares / sums.squares).clip(0)
         settled = sums.usable & (left * rss > CLOSE_FIT * whole[-1, -1])
         general = partial(super().batch_job, question)
-        return completed(row, ~settled, general, block, arguments, self.block_size)
+        return completed(found, ~settled, general, block, arguments, self.block_size)
 
 
 # The most that omitted terms may come to; actual errors are about ten times smaller. In a small
@@ -201,7 +197,7 @@ _LEAST_CURVATURE = 1e-8  # A row with less is all but separated by the covariate
 def suits_expansion(shape: Shape, rules: Rules) -> bool:
     """Tell whether the features are plain predictors in a canonical model."""
     canonical = rules.family.is_canonical and rules.adjustment.needs_score_statistic
-    return canonical and is_plain_predictor(shape) and _can_tabulate(shape, DEGREES)
+    return canonical and suits_sums(shape) and _can_tabulate(shape, DEGREES)
 
 
 def _can_tabulate(shape: Shape, degrees: tuple[int, ...]) -> bool:
@@ -270,8 +266,8 @@ class PredictorSolver(GLMSolver):
         if len(some) and _can_tabulate(self.shape, degrees):
             if degrees not in self._tables:
                 self._tables[degrees] = Tables(null, degrees)
-            own = sums.block.take(some), sums.products[:, some], sums.squares[some]
-            answer(Series(self._tables[degrees], *own, self._accuracy), some)
+            parts = sums.block.take(some), sums.products[:, some], sums.squares[some]
+            answer(Series(self._tables[degrees], *parts, self._accuracy), some)
         some = np.flatnonzero(sums.usable & _unsettled(answers) & (listed <= MOST_LISTED))
         gathered = np.cumsum(listed[some] + 1 / _SAMPLED_ROWS[1]) * null.z.size // _MOST_GATHERED
         for part in (some[gathered == each] for each in np.unique(gathered)):
@@ -279,7 +275,7 @@ class PredictorSolver(GLMSolver):
         return completed(answers, _unsettled(answers), newton, block, arguments, self.block_size)
 
     def _ask(
-        self, expansion: Expansion, question: Question[Any], own: Arguments, totals: Floats
+        self, expansion: Expansion, question: Question[Any], given: Arguments, totals: Floats
     ) -> Answer:
         top, length, separated = expansion.maximum(), expansion.length, expansion.separated
         status = np.where(separated, Status.SEPARATED, Status.OK)
@@ -293,16 +289,18 @@ class PredictorSolver(GLMSolver):
                 ends = [expansion.widened(top, end, adjustment, z) for end in ends]
             return Ends(status, lower=ends[0] / length, upper=ends[1] / length)
 
-        drop, rao = expansion.test(top, (0 if own.value is None else own.value) * length)
+        drop, rao = expansion.test(top, (0 if given.value is None else given.value) * length)
         test = Tested.of(status, adjustment, drop, 1, rao)
         if question.wants is Tested:
             return test
-        row = Estimated(**vars(test), nobs=nobs, df_resid=df_resid)
+        found = Estimated(nobs=nobs, df_resid=df_resid).with_test(test)
         estimate = top.point[-1] / length
-        row.estimate = np.where(separated, settle_estimate(estimate, 0, drop), estimate)
-        row.se = np.where(separated, np.abs(row.estimate), 1 / (np.sqrt(top.curvature) * length))
-        row.df, row.llf = np.ones(len(nobs)), null_llf + top.value
-        return row
+        found.estimate = np.where(separated, settle_estimate(estimate, 0, drop), estimate)
+        found.se = np.where(
+            separated, np.abs(found.estimate), 1 / (np.sqrt(top.curvature) * length)
+        )
+        found.df, found.llf = np.ones(len(nobs)), null_llf + top.value
+        return found
 
 
 def _unsettled(answers: Ends | Tested) -> Bools:

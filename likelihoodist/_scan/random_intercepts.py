@@ -38,7 +38,7 @@ _LARGEST_LOG_INFLATION = 50.0  # Beyond it, the variation within the groups is r
 _SECTIONS = 30  # Each leaves two thirds of a bracket. The value is then right to about 1e-9.
 
 
-class Fits(NamedTuple):
+class GLSSolution(NamedTuple):
     """Each feature's fit at one inflation, and at unit residual variance."""
 
     rss: Floats
@@ -81,7 +81,7 @@ class GroupedRows:
 
     def within(self) -> tuple[Floats, Floats]:
         """Return the residual sum of squares and degrees of freedom, if the groups are fixed."""
-        factor = Cholesky(self._gram, _CONSTANT_WITHIN, 1.0)
+        factor = Cholesky.of(self._gram, _CONSTANT_WITHIN, 1.0)
         effects = factor.forward(self._products)
         rank = (factor.pivots > _CONSTANT_WITHIN).sum(axis=0) + (self._sizes > 0).sum(axis=0)
         return np.maximum(self._squares - dot(effects, effects), 0), self.batch.nobs - rank
@@ -92,18 +92,18 @@ class GroupedRows:
         weights = self._sizes / growth
         gram = self._gram + self._means.gram(weights)
         gram[np.diag_indices(len(gram))] += self.aliased  # This holds those coefficients at 0.
-        factor = Cholesky(gram, np.finfo(float).tiny)
+        factor = Cholesky.of(gram, np.finfo(float).tiny)
         products = self._products + self._means.project(self._mean_residuals * weights)
         return growth, factor, factor.forward(products)
 
-    def at(self, inflation: float | Floats) -> Fits:
+    def at(self, inflation: float | Floats) -> GLSSolution:
         """Fit every feature at one inflation, or at one each."""
         growth, factor, effects = self._solved(inflation)
         between = dot(self._mean_residuals**2, self._sizes / growth)
         rss = self._squares + between - dot(effects, effects)
         tested = slice(-self.batch.n_tested, None)
         lower = factor.lower[tested, tested]
-        return Fits(
+        return GLSSolution(
             np.maximum(rss, 0),
             total(np.log(growth)),
             total(np.log(factor.pivots)),
@@ -111,9 +111,9 @@ class GroupedRows:
             1 / (lower[-1, -1] * self.batch.columns.length),
         )
 
-    def at_each(self, inflations: Floats) -> Fits:
+    def at_each(self, inflations: Floats) -> GLSSolution:
         """Fit every feature at each of some inflations, which become the first axis."""
-        return Fits(*map(np.array, zip(*map(self.at, inflations), strict=True)))
+        return GLSSolution(*map(np.array, zip(*map(self.at, inflations), strict=True)))
 
     def whitened_residuals(self, inflation: Floats) -> Floats:
         """Return residuals from which the correlation within the groups is taken out."""
@@ -127,7 +127,7 @@ class GroupedRows:
         """Return each feature's greatest log-likelihood, searching from the best of a grid."""
         batch = self.batch
 
-        def loglike(fits: Fits) -> Floats:
+        def loglike(fits: GLSSolution) -> Floats:
             return NormalScale(batch.nobs).loglike(fits.rss) - fits.log_volume / 2
 
         values, logs = loglike(self.at_each(inflations)), np.log(inflations)
@@ -139,8 +139,7 @@ class GroupedRows:
             rises = loglike(self.at(np.exp(left))) < loglike(self.at(np.exp(right)))
             low, high = np.where(rises, left, low), np.where(rises, high, right)
         found = np.maximum(loglike(self.at(np.exp((low + high) / 2))), values.max(axis=0))
-        jacobian = 0 if batch.precision is None else total(np.log(batch.precision), batch.repeats)
-        return found + jacobian / 2
+        return found + batch.log_jacobian
 
 
 _FINEST_STEP = 0.1  # In the log inflation. Rounding to it acts as 2,400 degrees of freedom would.
@@ -216,8 +215,8 @@ def matching_t(shares: Floats, variances: Floats, df: Floats) -> tuple[Floats, F
     half = df / 2
     goal = spread(half) + np.maximum(between, 0)
     for _ in range(_MATCHING_STEPS):  # The log of the spread is concave in the log of half - power.
-        own, room = spread(half), half - power
+        current, room = spread(half), half - power
         slope = special.digamma(room) - special.digamma(half) + power * special.zeta(2, half)
-        half = power + room * np.exp(np.log(goal / own) * own / (slope * room))
+        half = power + room * np.exp(np.log(goal / current) * current / (slope * room))
     shift = np.log(df / 2) - special.digamma(df / 2) - np.log(half) + special.digamma(half)
     return np.exp(mean_log + shift), 2 * half

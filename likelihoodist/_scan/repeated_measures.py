@@ -9,11 +9,11 @@ import numpy as np
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.features import Status
 from likelihoodist._likelihoods.adjustment import TAdjustment
-from likelihoodist._scan.batched_algebra import PENDING, Batch, total
-from likelihoodist._scan.data_shapes import Shape, Wide
+from likelihoodist._scan.batched_algebra import PENDING, Batch
+from likelihoodist._scan.data_shapes import Shape
 from likelihoodist._scan.least_squares import ROUNDING, has_variance
 from likelihoodist._scan.random_intercepts import (
-    Fits,
+    GLSSolution,
     GroupedRows,
     InflationPrior,
     inflation_grid,
@@ -35,14 +35,14 @@ from likelihoodist._types import Bools, Floats, Ints
 def suits_repeated(shape: Shape) -> bool:
     """Tell whether the features are responses with one design, and the target a fixed effect."""
     is_fixed = set(shape.target.weights or ()) <= set(shape.template.design.columns)
-    return isinstance(shape, Wide) and not shape.varies.any() and is_fixed
+    return shape.shares_samples and shape.has_responses and is_fixed
 
 
 class RepeatedSolver(Solver):
     """Gives each feature the t likelihood that its posterior distribution of variances implies.
 
     The argument ``variance`` is a feature's moderated variance within the groups, on its
-    ``df_total``. A feature that is left to `Single` gets the row of `evidence`, unmoderated.
+    ``df_total``. A feature that is left to `Single` gets the answer of `evidence`, unmoderated.
     """
 
     batched, gives_maxima = True, False
@@ -89,10 +89,10 @@ class RepeatedSolver(Solver):
         test = Tested.of(batch.status, adjustment, statistic / 2, count)
         if question.wants is Tested:
             return test
-        row = Estimated(**vars(test), estimate=estimate, se=se, df=np.array(float(count)))
-        row.nobs, row.df_resid = batch.nobs, batch.df_resid(rows.aliased)
-        row.wald_df, row.mean = np.where(status == PENDING, np.inf, df), batch.mean
-        return row
+        found = Estimated(estimate=estimate, se=se, df=np.array(float(count))).with_test(test)
+        found.nobs, found.df_resid = batch.nobs, batch.df_resid(rows.aliased)
+        found.wald_df, found.mean = np.where(status == PENDING, np.inf, df), batch.mean
+        return found
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         rows = GroupedRows(batch, self.groups)
@@ -104,7 +104,7 @@ class RepeatedSolver(Solver):
 
 def integrated(
     rows: GroupedRows, inflations: Floats, arguments: Arguments
-) -> tuple[Fits, Floats, Floats, Floats]:
+) -> tuple[GLSSolution, Floats, Floats, Floats]:
     """Integrate the residual variance out, at each inflation.
 
     Return the fits, that variance's posterior scale and degrees of freedom, and the likelihood
@@ -203,10 +203,9 @@ def _strata(solver: RepeatedSolver, block: Any, arguments: Arguments) -> _Strata
     rows = _grouped(solver, block, arguments)
     batch, (rss, df) = rows.batch, rows.within()
     rss = np.where((rss <= ROUNDING * rows.total_squares) | (df <= 0), 0, rss)
-    mean = total(batch.y, batch.repeats) / batch.nobs
     df_between = batch.df_resid(rows.aliased) - df
     usable = has_variance(batch.status) & ~rows.doubtful
-    return _Strata(usable, mean, rss, df, rows.plain_rss - rss, df_between)
+    return _Strata(usable, batch.mean, rss, df, rows.plain_rss - rss, df_between)
 
 
 def _likelihoods(

@@ -5,7 +5,7 @@ in coordinates where the expected information is the identity. Covariances are i
 where the weighted design is orthonormal. In both, the target is still the last.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,13 +22,21 @@ from likelihoodist._evidence.common.features import Status
 from likelihoodist._likelihoods.adjustment import Adjustment, TAdjustment
 from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._models.linear_regression import known_scale
-from likelihoodist._scan.batched_algebra import PENDING, Batch, FittedRows, pick
-from likelihoodist._scan.data_shapes import Shape, Wide
-from likelihoodist._scan.glm_fits import Regressions
+from likelihoodist._scan.batched_algebra import PENDING, Batch, SandwichInputs, pick
+from likelihoodist._scan.data_shapes import Shape
+from likelihoodist._scan.glm_fits import GLMMaxima
 from likelihoodist._scan.glm_scans import GLMSolver, batched_rules
 from likelihoodist._scan.least_squares import LeastSquares, LinearSolver
 from likelihoodist._scan.parallel_blocks import Load, placed, share
-from likelihoodist._scan.scanner import Arguments, Ends, Estimated, Question, Solver, Tested
+from likelihoodist._scan.scanner import (
+    Arguments,
+    Ends,
+    Estimated,
+    Question,
+    Solver,
+    Tested,
+    for_batch,
+)
 from likelihoodist._types import Floats, Ints
 
 _LEAST_SHARE = 1e-7  # A robust variance below this share of the model's is left to `Single`.
@@ -48,28 +56,30 @@ class RobustVariance:
 class Sandwiches:
     """Some `features` of a fitted batch, on some of its `rows`."""
 
-    def __init__(self, batch: Batch, fitted: FittedRows, features: Ints, rows: Any) -> None:
+    def __init__(self, batch: Batch, inputs: SandwichInputs, features: Ints, rows: Any) -> None:
         def by_feature(values: Floats) -> Floats:
             return np.ascontiguousarray(np.moveaxis(pick(values, features), -1, 0))
 
-        factors = fitted.design, fitted.expected, fitted.observed
+        factors = inputs.design, inputs.expected, inputs.observed
         design, expected, observed = (by_feature(factor.lower) for factor in factors)
-        own, shared = by_feature(batch.columns.own[:, rows]), batch.columns.shared[rows].T
-        columns = np.concatenate([np.broadcast_to(shared, (len(own), *shared.shape)), own], axis=1)
+        varying, shared = by_feature(batch.columns.varying[:, rows]), batch.columns.shared[rows].T
+        columns = np.concatenate(
+            [np.broadcast_to(shared, (len(varying), *shared.shape)), varying], axis=1
+        )
         self._roots = (np.linalg.inv(expected) @ columns).mT
-        self._scores = self._roots * by_feature(fitted.slopes[rows])[..., None]
-        if fitted.information is not None:
-            self._roots = self._roots * np.sqrt(by_feature(fitted.information[rows]))[..., None]
+        self._scores = self._roots * by_feature(inputs.slopes[rows])[..., None]
+        if inputs.information is not None:
+            self._roots = self._roots * np.sqrt(by_feature(inputs.information[rows]))[..., None]
         weights = np.ones((len(batch.y), 1)) if batch.weights is None else batch.weights
         self._used = by_feature(weights[rows]) > 0
-        self._scale, self._rank = fitted.scale[features], fitted.rank[features]
+        self._scale, self._rank = inputs.scale[features], inputs.rank[features]
 
         self._tested = tested = slice(-batch.n_tested, None)
         inverse = np.linalg.inv(observed)
         root = inverse @ design
         self._bread = root.mT @ inverse @ expected
         self._model = root[..., tested].mT @ root[..., tested]
-        self._estimate = design[:, tested, tested].mT @ by_feature(fitted.u[tested])[..., None]
+        self._estimate = design[:, tested, tested].mT @ by_feature(inputs.u[tested])[..., None]
         self._unit = 1 / (design[:, -1, -1] * pick(batch.columns.length, features))
 
     def variance(self, units: Units, *, adjust: bool) -> RobustVariance:
@@ -108,17 +118,13 @@ class Sandwiches:
         covariance[~sound] = np.eye(size)
         # For one contrast the ratio is the same at any distance.
         gap = self._estimate if size > 1 else np.ones(self._estimate.shape)
-        robust, model = (gap.mT @ np.linalg.solve(own, gap) for own in (covariance, self._model))
+        robust, model = (
+            gap.mT @ np.linalg.solve(matrix, gap) for matrix in (covariance, self._model)
+        )
         return np.where(sound, (robust / model)[:, 0, 0], np.nan)
 
 
 _NUMBERS = 300_000  # In a block's scores, which have a number for each row and column.
-# Given a plain solver, it returns which features of a batch it has fitted, and their fits.
-_Fit = Callable[[Any, Batch, Arguments], tuple[Ints, Regressions | LeastSquares | None]]
-
-
-def _least_squares(solver: LinearSolver, batch: Batch, _: Arguments) -> tuple[Ints, Any]:
-    return LeastSquares.of(solver, batch)
 
 
 def robust_solver(shape: Shape, spec: ModelSpec) -> Solver:
@@ -127,11 +133,11 @@ def robust_solver(shape: Shape, spec: ModelSpec) -> Solver:
     if shape.per_row["repeats"] is not None and shape.sandwich.kind != "cluster":
         return Solver(shape)  # The weights may be refused, for some features and not for others.
     if spec.is_least_squares and known_scale(shape.template.options) is None:
-        return RobustSolver(LinearSolver(shape), _least_squares)
+        return RobustSolver(LinearSolver(shape))
     rules = batched_rules(shape, spec)
     if rules is None or rules.free_alpha:
         return Solver(shape)
-    return RobustSolver(GLMSolver(shape, rules), GLMSolver.fit)
+    return RobustSolver(GLMSolver(shape, rules))
 
 
 class RobustSolver(Solver):
@@ -140,10 +146,10 @@ class RobustSolver(Solver):
     batched = True
     load: Load = "heavy"
 
-    def __init__(self, plain: Solver, fit: _Fit) -> None:
+    def __init__(self, plain: LinearSolver | GLMSolver) -> None:
         super().__init__(plain.shape)
         assert plain.shape.sandwich is not None
-        self._plain, self._fit, self._sandwich = plain, fit, plain.shape.sandwich
+        self._plain, self._sandwich = plain, plain.shape.sandwich
         self._adjust, self.block_size = plain.shape.model.adjust, _NUMBERS // plain.shape.rank
         self._labels = {k: np.asarray(v) for k, v in unit_labels(plain.shape.template).items()}
 
@@ -152,32 +158,27 @@ class RobustSolver(Solver):
 
     def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
         batch = self.shape.batch(block)
-        some, fits = self._fit(self._plain, batch, arguments)
-        answers = question.wants.unknown(batch.status)
+        some, fits = self._plain.fit(batch, arguments)
+        found = None
         if fits is not None:
-            positions = pick(self.shape.positions(block), some)
-            found = self._answer(
-                fits, self._variances(fits, positions), question, share(arguments, some)
-            )
-            answers = placed(answers, found, some, len(batch.status))
-        if isinstance(answers, Estimated):
-            answers.mean[:] = batch.mean
-        return answers
+            variances = self._variances(fits, pick(self.shape.positions(block), some))
+            found = self._answer(fits, variances, question, share(arguments, some))
+        return for_batch(question, batch, found, some)
 
     def _answer(
         self,
-        fits: Regressions | LeastSquares,
+        fits: GLMMaxima | LeastSquares,
         variance: RobustVariance,
         question: Question[Any],
-        own: Arguments,
+        given: Arguments,
     ) -> Ends | Tested:
         found: Ends | Tested
         adjustment = self._adjustment(fits, variance)
         if question.wants is Ends:
-            assert own.estimate is not None
-            found = fits.ends(question.drop(adjustment), own.estimate)
+            assert given.estimate is not None
+            found = fits.ends(question.drop(adjustment), given.estimate)
         else:
-            drop = fits.drop(np.zeros(len(own.position)) if own.value is None else own.value)
+            drop = fits.drop(np.zeros(len(given.position)) if given.value is None else given.value)
             found = Tested.of(fits.status, adjustment, drop, fits.batch.n_tested)
             if question.wants is Estimated:
                 found = fits.summary(found, drop)
@@ -192,7 +193,7 @@ class RobustSolver(Solver):
         )
         return found
 
-    def _adjustment(self, fits: Regressions | LeastSquares, variance: RobustVariance) -> Adjustment:
+    def _adjustment(self, fits: GLMMaxima | LeastSquares, variance: RobustVariance) -> Adjustment:
         if self._adjust:
             return TAdjustment(
                 variance_df=variance.df, hotelling_df=variance.hotelling_df, factor=variance.factor
@@ -201,13 +202,13 @@ class RobustSolver(Solver):
         factor = plain.factor * fits.scale * variance.factor
         return Adjustment(adjust=False, factor=factor, free_scale=plain.free_scale)
 
-    def _variances(self, fits: Regressions | LeastSquares, positions: Ints) -> RobustVariance:
-        batch, fitted, size = fits.batch, fits.rows(), len(fits.status)
+    def _variances(self, fits: GLMMaxima | LeastSquares, positions: Ints) -> RobustVariance:
+        batch, inputs, size = fits.batch, fits.sandwich_inputs(), len(fits.status)
         variance = RobustVariance(*np.full((4, size), np.nan))
         regular = np.flatnonzero((fits.status == Status.OK) & ~fits.is_weak)
         for features, rows, units in self._alike(batch, positions, regular):
-            own = Sandwiches(batch, fitted, features, rows).variance(units, adjust=self._adjust)
-            placed(variance, own, features, size)
+            found = Sandwiches(batch, inputs, features, rows).variance(units, adjust=self._adjust)
+            placed(variance, found, features, size)
         return variance
 
     def _alike(
@@ -221,24 +222,24 @@ class RobustSolver(Solver):
             return
         weights = np.ones((len(positions), 1)) if batch.weights is None else batch.weights
         used = pick(weights, features) > 0
-        by_feature = bool(self._labels) and not isinstance(self.shape, Wide)
+        by_feature = bool(self._labels) and not self.shape.shares_samples
         if not (self._sandwich.has_lags or by_feature):
             used = np.ones((len(positions), 1), dtype=bool)
         codes = self._codes[pick(positions, features)] if self._labels else 0
         patterns = np.ascontiguousarray(np.where(used, codes, -1).T)
-        kinds = pd.factorize(np.array([own.tobytes() for own in patterns], dtype=object))[0]
+        kinds = pd.factorize(np.array([each.tobytes() for each in patterns], dtype=object))[0]
         for kind, first in enumerate(np.unique(kinds, return_index=True)[1]):
-            own = features[kinds == kind] if len(patterns) > 1 else features
+            alike = features[kinds == kind] if len(patterns) > 1 else features
             kept = patterns[first] >= 0
             rows = slice(None) if kept.all() else np.flatnonzero(kept)
-            places = pick(positions, own[:1])[rows, 0]
+            places = pick(positions, alike[:1])[rows, 0]
             try:
                 units = Units(
                     self._sandwich, {k: v[places] for k, v in self._labels.items()}, len(places)
                 )
             except InputError:  # `Single` gives the cause.
                 continue
-            yield own, rows, units
+            yield alike, rows, units
 
     @cached_property
     def _codes(self) -> Ints:

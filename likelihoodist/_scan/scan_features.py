@@ -16,9 +16,8 @@ from likelihoodist._evidence.common.features import (
     TFeatures,
 )
 from likelihoodist._likelihoods.adjustment import Adjustment, LinearAdjustment, TAdjustment
-from likelihoodist._likelihoods.free_scales import NormalScale
-from likelihoodist._scan.data_shapes import Wide
 from likelihoodist._scan.feature_correlation import Correlation
+from likelihoodist._scan.least_squares import at_variance, residual_squares
 from likelihoodist._scan.scanner import Ends, Estimated, Question, Scanner, Tested
 from likelihoodist._scan.variance_moderation import VariancePrior
 from likelihoodist._types import Bools, Floats, Ints
@@ -35,7 +34,19 @@ def _term_df(fits: Estimated, status: Ints) -> Ints:
     return np.where(status > Status.PERFECT_FIT, 0, np.nan_to_num(fits.df)).astype(int)
 
 
-class LinearFeatures(TFeatures):
+class _Correlated(IndependentFeatures):
+    """Features whose residuals can be read again, to tell how they move together."""
+
+    _correlation: Correlation
+
+    def design_effect(self, features: Ints) -> float:
+        return self._correlation.design_effect(features)
+
+    def residual_sums(self, members: Any) -> ResidualSums | None:
+        return self._correlation.residual_sums(members)
+
+
+class LinearFeatures(_Correlated, TFeatures):
     """The features of a linear scan, whose profiles have closed forms."""
 
     def __init__(
@@ -52,49 +63,51 @@ class LinearFeatures(TFeatures):
         adjustment: Adjustment
         if scale is not None:
             variance, adjustment = np.full(len(rss), scale), Adjustment()
-            self.llf = fits.llf + NormalScale(nobs).loglike(rss, scale)
+        elif prior is not None:
+            variance, df = prior.moderated(rss, df)
+            adjustment = TAdjustment(variance_df=df)
         else:
-            self.llf = np.where(rss == 0, np.inf, fits.llf + NormalScale(nobs).loglike(rss))
-            if prior is not None:
-                variance, df = prior.moderated(rss, df)
-                adjustment = TAdjustment(variance_df=df)
-            else:
-                variance = rss / df
-                adjust = scanner.solver.shape.model.adjust
-                adjustment = LinearAdjustment(nobs, nobs - df, adjust=adjust)
-                fine = status == Status.OK
-                status[fine & (rss == 0)] = Status.PERFECT_FIT
-                status[fine & (df <= 0)] = Status.TOO_FEW_SAMPLES
-        estimate, unit_se, extra = _blanked(status, fits.estimate, fits.se, fits.log_ratio)
-        super().__init__(scanner.names, estimate, unit_se * np.sqrt(variance), status, adjustment)
+            variance = rss / df
+            adjustment = LinearAdjustment(nobs, nobs - df, adjust=scanner.solver.shape.model.adjust)
+            fine = status == Status.OK
+            status[fine & (rss == 0)] = Status.PERFECT_FIT
+            status[fine & (df <= 0)] = Status.TOO_FEW_SAMPLES
+        scaled = at_variance(fits, variance, scale)
+        estimate, se, extra = _blanked(status, fits.estimate, scaled.se, fits.log_ratio)
+        super().__init__(scanner.names, estimate, se, status, adjustment)
+        self.llf = scaled.llf
         self.df = _term_df(fits, status)
         self.is_single = self.df <= 1
         self._uses_t = uses_t or prior is not None
-        self.share_samples = isinstance(scanner.solver.shape, Wide)
+        self.share_samples = scanner.solver.shape.shares_samples
         self._correlation = Correlation(scanner, np.where(rss == 0, Status.PERFECT_FIT, status))
         # If the null fits perfectly as well, there is nothing to compare.
         moot = (status == Status.PERFECT_FIT) & (2 * extra <= fits.rounding)
         self._at_zero = self.test(np.where(moot, np.nan, 2 * extra / variance), self.df)
-        self._rounding = unit_se * np.sqrt(fits.rounding)
+        self._rounding = fits.se * np.sqrt(fits.rounding)
         self._variance_ratios = None if prior is None else rss / fits.df_resid / variance
 
-    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+    def against(self, value: float | Floats, features: Rows = ALL) -> Test:
         if np.ndim(value) == 0 and value == 0:
-            return Test(*(values[rows] for values in self._at_zero))
-        exact = (self.se[rows] == 0) & (np.abs(self.estimate[rows] - value) <= self._rounding[rows])
-        elsewhere = np.where(exact, np.nan, super().against(value, rows))
-        return Test(*np.where(value == 0, [own[rows] for own in self._at_zero], elsewhere))
+            return Test(*(values[features] for values in self._at_zero))
+        exact = (self.se[features] == 0) & (
+            np.abs(self.estimate[features] - value) <= self._rounding[features]
+        )
+        elsewhere = np.where(exact, np.nan, super().against(value, features))
+        return Test(
+            *np.where(value == 0, [values[features] for values in self._at_zero], elsewhere)
+        )
 
-    def null_inflation(self, rows: Ints) -> float:
+    def null_inflation(self, features: Ints) -> float:
         # Moderation lowers large variances, so features that were chosen for their spread get null
         # scores that are too large. Under the null the tested direction is like any residual one,
         # so their residuals show by how much, and real effects do not enter. That choice also cuts
         # the scores' tails short: the whole ratio leaves almost no power at 3 a side, and its
         # square root is enough to hold the error rates.
         ratios = self._variance_ratios
-        if ratios is None or not np.isfinite(ratios[rows]).any():
+        if ratios is None or not np.isfinite(ratios[features]).any():
             return 1.0
-        return max(float(np.nanmean(ratios[rows]) / np.nanmean(ratios)), 1.0) ** 0.5
+        return max(float(np.nanmean(ratios[features]) / np.nanmean(ratios)), 1.0) ** 0.5
 
     def test(self, squares: Floats, df: Ints) -> Test:
         """Test all features, given q times each F statistic."""
@@ -106,20 +119,8 @@ class LinearFeatures(TFeatures):
     def wald_df(self) -> Floats:
         return self.df_resid if self._uses_t else np.array(np.inf)
 
-    def design_effect(self, rows: Ints) -> float:
-        return self._correlation.design_effect(rows)
 
-    def residual_sums(self, members: Any) -> ResidualSums | None:
-        return self._correlation.residual_sums(members)
-
-
-def residual_squares(fits: Estimated) -> Floats:
-    """Return the residual sums of squares, with 0 for those that are only rounding error."""
-    exact = (fits.rss <= fits.rounding) | (fits.df_resid <= 0)
-    return np.where(exact, 0, fits.rss)
-
-
-class RefittedFeatures(IndependentFeatures):
+class RefittedFeatures(_Correlated):
     """Features whose profiles are found by fitting them again."""
 
     def __init__(self, scanner: Scanner, fits: Estimated, wald_df: Any) -> None:
@@ -134,7 +135,7 @@ class RefittedFeatures(IndependentFeatures):
         self.llf, self._scanner, self._wald_df = fits.llf, scanner, wald_df
         self._at_zero = np.array(at_zero)
         self.score_df = np.where(np.isnan(fits.score_df), np.inf, fits.score_df)
-        self.share_samples = isinstance(scanner.solver.shape, Wide)
+        self.share_samples = scanner.solver.shape.shares_samples
         self._correlation = Correlation(scanner, status)
         scanner.arguments.estimate = estimate
         self._remembered: dict[Any, Floats] = {}
@@ -154,14 +155,16 @@ class RefittedFeatures(IndependentFeatures):
                 )
         return answers
 
-    def _remember(self, question: Question[Any], rows: Rows, value: float | Floats = 0.0) -> Floats:
+    def _remember(
+        self, question: Question[Any], features: Rows, value: float | Floats = 0.0
+    ) -> Floats:
         """Ask, keeping the last few answers that cover all the features."""
         key = None if np.ndim(value) else (question, float(value))
         if key in self._remembered:
-            return self._remembered[key][:, rows].copy()
-        features = np.arange(len(self.names))[rows]
-        answers = self._ask(question, features, np.full(len(features), value, dtype=float))
-        if key is not None and isinstance(rows, slice) and rows == ALL:
+            return self._remembered[key][:, features].copy()
+        positions = np.arange(len(self.names))[features]
+        answers = self._ask(question, positions, np.full(len(positions), value, dtype=float))
+        if key is not None and isinstance(features, slice) and features == ALL:
             self._remembered = dict(list(self._remembered.items())[-3:]) | {key: answers.copy()}
         return answers
 
@@ -170,35 +173,31 @@ class RefittedFeatures(IndependentFeatures):
             self._undefined_at_zero & (value == 0), Status.UNDEFINED_AT_NULL, self.status
         )
 
-    def against(self, value: float | Floats, rows: Rows = ALL) -> Test:
+    def against(self, value: float | Floats, features: Rows = ALL) -> Test:
         if np.all(value == 0):
-            return Test(*self._at_zero[:, rows])
-        answers = self._remember(Question(Tested), rows, value)
-        perfect = self.status[rows] == Status.PERFECT_FIT
-        missed = np.abs(self.estimate[rows] - value) > _SAME_VALUE * np.abs(value)
+            return Test(*self._at_zero[:, features])
+        answers = self._remember(Question(Tested), features, value)
+        perfect = self.status[features] == Status.PERFECT_FIT
+        missed = np.abs(self.estimate[features] - value) > _SAME_VALUE * np.abs(value)
         answers[:, perfect & missed] = np.inf
-        return Test(*np.where(value == 0, self._at_zero[:, rows], answers))
+        return Test(*np.where(value == 0, self._at_zero[:, features], answers))
 
-    def _ends(self, question: Question[Ends], rows: Rows) -> tuple[Floats, Floats]:
-        perfect = self.status[rows] == Status.PERFECT_FIT
-        lower, upper = np.where(perfect, self.estimate[rows], self._remember(question, rows))
+    def _ends(self, question: Question[Ends], features: Rows) -> tuple[Floats, Floats]:
+        perfect = self.status[features] == Status.PERFECT_FIT
+        lower, upper = np.where(
+            perfect, self.estimate[features], self._remember(question, features)
+        )
         return lower, upper
 
-    def support_ends(self, log_k: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._ends(Question(Ends, log_k), rows)
+    def support_ends(self, log_k: float, features: Rows = ALL) -> tuple[Floats, Floats]:
+        return self._ends(Question(Ends, log_k), features)
 
-    def confidence_ends(self, alpha: float, rows: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._ends(Question(Ends, alpha=alpha), rows)
+    def confidence_ends(self, alpha: float, features: Rows = ALL) -> tuple[Floats, Floats]:
+        return self._ends(Question(Ends, alpha=alpha), features)
 
     def wald_df(self) -> float | Floats:
         return self._wald_df
 
-    def is_sparse(self, rows: Ints) -> Bools:
+    def is_sparse(self, features: Ints) -> Bools:
         totals = self._scanner.totals
-        return super().is_sparse(rows) if totals is None else totals[rows] < SPARSE_TOTAL
-
-    def design_effect(self, rows: Ints) -> float:
-        return self._correlation.design_effect(rows)
-
-    def residual_sums(self, members: Any) -> ResidualSums | None:
-        return self._correlation.residual_sums(members)
+        return super().is_sparse(features) if totals is None else totals[features] < SPARSE_TOTAL

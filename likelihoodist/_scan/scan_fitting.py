@@ -12,21 +12,20 @@ from likelihoodist._likelihoods.adjustment import QuasiAdjustment
 from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._models.linear_regression import known_scale
 from likelihoodist._scan.count_checks import feature_totals, has_wild_count, refuse_uneven_depths
-from likelihoodist._scan.data_shapes import Shape, Wide
+from likelihoodist._scan.data_shapes import Shape
 from likelihoodist._scan.dispersion_moderation import (
     DispersionPrior,
     dispersion_data,
-    own_dispersions,
+    unmoderated_dispersions,
 )
 from likelihoodist._scan.glm_scans import GLMSolver, batched_rules
-from likelihoodist._scan.least_squares import LinearSolver, has_variance
-from likelihoodist._scan.long_data import Long
+from likelihoodist._scan.least_squares import LinearSolver, has_variance, residual_squares
 from likelihoodist._scan.parallel_blocks import Blocks, Runner
 from likelihoodist._scan.predictor_scans import (
     LinearPredictorSolver,
     PredictorSolver,
-    is_plain_predictor,
     suits_expansion,
+    suits_sums,
 )
 from likelihoodist._scan.random_intercepts import InflationPrior
 from likelihoodist._scan.repeated_measures import (
@@ -36,7 +35,7 @@ from likelihoodist._scan.repeated_measures import (
     suits_repeated,
 )
 from likelihoodist._scan.robust_scans import robust_solver
-from likelihoodist._scan.scan_features import LinearFeatures, RefittedFeatures, residual_squares
+from likelihoodist._scan.scan_features import LinearFeatures, RefittedFeatures
 from likelihoodist._scan.scanner import Arguments, Estimated, Scanner, Solver
 from likelihoodist._scan.variance_moderation import Moderation, Trend, VariancePrior, variance_prior
 from likelihoodist._types import Bools, Floats
@@ -57,7 +56,7 @@ class Shared:
 
 
 @dataclass
-class Fitted:
+class ScanOutput:
     """A scan's features, and what its summary should say."""
 
     features: LinearFeatures | RefittedFeatures
@@ -76,7 +75,7 @@ def fit_study(
     runner: Runner,
     moderation: Moderation,
     earlier: Shared | None = None,
-) -> Fitted:
+) -> ScanOutput:
     """Fit every feature. `earlier` comes from the same scan of another target."""
     scanner = Scanner(source, _solver(shape, spec, len(source.names)), runner)
     is_moderable = _is_moderable(scanner.solver, moderation)
@@ -90,7 +89,7 @@ def fit_study(
     scanner.solver = scanner.solver.moderated(shared.arguments, shared.inflations)
     # Strata are refused once, not for every feature. They do not understate a shared dispersion.
     checks_strata = shape.model.adjust and not scanner.solver.has_shared_df
-    if checks_strata and spec.strata is not None and isinstance(shape, Wide):
+    if checks_strata and spec.strata is not None and shape.shares_samples:
         spec.strata.refuse_if_small()
     scanner.arguments, scanner.totals = replace(shared.arguments, estimate=None), shared.totals
     fits = scanner.summary()
@@ -103,20 +102,16 @@ def fit_study(
         features = LinearFeatures(scanner, fits, shared.variances, scale, spec.uses_t)
     else:
         features = RefittedFeatures(scanner, fits, _wald_df(scanner, fits, spec))
-    if _has_responses(shape) and scanner.solver.has_means(spec):
+    if shape.has_responses and scanner.solver.has_means(spec):
         features.columns["mean"] = np.where(fits.status == Status.EMPTY, np.nan, fits.mean)
-    fitted = Fitted(features, scanner, shared, list(shared.facts), list(shared.notes))
-    _describe(fitted, scanner, fits, spec)
-    return fitted
-
-
-def _has_responses(shape: Shape) -> bool:
-    return not (isinstance(shape, Wide) and shape.varies.any())
+    output = ScanOutput(features, scanner, shared, list(shared.facts), list(shared.notes))
+    _describe(output, scanner, fits, spec)
+    return output
 
 
 def _is_moderable(solver: Solver, moderation: Moderation) -> bool:
     """Tell whether there is anything to moderate. If not, refuse a user who insists."""
-    if solver.can_share and _has_responses(solver.shape):
+    if solver.can_share and solver.shape.has_responses:
         return True
     if moderation.moderate and moderation.moderate != "auto":
         raise InputError(
@@ -132,11 +127,11 @@ def _share(scanner: Scanner, spec: ModelSpec, moderation: Moderation) -> Shared:
     """Make the passes that must come before the fits."""
     solver = scanner.solver
     shared = Shared(type(solver), scanner.arguments)
-    if _has_responses(solver.shape) and spec.models_rates:
+    if solver.shape.has_responses and spec.models_rates:
         shared.totals = feature_totals(scanner)
         if solver.drops_outliers and moderation.shares_among(len(scanner.names)):
             scanner.arguments.outlier = has_wild_count(scanner)
-    if solver.can_share == "dispersions" and _has_responses(solver.shape):
+    if solver.can_share == "dispersions" and solver.shape.has_responses:
         _share_dispersions(shared, scanner, moderation)
     if solver.can_share == "correlations" and (found := share_correlations(scanner, moderation)):
         shared.inflations, shared.facts, shared.notes = found
@@ -152,14 +147,14 @@ def _wald_df(scanner: Scanner, fits: Estimated, spec: ModelSpec) -> Any:
 
 
 def _solver(shape: Shape, spec: ModelSpec, n_features: int) -> Solver:
-    if isinstance(shape, Long) and not shape.shares_design:
+    if not shape.can_batch:
         return Solver(shape)
     if shape.sandwich:
         return robust_solver(shape, spec)
     if spec.intercept_groups is not None and suits_repeated(shape):
         return RepeatedSolver(shape, spec.intercept_groups)
     if spec.is_least_squares:
-        return LinearPredictorSolver(shape) if is_plain_predictor(shape) else LinearSolver(shape)
+        return LinearPredictorSolver(shape) if suits_sums(shape) else LinearSolver(shape)
     rules = batched_rules(shape, spec)
     if rules is None:
         return Solver(shape)
@@ -196,7 +191,7 @@ def _share_dispersions(shared: Shared, scanner: Scanner, moderation: Moderation)
     note = f"Dispersions are moderated, with {prior.df:.3g} prior degrees of freedom, around "
     shared.facts, shared.notes = [("Moderation", f"prior df {prior.df:.3g}")], [f"{note}{centre}."]
     shared.trend = Trend(
-        "dispersion", own_dispersions(profiles), np.exp(prior.trend(levels)), alpha
+        "dispersion", unmoderated_dispersions(profiles), np.exp(prior.trend(levels)), alpha
     )
 
 
@@ -208,31 +203,32 @@ def _share_variances(shared: Shared, fits: Estimated, moderation: Moderation) ->
     if not all_perfect and moderation.shares_among(usable.sum()):
         shared.variances, typical_df, note = variance_prior(moderation, rss, df, fits.mean, usable)
         shared.facts, shared.notes = [("Moderation", f"prior df {typical_df:.3g}")], [note]
-        own, moderated = np.where(usable, rss / df, np.nan), shared.variances.moderated(rss, df)[0]
-        shared.trend = Trend("residual variance", own, shared.variances.variance, moderated)
+        unmoderated, prior = np.where(usable, rss / df, np.nan), shared.variances
+        moderated = prior.moderated(rss, df)[0]
+        shared.trend = Trend("residual variance", unmoderated, prior.variance, moderated)
 
 
-def _describe(fitted: Fitted, scanner: Scanner, fits: Estimated, spec: ModelSpec) -> None:
+def _describe(output: ScanOutput, scanner: Scanner, fits: Estimated, spec: ModelSpec) -> None:
     """Add what every scan reports."""
-    shape, status = scanner.solver.shape, fitted.features.status
-    fitted.failure, moderated = scanner.failure, bool(fitted.facts)
+    shape, status = scanner.solver.shape, output.features.status
+    output.failure, moderated = scanner.failure, bool(output.facts)
     unfitted = (status > Status.NOT_IDENTIFIABLE) | np.isnan(fits.df_resid)
-    fitted.statistics = _statistics(fitted.features.llf, fits, unfitted, scanner, spec)
-    fitted.notes[:0] = [note for note in spec.notes if not (moderated and note == spec.scale_note)]
+    output.statistics = _statistics(output.features.llf, fits, unfitted, scanner, spec)
+    output.notes[:0] = [note for note in spec.notes if not (moderated and note == spec.scale_note)]
     repeats = shape.per_row["repeats"]
     most = len(shape.rows) if repeats is None else repeats.sum()
     if (outliers := status == Status.OUTLIER).any():
-        fitted.notes.append("An outlier has one wild count, and is weighed without it.")
+        output.notes.append("An outlier has one wild count, and is weighed without it.")
     short = int(((fits.nobs + outliers)[~unfitted] < most * (1 - 1e-12)).sum())  # For rounding.
-    if isinstance(shape, Wide) and short:
-        fitted.notes.append(
+    if shape.shares_samples and short:
+        output.notes.append(
             f"For {plural(short, 'feature')}, further rows were missing or of no use: see `nobs`."
         )
     if shape.sandwich:
-        fitted.facts.append(("Covariance", shape.sandwich.kind))
-    fitted.notes += _likelihood_notes(scanner.solver, spec, moderated)
+        output.facts.append(("Covariance", shape.sandwich.kind))
+    output.notes += _likelihood_notes(scanner.solver, spec, moderated)
     if scanner.failure:
-        fitted.notes.append(f"The first feature to fail did so thus: {scanner.failure}")
+        output.notes.append(f"The first feature to fail did so thus: {scanner.failure}")
 
 
 def _statistics(

@@ -26,7 +26,6 @@ from likelihoodist._models.adapter import Adapter, ModelSpec
 from likelihoodist._scan.batched_algebra import PENDING, Batch, log_rates
 from likelihoodist._scan.data_shapes import Shape, proportions, response_columns
 from likelihoodist._scan.feature_model import Model, Target
-from likelihoodist._scan.long_data import Long
 from likelihoodist._scan.parallel_blocks import (
     BLOCK,
     Blocks,
@@ -101,6 +100,12 @@ class Tested(Answer):
         z, df = adjustment.z(drop, n_tested, rao), np.asarray(adjustment.test_df)
         return Tested(status, log_ratio=adjustment.log_ratio(drop), z=z, score_df=df)
 
+    def with_test(self, test: "Tested") -> Self:
+        """Return this answer, with another test and its status."""
+        return replace(
+            self, status=test.status, log_ratio=test.log_ratio, z=test.z, score_df=test.score_df
+        )
+
     def pair(self) -> list[Floats]:
         """Return the two numbers that were asked for."""
         return [self.log_ratio, self.z]
@@ -147,6 +152,14 @@ class Question(Generic[A]):
         return float(t_quantile(np.inf, self.alpha)) if is_wanted else None
 
 
+def for_batch(question: Question[A], batch: Batch, found: A | None, some: Ints) -> A:
+    """Return a whole batch's answers, given those that were `found` for some of its features."""
+    answers = placed(question.wants.unknown(batch.status), found, some, len(batch.status))
+    if question.wants is Estimated:
+        answers.mean[:] = batch.mean
+    return answers
+
+
 class Single:
     """One feature's regression, with the target picked out."""
 
@@ -165,7 +178,7 @@ class Single:
         """Return the target as the one feature of the regression."""
         if (target := self._target).weights is None:
             return self._terms.features()
-        weights = enumerate(target.row(self.fit.likelihood.names))
+        weights = enumerate(target.contrast(self.fit.likelihood.names))
         quantity = self.regression.quantity(weights, target.constant)
         return EstimandFeatures(self.regression, [Estimand(target.label, quantity)])
 
@@ -234,13 +247,9 @@ class Solver:
     load: Load = "light"
     # What it estimates for each feature, that the features could learn from each other.
     can_share: Literal["variances", "dispersions", "correlations"] | None = None
-    has_unit_variance = (
-        False  # If true, its rows are at a variance of 1, and are scaled afterwards.
-    )
+    has_unit_variance = False  # If true, it answers at a variance of 1, to be scaled afterwards.
     drops_outliers = False  # If true, it can weigh a feature without its one wild count.
-    gives_maxima = (
-        True  # If false, its fits are not those of maximum likelihood, and have no `llf`.
-    )
+    gives_maxima = True  # If false, its fits do not maximise the likelihood, and have no `llf`.
     has_shared_df = False  # If true, a t likelihood allows for the error of a shared dispersion.
 
     def __init__(self, shape: Shape) -> None:
@@ -288,15 +297,15 @@ class Solver:
             if status != Status.OK and not is_constant:
                 answers.status[j] = status
                 continue
-            own = share(arguments, j)
+            given = share(arguments, j)
             try:
                 with ignoring_warnings():
-                    if own.position != fitted:
-                        fit, fitted = self.fit_one(model, own), own.position
-                    answer = self.ask_one(fit, question, own) if isinstance(fit, Single) else fit
+                    if given.position != fitted:
+                        fit, fitted = self.fit_one(model, given), given.position
+                    answer = self.ask_one(fit, question, given) if isinstance(fit, Single) else fit
                 placed(answers, answer, j, size)
             except BadValue as error:
-                raise InputError(f"Cannot scan the feature {own.name[()]!r}. {error}") from None
+                raise InputError(f"Cannot scan the feature {given.name[()]!r}. {error}") from None
             except (ValueError, ArithmeticError, LookupError, RuntimeError) as error:
                 answers.status[j], answers.reason[j] = Status.FAILED, str(error)
             if is_constant and answers.status[j] in (Status.FAILED, Status.PERFECT_FIT):
@@ -310,9 +319,7 @@ class Solver:
             declaration = target.recoded(model.declare(), self.shape.template, model.data)
         except InfiniteValue:
             return Answer(np.array(Status.INFINITE_VALUE))
-        if isinstance(self.shape, Long) and target.lacks_reference(
-            declaration, self.shape.template
-        ):
+        if self.shape.lacks_reference(declaration):
             return Answer(np.array(Status.NOT_IDENTIFIABLE))
         if arguments.outlier:
             rates = log_rates(declaration.vector()[0], declaration.offset(), None)[0]
@@ -352,16 +359,16 @@ class Scanner:
 
     def run(self, job: Job, features: Ints | None = None, value: Floats | None = None) -> Any:
         """Run a batched job on some features, or on all."""
-        own = self.arguments if features is None else share(self.arguments, features)
-        own, plan = replace(own, value=value), self.solver.plan(own.position)
-        return self.runner.run(job, self.source, own.position, own, plan, self.solver.load)
+        given = self.arguments if features is None else share(self.arguments, features)
+        given, plan = replace(given, value=value), self.solver.plan(given.position)
+        return self.runner.run(job, self.source, given.position, given, plan, self.solver.load)
 
     def summary(self) -> Estimated:
         """Fit every feature, and remember its values by their checksum."""
-        rows = self.ask(Question(Estimated), self.arguments.position)
+        found = self.ask(Question(Estimated), self.arguments.position)
         if self.arguments.checksum is None:
-            self.arguments.checksum = rows.checksum
-        return rows
+            self.arguments.checksum = found.checksum
+        return found
 
     def ask(self, question: Question[A], features: Ints, value: Floats | None = None) -> A:
         """Ask some features, in batches and then singly."""
@@ -370,13 +377,20 @@ class Scanner:
         if self.solver.batched:
             answers = self.run(partial(self.solver.batch_job, question), features, value)
             pending = np.flatnonzero(answers.status == PENDING)
-        if not len(own := features[pending]):
+        if not len(unsettled := features[pending]):
             return answers
-        arguments = share(self.arguments, own)
-        arguments.name, arguments.value = self.names[own].to_numpy(object), share(value, pending)
+        arguments = share(self.arguments, unsettled)
+        arguments.name, arguments.value = (
+            self.names[unsettled].to_numpy(object),
+            share(value, pending),
+        )
         # Small blocks spread over the cores evenly, but one feature is fitted only once.
-        width = len(own) if (own == own[0]).all() else int(np.clip(len(own) // 32, 1, 32))
-        job, plan = partial(self.solver.single_job, question), spans(len(own), width)
-        singly = self.runner.run(job, self.source, own, arguments, plan, "python")
+        width = (
+            len(unsettled)
+            if (unsettled == unsettled[0]).all()
+            else int(np.clip(len(unsettled) // 32, 1, 32))
+        )
+        job, plan = partial(self.solver.single_job, question), spans(len(unsettled), width)
+        singly = self.runner.run(job, self.source, unsettled, arguments, plan, "python")
         self.failure, singly.reason = next(filter(None, singly.reason), ""), None
         return placed(answers, singly, pending, len(features))

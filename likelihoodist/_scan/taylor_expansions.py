@@ -153,7 +153,7 @@ class Expansion(ABC):
         point = self.first_guess() if b is None else np.vstack([np.zeros((self.null.p, len(b))), b])
         for _ in range(_MOST_STEPS):
             value, gradient, information = self.at(point)
-            factor = Cholesky(information)
+            factor = Cholesky.of(information)
             scaled = factor.forward(gradient)
             slope = scaled[-1] * factor.lower[-1, -1]
             scaled[-1] *= free
@@ -215,7 +215,7 @@ class Tables:
         self.places = [monomials(null.p, m)[1] for m in range(len(degrees))]
         edges = np.cumsum([0, *map(len, products)])
         self.parts = [slice(*edges[m : m + 2]) for m in range(len(degrees))]
-        self.complete = np.concatenate([own @ f[m] for m, own in enumerate(products)])
+        self.complete = np.concatenate([each @ f[m] for m, each in enumerate(products)])
         self.last = ((products[-1] * f[len(degrees)]) @ null.z)[self.places[-1]]
 
         # For each power of x, the columns of all the powers of g that go with it, and their place
@@ -252,7 +252,7 @@ class Series(Expansion):
             lost = block.over_gaps(tables.by_power[0][1])
             sums[0] -= lost
             self.missing = -np.trace(lost[tables.parts[2]][tables.places[2]])
-            slopes = Cholesky(-sums[0, tables.parts[2]][tables.places[2]]).solve(slopes)
+            slopes = Cholesky.of(-sums[0, tables.parts[2]][tables.places[2]]).solve(slopes)
 
         left = squares - dot(slopes, exact[1:])
         # A feature that is nearly constant, or nearly a covariate, has too few digits left.
@@ -312,9 +312,9 @@ class Series(Expansion):
                     tensor = np.einsum("...ib,ib->...b", tensor, g)
 
         for m, top in enumerate(tables.degrees):
-            own = self.sums[: top + 1, tables.parts[m]]
+            coefficients = self.sums[: top + 1, tables.parts[m]]
             for in_b in range(3):
-                packed = np.einsum("ab,ajb->jb", powers[in_b, in_b : top + 1], own[in_b:])
+                packed = np.einsum("ab,ajb->jb", powers[in_b, in_b : top + 1], coefficients[in_b:])
                 contract(packed[tables.places[m]], in_b, m)
         contract(np.tensordot(tables.last, g, 1), 0, len(tables.degrees))
         values, slopes, curvatures = found
@@ -369,10 +369,10 @@ class Carriers(Expansion):
         self._single = self._z.astype(np.float32)
         self._transposed = self._single.swapaxes(1, 2).copy()
         self._weights = null.weights[rows] * lists.real
-        self._own_weights = self._weights * present
+        self._present_weights = self._weights * present
         # Missing rows are counted from their value at the null fit.
         at_null = null.family.terms(self._y, self._eta, 0)[0]
-        self._missing = self._total((self._weights - self._own_weights) * at_null)
+        self._missing = self._total((self._weights - self._present_weights) * at_null)
 
         # If every carrier's response is the end of its range that b pushes it to, b is infinite.
         low, high = null.family.mean_range
@@ -389,7 +389,7 @@ class Carriers(Expansion):
         largest, least = np.zeros(len(self.length)), np.full(len(self.length), np.inf)
         np.maximum.at(largest, feature, sizes.max(axis=1))
         np.minimum.at(least, feature, sizes.min(axis=1, where=sizes > 0, initial=np.inf))
-        b, weighted = np.zeros(len(largest)), self._own_weights * self._x
+        b, weighted = np.zeros(len(largest)), self._present_weights * self._x
         for _ in range(_MOST_GUESSES):
             _, slope, curvature = self.null.family.terms(
                 self._y, self._eta + b[feature, None] * self._x
@@ -404,9 +404,11 @@ class Carriers(Expansion):
 
     def at(self, point: Floats) -> tuple[Floats, Floats, Floats]:
         null, lists, z, x = self.null, self._lists, self._z, self._x
-        own = point.T[lists.feature]
-        eta = self._eta + (z @ own[:, :-1, None])[:, :, 0]
-        exact = [self._own_weights * t for t in null.family.terms(self._y, eta + own[:, -1:] * x)]
+        of_runs = point.T[lists.feature]
+        eta = self._eta + (z @ of_runs[:, :-1, None])[:, :, 0]
+        exact = [
+            self._present_weights * t for t in null.family.terms(self._y, eta + of_runs[:, -1:] * x)
+        ]
         values, slopes, curvatures = (
             new - self._weights * old
             for new, old in zip(exact, null.family.terms(self._y, eta), strict=True)

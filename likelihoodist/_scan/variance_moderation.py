@@ -54,10 +54,10 @@ class Moderation:
 
 @dataclass(frozen=True)
 class Trend:
-    """Each feature's `own` estimate of its spread, the `prior` value, and the `moderated` one."""
+    """Each feature's `unmoderated` spread, the `prior` value of it, and the `moderated` one."""
 
     name: str
-    own: Floats
+    unmoderated: Floats
     prior: Floats | float
     moderated: Floats
 
@@ -159,7 +159,9 @@ def trend_prior(rss: Floats, df: Floats, means: Floats, usable: Bools) -> Varian
     knots = np.unique(np.quantile(scores[usable], np.linspace(0, 1, n_knots)))
     cells = _Cells.of(scores[usable], rss[usable], df[usable])
     log_variance, log_half_df, share = _fit(cells, knots)
-    variance, half = (np.exp(np.interp(scores, knots, own)) for own in (log_variance, log_half_df))
+    variance, half = (
+        np.exp(np.interp(scores, knots, logs)) for logs in (log_variance, log_half_df)
+    )
     # The outermost features set their own trend, so it may rise out there but not fall.
     inner = np.clip(scores, *np.quantile(scores[usable], [_TAIL, 1 - _TAIL]))
     variance = np.maximum(variance, np.exp(np.interp(inner, knots, log_variance)))

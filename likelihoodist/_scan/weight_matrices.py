@@ -32,7 +32,9 @@ NEUTRAL = {"weights": 1.0, "var_weights": 1.0, "offset": 0.0, "exposure": 1.0}
 def matrix_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Pick out the amounts that have more than one column."""
     given = {name: collected(options[name]) for name in NEUTRAL if name in options}
-    return {k: value for k, value in given.items() if len(own := _shape(value)) == 2 and own[1] > 1}
+    return {
+        k: value for k, value in given.items() if len(shape := _shape(value)) == 2 and shape[1] > 1
+    }
 
 
 def _shape(value: Any) -> tuple[int, ...]:
@@ -194,8 +196,8 @@ class WideWithAmounts(Wide):
     def models(self, block: Floats) -> Iterator[tuple[Model, Status]]:
         features, amounts, _ = self._split(block)
         for j, (_, status) in enumerate(super().models(self._kept(block))):
-            own = {name: values[:, j] for name, values in amounts.items()}
-            yield self.model.with_feature(features[:, j]).with_amounts(own), status
+            columns = {name: values[:, j] for name, values in amounts.items()}
+            yield self.model.with_feature(features[:, j]).with_amounts(columns), status
 
     def batch(self, block: Floats) -> Batch:
         features, amounts, dropped = self._split(block)

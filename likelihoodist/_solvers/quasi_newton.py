@@ -171,8 +171,8 @@ def maximise_on_subspaces(
     """
 
     def evaluate(live: Ints, v: Floats) -> tuple[Floats, Floats]:
-        (drop, gradient), own = whitened.drops(v), normals[live]
-        return drop, gradient - ((own @ gradient[:, :, None]) * own).sum(axis=1)
+        (drop, gradient), live_normals = whitened.drops(v), normals[live]
+        return drop, gradient - ((live_normals @ gradient[:, :, None]) * live_normals).sum(axis=1)
 
     drops, points = np.full(len(starts), np.nan), starts.copy()
     noise = whitened.problem.noise + _DROP_ROUNDING * abs(whitened.value)
