@@ -118,4 +118,10 @@ def from_profiles(profiles: Mapping[Any, Profile | pd.DataFrame]) -> FeatureResu
     )
     description = Description("Evidence from profiles", [], notes)
     check = partial(_check_meanings, names, meanings)
-    return FeatureResults(FittedFeatures(features, description, check_studies=check))
+
+    def comparison(name: Any) -> dict[str, str]:
+        return dict(meanings.iloc[names.get_loc(name)].dropna())
+
+    return FeatureResults(
+        FittedFeatures(features, description, check_studies=check, comparison=comparison)
+    )

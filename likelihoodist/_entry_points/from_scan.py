@@ -308,7 +308,21 @@ def _fitted_scan(
         adjust=shape.model.adjust,
         with_term=with_term,
         trend=fitted.shared.trend,
+        comparison=partial(_comparison, shape, _tested(shape, spec), fitted.features.names),
     )
+
+
+def _comparison(shape: Shape, tested: str, names: pd.Index, name: Any) -> dict[str, str]:
+    """Say what a feature's effect compares. For a whole term, a group compares what it has."""
+    if not isinstance(shape, Long) or shape.target.weights is not None:
+        return shape.template.comparison_of(tested)
+    group = shape.model.on_rows(shape.all_rows[names.get_loc(name)]).declare()
+    design = group.design
+    columns = [j for j in design.terms[shape.target.label] if design.matrix[:, j].any()]
+    pairs = [pair for j in columns if (pair := design.compared_levels(design.columns[j]))]
+    if len(pairs) == 2:  # The declared reference is absent, so the later level takes its place.
+        return group.comparison((pairs[0][0], pairs[1][0]))
+    return group.comparison(pairs[0] if pairs else None)
 
 
 def _tested(shape: Shape, spec: ModelSpec) -> str:

@@ -10,7 +10,16 @@ import pandas as pd
 import patsy
 
 from likelihoodist._errors import InputError, plural
-from likelihoodist._inputs.containers import as_frame, has_labels, numbers, refuse_doubtful_levels
+from likelihoodist._inputs.containers import (
+    as_frame,
+    column,
+    has_labels,
+    in_zone,
+    numbers,
+    refuse_doubtful_levels,
+    time_kind,
+    time_zone,
+)
 from likelihoodist._inputs.design import Coding, Design
 from likelihoodist._inputs.factors import Factor
 from likelihoodist._inputs.formula import Response
@@ -148,7 +157,7 @@ def described(matrix: Floats, spec: Any, data: Any) -> Design:
             )
             for term, span in spec.term_slices.items()
         }
-        return Design.with_terms(matrix, spec.column_names, terms, _FormulaicCoding(spec))
+        return Design.with_terms(matrix, spec.column_names, terms, _FormulaicCoding.of(spec, data))
     frame = as_frame(data)
     factors = {}
     for source, about in spec.factor_infos.items():
@@ -168,8 +177,17 @@ def _check_levels(code: str, levels: Any) -> None:
 @dataclass(frozen=True)
 class _FormulaicCoding:
     spec: Any
+    zones: dict[str, Any]  # The time zone of each variable that holds dates.
+
+    @classmethod
+    def of(cls, spec: Any, data: Any) -> "_FormulaicCoding":
+        frame = as_frame(data)
+        used = {name: column(frame, name) for name in spec.required_variables if name in frame}
+        return cls(spec, {k: time_zone(v) for k, v in used.items() if time_kind(v) == "dates"})
 
     def __call__(self, data: Any) -> pd.DataFrame:
         frame = as_frame(data)
+        dates = {k: in_zone(k, column(frame, k), zone) for k, zone in self.zones.items()}
+        frame = frame.assign(**dates)
         coded = self.spec.get_model_matrix(frame.reset_index(drop=True), context={"np": np})
         return pd.DataFrame(coded).reindex(range(len(frame))).set_axis(frame.index)

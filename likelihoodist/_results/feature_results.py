@@ -57,6 +57,8 @@ class FittedFeatures:
         What means no effect.
     trend : Trend or None
         The prior of the variances or dispersions, if they are moderated.
+    comparison : callable
+        Given a feature's name, it says which levels its effect compares, and what the event is.
     """
 
     features: IndependentFeatures
@@ -66,6 +68,7 @@ class FittedFeatures:
     null: Null = field(default_factory=Null)
     adjust: bool = True
     trend: Trend | None = None
+    comparison: Callable[[Any], dict[str, str]] = lambda name: {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,8 +90,13 @@ class SeparateResults(PureResults):
 
     @cached_property
     def _layout(self) -> Parameters:
-        about = self._fitted.description
-        return Parameters(self._fitted.features.names, about.ratio_name, about.estimate_name)
+        fitted, about = self._fitted, self._fitted.description
+        return Parameters(
+            fitted.features.names,
+            about.ratio_name,
+            about.estimate_name,
+            comparison=fitted.comparison,
+        )
 
     def _weighing_for(self, null: Null) -> PureWeighing:
         if null != Null() and not self._fitted.features.has_values:

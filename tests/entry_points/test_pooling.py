@@ -560,6 +560,44 @@ def test_profiles_of_unlike_effects_are_not_pooled():
     )
 
 
+def first_profile(res):
+    return res.profile(res.params.index[0])
+
+
+def unit_profile(rows, right="arm"):
+    others = trials_of("AB", "AC").assign(study=lambda z: z["study"].astype(str))
+    data = pd.concat([others, rows.assign(study="this")], ignore_index=True)
+    return lk.scan(f"y ~ {right}", data, by="study").profile("this")
+
+
+PROFILES_OF_ARMS = {
+    "contrast": lambda rows: first_profile(lk.evidence("y ~ arm", rows).contrasts("arm")),
+    "effect": lambda rows: first_profile(lk.evidence("y ~ arm", rows).effects("arm")),
+    "unit": unit_profile,
+    "unit with declared levels": lambda rows: unit_profile(rows, "C(arm, levels=[*'ABC'])"),
+    "column": lambda rows: first_profile(lk.scan("feature ~ arm", rows, features=rows[["y"]])),
+    "study": lambda rows: first_profile(lk.from_profiles({"a": unit_profile(rows)})),
+}
+
+
+@pytest.mark.parametrize("make", PROFILES_OF_ARMS.values(), ids=PROFILES_OF_ARMS)
+def test_every_profile_of_an_effect_says_which_arms_it_compares(make):
+    tables = {}
+    for pair in ("AC", "BC"):
+        profile = make(rows := trials_of(pair))
+        tables[pair] = pickle.loads(pickle.dumps(profile)).to_frame()
+        level, reference = tables[pair]["comparison"][0].replace("'", "").split(" against ")
+        means = rows.groupby("arm")["y"].mean()
+        assert profile.mle == pytest.approx(means[level] - means[reference], rel=1e-4)
+    with pytest.raises(lk.InputError, match="their comparisons are 'C' against 'A' and"):
+        lk.from_profiles(tables).pool()
+
+
+def test_an_effect_between_chosen_levels_names_them():
+    res = lk.evidence("y ~ arm", trials_of("AB", "BC")).effects("arm", values=("B", "C"))
+    assert first_profile(res).to_frame()["comparison"][0] == "'C' against 'B'"
+
+
 def test_a_quasi_likelihood_without_events_has_no_scale():
     with pytest.raises(lk.FitError, match="unbounded"):
         lk.evidence(

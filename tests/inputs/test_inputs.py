@@ -258,3 +258,6 @@ def test_a_fit_made_by_formulaic(data, monkeypatch):
     expected = lk.evidence("y ~ x * f + np.log(t)", data).feature_table()
     assert_allclose(res.feature_table().loc[expected.index, "log_w"], expected["log_w"])
     assert_allclose(res.predict(data[:3]), fit.predict(data[:3]))
+    day = pd.date_range("2024-03-01", periods=60, freq="7h", tz="Asia/Tokyo")
+    fit = smf.ols("y ~ I(day.dt.hour)", data.assign(day=day)).fit()
+    assert_allclose(lk.evidence(fit).predict({"day": day.tz_convert("UTC")}), fit.fittedvalues)
