@@ -16,6 +16,7 @@ from likelihoodist._entry_points.first_lecture import (
     two_means,
     two_proportions,
 )
+from likelihoodist._entry_points.from_looks import monitor
 from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._entry_points.from_profiles import from_profiles
 from likelihoodist._entry_points.from_scan import scan
@@ -27,6 +28,7 @@ from likelihoodist._planning.study_plans import evidence_probabilities, sample_s
 from likelihoodist._results.evidence_results import EvidenceResults
 from likelihoodist._results.feature_results import BasicResults, FeatureResults, ScanResults
 from likelihoodist._results.fused_results import FusedResults, ModelFusionResults
+from likelihoodist._results.monitor_results import MonitorResults
 from likelihoodist._results.pooled_results import PooledResults
 from likelihoodist._results.prediction import Prediction
 from likelihoodist._results.profile import Profile
@@ -48,6 +50,7 @@ __all__ = [
     "Hypothesis",
     "InputError",
     "ModelFusionResults",
+    "MonitorResults",
     "PaperTable",
     "PooledResults",
     "Prediction",
@@ -72,6 +75,7 @@ __all__ = [
     "fuse_models",
     "hypothesis",
     "models",
+    "monitor",
     "proportion",
     "sample_size",
     "scan",

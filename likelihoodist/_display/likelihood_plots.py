@@ -9,7 +9,8 @@ import pandas as pd
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Span
 from likelihoodist._display.estimate_scale import EstimateScale
-from likelihoodist._display.formatting import brief_text
+from likelihoodist._display.formatting import brief_text, weight_text
+from likelihoodist._evidence.common.grades import FAIRLY_STRONG, STRONG
 from likelihoodist._types import Floats
 
 
@@ -173,3 +174,32 @@ def draw_bands(
     if len(curves) > 1:
         canvas.legend(ax)
     canvas.remark(ax, f"A band joins the 1/{k:g} support intervals at each point.")
+
+
+def draw_looks(ax: Axes, log_w: pd.Series, hypothesis: str) -> None:
+    """Draw a weight against the looks, between the benchmarks on either side."""
+    looks, x = log_w.index, np.arange(len(log_w))
+    if looks.dtype.kind in "fiu":
+        x = looks.to_numpy()
+        is_whole = looks.dtype.kind != "f"
+        ax.xaxis.set_major_locator(canvas.matplotlib("ticker").MaxNLocator(integer=is_whole))
+    else:
+        ticks = x[:: -(-len(x) // 6)]
+        ax.set_xticks(ticks, [canvas.literal(label, 16) for label in looks.astype(str)[ticks]])
+    ax.plot(x, log_w, "o-", color=canvas.BLUE, markersize=5 if len(x) < 40 else 2, zorder=3)
+    ax.update_datalim([(x[0], 0), (x[-1], 0)])  # Looks that have no weight keep their place.
+    marks = [-STRONG, -FAIRLY_STRONG, 0.0, FAIRLY_STRONG, STRONG]
+    for mark, dashes in zip(marks, ("--", ":", "-", ":", "--"), strict=True):
+        colour = canvas.ORANGE if mark else canvas.PALE_GREY
+        ax.axhline(mark, color=colour, linestyle=dashes, linewidth=1)
+    # Far beyond the benchmarks the axis is compressed, so that they can still be told apart.
+    ax.set_yscale("symlog", linthresh=2 * STRONG, linscale=2)
+    low, high = canvas.limits(np.append(log_w, marks))
+    ax.set_ylim(max(low, np.nanmin([*log_w, -STRONG]) - 0.5), high)
+    marks += [log for log in np.log(10) * 3.0 * 4 ** np.arange(10) if log < high]
+    ax.set_yticks(
+        marks, [weight_text(mark).removesuffix(".00").removesuffix(".0") for mark in marks]
+    )
+    ax.set_yticks([], minor=True)
+    ax.set_xlabel(canvas.literal(looks.name))
+    ax.set_ylabel(f"averaged weight for {canvas.literal(hypothesis, 36)}")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._display import to_csv, to_html, to_latex, to_text
+from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings, strongest
 from likelihoodist._display.formatting import (
     Column,
@@ -21,6 +22,7 @@ from likelihoodist._display.formatting import (
 from likelihoodist._display.prose import LOWERED, has_intervals, notes
 from likelihoodist._evidence.common.features import LABELS, Status
 from likelihoodist._evidence.common.grades import is_lowered
+from likelihoodist._evidence.common.weighing import Description
 
 
 class Printable(ABC):
@@ -329,3 +331,40 @@ def summarise_on_one_page(found: Findings) -> Summary:
         else:
             break
     return summary
+
+
+_MOST_LOOKS = 40
+
+
+def summarise_looks(
+    rows: pd.DataFrame, reasons: Sequence[str], k: float, scale: EstimateScale, about: Description
+) -> Summary:
+    """Lay out a table of looks. `reasons` has, for each, any cause of its having no weight."""
+    labels = [one_line(label) for label in rows.index.astype(str)]
+    reached = np.flatnonzero(rows["log_w"] >= np.log(k))[:1]
+    remarks = [
+        f"The weight first reached {k:g} at the look {labels[reached[0]]}."
+        if len(reached)
+        else f"The weight has not reached {k:g}.",
+        "W is the likelihood averaged over effects that are normal about the null, over that at "
+        "the null. A W below 1 favours the null over effects of that size, not over tiny ones.",
+        f"However often one looks, the chance that W ever reaches {k:g} under the null is at most "
+        f"1/{k:g}, as is the chance that the interval ever misses. That is approximate where other "
+        "parameters are estimated.",
+    ]
+    first_with = {reason: label for label, reason in reversed([*zip(labels, reasons, strict=True)])}
+    remarks += [f"At the look {v}: {why}" for why, v in reversed(first_with.items()) if why][:3]
+    spread = np.linspace(0, len(rows) - 1, _MOST_LOOKS).round().astype(int)
+    shown = rows.set_axis(labels).iloc[np.union1d(spread, reached)]
+    columns = [
+        words(rows.index.name, shown.index),
+        _counts("n", shown["nobs"]),
+        _estimates(shown, "estimate", scale.label if scale.conversion else "estimate"),
+        *_interval(shown, k),
+        *_weights("W", shown["log_w"], show_log=True),
+        *_feature_grades(shown),
+    ]
+    title = "Evidence that the term is not null"
+    if len(shown) < len(rows):
+        title += f": {len(shown):,} of {len(rows):,} looks"
+    return Summary(Facts(about.title, about.facts), [Table(title, columns)], remarks + about.notes)

@@ -38,6 +38,9 @@ class Declaration:
 
     def on_rows(self, rows: Bools, note: str) -> "Declaration":
         """Keep some rows, and say why."""
+        options = dict(self.options)
+        if np.ndim(options.get("sigma")) == 2:  # The covariance of the rows, in GLS.
+            options["sigma"] = options["sigma"][np.ix_(rows, rows)]
         return replace(
             self,
             response=replace(self.response, values=self.response.values[rows]),
@@ -45,6 +48,7 @@ class Declaration:
             index=self.index[rows],
             per_row={name: values[rows] for name, values in self.per_row.items()},
             designs={name: design.on_rows(rows) for name, design in self.designs.items()},
+            options=options,
             notes=[*self.notes, note],
         )
 

@@ -46,8 +46,12 @@ def declare(
     data: Any,
     namespace: Mapping[str, Any],
     options: Mapping[str, Any],
+    labels: Mapping[str, Any] | None = None,
 ) -> Declaration:
-    """Declare a model from a formula, with the options that `evidence` takes."""
+    """Declare a model from a formula, with the options that `evidence` takes.
+
+    `labels` are further values for each row, which follow the rows into `per_row`.
+    """
     options = {name: value for name, value in options.items() if value is not None}
     sandwich, rows = read_sandwich(
         adapter, options.pop("cov_type", None), options.pop("cov_kwds", None), strict=True
@@ -56,6 +60,7 @@ def declare(
     adapter.check_options(model_class, options)
     formula, options = adapter.translate(formula, options, data, namespace)
     rows |= {name: options.pop(name) for name in adapter.per_row_names(options, data)}
+    rows |= labels or {}
     frame = ModelFrame(data, [formula, *adapter.formulas(options).values()], namespace, rows)
     if missing != "drop" and not frame.kept.all():
         raise InputError(
