@@ -34,9 +34,10 @@ def test_weights_intervals_and_pvalues(df):
     assert_allclose(res.with_null((-1, 0.5)).feature_table()["log_w"], expected)
 
 
-def test_the_pvalue_of_a_set_is_chi_square():
+def test_the_pvalue_of_a_set_is_twice_the_smaller_of_simes_and_chi_square():
     row = lk.from_estimates(ESTIMATE, SE).aggregate_table({"s": ["a", "b", "c"]}).iloc[0]
-    assert row["pvalue"] == pytest.approx(stats.chi2.sf(2.5**2 + 0.8**2, 3))
+    simes, squares = 3 * 2 * stats.norm.sf(2.5), stats.chi2.sf(2.5**2 + 0.8**2, 3)
+    assert row["pvalue"] == pytest.approx(2 * min(simes, squares))
 
 
 def test_series_are_aligned_and_nothing_is_shared_with_the_caller():

@@ -44,9 +44,9 @@ def test_golub_agrees_with_limma():
 
 def test_golub_fused():
     samples, values = lk.datasets.load_golub()
-    res = lk.scan("feature ~ leukemia", samples, features=values)
+    res = lk.scan("feature ~ leukemia", samples, features=values, moderate=False)
     assert design_effect(res) == pytest.approx(68, abs=1)
-    assert hits(res).sum() == pytest.approx(677, abs=3)  # As a prototype of the design found.
+    assert hits(res).sum() == pytest.approx(665, abs=3)  # As a prototype of the design found.
 
 
 def test_moderation_with_missing_values_and_a_factor():
