@@ -163,7 +163,7 @@ def _one_number(target: Target, fitted: FittedModel) -> Target:
 
 
 def _estimand(fitted: FittedModel, target: Target) -> Estimand:
-    weights = enumerate(target.row(fitted.fit.likelihood.names))
+    weights = enumerate(target.contrast(fitted.fit.likelihood.names))
     return Estimand(target.label, fitted.regression.quantity(weights, target.constant))
 
 
