@@ -124,10 +124,11 @@ class RefittedFeatures(_Correlated):
     """Features whose profiles are found by fitting them again."""
 
     def __init__(self, scanner: Scanner, fits: Estimated, wald_df: Any) -> None:
-        # A curve that is undefined at 0 still has its estimate, and a weight against other nulls.
-        self._undefined_at_zero = fits.status == Status.UNDEFINED_AT_NULL
+        # A curve with no weight against 0 still has its estimate, and one against other nulls.
         status = fits.status
-        status[self._undefined_at_zero] = Status.OK
+        has_obstacle = np.isin(status, (Status.UNDEFINED_AT_NULL, Status.NULL_NOT_REACHED))
+        self._obstacles = np.where(has_obstacle, status, Status.OK)
+        status[has_obstacle] = Status.OK
         estimate, se, *at_zero = _blanked(status, fits.estimate, fits.se, *fits.pair())
         if scanner.arguments.outlier is not None:
             status[scanner.arguments.outlier & (status <= Status.AT_BOUND)] = Status.OUTLIER
@@ -169,9 +170,8 @@ class RefittedFeatures(_Correlated):
         return answers
 
     def status_against(self, value: float | Floats) -> Ints:
-        return np.where(
-            self._undefined_at_zero & (value == 0), Status.UNDEFINED_AT_NULL, self.status
-        )
+        has_obstacle = (self._obstacles != Status.OK) & (value == 0)
+        return np.where(has_obstacle, self._obstacles, self.status)
 
     def against(self, value: float | Floats, features: Rows = ALL) -> Test:
         if np.all(value == 0):

@@ -412,6 +412,7 @@ def test_bounds_give_no_weight_to_a_null_that_the_curve_cannot_have(bounds, stat
     )
     for row in (res.feature_table().loc["ec"], scan.feature_table().loc["y"]):
         assert (row["status"], np.isnan(row["log_w"])) == (status, True)
+        assert row["estimate"] == pytest.approx(0.31597, rel=1e-4)
 
 
 def test_the_profile_of_a_five_parameter_curve_agrees_with_its_weights():
