@@ -109,8 +109,8 @@ def on_rows_of(name: str, values: Any, frame: pd.DataFrame) -> Any:
     return align(name, values, table_ids(frame, ids_of(values), f"`{name}`")).set_axis(frame.index)
 
 
-def per_feature(name: str, values: Any, names: pd.Index, rows: Any = slice(None)) -> pd.Series:
-    """Read an argument with a value for each of the features `names`, and return some `rows`."""
+def per_feature(name: str, values: Any, names: pd.Index, chosen: Any = slice(None)) -> pd.Series:
+    """Read an argument with a value for each of the features `names`, and return the `chosen`."""
     column = as_pandas(values)
     if not isinstance(column, pd.Series):
         raise TypeError(
@@ -119,13 +119,13 @@ def per_feature(name: str, values: Any, names: pd.Index, rows: Any = slice(None)
     ids = ids_of(column)
     if hasattr(values, "keys") and not hasattr(values, "index"):  # A mapping's keys are names.
         ids = column.index.rename(names.name) if column.index.nlevels == 1 else ids
-    return column.iloc[_feature_places(name, ids, names, rows)].set_axis(names[rows])
+    return column.iloc[_feature_places(name, ids, names, chosen)].set_axis(names[chosen])
 
 
 def table_per_feature(
-    name: str, table: Any, names: pd.Index, rows: Ints, variables: Collection[str]
+    name: str, table: Any, names: pd.Index, chosen: Ints, variables: Collection[str]
 ) -> pd.DataFrame:
-    """Read a table with a row for each of the features `names`, and return some `rows`."""
+    """Read a table with a row for each of the features `names`, and return the `chosen`."""
     frame = as_frame(table.to_frame() if isinstance(table, pd.Series) else table)
     labels = names if FEATURE in frame.columns else _as_labels(names)
     ids = table_ids(frame, labels, "the studies", variables)
@@ -135,10 +135,10 @@ def table_per_feature(
             f"The rows of `{name}` have no labels. Give it a column {names.name or FEATURE!r} with "
             "the names of the studies, or index it by them."
         )
-    return frame.iloc[_feature_places(name, ids, names, rows)].set_axis(names[rows])
+    return frame.iloc[_feature_places(name, ids, names, chosen)].set_axis(names[chosen])
 
 
-def _feature_places(name: str, ids: Ids, names: pd.Index, rows: Any) -> Ints:
+def _feature_places(name: str, ids: Ids, names: pd.Index, chosen: Any) -> Ints:
     # Features that came without names are numbered, which makes them no ids of another table's.
     is_numbered = isinstance(names, pd.RangeIndex) and counts_rows(_as_labels(names))
     if isinstance(ids, int) or (
@@ -146,9 +146,9 @@ def _feature_places(name: str, ids: Ids, names: pd.Index, rows: Any) -> Ints:
     ):
         match(name, ids, len(names), _FEATURES)
     elif not ids.equals(names):
-        places = match(name, ids, _as_labels(names)[rows], _FEATURES)
+        places = match(name, ids, _as_labels(names)[chosen], _FEATURES)
         return np.arange(len(ids)) if places is None else places
-    return np.arange(len(names))[rows]
+    return np.arange(len(names))[chosen]
 
 
 def _as_labels(names: pd.Index) -> pd.Index:

@@ -10,7 +10,6 @@ from likelihoodist._evidence.common.features import (
     SPARSE_TOTAL,
     IndependentFeatures,
     ResidualSums,
-    Rows,
     Status,
     Test,
     TFeatures,
@@ -39,8 +38,8 @@ class _Correlated(IndependentFeatures):
 
     _correlation: Correlation
 
-    def design_effect(self, features: Ints) -> float:
-        return self._correlation.design_effect(features)
+    def design_effect(self, chosen: Ints) -> float:
+        return self._correlation.design_effect(chosen)
 
     def residual_sums(self, members: Any) -> ResidualSums | None:
         return self._correlation.residual_sums(members)
@@ -87,27 +86,25 @@ class LinearFeatures(_Correlated, TFeatures):
         self._rounding = fits.se * np.sqrt(fits.rounding)
         self._variance_ratios = None if prior is None else rss / fits.df_resid / variance
 
-    def against(self, value: float | Floats, features: Rows = ALL) -> Test:
+    def against(self, value: float | Floats, chosen: Ints | slice = ALL) -> Test:
         if np.ndim(value) == 0 and value == 0:
-            return Test(*(values[features] for values in self._at_zero))
-        exact = (self.se[features] == 0) & (
-            np.abs(self.estimate[features] - value) <= self._rounding[features]
+            return Test(*(values[chosen] for values in self._at_zero))
+        exact = (self.se[chosen] == 0) & (
+            np.abs(self.estimate[chosen] - value) <= self._rounding[chosen]
         )
-        elsewhere = np.where(exact, np.nan, super().against(value, features))
-        return Test(
-            *np.where(value == 0, [values[features] for values in self._at_zero], elsewhere)
-        )
+        elsewhere = np.where(exact, np.nan, super().against(value, chosen))
+        return Test(*np.where(value == 0, [values[chosen] for values in self._at_zero], elsewhere))
 
-    def null_inflation(self, features: Ints) -> float:
+    def null_inflation(self, chosen: Ints) -> float:
         # Moderation lowers large variances, so features that were chosen for their spread get null
         # scores that are too large. Under the null the tested direction is like any residual one,
         # so their residuals show by how much, and real effects do not enter. That choice also cuts
         # the scores' tails short: the whole ratio leaves almost no power at 3 a side, and its
         # square root is enough to hold the error rates.
         ratios = self._variance_ratios
-        if ratios is None or not np.isfinite(ratios[features]).any():
+        if ratios is None or not np.isfinite(ratios[chosen]).any():
             return 1.0
-        return max(float(np.nanmean(ratios[features]) / np.nanmean(ratios)), 1.0) ** 0.5
+        return max(float(np.nanmean(ratios[chosen]) / np.nanmean(ratios)), 1.0) ** 0.5
 
     def test(self, squares: Floats, df: Ints) -> Test:
         """Test all features, given q times each F statistic."""
@@ -141,31 +138,31 @@ class RefittedFeatures(_Correlated):
         scanner.arguments.estimate = estimate
         self._remembered: dict[Any, Floats] = {}
 
-    def _ask(self, question: Question[Any], features: Ints, value: Floats) -> Floats:
+    def _ask(self, question: Question[Any], chosen: Ints, value: Floats) -> Floats:
         """Return the two answers of features that have a profile, and NaN for the others."""
-        answers = np.full((2, len(features)), np.nan)
-        able = (self.status[features] <= Status.AT_BOUND) & (self.df[features] == 1)
+        answers = np.full((2, len(chosen)), np.nan)
+        able = (self.status[chosen] <= Status.AT_BOUND) & (self.df[chosen] == 1)
         if able.any():
-            found = self._scanner.ask(question, features[able], value[able])
+            found = self._scanner.ask(question, chosen[able], value[able])
             failed = found.status == Status.FAILED
             answers[:, able] = np.where(failed, np.nan, found.pair())
             if failed.any():
-                names = self.names[np.unique(features[able][failed])]
+                names = self.names[np.unique(chosen[able][failed])]
                 warn(
                     f"Refitting failed for {listed(names)}, which get NaN. {self._scanner.failure}"
                 )
         return answers
 
     def _remember(
-        self, question: Question[Any], features: Rows, value: float | Floats = 0.0
+        self, question: Question[Any], chosen: Ints | slice, value: float | Floats = 0.0
     ) -> Floats:
         """Ask, keeping the last few answers that cover all the features."""
         key = None if np.ndim(value) else (question, float(value))
         if key in self._remembered:
-            return self._remembered[key][:, features].copy()
-        positions = np.arange(len(self.names))[features]
+            return self._remembered[key][:, chosen].copy()
+        positions = np.arange(len(self.names))[chosen]
         answers = self._ask(question, positions, np.full(len(positions), value, dtype=float))
-        if key is not None and isinstance(features, slice) and features == ALL:
+        if key is not None and isinstance(chosen, slice) and chosen == ALL:
             self._remembered = dict(list(self._remembered.items())[-3:]) | {key: answers.copy()}
         return answers
 
@@ -173,31 +170,29 @@ class RefittedFeatures(_Correlated):
         has_obstacle = (self._obstacles != Status.OK) & (value == 0)
         return np.where(has_obstacle, self._obstacles, self.status)
 
-    def against(self, value: float | Floats, features: Rows = ALL) -> Test:
+    def against(self, value: float | Floats, chosen: Ints | slice = ALL) -> Test:
         if np.all(value == 0):
-            return Test(*self._at_zero[:, features])
-        answers = self._remember(Question(Tested), features, value)
-        perfect = self.status[features] == Status.PERFECT_FIT
-        missed = np.abs(self.estimate[features] - value) > _SAME_VALUE * np.abs(value)
+            return Test(*self._at_zero[:, chosen])
+        answers = self._remember(Question(Tested), chosen, value)
+        perfect = self.status[chosen] == Status.PERFECT_FIT
+        missed = np.abs(self.estimate[chosen] - value) > _SAME_VALUE * np.abs(value)
         answers[:, perfect & missed] = np.inf
-        return Test(*np.where(value == 0, self._at_zero[:, features], answers))
+        return Test(*np.where(value == 0, self._at_zero[:, chosen], answers))
 
-    def _ends(self, question: Question[Ends], features: Rows) -> tuple[Floats, Floats]:
-        perfect = self.status[features] == Status.PERFECT_FIT
-        lower, upper = np.where(
-            perfect, self.estimate[features], self._remember(question, features)
-        )
+    def _ends(self, question: Question[Ends], chosen: Ints | slice) -> tuple[Floats, Floats]:
+        perfect = self.status[chosen] == Status.PERFECT_FIT
+        lower, upper = np.where(perfect, self.estimate[chosen], self._remember(question, chosen))
         return lower, upper
 
-    def support_ends(self, log_k: float, features: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._ends(Question(Ends, log_k), features)
+    def support_ends(self, log_k: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        return self._ends(Question(Ends, log_k), chosen)
 
-    def confidence_ends(self, alpha: float, features: Rows = ALL) -> tuple[Floats, Floats]:
-        return self._ends(Question(Ends, alpha=alpha), features)
+    def confidence_ends(self, alpha: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        return self._ends(Question(Ends, alpha=alpha), chosen)
 
     def wald_df(self) -> float | Floats:
         return self._wald_df
 
-    def is_sparse(self, features: Ints) -> Bools:
+    def is_sparse(self, chosen: Ints) -> Bools:
         totals = self._scanner.totals
-        return super().is_sparse(features) if totals is None else totals[features] < SPARSE_TOTAL
+        return super().is_sparse(chosen) if totals is None else totals[chosen] < SPARSE_TOTAL

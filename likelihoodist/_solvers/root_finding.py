@@ -74,9 +74,8 @@ def move_ends_out(
         found = np.select([np.isnan(z), is_near, x > _FAR], [np.nan, secant, np.inf], x)
         ends[live] = np.where(stays, ends[live], origins[live] + found * reaches[live])
         going = ~(stays | is_near) & np.isfinite(found) & (bracket[1] - bracket[0] > _NARROWEST * x)
-        live, x, last_x, last_z, bracket = (
-            a[..., going] for a in (live, x, last_x, last_z, bracket)
-        )
+        live, bracket = live[going], bracket[:, going]
+        x, last_x, last_z = x[going], last_x[going], last_z[going]
     return ends
 
 

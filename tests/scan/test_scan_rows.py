@@ -1,5 +1,7 @@
 """Without moderation, each row of a scan equals `evidence` on that feature alone."""
 
+from functools import lru_cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,6 +50,12 @@ def with_gaps(values, rng):
     return values
 
 
+@lru_cache(maxsize=WIDTH)
+def answers_of(one, value):
+    """A regression answers for all its terms at once, so tests of several terms share these."""
+    return one.conf_int(0.1), one.pvalues, one.with_null(value).feature_table()
+
+
 def assert_rows_equal(res, alone, term, *, value=0.3):
     """Compare with a mapping from each feature to its own result.
 
@@ -71,12 +79,13 @@ def assert_rows_equal(res, alone, term, *, value=0.3):
                 err_msg=f"{name} {statistic}",
             )
         if row["df"] == 1:
-            own = one.params[[_term_of(column) == term for column in one.params.index]]
-            column = own.first_valid_index() or own.index[0]
+            params = one.params[[_term_of(column) == term for column in one.params.index]]
+            column = params.first_valid_index() or params.index[0]
+            ends, pvalues, at_value = answers_of(one, value)
             assert_allclose(support.loc[name], one.profile(column).support_int(8), 1e-5, 1e-6)
-            assert_allclose(confidence.loc[name], one.conf_int(0.1).loc[column], 1e-5, 1e-6)
-            assert_allclose(res.pvalues[name], one.pvalues[column], 1e-4, 1e-8)
-            other = one.with_null(value).feature_table().loc[term]
+            assert_allclose(confidence.loc[name], ends.loc[column], 1e-5, 1e-6)
+            assert_allclose(res.pvalues[name], pvalues[column], 1e-4, 1e-8)
+            other = at_value.loc[term]
             for column in ("log_w", "pvalue"):
                 assert_allclose(shifted.loc[name, column], other[column], 2e-5, 2e-6)
 
@@ -281,16 +290,21 @@ def test_a_row_without_trials_is_lost_by_that_feature_alone():
 
 
 @pytest.mark.parametrize("model", [sm.Logit, sm.Probit, sm.Poisson, sm.NegativeBinomial])
-@pytest.mark.parametrize("term", ["g", "h", "x"])
-def test_separated_responses_stay_batched(model, term, singly):
+def test_separated_responses_stay_batched(model, singly):
     rng = np.random.default_rng(6)
     data = people(rng)
     kind = "binary" if model in (sm.Logit, sm.Probit) else "spread"
     values = draw(kind, np.zeros((N, 4)), rng)
     for j, cell in enumerate(["g == 'a'", "g == 'b'", "h == 'p'", "h != 'q'"]):
         values[data.eval(cell), j] = 0
-    res = check_wide("feature ~ g + h + x", data, values, term, model=model)
-    assert (res.feature_table()["status"] == "separated").sum() == {"g": 2, "h": 2, "x": 0}[term]
+    formula = "feature ~ g + h + x"
+    alone = {
+        j: lk.evidence(formula, data.assign(feature=y), model=model) for j, y in enumerate(values.T)
+    }
+    for term, count in {"g": 2, "h": 2, "x": 0}.items():
+        res = lk.scan(formula, data, features=values, term=term, moderate=False, model=model)
+        assert_rows_equal(res, alone, term)
+        assert (res.feature_table()["status"] == "separated").sum() == count
     assert not singly
 
 

@@ -71,7 +71,6 @@ def beyond(stand_in: Any, unit: Any) -> Floats:
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Rows = Ints | slice
 ALL = slice(None)
 
 # A feature with fewer counts than this in all is sparse. Its p-value is too coarse to become small,
