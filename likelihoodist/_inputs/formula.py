@@ -7,8 +7,9 @@ import copy
 import inspect
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,8 @@ class Response:
 
     name: str
     values: Floats | pd.Categorical
+    # The numbers that its code takes from the caller, as c in log(y + c). NaN if one is not known.
+    numbers: Mapping[str, float] = field(default_factory=dict)
 
 
 class ModelFrame:
@@ -165,7 +168,10 @@ class ModelFrame:
         if len(columns) < len(parts):
             raise InputError(f"A response of several columns must be numeric: {listed(codes)}.")
         matrix = np.hstack(columns)
-        return Response(" + ".join(codes), matrix[:, 0] if matrix.shape[1] == 1 else matrix)
+        outside = self.factors[codes[0]].namespace.items()
+        numbers = {name: float(value) for name, value in outside if isinstance(value, Real)}
+        values = matrix[:, 0] if matrix.shape[1] == 1 else matrix
+        return Response(" + ".join(codes), values, numbers)
 
     def design(self, formula: str, *, absorbs_intercept: bool = False) -> Design:
         """Return the right side of one of the formulas.

@@ -92,7 +92,17 @@ def read_response(model: Any) -> Response:
         name = dummies[0][1]  # type: ignore[index]
         _check_levels(name, levels)
         return Response(name, pd.Categorical.from_codes(values.argmax(axis=1), levels))
-    return Response(" + ".join(names), values)
+    return Response(" + ".join(names), values, dict.fromkeys(_outside_names(model), np.nan))
+
+
+def _outside_names(model: Any) -> set[str]:
+    """Return the names in a left side that are no columns, if it has a column too."""
+    formula, frame = getattr(model, "formula", None), getattr(model.data, "frame", None)
+    if not isinstance(formula, str) or not isinstance(frame, pd.DataFrame | dict):
+        return set()
+    names = set(re.findall(r"[^\W\d]\w*", formula.partition("~")[0])) - {"float", "int"}
+    outside = {name for name in names if name not in frame}
+    return outside if outside != names else set()
 
 
 def read_index(model: Any) -> pd.Index:

@@ -1,6 +1,5 @@
 """The variables of a model's formula, so that it can be asked what it predicts at other values."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -68,7 +67,8 @@ def coded_designs(declaration: Declaration) -> list[Design]:
 class _MatrixColumns:
     """Works out how a design that came as a matrix, such as ``exog_infl``, follows the variables.
 
-    A column is a combination of the main design's columns, or else a variable by its own name.
+    A column is a combination of the main design's columns, or else one of its variables. Any other
+    could be a function of them that nothing records.
     """
 
     def __init__(self, option: str, design: Design, main: Design, frame: pd.DataFrame) -> None:
@@ -76,17 +76,15 @@ class _MatrixColumns:
         basis = _with_ones(main.matrix)
         lengths = np.linalg.norm(basis, axis=0).clip(min=np.finfo(float).tiny)
         self._combinations = np.linalg.lstsq(basis / lengths, design.matrix)[0] / lengths[:, None]
-        self.variables: dict[str, Floats] = {}
+        self._variables: list[str] = []
         self._unknown: list[str] = []
         for name, values, combination in zip(
             design.columns, design.matrix.T, self._combinations.T, strict=True
         ):
             if _agree(basis @ combination, values):
                 continue
-            # Columns that came without names are called x1, x2 and so on.
-            is_named = name.isidentifier() and not re.fullmatch(r"x\d+", name)
-            if np.array_equal(frame[name], values) if name in frame else is_named:
-                self.variables[name] = values
+            if name in frame and np.array_equal(frame[name], values):
+                self._variables.append(name)
             else:
                 self._unknown.append(name)
 
@@ -101,7 +99,7 @@ class _MatrixColumns:
             raise InputError(f"Leave out `{self._option}`: it has to follow the variables.")
         matrix = _with_ones(_coded(self._main, rows)) @ self._combinations
         table = pd.DataFrame(matrix, rows.index, design.columns)
-        return table.assign(**{name: rows[name].astype(float) for name in self.variables})
+        return table.assign(**{name: rows[name].astype(float) for name in self._variables})
 
 
 def _with_ones(matrix: Floats) -> Floats:
@@ -129,9 +127,6 @@ class Variables:
             for name, design in declaration.designs.items()
             if design.coding is None and design.features
         }
-        for matrix in self._matrices.values():
-            for name, values in matrix.variables.items():
-                self.frame[name] = values
 
     def matrices(self, rows: pd.DataFrame, options: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
         """Return, for some rows, each design that the user gave as a matrix."""

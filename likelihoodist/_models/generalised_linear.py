@@ -675,17 +675,29 @@ def _refuse_sampling_weights(
     if "cov_type" in options:
         return
     counted = {"`freq_weights`": declaration.numeric("freq_weights")}
-    is_scaled = "scale" in options or hasattr(options.get("family"), "var_power")
-    if not (_has_scale(family) or is_scaled):
+    # Only a scale that is estimated absorbs the size of the weights.
+    scale = options.get("scale", "X2" if hasattr(options.get("family"), "var_power") else 1)
+    if not (_has_scale(family) or isinstance(scale, str)):
         counted["The number of trials"], precision = trials, declaration.numeric("var_weights")
-        # A rate that is weighted by its exposure has the likelihood of its count.
-        if precision is not None and (family.name != "Poisson" or is_fraction(y * precision).any()):
+        if precision is not None and not (family.name == "Poisson" and _are_rates(y, precision)):
             counted["`var_weights`"] = precision
     advice = "for sampling weights, pass them as `var_weights` with cov_type='HC0' or 'cluster'"
+    advice += "; for rates, model the counts with `exposure`" * (family.name == "Poisson")
     for name, values in counted.items():
         if values is not None:
             requirement = f"a whole number, since it counts observations ({advice})"
             declaration.refuse_rows(is_fraction(values), name, values, requirement)
+
+
+def _are_rates(y: Floats, exposure: Floats) -> bool:
+    """Tell whether responses are counts over an exposure, perhaps rounded to some decimals.
+
+    Weighted by that exposure, they have the likelihood of the counts.
+    """
+    decimals = next((d for d in range(9) if not is_fraction(y * 10**d).any()), None)
+    slack = 0.5 * exposure / 10**decimals if decimals else 0.0
+    counts = y * exposure
+    return bool((np.abs(counts - np.round(counts)) <= slack + 1e-6 * (1 + counts)).all())
 
 
 def _refuse_fractions(declaration: Declaration, family: Family, y: Floats) -> None:

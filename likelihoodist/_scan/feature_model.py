@@ -315,7 +315,9 @@ def template_feature(
         except (InputError, FitError) as error:
             errors.append(error)
     if errors:
-        raise errors[0]
+        # A made-up feature may be at fault itself, but the model's fault recurs with other values.
+        messages = [*map(str, errors)]
+        raise max(errors, key=lambda error: messages.count(str(error))) if plain else errors[0]
     raise InputError(
         "The formula's transformation of `feature` leaves missing values in every feature that "
         "was tried. Transform the matrix before the scan."

@@ -175,7 +175,9 @@ class WideWithAmounts(Wide):
         super().__init__(model, template, spec, target, order)
         self.options = options
         # Where weights count as observations, `Single` decides on those that are not whole.
-        is_plain = template.options.keys().isdisjoint({"cov_type", "scale"})
+        is_plain = "cov_type" not in template.options and not isinstance(
+            template.options.get("scale"), str
+        )
         self._counts_weights = spec.kind == "probability" and is_plain
 
     def _split(self, block: Floats) -> tuple[Floats, dict[str, Floats], Bools]:

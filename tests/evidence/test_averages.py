@@ -13,6 +13,7 @@ import likelihoodist as lk
 from likelihoodist._evidence.regression import estimands
 
 F = sm.families
+SHIFT = 2
 
 
 def _cells():
@@ -115,6 +116,8 @@ def test_precisions_do_not_count_in_an_effect():
         ("case", glm(F.Binomial(), freq_weights="y")),
         ("I(case * y) + I((1 - case) * y)", glm(F.Binomial())),
         ("count", glm(F.Poisson(), var_weights="y")),
+        ("count", glm(F.Poisson(), var_weights="y", scale=1)),
+        ("case", glm(F.Binomial(), var_weights="y", scale=2)),
         ("count", glm(F.Poisson(), freq_weights="y", scale="X2")),
         ("count", glm(F.NegativeBinomial(alpha=1), var_weights="y")),
         ("x", glm(F.Gaussian(), freq_weights="y")),
@@ -132,10 +135,17 @@ def test_a_scan_refuses_fractional_weights_too():
             lk.scan("feature ~ t", DATA, features=counts, **glm(F.Poisson(), var_weights=given))
 
 
+def test_a_binomial_scan_names_its_weights_as_the_fault():
+    with pytest.raises(lk.InputError, match="sampling weights"):
+        lk.scan("feature ~ t", DATA, features=DATA[["case"]], **glm(F.Binomial(), var_weights="y"))
+
+
 def test_a_rate_may_be_weighted_by_its_exposure():
     rates = lk.evidence("I(count / x) ~ t", DATA, **glm(F.Poisson(), var_weights="x"))
     counts = lk.evidence("count ~ t", DATA, model=sm.Poisson, exposure="x")
     assert_allclose(rates.support_int(), counts.support_int())
+    rounded = lk.evidence("np.round(count / x, 3) ~ t", DATA, **glm(F.Poisson(), var_weights="x"))
+    assert_allclose(rounded.support_int(), counts.support_int(), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +157,11 @@ def test_a_rate_may_be_weighted_by_its_exposure():
         ("np.cbrt(y)", lambda m: m**3),
         ("I(y ** (1 / 4))", lambda m: m**4),
         ("I(-1000 / y)", lambda m: -1000 / m),
-        ("np.arcsinh(y / 5)", np.sinh),
+        ("np.arcsinh(y / 5)", lambda m: 5 * np.sinh(m)),
+        ("np.log2(2 * y).values", lambda m: 2**m / 2),
+        ("np.log(y + SHIFT)", lambda m: np.exp(m) - SHIFT),
+        ("I(np.log(y) - np.log(x))", np.exp),
+        ("I(y / np.sqrt(x))", np.asarray),
         ("np.log(y / x)", np.exp),
         ("I(y - x)", np.asarray),
         ("I(y / 1000)", np.asarray),
@@ -170,6 +184,21 @@ def test_effects_compare_means_on_the_scale_of_the_response(left, undo):
     plain, undone = res.get_prediction(DATA[:3]), res.get_prediction(DATA[:3], which="response")
     assert_allclose(plain.predicted_mean, fit.predict(DATA[:3]))
     assert_allclose(undone.conf_int(), np.sort(undo(plain.conf_int().to_numpy())))
+    wald = undone.summary_frame()
+    assert_allclose(wald.iloc[:, 2:4], undone.conf_int())
+    assert_allclose(wald.iloc[:, 4:], np.sort(undo(plain.summary_frame().to_numpy()[:, 4:])))
+
+
+@pytest.mark.parametrize("left", ["standardize(y)", "I((y - y.mean()) / y.std(ddof=0))"])
+def test_a_standardised_response_has_differences_in_its_deviations(left):
+    plain = lk.evidence("y ~ t", DATA).params["t"]
+    assert_allclose(lk.evidence(f"{left} ~ t", DATA).effects("t").params, plain / np.std(DATA.y))
+
+
+def test_a_fitted_model_with_a_constant_that_is_unknown_is_refused():
+    res = lk.evidence(smf.ols("np.log(y + SHIFT) ~ t", DATA).fit())
+    with pytest.raises(lk.InputError, match="written as numbers"):
+        res.effects("t")
 
 
 def test_a_difference_of_geometric_means_has_the_profile_of_a_constrained_fit():
@@ -211,6 +240,8 @@ def test_a_transform_is_undone_after_a_link_or_a_curve(right, options):
         "I(np.sqrt(y) + np.sqrt(y + 1))",
         "np.where(y > 1, np.log(y), 0)",
         "standardize(y)",
+        "stats.boxcox(y)[0]",
+        "np.log(y / y.mean())",
     ],
 )
 def test_other_transforms_are_refused(left):
@@ -232,7 +263,8 @@ def inflated():
 
 def test_a_matrix_of_inflation_follows_the_variables(inflated):
     def fit(inflation):
-        return lk.evidence("y ~ t + x", inflated, model=sm.ZeroInflatedPoisson, exog_infl=inflation)
+        options = {"model": sm.ZeroInflatedPoisson, "exog_infl": inflation}
+        return lk.evidence("y ~ t + I(z**2)", inflated, **options)
 
     matrix = sm.add_constant(inflated.assign(control=1 - inflated.t)[["control", "z"]])
     ours, theirs = fit(matrix), fit("t + z")
@@ -242,7 +274,7 @@ def test_a_matrix_of_inflation_follows_the_variables(inflated):
     means = (res.marginal_means("t", scale="response").params for res in (ours, theirs))
     assert_allclose(*means, rtol=1e-5)
     with pytest.raises(lk.InputError, match="as a formula"):
-        fit(matrix.assign(**{"t:x": inflated.t * inflated.x})).effects("t")
+        fit(matrix.assign(t_x=inflated.t * inflated.x)).effects("t")
 
 
 @pytest.mark.parametrize("right", ["np.sqrt(d)", "I(d ** 0.9)", "np.floor(d)", "np.cbrt(d - 4)"])

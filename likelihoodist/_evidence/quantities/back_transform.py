@@ -2,14 +2,15 @@
 
 The left side is read from the outside in, as monotone steps around a core: ``np.log(y + 1)`` is a
 logarithm around a shift around ``y``. The core is the response. It may be made from several
-columns, as ``post - pre`` is, or be in other units, as ``y / 1000`` is.
+columns, as ``post - pre`` is. A left side that only changes units, as ``y / 1000`` does, is itself
+the response.
 
 A mean is taken on the scale that was fitted and then carried back, as in emmeans. With a
 logarithm it is therefore the geometric mean, and with a reciprocal the harmonic mean.
 """
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,7 @@ _ANY, _POSITIVE, _SHARE = (-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0)
 # These functions and methods make a response from columns, and change no scale.
 _RECODINGS = {"Q", "abs", "astype", "clip", "diff", "fillna", "maximum", "minimum", "round"}
 _RECODINGS |= {"shift", "to_numpy", "total_seconds", "where"}
+_SUMMARIES = {"max", "mean", "median", "min", "nanmean", "nanstd", "std", "sum"}
 # These change only the origin and the unit, by amounts that the fit does not record.
 _RESCALINGS = {"center", "scale", "standardize", "zscore"}
 
@@ -48,6 +50,10 @@ def _line(slope: float, intercept: float = 0.0) -> _Step:
         lambda t: ((t - intercept) / slope, np.full_like(t, 1 / slope), np.zeros_like(t)),
         affine=(slope, intercept),
     )
+
+
+def _is_change_of_units(step: _Step) -> bool:
+    return step.affine is not None and step.affine[0] > 0 and not step.affine[1]
 
 
 def _power(power: float, domain: Span = _POSITIVE) -> _Step:
@@ -79,6 +85,8 @@ _ODDS = _Step(
 # The steps of each function of one argument, from the outside in.
 _FUNCTIONS: dict[str, list[_Step]] = {
     "I": [],
+    "array": [],
+    "asarray": [],
     "log": [_LOG],
     "log2": [_line(1 / np.log(2)), _LOG],
     "log10": [_line(1 / np.log(10)), _LOG],
@@ -114,13 +122,14 @@ class BackTransform(Link):
         for step in reversed(steps):
             ends = np.sort(step.forward(ends.clip(*step.domain)))
         self.domain: Span = (float(ends[0]), float(ends[1]))
-        self.power = steps[0].power if len(steps) == 1 else None
+        self.power = steps[0].power if all(map(_is_change_of_units, steps[1:])) else None
 
     @property
     def noun(self) -> str:
         """What its means are called."""
         curved = [step for step in self._steps if step.affine is None]
-        if len(curved) == 1 and self._steps[-1].affine is None:
+        inner = self._steps[self._steps.index(curved[0]) + 1 :]
+        if all(map(_is_change_of_units, inner)):
             known = {_LOG: "geometric means", _RECIPROCAL: "harmonic means"}
             return known.get(curved[0], "back-transformed means")
         return "back-transformed means"
@@ -147,7 +156,10 @@ class BackTransform(Link):
         steps, slope, intercept = [_of_link(link), *self._steps], 1.0, 0.0
         while (line := steps[0].affine) is not None:
             slope, intercept, steps = slope / line[0], (intercept - line[1]) / line[0], steps[1:]
-        return Log() if steps == [_LOG] else BackTransform(steps, self.response), slope, intercept
+        link = BackTransform(steps, self.response)
+        if steps[0] is _LOG and all(map(_is_change_of_units, steps[1:])):
+            return Log(), slope, intercept + float(np.log(link.mean(np.zeros(1))[0][0]))
+        return link, slope, intercept
 
 
 def _function_name(node: ast.AST) -> str:
@@ -196,7 +208,11 @@ def _arithmetic(node: ast.BinOp) -> tuple[list[_Step] | None, ast.expr]:
     match node:  # Odds, as in p / (1 - p) or percent / (100 - percent).
         case ast.BinOp(part, ast.Div(), ast.BinOp(total, ast.Sub(), again)):
             if ast.dump(part) == ast.dump(again) and (whole := _constant(total)):
-                return [_ODDS], part if whole == 1 else ast.BinOp(part, ast.Div(), total)
+                return [_ODDS, _line(1 / whole)], part
+        case ast.BinOp(ast.Call(args=[top]) as one, ast.Sub(), ast.Call(args=[bottom]) as other):
+            name = _function_name(one)  # A difference of logarithms is that of a ratio.
+            if name == _function_name(other) and name in ("log", "log2", "log10"):
+                return _FUNCTIONS[name], ast.BinOp(top, ast.Div(), bottom)
     return None, node
 
 
@@ -206,6 +222,10 @@ def _outer_steps(node: ast.expr) -> tuple[list[_Step], ast.expr] | None:
     match node:
         case ast.UnaryOp(ast.USub(), inner):
             steps = [_line(-1)]
+        case ast.Attribute(inner, "values") | ast.Call(
+            ast.Attribute(inner, "to_numpy" | "astype"), [] | [ast.Name("float")], []
+        ):
+            steps = []
         case ast.BinOp():
             steps, inner = _arithmetic(node)
         case ast.Call(args=[inner], keywords=[]):
@@ -221,22 +241,62 @@ def _outer_steps(node: ast.expr) -> tuple[list[_Step], ast.expr] | None:
     return None if steps is None else (steps, inner)
 
 
+def _columns(node: ast.AST) -> set[str]:
+    """Name the columns that some code is made from."""
+    name = _function_name(node)
+    if isinstance(node, ast.Call) and name not in ("Q", "shift"):  # A lag is another column.
+        parts = node.args
+        if isinstance(node.func, ast.Attribute) and name in _RECODINGS:  # As in y.clip(0).
+            parts = [*parts, node.func.value]
+        return set().union(*map(_columns, parts)) - {"np", "numpy"}
+    if isinstance(node, ast.Call | ast.Name | ast.Attribute | ast.Subscript):
+        return {ast.unparse(node)} if _constant(node) is None else set()
+    return set().union(*map(_columns, ast.iter_child_nodes(node)))
+
+
 def _is_a_response(core: ast.expr) -> bool:
-    """Tell whether code makes a variable from columns, and is no unknown change of scale."""
-    if isinstance(core, ast.Compare) or _function_name(core) in _RECODINGS:
-        calls = {_function_name(node) for node in ast.walk(core)}
-        return isinstance(core, ast.Compare) or calls.isdisjoint(_FUNCTIONS)
+    """Tell whether code makes a variable from columns, and is no unknown change of one's scale."""
     if isinstance(core, ast.BinOp):
-        columns = {ast.dump(node) for node in _operands(core) if _constant(node) is None}
-        is_power = isinstance(core.op, ast.Pow)  # Its exponent may be a variable, as in y**lam.
-        return len(columns) > 1 and not is_power and all(map(_is_a_response, _operands(core)))
-    return not isinstance(core, ast.Call) or _constant(core) is not None
+        return len(_columns(core)) > 1
+    calls = {_function_name(node) for node in ast.walk(core) if isinstance(node, ast.Call)}
+    return isinstance(core, ast.Compare) or calls <= _RECODINGS
 
 
-def _operands(node: ast.expr) -> list[ast.expr]:
-    if isinstance(node, ast.BinOp):
-        return _operands(node.left) + _operands(node.right)
-    return [node]
+class _Numbers(ast.NodeTransformer):
+    """Writes in the numbers that code takes from the caller, or learns from the data.
+
+    The fit records none of the latter, so they get a stand-in, and the code is marked `is_inexact`.
+    """
+
+    def __init__(self, numbers: Mapping[str, float]) -> None:
+        self._numbers, self.is_inexact = numbers, False
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id not in self._numbers:
+            return node
+        return (
+            self._stand_in() if np.isnan(value := self._numbers[node.id]) else ast.Constant(value)
+        )
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if _function_name(node) in _SUMMARIES and all(k.arg != "axis" for k in node.keywords):
+            return self._stand_in()
+        if _function_name(node) in _RESCALINGS and node.args:
+            return ast.BinOp(self.visit(node.args[0]), ast.Div(), self._stand_in())
+        node.args = [*map(self.visit, node.args)]
+        node.keywords = [*map(self.visit, node.keywords)]
+        node.func = node.func if isinstance(node.func, ast.Name) else self.visit(node.func)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute | ast.Subscript) -> ast.AST:
+        # A bare name here is a module or a table.
+        return node if isinstance(node.value, ast.Name) else self.generic_visit(node)
+
+    visit_Subscript = visit_Attribute
+
+    def _stand_in(self) -> ast.expr:
+        self.is_inexact = True
+        return ast.Constant(0.5)
 
 
 def back_transform(fitted: FittedModel, *, for_difference: bool = False) -> BackTransform | None:
@@ -249,24 +309,22 @@ def back_transform(fitted: FittedModel, *, for_difference: bool = False) -> Back
     is_measured = fitted.spec.kind != "probability" and isinstance(response.values, np.ndarray)
     if fitted.declaration.formula is None or not is_measured or response.values.ndim > 1:
         return None
-    core, steps = ast.parse(response.name.strip(), mode="eval").body, []
-    cores: list[ast.expr] = []  # What each step makes.
+    numbers, steps = _Numbers(response.numbers), list[_Step]()
+    core = numbers.visit(ast.parse(response.name.strip(), mode="eval").body)
     while (found := _outer_steps(core)) is not None:
-        steps, cores, core = steps + found[0], cores + [core] * len(found[0]), found[1]
-    is_linear = all(step.affine for step in steps)
-    if is_linear and (
-        _is_a_response(core) or (for_difference and _function_name(core) in _RESCALINGS)
-    ):
-        return None
-    if not is_linear and _is_a_response(core):
-        while steps[-1].affine is not None and not steps[-1].affine[1]:  # A change of units stays.
-            steps, core = steps[:-1], cores[len(steps) - 1]
-        transform = BackTransform(steps, ast.unparse(core))
-        low, high = transform.domain
-        if low <= response.values.min() and response.values.max() <= high:
-            return transform
+        steps, core = steps + found[0], found[1]
+    if _is_a_response(core):
+        if all(step.affine for step in steps):
+            if for_difference or not numbers.is_inexact:
+                return None
+        elif not numbers.is_inexact:
+            transform = BackTransform(steps, ast.unparse(core))
+            low, high = transform.domain
+            if low <= response.values.min() and response.values.max() <= high:
+                return transform
     raise InputError(
         f"The left side {response.name} cannot be undone, so its means cannot be put on the scale "
         "of the response. Logarithms, roots, reciprocals of positive values, logit, arcsin and "
-        "arcsinh can. To stay on this scale, use contrasts(), or make it a column of the data."
+        "arcsinh can, with their constants written as numbers. To stay on this scale, use "
+        "contrasts(), or make it a column of the data."
     )

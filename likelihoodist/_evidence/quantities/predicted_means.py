@@ -243,11 +243,9 @@ class PredictedMeans:
             )
         if isinstance(means, SurvivalChances):
             return _PredictedSurvival(fitted, means)
+        predicted = cls(fitted, means, adapter.predicts)
         undo = back_transform(fitted) if which == "response" else None
-        predicted = cls(fitted, back_transformed(means, undo), adapter.predicts)
-        if undo is not None:
-            predicted.label = f"{undo.noun} of {undo.response}"
-        return predicted
+        return predicted if undo is None else _BackTransformed(predicted, undo)
 
     @property
     def index(self) -> pd.Index:
@@ -359,6 +357,22 @@ class PredictedMeans:
         if (noise := statistics.error_variance(means.index)) is not None:
             columns.append(best[:, None] + np.sqrt(errors**2 + noise)[:, None] * reach)
         return pd.DataFrame(np.column_stack(columns), self.index, statistics.prediction_columns)
+
+
+class _BackTransformed(PredictedMeans):
+    """Predictions that are carried back from the scale that was fitted to that of the response."""
+
+    def __init__(self, plain: PredictedMeans, undo: BackTransform) -> None:
+        super().__init__(plain.fitted, back_transformed(plain.means, undo), plain.noun)
+        self.label, self._plain, self._undo = f"{undo.noun} of {undo.response}", plain, undo
+
+    def wald_table(self, quantile: float) -> pd.DataFrame:
+        # An observation's error is normal only on the scale that was fitted.
+        table = self._plain.wald_table(quantile)
+        values, slopes, _ = self._undo.mean(table.to_numpy())
+        values[:, 1] = table.iloc[:, 1] * np.abs(slopes[:, 0])
+        values[:, 2:] = np.sort(values[:, 2:].reshape(len(table), -1, 2)).reshape(len(table), -1)
+        return pd.DataFrame(values, table.index, table.columns)
 
 
 class _PredictedSurvival(PredictedMeans):

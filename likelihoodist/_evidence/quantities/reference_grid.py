@@ -99,7 +99,7 @@ class ReferenceGrid:
         self._order, self._shape = order, shape
         self.nesting: dict[str, list[str]] = {}
         equal, possible = self._nested_weights()
-        self.exists: Bools = self._by_cell(possible).any(axis=1)
+        self.exists: Bools = np.asarray(self._by_cell(possible).any(axis=1))
         named = [*self.factors, *self.by]
         # A nested factor's levels are counted within the factors that hold it.
         outer = {name for one in self.averaged for name in self.nesting.get(one.name, ())}
@@ -126,7 +126,7 @@ class ReferenceGrid:
         return counts
 
     def _counts(self, counted: Sequence[Variable]) -> Floats:
-        """Count the rows as emmeans does: with weights of any kind, and at the levels in `at`.
+        """Count the rows that have the levels in `at`, as emmeans does.
 
         The values that a user gives a covariate are not counted, and so weigh equally.
         """
