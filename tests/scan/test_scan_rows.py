@@ -479,3 +479,13 @@ def test_a_unit_without_events_takes_the_dispersion_of_the_others():
     row = lk.scan("y ~ 1", data, by="unit", model=sm.NegativeBinomial).feature_table().loc[0]
     assert row["estimate"] == -np.inf
     assert 8 < row["log_w"] < 20 * 2 * np.log(1.5)  # The ratio if alpha were known to be 0.5.
+
+
+@pytest.mark.parametrize("spelling", ["standardize(x, ddof=1)", "standardize(x,ddof=1)"])
+def test_a_standardised_target_follows_the_rows_that_a_feature_has(spelling):
+    rng = np.random.default_rng(0)
+    data, values = people(rng), rng.normal(size=(N, 2))
+    values[:12, 0] = np.nan
+    res = lk.scan("feature ~ standardize(x, ddof=1)", data, features=values, term=f"2 * {spelling}")
+    x, y = data["x"].iloc[12:], values[12:, 0]
+    assert_allclose(res.params[0], 2 * np.polyfit(x, y, 1)[0] * x.std())
