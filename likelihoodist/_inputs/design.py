@@ -112,27 +112,28 @@ class Design:
     variables: Mapping[str, Any] = field(default_factory=dict)
     # Set if groups of rows are to be fitted apart and then pooled: each row's group, or else -1.
     units: Ints | None = None
+    factors: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Of a formula's terms.
 
     @classmethod
     def with_terms(
         cls,
         matrix: Floats,
         columns: Sequence[str],
-        terms: Mapping[str, tuple[frozenset[str], slice]],
+        terms: Mapping[str, tuple[tuple[str, ...], slice]],
         coding: Callable[[Any], pd.DataFrame],
     ) -> "Design":
         """Make a design from each term's factors and columns."""
         factors = {name: parts for name, (parts, _) in terms.items()}
-        wide = [parts for parts in factors.values() if len(parts) > 1]
-        features = [n for n, codes in factors.items() if codes and not any(codes < o for o in wide)]
+        wide = [set(parts) for parts in factors.values() if len(parts) > 1]
+        features = [n for n, f in factors.items() if f and not any(set(f) < o for o in wide)]
         spans = {name: list(range(len(columns))[span]) for name, (_, span) in terms.items()}
-        return cls(matrix, list(columns), spans, features, coding)
+        return cls(matrix, list(columns), spans, features, coding, factors=factors)
 
     @classmethod
     def of_patsy(cls, matrix: Floats, info: patsy.DesignInfo, coding: Coding) -> "Design":
         """Make a design with the terms that patsy found."""
         terms = {
-            term.name(): (frozenset(factor.name() for factor in term.factors), span)
+            term.name(): (tuple(factor.name() for factor in term.factors), span)
             for term, span in info.term_slices.items()
         }
         return cls.with_terms(matrix, info.column_names, terms, coding)

@@ -162,7 +162,7 @@ def described(matrix: Floats, spec: Any, data: Any) -> Design:
     if not isinstance(spec, patsy.DesignInfo):
         terms = {
             str(term) if term.degree else "Intercept": (
-                frozenset(map(str, term.factors if term.degree else ())),
+                tuple(map(str, term.factors if term.degree else ())),
                 span,
             )
             for term, span in spec.term_slices.items()

@@ -1,6 +1,5 @@
 """Terms that lie inside an interaction, whose effect holds only where the other variables are 0."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -31,45 +30,25 @@ def interactions_of(
 ) -> dict[str, list[Interaction]]:
     """Return the interactions that hold each of a model's terms, whose names may have a prefix."""
     found: dict[str, list[Interaction]] = {}
-    for design in (design for design in designs if design.coding is not None):
-        design_terms, columns = design.terms, design.columns
-        factors = {name: _factors(name) for name in design_terms}
-        for outer in (
-            name for name in design_terms if len(factors[name]) > 1 and design_terms[name]
-        ):
-            pieces = _factors(columns[design_terms[outer][0]])
-            prefixes = [name.removesuffix(outer) for name in terms if name.endswith(outer)]
-            for inner in (
-                name for name in design_terms if set(factors[name]) < set(factors[outer])
-            ):
-                each = zip(factors[outer], pieces, strict=False)
-                conditions = tuple(_zero(*pair) for pair in each if pair[0] not in factors[inner])
-                for prefix in (
-                    p for p in prefixes if all(p + name in terms for name in design_terms)
-                ):
-                    found.setdefault(prefix + inner, []).append(
-                        Interaction(prefix + outer, conditions)
-                    )
+    for design in designs:
+        factors = {name: parts for name, parts in design.factors.items() if design.terms.get(name)}
+        for outer, inner in ((a, b) for a in factors if len(factors[a]) > 1 for b in factors):
+            if not factors[inner] or not set(factors[inner]) < set(factors[outer]):
+                continue
+            column = design.columns[design.terms[outer][0]]
+            conditions = tuple(_zero(f, column) for f in factors[outer] if f not in factors[inner])
+            for prefix in (name.removesuffix(outer) for name in terms if name.endswith(outer)):
+                if all(prefix + name in terms for name in design.terms):
+                    interaction = Interaction(prefix + outer, conditions)
+                    found.setdefault(prefix + inner, []).append(interaction)
     return found
 
 
-def _factors(name: str) -> list[str]:
-    """Split the name of a term or a column at the colons that are outside all brackets."""
-    parts, depth = [""], 0
-    for piece in re.split(r"([][():])", name):
-        depth += (piece in ("(", "[")) - (piece in (")", "]"))
-        if piece == ":" and not depth:
-            parts.append("")
-        else:
-            parts[-1] += piece
-    return parts
-
-
 def _zero(factor: str, column: str) -> str:
-    """Say in words that a factor's columns are 0, given the name of one of them."""
-    if column == factor:
+    """Say in words that a factor's columns are 0, given a column of an interaction with it."""
+    if f":{factor}:" in f":{column}:":
         return f"{factor} = 0"
-    if column.startswith(f"{factor}[T."):
+    if f":{factor}[T." in f":{column}":
         return f"{factor} is at its reference level"
     return f"the columns of {factor} are 0"
 
