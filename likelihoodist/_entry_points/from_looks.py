@@ -114,7 +114,7 @@ def monitor(
             return Look(0, Status.EMPTY)
         return last.on_rows(rows, "These are the rows of one look.")
 
-    looks = _Looks(adapter, adjust, target, last, declared)
+    looks = _Looks(adapter, adjust, target, fitted.names, declared)
     return MonitorResults(labels, looks.weigh, target.label, abs(float(effect)), fitted.describe())
 
 
@@ -125,7 +125,7 @@ class _Looks:
     adapter: Adapter
     adjust: bool
     target: Target
-    last: Declaration
+    names: pd.Index  # Of the parameters at the last look.
     declared: Callable[[int], Declaration | Look]
 
     def weigh(self, look: int, null: float, effect: float, log_k: float) -> Look:
@@ -136,8 +136,10 @@ class _Looks:
         nobs = len(declaration.index) if repeats is None else repeats.sum()
         try:
             fitted = FittedModel(self.adapter, declaration, adjust=self.adjust)
-            lacks_reference = self.target.lacks_reference(declaration, self.last)
-            if lacks_reference or not self.target.identifiable(fitted.spec):
+            # A coefficient of one level of the response may depend on which others have been seen.
+            is_plain = set(self.target.weights or ()) <= set(declaration.design.columns)
+            keeps_meaning = is_plain or fitted.names.equals(self.names)
+            if not keeps_meaning or not self.target.identifiable(fitted.spec):
                 return Look(nobs, Status.NOT_IDENTIFIABLE)
             estimand = _estimand(fitted, self.target)
             return run_with_restarts(lambda: weigh_look(fitted, estimand, null, effect, log_k))

@@ -208,6 +208,12 @@ def test_a_look_that_cannot_be_fitted_spoils_no_other(form):
     assert looks(data, "outcome ~ t", model=sm.Logit)["log_w"][1] == pytest.approx(0, abs=1e-5)
 
 
+def test_a_level_of_the_response_waits_for_its_reference():
+    data = trial().assign(look=1 + ((study()["level"] == 0) | (study()["g"] > 3)))
+    found = table(data, "level ~ t", model=sm.MNLogit, term="2:t")
+    assert found["status"].tolist() == ["not identifiable", "ok"]
+
+
 def test_an_unusable_table_has_a_status():
     stood = {1: trial()[:0], 2: trial().drop(columns="t"), 3: trial()}
     with pytest.warns(lk.EvidenceWarning, match="look '2' cannot be used"):
