@@ -39,7 +39,7 @@ class Declaration:
     def on_rows(self, rows: Bools, note: str) -> "Declaration":
         """Keep some rows, and say why."""
         options = dict(self.options)
-        if np.ndim(options.get("sigma")) == 2:  # The covariance of the rows, in GLS.
+        if np.ndim(options.get("sigma", 0)) == 2:  # The covariance of the rows, in GLS.
             options["sigma"] = options["sigma"][np.ix_(rows, rows)]
         return replace(
             self,
