@@ -1,7 +1,7 @@
 """How often a planned study will give strong, weak or misleading evidence.
 
-A study weighs the alternative, that the effect has a stated size, against the null, that it is 0,
-with any other parameter maximised out of each. Its evidence is *strong* when the true hypothesis
+A study weighs the alternative, that the effect has a stated size, against the null, that it is 0
+or a margin, with any other parameter maximised out. Its evidence is *strong* when the true one
 wins by a factor of k or more, *misleading* when the false one does, and *weak* otherwise.
 
 Known standard deviation. With D the effect in standard errors, the log ratio for the true
@@ -21,6 +21,14 @@ adjusted ratio has the residual degrees of freedom plus 1 in place of N.
 
 Proportions. The ratio rises with the number of events in the group that has the effect, so each
 probability is a binomial tail, summed over the outcomes of the control group if there is one.
+
+Repeated looks. In the standard errors of one look's new data, let the effect be d and the sum of j
+looks' estimates be S, which is a random walk. The log of the weight of `monitor` is
+
+    (d^2 S^2 / (1 + j d^2) - log(1 + j d^2)) / 2,
+
+so the study goes on while |S| is between two limits. The density of S there is carried from look
+to look by quadrature.
 """
 
 import math
@@ -43,6 +51,39 @@ def known_sd_chances(distance: float, k: float) -> tuple[float, float]:
     return float(ndtr(-distance / 2 - threshold)), float(ndtr(distance / 2 - threshold))
 
 
+def monitored_chances(
+    distance: float, k: float, looks: int, null_is_true: bool
+) -> tuple[float, float]:
+    """Stop at the first of some evenly spaced looks at which the weight reaches k or 1/k."""
+    step = distance / math.sqrt(looks)
+    drift = 0.0 if null_is_true else step
+    means, mass = np.array([drift]), np.ones(1)  # Where the next S is expected, and how often.
+    alternative = null = 0.0
+    for j in range(1, looks + 1):
+        squares = (math.log1p(j * step**2) + np.array([-2, 2]) * math.log(k)) * (j + step**-2)
+        inner, outer = np.sqrt(np.maximum(squares, 0))
+        alternative += mass @ (ndtr(means - outer) + ndtr(-outer - means))
+        null += mass @ (ndtr(inner - means) - ndtr(-inner - means))
+        likely = j * drift + _REACH * math.sqrt(j) * np.array([-1, 1])
+        sides = np.clip([[-outer, -inner], [inner, outer]], *likely)
+        sums, weights = np.hstack([_panels(low, high) for low, high in sides])
+        density = np.exp(-0.5 * np.subtract.outer(sums, means) ** 2) @ mass / math.sqrt(2 * math.pi)
+        means, mass = sums + drift, weights * density
+    chances = float(alternative), float(null)
+    misleading, strong = chances if null_is_true else chances[::-1]
+    return misleading, min(strong, 1.0)
+
+
+def _panels(low: float, high: float) -> Floats:
+    """Return nodes and weights that integrate a normal density with variance 1 to eight digits."""
+    nodes, weights = _unit_quadrature(12)
+    count = max(math.ceil((high - low) / 5), 1)
+    width = (high - low) / count
+    return np.array(
+        [low + width * (np.arange(count)[:, None] + nodes).ravel(), width * np.tile(weights, count)]
+    )
+
+
 def estimated_sd_chances(
     distance: float, k: float, nobs: int, df_resid: int
 ) -> tuple[float, float]:
@@ -55,7 +96,7 @@ def estimated_sd_chances(
         return 0.0, 0.0
     # Integrating over the angle, S = radius * sin(angle), removes the square root at the rim.
     first, last = math.asin(low / radius), math.asin(min(high / radius, 1.0))
-    nodes, weights = _unit_quadrature()
+    nodes, weights = _unit_quadrature(100)
     angle = first + (last - first) * nodes
     s = radius * np.sin(angle)
     mass = weights * (last - first) * radius * np.cos(angle) * _chi_shape(s, df_resid)
@@ -70,8 +111,8 @@ def estimated_sd_chances(
 
 
 @cache
-def _unit_quadrature() -> tuple[Floats, Floats]:
-    nodes, weights = np.polynomial.legendre.leggauss(100)
+def _unit_quadrature(size: int) -> tuple[Floats, Floats]:
+    nodes, weights = np.polynomial.legendre.leggauss(size)
     return (nodes + 1) / 2, weights / 2
 
 
@@ -82,24 +123,35 @@ def _chi_shape(s: Floats, df: int) -> Floats:
 
 
 def binomial_chances(
-    controls: int, treated: int, baseline: float, effect: float, k: float, null_is_true: bool
+    controls: int,
+    treated: int,
+    baseline: float,
+    effect: float,
+    margin: float,
+    k: float,
+    null_is_true: bool,
 ) -> tuple[float, float]:
-    """Sum over the outcomes. With no controls, the null value is taken as known."""
-    if effect < 0:
-        baseline, effect = 1 - baseline, -effect
-    raised = baseline + effect
-    log_odds_ratio = logit(raised) - logit(baseline)
+    """Sum over the outcomes. With no controls, the baseline is taken as known."""
+    if effect < margin:
+        baseline, effect, margin = 1 - baseline, -effect, -margin
+    raised, rival = baseline + effect, baseline + margin
+    log_odds_ratios = logit([raised, rival]) - logit(baseline)
     control_events = likely_counts(controls, baseline)
     at_least = _upper_tail(np.append(control_events, control_events[-1] + 1), controls, baseline)
     mass = -np.diff(at_least)
 
     def log_ratio(events: Floats) -> Floats:
         if not controls:
-            return events * log_odds_ratio + treated * math.log((1 - raised) / (1 - baseline))
-        return _two_sample_log_ratio(control_events, controls, events, treated, log_odds_ratio)
+            slope = logit(raised) - logit(rival)
+            return events * slope + treated * math.log((1 - raised) / (1 - rival))
+        ours, theirs = (
+            _two_sample_profile(control_events, controls, events, treated, value)
+            for value in log_odds_ratios
+        )
+        return ours - theirs
 
     threshold = math.log(k) * (1 - _ROUNDING)
-    shape, chance = control_events.shape, baseline if null_is_true else raised
+    shape, chance = control_events.shape, rival if null_is_true else raised
     wins_from = _first_count(lambda events: log_ratio(events) >= threshold, treated, shape)
     loses_below = _first_count(lambda events: log_ratio(events) > -threshold, treated, shape)
     alternative = float(mass @ _upper_tail(wins_from, treated, chance))
@@ -107,12 +159,11 @@ def binomial_chances(
     return (alternative, null) if null_is_true else (null, alternative)
 
 
-def _two_sample_log_ratio(
+def _two_sample_profile(
     x: Floats, controls: int, y: Floats, treated: int, log_odds_ratio: float
 ) -> Floats:
-    """Weigh an odds ratio against 1, for x events among the controls and y among the treated."""
+    """Return an odds ratio's log-likelihood, for x events in the controls and y in the treated."""
     events, total = x + y, controls + treated
-    pooled = xlogy(events, events / total) + xlog1py(total - events, -events / total)
     # The best odds for the controls make the expected events equal the observed: a quadratic.
     odds_ratio = math.exp(log_odds_ratio)
     a = odds_ratio * (total - events)
@@ -122,7 +173,7 @@ def _two_sample_log_ratio(
         intercept = np.log(np.where(b > 0, 2 * events / (b + root), (root - b) / (2 * a)))
     slope = intercept + log_odds_ratio
     fitted = xlogy(x, expit(intercept)) + xlogy(controls - x, expit(-intercept))
-    return fitted + xlogy(y, expit(slope)) + xlogy(treated - y, expit(-slope)) - pooled
+    return fitted + xlogy(y, expit(slope)) + xlogy(treated - y, expit(-slope))
 
 
 def likely_counts(n: int, chance: float) -> Floats:

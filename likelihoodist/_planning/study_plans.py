@@ -17,10 +17,18 @@ from likelihoodist._planning.chances import (
     estimated_sd_chances,
     known_sd_chances,
     likely_counts,
+    monitored_chances,
 )
 
 StudyDesign = Literal[
-    "mean", "two_means", "proportion", "two_proportions", "linear", "logistic", "poisson"
+    "mean",
+    "two_means",
+    "proportion",
+    "two_proportions",
+    "linear",
+    "logistic",
+    "poisson",
+    "survival",
 ]
 Truth = Literal["alternative", "null"]
 
@@ -32,7 +40,9 @@ _OPTIONS = {
     "linear": ("sd", "estimate_sd", "predictor_sd", "covariates"),
     "logistic": ("baseline", "predictor_sd"),
     "poisson": ("baseline", "predictor_sd"),
+    "survival": ("ratio",),
 }
+_MOST_LOOKS = 200  # The time grows as their square, and more would hardly change a plan.
 LARGEST_SIZE = 10**9
 _ROUND_DOWN = 1 - 1e-14  # In floating point 1.1 * 10 is just above 11, and must not become 12.
 # The most control-group outcomes that the search for a sample size may sum, in all.
@@ -52,6 +62,8 @@ class Plan:
     ratio: float
     predictor_sd: float
     covariates: int
+    margin: float
+    looks: int | None
 
     @property
     def binomial(self) -> bool:
@@ -63,23 +75,35 @@ class Plan:
 
     @property
     def fewest(self) -> int:
-        """Return the smallest n that can estimate every parameter."""
+        """Return the smallest n that can estimate every parameter, and has a row for each look."""
+        return max(self._fewest_to_fit, self.looks or 1)
+
+    @property
+    def _fewest_to_fit(self) -> int:
         if self.design == "two_means":
             return 2 if self.estimate_sd and self.ratio <= 1 else 1
-        return 1 if self.binomial else self.coefficients + self.estimate_sd
+        return (
+            1
+            if self.binomial or self.design == "survival"
+            else self.coefficients + self.estimate_sd
+        )
 
     def second_group(self, n: int) -> int:
-        return math.ceil(self.ratio * n * _ROUND_DOWN) if "ratio" in _OPTIONS[self.design] else 0
+        return math.ceil(self.ratio * n * _ROUND_DOWN) if self.design.startswith("two_") else 0
 
     def checked_effect(self, value: object) -> float:
         effect = checked_number("effect", value)
-        if effect == 0:
-            raise InputError("effect is 0, which is the null. Give the effect worth detecting.")
-        if self.binomial and not 0 < self.baseline + effect < 1:
+        if effect == self.margin:
             raise InputError(
-                f"baseline + effect is {self.baseline + effect:g}, but it must lie strictly "
-                "between 0 and 1. Give effect as a difference of proportions."
+                f"effect is {effect:g}, which is the null. Give the effect worth detecting, or "
+                "another margin."
             )
+        for name, shift in (("effect", effect), ("margin", self.margin)):
+            if self.binomial and not 0 < self.baseline + shift < 1:
+                raise InputError(
+                    f"baseline + {name} is {self.baseline + shift:g}, but it must lie strictly "
+                    f"between 0 and 1. Give {name} as a difference of proportions."
+                )
         return effect
 
     def checked_size(self, value: object) -> int:
@@ -93,11 +117,16 @@ class Plan:
 
     def probabilities(self, effect: float, n: int, k: float) -> tuple[float, float]:
         """Return the probabilities of misleading and of strong evidence."""
-        second = self.second_group(n)
-        if self.binomial:
+        second, null_is_true = self.second_group(n), self.truth == "null"
+        if self.binomial and not self.looks:
             sizes = (n, second) if second else (0, n)
-            return binomial_chances(*sizes, self.baseline, effect, k, self.truth == "null")
-        distance = abs(effect) * math.sqrt(self._information(n, second))
+            return binomial_chances(*sizes, self.baseline, effect, self.margin, k, null_is_true)
+        ends = np.array([effect, self.margin])
+        if self.binomial:  # On this scale every observation has the information 1.
+            ends = 2 * np.arcsin(np.sqrt(self.baseline + ends))
+        distance = float(np.ptp(ends)) * math.sqrt(self._information(n, second))
+        if self.looks:
+            return monitored_chances(distance, k, self.looks, null_is_true)
         if self.estimate_sd:
             df_resid = n + second - self.coefficients
             return estimated_sd_chances(
@@ -106,6 +135,8 @@ class Plan:
         return known_sd_chances(distance, k)
 
     def _information(self, n: int, second: int) -> float:
+        if self.design == "survival":
+            return n * self.ratio / (1 + self.ratio) ** 2
         spread = n * second / (n + second) if second else n * self.predictor_sd**2
         if self.design == "logistic":
             return spread * self.baseline * (1 - self.baseline)
@@ -115,6 +146,8 @@ class Plan:
 
     def doubtful_sizes(self, effect: float, n: int) -> range:
         """Return, largest first, the sizes above n that can fall short even though n is enough."""
+        if self.looks:
+            return range(0)
         if self.estimate_sd:
             # Few residual degrees of freedom exaggerate every ratio. The probability of strong
             # evidence can fall as that wears off, until there are about 3 rows per coefficient.
@@ -123,7 +156,7 @@ class Plan:
             return range(0)
         # The probability dips whenever the threshold moves by one event. Each observation moves
         # the expected events from it by about effect / 4 or more, so this allows for two events.
-        length = math.ceil(8 / abs(effect) / min(self.ratio, 1))
+        length = math.ceil(8 / abs(effect - self.margin) / min(self.ratio, 1))
         controls = likely_counts(n, self.baseline).size if self.second_group(n) else 1
         # Each size also has a fixed cost, worth about this many outcomes.
         if length * (controls + 50) > _LARGEST_SEARCH:
@@ -145,6 +178,8 @@ def checked_plan(
     ratio: float | None,
     predictor_sd: float | None,
     covariates: int | None,
+    margin: float,
+    looks: int | None,
 ) -> Plan:
     """Check the options against the design, and fill in their defaults."""
     for name, choice, choices in [
@@ -181,6 +216,12 @@ def checked_plan(
     columns = 0.0 if covariates is None else checked_number("covariates", covariates)
     if columns < 0 or not columns.is_integer():
         raise InputError(f"covariates={columns:g} is not a count. Give a whole number, 0 or more.")
+    count = None if looks is None else checked_number("looks", looks)
+    if count is not None and not (count.is_integer() and 1 <= count <= _MOST_LOOKS):
+        raise InputError(
+            f"looks={count:g} cannot be planned. Give a whole number from 1 to {_MOST_LOOKS}; a "
+            "study with more has about the chances of one with that many."
+        )
     return Plan(
         design=design,
         truth=truth,
@@ -191,6 +232,8 @@ def checked_plan(
         ratio=positive("ratio"),
         predictor_sd=positive("predictor_sd"),
         covariates=int(columns),
+        margin=checked_number("margin", margin),
+        looks=None if count is None else int(count),
     )
 
 
@@ -219,28 +262,31 @@ def evidence_probabilities(
     ratio: float | None = None,
     predictor_sd: float | None = None,
     covariates: int | None = None,
+    margin: float = 0.0,
+    looks: int | None = None,
 ) -> pd.Series | pd.DataFrame:
     """Return the probabilities that a study gives misleading, weak and strong evidence.
 
-    The study weighs "the effect is `effect`" against "the effect is 0". Evidence is strong when
-    the true one of these wins by a factor of `k` or more, misleading when the false one does, and
-    weak otherwise.
+    The study weighs "the effect is `effect`" against "the effect is `margin`", by default 0.
+    Evidence is strong when the true one of these wins by a factor of `k` or more, misleading when
+    the false one does, and weak otherwise.
 
     Parameters
     ----------
     effect : float or sequence of float
         The effect under the alternative: a mean, a difference of means, a proportion's distance
-        from `baseline`, or a regression coefficient.
+        from `baseline`, a regression coefficient, or a log hazard ratio.
     n : int or sequence of int
-        The number of observations. With two groups, the number in the control group.
+        The number of observations. With two groups, the number in the control group. For
+        "survival", the number of events in both arms together.
     k : float or sequence of float, default 8
         The likelihood ratio that counts as strong.
     design : str, default "mean"
-        One of "mean", "two_means", "proportion", "two_proportions", "linear", "logistic" and
-        "poisson". The last two use the large-sample normal approximation, with the information
+        One of "mean", "two_means", "proportion", "two_proportions", "linear", "logistic",
+        "poisson" and "survival". The last three use the normal approximation, with the information
         that the study has when the effect is 0. The others are exact.
     truth : {"alternative", "null"}, default "alternative"
-        Which hypothesis is true. It makes a difference only for proportions.
+        Which hypothesis is true. It makes a difference only for proportions, and with `looks`.
     sd : float, optional
         The standard deviation of the errors, for means and "linear". It is 1 if not given.
     estimate_sd : bool, default False
@@ -255,12 +301,20 @@ def evidence_probabilities(
         These four designs require it.
     ratio : float, optional
         With two groups, the second has ``ceil(ratio * n)`` observations. It is 1 if not given.
+        For "survival", the patients in the second arm for each one in the first.
     predictor_sd : float, optional
         In a regression, the root mean square of the predictor's residuals on the intercept and
         the other covariates. It is 1 if not given, and 0.5 for a balanced 0/1 predictor.
     covariates : int, optional
         For "linear", the number of columns besides the intercept and the predictor. It matters
         only with `estimate_sd`.
+    margin : float, default 0
+        The effect under the null, in the units of `effect` and with its sign. To plan for
+        non-inferiority, give the margin here and the expected effect, often 0, as `effect`.
+    looks : int, optional
+        Plan for `monitor`, with so many evenly spaced looks, of which the last has `n`. Its
+        `effect` is taken to be the distance from the margin to this `effect`. The study stops when
+        the weight first reaches k or 1/k. Every design then uses the normal approximation.
 
     Returns
     -------
@@ -275,7 +329,8 @@ def evidence_probabilities(
     Notes
     -----
     Two proportions are compared as in a logistic regression: the alternative is the odds ratio
-    that `baseline` and `effect` imply, and the intercept is maximised out.
+    that `baseline` and `effect` imply, the null is that of `margin`, and the intercept is
+    maximised out.
 
     Examples
     --------
@@ -288,7 +343,17 @@ def evidence_probabilities(
     80       0.006  0.085   0.908
     """
     plan = checked_plan(
-        design, truth, sd, estimate_sd, adjust, baseline, ratio, predictor_sd, covariates
+        design,
+        truth,
+        sd,
+        estimate_sd,
+        adjust,
+        baseline,
+        ratio,
+        predictor_sd,
+        covariates,
+        margin,
+        looks,
     )
     given = {"effect": effect, "n": n, "k": k}
     axes = {name: np.ravel(np.array(value, dtype=object)).tolist() for name, value in given.items()}
@@ -323,6 +388,8 @@ def sample_size(
     ratio: float | None = None,
     predictor_sd: float | None = None,
     covariates: int | None = None,
+    margin: float = 0.0,
+    looks: int | None = None,
 ) -> int:
     """Return the sample size from which strong evidence has at least a given probability.
 
@@ -334,13 +401,14 @@ def sample_size(
         The likelihood ratio that counts as strong.
     strong : float, default 0.8
         The probability to reach, of strong evidence for the true hypothesis.
-    design, truth, sd, estimate_sd, adjust, baseline, ratio, predictor_sd, covariates
+    design, truth, sd, estimate_sd, adjust, baseline, ratio, predictor_sd, covariates, margin, looks
         As in `evidence_probabilities`.
 
     Returns
     -------
     int
-        The number of observations. With two groups, the number in the control group.
+        The number of observations. With two groups, the number in the control group. For
+        "survival", the number of events in both arms together.
 
     Notes
     -----
@@ -354,9 +422,21 @@ def sample_size(
     38
     >>> sample_size(0.5, design="two_means", estimate_sd=True)
     76
+    >>> sample_size(-0.4, design="survival"), sample_size(-0.4, design="survival", looks=5)
+    (233, 291)
     """
     plan = checked_plan(
-        design, truth, sd, estimate_sd, adjust, baseline, ratio, predictor_sd, covariates
+        design,
+        truth,
+        sd,
+        estimate_sd,
+        adjust,
+        baseline,
+        ratio,
+        predictor_sd,
+        covariates,
+        margin,
+        looks,
     )
     effect, k = plan.checked_effect(effect), checked_number("k", k, above=1)
     strong = checked_number("strong", strong, above=0, below=1)

@@ -1,7 +1,7 @@
 """How often `monitor` misleads, and its power beside O'Brien and Fleming's design.
 
 Run ``python tests/benchmarks/monitor_rates.py [PART ...]``, where a part is ``errors``, ``power``
-or ``plans``. All three take about 12 minutes. The power of the other design needs R's rpact.
+or ``plans``. All three take about 14 minutes. The power of the other design needs R's rpact.
 """
 
 import io
@@ -11,7 +11,7 @@ import sys
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import likelihoodist as lk
 
@@ -104,8 +104,8 @@ def power():
                 reached = logs[:, 100 // looks - 1 :: 100 // looks] >= np.log(k)
                 stop = np.where(reached.any(axis=1), reached.argmax(axis=1) + 1, looks)
                 print(
-                    f"{model:16} k {k:2} {looks:3} even looks: power {reached.any(axis=1).mean():.1%}"
-                    f", mean rows an arm {stop.mean() * 500 / looks:.0f}",
+                    f"{model:16} k {k:2} {looks:3} even looks: "
+                    f"power {reached.any(axis=1).mean():.1%}, rows an arm {stop.mean() * 500 / looks:.0f}",
                     flush=True,
                 )
     run = subprocess.run(
@@ -114,6 +114,79 @@ def power():
     print(pd.read_csv(io.StringIO(run.stdout), sep=r"\s+", names=["looks", "power", "mean rows"]))
 
 
+def planned_trial(rng, design, n, effect, baseline=0.0, ratio=1, **options):
+    """Return a trial's rows in order of arrival; for survival, a function of the events so far."""
+    arm = np.tile([0] + [1] * ratio, n)
+    if design == "two_means":
+        return pd.DataFrame({"arm": arm, "y": rng.normal(effect * arm)})
+    if design == "two_proportions":
+        return pd.DataFrame({"arm": arm, "y": rng.binomial(1, baseline + effect * arm)})
+    entry, life = rng.uniform(0, 0.5, len(arm)), rng.exponential(np.exp(-effect * arm))
+
+    def after(events):
+        follow_up = np.sort(entry + life)[events - 1] + 1e-9 - entry
+        rows = {"arm": arm, "y": np.minimum(life, follow_up), "seen": life <= follow_up}
+        return pd.DataFrame(rows)[follow_up > 0]
+
+    return after
+
+
+def outcome(rng, n, effect, design, margin=0, looks=None, truth="alternative", **options):
+    """Run one trial, and return the log weight for the true hypothesis at its stop."""
+    data = planned_trial(rng, design, n, margin if truth == "null" else effect, **options)
+    model = MODELS[{"two_means": "linear", "two_proportions": "logistic"}.get(design, "Cox")]
+    if design == "two_proportions":
+        effect, margin = logit(options["baseline"] + np.array([effect, margin])) - logit(
+            options["baseline"]
+        )
+    if looks is None:
+        profile = lk.evidence("y ~ arm", data(n) if callable(data) else data, **model).profile(
+            "arm"
+        )
+        log_w = np.subtract(*profile([effect, margin]))
+    else:
+        if callable(data):
+            given = {"data": {j: data(round(j * n / looks)) for j in range(1, looks + 1)}}
+        else:
+            given = {"data": data, "by": np.arange(len(data)) * looks // len(data)}
+        res = lk.monitor("y ~ arm", effect=effect - margin, **given, **model).with_null(margin)
+        logs = res.look_table()["log_w"].to_numpy()
+        log_w = logs[np.argmax(np.abs(logs) >= np.log(8))]
+    return -log_w if truth == "null" else log_w
+
+
+SURVIVAL, PROPORTIONS = {"design": "survival"}, {"design": "two_proportions", "baseline": 0.3}
+MEANS = {"design": "two_means", "estimate_sd": True}
+PLANS = [
+    (-0.5, SURVIVAL),
+    (-0.5, SURVIVAL | {"ratio": 2}),
+    (0, SURVIVAL | {"margin": 0.4}),
+    (0, MEANS | {"margin": -0.5}),
+    (0, PROPORTIONS | {"margin": 0.15}),
+    (-0.5, SURVIVAL | {"looks": 5}),
+    (0.5, MEANS | {"looks": 10}),
+    (1.2, MEANS | {"looks": 4}),
+    (0, PROPORTIONS | {"margin": 0.15, "looks": 5}),
+    (0.5, MEANS | {"looks": 10, "truth": "null"}),
+]
+
+
+def plans():
+    for seed, (effect, options) in enumerate(PLANS):
+        n, rng = (
+            lk.sample_size(effect, **options | {"truth": "alternative"}),
+            np.random.default_rng(seed),
+        )
+        planned = lk.evidence_probabilities(effect, n, **options)
+        logs = np.array([outcome(rng, n, effect, **options) for _ in range(600)])
+        print(
+            f"{effect} {options} n {n}: strong {planned['strong']:.1%} planned, "
+            f"{np.mean(logs >= np.log(8)):.1%} found; misleading {planned['misleading']:.1%} "
+            f"planned, {np.mean(logs <= -np.log(8)):.1%} found",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
     for part in sys.argv[1:] or ["errors", "power", "plans"]:
-        {"errors": errors, "power": power}[part]()
+        {"errors": errors, "power": power, "plans": plans}[part]()

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
-from likelihoodist import evidence_probabilities, sample_size
+from likelihoodist import evidence, evidence_probabilities, monitor, sample_size
 from likelihoodist._errors import InputError
 
 OUTCOMES = ["misleading", "weak", "strong"]
@@ -228,3 +229,66 @@ def test_bad_input_is_named(options, message):
 def test_sample_size_refuses_what_it_cannot_answer(options, message):
     with pytest.raises(InputError, match=message):
         sample_size(**options)
+
+
+def test_survival_has_the_information_of_its_events():
+    # 225 events at 2:1 have the information 225 * (1/3) * (2/3) = 50, as 50 normal rows do.
+    planned = evidence_probabilities(-0.4, 225, design="survival", ratio=2)
+    assert_allclose(planned, evidence_probabilities(0.4, 50))
+
+
+def test_a_margin_moves_the_null():
+    means = {"design": "two_means", "estimate_sd": True}
+    assert sample_size(0, margin=-0.5, **means) == sample_size(0.5, **means)
+    moved = evidence_probabilities(0.05, 40, design="proportion", baseline=0.5, margin=0.25)
+    assert_allclose(moved, evidence_probabilities(-0.2, 40, design="proportion", baseline=0.75))
+
+
+@pytest.mark.parametrize(("effect", "margin"), [(0.0, 0.45), (0.3, -0.25)])
+def test_two_proportions_with_a_margin_against_every_table(effect, margin):
+    values = special.logit(0.4 + np.array([effect, margin])) - special.logit(0.4)
+    counts, logs = np.indices((7, 7)).reshape(2, -1), []
+    for events in counts.T:
+        rows = {"arm": [0, 1], "yes": events, "no": 6 - events}
+        res = evidence("yes + no ~ arm", rows, model=sm.GLM, family=sm.families.Binomial())
+        logs.append(np.subtract(*res.profile("arm")(values)))
+    options = {"design": "two_proportions", "baseline": 0.4, "margin": margin, "k": 3}
+    for truth, shift, sign in (("alternative", effect, 1), ("null", margin, -1)):
+        mass = stats.binom.pmf(counts.T, 6, [0.4, 0.4 + shift]).prod(axis=1)
+        planned = evidence_probabilities(effect, 6, truth=truth, **options)
+        assert_allclose(planned, shares(sign * np.array(logs), 3, mass), atol=1e-12)
+
+
+def test_one_look_is_planned_with_the_weight_of_monitor():
+    # At the mean that the plan needs, the weight is 8.
+    strong = evidence_probabilities(0.5, 64, looks=1)["strong"]
+    z = optimize.brentq(lambda z: special.ndtr(4 - z) + special.ndtr(-4 - z) - strong, 0, 9)
+    res = monitor("y ~ 1", {"y": [z / 8] * 64, "look": 1}, by="look", effect=0.5, scale=1.0)
+    assert res.look_table()["log_w"][1] == pytest.approx(np.log(8), abs=1e-5)
+
+
+@pytest.mark.parametrize(("truth", "n", "k"), [("alternative", 60, 2.5), ("null", 600, 8)])
+def test_looks_against_simulated_walks(truth, n, k):
+    variance = 1 / (n * np.arange(1, 13) / 12)
+    steps = np.random.default_rng(0).normal(0.5 * (truth != "null"), (12 / n) ** 0.5, (50_000, 12))
+    means = steps.cumsum(axis=1) / np.arange(1, 13)
+    logs = stats.norm.logpdf(means, 0, (variance + 0.25) ** 0.5)
+    logs -= stats.norm.logpdf(means, 0, variance**0.5)
+    at_stop = logs[np.arange(len(logs)), np.argmax(np.abs(logs) >= np.log(k), axis=1)]
+    planned = evidence_probabilities(0.5, n, k=k, looks=12, truth=truth)
+    assert_matches_simulation(planned.to_numpy(), -at_stop if truth == "null" else at_stop, k)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"margin": 0.2}, "which is the null"),
+        ({"margin": 0.6, "design": "proportion", "baseline": 0.5}, "baseline . margin"),
+        ({"looks": 2.5}, "whole number from 1"),
+        ({"looks": 31}, "from 31"),
+        ({"design": "survival", "sd": 2}, "does not apply"),
+    ],
+)
+def test_bad_margins_and_looks(options, message):
+    with pytest.raises(InputError, match=message):
+        evidence_probabilities(0.2, 30, **options)
