@@ -184,7 +184,7 @@ def draw_looks(ax: Axes, log_w: pd.Series, hypothesis: str) -> None:
         is_whole = looks.dtype.kind != "f"
         ax.xaxis.set_major_locator(canvas.matplotlib("ticker").MaxNLocator(integer=is_whole))
     else:
-        ticks = x[:: -(-len(x) // 6)]
+        ticks = x[:: -(-len(x) // 4)]  # Dates need room.
         ax.set_xticks(ticks, [canvas.literal(label, 16) for label in looks.astype(str)[ticks]])
     ax.plot(x, log_w, "o-", color=canvas.BLUE, markersize=5 if len(x) < 40 else 2, zorder=3)
     ax.update_datalim([(x[0], 0), (x[-1], 0)])  # Looks that have no weight keep their place.
@@ -194,8 +194,8 @@ def draw_looks(ax: Axes, log_w: pd.Series, hypothesis: str) -> None:
         ax.axhline(mark, color=colour, linestyle=dashes, linewidth=1)
     # Far beyond the benchmarks the axis is compressed, so that they can still be told apart.
     ax.set_yscale("symlog", linthresh=2 * STRONG, linscale=2)
-    low, high = canvas.limits(np.append(log_w, marks))
-    ax.set_ylim(max(low, np.nanmin([*log_w, -STRONG]) - 0.5), high)
+    logs = np.append(log_w[np.isfinite(log_w)], marks)
+    ax.set_ylim(1.15 * logs.min(), high := 1.2 * logs.max())
     marks += [log for log in np.log(10) * 3.0 * 4 ** np.arange(10) if log < high]
     ax.set_yticks(
         marks, [weight_text(mark).removesuffix(".00").removesuffix(".0") for mark in marks]

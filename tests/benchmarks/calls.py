@@ -6,6 +6,7 @@ calls whose names contain it are timed. A time includes the fit, unless the name
 
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -149,8 +150,21 @@ def scans(rng, large):
         yield f".with_term, {name}", lambda r=res: r.with_term("age").summary()
 
 
+def monitored(rng, large):
+    """5 looks at 200 rows, or 100 at a million. The Cox model has a tenth of the million."""
+    rows, looks = (1_000_000, 100) if large else (200, 5)
+    data = patients(rng, rows).assign(look=np.arange(rows) % looks)
+    for name, response, some, options in [
+        ("linear", "y", data, {}),
+        ("logit", "case", data, LOGIT),
+        ("Cox", "time", data[:100_000], {"model": sm.PHReg, "status": "died"}),
+    ]:
+        monitor = partial(lk.monitor, f"{response} ~ trt", some, by="look", effect=0.5, **options)
+        yield f"monitor, {name}", lambda run=monitor: run().summary()
+
+
 def calls(large):
-    for kind in (regressions, mixed_models, meta_analyses, scans):
+    for kind in (regressions, mixed_models, meta_analyses, scans, monitored):
         yield from kind(np.random.default_rng(large), large)
 
 

@@ -1,7 +1,7 @@
 """How often `monitor` misleads, and its power beside O'Brien and Fleming's design.
 
-Run ``python tests/benchmarks/monitor_rates.py [PART ...]``, where a part is ``errors``, ``power``
-or ``plans``. All three take about 14 minutes. The power of the other design needs R's rpact.
+Run ``python tests/benchmarks/monitor_rates.py [PART ...]``, where a part is ``errors``,
+``maximised``, ``power`` or ``plans``. Together they take about 14 minutes, and need R's rpact.
 """
 
 import io
@@ -75,10 +75,22 @@ def errors():
             trials = (trial(rng, model, PER_LOOK * looks, truth) for looks in lengths)
             print_rates(model, [looked(data, model, 1) for data in trials], truth)
     rng = np.random.default_rng(3)
-    tables = []
-    for _ in range(300):
-        tables.append(looked(staggered(rng, 20, 0), "Cox", 1, by=None))
+    tables = [looked(staggered(rng, 20, 0), "Cox", 1, by=None) for _ in range(300)]
     print_rates("Cox, staggered", tables, 0)
+
+
+def maximised():
+    """Look in the same way at the weight that `evidence` gives a linear model, in closed form."""
+    y, n = np.random.default_rng(4).normal(size=(2, 5000, 500)), np.arange(1, 501)
+    sums = y.cumsum(axis=2)
+    within = ((y**2).cumsum(axis=2) - sums**2 / n).sum(axis=0)[:, 4::5]
+    between = ((sums[0] - sums[1]) ** 2 / (2 * n))[:, 4::5]
+    logs = (n[4::5] - 0.5) * np.log1p(between / within)
+    first = lk.evidence("y ~ arm", {"y": y[:, 0, :5].ravel(), "arm": np.repeat([0, 1], 5)})
+    assert np.isclose(first.feature_table()["log_w"].iloc[0], logs[0, 0])
+    for looks in (5, 20, 100):
+        rates = [f"{np.mean(logs[:, :looks].max(axis=1) >= np.log(k)):.1%}" for k in (8, 20)]
+        print(f"maximised, {looks} looks: W >= 8 and 20", *rates, flush=True)
 
 
 # With 500 rows an arm, each of these effects is about 3.5 standard errors.
@@ -105,7 +117,8 @@ def power():
                 stop = np.where(reached.any(axis=1), reached.argmax(axis=1) + 1, looks)
                 print(
                     f"{model:16} k {k:2} {looks:3} even looks: "
-                    f"power {reached.any(axis=1).mean():.1%}, rows an arm {stop.mean() * 500 / looks:.0f}",
+                    f"power {reached.any(axis=1).mean():.1%}, "
+                    f"rows an arm {stop.mean() * 500 / looks:.0f}",
                     flush=True,
                 )
     run = subprocess.run(
@@ -187,6 +200,8 @@ def plans():
         )
 
 
+PARTS = {part.__name__: part for part in (errors, maximised, power, plans)}
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["errors", "power", "plans"]:
-        {"errors": errors, "power": power, "plans": plans}[part]()
+    for name in sys.argv[1:] or PARTS:
+        PARTS[name]()

@@ -19,8 +19,12 @@ from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.profiles import profile_function
 from likelihoodist._types import Floats
 
-# The trapezoid rule is exact to many digits for a smooth bell. Its nodes are even in t, where the
-# distance from the centre is sinh(t / 4) * 4 spreads, so that a few more reach a t's long tails.
+# A likelihood whose log is this near a parabola at the nodes of a short Gauss-Hermite rule needs no
+# others. That saves two thirds of the refits in large samples, where they are slow.
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+_NEARLY_NORMAL = 0.05
+# Otherwise the trapezoid rule is exact to many digits for a smooth bell. Its nodes are even in t,
+# and lie sinh(t / 4) * 4 spreads from the centre, so that a few more reach a t's long tails.
 _STRETCH, _FIRST_STEP, _FIRST_REACH = 4.0, 0.5, 10
 _TAIL = 1e-6  # The share of the average that may lie beyond the nodes. Losing it lowers a weight.
 # Halving the step about squares the error for a smooth profile. For one that is cut off at a bound
@@ -50,6 +54,11 @@ def log_average(
     """
     spread = se * effect / np.hypot(se, effect)
     centre = null + (estimate - null) * (spread / se) ** 2 if np.isfinite(estimate) else null
+    x = centre + spread * _NODES
+    excess = (_NODES**2 - ((x - null) / effect) ** 2) / 2 - log_ratios(x)
+    if np.ptp(excess) < _NEARLY_NORMAL:
+        shares = _WEIGHTS / _WEIGHTS.sum() * spread / effect
+        return min(float(np.logaddexp.reduce(excess + np.log(shares))), 0.0)
 
     def nodes(t: Floats) -> Floats:
         return centre + spread * _STRETCH * np.sinh(t / _STRETCH)
