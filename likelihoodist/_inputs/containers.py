@@ -169,7 +169,7 @@ def _series(values: Any) -> pd.Series:
         values = values.astype(values.dtype.newbyteorder("="))
     if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "iu":
         return pd.Series(pd.arrays.IntegerArray(values.data, np.ma.getmaskarray(values)))
-    column = pd.Series(unmasked(values))
+    column = pd.Series(unmasked(values), copy=False)
     is_list = isinstance(values, list | tuple)
     return pd.Series(values, dtype=object) if is_list and _has_long_numbers(column) else column
 

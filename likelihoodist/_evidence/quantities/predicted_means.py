@@ -348,8 +348,10 @@ class PredictedMeans:
             ends = eta[:, None] + errors[:, None] * reach
             for side in (False, True):
                 if (transform := link_transform(means.link, is_negative=side)) is not None:
-                    rows = (eta < 0) == side
-                    ends[rows] = np.sort(transform.each(ends[rows]), axis=1)
+                    rows = np.flatnonzero((eta < 0) == side)
+                    ends[rows] = transform.each(ends.take(rows, axis=0))[
+                        :, :: 1 if transform.rises else -1
+                    ]
             errors = errors * np.abs(means.link.mean(eta)[1])
         else:
             ends = (best[:, None] + errors[:, None] * reach).clip(*means.bounds)
