@@ -16,6 +16,7 @@ from likelihoodist._entry_points.first_lecture import (
     two_means,
     two_proportions,
 )
+from likelihoodist._entry_points.from_lifetimes import kaplan_meier
 from likelihoodist._entry_points.from_looks import monitor
 from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._entry_points.from_profiles import from_profiles
@@ -35,6 +36,7 @@ from likelihoodist._results.profile import Profile
 from likelihoodist._results.pure_results import PureResults
 from likelihoodist._results.quantity_results import QuantityResults
 from likelihoodist._results.regression_results import RegressionResults
+from likelihoodist._results.survival_curves import CurveResults, SurvivalCurves
 from likelihoodist._results.weight import Weight
 from likelihoodist._scan.size_factors import size_factors
 
@@ -42,6 +44,7 @@ __version__ = version("likelihoodist")
 
 __all__ = [
     "BasicResults",
+    "CurveResults",
     "EvidenceResults",
     "EvidenceWarning",
     "FeatureResults",
@@ -60,6 +63,7 @@ __all__ = [
     "RegressionResults",
     "ScanResults",
     "Summary",
+    "SurvivalCurves",
     "Weight",
     "all_of",
     "any_of",
@@ -74,6 +78,7 @@ __all__ = [
     "from_pvalues",
     "fuse_models",
     "hypothesis",
+    "kaplan_meier",
     "models",
     "monitor",
     "proportion",

@@ -18,8 +18,10 @@ __all__ = [
     "load_chiaretti",
     "load_eight_schools",
     "load_golub",
+    "load_heart",
     "load_marioni",
     "load_marioni_gene_sets",
+    "load_veteran",
 ]
 
 _PACKAGE = Path(__file__).parent
@@ -135,6 +137,26 @@ def load_golub() -> Study:
     )
 
 
+def load_heart() -> pd.DataFrame:
+    """Load the survival of 103 patients who waited for a heart transplant (Crowley and Hu, 1977).
+
+    The data come from the R package survival, under the LGPL.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `patient` before any transplant, and one after it. Each runs from `start` to
+        `stop`, in days since acceptance, and has `died`, `transplant`, `age`, the `year` of
+        acceptance counted from November 1967, and earlier bypass `surgery`.
+
+    Examples
+    --------
+    >>> load_heart().query("patient == 4")[["start", "stop", "transplant", "died"]].values.tolist()
+    [[0.0, 36.0, 0.0, 0.0], [36.0, 39.0, 1.0, 1.0]]
+    """
+    return pd.read_csv(_DATA / "heart" / "heart.csv")
+
+
 def load_marioni() -> Study:
     """Load RNA-seq counts of 5,088 genes in kidney and liver (Marioni et al., 2008).
 
@@ -180,6 +202,25 @@ def load_marioni_gene_sets() -> dict[str, list[str]]:
     """
     with gzip.open(_DATA / "marioni" / "marioni_gene_sets.gmt.gz", "rt", encoding="utf-8") as file:
         return {name: genes for name, _, *genes in csv.reader(file, delimiter="\t")}
+
+
+def load_veteran() -> pd.DataFrame:
+    """Load a randomised trial in 137 patients with lung cancer (Kalbfleisch and Prentice, 1980).
+
+    The data come from the R package survival, under the LGPL.
+
+    Returns
+    -------
+    DataFrame
+        Each patient's `days` of follow-up, whether they `died`, their `arm`, type of `cell`,
+        `karnofsky` score (100 is good), `months` since diagnosis, `age` and `prior` therapy.
+
+    Examples
+    --------
+    >>> load_veteran()["arm"].value_counts().to_dict()
+    {'standard': 69, 'test': 68}
+    """
+    return pd.read_csv(_DATA / "veteran" / "veteran.csv")
 
 
 def _read_samples(path: Path, **levels: list[str]) -> pd.DataFrame:

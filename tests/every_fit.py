@@ -102,6 +102,7 @@ CLASSES = {
     "ConditionalLogit": fit("case", conditional.ConditionalLogit, groups="g"),
     "ConditionalPoisson": fit("rare", conditional.ConditionalPoisson, groups="g"),
     "Weibull": fit("time", lk.models.Weibull, status="seen"),
+    "Weibull, whole weights": fit("time", lk.models.Weibull, status="seen", weights="w"),
     "LogNormal": fit("time", lk.models.LogNormal, status="seen"),
     "LogLogistic": fit("time", lk.models.LogLogistic, status="seen"),
     "Nonlinear": lambda **more: lk.evidence(
@@ -121,6 +122,7 @@ COVARIANCES = {
     "OLS, HAC": fit("y", **robust("HAC", maxlags=2)),
     "Logit, clustered": fit("case", sm.Logit, **robust("cluster", groups="g")),
     "Poisson, HC0": fit("count", sm.Poisson, **robust("HC0")),
+    "PHReg, sampling weights": fit("time", sm.PHReg, status="seen", weights="w", **robust("HC0")),
     "Gamma, HC0": glm("time", sm.families.Gamma, links.Log, **robust("HC0")),
     "NegativeBinomial, HC0": fit("count", sm.NegativeBinomial, **robust("HC0")),
 }
@@ -235,6 +237,8 @@ QUANTITIES = {
     "a risk difference": of("Logit", "effects", "t"),
     "a clustered risk ratio": of("Logit, clustered", "effects", "t", measure="ratio"),
     "a robust difference of rates": of("Poisson, HC0", "effects", "t"),
+    "a Cox model's difference": of("PHReg", "effects", "t", time=4),
+    "a weighted Cox model's difference": of("PHReg, sampling weights", "effects", "t", time=4),
     "a mixed model's ratio": of("MixedLM", "derive", {"t": "t / Intercept"}),
 }
 SUMMARIES = {
@@ -252,4 +256,12 @@ FIRST_LECTURE = {
     "paired means": partial(lk.two_means, [1, 2, 3.2], [3.1, 4, 4], paired=True),
     "a correlation": partial(lk.correlation, [1, 2, 3, 4, 5, 6], [2, 1, 4, 3, 7, 5]),
 }
-KINDS = REGRESSIONS | SCANS | QUANTITIES | SUMMARIES | FIRST_LECTURE
+
+
+def curves(member):
+    """Return a function that compares two curves. A median's steps obey no law about its ends."""
+    return lambda: getattr(lk.kaplan_meier("time ~ t", study(), status="seen"), member)(4)
+
+
+CURVES = {"chances of surviving": curves("at"), "restricted means": curves("rmst")}
+KINDS = CURVES | REGRESSIONS | SCANS | QUANTITIES | SUMMARIES | FIRST_LECTURE

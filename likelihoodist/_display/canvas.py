@@ -118,3 +118,8 @@ def level_style(rank: int) -> dict[str, Any]:
         "linewidth": 3.5 / (1 + rank),
         "zorder": 2.5 - rank / 100,
     }
+
+
+def curve_style(position: int) -> tuple[str, str]:
+    """Return a curve's colour and dashes, which together tell twelve curves apart."""
+    return (BLUE, ORANGE, INK)[position % 3], ("-", "--", ":", "-.")[position % 4]

@@ -151,10 +151,6 @@ def draw_count(ax: Axes, profile: pd.Series, estimate: Mapping[str, int], label:
     canvas.legend(ax)
 
 
-_COLOURS = (canvas.BLUE, canvas.ORANGE, canvas.INK)
-_DASHES = ("-", "--", ":", "-.")  # With the colours, these tell twelve curves apart.
-
-
 def draw_bands(
     ax: Axes,
     x: Floats,
@@ -167,7 +163,7 @@ def draw_bands(
     frame = canvas.limits(np.concatenate([values.ravel() for _, values in curves]))
     for i, (label, values) in enumerate(curves):
         best, lower, upper = np.clip(values[order], *frame).T  # An open end reaches the frame.
-        colour, dashes = _COLOURS[i % len(_COLOURS)], _DASHES[i % len(_DASHES)]
+        colour, dashes = canvas.curve_style(i)
         ax.fill_between(x[order], lower, upper, color=colour, alpha=0.18, linewidth=0)
         ax.plot(x[order], best, dashes, color=colour, label=canvas.literal(label, 30))
     ax.set(xlabel=canvas.literal(axis_names[0]), ylabel=canvas.literal(axis_names[1]), ylim=frame)

@@ -161,7 +161,7 @@ def notes(found: Findings) -> list[str]:
                 else "."
             )
         )
-    if len(found.features):
+    if found.features["log_w"].notna().any():
         texts += _weight_notes(found)
     texts += _lowered_note(found)
     if found.ranked and not found.is_counted:

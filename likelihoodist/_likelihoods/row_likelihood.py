@@ -50,7 +50,7 @@ class Predictor:
 class RowLikelihood(Likelihood):
     """The sum over rows of ``row_loglike(*predictors)``, with the coefficients in that order.
 
-    `traits` are the keywords of `Likelihood`.
+    A row's value may be that of some `copies` of it. `traits` are the keywords of `Likelihood`.
     """
 
     def __init__(
@@ -58,6 +58,8 @@ class RowLikelihood(Likelihood):
         predictors: Sequence[Predictor],
         row_loglike: Callable[..., Jet],
         nobs: int,
+        *,
+        copies: Floats | float = 1.0,
         **traits: Any,
     ) -> None:
         self._row_loglike = row_loglike
@@ -73,7 +75,7 @@ class RowLikelihood(Likelihood):
         # The scores' squares at the guess say how much one unit of each predictor matters.
         scores = self._evaluate(np.concatenate(guesses), 1).first
         sizes = [
-            np.sqrt(np.sum(np.broadcast_to(scores[k], nobs) ** 2) / len(block))
+            np.sqrt(np.sum(np.broadcast_to(scores[k], nobs) ** 2 / copies) / len(block))
             for k, block in enumerate(self._columns)
         ]
         sizes = [size if 1e-3 < size < np.inf else 1.0 for size in sizes]

@@ -1,83 +1,72 @@
-"""Cox's proportional hazards model (PHReg), with strata, late entry and both rules for ties.
+"""Cox's proportional hazards model (PHReg), with strata, late entry, weights and tied times.
 
-A row is at risk over a run of event times. Running sums would get each risk set by subtraction,
-which fails at the large slopes that profiles reach. Instead each run is cut into the nodes of a
-binary tree over the times. A risk set is then the nodes above one time, and its sum is two
-log-sum-exps, rows into nodes and nodes into events, with nothing subtracted.
+The other models of lifetimes, and Kaplan and Meier's curves, read their times as it does.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
+import pandas as pd
 
 from likelihoodist._errors import InputError, plural
+from likelihoodist._inputs.containers import numbers_or_days
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._likelihoods.adjustment import CountAdjustment
 from likelihoodist._likelihoods.basis import centred_basis
+from likelihoodist._likelihoods.families import is_fraction
 from likelihoodist._likelihoods.likelihood import UNIMODAL, Likelihood, RowInformation
 from likelihoodist._likelihoods.links import Log, Power
+from likelihoodist._likelihoods.special_functions import ROUNDING
 from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._models.adapter import Adapter, LinearMeans, ModelSpec, choice, numeric_response
 from likelihoodist._models.fit_statistics import WithoutScale
+from likelihoodist._models.risk_sets import RiskSets, RiskSums
 from likelihoodist._types import Bools, Floats, Ints
 
 # More strata than this share one intercept, so that matched sets do not cost a column each.
 _MOST_STRATA = 50
 _STRATA = StrataBias(1.3, 0.8, "Leave it out of the formula, and pass it as `strata`.")
+_SAMPLING = "for sampling weights, add cov_type='HC0' or 'cluster'"
 _LATE_ENTRY = (
     "As in R, a row is not at risk at its own entry time, so split episodes do not overlap. In "
     "statsmodels it is."
 )
 
 
-class _Pool:
-    """Sums, on the log scale, of some values into bins. No bin is empty."""
+class RowWeights(NamedTuple):
+    """Each row stands for some `copies` of itself, which have the weight `values` in all.
 
-    def __init__(
-        self, bins: Ints, sources: Ints, n_sources: int, log_weights: Floats | None = None
-    ) -> None:
-        order = np.argsort(bins, kind="stable")
-        self.sources, self.sizes = sources[order], np.bincount(bins)
-        self.log_weights = None if log_weights is None else log_weights[order]
-        self.edges = np.concatenate([[0], np.cumsum(self.sizes)])
-        self.shape = (len(self.sizes), n_sources)
+    Sampling weights have been divided by their `mean`, so that their unit does not matter.
+    """
 
-    def __call__(self, logs: Floats) -> tuple[Floats, sparse.csr_array]:
-        """Return each bin's log sum, and each source's share of it."""
-        entries = (
-            logs[self.sources]
-            if self.log_weights is None
-            else logs[self.sources] + self.log_weights
-        )
-        largest = np.maximum.reduceat(entries, self.edges[:-1])
-        shares = np.exp(entries - np.repeat(largest, self.sizes))
-        totals = np.add.reduceat(shares, self.edges[:-1])
-        shares /= np.repeat(totals, self.sizes)
-        return largest + np.log(totals), sparse.csr_array(
-            (shares, self.sources, self.edges), self.shape
-        )
+    values: Floats
+    copies: Floats
+    mean: float = 1.0
 
+    @classmethod
+    def of(cls, declaration: Declaration) -> "RowWeights":
+        """Read those of a declaration that has been through `weighted_rows`."""
+        ones = np.ones(len(declaration.index))
+        if (sampling := declaration.numeric("weights")) is not None:
+            return cls(sampling / sampling.mean(), ones, float(sampling.mean()))
+        copies = declaration.numeric("freq_weights")
+        return cls(ones, ones) if copies is None else cls(copies, copies)
 
-def _tree_nodes(first: Ints, stop: Ints, leaves: int) -> tuple[Ints, Ints]:
-    """Cut each run [first, stop) into nodes of a tree. Return the nodes, and whose they are."""
-    low, high, rows = first + leaves, stop + leaves, np.arange(len(first))
-    nodes, owners = [rows[:0]], [rows[:0]]
-    while (live := low < high).any():
-        low, high, rows = low[live], high[live], rows[live]
-        left, right = low % 2 == 1, high % 2 == 1
-        nodes += [low[left], high[right] - 1]
-        owners += [rows[left], rows[right]]
-        low, high = (low + 1) // 2, high // 2
-    return np.concatenate(nodes), np.concatenate(owners)
+    def fingerprint(self) -> list[Floats]:
+        """Return the column, if any, by which fits with other weights are told apart."""
+        given = self.values * self.mean
+        return [] if (given == 1).all() else [given]
 
 
 class CoxLikelihood(Likelihood):
-    """A row is at risk after its `entry`, up to and including its `time`."""
+    """A row is at risk after its `entry`, up to and including its `time`.
+
+    `columns` is the design in the coordinates u, and `weights` are those of the rows.
+    """
 
     def __init__(
         self,
@@ -90,114 +79,114 @@ class CoxLikelihood(Likelihood):
         entry: Floats | None,
         offset: Floats | None,
         efron: bool,
+        weights: RowWeights,
     ) -> None:
-        at_risk = self._index_risk_sets(time, event, strata, entry, efron)
-        basis = centred_basis(design, strata, at_risk)
-        size = np.sqrt(len(self._events) / len(time))
-        self._columns = basis.columns / size
-        self._offset = 0.0 if offset is None else offset
-        nobs, width = len(time), basis.columns.shape[1] + 1  # The baseline hazard has an intercept.
-        adjustment = CountAdjustment(nobs, width, nobs)
+        self.weights, self._mean_weight = weights.values, weights.mean
+        self.sets = sets = RiskSets(
+            time, event, strata, entry, efron=efron, weights=self.weights, copies=weights.copies
+        )
+        basis = centred_basis(design, strata, sets.at_risk)
+        size = np.sqrt(sets.counts.sum() / len(time))
+        self.columns = np.ascontiguousarray(basis.columns / size)
+        self._offset = np.zeros(len(time)) if offset is None else offset
+        self._log_risks = self._offset + np.log(self.weights)
+        nobs = float(weights.copies.sum())
+        # The baseline hazard has an intercept.
+        adjustment = CountAdjustment(nobs, basis.columns.shape[1] + 1, nobs)
         super().__init__(
             names, basis.to_coefficients / size, nobs, search=UNIMODAL, adjustment=adjustment
         )
         self.note_aliases(basis)
-        self._observed = self._columns[self._events].sum(axis=0)
+        self._events = self.weights * event
+        self._observed = self._events @ self.columns
+        self._observed_offset = float(self._events @ self._offset)
+        # A running sum's rounding error grows as a random walk, and enters every risk set.
+        self.noise = ROUNDING * sets.counts.sum() * np.sqrt(len(sets.times)) * sets.subtracts
 
-    def _index_risk_sets(
-        self, time: Floats, event: Bools, strata: Ints, entry: Floats | None, efron: bool
-    ) -> Bools:
-        """Set up the sums over risk sets, and mark the rows that are in any."""
-        # One ordering of (stratum, time) serves all the strata.
-        moments, rank = np.unique(
-            np.append(time, time if entry is None else entry), return_inverse=True
-        )
-        base = strata * (len(moments) + 1)
-        exits = base + 1 + rank[: len(time)]
-        entries = base if entry is None else np.minimum(base + 1 + rank[len(time) :], exits - 1)
-        times, self._time_of, ties = np.unique(
-            exits[event], return_inverse=True, return_counts=True
-        )
-        first, stop = (np.searchsorted(times, key, side="right") for key in (entries, exits))
-        self._events, self._ties = np.flatnonzero(event), ties
+    def risk_sums(self, u: Floats) -> RiskSums:
+        """Return the sums over the risk sets, whose risks are relative to centred columns."""
+        return self.sets.sums(self.columns @ u + self._log_risks)
 
-        # A row's own event goes in a node apart, which Efron's rule counts in part.
-        leaves = 1 << len(times).bit_length()
-        nodes, owners = _tree_nodes(first, stop - event, leaves)
-        used, nodes = np.unique(np.append(nodes, 2 * leaves + self._time_of), return_inverse=True)
-        self._into_nodes = _Pool(nodes, np.append(owners, self._events), len(time))
-        paths = np.column_stack(
-            [
-                (self._time_of[:, None] + leaves) >> np.arange(leaves.bit_length()),
-                2 * leaves + self._time_of,
-            ]
+    def _value(self, u: Floats, sums: RiskSums) -> float:
+        return float(
+            self._observed @ u + self._observed_offset - (self.sets.counts * sums.logs).sum()
         )
-        log_weights = np.zeros(paths.shape)
-        if efron:
-            order = np.argsort(self._time_of, kind="stable")
-            turn = np.arange(len(order)) - np.repeat(np.cumsum(ties) - ties, ties)
-            log_weights[order, -1] = np.log1p(-turn / np.repeat(ties, ties))
-        held = np.isin(paths, used)
-        self._into_events = _Pool(
-            np.nonzero(held)[0], np.searchsorted(used, paths[held]), len(used), log_weights[held]
-        )
-        return first < stop
 
-    def _shares(self, u: Floats) -> tuple[float, sparse.csr_array, sparse.csr_array]:
-        eta = self._columns @ u + self._offset
-        node_sums, in_nodes = self._into_nodes(eta)
-        risk_sums, in_events = self._into_events(node_sums)
-        return float((eta[self._events] - risk_sums).sum()), in_nodes, in_events
+    def _expected(self, sums: RiskSums) -> Floats:
+        return sums.spread(self.sets.counts[:, None])[:, 0]
 
     def objective(self, u: Floats) -> float:
-        return self._shares(u)[0]
+        return self._value(u, self.risk_sums(u))
+
+    def loglike(self, value: float) -> float:
+        return self._mean_weight * float(value - self._events.sum() * np.log(self._mean_weight))
 
     def slope(self, u: Floats) -> tuple[float, Floats]:
-        value, in_nodes, in_events = self._shares(u)
-        return value, self._observed - (in_events.sum(axis=0) @ in_nodes) @ self._columns
+        sums = self.risk_sums(u)
+        return self._value(u, sums), self._observed - self._expected(sums) @ self.columns
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
-        value, in_nodes, in_events = self._shares(u)
-        expected, means = in_events.sum(axis=0) @ in_nodes, in_events @ (in_nodes @ self._columns)
-        information = (self._columns.T * expected) @ self._columns - means.T @ means
-        return value, self._observed - expected @ self._columns, information
+        sums = self.risk_sums(u)
+        expected, means = self._expected(sums), sums.means(self.columns)
+        information = (self.columns.T * expected) @ self.columns
+        information -= (means.T * self.sets.counts) @ means
+        return self._value(u, sums), self._observed - expected @ self.columns, information
+
+    def martingale_residuals(self, u: Floats) -> Floats:
+        """Return each row's events less those expected of it, for one unit of its weight."""
+        return (self._events - self._expected(self.risk_sums(u))) / self.weights
+
+    def schoenfeld_residuals(self, u: Floats, columns: Floats) -> Floats:
+        """Return each event's values of some columns, less their means among those at risk."""
+        return columns[self.sets.events] - self.sets.at_events(self.risk_sums(u).means(columns))
 
     def row_information(self, u: Floats) -> RowInformation:
         # The leverage is that of the matching Poisson regression, whose intercepts give the level
         # of each stratum's baseline hazard, and have the martingale residuals as their scores.
-        _, in_nodes, in_events = self._shares(u)
-        expected = in_events.sum(axis=0) @ in_nodes
-        residuals = np.bincount(self._events, minlength=len(expected)) - expected
-        # Rows are in one stratum if a chain of risk sets joins them.
-        links = sparse.hstack([in_nodes, in_events.T])
-        graph = sparse.block_array([[None, links.T], [links, None]])
-        strata = csgraph.connected_components(graph, directed=False)[1][: len(expected)]
+        expected, strata = self._expected(self.risk_sums(u)).clip(0), self.sets.chains()
         at_risk = np.unique(strata[expected > 0])
         if len(at_risk) > _MOST_STRATA:
             intercepts = np.ones((len(strata), 1))
         else:
             intercepts = 1.0 * (strata[:, None] == at_risk)
         intercepts /= np.sqrt(expected @ intercepts)
-        columns = self._columns - intercepts @ ((intercepts.T * expected) @ self._columns)
+        columns = self.columns - intercepts @ ((intercepts.T * expected) @ self.columns)
         return RowInformation(
             (np.hstack([columns, intercepts]) * np.sqrt(expected)[:, None])[:, None],
-            np.hstack([self.row_scores(u), intercepts * residuals[:, None]]),
+            np.hstack([self.row_scores(u), intercepts * (self._events - expected)[:, None]]),
         )
 
-    def row_scores(self, u: Floats) -> Floats:
-        # The score residuals of Lin and Wei (1989).
-        _, in_nodes, in_events = self._shares(u)
-        expected, means = in_events.sum(axis=0) @ in_nodes, in_events @ (in_nodes @ self._columns)
-        scores = in_nodes.T @ (in_events.T @ means) - expected[:, None] * self._columns
-        tied = np.zeros((len(self._ties), len(u)))
-        np.add.at(tied, self._time_of, means)
-        scores[self._events] += (
-            self._columns[self._events] - (tied / self._ties[:, None])[self._time_of]
-        )
+    def row_scores(self, u: Floats, by_time: Floats | None = None) -> Floats:
+        """Return the score residuals of Lin and Wei (1989), perhaps with a factor for each time."""
+        sets, sums = self.sets, self.risk_sums(u)
+        factors = np.ones(len(sets.times)) if by_time is None else by_time
+        counts, means = (sets.counts * factors[sets.slots])[:, None], sums.means(self.columns)
+        scores = sums.spread(counts * means) - sums.spread(counts) * self.columns
+        sizes = self.weights[sets.events] * factors[sets.event_slots]
+        scores[sets.events] += sizes[:, None] * (self.columns[sets.events] - sets.at_events(means))
         return scores
 
 
-def read_lifetimes(declaration: Declaration) -> tuple[Floats, Floats, Floats | None]:
+def weighted_rows(declaration: Declaration, advice: str = _SAMPLING) -> Declaration:
+    """Drop rows of weight 0. Without a robust covariance, `weights` become `freq_weights`."""
+    if (weights := declaration.numeric("weights")) is None:
+        return declaration
+    declaration.refuse_rows(weights < 0, "`weights`", weights, "zero or more")
+    if "cov_type" not in declaration.options:
+        requirement = f"a whole number, since it counts observations ({advice})"
+        declaration.refuse_rows(is_fraction(weights), "`weights`", weights, requirement)
+        per_row = {k: v for k, v in declaration.per_row.items() if k != "weights"}
+        weights = weights.round()
+        declaration = replace(declaration, per_row=per_row | {"freq_weights": weights})
+    if not weights.any():
+        raise InputError("Every one of `weights` is 0, so there is nothing to fit.")
+    note = f"Dropped {plural((weights == 0).sum(), 'row')} of weight 0."
+    return declaration if weights.all() else declaration.on_rows(weights > 0, note)
+
+
+def read_lifetimes(
+    declaration: Declaration, *, needs_events: bool = True
+) -> tuple[Floats, Floats, Floats | None]:
     """Return the checked times, statuses and times of entry."""
     time = numeric_response(declaration, "times, with the events as `status`")
     status, entry = declaration.numeric("status"), declaration.numeric("entry")
@@ -208,7 +197,7 @@ def read_lifetimes(declaration: Declaration) -> tuple[Floats, Floats, Floats | N
             f"`status` is coded {coding}, but must be 1 for an event and 0 for censoring. "
             "With R's 1/2 coding, pass `status == 2`."
         )
-    if not status.any():
+    if needs_events and not status.any():
         raise InputError("`status` marks no event, so there is nothing to fit.")
     declaration.refuse_rows(
         time < 0, f"The time {declaration.response.name!r}", time, "zero or more"
@@ -218,16 +207,24 @@ def read_lifetimes(declaration: Declaration) -> tuple[Floats, Floats, Floats | N
     return time, status, entry
 
 
+def read_times(time: Any) -> Floats:
+    """Check the time or times at which a user asks about survival."""
+    times = numbers_or_days("time", pd.Series(time))
+    if not len(times) or not (np.isfinite(times) & (times >= 0)).all():
+        raise InputError(f"`time` must be finite, and zero or more; got {time!r}.")
+    return times
+
+
 def status_notes(declaration: Declaration) -> list[str]:
     """Say so if no row can be censored, since forgetting `status` is an easy mistake."""
     is_given = "status" in declaration.per_row
     return [] if is_given else ["No `status` was given, so every row counts as an event."]
 
 
-def last_episodes(time: Floats, status: Floats, entry: Floats | None) -> Floats | None:
+def last_episodes(time: Floats, status: Floats, entry: Floats | None) -> Floats:
     """Count a lifetime that was split into episodes once: 0 for a row that another continues."""
     if entry is None:
-        return None
+        return np.ones(len(time))
     starts, rows = np.sort(entry), np.flatnonzero(status == 0)
     rows = rows[np.argsort(time[rows], kind="stable")]
     # Of the rows that are censored at one time, as many go on as there are entries at it.
@@ -253,13 +250,81 @@ def refuse_mixed_times(name: str, frame: ModelFrame) -> None:
         )
 
 
+def refuse_dates(name: str, frame: ModelFrame) -> None:
+    """Refuse times that are not counted from each row's start."""
+    if kind_of_time(name, frame) == "dates":
+        raise InputError(
+            f"The time {name!r} holds dates, and this model needs the time since each row's "
+            "start. Subtract the start, from `entry` too."
+        )
+    refuse_mixed_times(name, frame)
+
+
+def read_strata(declaration: Declaration) -> tuple[Ints, pd.Index]:
+    """Return each row's stratum as a code, and the labels in order. No strata are one, named 0."""
+    if "strata" not in declaration.per_row:
+        return np.zeros(len(declaration.index), dtype=int), pd.Index([0])
+    return pd.factorize(stratum_labels(declaration.per_row["strata"]), sort=True)
+
+
+def stratum_labels(values: Any) -> pd.Index:
+    """Label each row by its values in one column or several."""
+    table = pd.DataFrame(values)
+    return pd.MultiIndex.from_frame(table) if table.shape[1] > 1 else pd.Index(table.iloc[:, 0])
+
+
+def _step(times: Floats, values: Floats, at: Any) -> Floats:
+    return np.append(0.0, values)[np.searchsorted(times, at, side="right")] + 0 * np.sign(at)
+
+
+class CoxStatistics(WithoutScale):
+    """These have statsmodels' names and R's values.
+
+    statsmodels' cumulative hazard leaves out the events at each time, and its residuals ignore late
+    entry and Efron's rule.
+    """
+
+    _likelihood: CoxLikelihood
+
+    @property
+    def martingale_residuals(self) -> Floats:
+        return self._likelihood.martingale_residuals(self._u)
+
+    @property
+    def schoenfeld_residuals(self) -> pd.DataFrame:
+        likelihood, design = self._likelihood, self._declaration.design
+        values = np.full(design.matrix.shape, np.nan)
+        centred = design.matrix - design.matrix.mean(axis=0)
+        values[likelihood.sets.events] = likelihood.schoenfeld_residuals(self._u, centred)
+        return pd.DataFrame(values, self._declaration.index, design.columns)
+
+    def _baselines(self) -> dict[Any, tuple[Floats, Floats]]:
+        """Return each stratum's event times, and its cumulative hazard where all columns are 0."""
+        likelihood, (codes, labels) = self._likelihood, read_strata(self._declaration)
+        sets, centres = likelihood.sets, np.zeros(len(labels))
+        centres[codes] = self._linear_predictor - likelihood.columns @ self._u
+        logs = likelihood.risk_sums(self._u).logs + centres[sets.strata[sets.slots]]
+        jumps = sets.by_time(sets.counts * np.exp(-logs))
+        edges = np.searchsorted(sets.strata, np.arange(1, len(labels)))
+        parts = zip(labels, np.split(sets.times, edges), np.split(jumps, edges), strict=True)
+        return {label: (times.copy(), np.cumsum(part)) for label, times, part in parts}
+
+    @property
+    def baseline_cumulative_hazard(self) -> list[list[Floats]]:
+        return [[times, hazard, np.exp(-hazard)] for times, hazard in self._baselines().values()]
+
+    @property
+    def baseline_cumulative_hazard_function(self) -> dict[Any, Callable[[Any], Floats]]:
+        return {label: partial(_step, *pair) for label, pair in self._baselines().items()}
+
+
 class PHRegAdapter(Adapter):
     """The partial likelihood. Predictions are log hazard ratios, as statsmodels' are by default."""
 
-    row_options = ("status", "entry", "strata", "offset")
+    row_options = ("status", "entry", "strata", "offset", "weights")
     other_options = ("ties",)
     absorbs_intercept = True
-    statistics = WithoutScale
+    statistics = CoxStatistics
 
     def declare(
         self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
@@ -278,6 +343,21 @@ class PHRegAdapter(Adapter):
             )
         refuse_mixed_times(name, frame)
         return declaration
+
+    def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
+        # statsmodels keeps any keyword as an attribute, and fits without weights all the same.
+        return super().read_options(model, results) | {"weights": None}
+
+    def rows(self, declaration: Declaration) -> Declaration:
+        return weighted_rows(declaration)
+
+    def statsmodels(self, declaration: Declaration) -> Any:
+        if declaration.per_row.keys() & {"weights", "freq_weights"}:
+            raise InputError(
+                "statsmodels' PHReg takes no weights, so this result has no `model`. Its estimates "
+                "are in `params`, and its predictions come from `predict`."
+            )
+        return super().statsmodels(declaration)
 
     def read_covariance(self, results: Any) -> tuple[str | None, Mapping[str, Any] | None]:
         # The model remembers only its latest fit, so see whether this one is the plain one.
@@ -303,11 +383,7 @@ class PHRegAdapter(Adapter):
 
     def build(self, declaration: Declaration) -> ModelSpec:
         (time, status, entry), design = read_lifetimes(declaration), declaration.design
-        strata = (
-            declaration.labels("strata")
-            if "strata" in declaration.per_row
-            else np.zeros(len(time), dtype=int)
-        )
+        strata, weights = read_strata(declaration)[0], RowWeights.of(declaration)
         efron = choice(declaration.options, "ties", {"efron": True, "breslow": False})
         likelihood = CoxLikelihood(
             time,
@@ -318,6 +394,7 @@ class PHRegAdapter(Adapter):
             entry=entry,
             offset=declaration.offset(),
             efron=efron,
+            weights=weights,
         )
         ties = "Efron" if efron else "Breslow"
         notes = [
@@ -331,9 +408,10 @@ class PHRegAdapter(Adapter):
                 status,
                 declaration.group_fingerprints(strata),
                 np.zeros(len(time)) if entry is None else entry,
+                *weights.fingerprint(),
             ]
         )
-        facts = [("Ties", ties), ("Events", f"{int(status.sum()):,}")]
+        facts = [("Ties", ties), ("Events", f"{weights.copies @ status:,.0f}")]
         if "strata" in declaration.per_row:
             names = " and ".join(declaration.options.get("strata_names", []))
             facts.append(("Strata", f"{strata.max() + 1:,}" + f", by {names}" * bool(names)))
@@ -347,7 +425,9 @@ class PHRegAdapter(Adapter):
             notes,
             "hazard ratio",
             Power(1),
-            strata=find_strata(design, _STRATA, last_episodes(time, status, entry)),
+            strata=find_strata(
+                design, _STRATA, weights.copies * last_episodes(time, status, entry)
+            ),
         )
 
     def prediction(
@@ -357,7 +437,7 @@ class PHRegAdapter(Adapter):
         if which not in ("mean", "linear", "hr"):
             raise InputError(
                 f"A Cox model has no prediction {which!r}. Leave out `which` for log hazard "
-                "ratios, or pass 'hr' for hazard ratios."
+                "ratios, pass 'hr' for hazard ratios, or give `time` for a chance of surviving."
             )
 
         def log_hazards(rows: Any, options: dict[str, Any]) -> LinearMeans:

@@ -17,7 +17,6 @@ import pandas as pd
 from scipy import linalg, optimize
 
 from likelihoodist._errors import FitError, InputError, UnboundedLikelihood, plural
-from likelihoodist._inputs.containers import numbers_or_days
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._likelihoods.adjustment import DispersionAdjustment
@@ -43,11 +42,13 @@ from likelihoodist._models.adapter import (
     SurvivalChances,
 )
 from likelihoodist._models.cox import (
-    kind_of_time,
+    RowWeights,
     last_episodes,
     read_lifetimes,
-    refuse_mixed_times,
+    read_times,
+    refuse_dates,
     status_notes,
+    weighted_rows,
 )
 from likelihoodist._types import Bools, Floats
 
@@ -113,6 +114,7 @@ class LifetimeLikelihood(RowLikelihood):
         design: Floats,
         names: list[str],
         offset: Floats | None,
+        weights: RowWeights,
     ) -> None:
         log_time, late = np.log(time), entry > 0
         location = Predictor.of(names, design, log_time, offset)
@@ -122,7 +124,9 @@ class LifetimeLikelihood(RowLikelihood):
         residuals = y - columns @ (y @ columns)
         # No row starts more than three sigmas out, where a Weibull likelihood falls very steeply.
         spread = max(np.sqrt(np.mean(residuals**2)), residuals.max() / 3)
-        n_events = int(event.sum())
+        n_events, nobs = int(weights.copies @ event), float(weights.copies.sum())
+        self._weights = weights.values if weights.fingerprint() else None
+        self._mean_weight = weights.mean
         self._errors, self._log_time, self._event = errors, log_time, event
         self._events, self._censored, self._late = map(np.flatnonzero, (event, ~event, late))
         self._log_entry = np.log(entry[late])
@@ -130,26 +134,31 @@ class LifetimeLikelihood(RowLikelihood):
             [location, Predictor.scalar("sigma", spread)],
             self._rows,
             len(time),
+            copies=weights.copies,
             search=SearchPolicy(unimodal=not late.any()),
-            df=DegreesOfFreedom.of(len(time), location.rank + 1, 2),
+            df=DegreesOfFreedom.of(nobs, location.rank + 1, 2),
             # A censored row says little of sigma, and splitting a row at a time adds no event.
             adjustment=DispersionAdjustment.of(n_events, location.rank),
         )
-        self.lower[-1] = 0
-        self.constant = -float(log_time[event].sum())
-        self.noise = ROUNDING * np.sqrt(len(time)) * (1 + np.abs(log_time).max() / spread)
+        self.nobs, self.lower[-1] = nobs, 0
+        self.constant = -float((weights.values * log_time)[event].sum())
+        size = float(np.linalg.norm(weights.values))
+        self.noise = ROUNDING * size * (1 + np.abs(log_time).max() / spread)
+
+    def loglike(self, value: float) -> float:
+        return self._mean_weight * super().loglike(value)
 
     def _rows(self, eta: Jet, sigma: Jet) -> Jet:
         """Apply the chain rule by hand, since every derivative is a multiple of a few sums."""
         errors, inverse = self._errors, 1 / sigma.value
         z = (self._log_time - eta.value) * inverse
         value, slope, curvature = parts = np.empty((3, *z.shape))
-        for rows, function in (
+        for some, function in (
             (self._events, errors.log_density),
             (self._censored, errors.link.log_complement),
         ):
-            for part, term in zip(parts, function(z[..., rows]), strict=True):
-                part[..., rows] = term
+            for part, term in zip(parts, function(z[..., some]), strict=True):
+                part[..., some] = term
         wants_second = eta.second is not None
 
         def moments(z: Floats, value: Floats, slope: Floats, curvature: Floats) -> list[Floats]:
@@ -171,7 +180,8 @@ class LifetimeLikelihood(RowLikelihood):
                 (0, 1): (curvature_z + slope) * inverse**2,
                 (1, 1): (curvature_zz + 2 * slope_z + self._event) * inverse**2,
             }
-        return Jet(value + self._event * np.log(inverse), first, second)
+        rows = Jet(value + self._event * np.log(inverse), first, second)
+        return rows if self._weights is None else rows * self._weights
 
     def refuse_degenerate(self, u: Floats) -> None:
         if self.predictor(1, u)[0] > _ENDLESS_SIGMA:
@@ -185,7 +195,7 @@ class LifetimeLikelihood(RowLikelihood):
 class LifetimeAdapter(StandaloneAdapter):
     """Right-censored times, perhaps with late entry, whose logarithms have linear means."""
 
-    row_options = ("status", "entry", "offset")
+    row_options = ("status", "entry", "offset", "weights")
     has_fixed_parameters = True
     predicts = "quantile"
 
@@ -196,18 +206,13 @@ class LifetimeAdapter(StandaloneAdapter):
         self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
     ) -> Declaration:
         declaration = super().declare(model_class, formula, frame, options)
-        name = declaration.response.name
-        if kind_of_time(name, frame) == "dates":
-            raise InputError(
-                f"The time {name!r} holds dates, and this model needs the time since each row's "
-                "start. Subtract the start, from `entry` too."
-            )
-        refuse_mixed_times(name, frame)
+        refuse_dates(declaration.response.name, frame)
         if "sigma" in declaration.design.columns:
             raise InputError("The column 'sigma' has the name of this model's scale. Rename it.")
         return declaration
 
     def rows(self, declaration: Declaration) -> Declaration:
+        declaration = weighted_rows(declaration)
         time, status, entry = read_lifetimes(declaration)
         if entry is not None:
             declaration.refuse_rows(entry < 0, "`entry`", entry, "zero or more")
@@ -224,6 +229,7 @@ class LifetimeAdapter(StandaloneAdapter):
     def build(self, declaration: Declaration) -> ModelSpec:
         (time, status, entry), design = read_lifetimes(declaration), declaration.design
         entry = np.zeros(len(time)) if entry is None else entry
+        weights = RowWeights.of(declaration)
         likelihood = LifetimeLikelihood(
             self.errors,
             time,
@@ -232,11 +238,12 @@ class LifetimeAdapter(StandaloneAdapter):
             design.matrix,
             design.columns,
             declaration.offset(),
+            weights,
         )
         # Times that are all seen in full can be compared with any other model's density.
         is_complete = status.all() and not entry.any()
         # Uncensored, this is a regression with additive errors, whose slopes strata do not bias.
-        sizes = last_episodes(time, status, entry)
+        sizes = weights.copies * last_episodes(time, status, entry)
         strata = None if is_complete else find_strata(design, _STRATA, sizes)
         note = (
             "Coefficients are on log time, so a positive one means a longer life. The scale of "
@@ -247,8 +254,8 @@ class LifetimeAdapter(StandaloneAdapter):
             design.terms,
             design.features,
             "density",
-            time[:, None] if is_complete else np.column_stack([time, status, entry]),
-            [("Events", f"{int(status.sum()):,}")],
+            np.column_stack([time, *[status, entry] * (not is_complete), *weights.fingerprint()]),
+            [("Events", f"{weights.copies @ status:,.0f}")],
             [note, *status_notes(declaration)],
             "time ratio",
             Log(),
@@ -274,9 +281,7 @@ class LifetimeAdapter(StandaloneAdapter):
         return location
 
     def _chances(self, location: LinearMeans, time: Any) -> SurvivalChances:
-        times = numbers_or_days("time", pd.Series(time))
-        if not len(times) or not (np.isfinite(times) & (times >= 0)).all():
-            raise InputError(f"`time` must be finite, and zero or more; got {time!r}.")
+        times = read_times(time)
         columns = pd.Index(times, name="time") if np.ndim(time) else None
 
         def function(parameters: Floats, rows: slice) -> Floats:

@@ -32,7 +32,15 @@ Before = TypeVar("Before", bound=EvidenceResults)
 # Fusion changes weights and leaves the fit alone, so these are the same before and after it.
 _OF_THE_FIT = {"llf", "aic", "bic", "nobs", "df_model", "df_resid", "model", "cov_params"}
 _OF_THE_FIT |= {"predict", "get_prediction", "prediction_int", "i_squared"}
-_OF_THE_FIT |= {"derive", "marginal_means", "contrasts", "effects", "term_table"}
+_OF_THE_FIT |= {
+    "derive",
+    "marginal_means",
+    "contrasts",
+    "effects",
+    "term_table",
+    "check_ph",
+    "plot_ph",
+}
 _OF_THE_FIT |= STATSMODELS_MEMBERS
 _OF_THE_FIT |= {"latent", "enrichment", "shrink", "plot_trend"}
 

@@ -9,17 +9,24 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._calls import numerical, restartable
-from likelihoodist._display.canvas import Span
+from likelihoodist._display.canvas import Axes, Figure, Span
+from likelihoodist._display.survival_plots import draw_slopes
 from likelihoodist._distributions import pvalue
 from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.quantity import Quantity, smooth_quantity
 from likelihoodist._evidence.quantities import derived, reference_grid, standardised_effects
+from likelihoodist._evidence.quantities.cox_survival import (
+    CoxSurvival,
+    asks_cox_survival,
+    survival_model,
+)
 from likelihoodist._evidence.quantities.derived import derived_estimand, of_parameters
 from likelihoodist._evidence.quantities.predicted_means import PredictedMeans
 from likelihoodist._evidence.quantities.quantity_weighing import Quantities
 from likelihoodist._evidence.regression.estimands import parameter_z
+from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import (
     Confidence,
     is_batched,
@@ -28,8 +35,9 @@ from likelihoodist._evidence.regression.intervals import (
     refuse_parallel,
 )
 from likelihoodist._evidence.regression.main_effects import main_effects, term_table
+from likelihoodist._evidence.regression.proportional_hazards import ProportionalHazards
 from likelihoodist._evidence.regression.term_weighing import RegressionWeighing
-from likelihoodist._results.parameters import COARSE_GRID, FINE_GRID, Parameters, Surface
+from likelihoodist._results.parameters import COARSE_GRID, FINE_GRID, Parameters, Surface, log_level
 from likelihoodist._results.prediction import Prediction
 from likelihoodist._results.profile import Profile, estimand_profile, scale_profile
 from likelihoodist._results.quantity_results import QuantityResults
@@ -244,7 +252,9 @@ class RegressionResults(StatsmodelsMembers):
             As in statsmodels, the default is a row whose every column of the design is 0.
             A model of lifetimes predicts the median, whose logarithm is ``"linear"``. With
             ``quantile=0.1`` it gives the time by which a tenth have failed, and with ``time`` the
-            chance of surviving to a time, or to each of a list of times.
+            chance of surviving to a time, or to each of a list of times. A Cox model takes
+            ``time`` too, with ``strata`` if `exog` lacks their columns. Its slopes then keep their
+            likelihood, and its baseline hazard has a normal approximation.
 
         Examples
         --------
@@ -254,7 +264,8 @@ class RegressionResults(StatsmodelsMembers):
            lower  upper
         0   1.23   4.77
         """
-        return Prediction(PredictedMeans.of(self._fitted, exog, which, options))
+        predict = CoxSurvival if asks_cox_survival(self._fitted, options) else PredictedMeans.of
+        return Prediction(predict(self._fitted, exog, which, options))
 
     def predict(self, exog: Any = None, **options: Any) -> pd.Series | pd.DataFrame:
         """Return the predicted means. The arguments are those of `get_prediction`."""
@@ -327,7 +338,8 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.marginal_means("g").params.to_dict()
         {'g[a]': 2.0, 'g[b]': 4.0, 'g[c]': 8.0}
         """
-        grid = reference_grid.ReferenceGrid(self._fitted, factors, by, at, weights)
+        fitted = self._model_of_means(options, are_observed=False)
+        grid = reference_grid.ReferenceGrid(fitted, factors, by, at, weights)
         return self._results_of(reference_grid.marginal_means(grid, scale, options))
 
     @restartable
@@ -412,9 +424,16 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.effects("trt").weigh("trt > -0.1").grade
         'strong'
         """
+        fitted = self._model_of_means(options, are_observed=True)
         return self._results_of(
-            standardised_effects.effects(self._fitted, variable, measure, by, values, options)
+            standardised_effects.effects(fitted, variable, measure, by, values, options)
         )
+
+    def _model_of_means(self, options: Mapping[str, Any], *, are_observed: bool) -> FittedModel:
+        """Return the fit, with its baseline hazard if a Cox model is asked about a time."""
+        if asks_cox_survival(self._fitted, options):
+            return survival_model(self._fitted, options, are_observed=are_observed)
+        return self._fitted
 
     def _results_of(self, quantities: Quantities) -> QuantityResults:
         return QuantityResults(quantities)
@@ -436,3 +455,60 @@ class RegressionResults(StatsmodelsMembers):
         {'a': 0.001, 'b': 0.057, 'a:b': 0.725}
         """
         return term_table(self._weighing_for(Null()))
+
+    @restartable
+    @numerical
+    def check_ph(self) -> pd.DataFrame:
+        """Test whether each of a Cox model's hazard ratios drifts with time, as R's ``cox.zph``.
+
+        It is the score test of a slope that is linear in the Kaplan-Meier curve of all the rows.
+        With `cov_type` the score has the robust variance, which ``cox.zph`` does not use.
+
+        Returns
+        -------
+        DataFrame
+            ``chi2``, ``df`` and ``pvalue`` for each term, and for them all in the row ``GLOBAL``.
+
+        Examples
+        --------
+        >>> import statsmodels.api as sm
+        >>> import likelihoodist as lk
+        >>> heart = lk.datasets.load_heart()
+        >>> options = {"model": sm.PHReg, "status": "died", "entry": "start"}
+        >>> lk.evidence("stop ~ age + surgery", heart, **options).check_ph().index.tolist()
+        ['age', 'surgery', 'GLOBAL']
+        """
+        return ProportionalHazards(self._fitted).table()
+
+    @restartable
+    @numerical
+    def plot_ph(self, term: str | None = None, *, k: float = 8, ax: Axes | None = None) -> Figure:
+        """Draw how a Cox model's log hazard ratios change with time, and return the figure.
+
+        Parameters
+        ----------
+        term : str, optional
+            A term or a coefficient. By default every coefficient has a panel.
+        k : float, default 8
+            The level of support of the band, which is a normal approximation.
+        ax : matplotlib Axes, optional
+            Where to draw one coefficient. By default, in a new figure.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import statsmodels.api as sm
+        >>> import likelihoodist as lk
+        >>> options = {"model": sm.PHReg, "status": "died", "entry": "start"}
+        >>> res = lk.evidence("stop ~ age + surgery", lk.datasets.load_heart(), **options)
+        >>> figure = res.plot_ph()
+        >>> len(figure.axes)
+        2
+        >>> plt.close(figure)
+        """
+        check, reach = ProportionalHazards(self._fitted), np.sqrt(2 * log_level(k))
+        slopes, time_name = check.slopes(term), self._fitted.declaration.response.name
+        if ax is not None and len(slopes) > 1:
+            names = listed([slope.name for slope in slopes])
+            raise InputError(f"One `ax` holds one coefficient. Name one of {names}.")
+        return draw_slopes(ax, slopes, (check.times, check.clock), time_name, reach)

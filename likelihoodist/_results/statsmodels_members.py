@@ -1,5 +1,6 @@
 """The members of a regression's result that users of statsmodels know."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -15,6 +16,7 @@ from likelihoodist._results.evidence_results import (
     MissingMember,
 )
 from likelihoodist._results.pure_results import PureResults
+from likelihoodist._types import Floats
 
 
 class StatsmodelsMembers(PureResults):
@@ -46,6 +48,12 @@ class StatsmodelsMembers(PureResults):
     >>> from statsmodels.miscmodels.ordinal_model import OrderedModel
     >>> float(lk.evidence("hit ~ x", data, model=OrderedModel, distr="logit").resid_prob[0])
     -0.204
+    >>> cox = lk.evidence("y ~ x", data, model=sm.PHReg)
+    >>> float(cox.martingale_residuals.sum().round(9)) + 0, cox.schoenfeld_residuals.shape
+    (0.0, (4, 1))
+    >>> times, hazard, survival = cox.baseline_cumulative_hazard[0]
+    >>> bool(cox.baseline_cumulative_hazard_function[0](2.5) == hazard[1])
+    True
     """
 
     _belongs_to = "one regression, from lk.evidence()"
@@ -145,6 +153,30 @@ class StatsmodelsMembers(PureResults):
     def resid_misclassified(self) -> pd.Series:
         """For MNLogit, 1 where the likeliest level is not the one seen, and 0 elsewhere."""
         return self._of_rows("resid_misclassified")
+
+    @property
+    def martingale_residuals(self) -> pd.Series:
+        """For a Cox model, each row's events less those expected of it while it was at risk."""
+        return self._of_rows("martingale_residuals")
+
+    @property
+    def schoenfeld_residuals(self) -> pd.DataFrame:
+        """For a Cox model, each event's columns less their means at risk; NaN if censored."""
+        return self._of_rows("schoenfeld_residuals")
+
+    @property
+    def baseline_cumulative_hazard(self) -> list[list[Floats]]:
+        """For each stratum of a Cox model, in order: its event times, hazard and survival.
+
+        The hazard is that of a row whose columns and offset are all 0. As in R, and unlike
+        statsmodels', it includes the events at each time.
+        """
+        return self._statistic("baseline_cumulative_hazard")
+
+    @property
+    def baseline_cumulative_hazard_function(self) -> dict[Any, Callable[[Any], Floats]]:
+        """That hazard as a function of time, by the stratum's label, which is 0 without strata."""
+        return self._statistic("baseline_cumulative_hazard_function")
 
     @property
     def llnull(self) -> float:

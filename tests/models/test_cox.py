@@ -147,3 +147,85 @@ def test_the_summary_names_the_strata(data, strata, fact):
 @pytest.mark.parametrize("model", [sm.PHReg, lk.models.Weibull])
 def test_the_summary_says_when_no_row_is_censored_for_lack_of_a_status(data, model):
     assert "No `status` was given" in str(lk.evidence("time ~ x", data, model=model).summary())
+
+
+@pytest.mark.parametrize("model", [sm.PHReg, lk.models.Weibull, lk.models.LogNormal])
+def test_whole_weights_are_repeated_rows(data, model):
+    rows = data.assign(w=np.arange(60) % 4)
+    repeated = rows.loc[rows.index.repeat(rows["w"])].reset_index(drop=True)
+    options = {"model": model, "status": "died", "entry": "entry"}
+
+    def answers(res):
+        found = [res.llf, res.nobs, res.bic, res.bse, res.conf_int(), res.support_int()]
+        found.append(res.effects("x", values=(0, 1), time=3).support_int())
+        found += [res.check_ph()] if model is sm.PHReg else []
+        return np.concatenate([np.ravel(part) for part in found])
+
+    weighted = lk.evidence("time ~ x + z", rows, weights="w", **options)
+    assert_allclose(
+        answers(weighted), answers(lk.evidence("time ~ x + z", repeated, **options)), 1e-5
+    )
+    with pytest.raises(lk.InputError, match=r"whole number.*cov_type"):
+        lk.evidence("time ~ x", rows, weights=rows["w"] / 3, **options)
+
+
+@pytest.mark.parametrize("model", [sm.PHReg, lk.models.Weibull])
+def test_the_unit_of_sampling_weights_does_not_matter(data, model):
+    options = {"model": model, "status": "died", "cov_type": "HC0"}
+    one, other = (
+        lk.evidence("time ~ x", data, weights=unit * (1 + data["z"] ** 2), **options)
+        for unit in (1e-6, 1e6)
+    )
+    assert_allclose(*(res.effects("x", time=3).conf_int() for res in (one, other)), 1e-6)
+
+
+def test_a_robust_chance_has_the_variance_of_its_rows_influences(data):
+    rows, new = data[:25], {"x": [1.0]}
+
+    def prediction(weights):
+        options = {"status": "died", "ties": "breslow", "cov_type": "HC0", "weights": weights}
+        return lk.evidence("time ~ x", rows, model=sm.PHReg, **options).get_prediction(new, time=3)
+
+    weights = 1 + rows["z"].to_numpy() ** 2
+    here = prediction(weights).summary_frame().iloc[0]
+    moved = [prediction(weights * (1 + step)).predicted_mean[0] for step in 1e-4 * np.eye(25)]
+    assert here["se"] == pytest.approx(np.linalg.norm(moved - here["predicted"]) / 1e-4, rel=1e-3)
+
+
+@pytest.mark.parametrize("strata", [None, "f"])
+def test_an_effect_averages_the_predicted_chances(data, strata):
+    rows = data.assign(arm=np.arange(60) % 2)
+    res = lk.evidence("time ~ arm + x", rows, model=sm.PHReg, status="died", strata=strata)
+    effect = res.effects("arm", time=3)
+    before, after = (res.predict(rows.assign(arm=arm), time=3).mean() for arm in (0, 1))
+    assert effect.params["arm"] == pytest.approx(after - before)
+    assert res.effects("arm", time=3, measure="ratio").params["arm"] == pytest.approx(
+        after / before
+    )
+    assert_allclose(
+        *(r.feature_table().loc["arm", ["log_w", "pvalue"]].astype(float) for r in (effect, res)),
+        1e-6,
+    )
+    assert "normal approximation" in " ".join(effect.summary().notes)
+
+
+def test_chances_outside_the_events(data):
+    res = lk.evidence("time ~ x", data, model=sm.PHReg, status="died")
+    prediction = res.get_prediction({"x": [0.0, np.nan]}, time=[0, 0.5, 1e3])
+    assert_allclose(prediction.predicted_mean, [[1, 1, np.nan], [np.nan] * 3])
+    # Before any event, the lower end is where log 8 of them are expected.
+    lower = np.exp(-np.log(8) / np.exp(data["x"] * res.params["x"]).sum())
+    assert_allclose(prediction.support_int().loc[0], [[1, 1], [lower, 1], [np.nan] * 2])
+    for time, message in [(0.5, "No event"), (1e3, "lasts only"), ([1, 2], "one time")]:
+        with pytest.raises(lk.InputError, match=message):
+            res.effects("x", time=time)
+
+
+def test_new_rows_say_which_stratum_they_are_in(data):
+    res = lk.evidence("time ~ x", data, model=sm.PHReg, status="died", strata="f")
+    hazard = res.baseline_cumulative_hazard_function["b"](3)
+    for new, options in [({"x": [0], "f": ["b"]}, {}), ({"x": [0]}, {"strata": "b"})]:
+        assert_allclose(res.predict(new, time=3, **options), np.exp(-hazard))
+    for new, message in [({"x": [0]}, "give them 'f'"), ({"x": [0], "f": ["q"]}, "stratum 'q'")]:
+        with pytest.raises(lk.InputError, match=message):
+            res.predict(new, time=3)

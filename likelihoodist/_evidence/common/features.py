@@ -31,6 +31,7 @@ class Status(IntEnum):
     INFINITE_VALUE = 13
     NULL_NOT_REACHED = 14  # A function such as 1 / b never has the value 0.
     UNDEFINED_AT_NULL = 15  # As a curve with dose / ec50 is at ec50 = 0.
+    NO_NULL = 16  # No value of one group's median, say, means no effect.
 
 
 LABELS = [status.name.lower().replace("_", " ") for status in Status]

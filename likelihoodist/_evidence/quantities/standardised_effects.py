@@ -150,7 +150,9 @@ class _Effects:
             )
         if self.measure != "odds ratio":
             self.kind = f"{self.measure} of {self.undo.noun if self.undo else 'mean predictions'}"
-            if is_binomial(self.fitted) and isinstance(means[0], LinearMeans):
+            if self.options.get("time") is not None:
+                self.kind = f"{self.measure} of chances of surviving"
+            elif is_binomial(self.fitted) and isinstance(means[0], LinearMeans):
                 self.kind = f"risk {self.measure}"
         is_plain = variable.reference is None and len(means) == 2
         estimands = []

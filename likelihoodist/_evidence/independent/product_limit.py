@@ -1,0 +1,459 @@
+"""The nonparametric likelihood of a survival curve (Thomas and Grunkemeier, 1975).
+
+At each event time, d of the n rows at risk fail and m = n - d go on, which is a binomial outcome.
+A chance of surviving and a restricted mean are both areas, sums of widths w times the heights S of
+the curve. Where an area is held at a value, the best hazards are d / (n + B), in which B is a
+Lagrange multiplier times the part of the area that lies after that time.
+
+That alone could never bring an area below what the events allow, so that a group with few events
+would seem to be known far too well. So the curve may also drop at its start, where no event was
+seen, if the area is lower than that drop costs. Only a restricted mean with a handful of events, or
+a group with none, ever does.
+"""
+
+from abc import abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+
+from likelihoodist._distributions import t_quantile
+from likelihoodist._errors import InputError
+from likelihoodist._evidence.common.features import ALL, Status, Test
+from likelihoodist._evidence.common.nulls import SeparateNulls
+from likelihoodist._evidence.common.weighing import Best, PureWeighing
+from likelihoodist._evidence.independent.feature_weighing import FeatureWeighing
+from likelihoodist._evidence.independent.one_question import BasicFeatures, OneQuestionWeighing
+from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, leaves
+from likelihoodist._likelihoods.adjustment import CountAdjustment
+from likelihoodist._models.risk_sets import LifeTable
+from likelihoodist._solvers.root_finding import bisect, bracketed_step
+from likelihoodist._types import Floats, Ints
+
+DIFFERENCE = "difference"
+
+_SLIVER = 1e-13  # Where all at risk fail, this many go on, so that the curve can be raised from 0.
+_SETTLED = 1e-12  # Hazards that change by a smaller share have converged.
+_FARTHEST = 600.0  # The hyperbolic sine of this, times a count, is still a float.
+_TIE = 1e-8  # A curve this near a half is at it, but for rounding.
+# A band's multipliers are at most 1 / `_NEAR` of the counts that go through a series of so many
+# terms, which leaves an error of about 1e-10.
+_NEAR, _TERMS, _GROWTH, _MOST_STEPS = 8, 11, 3, 100
+
+
+class Held(NamedTuple):
+    """The best fit at which an area has a value."""
+
+    value: float
+    log_ratio: float
+    multiplier: float  # The slope of the log ratio in the value.
+    rao: float  # The score statistic, which is Pearson's if nothing is censored.
+
+
+def _crossing(rising: Callable[[float], float], start: float = 0.0) -> float:
+    """Find where a rising function passes 0, or else the farthest point that was tried."""
+    if not (here := rising(start)):
+        return start
+    inner, step = start, -np.sign(here) * 0.5
+    while rising(outer := float(np.clip(inner + step, -_FARTHEST, _FARTHEST))) * here > 0:
+        if abs(outer) == _FARTHEST:
+            return outer
+        inner, step = outer, 2 * step
+    return optimize.brentq(rising, inner, outer, xtol=1e-11, maxiter=200)
+
+
+class Area:
+    """The height of one curve at a time, or with `is_mean` the area under it until then."""
+
+    def __init__(self, table: LifeTable, time: float, *, is_mean: bool) -> None:
+        seen = table.times < time if is_mean else table.times <= time
+        times, self._events = table.times[seen], table.events[seen]
+        survivors = table.at_risk[seen] - self._events
+        self.most = time if is_mean else 1.0
+        widths = np.diff(times, prepend=0, append=time)
+        widths = widths if is_mean else np.eye(1, len(widths), len(times))[0]
+        self._first_width, self._widths = widths[0], widths[1:]
+        parts = self._widths * table.survival[seen]
+        self.estimate = float(self._first_width + parts.sum())
+        # Greenwood's formula, in which a curve that has reached 0 adds nothing.
+        shares = self._events / table.at_risk[seen] / np.where(survivors > 0, survivors, np.inf)
+        self.variance = float(np.cumsum(parts[::-1])[::-1] ** 2 @ shares)
+        self.size = table.at_risk.max(initial=0, where=seen) or float(
+            table.n_at_risk(np.array(time))
+        )
+        self._n_at_start = table.at_risk[0] if len(times) else self.size
+        self._survivors = np.maximum(survivors, _SLIVER)
+        self._at_risk = self._survivors + self._events
+        self._heights = np.cumprod(self._survivors / self._at_risk)
+        # The multiplier at about five standard errors, which is a unit of the path.
+        self._unit = 5 / (np.sqrt(self.variance) or self.most / np.sqrt(self.size or 1))
+        self._fits: dict[float, Held] = {}
+        self._last_step = 0.0
+
+    def _fit(self, step: float) -> Held:
+        """Fit at a point of the path, which sets the multiplier times the curve's last height.
+
+        Each hazard then follows from the later ones, so the iteration cannot fail to end.
+        """
+        n, m, d, multiplier = (
+            self._at_risk,
+            self._survivors,
+            self._events,
+            self._unit * np.sinh(step),
+        )
+        if not len(n):
+            return Held(self.estimate, 0.0, multiplier, 0.0)
+        last, ratios = multiplier * self._heights[-1], n / m
+        for _ in range(len(n) + 1):
+            scaled = last * np.cumprod(np.append(1, ratios[:0:-1]))
+            shifts = np.cumsum(self._widths[::-1] * scaled)[::-1]
+            if not ((rest := m + shifts) > 0).all():
+                return Held(0.0, np.inf, -np.inf, np.inf)
+            before, ratios = ratios, 1 + d / rest
+            if np.abs(ratios / before - 1).sum() < _SETTLED * len(n) ** 0.5:
+                break
+        heights = 1 / np.cumprod(ratios)
+        log_ratio = float(n @ np.log1p(shifts / n) - m @ np.log1p(shifts / m))
+        # The numbers at risk that this fit would lead one to expect.
+        expected = n * np.append(1, heights[:-1] / self._heights[:-1])
+        return Held(
+            float(self._first_width + self._widths @ heights),
+            max(log_ratio, 0.0),
+            float(last / heights[-1]),
+            float((shifts / rest * shifts) @ (d / expected)),
+        )
+
+    def _drops_at_start(self, fit: Held) -> bool:
+        return fit.log_ratio == np.inf or fit.multiplier * fit.value < -self._n_at_start
+
+    @cached_property
+    def _turn(self) -> tuple[float, Held]:
+        """The point of the path below which only the drop at the start grows."""
+        step = bisect(lambda x: not self._drops_at_start(self._fit(x)), 0.0, self._last_step, 64)
+        return step, self._fit(step)
+
+    def at(self, step: float) -> Held:
+        """Return a point of the path, along which the area rises. It is the estimate at 0."""
+        if step not in self._fits:
+            if self._drops_at_start(fit := self._fit(step)):
+                self._last_step = step
+                (turn, fit), n = self._turn, self._n_at_start
+                odds, value = np.expm1(turn - step), fit.value * np.exp(step - turn)
+                rao = fit.rao * (1 + odds) + n * odds
+                slope = min(-n / value, fit.multiplier)
+                fit = Held(value, fit.log_ratio + n * (turn - step), slope, rao)
+            self._fits[step] = fit
+        return self._fits[step]
+
+    def with_multiplier(self, multiplier: float) -> Held:
+        """Return the fit that has a negative multiplier, of which there is only one."""
+        goal = np.arcsinh(multiplier / self._unit)
+
+        def excess(step: float) -> float:
+            return float(np.arcsinh(self.at(step).multiplier / self._unit) - goal)
+
+        return self.at(_crossing(excess, goal if len(self._events) > 100 else 0.0))
+
+
+class Difference:
+    """The area of a later group less that of an earlier one."""
+
+    def __init__(self, earlier: Area, later: Area) -> None:
+        self._areas, self.most, self.size = (earlier, later), later.most, earlier.size + later.size
+        self.estimate = later.estimate - earlier.estimate
+        self.variance = earlier.variance + later.variance
+
+    def at(self, step: float) -> Held:
+        """Raise one curve along its path, and lower the other until their multipliers balance."""
+        sign = 1 if step >= 0 else -1
+        falling, rising = self._areas[::sign]
+        up = rising.at(abs(step))
+        down = falling.with_multiplier(-up.multiplier)
+        return Held(
+            sign * (up.value - down.value),
+            up.log_ratio + down.log_ratio,
+            sign * up.multiplier,
+            up.rao + down.rao,
+        )
+
+
+class CurveFeatures(BasicFeatures):
+    """A quantity of each group's curve. Those of two groups may be followed by their difference."""
+
+    def __init__(self, names: Sequence[str], estimate: Floats, se: Floats, bounds: Floats) -> None:
+        self._bounds = bounds
+        is_at_bound = (estimate[:, None] == bounds).any(axis=1)
+        status = np.where(np.isfinite(estimate), is_at_bound * Status.AT_BOUND, Status.SEPARATED)
+        se = np.where(se > 0, se, np.nan)
+        super().__init__(pd.Index(names, name="feature"), estimate, se, 1, status)
+
+    def bounds(self) -> Floats:
+        return self._bounds
+
+    def status_against(self, value: float | Floats) -> Ints:
+        return np.where(np.isnan(value) & (self.status == Status.OK), Status.NO_NULL, self.status)
+
+    @abstractmethod
+    def _test(self, feature: int, value: float) -> tuple[float, float]:
+        """Return the log ratio and the z against a value within the bounds."""
+
+    @abstractmethod
+    def _ends(self, feature: int, by_z: bool, goal: float) -> Sequence[float]:
+        """Find where the z, or else the root of twice the log ratio, reaches a goal."""
+
+    def against(self, value: float | Floats, chosen: Ints | slice = ALL) -> Test:
+        def test(feature: int, value: float) -> tuple[float, float]:
+            low, high = self._bounds[feature]
+            if value == self.estimate[feature]:
+                return 0.0, 0.0
+            if low <= value <= high:
+                return self._test(feature, value)
+            return (np.nan, np.nan) if np.isnan(value) else (np.inf, np.inf)
+
+        positions = np.arange(len(self.names))[chosen]
+        tests = map(test, positions, np.broadcast_to(value, len(positions)).tolist())
+        return Test(*np.reshape(list(tests), (-1, 2)).T)
+
+    def _intervals(self, chosen: Ints | slice, by_z: bool, goal: float) -> tuple[Floats, Floats]:
+        ends = [self._ends(i, by_z, goal) for i in np.arange(len(self.names))[chosen]]
+        lower, upper = np.reshape(ends, (-1, 2)).T
+        return lower, upper
+
+    def support_ends(self, log_k: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        return self._intervals(chosen, False, np.sqrt(2 * log_k))
+
+    def confidence_ends(self, alpha: float, chosen: Ints | slice = ALL) -> tuple[Floats, Floats]:
+        return self._intervals(chosen, True, float(t_quantile(np.inf, alpha)))
+
+
+def _z(fit: Held, quantity: Area | Difference) -> float:
+    """Take the smaller of two statistics, as for proportions, which these are without censoring."""
+    n_groups = 1 + isinstance(quantity, Difference)
+    return float(CountAdjustment(n_groups, n_groups, quantity.size).z(fit.log_ratio, 1, fit.rao))
+
+
+def _held_at(quantity: Area | Difference, value: float) -> Held:
+    step = _crossing(lambda x: quantity.at(x).value - value)
+    return quantity.at(step)
+
+
+class Areas(CurveFeatures):
+    """Chances of surviving, or restricted means."""
+
+    def __init__(self, names: Sequence[str], areas: Sequence[Area]) -> None:
+        self._rows: list[Area | Difference] = list(areas)
+        bounds = [(0.0, area.most) for area in areas]
+        if len(areas) == 2:
+            self._rows.append(Difference(*areas))
+            names, bounds = [*names, DIFFERENCE], [*bounds, (-areas[0].most, areas[0].most)]
+        estimate, variance = np.array([(row.estimate, row.variance) for row in self._rows]).T
+        super().__init__(names, estimate, np.sqrt(variance), np.array(bounds))
+
+    def _test(self, feature: int, value: float) -> tuple[float, float]:
+        if value in self._bounds[feature]:
+            return np.inf, np.inf
+        fit = _held_at(row := self._rows[feature], value)
+        return fit.log_ratio, _z(fit, row)
+
+    def _ends(self, feature: int, by_z: bool, goal: float) -> Sequence[float]:
+        row = self._rows[feature]
+
+        def end(side: int, bound: float) -> float:
+            def excess(step: float) -> float:
+                fit = row.at(side * step)
+                z = _z(fit, row) if by_z else np.sqrt(2 * fit.log_ratio)
+                return float(min(z, 10 * goal) - goal)
+
+            if row.estimate == bound:
+                return bound
+            return float(np.clip(row.at(side * _crossing(excess)).value, *self._bounds[feature]))
+
+        return [*map(end, (-1, 1), self._bounds[feature])]
+
+
+def _median(table: LifeTable) -> float:
+    """Return the first time at or below a half. As in R, a step at a half gives its middle."""
+    reached, passed = (table.times[table.survival < 0.5 + tie] for tie in (_TIE, -_TIE))
+    if not len(reached):
+        return np.inf
+    return float(reached[0] + (passed if len(passed) else reached)[0]) / 2
+
+
+class Medians(CurveFeatures):
+    """Each group's median: a time has the likelihood of the curve's passing a half there."""
+
+    def __init__(self, names: Sequence[str], tables: Sequence[LifeTable]) -> None:
+        self._tables, estimate = tables, np.array([*map(_median, tables)])
+        bounds = np.tile([0.0, np.inf], (len(tables), 1))
+        super().__init__(names, estimate, np.full(len(tables), np.nan), bounds)
+
+    def _half_at(self, feature: int, time: float, side: int) -> tuple[float, float]:
+        """Test that the curve is at most a half at a time, or for `side` 1 at least a half."""
+        table = self._tables[feature]
+        if len(
+            table.times
+        ):  # The rows that are at risk at the first event speak for earlier times.
+            time = max(time, np.nextafter(table.times[0], -np.inf))
+        area = Area(table, time, is_mean=False)
+        if side * (area.estimate - 0.5) > -_TIE or (side < 0 and time > table.last_time):
+            return 0.0, 0.0
+        fit = _held_at(area, 0.5)
+        return fit.log_ratio, _z(fit, area)
+
+    def _test(self, feature: int, value: float) -> tuple[float, float]:
+        if value < self.estimate[feature]:
+            return self._half_at(feature, value, -1)
+        return self._half_at(feature, np.nextafter(value, -np.inf), 1)
+
+    def _ends(self, feature: int, by_z: bool, goal: float) -> Sequence[float]:
+        table, best = self._tables[feature], self.estimate[feature]
+        times = np.unique(np.append(0, table.times if len(table.times) else table.exits[0]))
+
+        def is_out(position: int, side: int) -> bool:
+            log_ratio, z = self._half_at(feature, times[position], side)
+            return bool((z if by_z else np.sqrt(2 * log_ratio)) > goal)
+
+        positions = range(len(times))
+        first = bisect_left(positions, True, key=lambda i: not is_out(i, -1))
+        stop = bisect_left(positions, True, lo=first, key=lambda i: is_out(i, 1))
+        if not len(table.times):  # Rows stop counting just after they are censored.
+            return times[max(first - 1, 0)], np.inf
+        lower = times[first] if first < len(times) else table.last_time
+        return min(lower, best), times[stop] if stop < len(times) else np.inf
+
+
+def band(table: LifeTable, log_k: float) -> Floats:
+    """Return the ends of the 1/k support interval of the curve just after each event time.
+
+    Each end has one multiplier for all the earlier hazards, and it shrinks as time goes on. So the
+    times fall into runs whose multipliers are alike. In a run, all but the smallest risk sets enter
+    through the cumulative sums of a power series, and the work is linear in the number of times.
+    """
+    n, m, survival = table.at_risk, table.at_risk - table.events, table.survival
+    ends, powers = np.zeros((len(n), 2)), np.arange(1, _TERMS + 1)[:, None]
+    # Row k has the coefficients of the kth power of the multiplier in the slope of log S.
+    inverses = [np.cumprod(np.tile(-1 / np.maximum(x, 1), (_TERMS, 1)), axis=0) for x in (n, m)]
+    series = inverses[0] - inverses[1]
+    for column, side in enumerate((-1, 1)):
+        stop, outer = len(n) if side > 0 else np.count_nonzero(survival), 0.0
+        while stop:
+            inner, outer = outer, _GROWTH * outer or log_k / len(n)
+            falls = np.cumsum(_falls(n[:stop], m[:stop], side * outer))
+            first = int(np.searchsorted(np.nan_to_num(falls, nan=np.inf), log_k))
+            if outer > np.exp(_FARTHEST):
+                ends[:stop, column] = 1
+                break
+            if first < stop:
+                is_far = m[:stop] >= _NEAR * outer
+                sums = np.cumsum(series[:, first:stop] * is_far[first:], axis=1)
+                sums += (series[:, :first] @ is_far[:first])[:, None]
+                far = np.cumsum(np.log(np.where(is_far, m[:stop] / n[:stop], 1)))[first:]
+                near = np.flatnonzero(~is_far)
+                is_past = near <= np.arange(first, stop)[:, None]
+                counts = n[near] * is_past, m[near] * is_past
+                x, logs = _band_run(sums, powers, *counts, side, (inner, outer), log_k)
+                ends[first:stop, column] = np.exp(far + logs + x * _polynomial(sums / powers, x))
+            stop = first
+    return ends
+
+
+def _falls(n: Floats, m: Floats, shift: Floats | float) -> Floats:
+    """Return the fall in each binomial log-likelihood, when the hazard is d / (n + shift)."""
+    return n * np.log1p(shift / np.maximum(n, 1)) - m * np.log1p(shift * (m > 0) / np.maximum(m, 1))
+
+
+def _polynomial(coefficients: Floats, x: Floats) -> Floats:
+    return np.polynomial.polynomial.polyval(x, coefficients, tensor=False)
+
+
+def _band_run(
+    sums: Floats,
+    powers: Ints,
+    n: Floats,
+    m: Floats,
+    side: int,
+    limits: tuple[float, float],
+    log_k: float,
+) -> tuple[Floats, Floats]:
+    """Solve for a run's multipliers. Return them, and the log heights that `n` and `m` give.
+
+    Those have a row for each time, and a column for each small risk set, which is 0 until its time.
+    """
+    bracket, is_in = np.tile(np.array(limits)[:, None], len(n)), n > 0
+    size, of_falls = bracket.mean(axis=0), sums / (powers + 1)
+    for _ in range(_MOST_STEPS):
+        shift = (x := side * size)[:, None] * is_in
+        fall = _falls(n, m, shift).sum(axis=1) + x * x * _polynomial(of_falls, x)
+        slope = np.where(is_in, (n - m) / ((n + shift) * (m + shift)), 0).sum(axis=1)
+        slope = size * (slope + _polynomial(sums, x))
+        # This is Newton's step for the root of the fall, which is nearly straight.
+        newton = size + 2 * (np.sqrt(fall * log_k) - fall) / slope
+        is_done = (np.abs(newton - size) < 1e-6 * size) & (np.abs(fall / log_k - 1) < 1e-6)
+        ahead, bracket = bracketed_step(
+            size, newton, fall < log_k, bracket, lambda a, b: (a + b) / 2
+        )
+        size = np.where(is_done, newton, ahead)
+        if is_done.all():
+            break
+    shift = side * size[:, None]
+    return side * size, np.log(np.where(is_in, (m + shift) / (n + shift), 1)).sum(axis=1)
+
+
+class CurveNulls(SeparateNulls):
+    """A difference is null at 0. A single group's quantity has no null until it is given one."""
+
+    @classmethod
+    def of_rows(cls, names: pd.Index) -> "CurveNulls":
+        return cls(np.nan, np.nan, {name: 0.0 if name == DIFFERENCE else np.nan for name in names})
+
+    def __str__(self) -> str:
+        return f"0 for {DIFFERENCE}" if DIFFERENCE in self.values else "none"
+
+
+class _GroupWeighing(OneQuestionWeighing):
+    """The groups are independent, so one hypothesis may name several."""
+
+    check_named = FeatureWeighing.check_named
+
+
+class CurveWeighing(OneQuestionWeighing):
+    """Hypotheses about some groups, or else about their difference."""
+
+    def check_named(self, h: Hypothesis) -> None:
+        features, named = self.features, set[int]()
+        for leaf in leaves(h):
+            if isinstance(leaf, Count):
+                named.update(leaf.members)
+            elif isinstance(leaf, Linear):
+                named.update(rows := [j for j, _ in leaf.weights])
+                if len(rows) > 1 and np.isnan(features.se[rows]).any():
+                    raise InputError(
+                        "Medians, and curves that are at 0 or 1, cannot be compared in a "
+                        "hypothesis. Weigh the row 'difference' of rmst() or at(), for two groups."
+                    )
+        if len(named) > 1 and DIFFERENCE in features.names[list(named)]:
+            raise InputError(
+                "The difference depends on both groups, so a hypothesis cannot name it along with "
+                "one of them. Write it as one group's row less the other's."
+            )
+
+    @cached_property
+    def _with_any_null(self) -> _GroupWeighing:
+        """A statement about a row's value needs no null, so a row that lacks one gets its best."""
+        features, null = self.features, self.null
+        if null.is_point:
+            best = np.nan_to_num(features.estimate)
+            points = np.where(np.isfinite(self.tests().log_w), null.point, best)
+            null = SeparateNulls(np.nan, np.nan, dict(zip(features.names, points, strict=True)))
+        return _GroupWeighing(features, null, by_z=self.by_z)
+
+    def supremum(self, h: Hypothesis) -> Best:
+        self.check_named(h)
+        return self._with_any_null.supremum(h)
+
+    def fusable(self) -> PureWeighing:
+        raise InputError("These rows describe one set of curves, so there is nothing to fuse.")

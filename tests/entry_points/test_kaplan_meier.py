@@ -1,0 +1,166 @@
+"""Survival curves, against the definition of their likelihood and against proportions."""
+
+import pickle
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special
+
+import likelihoodist as lk
+
+VETERAN = lk.datasets.load_veteran()
+LOG_8 = np.log(8)
+
+
+def trial(seed, size=12, late=False):
+    rng = np.random.default_rng(seed)
+    life, censoring = rng.exponential([[1], [2]], (2, 2 * size))
+    time = np.minimum(life, censoring) + 0.01
+    data = pd.DataFrame({"t": time, "died": life < censoring, "arm": np.repeat([0, 1], size)})
+    return data.assign(entry=late * time * rng.random(2 * size) * (rng.random(2 * size) < 0.4))
+
+
+def curves(data, formula="t ~ arm", **options):
+    return lk.kaplan_meier(formula, data, status="died", **options)
+
+
+def by_definition(data, time, is_mean, signs, value):
+    """Maximise over the hazards at the start and at each event, with SciPy."""
+    groups = []
+    for _, rows in data.groupby("arm"):
+        times = np.unique(rows["t"][rows["died"] & (rows["t"] <= time)])
+        n = np.array([((rows["entry"] < t) & (t <= rows["t"])).sum() for t in times])
+        d = np.array([(rows["died"] & (rows["t"] == t)).sum() for t in times])
+        widths = np.diff([0, *times, time]) if is_mean else np.eye(len(times) + 1)[-1]
+        groups.append((np.append(n[0], n), np.append(0, d), widths))
+    n, d, _ = map(np.concatenate, zip(*groups, strict=True))
+
+    def quantity(hazards):
+        parts = zip(signs, groups, np.split(hazards, [len(groups[0][0])]), strict=True)
+        return sum(sign * group[2] @ np.cumprod(1 - part) for sign, group, part in parts)
+
+    fit = optimize.minimize(
+        lambda h: (special.rel_entr(d, n * h) + special.rel_entr(n - d, n * (1 - h))).sum(),
+        (d / n).clip(1e-3, 0.999),
+        method="SLSQP",
+        bounds=[(1e-10, 1 - 1e-10)] * len(n),
+        constraints={"type": "eq", "fun": lambda h: quantity(h) - value},
+        options={"ftol": 1e-12, "maxiter": 500},
+    )
+    return fit.fun
+
+
+@pytest.mark.parametrize("is_mean", [False, True])
+@pytest.mark.parametrize(
+    ("seed", "late", "time"), [(0, False, 0.8), (1, True, 0.8), (2, False, 0.3)]
+)
+def test_intervals_end_where_the_definition_has_fallen_by_log_k(seed, late, time, is_mean):
+    data = trial(seed, late=late)
+    fit = curves(data, entry="entry")
+    ends = (fit.rmst if is_mean else fit.at)(time).support_int(8).to_numpy()
+    for signs, pair in zip([(1, 0), (0, 1), (-1, 1)], ends, strict=True):
+        assert_allclose([by_definition(data, time, is_mean, signs, x) for x in pair], LOG_8, 1e-5)
+
+
+@pytest.mark.parametrize("deaths", [(3, 9), (0, 4), (5, 20), (0, 0), (20, 20), (0, 20)])
+def test_without_censoring_chances_are_proportions(deaths):
+    times = [np.where(np.arange(20) < count, 1 + np.arange(20) // 2, 99) for count in deaths]
+    data = {"t": np.concatenate(times), "arm": np.repeat([0, 1], 20), "died": np.ones(40)}
+    res, pairs = curves(data).at(50), [(20 - count, 20) for count in deaths]
+    others = [*(lk.proportion(*pair) for pair in pairs), lk.two_proportions(*pairs[::-1])]
+    for member in ("support_int", "conf_int"):
+        expected = [getattr(other, member)().iloc[0] for other in others]
+        assert_allclose(getattr(res, member)(), expected, atol=1e-7)
+    columns = ["estimate", "log_w", "pvalue"]
+    assert_allclose(
+        *(r.feature_table().loc["difference", columns].astype(float) for r in (res, others[2])),
+        atol=1e-7,
+    )
+
+
+@pytest.mark.parametrize(("size", "late"), [(8, False), (400, False), (400, True)])
+def test_a_band_joins_the_intervals_at_each_time(size, late):
+    fit = curves(trial(3, size, late), "t ~ 1", entry="entry")
+    for k in (8, 1000):
+        table = fit.survival_table(k).loc["overall"]
+        table = table.iloc[np.unique(np.r_[0:3, -3:0, 0 : len(table) : 60] % len(table))]
+        each = [fit.at(time).support_int(k).iloc[0] for time in table.index]
+        assert_allclose(table[["lower", "upper"]], each, atol=1e-9)
+
+
+def test_a_medians_interval_is_where_the_band_holds_a_half():
+    fit = curves(VETERAN, "days ~ cell")
+    res, table = fit.median(), fit.survival_table()
+    for name, (low, high) in res.support_int().iterrows():
+        steps = table.loc[name]
+        assert (low, high) == tuple(steps.index[steps[end] <= 0.5][0] for end in ("lower", "upper"))
+        profile = res.profile(name)
+        assert max(profile([low - 0.01, high + 0.01])) < -LOG_8 < min(profile([low, high]))
+    weight = res.weigh("cell[large] > 100").log
+    assert weight == pytest.approx(fit.at(100).weigh("cell[large] > 0.5").log)
+
+
+def test_a_median_that_is_not_reached_is_infinite_and_has_a_lower_end():
+    res = curves({"t": [1, 2, *[9] * 18], "died": [1, 1, *[0] * 18]}, "t ~ 1").median()
+    assert res.params.tolist() == [np.inf]
+    assert res.support_int().iloc[0].tolist() == [9, np.inf]
+    assert res.weigh("overall > 5").log == pytest.approx(2 * np.log(0.2) + 18 * np.log(1.8))
+    assert res.weigh("overall > 20").log == 0
+    assert "has not come down" in str(res.summary())
+
+
+def test_two_groups_rows_give_the_weight_of_their_difference():
+    res = curves(VETERAN, "days ~ arm").rmst(365)
+    weight = res.weigh("difference > -30").log
+    assert res.weigh("arm[test] - arm[standard] > -30").log == pytest.approx(weight, 1e-6)
+    assert res.feature_table()["log_w"].isna().tolist() == [True, True, False]
+    with pytest.raises(lk.InputError, match="depends on both"):
+        res.weigh("difference > 0 and arm[test] > 100")
+    assert pickle.loads(pickle.dumps(res)).weigh("difference > -30").log == weight
+
+
+def test_the_same_lifetimes_in_other_forms():
+    data = trial(4).assign(w=np.arange(24) % 3)
+    repeated = data.loc[data.index.repeat(data["w"])].reset_index(drop=True)
+    first = repeated.assign(
+        t=repeated["t"].clip(upper=0.2), died=repeated["died"] & (repeated["t"] <= 0.2)
+    )
+    split = pd.concat([first, repeated[repeated["t"] > 0.2].assign(entry=0.2)], ignore_index=True)
+    gap = pd.concat([repeated, repeated[:1].assign(t=np.nan)], ignore_index=True)
+    days = repeated.assign(t=pd.to_timedelta(repeated["t"], "D"))
+    expected = curves(repeated).rmst(0.6).conf_int()
+    for fit in (curves(data, weights="w"), curves(split, entry="entry"), curves(gap), curves(days)):
+        assert_allclose(fit.rmst(0.6).conf_int(), expected, 1e-7)
+    assert_allclose(
+        curves(repeated.assign(t=repeated["t"] * 1e8)).rmst(6e7).conf_int(), expected * 1e8
+    )
+    assert "Dropped 1 row" in str(curves(gap).median().summary())
+
+
+def test_the_plot_counts_those_at_risk():
+    figure = curves(VETERAN, "days ~ arm").plot()
+    texts = [text.get_text() for text in figure.axes[0].texts]
+    ticks = figure.axes[0].get_xticks()
+    plt.close(figure)
+    days = VETERAN.query("arm == 'test'")["days"]
+    assert texts[texts.index("arm[test]") + 1 : -1] == [str((days >= t).sum()) for t in ticks]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: curves(VETERAN, "days ~ age"), "40 values"),
+        (lambda: curves(VETERAN, "days ~ arm", weights=VETERAN["age"] / 7), "whole number"),
+        (lambda: curves(VETERAN.assign(died=VETERAN["died"] + 1), "days ~ arm"), "coded 1/2"),
+        (lambda: curves({"t": [1, 2], "died": [1, 0]}, "t ~ 1").rmst(3), "only until 2"),
+        (lambda: curves(VETERAN, "days ~ arm").at([1, 2]), "one time"),
+        (lambda: curves(VETERAN, "days ~ arm").at(-1), "zero or more"),
+        (lambda: curves(VETERAN, "days ~ arm").median().weigh("arm[test] > arm[standard]"), "rmst"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(lk.InputError, match=message):
+        call()
