@@ -201,7 +201,9 @@ def _arrivals(
 
 
 def _are_snapshots(data: Any) -> bool:
-    return isinstance(data, Mapping) and bool(data) and all(map(is_table, data.values()))
+    tables = data.values() if isinstance(data, Mapping) else ()
+    # A lazy table has a schema, and warns if it is asked for its columns.
+    return bool(tables) and all(hasattr(one, "collect_schema") or is_table(one) for one in tables)
 
 
 def _snapshots(data: Any, read: Callable[..., Declaration]) -> tuple[pd.Index, list[Any]]:
@@ -259,9 +261,13 @@ def _check_written_order(labels: pd.Index) -> None:
 
 
 def _coded_like(last: Declaration, one: Declaration | Look, target: Target) -> Declaration | Look:
-    """Keep the target's meaning at a look that lacks some of a factor's levels."""
+    """Keep the target's meaning at a look that lacks some levels, or has them in another order."""
     if isinstance(one, Look):
         return one
+    values, final = one.response.values, last.response.values
+    if isinstance(values, pd.Categorical) and isinstance(final, pd.Categorical):
+        levels = final.categories.union(values.categories, sort=False)
+        one = replace(one, response=replace(one.response, values=values.set_categories(levels)))
     rows = pd.DataFrame(one.design.variables, pd.RangeIndex(len(one.index)))
     try:
         return target.recoded(replace(one, index=rows.index), last, rows)

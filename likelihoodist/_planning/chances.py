@@ -159,6 +159,23 @@ def binomial_chances(
     return (alternative, null) if null_is_true else (null, alternative)
 
 
+def binomial_distance(
+    controls: int, treated: int, baseline: float, true: float, false: float
+) -> float:
+    """Return the z against the `false` effect, where the counts are those that are expected."""
+    chances = baseline + np.array([true, false])
+    events = treated * chances[0]
+    if controls:
+        logs = [
+            _two_sample_profile(np.array(controls * baseline), controls, events, treated, value)
+            for value in logit(chances) - logit(baseline)
+        ]
+    else:
+        logs = events * np.log(chances) + (treated - events) * np.log1p(-chances)
+    # Rounding can leave no difference, if the two effects are all but equal.
+    return math.sqrt(2 * max(float(logs[0] - logs[1]), _ROUNDING))
+
+
 def _two_sample_profile(
     x: Floats, controls: int, y: Floats, treated: int, log_odds_ratio: float
 ) -> Floats:

@@ -14,6 +14,7 @@ import pandas as pd
 from likelihoodist._errors import InputError, suggestion
 from likelihoodist._planning.chances import (
     binomial_chances,
+    binomial_distance,
     estimated_sd_chances,
     known_sd_chances,
     likely_counts,
@@ -118,13 +119,14 @@ class Plan:
     def probabilities(self, effect: float, n: int, k: float) -> tuple[float, float]:
         """Return the probabilities of misleading and of strong evidence."""
         second, null_is_true = self.second_group(n), self.truth == "null"
-        if self.binomial and not self.looks:
+        if self.binomial:
             sizes = (n, second) if second else (0, n)
-            return binomial_chances(*sizes, self.baseline, effect, self.margin, k, null_is_true)
-        ends = np.array([effect, self.margin])
-        if self.binomial:  # On this scale every observation has the information 1.
-            ends = 2 * np.arcsin(np.sqrt(self.baseline + ends))
-        distance = float(np.ptp(ends)) * math.sqrt(self._information(n, second))
+            if not self.looks:
+                return binomial_chances(*sizes, self.baseline, effect, self.margin, k, null_is_true)
+            true, false = (self.margin, effect) if null_is_true else (effect, self.margin)
+            distance = binomial_distance(*sizes, self.baseline, true, false)
+        else:
+            distance = abs(effect - self.margin) * math.sqrt(self._information(n, second))
         if self.looks:
             return monitored_chances(distance, k, self.looks, null_is_true)
         if self.estimate_sd:

@@ -181,6 +181,7 @@ PLANS = [
     (1.2, MEANS | {"looks": 4}),
     (0, PROPORTIONS | {"margin": 0.15, "looks": 5}),
     (0.5, MEANS | {"looks": 10, "truth": "null"}),
+    (-0.15, PROPORTIONS | {"looks": 5}),
 ]
 
 

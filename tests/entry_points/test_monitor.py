@@ -127,6 +127,17 @@ def test_the_same_data_in_another_form():
         assert found.index.tolist() == [1, 2, 3]
 
 
+def test_every_table_is_coded_as_the_last_is():
+    data = trial().assign(arm=np.where(study()["t"], "b", "a"))
+    data["outcome"] = np.where(data["case"], "yes", "no")
+    orders = {"arm": ["b", "a"], "outcome": ["yes", "no"]}
+    stood = {i: data.astype({k: pd.CategoricalDtype(v)}) for i, (k, v) in enumerate(orders.items())}
+    found = table(
+        stood | {2: pl.from_pandas(data).lazy()}, "outcome ~ arm", by=None, model=sm.Logit
+    )
+    assert_allclose(found[NUMBERS], found[NUMBERS].iloc[[2, 2, 2]], atol=1e-6)
+
+
 def test_a_covariance_matrix_follows_its_rows():
     sigma, data = 0.3 ** np.abs(np.subtract.outer(range(60), range(60))), trial()
     first = table(data[:20], model=sm.GLS, sigma=sigma[:20, :20])

@@ -267,6 +267,16 @@ def test_one_look_is_planned_with_the_weight_of_monitor():
     assert res.look_table()["log_w"][1] == pytest.approx(np.log(8), abs=1e-5)
 
 
+def test_monitored_proportions_have_the_z_of_their_expected_counts():
+    rows = {"arm": [0, 1], "yes": [60, 60], "no": [140, 140]}
+    res = evidence("yes + no ~ arm", rows, model=sm.GLM, family=sm.families.Binomial())
+    two = -2 * res.profile("arm")(special.logit(0.45) - special.logit(0.3))
+    one = 400 * special.rel_entr([0.3, 0.7], [0.45, 0.55]).sum()
+    for design, square in (("two_proportions", two), ("proportion", one)):
+        planned = evidence_probabilities(0, 200, design=design, baseline=0.3, margin=0.15, looks=4)
+        assert_allclose(planned, evidence_probabilities(np.sqrt(square / 200), 200, looks=4), 1e-6)
+
+
 @pytest.mark.parametrize(("truth", "n", "k"), [("alternative", 60, 2.5), ("null", 600, 8)])
 def test_looks_against_simulated_walks(truth, n, k):
     variance = 1 / (n * np.arange(1, 13) / 12)

@@ -29,7 +29,7 @@ _STRETCH, _FIRST_STEP, _FIRST_REACH = 4.0, 0.5, 10
 _TAIL = 1e-6  # The share of the average that may lie beyond the nodes. Losing it lowers a weight.
 # Halving the step about squares the error for a smooth profile. For one that is cut off at a bound
 # it only halves the error, so the last halving has to change the log by less than `_ROUGH`.
-_SETTLED, _ROUGH, _MOST_HALVINGS = 1e-4, 1e-2, 7
+_SETTLED, _ROUGH, _MOST_HALVINGS = 1e-3, 1e-2, 7
 
 
 @dataclass(frozen=True)
