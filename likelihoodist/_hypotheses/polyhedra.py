@@ -233,6 +233,16 @@ def with_equations(piece: Piece) -> Piece:
     return replace(piece, constraints=tuple(e if satisfied(e, point) else c for e, c in pairs))
 
 
+def with_corners(piece: Piece, bounds: tuple[Linear, ...]) -> Piece:
+    """Spell out the bounds that a piece must meet: two variances that add up to 0 are each 0."""
+    if not bounds or all(len(c.weights) < 2 for c in piece.constraints):
+        return piece
+    if (point := _inner_point(piece.constraints + bounds)) is None:
+        return piece
+    met = [edge for bound in bounds if satisfied(edge := replace(bound, relation="="), point)]
+    return replace(piece, constraints=tuple(reduced([*met, *piece.constraints]))) if met else piece
+
+
 def reduced(constraints: Iterable[Linear]) -> list[Linear]:
     """Rewrite constraints that can hold, so that each equation's first parameter is in no other.
 

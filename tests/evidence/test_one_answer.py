@@ -20,6 +20,7 @@ from every_fit import (
     FORMULAS,
     KINDS,
     POOLS,
+    RANDOM_TERMS,
     REGRESSIONS,
     SCANNED_BY_UNIT,
     SCANS,
@@ -106,6 +107,37 @@ class TestTheSameNullInOtherWords:
         rows = result(kind).derive({"a": "t - 2 * x", "b": "t + x"})
         assert_same([other, weighed(rows, lk.any_of())], one)
 
+    @on(["MixedLM", "Logit, random intercept", "Poisson, random intercept", "pool"])
+    def test_a_joint_null_on_a_boundary(self, kind):
+        res = KINDS[kind](adjust=False) if kind == "MixedLM" else result(kind)
+        spread = f"`{res.params.index[-1]}`"
+        expected = weighed(res, f"t != 0 or {spread} != 0")
+        for spelling in ("{}", "sqrt({})", "{} ** 2", "1 / (1 + {})"):
+            table = res.derive({"a": "t", "b": spelling.format(spread)}).aggregate_table()
+            assert_same(table.loc["all", ["log_w_any", "pvalue"]], expected)
+
+    def test_two_variances_of_zero(self):
+        data = study().eval("y = y + g + period / 2")
+        res = lk.evidence("y ~ t + (1 | g) + (1 | period)", data)
+        a, b = (f"`{name}`" for name in res.params.index[-2:])
+        fall = res.llf - lk.evidence("y ~ t", data).llf
+        expected = fall, stats.chi2.sf(2 * fall, 2)
+        assert_same(weighed(res, f"{a} + {b} != 0"), expected)
+        for spelling in ("{}", "sqrt({})"):
+            rows = res.derive({"a": spelling.format(a), "b": spelling.format(b)})
+            for h in (lk.any_of(), "a + b != 0", "a + b > 0"):
+                assert_same(weighed(rows, h), expected)
+            assert_same(rows.weigh("a > 0 or b > 0").log, fall)
+        with pytest.raises(lk.InputError, match="no likelihood"):
+            res.derive({"sum": f"sqrt({a}) + sqrt({b})"}).weigh("sum > 0")
+
+    @on(["pool", "pool of trials"])
+    def test_a_narrow_range_of_tau_and_a_point(self, kind):
+        res = result(kind)
+        for point, near in [("tau = 0", "tau < 1e-6"), ("tau = 1", "1 < tau < 1.000001")]:
+            assert_same(*(res.weigh("t != 0", given=given).log for given in (near, point)))
+        assert_same(res.weigh("t != 0", given="tau < 50").log, against(kind, 0)[0])
+
 
 class TestOnePValue:
     @on(KINDS)
@@ -133,6 +165,14 @@ class TestOnePValue:
         res = KINDS[kind](adjust=False)
         assert_same(res.pvalues["t"], 2 * stats.norm.sf(abs(res.tvalues["t"])))
         assert_same(res.profile("t")(res.conf_int(0.1).loc["t"]), -stats.chi2.isf(0.1, 1) / 2)
+
+    @on(["MixedLM", "Poisson, random intercept", "NegativeBinomial, random intercept"])
+    def test_a_variance_has_its_plain_profile(self, kind):
+        make, data = FORMULAS[kind], study().copy()
+        data[make.response] += 4 * (data["g"] % 3)
+        res = make(data)
+        ends = res.conf_int(0.05, ["g Var"]).to_numpy()[0]
+        assert_same(res.profile("g Var")(ends), -stats.chi2.isf(0.05, 1) / 2)
 
     def test_a_proportion_by_hand(self):
         """Of 2 in 30, Pearson's statistic is the smaller above, where the end is Wilson's."""
@@ -190,6 +230,14 @@ class TestHeededOrRefused:
         with suppress(lk.InputError):
             given = res.weigh(f"`{name}` != 0", given=condition)
             assert abs(given.log - against(kind, 0)[0]) > 1e-5
+
+    @on(RANDOM_TERMS)
+    def test_a_condition_on_a_derived_variance(self, kind):
+        res = result(kind)
+        name = next(name for name in res.params.index if name.endswith("Var"))
+        for spelling in (f"`{name}`", f"sqrt(`{name}`)"):
+            with pytest.raises(lk.InputError, match="adjust=False"):
+                res.derive({"t": "t", "v": spelling}).weigh("t != 0", given="v = 0")
 
 
 def answers(res, name="t"):

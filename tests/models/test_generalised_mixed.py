@@ -346,7 +346,7 @@ def test_a_linear_models_variances_are_not_weighed_with_its_fixed_effects(six_gr
     ):
         with pytest.raises(lk.InputError, match="takes its variances"):
             question()
-    with pytest.raises(lk.InputError, match="no exact weight"):
+    with pytest.raises(lk.InputError, match="adjust=False"):
         rows.weigh("effect != 0", given="variance = 0")
 
 

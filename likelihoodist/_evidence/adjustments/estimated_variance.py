@@ -145,10 +145,12 @@ class FewGroupsAdjustment(TAdjustment):
     likelihood.
 
     Sparse counts need their own rule too, so z is never above that of the `plain` adjustment, which
-    the model has without random effects.
+    the model has without random effects. That rule is for contrasts that have fixed effects. Rao's
+    statistic for a variance alone would depend on the scale on which the variance is written.
     """
 
     plain: Adjustment
+    has_effects: Any = True
 
     @property
     def needs_score_statistic(self) -> bool:  # type: ignore[override]
@@ -175,10 +177,12 @@ class FewGroupsAdjustment(TAdjustment):
     def z_of_fall(self, fall: Any, n_tested: Any = 1, rao: Any = np.inf) -> Floats:
         is_far = 2 * fall / self.df > _LARGEST_EXPONENT  # There z tends to the root of 2 * fall.
         z = np.where(is_far, np.sqrt(2 * fall), super().z_of_fall(fall, n_tested))
-        return np.minimum(z, self.plain.z(fall / self.factor, n_tested, rao))
+        most = self.plain.z(fall / self.factor, n_tested, rao)
+        return np.minimum(z, np.where(self.has_effects, most, np.inf))
 
     def drop_at(self, alpha: float) -> Floats:
-        return np.maximum(super().drop_at(alpha), self.plain.drop_at(alpha))
+        least = np.where(self.has_effects, self.plain.drop_at(alpha), 0.0)
+        return np.maximum(super().drop_at(alpha), least)
 
 
 class FewGroupsVariance(MixedVariance):
@@ -207,7 +211,11 @@ class FewGroupsVariance(MixedVariance):
     def adjustment(self, normals: Floats) -> FewGroupsAdjustment:
         t = super().adjustment(normals)
         return FewGroupsAdjustment(
-            variance_df=t.df, hotelling_df=t.hotelling_df, factor=t.factor, plain=self._plain
+            variance_df=t.df,
+            hotelling_df=t.hotelling_df,
+            factor=t.factor,
+            plain=self._plain,
+            has_effects=self.concerns(normals),
         )
 
     def _of_errors(self, errors: Floats, covariance: FixedCovariance) -> TAdjustment:

@@ -6,8 +6,10 @@ each end is the extreme of a function of tau alone, and tau's own ends are the r
 found together on a grid of tau, which then closes in on each.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import and_
 
 import numpy as np
 import pandas as pd
@@ -21,16 +23,14 @@ from likelihoodist._evidence.adjustments.few_studies import (
     spurious_heterogeneity,
     unequal_weights_factor,
 )
-from likelihoodist._evidence.common.numerics import orthonormal_rows
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity
 from likelihoodist._evidence.regression.intervals import Confidence, end_drop, support_sets
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
-from likelihoodist._hypotheses.polyhedra import Piece
-from likelihoodist._hypotheses.tree import Linear
 from likelihoodist._likelihoods.adjustment import Adjustment, CountAdjustment
 from likelihoodist._models.meta_analysis import MOST_UNKNOWN, PooledLikelihood
 from likelihoodist._solvers.newton import Optimum
+from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
 _STEPS = 0.05 * 1.35 ** np.arange(40)  # From the best tau, in about its standard errors.
@@ -92,11 +92,14 @@ def normal_ends(
 _ON_THE_EDGE = 1e-6  # A point that is no further outside a support region counts as inside.
 
 
-def _fixes(constraint: Linear, tau: int) -> bool:
-    """Tell whether a constraint leaves tau one value, as ``tau = 1`` and ``tau <= 0`` do."""
-    (parameter, weight), *others = constraint.weights
-    is_at_most_zero = weight > 0 and not constraint.constant
-    return parameter == tau and not others and (constraint.relation == "=" or is_at_most_zero)
+def _range_of_last(region: Region) -> tuple[float, float]:
+    """Return how low and how high a flat region lets the last coordinate go."""
+    lengths = np.linalg.norm(region.rows, axis=1).clip(1e-300)  # A tangent's normal can be 0.
+    rows, values = region.rows / lengths[:, None], region.values / lengths
+    equal, last = region.equal, np.eye(rows.shape[1])[-1]
+    limits = rows[~equal], values[~equal], rows[equal], values[equal]
+    low, high = (optimize.linprog(side * last, *limits, bounds=(None, None)) for side in (1, -1))
+    return low.fun if low.success else -np.inf, -high.fun if high.success else np.inf
 
 
 class PooledFit(Fit):
@@ -158,25 +161,39 @@ class PooledRegression(Regression):
         drop = self.fit.optimum.value - self.fit.likelihood.objective(u)
         return 2 * float(self.adjustment().fall(drop)) * self._calibration(u)
 
-    def best(self, piece: Piece, term_of: Mapping[int, str]) -> Restricted | None:
-        """Where a piece fixes tau, the rest of its drop needs no allowance for estimating it."""
-        found, likelihood = super().best(piece, term_of), self.fit.likelihood
-        pins = tuple(c for c in piece.constraints if _fixes(c, len(likelihood.names) - 1))
-        if found is None or not (pins and likelihood.heterogeneity and found.drop < np.inf):
+    def within(self, blocks: Sequence[Region], hints: Sequence[Floats] = ()) -> Restricted:
+        """Where a region fixes tau, the rest of its drop needs no allowance for estimating it.
+
+        The allowance returns in proportion as the region lets the variance of the most precise
+        study grow, and is whole once that can double. So a narrow range of tau weighs as a point.
+        """
+        found, likelihood = super().within(blocks, hints), self.fit.likelihood
+        if not (self.adjust and likelihood.heterogeneity and found.drop < np.inf):
             return found
-        known = super().best(Piece(pins), term_of)
-        assert known is not None
+        region = reduce(and_, blocks)
+        normals = region.normals(found.u)  # A curve is replaced by its tangent.
+        if not normals[:, -1].any():
+            return found
+        flat = Region(normals, normals @ found.u + region.gaps(found.u), region.equal)
+        ends = np.array(_range_of_last(flat & self.fit.domain))
+        tau = self.quantity([(-1, 1)])
+        least, most = likelihood.studies.se.min() ** 2 + (tau.shift + tau.row[-1] * ends) ** 2
+        if (share := min(2 - most / least, 1.0)) <= 0:
+            return found
+        last = np.eye(len(found.u))[-1]
+        limits = Region(np.array([-last, last]), ends * [-1, 1], np.zeros(2, dtype=bool))
+        known = super().within([limits if share < 1 else Region.subspace(last[None], ends[1:])])
         further = self._with_known_tau(known.u).log_ratio(max(found.drop - known.drop, 0.0))
-        pinned = orthonormal_rows(np.vstack([found.pinned, np.eye(len(found.u))[-1]]))
-        return replace(found, log_ratio=known.log_ratio + float(further), pinned=pinned)
+        log_ratio = share * (known.log_ratio + float(further)) + (1 - share) * found.log_ratio
+        return replace(found, log_ratio=log_ratio, known_share=share)
 
     def z_value(self, null: Restricted, df: int, outer: Restricted | None = None) -> float:
-        is_known = outer is not None and np.isclose((outer.pinned[:, -1] ** 2).sum(), 1)
-        if outer is None or not (is_known and self.fit.likelihood.heterogeneity):
-            return super().z_value(null, df, outer)
+        estimated = super().z_value(null, df, outer)
+        if outer is None or not (share := outer.known_share) or np.isinf(estimated):
+            return estimated
         adjustment, drop = self._with_known_tau(outer.u), max(null.drop - outer.drop, 0.0)
         statistic = 2 * adjustment.fall(drop) * self._calibration(null.u)
-        return float(adjustment.z(drop, df, statistic))
+        return share * float(adjustment.z(drop, df, statistic)) + (1 - share) * estimated
 
     def warn_of_small_studies(self) -> None:
         """Warn if their uncertain variances alone would put tau a standard error above 0."""

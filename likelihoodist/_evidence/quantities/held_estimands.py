@@ -47,6 +47,15 @@ def unrestricted(features: EstimandFeatures) -> Found:
     return Restricted(0.0, u, np.zeros((0, len(u))), np.zeros((0, len(u)))), ActiveConstraints(0, 0)
 
 
+def _refuse_if_missed(features: EstimandFeatures, index: int, x: float, value: float) -> None:
+    """Refuse a value that an estimand only tends to, which is `x` before any transform."""
+    if features.obstacle(index, x) == Status.NULL_NOT_REACHED:
+        raise InputError(
+            f"{features.names[index]!r} never reaches {value:g}, so that value has no "
+            "likelihood. Weigh another value, or set another null with `with_null`."
+        )
+
+
 def best_of_one(features: EstimandFeatures, index: int, piece: Piece) -> Found:
     """Return the best point of a piece that is not empty, and speaks of one estimand.
 
@@ -64,11 +73,8 @@ def best_of_one(features: EstimandFeatures, index: int, piece: Piece) -> Found:
             low = max(low, end)
     is_equation, value = low == high, low
     low, high = sorted((estimand.untransformed(low), estimand.untransformed(high)))
-    if is_equation and features.obstacle(index, low) == Status.NULL_NOT_REACHED:
-        raise InputError(
-            f"{estimand.name!r} never reaches {value:g}, so that value has no "
-            "likelihood. Weigh another value, or set another null with `with_null`."
-        )
+    if is_equation:
+        _refuse_if_missed(features, index, low, value)
     estimate = features.best_quantities[index]
     is_free = np.isnan(estimate) and np.isinf(low) and np.isinf(high)
     if not is_equation and (low <= estimate <= high or is_free):
@@ -88,6 +94,9 @@ def best_of_one(features: EstimandFeatures, index: int, piece: Piece) -> Found:
             with suppress(FitError):  # A function without a pole has no point so far out.
                 fits += [features.fit_at(index, far)] if low < far < high else []
     drop, u = min(fits, key=lambda found: found[0])
+    if drop == np.inf and quantity.curve is not None:
+        for end in filter(np.isfinite, ends):
+            _refuse_if_missed(features, index, end, estimand.shown(end))
     nearest = (end for end in ends if features.fit_at(index, end)[0] == drop < np.inf)
     if any(features.obstacle(index, end) for end in nearest):
         raise InputError(UNDEFINED_CURVE)
@@ -146,7 +155,11 @@ class JointFit:
             f"{self._names} depend on each other in a way that is not linear, so a statement "
             "about them together has no exact weight. Weigh fewer of them, or one at a time."
         )
-        self._free = _FreeQuantities(self.regression.fit.interior_point(), self._refusal)
+        u = self.regression.fit.interior_point()
+        at_bound = [j for j in piece.parameters if features.status[j] == Status.AT_BOUND]
+        if any(self.estimands[j].known.curve for j in at_bound):
+            u = self.regression.likelihood.start  # At 0, a variance has no gradient to compare.
+        self._free = _FreeQuantities(u, self._refusal)
         self._combinations: dict[object, Quantity] = {}
         self._is_rounded = False
 
@@ -157,16 +170,16 @@ class JointFit:
         if estimand.at_null is not None and float(value) == estimand.null:
             return self._free.express(estimand.at_null) * weight
         if estimand.transform is not None:
-            low, high = estimand.bounds
-            if not low < value < high:
+            (low, high), x = estimand.bounds, estimand.untransformed(float(value))
+            # An end of its range may be a value that it has, as 0 is of a standard deviation.
+            if not low < value < high and not np.isfinite(x):
                 if self.features.estimate[index] == float(value):
                     raise self._refusal
+                if statement.relation == "=" and np.isinf(x):
+                    _refuse_if_missed(self.features, index, x, float(value))
                 inner = {index: Fraction(estimand.shown(estimand.known.value(self._free.u)))}
                 return _ALWAYS if satisfied(statement, inner) else _NEVER
-            value, weight = (
-                Fraction(estimand.untransformed(float(value))),
-                weight * (1 if estimand.rises else -1),
-            )
+            value, weight = Fraction(x), weight * (1 if estimand.rises else -1)
             self._is_rounded |= statement.relation == "=" and bool(value)
         return (self._free.express(estimand.known) + Expression(-value)) * weight
 
@@ -225,8 +238,13 @@ class JointFit:
         if not any(quantity.curve for quantity in quantities):
             normal, shift = sum(w * q.row for w, q in pairs), sum(w * q.shift for w, q in pairs)
             return Quantity(np.asarray(normal), shift).region(value, is_equation)
-        if len(pairs) == 1 and is_equation:
-            return quantities[0].region(value / weights[0])
+        if len(pairs) == 1:
+            # A curve is flat at its bound, so a search needs what the quantity knows of that.
+            quantity, limit = quantities[0], value / weights[0]
+            if is_equation or (weights[0] > 0 and quantity.centre is None):
+                return quantity.region(limit, is_equation)
+            if weights[0] < 0 and limit <= quantity.bounds[0]:
+                return Region.whole(len(quantity.row))
         total = self._curve(lambda u: sum(w * q.value(u) for w, q in pairs), quantities)
         return total.region(value, is_equation)
 
@@ -242,12 +260,22 @@ class JointFit:
 
         They then have the blocks, and the adjustments, of the same statement about coefficients.
         """
-        flat = [block for block in blocks if block.equal.all() and not block.curves]
-        if self.regression.variance() is None or sum(len(block.values) for block in flat) < 2:
+        if self.regression.variance() is None:
             return blocks
-        likelihood, whole = self.regression.likelihood, reduce(and_, flat)
+        likelihood = self.regression.likelihood
         used = np.flatnonzero(~likelihood.aliased & ~likelihood.curved)
         axes = likelihood.matrix[used] / np.linalg.norm(likelihood.matrix[used], axis=1)[:, None]
+        flat: list[Region] = []
+        others: list[Region] = []
+        for block in blocks:
+            # A variance of 0 is a subspace too, but in coordinates that no coefficient has.
+            is_flat = block.equal.all() and not block.curves
+            (flat if is_flat and not block.rows[:, ~axes.any(axis=0)].any() else others).append(
+                block
+            )
+        if sum(len(block.values) for block in flat) < 2:
+            return blocks
+        whole = reduce(and_, flat)
         weights = orthonormal_rows(np.linalg.lstsq(axes.T, whole.rows.T)[0].T)
         terms = np.array([self.terms.term_of.get(j, j) for j in used.tolist()], dtype=object)
         # The projection onto the equations links two coefficients just if the equations do.
@@ -257,10 +285,10 @@ class JointFit:
         for group in range(count):
             _, sizes, turn = np.linalg.svd(weights[:, groups == group], full_matrices=False)
             parts.append(turn[sizes > 0.5] @ axes[groups == group])  # Each size is 0 or 1.
-        if len(orthonormal_rows(np.vstack([whole.rows, *parts]))) > len(whole.values):
+        rank = len(orthonormal_rows(np.vstack([whole.rows, *parts])))
+        if not rank == len(whole.values) == sum(map(len, parts)):
             return blocks  # Nearly collinear columns have left the weights too few digits.
         point = np.linalg.lstsq(whole.rows, whole.values)[0]
-        others = [block for block in blocks if block.curves or not block.equal.all()]
         return [Region.subspace(rows, rows @ point) for rows in parts if len(rows)] + others
 
     def best(self) -> Found | None:
@@ -300,6 +328,11 @@ class JointFit:
         best = self.regression.within(self._respelt(regions))
         if np.isnan(best.log_ratio):
             raise self.regression.no_weight()
+        if best.drop == np.inf and any(region.curves for region in regions):
+            raise InputError(
+                f"No fit was found at which this statement about {self._names} holds, and it may "
+                "yet be possible, so it has no weight. State it in terms of the parameters."
+            )
         if best.log_ratio < np.inf and len(best.pinned) < len(equations):
             raise self._refusal  # Curves that were free at the estimates have met.
         binding = len(orthonormal_rows(best.binding))

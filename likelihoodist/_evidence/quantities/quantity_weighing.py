@@ -37,7 +37,15 @@ from likelihoodist._evidence.regression.term_weighing import RefitWeighing
 from likelihoodist._hypotheses.parser import parse_linear
 from likelihoodist._hypotheses.polyhedra import Piece, meet, witness
 from likelihoodist._hypotheses.tokens import Vocabulary
-from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, compare, leaves, parameters_of
+from likelihoodist._hypotheses.tree import (
+    TRUE,
+    Count,
+    Hypothesis,
+    Linear,
+    compare,
+    leaves,
+    parameters_of,
+)
 from likelihoodist._types import Floats, Ints
 
 _CANCELLED = 1e-9  # A sum that is a smaller share of its first term is rounding error.
@@ -214,6 +222,18 @@ class QuantityWeighing(RefitWeighing):
         if not piece.constraints and all(len(s.weights) == 1 for s in piece.linear_statements):
             return unrestricted(features)
         return JointFit(features, self.quantities.terms, piece).best()
+
+    def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
+        if given is not TRUE:
+            self.regression.check_condition(self._directions(h), self._directions(given))
+        return super().best(h, given)
+
+    def _directions(self, h: Hypothesis) -> Floats:
+        """Return rows that span the directions in u on which a hypothesis depends."""
+        counted = (i for leaf in leaves(h) if isinstance(leaf, Count) for i in leaf.members)
+        named = (self.estimands[i].quantity for i in {*parameters_of(h), *counted})
+        rows = (q.curve.directions if q.curve else q.row for q in named if q is not None)
+        return np.vstack([np.zeros((0, len(self.fit.optimum.u))), *rows])
 
     def supremum(self, h: Hypothesis) -> Best:
         self._refuse_untestable(h)

@@ -47,6 +47,7 @@ class Restricted:
     binding: Floats  # The normals of those, and of the inequalities that the point meets.
     drop: float = 0.0
     factor: float = 1.0  # The robust factor.
+    known_share: float = 0.0  # From 0 to 1, how nearly the set fixes a meta-analysis's tau.
 
 
 class Regression:
@@ -234,11 +235,10 @@ class Regression:
             total, reached = total + added, drop
         return np.where(np.isinf(reached) & ~np.isnan(each[order[-1]].df), np.inf, total)
 
-    def check_condition(self, weighed: Iterable[int], given: Iterable[int]) -> None:
-        """Refuse a condition on some parameters that would not be heeded in weighing others."""
+    def check_condition(self, weighed: Floats, given: Floats) -> None:
+        """Refuse a condition that would not be heeded. Each row is a direction in u."""
         if (variance := self.variance()) is not None:
-            rows = self.likelihood.matrix
-            variance.check_condition(rows[list(weighed)], rows[list(given)])
+            variance.check_condition(weighed, given)
 
     def z_value(self, null: Restricted, df: int, outer: Restricted | None = None) -> float:
         """Return the z of a null fit against an outer one, by default the maximum."""

@@ -28,7 +28,7 @@ from likelihoodist._evidence.regression.interactions import Scope
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
 from likelihoodist._evidence.regression.term_block import TermBlock, refuse_too_many
 from likelihoodist._evidence.regression.terms import Terms
-from likelihoodist._hypotheses.polyhedra import Piece, factors, meet, with_equations
+from likelihoodist._hypotheses.polyhedra import Piece, factors, meet, with_corners, with_equations
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import (
     TRUE,
@@ -90,7 +90,8 @@ class RefitWeighing(PureWeighing):
                         f"The hypothesis takes more refits than the limit of {MOST_BRANCHES:,}. "
                         "State fewer conditions, or count fewer terms."
                     )
-                best = refit(piece := with_equations(piece))
+                piece = with_equations(with_corners(piece, self.bounds(piece.parameters)))
+                best = refit(piece)
                 if best is not None and best.log_ratio < np.inf:
                     push(best.log_ratio, left, piece, best)
                 has_missed |= best is not None and best.drop == np.inf
@@ -143,7 +144,8 @@ class RegressionWeighing(RefitWeighing):
 
     def best(self, h: Hypothesis, given: Hypothesis = TRUE) -> Best:
         if given is not TRUE:
-            self.regression.check_condition(self._named(h), self._named(given))
+            rows = self.regression.likelihood.matrix
+            self.regression.check_condition(*(rows[list(self._named(one))] for one in (h, given)))
         if not self.terms.interactions:
             return super().best(h, given)
         remark = self._scope.remark(h, given, factors(given, self.null_of))
