@@ -462,7 +462,8 @@ class RegressionResults(StatsmodelsMembers):
         """Test whether each of a Cox model's hazard ratios drifts with time, as R's ``cox.zph``.
 
         It is the score test of a slope that is linear in the Kaplan-Meier curve of all the rows.
-        With `cov_type` the score has the robust variance, which ``cox.zph`` does not use.
+        With `cov_type` the score has its robust variance, which ``cox.zph`` does not use, and the
+        p-value comes from F, since that variance is estimated.
 
         Returns
         -------

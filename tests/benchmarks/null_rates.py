@@ -31,6 +31,7 @@ from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete import conditional_models, truncated_model
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
+from survival_nulls import SURVIVAL_ROWS
 
 import likelihoodist as lk
 
@@ -567,6 +568,7 @@ ROWS: dict[str, Row] = {
     **{name: Row(fit, SLOW if slow else QUICK, term) for name, (fit, term, slow) in POOLED.items()},
     **{name: Row(fit, QUICK, "x", table) for name, (fit, table) in QUANTITIES.items()},
     **{name: Row(fit, QUICK, term) for name, (fit, term) in BASIC.items()},
+    **{name: Row(fit, QUICK, *where) for name, (fit, *where) in SURVIVAL_ROWS.items()},
 }
 
 

@@ -209,6 +209,14 @@ def test_an_effect_averages_the_predicted_chances(data, strata):
     assert "normal approximation" in " ".join(effect.summary().notes)
 
 
+def test_a_marginal_mean_is_a_predicted_chance(data):
+    res = lk.evidence("np.sqrt(time) ~ f + x", data, model=sm.PHReg, status="died")
+    means = res.marginal_means("f", at={"x": 1}, scale="response", time=2)
+    prediction = res.get_prediction({"f": list("abc"), "x": [1] * 3}, time=2)
+    assert_allclose(means.params, prediction.predicted_mean)
+    assert_allclose(means.support_int(), prediction.support_int(), 1e-6)
+
+
 def test_chances_outside_the_events(data):
     res = lk.evidence("time ~ x", data, model=sm.PHReg, status="died")
     prediction = res.get_prediction({"x": [0.0, np.nan]}, time=[0, 0.5, 1e3])

@@ -31,18 +31,21 @@ from likelihoodist._evidence.independent.one_question import BasicFeatures, OneQ
 from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, leaves
 from likelihoodist._likelihoods.adjustment import CountAdjustment
 from likelihoodist._models.risk_sets import LifeTable
-from likelihoodist._solvers.root_finding import bisect, bracketed_step
+from likelihoodist._solvers.root_finding import bisect, bracketed_step, halfway
 from likelihoodist._types import Floats, Ints
 
 DIFFERENCE = "difference"
 
 _SLIVER = 1e-13  # Where all at risk fail, this many go on, so that the curve can be raised from 0.
-_SETTLED = 1e-12  # Hazards that change by a smaller share have converged.
+_SETTLED = 1e-11  # Hazards that change by a smaller share have converged.
 _FARTHEST = 600.0  # The hyperbolic sine of this, times a count, is still a float.
 _TIE = 1e-8  # A curve this near a half is at it, but for rounding.
 # A band's multipliers are at most 1 / `_NEAR` of the counts that go through a series of so many
 # terms, which leaves an error of about 1e-10.
-_NEAR, _TERMS, _GROWTH, _MOST_STEPS = 8, 11, 3, 100
+_NEAR, _TERMS = 5, 12
+_FALL = np.arange(2, _TERMS + 2)[:, None]  # These divisors integrate that series to the fall's.
+_NEARLY, _MOST_STEPS = 1e-5, 100  # From so near, one more of Newton's steps leaves about 1e-10.
+_UNIT = 5  # A unit of a path is about so many standard errors.
 
 
 class Held(NamedTuple):
@@ -55,15 +58,15 @@ class Held(NamedTuple):
 
 
 def _crossing(rising: Callable[[float], float], start: float = 0.0) -> float:
-    """Find where a rising function passes 0, or else the farthest point that was tried."""
+    """Find where a function whose slope is about 1 passes 0, or else the farthest point tried."""
     if not (here := rising(start)):
         return start
-    inner, step = start, -np.sign(here) * 0.5
+    inner, step = start, -float(np.clip(1.1 * here, -0.5, 0.5))
     while rising(outer := float(np.clip(inner + step, -_FARTHEST, _FARTHEST))) * here > 0:
         if abs(outer) == _FARTHEST:
             return outer
-        inner, step = outer, 2 * step
-    return optimize.brentq(rising, inner, outer, xtol=1e-11, maxiter=200)
+        inner, step = outer, 3 * step
+    return optimize.brentq(rising, inner, outer, xtol=1e-10, maxiter=200)
 
 
 class Area:
@@ -89,8 +92,8 @@ class Area:
         self._survivors = np.maximum(survivors, _SLIVER)
         self._at_risk = self._survivors + self._events
         self._heights = np.cumprod(self._survivors / self._at_risk)
-        # The multiplier at about five standard errors, which is a unit of the path.
-        self._unit = 5 / (np.sqrt(self.variance) or self.most / np.sqrt(self.size or 1))
+        self.spread = float(np.sqrt(self.variance) or self.most / np.sqrt(self.size or 1))
+        self._unit = _UNIT / self.spread
         self._fits: dict[float, Held] = {}
         self._last_step = 0.0
 
@@ -166,12 +169,13 @@ class Difference:
         self._areas, self.most, self.size = (earlier, later), later.most, earlier.size + later.size
         self.estimate = later.estimate - earlier.estimate
         self.variance = earlier.variance + later.variance
+        self.spread = float(np.hypot(earlier.spread, later.spread))
 
     def at(self, step: float) -> Held:
         """Raise one curve along its path, and lower the other until their multipliers balance."""
         sign = 1 if step >= 0 else -1
         falling, rising = self._areas[::sign]
-        up = rising.at(abs(step))
+        up = rising.at(abs(step) * rising.spread / self.spread)
         down = falling.with_multiplier(-up.multiplier)
         return Held(
             sign * (up.value - down.value),
@@ -237,7 +241,7 @@ def _z(fit: Held, quantity: Area | Difference) -> float:
 
 
 def _held_at(quantity: Area | Difference, value: float) -> Held:
-    step = _crossing(lambda x: quantity.at(x).value - value)
+    step = _crossing(lambda x: (quantity.at(x).value - value) / (_UNIT * quantity.spread))
     return quantity.at(step)
 
 
@@ -266,11 +270,15 @@ class Areas(CurveFeatures):
             def excess(step: float) -> float:
                 fit = row.at(side * step)
                 z = _z(fit, row) if by_z else np.sqrt(2 * fit.log_ratio)
-                return float(min(z, 10 * goal) - goal)
+                return float(np.copysign(min(z, 10 * goal), step) - goal) / _UNIT
 
             if row.estimate == bound:
                 return bound
-            return float(np.clip(row.at(side * _crossing(excess)).value, *self._bounds[feature]))
+            return float(
+                np.clip(
+                    row.at(side * _crossing(excess, goal / _UNIT)).value, *self._bounds[feature]
+                )
+            )
 
         return [*map(end, (-1, 1), self._bounds[feature])]
 
@@ -329,35 +337,48 @@ class Medians(CurveFeatures):
 def band(table: LifeTable, log_k: float) -> Floats:
     """Return the ends of the 1/k support interval of the curve just after each event time.
 
-    Each end has one multiplier for all the earlier hazards, and it shrinks as time goes on. So the
-    times fall into runs whose multipliers are alike. In a run, all but the smallest risk sets enter
-    through the cumulative sums of a power series, and the work is linear in the number of times.
+    Each end has one multiplier for all the earlier hazards. Risk sets that are much larger than it
+    enter through the cumulative sums of a power series, so the work is linear in the number of
+    times. At most times that is all of them. The other times are taken in order of their
+    multipliers, in runs that share the small risk sets, which are added up exactly.
     """
     n, m, survival = table.at_risk, table.at_risk - table.events, table.survival
-    ends, powers = np.zeros((len(n), 2)), np.arange(1, _TERMS + 1)[:, None]
     # Row k has the coefficients of the kth power of the multiplier in the slope of log S.
-    inverses = [np.cumprod(np.tile(-1 / np.maximum(x, 1), (_TERMS, 1)), axis=0) for x in (n, m)]
-    series = inverses[0] - inverses[1]
+    series, powers = np.empty((_TERMS, len(n))), np.ones((2, len(n)))
+    inverses = -1 / np.maximum([n, m], 1)
+    for row in series:
+        powers *= inverses
+        np.subtract(*powers, out=row)
+    totals, ends = np.cumsum(series, axis=1), np.zeros((len(n), 2))
+    normal = np.sqrt(2 * log_k / totals[0])  # The multiplier, if the likelihood were normal.
+    is_large = (1 + _NEAR) * normal <= np.minimum.accumulate(m)
+    large, sums = np.flatnonzero(is_large), totals[:, is_large]
     for column, side in enumerate((-1, 1)):
-        stop, outer = len(n) if side > 0 else np.count_nonzero(survival), 0.0
-        while stop:
-            inner, outer = outer, _GROWTH * outer or log_k / len(n)
-            falls = np.cumsum(_falls(n[:stop], m[:stop], side * outer))
-            first = int(np.searchsorted(np.nan_to_num(falls, nan=np.inf), log_k))
-            if outer > np.exp(_FARTHEST):
-                ends[:stop, column] = 1
-                break
-            if first < stop:
-                is_far = m[:stop] >= _NEAR * outer
-                sums = np.cumsum(series[:, first:stop] * is_far[first:], axis=1)
-                sums += (series[:, :first] @ is_far[:first])[:, None]
-                far = np.cumsum(np.log(np.where(is_far, m[:stop] / n[:stop], 1)))[first:]
-                near = np.flatnonzero(~is_far)
-                is_past = near <= np.arange(first, stop)[:, None]
-                counts = n[near] * is_past, m[near] * is_past
-                x, logs = _band_run(sums, powers, *counts, side, (inner, outer), log_k)
-                ends[first:stop, column] = np.exp(far + logs + x * _polynomial(sums / powers, x))
-            stop = first
+        bracket, nothing = np.outer([0.5, 1.5], normal[large]), np.zeros((len(large), 0))
+        ends[large, column] = survival[large] * _ratios(
+            sums, nothing, nothing, side, bracket, log_k
+        )
+        left, outer = np.flatnonzero(~is_large & ((survival > 0) | (side > 0))), 0.0
+        while len(left) and outer < np.exp(_FARTHEST):
+            inner, outer = outer, 2 * outer or min(normal[left[-1]], m.max() + 1)
+            is_far = m[: left[-1] + 1] >= _NEAR * outer
+            near = np.flatnonzero(~is_far)
+            start = near[0] if len(near) else len(is_far)
+            later = np.cumsum(series[:, start : len(is_far)] * is_far[start:], axis=1)
+            far = totals[:, np.minimum(left, start - 1)] * (start > 0)
+            far[:, left >= start] += later[:, left[left >= start] - start]
+            n_past = np.searchsorted(near, left, side="right")
+            falls = np.append(0, np.cumsum(_falls(n[near], m[near], side * outer)))[n_past]
+            is_here = ~(falls + outer**2 * _polynomial(far / _FALL, side * outer) < log_k)
+            here, is_past = left[is_here], np.arange(len(near)) < n_past[is_here, None]
+            bracket = np.outer([inner, outer], np.ones(len(here)))
+            counts = n[near] * is_past, m[near] * is_past
+            # The heights that the large risk sets alone would give.
+            heights = np.cumprod(np.where(m > 0, m, 1) / n)[here]
+            heights /= np.append(1, np.cumprod(np.maximum(m[near], 1) / n[near]))[n_past[is_here]]
+            ends[here, column] = heights * _ratios(far[:, is_here], *counts, side, bracket, log_k)
+            left = left[~is_here]
+        ends[left, column] = side > 0
     return ends
 
 
@@ -366,25 +387,21 @@ def _falls(n: Floats, m: Floats, shift: Floats | float) -> Floats:
     return n * np.log1p(shift / np.maximum(n, 1)) - m * np.log1p(shift * (m > 0) / np.maximum(m, 1))
 
 
-def _polynomial(coefficients: Floats, x: Floats) -> Floats:
-    return np.polynomial.polynomial.polyval(x, coefficients, tensor=False)
+def _polynomial(coefficients: Floats, x: Floats | float) -> Floats:
+    total = coefficients[-1].copy()
+    for row in coefficients[-2::-1]:
+        total *= x
+        total += row
+    return total
 
 
-def _band_run(
-    sums: Floats,
-    powers: Ints,
-    n: Floats,
-    m: Floats,
-    side: int,
-    limits: tuple[float, float],
-    log_k: float,
-) -> tuple[Floats, Floats]:
-    """Solve for a run's multipliers. Return them, and the log heights that `n` and `m` give.
+def _ratios(sums: Floats, n: Floats, m: Floats, side: int, bracket: Floats, log_k: float) -> Floats:
+    """Solve for some times' multipliers, and return what they multiply the heights by.
 
-    Those have a row for each time, and a column for each small risk set, which is 0 until its time.
+    `sums` has the series of the large risk sets. `n` and `m` have a row for each time, and a column
+    for each small risk set, which is 0 until its time. Those give their whole factor of a height.
     """
-    bracket, is_in = np.tile(np.array(limits)[:, None], len(n)), n > 0
-    size, of_falls = bracket.mean(axis=0), sums / (powers + 1)
+    size, of_falls, is_in = bracket.mean(axis=0), sums / _FALL, n > 0
     for _ in range(_MOST_STEPS):
         shift = (x := side * size)[:, None] * is_in
         fall = _falls(n, m, shift).sum(axis=1) + x * x * _polynomial(of_falls, x)
@@ -392,15 +409,14 @@ def _band_run(
         slope = size * (slope + _polynomial(sums, x))
         # This is Newton's step for the root of the fall, which is nearly straight.
         newton = size + 2 * (np.sqrt(fall * log_k) - fall) / slope
-        is_done = (np.abs(newton - size) < 1e-6 * size) & (np.abs(fall / log_k - 1) < 1e-6)
-        ahead, bracket = bracketed_step(
-            size, newton, fall < log_k, bracket, lambda a, b: (a + b) / 2
-        )
-        size = np.where(is_done, newton, ahead)
-        if is_done.all():
+        if (is_done := np.abs(fall / log_k - 1) < _NEARLY).all():
+            size = newton
             break
-    shift = side * size[:, None]
-    return side * size, np.log(np.where(is_in, (m + shift) / (n + shift), 1)).sum(axis=1)
+        ahead, bracket = bracketed_step(size, newton, fall < log_k, bracket, halfway)
+        size = np.where(is_done, newton, ahead)
+    shift = (x := side * size)[:, None]
+    small = np.where(is_in, (m + shift) / (n + shift), 1).prod(axis=1)
+    return small * np.exp(x * _polynomial(sums / (_FALL - 1), x))
 
 
 class CurveNulls(SeparateNulls):

@@ -101,12 +101,10 @@ class _Baseline:
             log_hazard, self._origin + means[:, :-1], np.sqrt(variance) / hazard * has_events
         )
 
-    def predictors(self, rows: LinearMeans, level: _Level, time: int) -> tuple[Floats, Floats]:
-        """Return the weights on the slopes, and the shifts, of some rows of one stratum."""
-        gaps = level.centre[time] - rows.weights
-        # What is constant in a stratum has no slope, and must cancel exactly.
-        gaps[np.abs(gaps) <= _SAME * self._ranges + 4 * np.spacing(np.abs(self._origin))] = 0
-        return gaps, -level.log_hazard[time] - rows.shift
+    def gaps(self, columns: Floats, centre: Floats) -> Floats:
+        """Return x - m. What is constant in a stratum has no slope, and must cancel exactly."""
+        gaps, rounding = columns - centre, _SAME * self._ranges + 4 * np.spacing(abs(self._origin))
+        return np.where(np.abs(gaps) <= rounding, 0, gaps)
 
     def influences(self, strata: Ints, time: float) -> tuple[Floats, Floats]:
         """Return each row's score for the v of some strata, and its share of the information."""
@@ -177,20 +175,25 @@ class _Baseline:
 
 
 class _WithBaseline(Likelihood):
-    """The partial likelihood, times a standard normal one for the v of each of some strata."""
+    """The partial likelihood, times a standard normal one for the v of each of some strata.
+
+    The parameter that users' quantities rest on is a + s v.
+    """
 
     def __init__(self, baseline: _Baseline, strata: Ints, time: float) -> None:
         self._baseline, self._strata, self._time = baseline, strata, time
         self._cox = cox = baseline.cox
         self._width, extra = len(cox.start), len(strata)
+        levels = [baseline.level(stratum, np.array([time])) for stratum in strata]
         super().__init__(
             cox.names + [f"baseline hazard {stratum}" for stratum in strata],
-            linalg.block_diag(cox.matrix, np.eye(extra)),
+            linalg.block_diag(cox.matrix, np.diag([level.error[0] for level in levels])),
             cox.nobs,
             search=cox.search,
             df=cox.df,
             adjustment=cox.adjustment,
         )
+        self.origin[len(cox.names) :] = [level.log_hazard[0] for level in levels]
         self.aliased, self.noise = np.pad(cox.aliased, (0, extra)), cox.noise
         self.aliases = np.pad(cox.aliases, ((0, extra), (0, 0)))
 
@@ -255,17 +258,22 @@ class _SurvivalAdapter(Adapter):
         )
 
     def chances(self, rows: LinearMeans, codes: Ints) -> LinearMeans:
-        """Describe some rows' chances. Outside the model's strata, no event has yet been seen."""
-        width = rows.weights.shape[1]
+        """Describe some rows' chances. Outside the model's strata, no event has yet been seen.
+
+        Such a stratum adds nothing to an effect, and has no marginal mean.
+        """
+        baseline, width = self._baseline, rows.weights.shape[1]
         weights = np.zeros((len(codes), width + len(self._strata)))
-        shift = np.full(len(codes), _CERTAIN)
         for column, stratum in enumerate(self._strata, width):
-            level, inside = self._baseline.level(stratum, np.array([self._time])), codes == stratum
-            weights[inside, :width], shift[inside] = self._baseline.predictors(
-                _some(rows, inside), level, 0
+            centre, inside = (
+                baseline.level(stratum, np.array([self._time])).centre,
+                codes == stratum,
             )
-            weights[inside, column] = -level.error[0]
-        return LinearMeans(rows.index, weights, shift, _LINK)
+            weights[inside, :width] = -baseline.gaps(rows.weights[inside], centre)
+            weights[inside, column] = -1
+        has_events = np.isin(codes, self._strata)
+        weights[~has_events] = 0 if self._are_observed else np.nan
+        return LinearMeans(rows.index, weights, np.where(has_events, -rows.shift, _CERTAIN), _LINK)
 
 
 def _some(rows: LinearMeans, chosen: Any) -> LinearMeans:
@@ -331,9 +339,9 @@ class CoxSurvival(PredictedMeans):
                 yield rows, time, level, stratum
 
     def _log_hazards(self, rows: Ints, time: int, level: _Level) -> Floats:
-        weights, shift = self._baseline.predictors(_some(self._rows, rows), level, time)
-        is_known = estimable(self.fitted.fit.likelihood, weights)
-        return np.where(is_known, -(weights @ self._parameters + shift), np.nan)
+        gaps = self._baseline.gaps(self._rows.weights[rows], level.centre[time])
+        logs = level.log_hazard[time] + gaps @ self._parameters + self._rows.shift[rows]
+        return np.where(estimable(self.fitted.fit.likelihood, gaps), logs, np.nan)
 
     def _estimates(self) -> Floats:
         chances = np.full((len(self._codes), len(self._times)), np.nan)

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
+from scipy import linalg
 
+from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError, listed, suggestion
 from likelihoodist._evidence.adjustments.sandwich import Units, unit_labels
 from likelihoodist._evidence.regression.fitted_model import FittedModel
+from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._models.cox import CoxLikelihood, RowWeights, read_lifetimes
 from likelihoodist._models.risk_sets import LifeTable
 from likelihoodist._types import Floats
@@ -73,10 +75,19 @@ class ProportionalHazards:
         units = Units(fitted.sandwich, unit_labels(fitted.declaration), len(rows))
         return rows.sum(axis=0), units.meat(rows, np.full(len(rows), True), len(u), None), plain
 
+    def _variance_df(self) -> float:
+        """Count the degrees of freedom of a robust variance, from Kish's effective events."""
+        if (sandwich := self._fitted.sandwich) is None:
+            return np.inf
+        cox, events = self._cox, self._cox.sets.events
+        units = Units(sandwich, unit_labels(self._fitted.declaration), len(cox.weights))
+        sizes = [np.bincount(unit.codes[events], cox.weights[events]) for unit in units.groupings]
+        return max(min(size.sum() ** 2 / (size @ size) for size in sizes) - 2 * len(self._u), 1)
+
     def table(self) -> pd.DataFrame:
         """Test each term, and then all of them."""
         scores, covariance, information = self._scores()
-        cox, rows = self._cox, {}
+        cox, rows, reference = self._cox, {}, TAdjustment(variance_df=self._variance_df())
         # Column j of this is the direction of u in which only the jth coefficient moves.
         kept = np.flatnonzero(~cox.aliased)
         sizes = np.linalg.norm(cox.matrix[kept], axis=1)
@@ -91,7 +102,7 @@ class ProportionalHazards:
             is_known = values > _NO_INFORMATION
             df, along = int(is_known.sum()), (scores @ span @ vectors)[is_known]
             statistic = float(along**2 @ (1 / values[is_known])) if df else np.nan
-            rows[name] = statistic, df, special.chdtrc(df, statistic)
+            rows[name] = statistic, df, float(pvalue(reference.z_of_statistic(statistic, df)))
         table = pd.DataFrame.from_dict(rows, orient="index", columns=["chi2", "df", "pvalue"])
         return table.rename_axis("term")
 
