@@ -67,7 +67,9 @@ def test_editing_a_loaded_table_does_not_change_the_next_one():
         ("chiaretti", "Artistic License 2.0"),
         ("eight_schools", "BSD 3-Clause License"),
         ("golub", "GNU LIBRARY GENERAL PUBLIC LICENSE"),
+        ("heart", "GNU LIBRARY GENERAL PUBLIC LICENSE"),
         ("marioni", "Artistic License 2.0"),
+        ("veteran", "GNU LIBRARY GENERAL PUBLIC LICENSE"),
     ],
 )
 def test_each_study_states_its_source_and_licence(study, licence):

@@ -85,7 +85,9 @@ def means_at(
     if fitted.adapter.absorbs_intercept and isinstance(means, LinearMeans):
         raise InputError(
             f"{declaration.model_class.__name__} has no intercept, so it predicts no mean. Compare "
-            "levels with contrasts()."
+            "levels with contrasts()"
+            + ", or give a `time` to survive to" * ("status" in fitted.adapter.row_options)
+            + "."
         )
     return means
 
