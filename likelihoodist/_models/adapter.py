@@ -120,6 +120,7 @@ class Adapter(ABC):
     corrects_for_leverage = False  # Whether statsmodels tells HC1, HC2 and HC3 from HC0.
     absorbs_intercept = False
     has_linear_predictor = True  # If false, the columns of the design have no coefficients.
+    has_predictions = True
     predicts = "mean"  # The noun for what `means` describes.
     statistics: type[FitStatistics] = FitStatistics  # Its residuals and measures of fit.
     takes_random_terms = False  # Whether a formula for this class may have any.
@@ -266,8 +267,12 @@ class Adapter(ABC):
             values, declaration.index, names if len(names) == values.shape[1] else None
         )
 
+    def why_no_model(self, declaration: Declaration) -> str | None:
+        """Say why statsmodels has no model for a declaration, if it has none."""
+        return None
+
     def statsmodels(self, declaration: Declaration) -> Any:
-        """Make the statsmodels model of a declaration."""
+        """Make the statsmodels model of a declaration, if `why_no_model` allows one."""
         options: dict[str, Any] = {
             k: v for k, v in declaration.per_row.items() if k in self.row_options
         }
@@ -311,11 +316,8 @@ class Adapter(ABC):
 class StandaloneAdapter(Adapter):
     """The adapter of a class that statsmodels lacks. The class holds one as its `adapter`."""
 
-    def statsmodels(self, declaration: Declaration) -> Any:
-        raise InputError(
-            f"statsmodels has no {declaration.model_class.__name__} class, so this result has no "
-            "`model`. Its estimates are in `params`, and its predictions come from `predict`."
-        )
+    def why_no_model(self, declaration: Declaration) -> str | None:
+        return f"statsmodels has no {declaration.model_class.__name__} class"
 
 
 def choice(options: Mapping[str, Any], name: str, choices: Mapping[Any, Any]) -> Any:

@@ -180,6 +180,7 @@ class ConditionalLogitLikelihood(_Conditional):
 
 class _ConditionalAdapter(Adapter):
     absorbs_intercept = True
+    has_predictions = False
     statistics = WithoutScale
     likelihood: type[ConditionalLogitLikelihood | ConditionalPoissonLikelihood]
     ratio_name: str

@@ -351,13 +351,9 @@ class PHRegAdapter(Adapter):
     def rows(self, declaration: Declaration) -> Declaration:
         return weighted_rows(declaration)
 
-    def statsmodels(self, declaration: Declaration) -> Any:
-        if declaration.per_row.keys() & {"weights", "freq_weights"}:
-            raise InputError(
-                "statsmodels' PHReg takes no weights, so this result has no `model`. Its estimates "
-                "are in `params`, and its predictions come from `predict`."
-            )
-        return super().statsmodels(declaration)
+    def why_no_model(self, declaration: Declaration) -> str | None:
+        has_weights = declaration.per_row.keys() & {"weights", "freq_weights"}
+        return "statsmodels' PHReg takes no weights" if has_weights else None
 
     def read_covariance(self, results: Any) -> tuple[str | None, Mapping[str, Any] | None]:
         # The model remembers only its latest fit, so see whether this one is the plain one.

@@ -462,11 +462,8 @@ class RandomTermsAdapter(Adapter):
     def statistics_of(self, spec: ModelSpec) -> type[FitStatistics]:
         return LinearMixedStatistics if spec.likelihood.has_linear_mean else FitStatistics
 
-    def statsmodels(self, declaration: Declaration) -> Any:
-        raise InputError(
-            "statsmodels does not read random terms, so this result has no `model`. Its estimates "
-            "are in `params`, and its predictions come from `predict`."
-        )
+    def why_no_model(self, declaration: Declaration) -> str | None:
+        return "statsmodels does not read random terms"
 
     def means(
         self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]

@@ -41,6 +41,10 @@ from likelihoodist._scan.variance_moderation import Trend
 from likelihoodist._solvers.root_finding import End
 from likelihoodist._types import Floats, Ints
 
+# Bare p-values have no effects for these to work on.
+_NEED_VALUES = {"pool", "shrink", "enrichment", "profile", "with_null"}
+_NEED_VALUES |= {"plot_forest", "plot_volcano", "plot_contours"}
+
 
 @dataclass(frozen=True)
 class FittedFeatures:
@@ -200,6 +204,14 @@ class FeatureResults(SeparateResults):
     """
 
     _belongs_to = "many features, from lk.scan(), lk.from_estimates() or lk.from_pvalues()"
+
+    def _can_answer(self, name: str) -> bool:
+        features = self._fitted.features
+        if name in _NEED_VALUES and not features.has_values:
+            return False
+        if name in ("pool", "shrink") and not features.is_single.any():
+            return False
+        return not (name == "pool" and features.share_samples)
 
     def _statistic(self, name: str) -> pd.Series:
         value = self._fitted.statistics[name]
@@ -380,7 +392,7 @@ class ScanResults(FeatureResults):
             "plot_trend": scan.trend,
             "plot_ma": scan.features.columns.get("mean"),
         }
-        return needs.get(name, True) is not None
+        return needs.get(name, True) is not None and super()._can_answer(name)
 
     @numerical
     def with_term(self, term: str) -> "ScanResults":

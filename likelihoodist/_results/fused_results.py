@@ -71,6 +71,9 @@ class AnyFusion(EvidenceResults, Generic[Before]):
             return partial(plotting.ma, self._pure._fitted.features, self)
         return getattr(self._pure, name) if name in _OF_THE_FIT else super()._missing_member(name)
 
+    def _can_answer(self, name: str) -> bool:
+        return self._pure._can_answer(name)
+
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *({*_OF_THE_FIT, "plot_ma"} & {*dir(self._pure)})})
 

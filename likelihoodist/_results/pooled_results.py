@@ -22,6 +22,7 @@ from likelihoodist._evidence.independent.feature_weighing import FeatureWeighing
 from likelihoodist._evidence.pooling.pooled_model import PooledModel
 from likelihoodist._evidence.quantities.predicted_means import PredictedMeans
 from likelihoodist._evidence.regression.intervals import Confidence
+from likelihoodist._results.evidence_results import MissingMember
 from likelihoodist._results.parameters import Parameters, error_rate, log_level
 from likelihoodist._results.plotting import MOST_FOREST_ROWS, weights_by_parameter
 from likelihoodist._results.profile import Profile, plotted_levels
@@ -45,6 +46,9 @@ class PooledResults(RegressionResults):
 
     _belongs_to = "a meta-analysis, from pool()"
     _fitted: PooledModel
+
+    def _can_answer(self, name: str) -> bool:
+        return self._fitted.heterogeneity if name == "i_squared" else super()._can_answer(name)
 
     def _profile(self, what: Hashable | Callable[[pd.Series], float]) -> Profile:
         is_i_squared = what == "i_squared" and what not in self._fitted.names
@@ -70,7 +74,10 @@ class PooledResults(RegressionResults):
         >>> round(lk.from_estimates([1.0, 3.0, 5.0, 7.0], 1.0).pool().i_squared, 3)
         0.8
         """
-        return self._fitted.i_squared()(self.params)
+        try:
+            return self._fitted.i_squared()(self.params)
+        except InputError as error:
+            raise MissingMember(str(error)) from None
 
     @restartable
     @numerical

@@ -115,7 +115,8 @@ class PureResults(EvidenceResults):
         ----------
         null : float or (float, float)
             A point, or a closed interval of effects too small to matter. Tables, `any_of` and its
-            kin, and `fuse` follow it.
+            kin, and `fuse` follow it. A regression's `derive`, `marginal_means`, `contrasts`,
+            `effects` and `term_table` refuse it, since their rows are other quantities.
 
         Examples
         --------

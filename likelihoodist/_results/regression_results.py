@@ -37,12 +37,17 @@ from likelihoodist._evidence.regression.intervals import (
 from likelihoodist._evidence.regression.main_effects import main_effects, term_table
 from likelihoodist._evidence.regression.proportional_hazards import ProportionalHazards
 from likelihoodist._evidence.regression.term_weighing import RegressionWeighing
+from likelihoodist._models.cox import CoxLikelihood
+from likelihoodist._results.evidence_results import MissingMember
 from likelihoodist._results.parameters import COARSE_GRID, FINE_GRID, Parameters, Surface, log_level
 from likelihoodist._results.prediction import Prediction
 from likelihoodist._results.profile import Profile, estimand_profile, scale_profile
 from likelihoodist._results.quantity_results import QuantityResults
 from likelihoodist._results.statsmodels_members import StatsmodelsMembers
 from likelihoodist._types import Floats, Ints
+
+# What these return has nulls of its own, so it could not heed one from `with_null`.
+_WITH_OTHER_NULLS = ("derive", "marginal_means", "contrasts", "effects", "term_table")
 
 
 class RegressionResults(StatsmodelsMembers):
@@ -85,7 +90,32 @@ class RegressionResults(StatsmodelsMembers):
             comparison=fitted.declaration.comparison_of,
         )
 
+    def _can_answer(self, name: str) -> bool:
+        fitted = self._fitted
+        if name in (*_WITH_OTHER_NULLS, "fuse", "fuse_sets") and self._weighing.null != Null():
+            return False
+        if name in ("predict", "get_prediction", "effects"):
+            return fitted.adapter.has_predictions
+        if name in ("check_ph", "plot_ph"):
+            return isinstance(fitted.fit.likelihood, CoxLikelihood)
+        if name == "model":
+            return fitted.adapter.why_no_model(fitted.declaration) is None
+        return super()._can_answer(name)
+
+    def _refuse_other_null(self, member: str) -> None:
+        if (null := self._weighing.null) != Null():
+            step = "" if member == "term_table" else ", and then with_null() on what it returns"
+            raise InputError(
+                f"{member}() would not heed the null {null}, which is about this result's terms. "
+                f"Call it on the result from before with_null(){step}."
+            )
+
     def _weighing_for(self, null: Null) -> RegressionWeighing:
+        if null != Null() and not (len(self._layout.slopes) or len(self._fitted.terms.names)):
+            raise InputError(
+                f"The null {null} would apply to nothing, since this model has no terms. Weigh a "
+                "hypothesis such as 'Intercept != 1', or use derive('Intercept').with_null()."
+            )
         return RegressionWeighing(self._fitted.terms, null)
 
     def _description(self) -> Description:
@@ -173,7 +203,7 @@ class RegressionResults(StatsmodelsMembers):
                     *notes,
                 ]
         unlisted = f"No weight is listed for {listed(inner)}, inside an interaction."
-        return None, [f"{unlisted} See term_table().", *notes]
+        return None, [unlisted + " See term_table()." * self._can_answer("term_table"), *notes]
 
     @property
     @numerical
@@ -212,6 +242,11 @@ class RegressionResults(StatsmodelsMembers):
     @numerical
     def model(self) -> Any:
         """The statsmodels model: the user's own, if one was passed."""
+        if cause := self._fitted.adapter.why_no_model(self._fitted.declaration):
+            raise MissingMember(
+                f"{cause}, so this result has no `model`. Its estimates are in `params`, and its "
+                "predictions come from `predict`."
+            )
         return self._fitted.model
 
     @restartable
@@ -294,6 +329,7 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.derive({"root": "-Intercept / x", "growth": "exp(x)"}).params.to_dict()
         {'root': -0.643, 'growth': 4.055}
         """
+        self._refuse_other_null("derive")
         return self._results_of(derived.derive(self._fitted, quantities))
 
     @restartable
@@ -338,6 +374,7 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.marginal_means("g").params.to_dict()
         {'g[a]': 2.0, 'g[b]': 4.0, 'g[c]': 8.0}
         """
+        self._refuse_other_null("marginal_means")
         fitted = self._model_of_means(options, are_observed=False)
         grid = reference_grid.ReferenceGrid(fitted, factors, by, at, weights)
         return self._results_of(reference_grid.marginal_means(grid, scale, options))
@@ -376,6 +413,7 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.contrasts("g").params.to_dict()
         {'g[b - a]': 2.0, 'g[c - a]': 6.0, 'g[c - b]': 4.0}
         """
+        self._refuse_other_null("contrasts")
         grid = reference_grid.ReferenceGrid(self._fitted, factor, by, at, weights)
         return self._results_of(reference_grid.contrasts(grid, ref))
 
@@ -424,6 +462,7 @@ class RegressionResults(StatsmodelsMembers):
         >>> res.effects("trt").weigh("trt > -0.1").grade
         'strong'
         """
+        self._refuse_other_null("effects")
         fitted = self._model_of_means(options, are_observed=True)
         return self._results_of(
             standardised_effects.effects(fitted, variable, measure, by, values, options)
@@ -454,6 +493,7 @@ class RegressionResults(StatsmodelsMembers):
         >>> lk.evidence("y ~ a * b", plots).term_table()["pvalue"].round(3).to_dict()
         {'a': 0.001, 'b': 0.057, 'a:b': 0.725}
         """
+        self._refuse_other_null("term_table")
         return term_table(self._weighing_for(Null()))
 
     @restartable

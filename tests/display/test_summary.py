@@ -10,6 +10,7 @@ import warnings
 from decimal import Decimal
 from xml.etree import ElementTree
 
+import every_fit
 import numpy as np
 import pandas as pd
 import pytest
@@ -313,3 +314,14 @@ def test_the_note_on_a_lowered_grade_names_the_features_own_data():
     counts = rng.poisson(np.repeat([50, 1], [120, 30]), (8, 150))
     res = lk.scan("feature ~ x", {"x": [0, 1] * 4}, features=counts, model=sm.Poisson)
     assert "needs the feature's own data" in " ".join(res.fuse().summary(top=150).notes)
+
+
+@pytest.mark.parametrize("kind", ["MixedLM", "Poisson, random intercept", "pool", "Weibull"])
+def test_summary_col_takes_only_a_result_that_has_a_model(kind):
+    res = every_fit.result(kind)
+    if hasattr(res, "model"):
+        assert "t" in summary_col([res]).tables[0].index
+    else:
+        with pytest.raises(lk.InputError, match="no `model`"):
+            summary_col([res])
+        assert len(pd.concat({"a": res.table(), "b": res.table()}, axis=1)) == len(res.table())

@@ -1,9 +1,12 @@
 """A result's type says what it can do, and a missing member says where it is to be had."""
 
+import inspect
 import pickle
 
 import pytest
 import statsmodels.api as sm
+from every_fit import KINDS, REGRESSIONS
+from every_fit import result as fitted
 
 import likelihoodist as lk
 
@@ -50,6 +53,32 @@ def test_a_result_lists_only_the_members_that_it_can_answer():
         assert {*dir(result)} & {"plot_ma", "plot_trend", "latent", "rsquared"} == {"plot_ma"}
     for result in (logit, logit.fuse(), REGRESSION, SCAN, PVALUES, TWO, lk.proportion(3, 9)):
         assert all(hasattr(result, name) for name in dir(result) if not name.startswith("_"))
+
+
+@pytest.mark.parametrize("kind", REGRESSIONS)
+def test_a_regression_lists_its_model_and_predictions_only_if_it_has_them(kind):
+    res = fitted(kind)
+    assert hasattr(res, "model") == ("model" in dir(res))
+    assert ("check_ph" in dir(res)) == kind.startswith("PHReg")
+    if "predict" in dir(res):
+        assert len(res.predict())
+    else:
+        with pytest.raises(lk.InputError, match="no predicted mean"):
+            res.predict()
+
+
+@pytest.mark.parametrize(
+    "kind", ["pool", "pool without heterogeneity", "linear, crossed random terms"]
+)
+def test_a_result_without_a_model_can_be_inspected(kind):
+    assert "model" not in dict(inspect.getmembers(KINDS[kind]()))
+
+
+def test_features_list_only_what_their_likelihoods_allow():
+    members = {"pool", "shrink", "plot_forest", "plot_volcano"}
+    assert not members & {*dir(PVALUES), *dir(PVALUES.fuse())}
+    assert members - {*dir(fitted("linear responses"))} == {"pool"}
+    assert members <= {*dir(fitted("units of OLS"))} & {*dir(fitted("estimates"))}
 
 
 def test_a_misspelt_member_is_an_ordinary_error():

@@ -215,6 +215,21 @@ class TestHeededOrRefused:
                 fused = moved.fuse(subset=[name]).feature_table()
                 assert_same(fused.loc[name, "log_w_pure"], expected[0])
 
+    @on(REGRESSIONS)
+    def test_a_null_and_the_rows_of_another_table(self, kind):
+        moved = result(kind).with_null(0.5)
+        for member in ("derive", "marginal_means", "contrasts", "effects", "term_table"):
+            assert member not in dir(moved)
+            with pytest.raises(lk.InputError, match="before with_null"):
+                getattr(moved, member)(*["t"] * (member != "term_table"))
+
+    def test_a_null_that_applies_to_nothing(self):
+        res = lk.evidence("y ~ 1", study())
+        with pytest.raises(lk.InputError, match="apply to nothing"):
+            res.with_null(3)
+        row = res.derive("Intercept").with_null(3)
+        assert_same(row.pvalues, stats.ttest_1samp(study()["y"], 3).pvalue)
+
     @on(KINDS)
     def test_a_condition_on_the_same_parameter(self, kind):
         (res, name), end = named(kind), support_ends(kind)[0]
