@@ -53,6 +53,7 @@ def by_definition(data, time, is_mean, signs, value):
     return fit.fun
 
 
+@pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # From older SciPy's SLSQP.
 @pytest.mark.parametrize("is_mean", [False, True])
 @pytest.mark.parametrize(
     ("seed", "late", "time"), [(0, False, 0.8), (1, True, 0.8), (2, False, 0.3)]

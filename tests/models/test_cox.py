@@ -176,7 +176,9 @@ def test_the_unit_of_sampling_weights_does_not_matter(data, model):
         lk.evidence("time ~ x", data, weights=unit * (1 + data["z"] ** 2), **options)
         for unit in (1e-6, 1e6)
     )
-    assert_allclose(*(res.effects("x", time=3).conf_int() for res in (one, other)), 1e-6)
+    assert_allclose(
+        *(res.effects("x", values=(0, 1), time=3).conf_int() for res in (one, other)), 1e-6
+    )
 
 
 def test_a_robust_chance_has_the_variance_of_its_rows_influences(data):
