@@ -348,7 +348,7 @@ def band(table: LifeTable, log_k: float) -> Floats:
     inverses = -1 / np.maximum([n, m], 1)
     for row in series:
         powers *= inverses
-        np.subtract(*powers, out=row)
+        row[:] = powers[0] - powers[1]
     totals, ends = np.cumsum(series, axis=1), np.zeros((len(n), 2))
     normal = np.sqrt(2 * log_k / totals[0])  # The multiplier, if the likelihood were normal.
     is_large = (1 + _NEAR) * normal <= np.minimum.accumulate(m)
