@@ -1,7 +1,7 @@
 """How often `monitor` misleads, and its power beside O'Brien and Fleming's design.
 
 Run ``python tests/benchmarks/monitor_rates.py [PART ...]``, where a part is ``errors``,
-``maximised``, ``power`` or ``plans``. Together they take about 14 minutes, and need R's rpact.
+``maximised``, ``power`` or ``plans``. Together they take about 15 minutes, and need R's rpact.
 """
 
 import io
