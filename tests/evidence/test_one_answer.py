@@ -101,6 +101,13 @@ class TestTheSameNullInOtherWords:
             table = result(kind).effects("t", measure=measure).feature_table()
             assert_same(table[TEST], against(kind, 0))
 
+    def test_a_middle_category_under_separation(self):
+        data = study().assign(level=study()["level"].clip(1, 2) * study()["t"].astype(int))
+        res = FORMULAS["OrderedModel"](data)
+        ratio = res.effects("t", measure="ratio").weigh("`1:t` != 1").log
+        assert ratio < res.feature_table().loc["t", "log_w"] / 2
+        assert_same(res.effects("t").weigh("`1:t` != 1e-6").log, ratio)
+
     @on(kind for kind, make in FORMULAS.items() if "x" in make.right and kind != "MNLogit")
     def test_two_equations(self, kind):
         one, other = (weighed(result(kind), f"not ({h} and x = 0)") for h in ("t = 0", "t = 2 * x"))
@@ -331,6 +338,11 @@ class TestAFailureTakesNoOtherRowWithIt:
         assert_same(table.loc["t", TEST], against(kind, 0))
         assert table.loc["never", TEST].isna().all()
         assert table.loc["never", "status"] != "ok"
+
+    def test_a_robust_difference_of_a_separated_coefficient(self):
+        row = FORMULAS["Logit, separated"](cov_type="HC0").effects("t").feature_table().loc["t"]
+        assert row[TEST].isna().all()
+        assert row["status"] == "no robust variance"
 
     @on(SCANS)
     def test_a_feature(self, kind):

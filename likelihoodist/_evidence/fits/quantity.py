@@ -31,7 +31,7 @@ class Quantity:
     shift: float = 0.0
     curve: NonlinearFunction | None = None
     bounds: tuple[float, float] = (-np.inf, np.inf)
-    # The points where a curve has a value, for those values at which they make a subspace.
+    # The points where a curve has a value, for those values at which they have a simpler form.
     level_set: Callable[[float], Region | None] | None = None
     centre: float | None = None  # A well supported value, if it is a curve that may have poles.
     ratio: tuple["Quantity", "Quantity"] | None = None  # If it is one linear quantity over another.

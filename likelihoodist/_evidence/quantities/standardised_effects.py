@@ -51,7 +51,7 @@ from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.variables import Variable, Variables
 from likelihoodist._likelihoods.links import Link, Log, Power
 from likelihoodist._models.adapter import LinearMeans, SmoothMeans, choice
-from likelihoodist._solvers.region import NonlinearFunction
+from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Floats
 
 _MEASURES = ("difference", "ratio", "odds ratio")
@@ -185,7 +185,34 @@ class _Effects:
         def change(parameters: Floats) -> Floats:
             return scaled(after, parameters) - scaled(before, parameters)
 
-        return self._smooth_estimands(name, before, change, known)
+        estimands = self._smooth_estimands(name, before, change, known)
+        is_separated = bool(known and self.fitted.fit.weak.size)
+        if self.null or not (is_separated and are_probabilities(self.fitted, before)):
+            return estimands
+        chances = (
+            outcomes(before, lambda at, means=means: shares @ means.values(at)).values()
+            for means in (before, after)
+        )
+        return [*map(self._held_by_ratio, estimands, *chances)]
+
+    def _held_by_ratio(self, estimand: Estimand, *chances: Callable[[Floats], float]) -> Estimand:
+        """Hold a difference of two chances at x by way of a log ratio that is 0 just there.
+
+        Under separation a chance is nearly 0, where the difference is flat and a search would miss
+        the fits that raise it.
+        """
+        curve, likelihood = estimand.known.curve, self.likelihood
+        assert curve is not None
+
+        def level_set(x: float) -> Region:
+            def log_ratio(u: Floats) -> float:
+                before, after = (chance(likelihood.parameters(u)) for chance in chances)
+                return float(np.log(after + max(-x, 0)) - np.log(before + max(x, 0)))
+
+            ratio = NonlinearFunction(log_ratio, curve.directions, 1.0)
+            return Quantity(estimand.known.row, curve=ratio).region(0.0)
+
+        return replace(estimand, quantity=replace(estimand.known, level_set=level_set))
 
     def _smooth_estimands(
         self, name: str, means: SmoothMeans, function: Callable[[Floats], Floats], known: bool

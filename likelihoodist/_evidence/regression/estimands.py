@@ -320,10 +320,15 @@ class EstimandFeatures(Features):
         return found
 
     def status_against(self, value: float | Floats) -> Ints:
-        status = self.status.copy()
+        status, regression = self.status.copy(), self.regression
         for index, (x, obstacle) in self._prepared(np.arange(len(status)), value).items():
             has_failed = (index, x) in self.failures
             status[index] = obstacle or (Status.FAILED if has_failed else status[index])
+            if status[index] == Status.OK and regression.is_corrected and regression.fit.weak.size:
+                # A finite effect has no robust variance at a null that fixes a separated contrast.
+                held = held_at(regression, self.estimands[index].known, *self._fits[index, x])
+                if np.isnan(held.log_ratio):
+                    status[index] = regression.without_variance()[0]
         return status
 
     def against(self, value: float | Floats, chosen: Ints | slice = ALL) -> Test:

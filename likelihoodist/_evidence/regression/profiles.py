@@ -1,6 +1,7 @@
 """The profile likelihood of a quantity in one regression."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -88,12 +89,23 @@ class ProfilePath:
                 hints.insert(0, ahead)
         return hints
 
+    @cached_property
+    def _at_no_effect(self) -> list[Floats]:
+        """The best point at which the quantity is 0, if one can be found."""
+        try:
+            return [self.fit.within(self.quantity.region(0.0)).u]
+        except Unconverged:
+            return []
+
     def __call__(self, x: float, level: float = -np.inf) -> float:
         """Return the drop at x. If the search fails, any drop below `level` will do."""
         low, high = self.quantity.bounds
         if not low <= x <= high or self.quantity.misses(x):
             return np.inf
         hints = self._hints(x, level)
+        if x and low < 0 < high and self.quantity.level_set and self.fit.weak.size:
+            # Under separation, the best fit near no effect can lie on a branch of its own.
+            hints += self._at_no_effect
         # A level set can have several branches, so start from the nearest trial point too.
         if self.trial_points:
             hints.append(min(self.trial_points, key=lambda point: abs(point[0] - x))[2])
