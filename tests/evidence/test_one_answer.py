@@ -103,7 +103,7 @@ class TestTheSameNullInOtherWords:
 
     def test_a_middle_category_under_separation(self):
         data = study().assign(level=study()["level"].clip(1, 2) * study()["t"].astype(int))
-        res = FORMULAS["OrderedModel"](data)
+        res = lk.evidence("level ~ t", data, **FORMULAS["OrderedModel"].options)
         ratio = res.effects("t", measure="ratio").weigh("`1:t` != 1").log
         assert ratio < res.feature_table().loc["t", "log_w"] / 2
         assert_same(res.effects("t").weigh("`1:t` != 1e-6").log, ratio)

@@ -189,11 +189,11 @@ class _Effects:
         is_separated = bool(known and self.fitted.fit.weak.size)
         if self.null or not (is_separated and are_probabilities(self.fitted, before)):
             return estimands
-        chances = (
-            outcomes(before, lambda at, means=means: shares @ means.values(at)).values()
-            for means in (before, after)
-        )
-        return [*map(self._held_by_ratio, estimands, *chances)]
+
+        def chances(means: SmoothMeans) -> list[Callable[[Floats], float]]:
+            return list(outcomes(means, lambda at: shares @ means.values(at)).values())
+
+        return [*map(self._held_by_ratio, estimands, chances(before), chances(after))]
 
     def _held_by_ratio(self, estimand: Estimand, *chances: Callable[[Floats], float]) -> Estimand:
         """Hold a difference of two chances at x by way of a log ratio that is 0 just there.
