@@ -19,6 +19,8 @@ class Weibull:
         1 for an event, and 0 for a time that is censored on the right. By default all are events.
     entry : column name or array, optional
         The time at which each row came under observation, on the same clock as the response.
+    subject : column name or array, optional
+        Whose episode each row is, so that effects and marginal means count each subject once.
     offset : column name or array, optional
         A known part of log time.
 

@@ -206,14 +206,17 @@ class Variables:
         levels = [_short(value) for value in distinct.tolist()]
         return Variable(name, name, distinct.tolist(), levels, codes)
 
-    def nesting_in_formula(self, factor: Variable) -> set[str]:
-        """Name the variables within whose levels alone a factor enters, as b does in ``a / b``."""
-        design, coding = self._designs[0], self._codings[0]
+    def products(self, variable: str) -> list[set[str]]:
+        """Name the variables of each term of the main formula that uses one."""
         products = [
             {name for name, codes in self._uses.items() for code, _ in block if code in codes}
-            for block in coding.blocks
+            for block in self._codings[0].blocks
         ]
-        products = [names for names in products if factor.name in names]
+        return [names for names in products if variable in names]
+
+    def nesting_in_formula(self, factor: Variable) -> set[str]:
+        """Name the variables within whose levels alone a factor enters, as b does in ``a / b``."""
+        design, products = self._designs[0], self.products(factor.name)
         outer = set.intersection(*products) - {factor.name} if products else set()
         has_main_effect = any(code in design.terms for name in outer for code in self._uses[name])
         return outer if has_main_effect else set()

@@ -31,6 +31,10 @@ from likelihoodist._types import Bools, Floats, Ints
 _MOST_STRATA = 50
 _STRATA = StrataBias(1.3, 0.8, "Leave it out of the formula, and pass it as `strata`.")
 _SAMPLING = "for sampling weights, add cov_type='HC0' or 'cluster'"
+# Times that differ by a smaller share are tied. One day, as a difference of two decimal years, has
+# an error of a tenth of this.
+_TIED = 1e-9
+_ROUND_TIME = 1e-12  # A time that is within this share of one with six decimals is that one.
 _LATE_ENTRY = (
     "As in R, a row is not at risk at its own entry time, so split episodes do not overlap. In "
     "statsmodels it is."
@@ -184,10 +188,31 @@ def weighted_rows(declaration: Declaration, advice: str = _SAMPLING) -> Declarat
     return declaration if weights.all() else declaration.on_rows(weights > 0, note)
 
 
+def _rounded(times: Floats) -> Floats:
+    """Undo the rounding error of round times, so that tables and plots have them as round."""
+    short = times.round(6)
+    return np.where(np.abs(times - short) <= _ROUND_TIME * np.abs(times), short, times)
+
+
+def _tolerance(at: Floats, times: Floats) -> Floats:
+    # Calendar times are far from 0, so it is their range that says what a small gap is.
+    return _TIED * np.minimum(np.abs(at), np.ptp(times))
+
+
+def _tied(times: Floats) -> Floats:
+    """Give times that differ only by rounding error the least of their values."""
+    values = np.unique(times := _rounded(times))
+    is_new = np.diff(values) > _tolerance(values[1:], values)
+    if is_new.all():
+        return times
+    kept = values[np.append(True, is_new)]
+    return kept[np.searchsorted(kept, times, "right") - 1]
+
+
 def read_lifetimes(
     declaration: Declaration, *, needs_events: bool = True
 ) -> tuple[Floats, Floats, Floats | None]:
-    """Return the checked times, statuses and times of entry."""
+    """Return the checked times, statuses and times of entry, with near ties made exact."""
     time = numeric_response(declaration, "times, with the events as `status`")
     status, entry = declaration.numeric("status"), declaration.numeric("entry")
     status = np.ones(len(time)) if status is None else status
@@ -202,17 +227,28 @@ def read_lifetimes(
     declaration.refuse_rows(
         time < 0, f"The time {declaration.response.name!r}", time, "zero or more"
     )
+    if not declaration.options.get("exact_times"):
+        both = _tied(time if entry is None else np.append(time, entry))
+        time, entry = both[: len(time)], None if entry is None else both[len(time) :]
     if entry is not None:
         declaration.refuse_rows(entry > time, "`entry`", entry, "no later than the row's time")
     return time, status, entry
 
 
-def read_times(time: Any) -> Floats:
-    """Check the time or times at which a user asks about survival."""
+def read_times(time: Any, observed: Floats | None = None) -> Floats:
+    """Check the time or times at which a user asks about survival.
+
+    One that differs only by rounding error from an `observed` time becomes that time.
+    """
     times = numbers_or_days("time", pd.Series(time))
     if not len(times) or not (np.isfinite(times) & (times >= 0)).all():
         raise InputError(f"`time` must be finite, and zero or more; got {time!r}.")
-    return times
+    if observed is None:
+        return times
+    known = np.unique(observed)
+    nearest = known[np.searchsorted((known[:-1] + known[1:]) / 2, times)]
+    is_tied = np.abs(nearest - times) <= _tolerance(times, known) + _ROUND_TIME * times
+    return np.where(is_tied, nearest, times)
 
 
 def status_notes(declaration: Declaration) -> list[str]:
@@ -233,6 +269,31 @@ def last_episodes(time: Floats, status: Floats, entry: Floats | None) -> Floats:
     counts = np.ones(len(time))
     counts[rows[turns < n_entries]] = 0
     return counts
+
+
+def first_episodes(declaration: Declaration) -> Floats:
+    """Return each row's share of a subject, who is counted at the start of their follow-up."""
+    time, _, entry = read_lifetimes(declaration)
+    entry = np.zeros(len(time)) if entry is None else entry
+    if "subject" in declaration.per_row:
+        subjects = declaration.labels("subject")
+        is_first = entry == pd.Series(entry).groupby(subjects).transform("min").to_numpy()
+        return is_first / np.bincount(subjects, is_first)[subjects]
+    # A row can continue only one that ends as it enters. That may be at an event, if they recur.
+    is_late, copies = entry > entry.min(), RowWeights.of(declaration).copies
+    entering = pd.Series(copies[is_late]).groupby(entry[is_late]).sum()
+    leaving = pd.Series(copies * (entry < time)).groupby(time).sum()
+    leaving = leaving.reindex(entering.index, fill_value=0)
+    if not leaving.any():
+        return np.ones(len(time))
+    if (entering <= leaving).all():
+        return 1.0 * ~is_late
+    raise InputError(
+        "An average counts each subject once, but some rows enter late and others enter just as a "
+        "row ends, so it is unclear which are later episodes of one subject. Fit the formula "
+        "again with `subject`, a column that labels them. If no one has two rows, pass "
+        "subject=np.arange(len(data))."
+    )
 
 
 def kind_of_time(name: str, frame: ModelFrame) -> str | None:
@@ -321,7 +382,7 @@ class CoxStatistics(WithoutScale):
 class PHRegAdapter(Adapter):
     """The partial likelihood. Predictions are log hazard ratios, as statsmodels' are by default."""
 
-    row_options = ("status", "entry", "strata", "offset", "weights")
+    row_options = ("status", "entry", "strata", "offset", "weights", "subject")
     other_options = ("ties",)
     absorbs_intercept = True
     statistics = CoxStatistics
@@ -346,7 +407,16 @@ class PHRegAdapter(Adapter):
 
     def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
         # statsmodels keeps any keyword as an attribute, and fits without weights all the same.
-        return super().read_options(model, results) | {"weights": None}
+        # It also ties only the times that are exactly equal.
+        options = {"weights": None, "subject": None, "exact_times": True}
+        return super().read_options(model, results) | options
+
+    def statsmodels(self, declaration: Declaration) -> Any:
+        time, _, entry = read_lifetimes(declaration)
+        per_row = {k: v for k, v in declaration.per_row.items() if k != "subject"}
+        per_row |= {} if entry is None else {"entry": entry}
+        response = replace(declaration.response, values=time)
+        return super().statsmodels(replace(declaration, response=response, per_row=per_row))
 
     def rows(self, declaration: Declaration) -> Declaration:
         return weighted_rows(declaration)
@@ -371,11 +441,11 @@ class PHRegAdapter(Adapter):
         return "cluster", {"groups": model.groups, "use_correction": False}
 
     def _entry_ties(self, declaration: Declaration) -> bool:
-        entry, status = declaration.numeric("entry"), declaration.numeric("status")
-        time = declaration.vector()[0]
-        return entry is not None and bool(
-            np.isin(entry[entry < time], time if status is None else time[status == 1]).any()
-        )
+        if "entry" not in declaration.per_row:
+            return False
+        time, status, entry = read_lifetimes(declaration)
+        assert entry is not None
+        return bool(np.isin(entry[entry < time], time[status == 1]).any())
 
     def build(self, declaration: Declaration) -> ModelSpec:
         (time, status, entry), design = read_lifetimes(declaration), declaration.design

@@ -195,7 +195,7 @@ class LifetimeLikelihood(RowLikelihood):
 class LifetimeAdapter(StandaloneAdapter):
     """Right-censored times, perhaps with late entry, whose logarithms have linear means."""
 
-    row_options = ("status", "entry", "offset", "weights")
+    row_options = ("status", "entry", "offset", "weights", "subject")
     has_fixed_parameters = True
     predicts = "quantile"
 
@@ -245,6 +245,8 @@ class LifetimeAdapter(StandaloneAdapter):
         # Uncensored, this is a regression with additive errors, whose slopes strata do not bias.
         sizes = weights.copies * last_episodes(time, status, entry)
         strata = None if is_complete else find_strata(design, _STRATA, sizes)
+        # Other models know the response as it was given, before near ties were made exact.
+        observed = [declaration.vector()[0], *[status, entry] * (not is_complete)]
         note = (
             "Coefficients are on log time, so a positive one means a longer life. The scale of "
             "log time is sigma. In the adjustment for small samples, n counts the events."
@@ -254,7 +256,7 @@ class LifetimeAdapter(StandaloneAdapter):
             design.terms,
             design.features,
             "density",
-            np.column_stack([time, *[status, entry] * (not is_complete), *weights.fingerprint()]),
+            np.column_stack([*observed, *weights.fingerprint()]),
             [("Events", f"{weights.copies @ status:,.0f}")],
             [note, *status_notes(declaration)],
             "time ratio",

@@ -414,7 +414,9 @@ class RegressionResults(StatsmodelsMembers):
         {'g[b - a]': 2.0, 'g[c - a]': 6.0, 'g[c - b]': 4.0}
         """
         self._refuse_other_null("contrasts")
-        grid = reference_grid.ReferenceGrid(self._fitted, factor, by, at, weights)
+        grid = reference_grid.ReferenceGrid(
+            self._fitted, factor, by, at, weights, for_contrasts=True
+        )
         return self._results_of(reference_grid.contrasts(grid, ref))
 
     @restartable
@@ -435,7 +437,8 @@ class RegressionResults(StatsmodelsMembers):
         difference, risk ratio or odds ratio. The other variables stay as they were observed, and
         are taken as fixed. Rows count as often as their trials and their frequency or sampling
         weights. A transform such as ``np.log(y)`` is undone, so geometric means are compared. Each
-        effect is named as its coefficient is.
+        effect is named as its coefficient is. In a model of survival, a subject with several
+        episodes counts once, by the first.
 
         Parameters
         ----------

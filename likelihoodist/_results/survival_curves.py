@@ -112,7 +112,8 @@ class SurvivalCurves:
     def _areas(self, time: Any, noun: str, *, is_mean: bool) -> CurveResults:
         if np.ndim(time):
             raise InputError("`time` is one time. For a whole curve, see survival_table().")
-        (time,) = read_times(time)
+        exits = np.concatenate([table.exits[0] for table in self._tables.values()])
+        (time,) = read_times(time, exits)
         if is_mean and not time:
             raise InputError("A restricted mean needs a `time` later than 0.")
         areas = [Area(table, time, is_mean=is_mean) for table in self._tables.values()]

@@ -239,3 +239,100 @@ def test_new_rows_say_which_stratum_they_are_in(data):
     for new, message in [({"x": [0]}, "give them 'f'"), ({"x": [0], "f": ["q"]}, "stratum 'q'")]:
         with pytest.raises(lk.InputError, match=message):
             res.predict(new, time=3)
+
+
+def episodes(rows, cuts):
+    """Split each row's follow-up at some times."""
+    rows, parts = rows.assign(id=range(len(rows))), []
+    for start, stop in zip([0, *cuts], [*cuts, np.inf], strict=True):
+        part = rows[(rows["time"] > start) & (rows["entry"] < stop)]
+        parts.append(
+            part.assign(
+                entry=part["entry"].clip(lower=start),
+                time=part["time"].clip(upper=stop),
+                died=part["died"] * (part["time"] <= stop),
+            )
+        )
+    return pd.concat(parts, ignore_index=True)
+
+
+def averages(res):
+    means = res.marginal_means("f", scale="response", time=3, weights="proportional")
+    effect = res.effects("x", values=(0, 1), time=3)
+    return np.concatenate([means.params, effect.params, effect.bse])
+
+
+@pytest.mark.parametrize("model", [sm.PHReg, lk.models.Weibull])
+def test_averages_count_each_subject_once(data, model):
+    def fit(rows, formula="time ~ f + x + z", **options):
+        return lk.evidence(formula, rows, model=model, status="died", **options)
+
+    split = episodes(data.assign(entry=0), [1, 2, 4.5])
+    assert_allclose(averages(fit(split, entry="entry")), averages(fit(data)), 1e-5)
+
+    late, split = fit(data, entry="entry"), episodes(data, [1, 2, 4.5])
+    before, after = (late.predict(data.assign(x=x), time=3).mean() for x in (0, 1))
+    assert averages(late)[3] == pytest.approx(after - before)
+    assert_allclose(averages(fit(split, entry="entry", subject="id")), averages(late), 1e-5)
+
+    unclear = fit(split, entry="entry")
+    assert_allclose(unclear.contrasts("f").params, late.contrasts("f").params, 1e-5)
+    with pytest.raises(lk.InputError, match="with `subject`"):
+        unclear.effects("x", time=3)
+    with pytest.raises(lk.InputError, match="with `subject`"):
+        fit(split, "time ~ f * x", entry="entry").contrasts("f")
+
+
+def test_an_effect_does_not_outlast_a_change_in_the_other_variables(data):
+    split = episodes(data.assign(entry=0), [2]).eval("late = entry > 0")
+    res = lk.evidence("time ~ z + x:late", split, model=sm.PHReg, status="died", entry="entry")
+    assert np.isfinite(res.effects("z", time=2).params["z"])
+    with pytest.raises(lk.InputError, match="change during follow-up, from 2 on"):
+        res.effects("z", time=3)
+
+
+def test_a_stratum_without_events_has_no_certain_chance(data):
+    rows = data.assign(died=data["died"] * (data["f"] != "c"))
+    res = lk.evidence("time ~ x:f", rows, model=sm.PHReg, status="died", strata="f")
+    new = {"x": [0, 0], "f": ["a", "c"]}
+    table = res.get_prediction(new, time=[0, 0.5]).summary_frame()
+    assert_allclose(table, [[1, 0, 1, 1], [1, np.nan, np.nan, np.nan]] * 2)
+    within = res.effects("x", values=(0, 1), by="f", time=3)
+    assert within.support_int().isna().all(axis=1).tolist() == [False, False, True]
+    with pytest.raises(lk.InputError, match="'c' had no event by 3"):
+        res.effects("f", time=3)
+
+
+@pytest.mark.parametrize("unit", [0.25, 1 / 3, 1e-9])
+def test_times_that_differ_by_rounding_error_are_tied(data, unit):
+    exact = episodes(data.assign(entry=0), [2])
+    exact[["time", "entry"]] *= unit
+    age = unit * np.random.default_rng(0).uniform(20, 300, (len(exact), 2))
+    noisy = exact.copy()
+    noisy[["time", "entry"]] = (exact[["time", "entry"]] + age) - age
+    assert noisy["time"].nunique() > exact["time"].nunique()
+    options = {"status": "died", "entry": "entry"}
+    fits = [lk.evidence("time ~ x", rows, model=sm.PHReg, **options) for rows in (exact, noisy)]
+    assert_allclose(*(res.params for res in fits))
+    assert_allclose(*(res.check_ph() for res in fits))
+    assert_allclose(*(res.effects("x", time=4 * unit).params for res in fits))
+    curves = [lk.kaplan_meier("time ~ 1", rows, **options) for rows in (exact, noisy)]
+    assert_allclose(*(one.survival_table() for one in curves))
+    assert_allclose(*([one.at(k * unit).params for k in range(1, 6)] for one in curves))
+
+
+def test_only_a_model_from_statsmodels_keeps_near_ties_apart(data):
+    noisy = data.assign(time=data["time"] + 1e-14 * np.arange(60))
+    theirs = sm.PHReg.from_formula("time ~ x", noisy, status="died", ties="efron").fit()
+    assert_allclose(lk.evidence(theirs).params, theirs.params, 1e-6)
+    ours = lk.evidence("time ~ x", noisy, model=sm.PHReg, status="died", subject="g")
+    assert abs(ours.params["x"] - theirs.params[0]) > 1e-3
+    assert_allclose(ours.model.fit().params, ours.params, 1e-6)
+
+
+def test_seconds_on_a_calendar_are_not_tied(data):
+    options = {"model": sm.PHReg, "status": "died"}
+    fits = [
+        lk.evidence("time ~ x", data.assign(time=data["time"] + t), **options) for t in (0, 2e9)
+    ]
+    assert_allclose(*(res.params for res in fits))

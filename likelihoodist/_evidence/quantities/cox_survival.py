@@ -30,7 +30,13 @@ from likelihoodist._inputs.matching import per_row
 from likelihoodist._likelihoods.likelihood import Likelihood, RowInformation, estimable
 from likelihoodist._likelihoods.links import CLogLog, Reflected
 from likelihoodist._models.adapter import Adapter, LinearMeans, ModelSpec
-from likelihoodist._models.cox import CoxLikelihood, read_strata, read_times, stratum_labels
+from likelihoodist._models.cox import (
+    CoxLikelihood,
+    read_lifetimes,
+    read_strata,
+    read_times,
+    stratum_labels,
+)
 from likelihoodist._types import Floats, Ints
 
 _LINK = Reflected("loglog", CLogLog(), -1)  # Its predictor is minus the log cumulative hazard.
@@ -71,8 +77,8 @@ class _Baseline:
         self._origin, self._ranges = matrix.mean(axis=0), np.ptp(matrix, axis=0)
         self._means = self.sums.means(np.column_stack([matrix - self._origin, cox.columns @ u]))
         self.codes, self.labels = read_strata(declaration)
-        self.last_times = np.zeros(len(self.labels))
-        np.maximum.at(self.last_times, self.codes, declaration.vector()[0])
+        self.exits, self.last_times = read_lifetimes(declaration)[0], np.zeros(len(self.labels))
+        np.maximum.at(self.last_times, self.codes, self.exits)
         self._times = cox.sets.times[cox.sets.slots]
         self._edges = np.searchsorted(cox.sets.strata[cox.sets.slots], range(len(self.labels) + 1))
         self.first_steps: dict[bytes, tuple[float, Floats, Floats]] = {}
@@ -253,9 +259,17 @@ class _SurvivalAdapter(Adapter):
     ) -> LinearMeans:
         rows = self._baseline.hazards(data, options)
         given = options.get("strata")
-        return self.chances(
-            rows, self._baseline.strata_of(data, rows.index, given, self._are_observed)
-        )
+        codes = self._baseline.strata_of(data, rows.index, given, self._are_observed)
+        if self._are_observed and given is None:
+            # A chance of 1 cancels within a stratum. Between strata it would pass for a known one.
+            moved = codes[codes != self._baseline.codes]
+            if len(empty := np.setdiff1d(moved, self._strata)):
+                raise InputError(
+                    f"The stratum {listed(self._baseline.labels[empty])} had no event by "
+                    f"{self._time:g}, so it has no baseline hazard to compare. Give a later "
+                    "`time`, or compare the strata with lk.kaplan_meier(...).at(time)."
+                )
+        return self.chances(rows, codes)
 
     def chances(self, rows: LinearMeans, codes: Ints) -> LinearMeans:
         """Describe some rows' chances. Outside the model's strata, no event has yet been seen.
@@ -288,7 +302,8 @@ def survival_model(
     """Return the model whose means are the chances of surviving to ``options["time"]``."""
     if np.ndim(options["time"]):
         raise InputError("For a Cox model's effects and marginal means, `time` is one time.")
-    (time,), baseline = read_times(options["time"]), _Baseline(fitted)
+    baseline = _Baseline(fitted)
+    (time,) = read_times(options["time"], baseline.exits)
     strata, given = np.arange(len(baseline.labels)), options.get("strata")
     if given is not None and (np.ndim(given) == 0 or isinstance(given, tuple)):
         strata = baseline.strata_of(None, pd.RangeIndex(1), given)
@@ -323,12 +338,13 @@ class CoxSurvival(PredictedMeans):
                 f"With `time` the prediction is a chance, so leave out which={which!r}."
             )
         self._baseline, data = _Baseline(fitted), collected(data)
-        self._rows, self._times = self._baseline.hazards(data, options), read_times(options["time"])
+        self._rows, asked = self._baseline.hazards(data, options), read_times(options["time"])
+        self._times = read_times(asked, self._baseline.exits)
         self._codes = self._baseline.strata_of(data, self._rows.index, options.get("strata"))
         scope = "of surviving, with a normal approximation for the baseline hazard"
         super().__init__(fitted, replace(self._rows, scope=scope), "chance")
         self.label = "chance of surviving"
-        self.columns = pd.Index(self._times, name="time") if np.ndim(options["time"]) else None
+        self.columns = pd.Index(asked, name="time") if np.ndim(options["time"]) else None
 
     def _cells(self) -> Iterator[tuple[Ints, int, _Level, int]]:
         """Yield the rows and the position of a time, with their stratum's level and code."""
@@ -381,5 +397,7 @@ class CoxSurvival(PredictedMeans):
         for rows, time, level, stratum in self._cells():
             if level.error[time]:
                 table[rows, time] = self._predicted(rows, time, stratum).wald_table(quantile)
+            elif self._times[time] > 0:  # With no event yet, Wald's method has no error to give.
+                table[rows, time, 1:] = np.nan
         columns = self.fitted.statistics().prediction_columns
         return pd.DataFrame(table.reshape(-1, 4), self.index, columns)

@@ -26,6 +26,7 @@ from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.variables import Variables, coded_designs
 from likelihoodist._likelihoods.links import Link, Power
 from likelihoodist._models.adapter import LinearMeans, SmoothMeans, SurvivalChances
+from likelihoodist._models.cox import first_episodes
 from likelihoodist._solvers.differences import gradient
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Bools, Floats
@@ -160,11 +161,14 @@ def sample_sizes(fitted: FittedModel) -> Floats:
 
     Trials and frequency weights always count. Other weights do in a model of counts, and under a
     robust covariance, where they are sampling weights. Elsewhere they only state precisions.
+    A subject whose follow-up is split into episodes counts once, by the first of them.
     """
     declaration = fitted.declaration
     sizes, response = np.ones(len(declaration.index)), declaration.response.values
     if is_binomial(fitted) and np.ndim(response) == 2:
         sizes = np.asarray(response).sum(axis=1)
+    if declaration.per_row.keys() & {"entry", "subject"}:
+        sizes = first_episodes(declaration)
     names = ["freq_weights"]
     if fitted.sandwich or fitted.spec.kind == "probability":
         names += ["var_weights", "weights"]

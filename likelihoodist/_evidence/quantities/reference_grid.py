@@ -9,6 +9,7 @@ do not occur are then no part of the grid, and the nested factor is averaged ove
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -50,11 +51,19 @@ class ReferenceGrid:
 
     `weights` has one axis for the combinations of the named variables, and one for those of the
     `averaged` ones. `held` gives the value of each of the remaining variables. `exists` marks the
-    combinations of the named variables that nesting allows, and `nesting` describes it.
+    combinations of the named variables that nesting allows, and `nesting` describes it. A grid
+    `for_contrasts` will give only the differences between the levels of `factors`.
     """
 
     def __init__(
-        self, fitted: FittedModel, factors: Any, by: Any, at: Mapping[str, Any] | None, weights: str
+        self,
+        fitted: FittedModel,
+        factors: Any,
+        by: Any,
+        at: Mapping[str, Any] | None,
+        weights: str,
+        *,
+        for_contrasts: bool = False,
     ) -> None:
         self.fitted, self._kind_of_weights = fitted, weights
         self.variables = variables = Variables(fitted.declaration)
@@ -66,7 +75,14 @@ class ReferenceGrid:
             raise InputError(
                 f"Name at least one factor, and each only once; got {compared + groups}."
             )
-        sizes, every = sample_sizes(fitted), {}
+        every = {}
+        self._averages_cancel = (
+            for_contrasts
+            and weights != "cells"
+            and all(
+                names <= set(compared) for name in compared for names in variables.products(name)
+            )
+        )
         for name in variables.frame:
             found = variables.at(name, given[name]) if name in given else variables.factor(name)
             if found is None and name in compared + groups:
@@ -74,7 +90,7 @@ class ReferenceGrid:
                     f"{name!r} is a covariate, so it has no levels. Give it some, as in "
                     f"at={{{name!r}: [1, 2]}}, or use effects({name!r}) for its slope."
                 )
-            every[name] = found or variables.at(name, _mean(variables.frame[name], sizes))
+            every[name] = found or variables.at(name, _mean(variables.frame[name], self._sizes))
         self.factors, self.by = (
             [every.pop(name) for name in names] for names in (compared, groups)
         )
@@ -112,6 +128,16 @@ class ReferenceGrid:
         table = self._by_cell(equal if counted is None else (equal > 0) * self._counts(counted))
         self.weights = np.asarray(table / table.sum(axis=1, keepdims=True))
 
+    @cached_property
+    def _sizes(self) -> Floats:
+        """How much each row of the data counts. That may be unclear only if it does not matter."""
+        try:
+            return sample_sizes(self.fitted)
+        except InputError:
+            if not self._averages_cancel:
+                raise
+            return np.ones(len(self.variables.frame))
+
     def _by_cell(self, values: np.ndarray) -> np.ndarray:
         """Lay out an array with an axis for each variable as `weights` is laid out."""
         n_cells = prod(self._shape[: len(self.factors) + len(self.by)])
@@ -130,7 +156,7 @@ class ReferenceGrid:
 
         The values that a user gives a covariate are not counted, and so weigh equally.
         """
-        sizes = sample_sizes(self.fitted)
+        sizes = self._sizes
         for one in self._order:
             sizes = sizes * (one.codes >= 0) if one.reference is not None else sizes
         return self._tally(counted, sizes)

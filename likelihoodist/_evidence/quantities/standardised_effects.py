@@ -51,6 +51,7 @@ from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.variables import Variable, Variables
 from likelihoodist._likelihoods.links import Link, Log, Power
 from likelihoodist._models.adapter import LinearMeans, SmoothMeans, choice
+from likelihoodist._models.cox import read_lifetimes, read_times
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Floats
 
@@ -78,7 +79,7 @@ class _Effects:
         self.variables, self.likelihood = Variables(fitted.declaration), fitted.fit.likelihood
         self.name, self.kind, self.reference = self.variables.find(name), measure, ""
         self.by = [self._grouping(group) for group in self.variables.find_all(by)]
-        self.scope = ""
+        self.scope, self.sizes = "", sample_sizes(fitted)
         self.compared: dict[Any, tuple[Any, Any]] = {}  # The two levels of each estimand.
         self.null = float(measure != "difference")
         # A chance of surviving is the same on every scale of time.
@@ -96,11 +97,28 @@ class _Effects:
             )
         return factor
 
+    def refuse_changes(self, asked: Any) -> None:
+        """Refuse to hold the other variables at their first values if they changed before a time.
+
+        That is seen where a later episode has values with which no subject began.
+        """
+        exits, _, entry = read_lifetimes(self.fitted.declaration)
+        if entry is None or self.variables.frame.shape[1] == 1:
+            return
+        others, time = self.variables.frame.drop(columns=self.name), read_times(asked, exits).max()
+        kinds = pd.util.hash_pandas_object(others, index=False).to_numpy()
+        is_changed = ~np.isin(kinds, kinds[self.sizes > 0])
+        if (first := entry[is_changed].min(initial=np.inf)) < time:
+            raise InputError(
+                f"Variables other than {self.name!r} change during follow-up, from {first:g} on, "
+                f"and a chance of surviving to {time:g} would hold them fixed. Give a `time` no "
+                "later than that, or use contrasts()."
+            )
+
     def _subgroups(self) -> Iterator[tuple[str, Floats]]:
         """Yield the end of the name of each subgroup that has rows, and each row's share of it."""
-        sizes = sample_sizes(self.fitted)
         for place in combinations(self.by):
-            shares = sizes.copy()
+            shares = self.sizes.copy()
             for variable, position in zip(self.by, place, strict=True):
                 shares *= variable.codes == position
             if shares.any():
@@ -242,6 +260,9 @@ class _Effects:
     ) -> Estimand:
         link, fit, changes = before.link, self.fitted.fit, after.weights - before.weights
         if not changes[shares > 0].any():
+            # A Cox model's chances rest on no parameter in a stratum that has had no event.
+            if self.options.get("time") is not None and not before.weights[shares > 0].any():
+                return Estimand(name, None)
             return Estimand.linear(
                 name, self.likelihood, 0 * changes[0], transform=EXP if self.null else None
             )
@@ -481,7 +502,12 @@ def effects(
     choice({"measure": measure}, "measure", dict.fromkeys(_MEASURES))
     found = _Effects(fitted, variable, measure, by, options)
     estimands = found.estimands(values)
+    has_entry = "entry" in fitted.declaration.per_row
+    if has_entry and options.get("time") is not None:
+        found.refuse_changes(options["time"])
     facts, notes = describe_means(fitted, found.scope, found.undo, options)
+    if has_entry and not found.sizes.all():
+        notes.append("Each subject counts once, by the row with which their follow-up starts.")
     over = "each subgroup's rows" if found.by else "the observed rows"
     description = Description(
         "Evidence about standardised effects",
