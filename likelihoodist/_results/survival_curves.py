@@ -30,6 +30,8 @@ from likelihoodist._models.risk_sets import LifeTable
 from likelihoodist._results.feature_results import BasicResults, FittedFeatures
 from likelihoodist._results.parameters import Parameters, log_level
 
+_PIXELS = 1000  # A figure cannot show more steps of a band than about this many.
+
 
 class CurveResults(BasicResults):
     """The evidence about one quantity of each survival curve, such as its median.
@@ -167,8 +169,8 @@ class SurvivalCurves:
     def median(self) -> CurveResults:
         """Return a result with each group's median, which is infinite if it has not been reached.
 
-        Its likelihood has a step at each event, so an interval ends at event times: those at which
-        the curve's band first reaches a half, and first lies below it.
+        Its likelihood has a step at each event, and where few are at risk at each censored time. An
+        interval ends where the curve's band first reaches a half, and first lies below it.
 
         Examples
         --------
@@ -192,7 +194,7 @@ class SurvivalCurves:
         DataFrame
             Indexed by ``group`` and ``time``, with ``at_risk``, ``events``, ``survival``,
             Greenwood's ``se``, ``lower`` and ``upper``. With k = 6.83 the intervals are Thomas and
-            Grunkemeier's 95% ones.
+            Grunkemeier's 95% ones, unless late entry left few at risk at some earlier time.
 
         Examples
         --------
@@ -206,7 +208,7 @@ class SurvivalCurves:
             n, d, survival = table.at_risk, table.events, table.survival
             columns = {"at_risk": n.astype(int), "events": d.astype(int), "survival": survival}
             columns["se"] = survival * np.sqrt(np.cumsum(d / (n * (n - d))))
-            columns["lower"], columns["upper"] = band(table, log_k).T
+            _, columns["lower"], columns["upper"] = band(table, table.times, log_k).T
             parts[name] = pd.DataFrame(columns, pd.Index(table.times, name="time"))
         return pd.concat(parts, names=["group"])
 
@@ -231,17 +233,15 @@ class SurvivalCurves:
         'days'
         >>> plt.close(figure)
         """
-        curves = [
-            Steps(
-                name,
-                table.times,
-                np.column_stack([table.survival, band(table, log_level(k))]),
-                table.censored(),
-                table.last_time,
-                table.n_at_risk,
-            )
-            for name, table in self._tables.items()
-        ]
+        curves = []
+        for name, table in self._tables.items():
+            # Between events, a band widens just after rows are censored.
+            censored, end = table.censored(), table.last_time
+            places = np.searchsorted(censored, np.linspace(0, end, _PIXELS), side="right")
+            shown = np.nextafter(censored[places[places > 0] - 1], np.inf)
+            times = np.unique(np.concatenate([[0], table.times, shown[shown < end]]))
+            values = band(table, times, log_level(k))
+            curves.append(Steps(name, times, values, censored, end, table.n_at_risk))
         ax = canvas.axes(ax, survival_height(len(curves)))
         draw_survival(ax, curves, self._time_name, k)
         return canvas.figure_of(ax)

@@ -24,6 +24,21 @@ def curves(sizes, read, hazard=1.0):
     return lambda rng: read(lk.kaplan_meier("t ~ x", trial(rng, sizes, hazard), status="died"))
 
 
+def thinning(read, follow_up, hazard=0.3, arms=2):
+    """Arms of 100, of whom few are left at time 1. One that has ended by then is drawn again."""
+
+    def arm(rng, x):
+        life, censoring = rng.exponential([[1 / hazard], [follow_up]], (2, 100))
+        rows = pd.DataFrame({"t": np.minimum(life, censoring), "died": life < censoring, "x": x})
+        return rows if rows["t"].max() >= 1 else arm(rng, x)
+
+    def fit(rng):
+        data = pd.concat([arm(rng, x) for x in range(arms)], ignore_index=True)
+        return read(lk.kaplan_meier("t ~ x", data, status="died"))
+
+    return fit
+
+
 def cox(sizes, read=lambda res: res, **options):
     def fit(rng):
         data = trial(rng, sizes, slope=0.5)
@@ -72,6 +87,22 @@ SURVIVAL_ROWS = {
         "x[0]",
         TABLE,
     ),
+    **{
+        f"kaplan_meier, {name}, {left} left at risk": (thinning(read, mean, *rest), row, TABLE)
+        for name, read, row, *rest in [
+            ("at, 100 and 100", lambda fit: fit.at(1), "difference"),
+            ("at, one group of 100", lambda fit: fit.at(1).with_null(np.exp(-0.3)), "x[0]", 0.3, 1),
+            ("rmst, 100 and 100", lambda fit: fit.rmst(1), "difference"),
+            (
+                "median, one group of 100",
+                lambda fit: fit.median().with_null(1),
+                "x[0]",
+                np.log(2),
+                1,
+            ),
+        ]
+        for left, mean in [("few", 0.35), ("very few", 0.25)]
+    },
     "Cox survival, effects, 10 and 10": (
         cox((10, 10), lambda res: res.effects("x", time=TIME)),
         "x",

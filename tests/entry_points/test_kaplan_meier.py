@@ -28,14 +28,17 @@ def curves(data, formula="t ~ arm", **options):
 
 
 def by_definition(data, time, is_mean, signs, value):
-    """Maximise over the hazards at the start and at each event, with SciPy."""
+    """Maximise over the hazards at the start, at each event and after each exit, with SciPy."""
     groups = []
     for _, rows in data.groupby("arm"):
-        times = np.unique(rows["t"][rows["died"] & (rows["t"] <= time)])
+        exits = np.unique(rows["t"][rows["t"] <= time])
+        times = np.sort([*exits, *(exits[exits < time] + 1e-10)])
         n = np.array([((rows["entry"] < t) & (t <= rows["t"])).sum() for t in times])
         d = np.array([(rows["died"] & (rows["t"] == t)).sum() for t in times])
-        widths = np.diff([0, *times, time]) if is_mean else np.eye(len(times) + 1)[-1]
-        groups.append((np.append(n[0], n), np.append(0, d), widths))
+        fullest = n[: d.argmax() + 1 if d.any() else None].argmax()
+        kept = (np.arange(len(n)) >= fullest) & (n > 0) & ((d > 0) | ~np.isin(times, exits))
+        widths = np.diff([0, *times[kept], time]) if is_mean else np.eye(kept.sum() + 1)[-1]
+        groups.append((np.append(n[fullest], n[kept]), np.append(0, d[kept]), widths))
     n, d, _ = map(np.concatenate, zip(*groups, strict=True))
 
     def quantity(hazards):
@@ -64,6 +67,44 @@ def test_intervals_end_where_the_definition_has_fallen_by_log_k(seed, late, time
     ends = (fit.rmst if is_mean else fit.at)(time).support_int(8).to_numpy()
     for signs, pair in zip([(1, 0), (0, 1), (-1, 1)], ends, strict=True):
         assert_allclose([by_definition(data, time, is_mean, signs, x) for x in pair], LOG_8, 1e-5)
+
+
+def thinned(event):
+    """Of 100 in arm 1, only two are followed past day 2."""
+    times = [*np.linspace(1, 99, 20), *[100] * 180, 1, *[2] * 97, 100, 100]
+    died = [*[1] * 20, *[0] * 180, event, *[0] * 99]
+    return pd.DataFrame({"t": times, "died": died, "arm": [0] * 200 + [1] * 100})
+
+
+def test_an_early_event_does_not_make_a_thin_tail_known():
+    none, one = (curves(thinned(event)) for event in (0, 1))
+    weights = [fit.at(100).weigh("difference > -0.05").ratio for fit in (none, one)]
+    assert 1 < weights[1] < weights[0] < 1.4
+    # With B = -2, the event's hazard is 1 / 98, and the two survivors pay for the rest.
+    fall = np.log(0.98) + 99 * np.log(0.99 * 98 / 97)
+    lower = 97 / 98 * np.exp((fall - LOG_8) / 2)
+    assert one.at(100).support_int().loc["arm[1]", "lower"] == pytest.approx(lower)
+    assert one.median().support_int().loc["arm[1]"].tolist() == [2, np.inf]
+    assert one.rmst(100).weigh("difference > -5").ratio < 2
+    figure = one.plot()
+    drawn = figure.axes[0].collections[1].get_paths()[0].vertices
+    plt.close(figure)
+    assert drawn[:, 1].min() == pytest.approx(lower)
+
+
+@pytest.mark.filterwarnings("ignore:Values in x were outside bounds")
+@pytest.mark.parametrize("is_mean", [False, True])
+def test_a_curve_drops_at_several_places_as_the_definition_does(is_mean):
+    times = [0.05, *[0.1] * 20, *[0.2] * 8, 0.25, *[0.3] * 3, 0.5, 0.5, 1]
+    data = pd.DataFrame({"t": times * 2, "arm": np.repeat([0, 1], len(times)), "entry": 0})
+    data["died"] = data["t"].isin([0.05, 0.25]) & (data["arm"] == 0)
+    res = (curves(data).rmst if is_mean else curves(data).at)(1)
+    for name, signs, value in [
+        *((f"arm[{i}]", (1 - i, i), x) for i in (0, 1) for x in (0.1, 0.3, 0.6)),
+        *(("difference", (-1, 1), x) for x in (-0.4, 0.6)),
+    ]:
+        expected = by_definition(data, 1, is_mean, signs, value)
+        assert -res.profile(name)(value) == pytest.approx(expected, 1e-5)
 
 
 @pytest.mark.parametrize("deaths", [(3, 9), (0, 4), (5, 20), (0, 0), (20, 20), (0, 20)])

@@ -5,10 +5,10 @@ A chance of surviving and a restricted mean are both areas, sums of widths w tim
 the curve. Where an area is held at a value, the best hazards are d / (n + B), in which B is a
 Lagrange multiplier times the part of the area that lies after that time.
 
-That alone could never bring an area below what the events allow, so that a group with few events
-would seem to be known far too well. So the curve may also drop at its start, where no event was
-seen, if the area is lower than that drop costs. Only a restricted mean with a handful of events, or
-a group with none, ever does.
+That alone could never bring an area below what the events allow, so that a group with few events, or
+few still at risk, would seem to be known far too well. So the curve may also drop where no event was
+seen: d is 0 there, and the hazard becomes positive once B has come down to -n. As an area is lowered,
+such drops open one by one from the latest to the earliest, and each fixes the hazards after it.
 """
 
 from abc import abstractmethod
@@ -31,7 +31,7 @@ from likelihoodist._evidence.independent.one_question import BasicFeatures, OneQ
 from likelihoodist._hypotheses.tree import Count, Hypothesis, Linear, leaves
 from likelihoodist._likelihoods.adjustment import CountAdjustment
 from likelihoodist._models.risk_sets import LifeTable
-from likelihoodist._solvers.root_finding import bisect, bracketed_step, halfway
+from likelihoodist._solvers.root_finding import bracketed_step, halfway
 from likelihoodist._types import Floats, Ints
 
 DIFFERENCE = "difference"
@@ -69,87 +69,130 @@ def _crossing(rising: Callable[[float], float], start: float = 0.0) -> float:
     return optimize.brentq(rising, inner, outer, xtol=1e-10, maxiter=200)
 
 
+def _fullest(table: LifeTable) -> float:
+    """Return when the most were at risk, up to the first event.
+
+    Those rows speak for the earlier times. Otherwise, with late entry, the lone first row to enter
+    would leave the whole curve unknown.
+    """
+    times = table.exits[0][table.exits[0] <= table.times.min(initial=np.inf)]
+    return float(times[table.n_at_risk(times).argmax()])
+
+
+def _places(table: LifeTable, time: float) -> tuple[Floats, Floats]:
+    """Return where a curve may drop before a time, and how many are at risk there.
+
+    While that number stays the same, a drop does most at once: at 0, or just after a row leaves.
+    """
+    fullest, exits = _fullest(table), table.exits[0]
+    exits = exits[(fullest <= exits) & (exits < time)]
+    n = table.n_at_risk(np.nextafter(exits, np.inf))
+    at_start = max(table.n_at_risk(np.array(min(fullest, time))), 1)
+    return np.append(0, exits[n > 0]), np.append(at_start, n[n > 0])
+
+
+def _cheapest_places(table: LifeTable, time: float, is_mean: bool) -> tuple[Floats, Floats]:
+    """Keep the start, and the places at which -B can reach the number at risk.
+
+    For a chance B is constant, so that is where the fewest are at risk. For a mean -B is convex in
+    time and ends at 0, so those are the corners of the lower convex hull of the numbers.
+    """
+    places, n = _places(table, time)
+    if not is_mean:
+        kept = np.unique([0, n.argmin()])
+        return places[kept], n[kept]
+    while True:
+        across, up = np.diff(places, append=time), np.diff(n, append=0)
+        if (is_corner := np.append(True, up[1:] * across[:-1] > up[:-1] * across[1:])).all():
+            return places, n
+        places, n = places[is_corner], n[is_corner]
+
+
 class Area:
     """The height of one curve at a time, or with `is_mean` the area under it until then."""
 
     def __init__(self, table: LifeTable, time: float, *, is_mean: bool) -> None:
         seen = table.times < time if is_mean else table.times <= time
-        times, self._events = table.times[seen], table.events[seen]
-        survivors = table.at_risk[seen] - self._events
+        # The rows are the events and the places for drops, in order of time. The start is first.
+        places, counts = _cheapest_places(table, time, is_mean)
+        times = np.concatenate([places[:1], table.times[seen], places[1:]])
+        order = np.argsort(times, kind="stable")
+        n = np.concatenate([counts[:1], table.at_risk[seen], counts[1:]])[order]
+        d = np.concatenate([[0], table.events[seen], 0 * counts[1:]])[order]
         self.most = time if is_mean else 1.0
-        widths = np.diff(times, prepend=0, append=time)
-        widths = widths if is_mean else np.eye(1, len(widths), len(times))[0]
-        self._first_width, self._widths = widths[0], widths[1:]
-        parts = self._widths * table.survival[seen]
-        self.estimate = float(self._first_width + parts.sum())
+        self._widths = (
+            np.diff(times[order], append=time) if is_mean else np.eye(1, len(n), len(n) - 1)[0]
+        )
+        parts = self._widths * np.cumprod(1 - d / n)
+        self.estimate = float(parts.sum()) if d.any() else self.most
         # Greenwood's formula, in which a curve that has reached 0 adds nothing.
-        shares = self._events / table.at_risk[seen] / np.where(survivors > 0, survivors, np.inf)
+        shares = d / n / np.where(n > d, n - d, np.inf)
         self.variance = float(np.cumsum(parts[::-1])[::-1] ** 2 @ shares)
         self.size = table.at_risk.max(initial=0, where=seen) or float(
             table.n_at_risk(np.array(time))
         )
-        self._n_at_start = table.at_risk[0] if len(times) else self.size
-        self._survivors = np.maximum(survivors, _SLIVER)
-        self._at_risk = self._survivors + self._events
+        self._events, self._survivors = d, np.maximum(n - d, _SLIVER)
+        self._at_risk = self._survivors + d
+        self._places, self._is_event = np.flatnonzero(d == 0), d > 0
         self._heights = np.cumprod(self._survivors / self._at_risk)
         self.spread = float(np.sqrt(self.variance) or self.most / np.sqrt(self.size or 1))
         self._unit = _UNIT / self.spread
         self._fits: dict[float, Held] = {}
-        self._last_step = 0.0
+        # The points of the path at which drops open, in falling order, each with its row.
+        self._turns: list[tuple[float, int]] = []
 
-    def _fit(self, step: float) -> Held:
-        """Fit at a point of the path, which sets the multiplier times the curve's last height.
+    def _fit(self, step: float) -> tuple[Held, Floats]:
+        """Fit at a point of the path. Also return -B / n at each place that has no drop yet.
 
-        Each hazard then follows from the later ones, so the iteration cannot fail to end.
+        Down to the first turn, the point sets the multiplier times the curve's last height. After
+        that it sets the size of the newest drop. Each hazard then follows from the later ones, so
+        the iteration cannot fail to end.
         """
-        n, m, d, multiplier = (
-            self._at_risk,
-            self._survivors,
-            self._events,
-            self._unit * np.sinh(step),
-        )
-        if not len(n):
-            return Held(self.estimate, 0.0, multiplier, 0.0)
-        last, ratios = multiplier * self._heights[-1], n / m
+        n, m, d, is_event = self._at_risk, self._survivors, self._events, self._is_event
+        drops, point, first = np.zeros(len(n)), step, len(n)
+        for turn, row in reversed(self._turns):
+            if point <= turn:
+                drops[row], point, first = turn - point, turn, min(first, row)
+        places = self._places[self._places < first]
+        last, odds = self._unit * np.sinh(point) * self._heights[-1], np.expm1(drops) + d / m
         for _ in range(len(n) + 1):
-            scaled = last * np.cumprod(np.append(1, ratios[:0:-1]))
+            scaled = last * np.cumprod(np.append(1, 1 + odds[:0:-1]))
             shifts = np.cumsum(self._widths[::-1] * scaled)[::-1]
-            if not ((rest := m + shifts) > 0).all():
-                return Held(0.0, np.inf, -np.inf, np.inf)
-            before, ratios = ratios, 1 + d / rest
-            if np.abs(ratios / before - 1).sum() < _SETTLED * len(n) ** 0.5:
+            if not (rest := m + shifts).min(initial=1, where=is_event) > 0:
+                return Held(0.0, np.inf, -np.inf, np.inf), np.full(len(places), np.inf)
+            before, odds = odds, np.divide(d, rest, out=odds.copy(), where=is_event)
+            if (np.abs(odds - before) / (1 + before)).sum() < _SETTLED * len(n) ** 0.5:
                 break
-        heights = 1 / np.cumprod(ratios)
-        log_ratio = float(n @ np.log1p(shifts / n) - m @ np.log1p(shifts / m))
+        heights, of_events = 1 / np.cumprod(1 + odds), np.where(is_event, shifts, 0)
+        log_ratio = float(n @ (np.log1p(of_events / n) + drops) - m @ np.log1p(of_events / m))
         # The numbers at risk that this fit would lead one to expect.
         expected = n * np.append(1, heights[:-1] / self._heights[:-1])
-        return Held(
-            float(self._first_width + self._widths @ heights),
-            max(log_ratio, 0.0),
-            float(last / heights[-1]),
-            float((shifts / rest * shifts) @ (d / expected)),
-        )
+        rao = np.sum(shifts * odds * shifts / expected, where=odds > 0)
+        value, multiplier = float(self._widths @ heights), float(last / heights[-1])
+        return Held(value, max(log_ratio, 0.0), multiplier, float(rao)), -shifts[places] / n[places]
 
-    def _drops_at_start(self, fit: Held) -> bool:
-        return fit.log_ratio == np.inf or fit.multiplier * fit.value < -self._n_at_start
+    def _open_next_drop(self, beyond: float) -> None:
+        """Find the next turn of the path, given a point that is past it."""
+        within: dict[float, int] = {}
 
-    @cached_property
-    def _turn(self) -> tuple[float, Held]:
-        """The point of the path below which only the drop at the start grows."""
-        step = bisect(lambda x: not self._drops_at_start(self._fit(x)), 0.0, self._last_step, 64)
-        return step, self._fit(step)
+        def excess(step: float) -> float:
+            shares = self._fit(step)[1]
+            if (gap := float(1 - 2 / (1 + shares.max()))) <= 0:
+                within[step] = int(self._places[shares.argmax()])
+            return gap
+
+        last_turn = self._turns[-1][0] if self._turns else 0.0
+        optimize.brentq(excess, last_turn, beyond, xtol=1e-14, maxiter=500)
+        self._turns.append(min(within.items()))
 
     def at(self, step: float) -> Held:
         """Return a point of the path, along which the area rises. It is the estimate at 0."""
-        if step not in self._fits:
-            if self._drops_at_start(fit := self._fit(step)):
-                self._last_step = step
-                (turn, fit), n = self._turn, self._n_at_start
-                odds, value = np.expm1(turn - step), fit.value * np.exp(step - turn)
-                rao = fit.rao * (1 + odds) + n * odds
-                slope = min(-n / value, fit.multiplier)
-                fit = Held(value, fit.log_ratio + n * (turn - step), slope, rao)
-            self._fits[step] = fit
+        while step not in self._fits:
+            fit, shares = self._fit(step)
+            if shares.max(initial=0) > 1 and (not self._turns or step < self._turns[-1][0]):
+                self._open_next_drop(step)
+            else:
+                self._fits[step] = fit
         return self._fits[step]
 
     def with_multiplier(self, multiplier: float) -> Held:
@@ -237,7 +280,9 @@ class CurveFeatures(BasicFeatures):
 def _z(fit: Held, quantity: Area | Difference) -> float:
     """Take the smaller of two statistics, as for proportions, which these are without censoring."""
     n_groups = 1 + isinstance(quantity, Difference)
-    return float(CountAdjustment(n_groups, n_groups, quantity.size).z(fit.log_ratio, 1, fit.rao))
+    return float(
+        CountAdjustment(n_groups, n_groups, quantity.size or 1).z(fit.log_ratio, 1, fit.rao)
+    )
 
 
 def _held_at(quantity: Area | Difference, value: float) -> Held:
@@ -302,10 +347,7 @@ class Medians(CurveFeatures):
     def _half_at(self, feature: int, time: float, side: int) -> tuple[float, float]:
         """Test that the curve is at most a half at a time, or for `side` 1 at least a half."""
         table = self._tables[feature]
-        if len(
-            table.times
-        ):  # The rows that are at risk at the first event speak for earlier times.
-            time = max(time, np.nextafter(table.times[0], -np.inf))
+        time = max(time, np.nextafter(_fullest(table), -np.inf))
         area = Area(table, time, is_mean=False)
         if side * (area.estimate - 0.5) > -_TIE or (side < 0 and time > table.last_time):
             return 0.0, 0.0
@@ -319,23 +361,42 @@ class Medians(CurveFeatures):
 
     def _ends(self, feature: int, by_z: bool, goal: float) -> Sequence[float]:
         table, best = self._tables[feature], self.estimate[feature]
-        times = np.unique(np.append(0, table.times if len(table.times) else table.exits[0]))
+        times = np.unique(np.append(0, table.exits[0]))
 
         def is_out(position: int, side: int) -> bool:
-            log_ratio, z = self._half_at(feature, times[position], side)
+            # Rows stop counting just after they are censored.
+            log_ratio, z = self._half_at(feature, np.nextafter(times[position], np.inf), side)
             return bool((z if by_z else np.sqrt(2 * log_ratio)) > goal)
 
         positions = range(len(times))
         first = bisect_left(positions, True, key=lambda i: not is_out(i, -1))
         stop = bisect_left(positions, True, lo=first, key=lambda i: is_out(i, 1))
-        if not len(table.times):  # Rows stop counting just after they are censored.
-            return times[max(first - 1, 0)], np.inf
-        lower = times[first] if first < len(times) else table.last_time
-        return min(lower, best), times[stop] if stop < len(times) else np.inf
+        return min(times[first], best), times[stop] if stop < len(times) else np.inf
 
 
-def band(table: LifeTable, log_k: float) -> Floats:
-    """Return the ends of the 1/k support interval of the curve just after each event time.
+def band(table: LifeTable, times: Floats, log_k: float) -> Floats:
+    """Return the curve and the ends of its 1/k support interval, at each of some times."""
+    n, m = table.at_risk, table.at_risk - table.events
+    past = np.searchsorted(table.times, times, side="right")
+    steps = np.column_stack([table.survival, _band_of_events(table, log_k)])
+    values = np.vstack([np.ones(3), steps])[past]
+    places, counts = _places(table, np.inf)
+    fewest = np.minimum.accumulate(counts)[np.searchsorted(places[1:], times)]
+    # The curve drops where the fewest are at risk if the fall is still short of log k when B has
+    # come down to minus their number. The normal approximation understates that fall.
+    normal_falls = fewest**2 / 2 * np.append(0, np.cumsum((n - m) / (n * np.maximum(m, 1))))[past]
+    may_drop = (normal_falls < log_k) & (fewest < np.minimum.accumulate(np.append(np.inf, m))[past])
+    for count in np.unique(fewest[may_drop]):
+        here = np.flatnonzero(may_drop & (fewest == count))
+        seen = slice(past[here].max())
+        left = log_k - np.append(0, np.cumsum(_falls(n[seen], m[seen], -count)))[past[here]]
+        heights = np.append(1, np.cumprod((m[seen] - count) / (n[seen] - count)))[past[here]]
+        values[here[left > 0], 1] = (heights * np.exp(-np.maximum(left, 0) / count))[left > 0]
+    return values
+
+
+def _band_of_events(table: LifeTable, log_k: float) -> Floats:
+    """Return the 1/k support interval just after each event, if the curve drops only at events.
 
     Each end has one multiplier for all the earlier hazards. Risk sets that are much larger than it
     enter through the cumulative sums of a power series, so the work is linear in the number of
