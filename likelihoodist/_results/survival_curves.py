@@ -63,7 +63,7 @@ class CurveResults(BasicResults):
     def plot(
         self, *, exponentiate: bool = False, log2: bool = False, ax: Axes | None = None
     ) -> Figure:
-        """Draw the likelihood of the difference, or else of the first row. See `Profile.plot`.
+        """Draw the likelihood of the difference or of a lone group, and otherwise `plot_forest`.
 
         Examples
         --------
@@ -75,8 +75,10 @@ class CurveResults(BasicResults):
         'difference (chance of surviving)'
         >>> plt.close(figure)
         """
-        name = DIFFERENCE if DIFFERENCE in (names := self._layout.names) else names[0]
-        return self.profile(name).plot(exponentiate=exponentiate, log2=log2, ax=ax)
+        names = self._layout.names
+        if len(names) > 1 and DIFFERENCE not in names:
+            return self.plot_forest(exponentiate=exponentiate, log2=log2, ax=ax)
+        return self.profile(names[-1]).plot(exponentiate=exponentiate, log2=log2, ax=ax)
 
 
 class SurvivalCurves:
@@ -105,7 +107,7 @@ class SurvivalCurves:
         names, about = features.names, self._description
         if DIFFERENCE in names:
             notes.append(f"The difference is {names[1]} less {names[0]}.")
-        notes.append("A group's row has no null. Use weigh(), or give it one by with_null().")
+        notes.append("A group's row has no null until with_null() gives it one. Or use weigh().")
         description = Description(
             f"Evidence about the {noun}", about.facts + facts, notes + about.notes, None, noun
         )

@@ -152,6 +152,43 @@ def test_a_median_that_is_not_reached_is_infinite_and_has_a_lower_end():
     assert res.weigh("overall > 5").log == pytest.approx(2 * np.log(0.2) + 18 * np.log(1.8))
     assert res.weigh("overall > 20").log == 0
     assert "has not come down" in str(res.summary())
+    assert res.weigh("overall > 5").best_for == "best supported at overall = inf"
+    assert res.feature_table()["status"].tolist() == ["no null"]
+    assert res.with_null(5).feature_table()["status"].tolist() == ["at bound"]
+
+
+@pytest.mark.parametrize(
+    ("make", "null", "weighed"),
+    [
+        (lambda: curves(VETERAN, "days ~ arm").at(90), -0.1, ["difference"]),
+        (lambda: curves(VETERAN, "days ~ arm").at(90), (-0.2, -0.1), ["difference"]),
+        (lambda: curves(VETERAN, "days ~ arm").rmst(365), -30, ["difference"]),
+        (lambda: curves(VETERAN, "days ~ arm").rmst(365), 400, []),
+        (lambda: curves(VETERAN, "days ~ arm").median(), -1, []),
+        (lambda: lk.two_proportions((3, 20), (5, 20)), -0.1, ["difference"]),
+        (lambda: lk.two_proportions((3, 20), (5, 20)), 2, ["ratio", "odds_ratio"]),
+        (lambda: lk.proportion(3, 20), 50, []),
+        (lambda: lk.proportion(3, 20), (40, 60), []),
+        (lambda: lk.correlation([1, 2, 3, 4, 5], [1, 3, 2, 5, 4]), 2, []),
+    ],
+)
+def test_a_null_outside_a_rows_range_gives_it_no_weight(make, null, weighed):
+    res = make().with_null(null)
+    table = res.feature_table()
+    assert table["log_w"].dropna().index.tolist() == weighed
+    assert table["pvalue"].dropna().index.tolist() == weighed
+    assert set(table["status"].drop(weighed)) == {"null not reached"}
+    assert "strong" not in table["grade"].drop(weighed).tolist()
+    assert "null not reached" in str(res.summary())
+
+
+def test_a_plot_without_a_difference_shows_every_group():
+    fit = curves(VETERAN, "days ~ cell")
+    for res in (fit.median(), fit.at(90), curves(thinned(1)).median()):
+        figure = res.plot()
+        labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
+        plt.close(figure)
+        assert sorted(labels) == sorted(res.params.index)
 
 
 def test_two_groups_rows_give_the_weight_of_their_difference():

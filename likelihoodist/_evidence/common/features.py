@@ -29,7 +29,7 @@ class Status(IntEnum):
     NO_ROBUST_VARIANCE = 11
     NO_STANDARD_ERROR = 12  # It was given as 0 or as infinite.
     INFINITE_VALUE = 13
-    NULL_NOT_REACHED = 14  # A function such as 1 / b never has the value 0.
+    NULL_NOT_REACHED = 14  # A function such as 1 / b never has the value 0, nor a chance -1.
     UNDEFINED_AT_NULL = 15  # As a curve with dose / ec50 is at ec50 = 0.
     NO_NULL = 16  # No value of one group's median, say, means no effect.
 
@@ -126,6 +126,10 @@ class Features(ABC):
         """Return each feature's status when it is tested at a value."""
         return self.status
 
+    def bounds(self) -> Floats:
+        """Return the least and the greatest value of each feature, in two columns."""
+        return np.broadcast_to([-np.inf, np.inf], (len(self.names), 2))
+
     def null_inflation(self, chosen: Ints) -> float:
         """Return how much larger than the others' these features' squared scores are, if null."""
         return 1.0
@@ -152,10 +156,6 @@ class IndependentFeatures(Features):
     def wald_df(self) -> float | Floats:
         """Return the degrees of freedom of ``estimate / se``."""
         return np.inf
-
-    def bounds(self) -> Floats:
-        """Return the least and the greatest value of each feature, in two columns."""
-        return np.broadcast_to([-np.inf, np.inf], (len(self.names), 2))
 
     def tables(self, chosen: Ints) -> list[ProfileTable] | None:
         """Return the tables of some features' profiles, if tables are all that is known of them."""

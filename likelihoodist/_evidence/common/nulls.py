@@ -11,7 +11,7 @@ from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.features import ENOUGH_TO_STRATIFY, Features, Status
 from likelihoodist._evidence.common.multiplicity import qvalues
 from likelihoodist._hypotheses.tree import And, Hypothesis, compare
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -124,10 +124,16 @@ class NullTests:
                 self.status = np.where(np.isnan(z), at_ends, self.status)
         if null != Null():
             several = ~features.is_single & (self.status <= Status.PERFECT_FIT)
-            self.status = np.where(several, Status.SEVERAL_COLUMNS, self.status)
-            self.log_w, self.gain, self.z = (
-                np.where(several, np.nan, values) for values in (self.log_w, self.gain, self.z)
-            )
+            self._leave_unweighed(several, Status.SEVERAL_COLUMNS)
+            least, most = features.bounds().T
+            low, high = (null.point, null.point) if null.is_point else (null.low, null.high)
+            self._leave_unweighed((high < least) | (low > most), Status.NULL_NOT_REACHED)
+
+    def _leave_unweighed(self, marked: Bools, status: Status) -> None:
+        self.status = np.where(marked, status, self.status)
+        self.log_w, self.gain, self.z = (
+            np.where(marked, np.nan, values) for values in (self.log_w, self.gain, self.z)
+        )
 
     @cached_property
     def usable(self) -> Ints:

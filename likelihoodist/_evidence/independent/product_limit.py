@@ -5,10 +5,10 @@ A chance of surviving and a restricted mean are both areas, sums of widths w tim
 the curve. Where an area is held at a value, the best hazards are d / (n + B), in which B is a
 Lagrange multiplier times the part of the area that lies after that time.
 
-That alone could never bring an area below what the events allow, so that a group with few events, or
-few still at risk, would seem to be known far too well. So the curve may also drop where no event was
-seen: d is 0 there, and the hazard becomes positive once B has come down to -n. As an area is lowered,
-such drops open one by one from the latest to the earliest, and each fixes the hazards after it.
+That alone could never bring an area below what the events allow, so that a group with few events,
+or few still at risk, would seem to be known far too well. So the curve may also drop where no event
+was seen: d is 0 there, and the hazard becomes positive once B has come down to -n. As an area is
+lowered, such drops open from the latest to the earliest, and each fixes the hazards after it.
 """
 
 from abc import abstractmethod
@@ -233,8 +233,7 @@ class CurveFeatures(BasicFeatures):
 
     def __init__(self, names: Sequence[str], estimate: Floats, se: Floats, bounds: Floats) -> None:
         self._bounds = bounds
-        is_at_bound = (estimate[:, None] == bounds).any(axis=1)
-        status = np.where(np.isfinite(estimate), is_at_bound * Status.AT_BOUND, Status.SEPARATED)
+        status = (estimate[:, None] == bounds).any(axis=1) * Status.AT_BOUND
         se = np.where(se > 0, se, np.nan)
         super().__init__(pd.Index(names, name="feature"), estimate, se, 1, status)
 
@@ -242,7 +241,7 @@ class CurveFeatures(BasicFeatures):
         return self._bounds
 
     def status_against(self, value: float | Floats) -> Ints:
-        return np.where(np.isnan(value) & (self.status == Status.OK), Status.NO_NULL, self.status)
+        return np.where(np.isnan(value), Status.NO_NULL, self.status)
 
     @abstractmethod
     def _test(self, feature: int, value: float) -> tuple[float, float]:
@@ -520,10 +519,10 @@ class CurveWeighing(OneQuestionWeighing):
 
     @cached_property
     def _with_any_null(self) -> _GroupWeighing:
-        """A statement about a row's value needs no null, so a row that lacks one gets its best."""
+        """A statement about a row's value needs no null, so a row without one gets a stand-in."""
         features, null = self.features, self.null
         if null.is_point:
-            best = np.nan_to_num(features.estimate)
+            best = np.nan_to_num(features.estimate, posinf=0)  # A null has to be finite.
             points = np.where(np.isfinite(self.tests().log_w), null.point, best)
             null = SeparateNulls(np.nan, np.nan, dict(zip(features.names, points, strict=True)))
         return _GroupWeighing(features, null, by_z=self.by_z)
