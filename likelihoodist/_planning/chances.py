@@ -22,6 +22,11 @@ adjusted ratio has the residual degrees of freedom plus 1 in place of N.
 Proportions. The ratio rises with the number of events in the group that has the effect, so each
 probability is a binomial tail, summed over the outcomes of the control group if there is one.
 
+Survival. An event is in the second arm with odds of the hazard ratio times the ratio of the numbers
+at risk, so Cox's log ratio is a sum of Bernoulli log ratios, which is taken as normal. The numbers
+at risk drift as more of the patients have events. A plan does not know how many will, and takes
+the share that is least favourable.
+
 Repeated looks. In the standard errors of one look's new data, let the effect be d and the sum of j
 looks' estimates be S, which is a random walk. The log of the weight of `monitor` is
 
@@ -36,7 +41,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from scipy.special import betainc, expit, logit, ndtr, xlog1py, xlogy
+from scipy.special import betainc, expit, log_expit, logit, ndtr, xlog1py, xlogy
 
 from likelihoodist._types import Bools, Floats
 
@@ -120,6 +125,39 @@ def _chi_shape(s: Floats, df: int) -> Floats:
     """Return the chi density over its value at sqrt(df), which stays accurate for a huge df."""
     centre = math.sqrt(df)
     return np.exp(xlog1py(df - 1, (s - centre) / centre) - (s - centre) * (s + centre) / 2)
+
+
+def survival_chances(
+    events: int, ratio: float, true: float, false: float, k: float
+) -> tuple[float, float]:
+    """Return the chances at the share of patients with events that makes `strong` least."""
+    mean, variance = events * _event_moments(ratio, true, false)
+    towards = np.array([-mean, mean]) - math.log(k)
+    # With rare events the log ratio moves in steps of one event. Its chance of reaching k is then
+    # a saw-tooth, whose phase depends on the number of patients. Half a step gives the troughs.
+    towards[1, 0] -= abs(true - false) / 2
+    misleading, strong = ndtr(towards / np.sqrt(variance))
+    return float(misleading[strong.argmin()]), float(strong.min())
+
+
+def survival_distance(events: int, ratio: float, true: float, false: float) -> float:
+    """Return the least z against the `false` effect, where the events are as expected."""
+    return math.sqrt(2 * events * _event_moments(ratio, true, false)[0].min())
+
+
+def _event_moments(ratio: float, true: float, false: float) -> Floats:
+    """Return an event's mean log ratio and its variance, as follow-up grows from none to all."""
+    rates = np.exp([0, true])
+    # Time is the first arm's cumulative hazard, so the shape of the baseline does not matter.
+    times = np.append(0, np.geomspace(1e-6 / rates.max(), 12 / rates.min(), 600))
+    so_far = -np.expm1(-np.outer(times, rates)) @ [1, ratio]
+    at_risk = math.log(ratio) - (rates[1] - 1) * (times[1:] + times[:-1]) / 2
+    ours, theirs = np.multiply.outer([1, -1], at_risk + np.array([[true], [false]])).swapaxes(0, 1)
+    means = (expit(ours) * (log_expit(ours) - log_expit(theirs))).sum(axis=0)
+    variances = expit(ours).prod(axis=0) * (true - false) ** 2
+    moments = np.cumsum([means, variances] * np.diff(so_far), axis=1) / so_far[1:]
+    # Rounding can leave nothing, if the two effects are all but equal.
+    return np.maximum(moments, np.finfo(float).tiny)
 
 
 def binomial_chances(

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, suggestion
+from likelihoodist._errors import InputError, suggestion, warn
 from likelihoodist._planning.chances import (
     binomial_chances,
     binomial_distance,
@@ -19,6 +19,8 @@ from likelihoodist._planning.chances import (
     known_sd_chances,
     likely_counts,
     monitored_chances,
+    survival_chances,
+    survival_distance,
 )
 
 StudyDesign = Literal[
@@ -45,6 +47,7 @@ _OPTIONS = {
 }
 _MOST_LOOKS = 200  # The time grows as their square, and more would hardly change a plan.
 LARGEST_SIZE = 10**9
+_LARGEST_LOG_HAZARD_RATIO = 10  # That is a ratio of 22,000, so a larger number is in other units.
 _ROUND_DOWN = 1 - 1e-14  # In floating point 1.1 * 10 is just above 11, and must not become 12.
 # The most control-group outcomes that the search for a sample size may sum, in all.
 _LARGEST_SEARCH = 3_000_000
@@ -105,6 +108,17 @@ class Plan:
                     f"baseline + {name} is {self.baseline + shift:g}, but it must lie strictly "
                     f"between 0 and 1. Give {name} as a difference of proportions."
                 )
+            if self.design == "survival" and abs(shift) > _LARGEST_LOG_HAZARD_RATIO:
+                raise InputError(
+                    f"{name}={shift:g} cannot be a log hazard ratio. For a hazard ratio of 0.7, "
+                    "which is 30% lower, give np.log(0.7)."
+                )
+        if self.design == "survival" and effect == 1 and self.margin > 0:
+            warn(
+                "effect and margin are log hazard ratios, so this plans for a hazard ratio of 2.72 "
+                f"against {math.exp(self.margin):.3g}. If they are hazard ratios, give effect=0 "
+                f"and margin=np.log({self.margin:g})."
+            )
         return effect
 
     def checked_size(self, value: object) -> int:
@@ -119,12 +133,16 @@ class Plan:
     def probabilities(self, effect: float, n: int, k: float) -> tuple[float, float]:
         """Return the probabilities of misleading and of strong evidence."""
         second, null_is_true = self.second_group(n), self.truth == "null"
+        true, false = (self.margin, effect) if null_is_true else (effect, self.margin)
         if self.binomial:
             sizes = (n, second) if second else (0, n)
             if not self.looks:
                 return binomial_chances(*sizes, self.baseline, effect, self.margin, k, null_is_true)
-            true, false = (self.margin, effect) if null_is_true else (effect, self.margin)
             distance = binomial_distance(*sizes, self.baseline, true, false)
+        elif self.design == "survival":
+            if not self.looks:
+                return survival_chances(n, self.ratio, true, false, k)
+            distance = survival_distance(n, self.ratio, true, false)
         else:
             distance = abs(effect - self.margin) * math.sqrt(self._information(n, second))
         if self.looks:
@@ -137,8 +155,6 @@ class Plan:
         return known_sd_chances(distance, k)
 
     def _information(self, n: int, second: int) -> float:
-        if self.design == "survival":
-            return n * self.ratio / (1 + self.ratio) ** 2
         spread = n * second / (n + second) if second else n * self.predictor_sd**2
         if self.design == "logistic":
             return spread * self.baseline * (1 - self.baseline)
@@ -277,7 +293,8 @@ def evidence_probabilities(
     ----------
     effect : float or sequence of float
         The effect under the alternative: a mean, a difference of means, a proportion's distance
-        from `baseline`, a regression coefficient, or a log hazard ratio.
+        from `baseline`, a regression coefficient, or a log hazard ratio. For a hazard ratio of
+        0.7 give ``np.log(0.7)``, not 0.7.
     n : int or sequence of int
         The number of observations. With two groups, the number in the control group. For
         "survival", the number of events in both arms together.
@@ -285,10 +302,11 @@ def evidence_probabilities(
         The likelihood ratio that counts as strong.
     design : str, default "mean"
         One of "mean", "two_means", "proportion", "two_proportions", "linear", "logistic",
-        "poisson" and "survival". The last three use the normal approximation, with the information
-        that the study has when the effect is 0. The others are exact.
+        "poisson" and "survival". The last three use the normal approximation, and the others are
+        exact. "logistic" and "poisson" have the information of a study with no effect.
+        "survival" takes the least favourable share of patients who have an event.
     truth : {"alternative", "null"}, default "alternative"
-        Which hypothesis is true. It makes a difference only for proportions, and with `looks`.
+        Which hypothesis is true. It makes a difference only for proportions, survival and `looks`.
     sd : float, optional
         The standard deviation of the errors, for means and "linear". It is 1 if not given.
     estimate_sd : bool, default False
@@ -312,7 +330,9 @@ def evidence_probabilities(
         only with `estimate_sd`.
     margin : float, default 0
         The effect under the null, in the units of `effect` and with its sign. To plan for
-        non-inferiority, give the margin here and the expected effect, often 0, as `effect`.
+        non-inferiority, give the margin here and the expected effect, often 0, as `effect`. For
+        "survival" both are logarithms: equal hazards against a ratio of 1.3 are ``effect=0,
+        margin=np.log(1.3)``.
     looks : int, optional
         Plan for `monitor`, with so many evenly spaced looks, of which the last has `n`. Its
         `effect` is taken to be the distance from the margin to this `effect`. The study stops when
@@ -398,7 +418,8 @@ def sample_size(
     Parameters
     ----------
     effect : float
-        The effect under the alternative, as in `evidence_probabilities`.
+        The effect under the alternative, as in `evidence_probabilities`. For "survival", it and
+        `margin` are log hazard ratios: give ``np.log(0.7)`` for 0.7, and 0 for equal hazards.
     k : float, default 8
         The likelihood ratio that counts as strong.
     strong : float, default 0.8
@@ -425,7 +446,7 @@ def sample_size(
     >>> sample_size(0.5, design="two_means", estimate_sd=True)
     76
     >>> sample_size(-0.4, design="survival"), sample_size(-0.4, design="survival", looks=5)
-    (233, 291)
+    (250, 303)
     """
     plan = checked_plan(
         design,

@@ -1,7 +1,8 @@
 """How often `monitor` misleads, and its power beside O'Brien and Fleming's design.
 
 Run ``python tests/benchmarks/monitor_rates.py [PART ...]``, where a part is ``errors``,
-``maximised``, ``power`` or ``plans``. Together they take about 15 minutes, and need R's rpact.
+``maximised``, ``power``, ``plans`` or ``shares``. Together they take about 15 minutes, and need R's
+rpact.
 """
 
 import io
@@ -201,7 +202,29 @@ def plans():
         )
 
 
-PARTS = {part.__name__: part for part in (errors, maximised, power, plans)}
+def shares():
+    """Stop survival trials when a share of the patients have had events, and weigh by hand."""
+    rng = np.random.default_rng(5)
+    superior = [(0.3, 1, 1), (0.5, 1, 1), (0.5, 1, 3), (0.7, 1, 1), (1.5, 1, 2), (2, 1, 3)]
+    for hazard_ratio, margin, ratio in [*superior, (1, 1.3, 1), (1, 0.5, 3)]:
+        effect = np.log(hazard_ratio)
+        events = lk.sample_size(effect, margin=np.log(margin), design="survival", ratio=ratio)
+        found = []
+        for share in (0.01, 0.08, 0.5, 0.8, 1):
+            first = np.full(20_000, round(events / share / (1 + ratio)))
+            second, logs = round(events / share) - first, 0
+            for _ in range(events):
+                total = first + hazard_ratio * second
+                in_second = rng.random(len(first)) * total >= first
+                logs += np.log(
+                    (hazard_ratio / margin) ** in_second * (first + margin * second) / total
+                )
+                first, second = first - ~in_second, second - in_second
+            found.append(f"{100 * np.mean(logs >= np.log(8)):.1f}")
+        print("", hazard_ratio, margin, ratio, events, *found, "", sep=" | ", flush=True)
+
+
+PARTS = {part.__name__: part for part in (errors, maximised, power, plans, shares)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 from likelihoodist import evidence, evidence_probabilities, monitor, sample_size
-from likelihoodist._errors import InputError
+from likelihoodist._errors import EvidenceWarning, InputError
 
 OUTCOMES = ["misleading", "weak", "strong"]
 
@@ -232,9 +232,36 @@ def test_sample_size_refuses_what_it_cannot_answer(options, message):
 
 
 def test_survival_has_the_information_of_its_events():
-    # 225 events at 2:1 have the information 225 * (1/3) * (2/3) = 50, as 50 normal rows do.
-    planned = evidence_probabilities(-0.4, 225, design="survival", ratio=2)
-    assert_allclose(planned, evidence_probabilities(0.4, 50))
+    # For a slight effect, events at 2:1 have the information (1/3) * (2/3) each.
+    for looks in (None, 3):
+        planned = evidence_probabilities(-0.002, 9 * 10**6, design="survival", ratio=2, looks=looks)
+        assert_allclose(planned, evidence_probabilities(0.002, 2 * 10**6, looks=looks), atol=1e-3)
+    # With equal hazards, each event is a fair coin. Against odds of 4 its log ratio is log(5/8) or
+    # log(5/2), with mean log(5/4) and standard deviation log(2), which is also half a step.
+    z = (25 * np.log(5 / 4) - np.log(8) - np.log(2)) / (5 * np.log(2))
+    planned = evidence_probabilities(0, 25, design="survival", margin=np.log(4))
+    assert planned["strong"] == pytest.approx(stats.norm.cdf(z))
+
+
+@pytest.mark.parametrize(("hazard_ratio", "ratio"), [(2, 3), (1.5, 2), (0.5, 1), (0.5, 3)])
+def test_a_survival_plan_holds_whether_events_are_rare_or_common(hazard_ratio, ratio):
+    events = sample_size(np.log(hazard_ratio), design="survival", ratio=ratio)
+    patients = np.rint(events / np.array([[0.01], [0.08], [0.5], [1]])) * np.ones(2000)
+    first, rng, logs = np.rint(patients / (1 + ratio)), np.random.default_rng(0), 0
+    second = patients - first
+    for _ in range(events):
+        total = first + hazard_ratio * second
+        in_second = rng.random(first.shape) * total >= first
+        logs += np.log(hazard_ratio**in_second * (first + second) / total)
+        first, second = first - ~in_second, second - in_second
+    assert 0.78 < np.mean(logs >= np.log(8), axis=1).min() < 0.87
+
+
+def test_hazard_ratios_in_place_of_their_logarithms():
+    with pytest.warns(EvidenceWarning, match=r"2.72 against 3.67.*np.log\(1.3\)"):
+        sample_size(1, margin=1.3, design="survival")
+    with pytest.raises(InputError, match="cannot be a log hazard ratio"):
+        sample_size(-30, design="survival")
 
 
 def test_a_margin_moves_the_null():
