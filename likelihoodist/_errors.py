@@ -32,6 +32,10 @@ class InfiniteValue(BadValue):
     labels: Any = ()
 
 
+class NothingToFit(InputError):
+    """The data are valid, but lack something that more rows may bring, such as an event."""
+
+
 class FitError(ValueError):
     """A likelihood has no maximum, or the search for one failed, so no number is given.
 

@@ -174,13 +174,24 @@ def draw_bands(
 
 def draw_looks(ax: Axes, log_w: pd.Series, hypothesis: str) -> None:
     """Draw a weight against the looks, between the benchmarks on either side."""
-    looks, x = log_w.index, np.arange(len(log_w))
-    if looks.dtype.kind in "fiu":
+    looks, x, title = log_w.index, np.arange(len(log_w)), canvas.literal(log_w.index.name)
+    if isinstance(looks, pd.CategoricalIndex) and looks.categories.dtype.kind in "mM":
+        looks = looks.astype(looks.categories.dtype)
+    if isinstance(looks, pd.PeriodIndex):
+        looks = looks.to_timestamp()
+    if looks.inferred_type in ("date", "datetime", "datetime64"):
+        dates = canvas.matplotlib("dates")
+        x = dates.date2num([pd.Timestamp(look).tz_localize(None) for look in looks])
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    elif looks.dtype.kind == "m":
+        x, title = (looks / pd.Timedelta(days=1)).to_numpy(), f"{title}, in days"
+    elif looks.dtype.kind in "fiu":
         x = looks.to_numpy()
         is_whole = looks.dtype.kind != "f"
         ax.xaxis.set_major_locator(canvas.matplotlib("ticker").MaxNLocator(integer=is_whole))
     else:
-        ticks = x[:: -(-len(x) // 4)]  # Dates need room.
+        ticks = x[:: -(-len(x) // 4)]  # Words need room.
         ax.set_xticks(ticks, [canvas.literal(label, 16) for label in looks.astype(str)[ticks]])
     ax.plot(x, log_w, "o-", color=canvas.BLUE, markersize=5 if len(x) < 40 else 2, zorder=3)
     ax.update_datalim([(x[0], 0), (x[-1], 0)])  # Looks that have no weight keep their place.
@@ -197,5 +208,5 @@ def draw_looks(ax: Axes, log_w: pd.Series, hypothesis: str) -> None:
         marks, [weight_text(mark).removesuffix(".00").removesuffix(".0") for mark in marks]
     )
     ax.set_yticks([], minor=True)
-    ax.set_xlabel(canvas.literal(looks.name))
+    ax.set_xlabel(title)
     ax.set_ylabel(f"averaged weight for {canvas.literal(hypothesis, 36)}")

@@ -337,15 +337,39 @@ _MOST_LOOKS = 40
 
 
 def summarise_looks(
-    rows: pd.DataFrame, reasons: Sequence[str], k: float, scale: EstimateScale, about: Description
+    rows: pd.DataFrame,
+    reasons: Sequence[str],
+    k: float,
+    null: float,
+    scale: EstimateScale,
+    about: Description,
 ) -> Summary:
-    """Lay out a table of looks. `reasons` has, for each, any cause of its having no weight."""
+    """Lay out a table of looks. `reasons` has, for each, any cause of its having no weight.
+
+    The `rows` and the `null` are already on the `scale`.
+    """
     labels = [one_line(label) for label in rows.index.astype(str)]
     reached = np.flatnonzero(rows["log_w"] >= np.log(k))[:1]
+    name = scale.label if scale.conversion else "estimate"
+    # With separated data the estimate can be undetermined, but the interval still has a side.
+    sides = np.select(
+        [
+            rows[["estimate", "lower"]].max(axis=1) > null,
+            rows[["estimate", "upper"]].min(axis=1) < null,
+        ],
+        ["above", "below"],
+        "",
+    )
+    verdict = f"The weight has not reached {k:g}."
+    if len(reached):
+        verdict = (
+            f"The weight first reached {k:g} at the look {labels[reached[0]]}, with the {name} "
+            f"{sides[reached[0]]} the null of {null:.4g}."
+        )
+    if sides[-1] and sides[-1] not in sides[reached]:
+        verdict += f" At the last look the {name} is {sides[-1]} the null of {null:.4g}."
     remarks = [
-        f"The weight first reached {k:g} at the look {labels[reached[0]]}."
-        if len(reached)
-        else f"The weight has not reached {k:g}.",
+        verdict,
         "W is the likelihood averaged over effects that are normal about the null, over that at "
         "the null. A W below 1 favours the null over effects of that size, not over tiny ones.",
         f"However often one looks, the chance that W ever reaches {k:g} under the null is at most "
@@ -359,12 +383,12 @@ def summarise_looks(
     columns = [
         words(rows.index.name, shown.index),
         _counts("n", shown["nobs"]),
-        _estimates(shown, "estimate", scale.label if scale.conversion else "estimate"),
+        _estimates(shown, "estimate", name),
         *_interval(shown, k),
         *_weights("W", shown["log_w"], show_log=True),
         *_feature_grades(shown),
     ]
-    title = "Evidence that the term is not null"
+    title = "Evidence that the term is not null, on either side"
     if len(shown) < len(rows):
         title += f": {len(shown):,} of {len(rows):,} looks"
     return Summary(Facts(about.title, about.facts), [Table(title, columns)], remarks + about.notes)

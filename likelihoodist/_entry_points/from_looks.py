@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from numbers import Real
+from operator import lt
 from typing import Any
 
 import numpy as np
@@ -12,21 +15,33 @@ import pandas as pd
 
 from likelihoodist._calls import numerical, restartable, run_with_restarts
 from likelihoodist._entry_points.from_model import default_model
-from likelihoodist._errors import BadValue, FitError, InputError, UnboundedLikelihood, listed, warn
+from likelihoodist._errors import (
+    BadValue,
+    FitError,
+    InputError,
+    NothingToFit,
+    UnboundedLikelihood,
+    listed,
+    warn,
+)
 from likelihoodist._evidence.common.features import Status
+from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.regression.averaged_likelihood import Look, weigh_look
 from likelihoodist._evidence.regression.estimands import Estimand
 from likelihoodist._evidence.regression.fitted_model import FittedModel, declare
 from likelihoodist._inputs.containers import as_frame, collected, is_table, refuse_dates_as_text
 from likelihoodist._inputs.declaration import Declaration
+from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.formula import caller_namespace
 from likelihoodist._inputs.matching import per_row
-from likelihoodist._models.adapter import Adapter
+from likelihoodist._models.adapter import Adapter, ModelSpec
+from likelihoodist._models.cox import read_lifetimes
 from likelihoodist._models.registry import formula_adapter
 from likelihoodist._results.monitor_results import MonitorResults
 from likelihoodist._scan.feature_model import Target
 
-_FEWEST_KEPT = 0.9  # Cleaning can cost a later look a few rows, but hardly a tenth of them.
+_FEWEST_KEPT = 0.9  # Cleaning can cost a later look a few rows or events, but hardly a tenth.
+_ROUNDING = 1e-9  # The same times can have a slightly different sum in another order.
 
 
 @restartable
@@ -98,14 +113,11 @@ def monitor(
     )
     if by is None:
         labels, stood = _snapshots(data, read)
+        _check_growth(labels, stood, "status" in adapter.row_options)
         last = stood[-1]
     else:
         labels, last, arrivals = _arrivals(data, by, read)
-    fitted = FittedModel(adapter, last, adjust=adjust)
-    if adjust:
-        fitted.warn_of_strata()
-    target = _one_number(Target.read(term, fitted.spec, []), fitted)
-    _estimand(fitted, target)  # So that a parameter which has no profile is refused now.
+    target, names, description = _read_last_look(adapter, last, term, adjust)
 
     def declared(look: int) -> Declaration | Look:
         if by is None:
@@ -114,8 +126,38 @@ def monitor(
             return Look(0, Status.EMPTY)
         return last.on_rows(rows, "These are the rows of one look.")
 
-    looks = _Looks(adapter, adjust, target, fitted.names, declared)
-    return MonitorResults(labels, looks.weigh, target.label, abs(float(effect)), fitted.describe())
+    looks = _Looks(adapter, adjust, target, names, declared)
+    return MonitorResults(labels, looks.weigh, target.label, abs(float(effect)), description)
+
+
+def _read_last_look(
+    adapter: Adapter, last: Declaration, term: str | None, adjust: bool
+) -> tuple[Target, pd.Index, Description]:
+    """Refuse a faulty model or term, but not data that are still too few to fit."""
+    spec: ModelSpec | Design = last.design
+    names = last.design.columns
+    try:
+        fitted = FittedModel(adapter, last, adjust=adjust)
+    except (NothingToFit, FitError):
+        with suppress(NothingToFit, FitError):
+            spec = adapter.build(adapter.rows(last))
+            names = spec.likelihood.names
+        facts = [("Model", last.model_class.__name__), ("Formula", str(last.formula))]
+        target = _one_number(Target.parse(term, names, spec, []), names, spec)
+        return target, pd.Index(names), Description("", facts, last.notes)
+    if adjust:
+        fitted.warn_of_strata()
+    spec, names = fitted.spec, fitted.spec.likelihood.names
+    target = _one_number(Target.parse(term, names, spec, []), names, spec)
+    # More rows can mend a column that has not yet varied, but not one that repeats another.
+    matrix = last.design.matrix
+    columns = matrix[:, np.isin(last.design.columns, list(target.weights or ()))]
+    is_early = len(matrix) <= matrix.shape[1] or not np.ptp(columns, axis=0).all()
+    if target.identifiable(spec):
+        _estimand(fitted, target)  # So that a parameter which has no profile is refused now.
+    elif not is_early and spec.terms.get(target.label) != []:
+        Target.read(term, spec, [])  # This refuses it.
+    return target, fitted.names, fitted.describe()
 
 
 @dataclass(frozen=True)
@@ -139,7 +181,9 @@ class _Looks:
             # A coefficient of one level of the response may depend on which others have been seen.
             is_plain = set(self.target.weights or ()) <= set(declaration.design.columns)
             keeps_meaning = is_plain or fitted.names.equals(self.names)
-            if not keeps_meaning or not self.target.identifiable(fitted.spec):
+            if not (keeps_meaning and self.target.weights) or not self.target.identifiable(
+                fitted.spec
+            ):
                 return Look(nobs, Status.NOT_IDENTIFIABLE)
             estimand = _estimand(fitted, self.target)
             return run_with_restarts(lambda: weigh_look(fitted, estimand, null, effect, log_k))
@@ -147,15 +191,16 @@ class _Looks:
             return Look(nobs, Status.PERFECT_FIT)
         except (BadValue, FitError) as error:
             return Look(nobs, Status.FAILED, reason=str(error))
-        except InputError as error:  # The last look was accepted, so this one has too little.
+        except InputError as error:  # The model was accepted, so this look has too little.
             return Look(nobs, Status.TOO_FEW_SAMPLES, reason=str(error))
 
 
-def _one_number(target: Target, fitted: FittedModel) -> Target:
+def _one_number(target: Target, parameters: list[str], spec: ModelSpec | Design) -> Target:
     """Name a term by its one coefficient."""
     if target.weights is not None:
         return target
-    names = fitted.names[list(fitted.spec.terms[target.label])]
+    if not (names := [parameters[j] for j in spec.terms[target.label]]):
+        return target  # A factor has no coefficient until its second level arrives.
     if len(names) > 1:
         raise InputError(
             f"The term {target.label!r} has several coefficients, and monitor() follows one "
@@ -194,7 +239,13 @@ def _arrivals(
     name = by if isinstance(by, str) else "look"
     labels = _in_order(pd.Index(values.dropna().unique()), "`by`").rename(name)
     places = labels.get_indexer(values)
-    declaration = read(data, labels={"by": np.where(places < 0, np.nan, places)})
+    if values.hasnans and labels.dtype.kind == "f" and (labels % 1 == 0).all():
+        labels = labels.astype(np.int64)  # Only the gaps made floats of them.
+    declaration = read(
+        data,
+        labels={"by": np.where(places < 0, np.nan, places)},
+        shown_as={"by": by} if isinstance(by, str) else None,
+    )
     options = dict(declaration.per_row)
     arrivals = options.pop("by")
     return labels, replace(declaration, per_row=options), arrivals
@@ -233,31 +284,66 @@ def _snapshots(data: Any, read: Callable[..., Declaration]) -> tuple[pd.Index, l
             warn(f"The data of the look {listed([label])} cannot be used. {error}")
             return Look(0, Status.FAILED, reason=str(error))
 
-    stood, most = [*map(earlier, labels[:-1], tables), last], 0
-    for label, one in zip(labels, stood, strict=True):
-        if isinstance(one, Declaration):
-            if len(one.index) < _FEWEST_KEPT * most:
+    return labels.rename("look"), [*map(earlier, labels[:-1], tables), last]
+
+
+def _check_growth(labels: pd.Index, stood: list[Any], has_lifetimes: bool) -> None:
+    """Refuse a table that has less than an earlier one, beyond what cleaning can explain."""
+    seen = [
+        (label, len(one.index), *_events_and_follow_up(one, has_lifetimes))
+        for label, one in zip(labels, stood, strict=True)
+        if isinstance(one, Declaration)
+    ]
+    most = 0
+    for (before, rows, events, spans), (label, new_rows, new_events, new_spans) in pairwise(seen):
+        most, lost = max(most, rows), max(rows - new_rows, 0)
+        total = spans.sum()
+        # The rows that were removed may have been those with events, and the longest followed.
+        least_total = np.sort(spans)[: max(len(spans) - lost, 0)].sum() * (1 - _ROUNDING)
+        for noun, later, earlier, least in [
+            ("rows", new_rows, most, _FEWEST_KEPT * most),
+            ("events", new_events, events, min(np.floor(_FEWEST_KEPT * events), events - lost)),
+            ("units of follow-up", new_spans.sum(), total, least_total),
+        ]:
+            if later < least:
+                source = "an earlier one" if noun == "rows" else listed([before])
                 raise InputError(
-                    f"The look {listed([label])} has {len(one.index):,} rows, and an earlier one "
-                    f"has {most:,}. List the looks in order, each with all the data so far. If "
-                    "each table has only the new rows, join them and use `by`."
+                    f"The look {listed([label])} has {later:,.10g} {noun}, and {source} has "
+                    f"{earlier:,.10g}. List the looks in order, each with all the data so far, and "
+                    "make any correction in all of them. If each table has only the new rows, "
+                    "join them and use `by`."
                 )
-            most = max(most, len(one.index))
-    return labels.rename("look"), stood
+
+
+def _events_and_follow_up(one: Declaration, has_lifetimes: bool) -> tuple[float, np.ndarray]:
+    """Return the number of events and each row's time at risk, or NaN where they are not known."""
+    with suppress(InputError):  # Bad values are reported when the look is fitted.
+        if has_lifetimes:
+            time, status, entry = read_lifetimes(one, needs_events=False)
+            return status.sum(), time if entry is None else time - entry
+        if (exposure := one.numeric("exposure")) is not None:
+            return one.vector()[0].sum(), exposure
+    return np.nan, np.array([np.nan])
 
 
 def _check_written_order(labels: pd.Index) -> None:
     """Let looks named in words keep the order of the dict, unless their numbers deny it."""
     refuse_dates_as_text("look", labels, np.ones(len(labels)), "number the looks")
-    latest: dict[str, list[int]] = {}
+    latest: dict[str, list[list[float]]] = {}
     for label in labels:
-        stem, digits = re.sub(r"\d+", "", label), [*map(int, re.findall(r"\d+", label))]
-        if digits < latest.get(stem, []):
+        stem, runs = re.sub(r"\d+", "", label), re.findall(r"\d+", label)
+        # A year counts first wherever it stands. Without one, "Q4 23" and "1.25" are ambiguous.
+        if years := [run for run in runs if re.fullmatch(r"(19|20)\d\d", run)]:
+            texts = [years + runs, years + runs[::-1]]
+        else:
+            texts = [runs, runs[::-1], re.findall(r"\d+(?:\.\d+)?", label)]
+        readings = [[*map(float, text)] for text in texts]
+        if stem in latest and all(map(lt, readings, latest[stem])):
             raise InputError(
                 f"In `data`, the look {label!r} comes after one with a higher number, so their "
                 "order is in doubt. List them in order, or label them by numbers or dates."
             )
-        latest[stem] = digits
+        latest[stem] = readings
 
 
 def _coded_like(last: Declaration, one: Declaration | Look, target: Target) -> Declaration | Look:

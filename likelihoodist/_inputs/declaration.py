@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import BadValue, InputError, listed
+from likelihoodist._errors import BadValue, InputError, NothingToFit, listed
 from likelihoodist._inputs.containers import (
     as_frame,
     collected,
@@ -153,7 +153,7 @@ class Declaration:
         if len(values.categories) > 2:
             values = values.remove_unused_categories()
         if len(values.categories) != 2:
-            raise InputError(
+            raise (InputError if len(values.categories) > 2 else NothingToFit)(
                 f"The response {name!r} has the levels {listed(values.categories)}, and this model "
                 "takes numbers or two levels. For more levels use MNLogit or OrderedModel."
             )

@@ -86,8 +86,9 @@ class ModelFrame:
         formulas: Iterable[str],
         namespace: Mapping[str, Any],
         options: Mapping[str, Any] | None = None,
+        shown_as: Mapping[str, str] | None = None,
     ) -> None:
-        options = options or {}
+        options, shown_as = options or {}, shown_as or {}
         formulas = list(formulas)
         parsed = [parse(formula) for formula in formulas]
         codes = factor_codes(t for f in parsed for t in f.lhs_termlist + f.rhs_termlist)
@@ -113,7 +114,7 @@ class ModelFrame:
         for code, factor in self.factors.items():
             gaps[code] = gaps.get(code, False) | factor.missing_inputs(frame)
         self.kept = ~np.logical_or.reduce([np.zeros(len(frame), dtype=bool), *gaps.values()])
-        self.incomplete = [name for name, gap in gaps.items() if gap.any()]
+        self.incomplete = list({shown_as.get(k, k): 0 for k, gap in gaps.items() if gap.any()})
         if not self.kept.any():
             cause = (
                 f"each lacks a value of {listed(self.incomplete)}"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from likelihoodist._errors import InputError, plural
+from likelihoodist._errors import NothingToFit, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.adjustment import CountAdjustment
 from likelihoodist._likelihoods.basis import centred_basis
@@ -198,7 +198,7 @@ class _ConditionalAdapter(Adapter):
         groups, y = declaration.labels("groups"), self.response(declaration)[0]
         kept = self.informative(np.bincount(groups, y), np.bincount(groups))
         if not kept.any():
-            raise InputError(
+            raise NothingToFit(
                 "In every group the total decides all the responses, so there is nothing to fit."
             )
         note = f"Dropped {plural((~kept).sum(), 'group')} whose total decides all of the responses."

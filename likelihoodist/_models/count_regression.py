@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.discrete import count_model, discrete_model, truncated_model
 
-from likelihoodist._errors import InputError, listed, plural
+from likelihoodist._errors import InputError, NothingToFit, listed, plural
 from likelihoodist._inputs.containers import as_frame, collected, is_table
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
@@ -127,7 +127,7 @@ class _CountAdapter(Adapter):
         """Return the response, which must be counts."""
         y = count_response(declaration)
         if not y.any():
-            raise InputError(
+            raise NothingToFit(
                 f"The count {declaration.response.name!r} is zero on every row, so this model has "
                 "nothing to fit. Try sm.Poisson."
             )
@@ -229,7 +229,7 @@ class TruncatedAdapter(_CountAdapter):
         limit = self._limit(declaration)
         seen = self.counts(declaration) > limit
         if not seen.any():
-            raise InputError(
+            raise NothingToFit(
                 f"No count is above the truncation point of {limit}, so there is nothing to fit."
             )
         note = (

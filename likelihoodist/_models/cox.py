@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, plural
+from likelihoodist._errors import InputError, NothingToFit, plural
 from likelihoodist._inputs.containers import numbers_or_days
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
@@ -222,8 +222,6 @@ def read_lifetimes(
             f"`status` is coded {coding}, but must be 1 for an event and 0 for censoring. "
             "With R's 1/2 coding, pass `status == 2`."
         )
-    if needs_events and not status.any():
-        raise InputError("`status` marks no event, so there is nothing to fit.")
     declaration.refuse_rows(
         time < 0, f"The time {declaration.response.name!r}", time, "zero or more"
     )
@@ -232,6 +230,8 @@ def read_lifetimes(
         time, entry = both[: len(time)], None if entry is None else both[len(time) :]
     if entry is not None:
         declaration.refuse_rows(entry > time, "`entry`", entry, "no later than the row's time")
+    if needs_events and not status.any():
+        raise NothingToFit("`status` marks no event, so there is nothing to fit.")
     return time, status, entry
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from likelihoodist._errors import FitError, InputError, listed
+from likelihoodist._errors import FitError, InputError, NothingToFit, listed
 from likelihoodist._inputs.containers import collected
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
@@ -416,7 +416,7 @@ class RandomTermsAdapter(Adapter):
         for i, term in enumerate(self._terms):
             design, levels = declaration.designs[f"effects {i}"], declaration.labels(f"groups {i}")
             if not levels.any():
-                raise InputError(
+                raise NothingToFit(
                     f"{term.group_name!r} has only one level, so it has no variance. Leave its "
                     "random term out."
                 )
@@ -604,7 +604,7 @@ def _refuse_uniform_groups(y: Floats, block: _Block) -> None:
     levels, columns = block.effects.levels, block.effects.columns
     has_both = (np.bincount(levels, y) > 0) & (np.bincount(levels, 1 - y) > 0)
     if not has_both.any() and (columns == columns[0]).all(axis=0).any():
-        raise InputError(
+        raise NothingToFit(
             f"No level of {block.group!r} has both outcomes, so the variance between its levels "
             "has no finite estimate. Analyse one outcome for each level, without that random term."
         )

@@ -31,7 +31,8 @@ class MonitorResults(Portable):
     term : str
         What is weighed.
     effect, null : float
-        The standard deviation and the mean of the effects over which the likelihood is averaged.
+        The standard deviation and the mean of the effects over which the likelihood is averaged,
+        in the units of the coefficient.
 
     Examples
     --------
@@ -44,7 +45,7 @@ class MonitorResults(Portable):
     >>> res.with_null(3).look_table()["grade"].tolist()
     ['weak', 'weak']
     >>> res.summary().notes[0]
-    'The weight first reached 8 at the look 2.'
+    'The weight first reached 8 at the look 2, with the estimate above the null of 0.'
     >>> plt.close(res.plot())
     """
 
@@ -94,7 +95,9 @@ class MonitorResults(Portable):
     def with_null(self, null: float) -> "MonitorResults":
         """Return the same looks with another null, such as a margin of non-inferiority.
 
-        The effects are then centred on it. As always, the weight is for an effect on either side.
+        It is in the units of the coefficient, so a hazard or odds ratio of 1.3 is ``np.log(1.3)``.
+        The effects are then centred on it. The weight is for an effect on either side, and the
+        summary says which was found.
         """
         if not (checked := Null.read(null)).is_point:
             raise InputError(
@@ -105,6 +108,7 @@ class MonitorResults(Portable):
             self._labels, self._weigh, self.term, self.effect, self._description, checked.low
         )
 
+    @numerical
     def summary(self, k: float = 8, *, exponentiate: bool = False) -> Summary:
         """Return the looks as a table to print, with the first at which the weight reached `k`.
 
@@ -115,13 +119,18 @@ class MonitorResults(Portable):
         scale = Parameters(pd.Index([self.term]), about.ratio_name).scale(exponentiate)
         rows[["estimate", "lower", "upper"]] = scale(rows[["estimate", "lower", "upper"]])
         facts = [fact for fact in about.facts if fact[0] not in _OF_THE_LAST_LOOK]
-        facts += [("Term", self.term), ("Null", f"{self.null:.4g}")]
-        facts += [("SD of effects", f"{self.effect:.4g}"), ("Looks", f"{len(rows):,}")]
+        facts.append(("Term", self.term))
+        for name, value in (("Null", self.null), ("Effect SD", self.effect)):
+            is_log = exponentiate or about.ratio_name
+            both = f"ratio {np.exp(value):.4g}, log {value:.4g}"
+            facts.append((name, both if is_log else f"{value:.4g}"))
+        facts.append(("Looks", f"{len(rows):,}"))
         notes = [f"At the last look: {note}" for note in about.notes]
         return summarise_looks(
             rows,
             [one.reason for one in self._looks(k)],
             k,
+            float(scale(self.null)),
             scale,
             replace(about, title="Evidence at repeated looks", facts=facts, notes=notes),
         )

@@ -214,7 +214,7 @@ class Target:
     @classmethod
     def read(cls, term: str | None, spec: ModelSpec, preferred: list[str]) -> "Target":
         """Read `term`. If it is left out, only one term (of the `preferred`, if any) may exist."""
-        target = cls._parse(term, spec, preferred)
+        target = cls.parse(term, spec.likelihood.names, spec, preferred)
         if not target.identifiable(spec):
             raise InputError(
                 f"{target.label!r} is not identifiable: its column is empty, or other terms "
@@ -224,8 +224,10 @@ class Target:
         return target
 
     @classmethod
-    def _parse(cls, term: str | None, spec: ModelSpec, preferred: list[str]) -> "Target":
-        names = spec.likelihood.names
+    def parse(
+        cls, term: str | None, names: list[str], spec: ModelSpec | Design, preferred: list[str]
+    ) -> "Target":
+        """Read `term` among the parameters' `names`, whether or not the data can estimate it."""
         if term is None:
             choices = preferred or [name for name in spec.terms if name != "Intercept"]
             if len(spec.features) == 1 and not preferred and ":" not in spec.features[0]:

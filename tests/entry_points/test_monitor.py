@@ -26,6 +26,15 @@ def table(data, formula="y ~ t", **options):
     return lk.monitor(formula, data, **{"by": "look", "effect": 1} | options).look_table()
 
 
+COX = {"formula": "time ~ t", "model": sm.PHReg, "status": "seen"}
+
+
+def cut(share):
+    time = trial()["time"]
+    end = time.quantile(share)
+    return trial().assign(time=time.clip(upper=end), seen=trial()["seen"] * (time <= end))
+
+
 def as_they_stood(data, by="look"):
     return {look: data[data[by] <= look] for look in data[by].unique()}
 
@@ -166,10 +175,17 @@ def test_looks_are_put_in_their_true_order(labels):
     plt.close(res.plot())
 
 
-def test_looks_in_words_keep_the_order_of_a_dict():
-    stood = dict(
-        zip(["interim 2", "interim 10", "final"], as_they_stood(trial()).values(), strict=True)
-    )
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["interim 2", "interim 10", "final"],
+        ["Q4 2023", "Q1 2024", "Q2 2024"],
+        ["Q3 23", "Q4 23", "Q1 24"],
+        ["0.25 years", "0.5 years", "1.0 years"],
+    ],
+)
+def test_looks_in_words_keep_the_order_of_a_dict(labels):
+    stood = dict(zip(labels, as_they_stood(trial()).values(), strict=True))
     assert table(stood, by=None).index.tolist() == list(stood)
 
 
@@ -179,6 +195,13 @@ def test_looks_in_words_keep_the_order_of_a_dict():
         (trial().assign(look="week " + trial()["look"].astype(str)), {}, "order in time"),
         (trial().astype({"look": str}).astype({"look": "category"}), {}, "order in time"),
         ({"look10": trial(), "look2": trial()}, {"by": None}, "order is in doubt"),
+        ({"Q1 2024": trial(), "Q4 2023": trial()}, {"by": None}, "order is in doubt"),
+        (trial(), {"formula": "y ~ t + I(2 * t)", "term": "I(2 * t)"}, "not identifiable"),
+        (trial().assign(seen=0), COX | {"term": "tt"}, "tt"),
+        (trial().assign(seen=0), COX | {"formula": "time ~ tt"}, "tt"),
+        (trial().assign(seen=2), COX, "is coded 2"),
+        ({"final": cut(1), "interim": cut(0.2)}, COX | {"by": None}, "events, and 'final'"),
+        ({"b": cut(1), "a": cut(0.99)}, COX | {"by": None}, "follow-up, and 'b'"),
         ({"01/03/2021": trial(), "02/01/2021": trial()}, {"by": None}, "dates stored as text"),
         ({"final": trial(), "interim": trial()[:30]}, {"by": None}, "all the data so far"),
         (trial(), {"by": None}, "Give `by`"),
@@ -236,10 +259,76 @@ def test_the_summary_the_plot_and_a_pickle():
     res = pickle.loads(pickle.dumps(lk.monitor("y ~ t", data, by="look", effect=2)))
     logs, summary = res.look_table()["log_w"], res.summary()
     first = (logs >= np.log(8)).idxmax()
-    assert summary.notes[0] == f"The weight first reached 8 at the look {first}."
+    side = "with the estimate above the null of 0"
+    assert summary.notes[0] == f"The weight first reached 8 at the look {first}, {side}."
     assert {"0", str(first), "59"} <= {row[0] for row in summary.tables[1].data}
     assert summary.as_text().count("\n") < 80
     (ax,) = res.plot().axes
     assert_allclose(ax.lines[0].get_ydata(), logs)
     assert [t.get_text() for t in ax.get_yticklabels()][:5] == ["1/32", "1/8", "1", "8", "32"]
+    plt.close(ax.figure)
+
+
+def test_cleaning_is_not_taken_for_a_wrong_order():
+    stood = {1: cut(0.5), 2: cut(1), 3: cut(1)[::-1], 4: cut(1)[2:]}
+    assert table(stood, by=None, **COX)["nobs"].tolist() == [60, 60, 60, 58]
+
+
+@pytest.mark.parametrize("form", ["rows", "tables"])
+@pytest.mark.parametrize(
+    ("changes", "options", "status"),
+    [
+        ({"seen": 0}, COX, "too few samples"),
+        ({"y": 0}, {"model": sm.NegativeBinomial}, "too few samples"),
+        ({"y": "no"}, {"model": sm.Logit}, "too few samples"),
+        ({"y": 1.0}, {}, "perfect fit"),
+        ({"t": 0}, {}, "not identifiable"),
+        ({"t": 1}, COX, "not identifiable"),
+        ({"t": "placebo"}, {}, "not identifiable"),
+    ],
+)
+def test_a_last_look_that_cannot_be_fitted_yet(form, changes, options, status):
+    data = trial().assign(**changes)
+    given = {"data": data, "by": "look"} if form == "rows" else {"data": as_they_stood(data)}
+    res = lk.monitor(**{"formula": "y ~ t"} | options, **given, effect=1)
+    assert res.look_table()["status"].tolist() == [status] * 3
+    assert res.summary(exponentiate=True).notes[0] == "The weight has not reached 8."
+    plt.close(res.plot())
+
+
+@pytest.mark.parametrize(("null", "side"), [(0.02, "above"), (50, "below")])
+def test_the_summary_names_the_scale_and_the_side(null, side):
+    res = lk.monitor(data=trial(), by="look", effect=np.log(2), **COX).with_null(np.log(null))
+    summary = res.summary(exponentiate=True)
+    assert f"hazard ratio {side} the null of {null}." in summary.notes[0]
+    for text in (summary.as_text(), res.summary().as_text()):
+        assert f"ratio {null}, log {np.log(null):.4g}" in text
+        assert "ratio 2, log 0.6931" in text
+
+
+def test_missing_looks_are_reported_by_their_column():
+    data = trial().assign(entry=trial()["look"].mask(np.arange(60) < 2))
+    res = lk.monitor(data=data, by="entry", effect=1, **COX)
+    assert res.look_table().index.astype(str).tolist() == ["1", "2", "3"]
+    assert any("2 rows with missing values in 'entry'." in note for note in res.summary().notes)
+
+
+DATES = pd.to_datetime(["2020-01-01", "2020-01-21", "2022-10-17"])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        DATES,
+        DATES.tz_localize("UTC"),
+        pd.Index(DATES.date),
+        DATES.to_period("D"),
+        DATES - DATES[0],
+        pd.CategoricalIndex(DATES, ordered=True),
+    ],
+)
+def test_the_plot_spaces_dates_by_time(labels):
+    data = trial().assign(look=labels[trial()["look"] - 1])
+    (ax,) = lk.monitor("y ~ t", data, by="look", effect=1).plot().axes
+    assert_allclose(np.diff(ax.lines[0].get_xdata()), [20, 1000])
     plt.close(ax.figure)

@@ -47,10 +47,12 @@ def declare(
     namespace: Mapping[str, Any],
     options: Mapping[str, Any],
     labels: Mapping[str, Any] | None = None,
+    shown_as: Mapping[str, str] | None = None,
 ) -> Declaration:
     """Declare a model from a formula, with the options that `evidence` takes.
 
-    `labels` are further values for each row, which follow the rows into `per_row`.
+    `labels` are further values for each row, which follow the rows into `per_row`. `shown_as` has
+    the columns that they came from, by which missing values are reported.
     """
     options = {name: value for name, value in options.items() if value is not None}
     sandwich, rows = read_sandwich(
@@ -61,7 +63,9 @@ def declare(
     formula, options = adapter.translate(formula, options, data, namespace)
     rows |= {name: options.pop(name) for name in adapter.per_row_names(options, data)}
     rows |= labels or {}
-    frame = ModelFrame(data, [formula, *adapter.formulas(options).values()], namespace, rows)
+    frame = ModelFrame(
+        data, [formula, *adapter.formulas(options).values()], namespace, rows, shown_as
+    )
     if missing != "drop" and not frame.kept.all():
         raise InputError(
             f"There are missing values in {listed(frame.incomplete)}, and missing={missing!r}."
