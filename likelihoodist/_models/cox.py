@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, NothingToFit, plural
+from likelihoodist._errors import InputError, NothingToFit, listed, plural
 from likelihoodist._inputs.containers import numbers_or_days
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
@@ -214,13 +214,20 @@ def read_lifetimes(
 ) -> tuple[Floats, Floats, Floats | None]:
     """Return the checked times, statuses and times of entry, with near ties made exact."""
     time = numeric_response(declaration, "times, with the events as `status`")
+    given = np.ravel(declaration.per_row.get("status", []))
+    if given.dtype.kind in "OU" and (words := [x for x in given.tolist() if isinstance(x, str)]):
+        raise InputError(
+            f"`status` is text, with the values {listed(sorted(set(words)))}. Say which is the "
+            'event by comparing its column with it, as in status=data["outcome"] == "dead".'
+        )
     status, entry = declaration.numeric("status"), declaration.numeric("entry")
     status = np.ones(len(time)) if status is None else status
     if not np.isin(status, (0, 1)).all():
         coding = "/".join(f"{value:g}" for value in np.unique(status)[:6])
         raise InputError(
             f"`status` is coded {coding}, but must be 1 for an event and 0 for censoring. "
-            "With R's 1/2 coding, pass `status == 2`."
+            "Compare its column with the event's code: for R's 1/2 coding, "
+            'status=data["status"] == 2.'
         )
     declaration.refuse_rows(
         time < 0, f"The time {declaration.response.name!r}", time, "zero or more"

@@ -1,11 +1,14 @@
 """Survival curves, against the definition of their likelihood and against proportions."""
 
 import pickle
+import re
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
@@ -217,6 +220,21 @@ def test_the_same_lifetimes_in_other_forms():
         curves(repeated.assign(t=repeated["t"] * 1e8)).rmst(6e7).conf_int(), expected * 1e8
     )
     assert "Dropped 1 row" in str(curves(gap).median().summary())
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_the_advice_about_a_status_can_be_typed(dtype):
+    words = VETERAN["died"].map({0: "alive", 1: "dead"}).astype(dtype)
+    data = VETERAN.assign(outcome=words, status=VETERAN["died"] + 1)
+    expected = curves(VETERAN, "days ~ arm").survival_table()
+    for column, advice, status in [
+        ("outcome", 'status=data["outcome"] == "dead"', data["outcome"] == "dead"),
+        ("status", 'status=data["status"] == 2', data["status"] == 2),
+    ]:
+        for fit in (lk.kaplan_meier, partial(lk.evidence, model=sm.PHReg)):
+            with pytest.raises(lk.InputError, match=re.escape(advice)):
+                fit("days ~ arm", data, status=column)
+        assert lk.kaplan_meier("days ~ arm", data, status=status).survival_table().equals(expected)
 
 
 def test_the_plot_counts_those_at_risk():

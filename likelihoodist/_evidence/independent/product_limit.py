@@ -87,7 +87,7 @@ def _places(table: LifeTable, time: float) -> tuple[Floats, Floats]:
     fullest, exits = _fullest(table), table.exits[0]
     exits = exits[(fullest <= exits) & (exits < time)]
     n = table.n_at_risk(np.nextafter(exits, np.inf))
-    at_start = max(table.n_at_risk(np.array(min(fullest, time))), 1)
+    at_start = np.maximum(table.n_at_risk(np.array(min(fullest, time))), 1)
     return np.append(0, exits[n > 0]), np.append(at_start, n[n > 0])
 
 
