@@ -30,7 +30,8 @@ def weibull(rng, size):
 
 
 def survival_bands(rng, size, rows=100_000):
-    data = lifetimes(rng, rows * size)[0]
+    # We tie times within one part in 10⁹. After rounding, R finds the same ties.
+    data = lifetimes(rng, rows * size)[0].round({"time": 7})
 
     def ours():
         return lk.kaplan_meier("time ~ arm", data, status="died").survival_table()["survival"]

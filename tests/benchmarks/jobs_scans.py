@@ -80,8 +80,8 @@ def count_scan(rng, size):
     return ours, [("edgeR", 4, lambda: in_r("edger", samples, features), estimate_gap, 0.2)]
 
 
-def cell_scan(rng, size):
-    """Single cells, with most counts 0."""
+def cell_scan(rng, size, moderate=False):
+    """Single cells, with most counts 0. Like glmGamPoi, each gene uses its own dispersion."""
     n_cells, n_genes = 3000, int(2000 * size)
     cells = pd.DataFrame({"group": np.arange(n_cells) % 2, "size": rng.lognormal(0, 0.4, n_cells)})
     effects = rng.normal(0, 0.5, n_genes) * (rng.uniform(size=n_genes) < 0.1)
@@ -92,10 +92,16 @@ def cell_scan(rng, size):
     features = sparse.csr_array(counts)
 
     def ours():
-        options = {"model": sm.NegativeBinomial, "exposure": "size"}
+        options = {"model": sm.NegativeBinomial, "exposure": "size", "moderate": moderate}
         return lk.scan("feature ~ group", cells, features=features, **options).feature_table()
 
-    return ours, [("glmGamPoi", 4, lambda: in_r("glmgampoi", cells, counts), estimate_gap, 0.05)]
+    gap = None if moderate else estimate_gap
+    return ours, [("glmGamPoi", 4, lambda: in_r("glmgampoi", cells, counts), gap, 0.05)]
+
+
+def moderated_cell_scan(rng, size):
+    """The default shares dispersions between genes, so only the times are compared."""
+    return cell_scan(rng, size, moderate=True)
 
 
 def variant_scan(rng, size):
@@ -166,6 +172,7 @@ JOBS = [
     clustered_scan,
     count_scan,
     cell_scan,
+    moderated_cell_scan,
     variant_scan,
     logistic_variants,
     linear_variants,
