@@ -392,7 +392,7 @@ def test_an_effect_that_only_a_flat_curve_lacks_is_weighed_against_one():
 def test_a_side_that_a_curve_cannot_reach_has_no_infinite_weight():
     res = fit("rate ~ exp(a) * conc / (K + conc)", start={"a": 5, "K": 0.1}, bounds={"K": (0, 9)})
     mean = res.effects("conc", values=[0, 0.5])
-    with pytest.raises(lk.InputError, match="does not reach"):
+    with pytest.raises(lk.InputError, match="never reaches -5"):
         mean.weigh("conc > -5")
     assert mean.weigh("abs(conc) > 180").log == pytest.approx(mean.weigh("conc > 180").log)
 
