@@ -76,6 +76,7 @@ CLASSES = {
     "OLS with a known scale": fit("y", scale=2.0),
     "WLS": fit("y", sm.WLS, weights="w"),
     "GLS": made(sm.GLS, sigma=0.3 ** np.abs(np.subtract.outer(range(60), range(60)))),
+    "OLS with absorbed factors": fit("y", absorb=["g", "period"]),
     "Logit": fit("case", sm.Logit),
     "Logit, separated": fit("never", sm.Logit),
     "Probit": fit("case", sm.Probit),
@@ -119,6 +120,9 @@ COVARIANCES = {
     "OLS, HC3": fit("y", **robust("HC3")),
     "OLS, clustered": fit("y", **robust("cluster", groups="g")),
     "OLS, clustered two ways": fit("y", **robust("cluster", groups=["g", "period"])),
+    "OLS, absorbed and clustered": fit(
+        "y", absorb=["g", "period"], **robust("cluster", groups="g")
+    ),
     "OLS, HAC": fit("y", **robust("HAC", maxlags=2)),
     "Logit, clustered": fit("case", sm.Logit, **robust("cluster", groups="g")),
     "Poisson, HC0": fit("count", sm.Poisson, **robust("HC0")),

@@ -107,7 +107,7 @@ def monitor(
             "of the coefficient."
         )
     model_class = default_model() if model is None else model
-    adapter, fixed = formula_adapter(model_class, formula)
+    adapter, fixed = formula_adapter(model_class, formula, model_options)
     read = partial(
         declare, adapter, model_class, fixed, namespace=caller_namespace(), options=model_options
     )

@@ -56,6 +56,7 @@ def evidence(
         value for each row may be a column name, and a Series is aligned by its index. Linear
         models and GLMs also take ``scale``: a known value, or ``"X2"`` for a quasi-likelihood.
         With random terms, ``n_quadrature`` fixes the number of points; 1 is Laplace's method.
+        OLS and WLS take ``absorb``: a list of factors to adjust for, and not to report.
 
     Examples
     --------
@@ -70,7 +71,7 @@ def evidence(
         if data is None:
             raise TypeError("A formula needs `data`.")
         model_class = default_model() if model is None else model
-        adapter, fixed = formula_adapter(model_class, formula)
+        adapter, fixed = formula_adapter(model_class, formula, model_options)
         options = model_options | {"cov_type": cov_type, "cov_kwds": cov_kwds}
         declaration = declare(adapter, model_class, fixed, data, caller_namespace(), options)
         return _results(FittedModel(adapter, declaration, adjust=adjust), adjust)

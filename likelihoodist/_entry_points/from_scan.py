@@ -228,7 +228,7 @@ def _retargeted(shape: AnyShape, term: str) -> tuple[AnyShape, ModelSpec]:
 def _variables(
     model_class: type, formula: str, frame: pd.DataFrame, options: dict[str, Any], namespace: Any
 ) -> set[str]:
-    adapter, fixed = formula_adapter(model_class, formula)
+    adapter, fixed = formula_adapter(model_class, formula, options)
     # A curve is no formula of patsy's until it is translated.
     fixed, _ = adapter.translate(fixed, options, frame.iloc[:0].assign(**{FEATURE: 0.0}), namespace)
     parts = split_formula(formula)

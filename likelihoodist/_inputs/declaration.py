@@ -17,7 +17,7 @@ from likelihoodist._inputs.containers import (
 )
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.formula import Response
-from likelihoodist._inputs.matching import per_row
+from likelihoodist._inputs.matching import ABSORBED, per_row
 from likelihoodist._types import Bools, Floats, Ints
 
 
@@ -80,8 +80,15 @@ class Declaration:
                 f"{self.model_class.__name__} needs `{name}`: a column name, or a label for each "
                 "row."
             )
+        if self.per_row[name].ndim == 1:
+            return pd.factorize(self.per_row[name], use_na_sentinel=False)[0]
         table = pd.DataFrame(self.per_row[name])
         return table.groupby(list(table.columns), sort=False, dropna=False).ngroup().to_numpy()
+
+    def absorbed(self) -> dict[str, Ints]:
+        """Return the codes of each factor that is adjusted for, and has no coefficients."""
+        names = [name for name in self.per_row if name.startswith(ABSORBED)]
+        return {name.removeprefix(ABSORBED): self.labels(name) for name in names}
 
     def group_fingerprints(self, groups: Ints) -> Floats:
         """Return a fingerprint of each row's group, whatever the order of rows or the labels."""

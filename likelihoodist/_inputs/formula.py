@@ -274,8 +274,8 @@ MOST_LEVELS_OF_ONE_ROW = 200
 MOST_LEVELS_OF_ONE_ROW_WITHOUT_C = 30
 
 ID_ADVICE = (
-    "If it is an id, leave it out. To allow for many groups, use MixedLM, a conditional model or "
-    "cov_type='cluster'."
+    "If it is an id, leave it out. To allow for many groups, use `absorb`, MixedLM, a conditional "
+    "model or cov_type='cluster'."
 )
 
 

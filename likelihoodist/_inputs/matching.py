@@ -421,6 +421,7 @@ def is_named_as_ids(name: Any) -> bool:
 # The options that are one amount for each row. Their dates and durations are not labels.
 AMOUNTS = ("entry", "exposure", "offset", "weights", "var_weights", "freq_weights")
 _GROUPINGS = ("by", "groups", "strata", "cov_groups")
+ABSORBED = "absorb "  # This comes before the name of each factor in `absorb`.
 
 _DECLARED = re.compile(r"C\((.+)\)")
 
@@ -479,7 +480,7 @@ def row_option(name: str, value: Any, frame: pd.DataFrame) -> pd.Series | pd.Dat
     values = per_row(name, value, frame)
     if values.ndim == 2 or values.dtype.kind == "O":
         check_labels(name, values)
-    elif name in _GROUPINGS:
+    elif name in _GROUPINGS or name.startswith(ABSORBED):
         refuse_rounded_ids(value if isinstance(value, str) else name, values)
     return values
 

@@ -18,7 +18,7 @@ from likelihoodist._likelihoods.basis import Basis
 from likelihoodist._likelihoods.free_scales import Scale
 from likelihoodist._likelihoods.special_functions import ROUNDING
 from likelihoodist._solvers.region import NonlinearFunction, Region
-from likelihoodist._types import Bools, Floats
+from likelihoodist._types import Bools, Floats, Ints
 
 _CURVE_UNIT = 1e-2  # An ordinary standard error for one of the `limits`.
 _SCORE_STEP = 1e-2  # Scores may be differences themselves, so a smaller step would be noisy.
@@ -122,6 +122,7 @@ class Likelihood(ABC):
     constant = 0.0  # These three relate the objective to the log-likelihood: see `objective`.
     scale: Scale | None = None
     unit = 1.0
+    n_absorbed = 0  # Coefficients that were eliminated, and still use up degrees of freedom.
 
     def __init__(
         self,
@@ -304,6 +305,10 @@ class Likelihood(ABC):
         changes = np.stack([scores(u - step) - scores(u + step) for step in steps], axis=1)
         curvatures = changes / (2 * _SCORE_STEP)
         return RowInformation(matrix_roots((curvatures + curvatures.mT) / 2), here)
+
+    def cluster_information(self, u: Floats, clusterings: Sequence[Ints]) -> RowInformation:
+        """Return the same, less any eliminated parameters that each concern only one cluster."""
+        return self.row_information(u)
 
     def restricted(self) -> "RestrictedLikelihood | None":
         """Return the likelihood that ``adjust=True`` uses in place of this one, if it has one."""

@@ -10,7 +10,7 @@ The refusal depends on the design alone. If it depended on the estimates too, th
 through would be those that had happened to understate an effect.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -106,14 +106,18 @@ def find_strata(design: Design, bias: StrataBias, sizes: Floats | None = None) -
     return max(found, key=lambda strata: strata.inflation, default=None)
 
 
-def dispersion_bias(parameter: str, design: Design, sizes: Floats | None) -> str | None:
+def dispersion_bias(
+    parameter: str, design: Design, sizes: Floats | None, absorbed: Mapping[str, Ints]
+) -> str | None:
     """Say why a scale or dispersion has no profile, if a factor's many levels bias it.
 
     K levels take K / N from a variance, whose standard error is a share sqrt(2 / N) of it.
     """
-    if len(design.columns) < _MANY_STRATA - 1:
-        return None
-    for name, count, rows, _ in _factors(design, sizes):
+    totals = {repr(name): np.bincount(codes) for name, codes in absorbed.items()}
+    factors = [(name, int((n > 1).sum()), float(n[n > 1].sum())) for name, n in totals.items()]
+    if len(design.columns) >= _MANY_STRATA - 1:
+        factors += [found[:3] for found in _factors(design, sizes)]
+    for name, count, rows in factors:
         if count >= _MANY_STRATA and count / np.sqrt(2 * rows) > _MOST_BIAS:
             return (
                 f"There is no interval or weight for {parameter!r}: with {count:,} levels of about "

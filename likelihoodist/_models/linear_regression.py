@@ -24,7 +24,12 @@ from likelihoodist._likelihoods.likelihood import (
 )
 from likelihoodist._likelihoods.links import Power
 from likelihoodist._models.adapter import Adapter, ModelSpec
-from likelihoodist._models.fit_statistics import MEAN_COLUMNS, NullComparison, ResponseResiduals
+from likelihoodist._models.fit_statistics import (
+    MEAN_COLUMNS,
+    FitStatistics,
+    NullComparison,
+    ResponseResiduals,
+)
 from likelihoodist._types import Floats
 
 # Residuals this small, relative to the numbers that were subtracted, are rounding error.
@@ -50,6 +55,7 @@ class LinearLikelihood(Likelihood):
         repeats: Floats | None = None,
         known_scale: float | None = None,
         has_constant: bool = False,
+        n_absorbed: int = 0,
     ) -> None:
         basis = orthonormal_basis(design)
         columns = basis.columns
@@ -72,13 +78,14 @@ class LinearLikelihood(Likelihood):
             raise UnboundedLikelihood
         self.unit = self.rss / nobs if known_scale is None else known_scale
         self._rotation = polish * np.sqrt(self.unit)
+        self.n_absorbed, rank = n_absorbed, len(fit) + n_absorbed
         super().__init__(
             names,
             basis.to_coefficients @ self._rotation,
             nobs,
             search=UNIMODAL,
-            df=DegreesOfFreedom.of(nobs, len(fit), has_constant),
-            adjustment=(LinearAdjustment if known_scale is None else Adjustment)(nobs, len(fit)),
+            df=DegreesOfFreedom.of(nobs, rank, has_constant),
+            adjustment=(LinearAdjustment if known_scale is None else Adjustment)(nobs, rank),
         )
         self.origin = coefficients
         self.note_aliases(basis)
@@ -202,11 +209,11 @@ class OLSAdapter(Adapter):
 
     takes_random_terms = True
     row_options: tuple[str, ...] = ("offset",)
-    other_options = ("scale", "hasconst")
+    other_options: tuple[str, ...] = ("scale", "hasconst")
     fit_options = ("scale",)
     corrects_for_leverage = has_fixed_parameters = True
     has_independent_rows = True
-    statistics = _LinearStatistics
+    statistics: type[FitStatistics] = _LinearStatistics
 
     def read_options(self, model: Any, results: Any | None) -> dict[str, Any]:
         options = {name: getattr(model, name, None) for name in self.row_options}

@@ -3,7 +3,9 @@
 A class of ours brings its adapter. Those of statsmodels are listed by name, to keep imports lazy.
 """
 
+from collections.abc import Mapping
 from importlib import import_module
+from typing import Any
 
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.random_terms import split_formula
@@ -53,9 +55,15 @@ _LIKELIHOOD_METHODS = {
 USE_ESTIMATES = "Pass its estimates and standard errors to lk.from_estimates instead."
 
 
-def formula_adapter(model_class: type, formula: str) -> tuple[Adapter, str]:
+def formula_adapter(
+    model_class: type, formula: str, options: Mapping[str, Any]
+) -> tuple[Adapter, str]:
     """Return the adapter of a class and a formula, and the formula without its random terms."""
     adapter, parts = adapter_for(model_class), split_formula(formula)
+    if options.get("absorb") is not None:
+        from likelihoodist._models.absorbed_factors import AbsorbingAdapter
+
+        return AbsorbingAdapter(adapter, bool(parts.random)), formula
     if not parts.random:
         return adapter, formula
     from likelihoodist._models.generalised_mixed import RandomTermsAdapter

@@ -95,7 +95,8 @@ class RegressionResults(StatsmodelsMembers):
         if name in (*_WITH_OTHER_NULLS, "fuse", "fuse_sets") and self._weighing.null != Null():
             return False
         if name in ("predict", "get_prediction", "effects"):
-            return fitted.adapter.has_predictions
+            has_differences = name == "effects" and fitted.fit.likelihood.n_absorbed > 0
+            return fitted.adapter.has_predictions or has_differences
         if name in ("check_ph", "plot_ph"):
             return isinstance(fitted.fit.likelihood, CoxLikelihood)
         if name == "model":

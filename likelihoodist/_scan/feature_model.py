@@ -65,7 +65,8 @@ class Model:
         samples: pd.Index | None = None,
     ) -> None:
         self.model_class, self.written_formula, self.adjust = model_class, formula, adjust
-        self.adapter, self.formula = formula_adapter(model_class, formula)  # Less random terms.
+        # This formula lacks the random terms.
+        self.adapter, self.formula = formula_adapter(model_class, formula, options)
         options = {name: value for name, value in options.items() if value is not None}
         frame = as_frame(data)
         columns = frame.iloc[:0].assign(**{FEATURE: 0.0})

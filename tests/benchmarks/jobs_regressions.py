@@ -7,7 +7,7 @@ they also need the score statistic at each end.
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from peers import end_gap, in_r, minos, predictors
+from peers import best_time, end_gap, in_r, minos, predictors
 from scipy.special import expit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
@@ -82,4 +82,30 @@ def ordinal(rng, size):
     return ours, [("R polr, confint", 2, lambda: in_r("ordinal", data), end_gap, 1e-2)]
 
 
-JOBS = [logistic, default_logistic, small_logistic, mixed, cox, ordinal]
+def panel(rng, size, units=26_300, years=8):
+    """Two-way fixed effects with clustered errors. pyfixest's are not corrected for leverage."""
+    import pyfixest
+
+    units = int(units * size)
+    data, right, eta = predictors(rng, units * years, 2)
+    data["unit"], data["year"] = np.divmod(np.arange(len(data)), years)
+    data["policy"] = 1.0 * (data["year"] >= rng.integers(2, years + 4, units)[data["unit"]])
+    data["y"] = eta + rng.normal(size=units)[data["unit"]] + rng.normal(size=len(data))
+    data, formula = data[rng.random(len(data)) < 0.95], f"y ~ policy + {right}"
+
+    def ours():
+        clustered = {"cov_type": "cluster", "cov_kwds": {"groups": "unit"}}
+        return lk.evidence(formula, data, absorb=["unit", "year"], **clustered).conf_int()
+
+    def theirs():
+        fit = pyfixest.feols(f"{formula} | unit + year", data, vcov={"CRV1": "unit"})
+        return fit.confint().to_numpy()
+
+    return ours, [("pyfixest", 1, lambda: best_time(theirs), end_gap, 1e-2)]
+
+
+def small_panel(rng, size):
+    return panel(rng, size, 1_580)
+
+
+JOBS = [logistic, default_logistic, small_logistic, mixed, cox, ordinal, panel, small_panel]

@@ -97,7 +97,8 @@ class TestTheSameNullInOtherWords:
 
     @on(kind for kind in FORMULAS if kind not in WITHOUT_ONE_EFFECT)
     def test_a_difference_and_a_ratio(self, kind):
-        for measure in ("difference", "ratio"):
+        has_means = "predict" in dir(result(kind))  # A ratio needs them.
+        for measure in ("difference", "ratio") if has_means else ("difference",):
             table = result(kind).effects("t", measure=measure).feature_table()
             assert_same(table[TEST], against(kind, 0))
 

@@ -27,6 +27,9 @@ from likelihoodist._types import Bools, Floats, Ints
 
 # A leverage this near 1 is 1: information that comes from differences is no more accurate.
 _FULL_LEVERAGE = 1 - 1e-4
+# The correction is right to first order along any rows that make up H_g. Where the leverages sum
+# to less than this, the rest is under 4e-7 of the score, so its own rows serve as eigenvectors.
+_SLIGHT_LEVERAGE = 1e-3
 # A contrast has no variance if more than this share of it lies where the leverage is 1.
 _MOST_LOST = 1e-3
 # The P_gh are summed over pairs of all the clusters, if that takes no more than so many products.
@@ -150,7 +153,9 @@ def _eigenvectors(roots: Floats, codes: Ints) -> tuple[Floats, Grouping]:
         if rows.shape[-2] > width > 0:
             rows = np.linalg.qr(rows, mode="r")
         if rows.shape[-2] > 1:
-            rows = np.linalg.eigh(rows @ rows.mT)[1].mT @ rows
+            large = np.einsum("...ij,...ij->...", rows, rows) > _SLIGHT_LEVERAGE
+            some = rows[large]
+            rows[large] = np.linalg.eigh(some @ some.mT)[1].mT @ some
         axes.append(rows.reshape(*features, len(of_size) * rows.shape[-2], width))
         owners.append(of_size.repeat(rows.shape[-2]))
     return np.concatenate(axes, axis=-2), Grouping(np.concatenate(owners))

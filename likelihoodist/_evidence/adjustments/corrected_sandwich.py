@@ -185,7 +185,8 @@ class CorrectedSandwich(EstimatedVariance):
 
     def __init__(self, units: Units, fit: Fit) -> None:
         super().__init__()
-        roots, scores = fit.likelihood.row_information(fit.optimum.u)
+        clusterings = [grouping.codes for grouping in units.groupings]
+        roots, scores = fit.likelihood.cluster_information(fit.optimum.u, clusterings)
         # Separated directions have no variance to correct; `Regression` gives them no weight.
         separated = np.linalg.norm(fit.weak.T @ fit.root, axis=0)
         root = fit.root[:, separated < 0.5 * np.linalg.norm(fit.root, axis=0)]

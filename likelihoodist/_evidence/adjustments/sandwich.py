@@ -311,4 +311,5 @@ def robust_covariance(units: Units, repeats: Floats | None, fit: Fit) -> Floats:
         assert isinstance(likelihood, LinearLikelihood)
         leverage = likelihood.leverage
     used = np.ones(len(scores), dtype=bool)
-    return bread @ units.meat(scores, used, scores.shape[1], leverage) @ bread
+    rank = scores.shape[1] + likelihood.n_absorbed
+    return bread @ units.meat(scores, used, rank, leverage) @ bread

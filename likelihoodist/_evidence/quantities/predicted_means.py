@@ -25,6 +25,7 @@ from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.variables import Variables, coded_designs
 from likelihoodist._likelihoods.links import Link, Power
+from likelihoodist._models.absorbed_factors import NO_MEANS
 from likelihoodist._models.adapter import LinearMeans, SmoothMeans, SurvivalChances
 from likelihoodist._models.cox import first_episodes
 from likelihoodist._solvers.differences import gradient
@@ -74,6 +75,7 @@ def means_at(
     options: Mapping[str, Any],
     *,
     are_observed: bool,
+    for_difference: bool = False,
 ) -> Means:
     """Describe the means of some rows. Those that stand for observed ones keep their offsets."""
     declaration, given = fitted.declaration, dict(options)
@@ -83,7 +85,10 @@ def means_at(
     if fitted.spec.link is None:  # Otherwise no second design enters the mean.
         given |= variables.matrices(rows, options)
     means = fitted.adapter.means(declaration, fitted.spec, rows, given)
-    if fitted.adapter.absorbs_intercept and isinstance(means, LinearMeans):
+    if fitted.fit.likelihood.n_absorbed:
+        if not for_difference:
+            raise InputError(NO_MEANS)
+    elif fitted.adapter.absorbs_intercept and isinstance(means, LinearMeans):
         raise InputError(
             f"{declaration.model_class.__name__} has no intercept, so it predicts no mean. Compare "
             "levels with contrasts()"

@@ -38,6 +38,7 @@ from likelihoodist._evidence.quantities.quantity_weighing import Quantities
 from likelihoodist._evidence.regression.estimands import Estimand, no_effect
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.variables import Variable, Variables
+from likelihoodist._models.absorbed_factors import NO_MEANS
 from likelihoodist._models.adapter import LinearMeans, SmoothMeans, SurvivalChances, choice
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -254,6 +255,8 @@ def marginal_means(grid: ReferenceGrid, scale: str, options: Mapping[str, Any]) 
     """Make the quantities of `RegressionResults.marginal_means`."""
     on_response_scale = choice({"scale": scale}, "scale", {"link": False, "response": True})
     fitted, means, undo = grid.fitted, None, None
+    if fitted.fit.likelihood.n_absorbed:
+        raise InputError(NO_MEANS)
     if on_response_scale or options or not fitted.adapter.has_linear_predictor:
         means = means_at(fitted, grid.variables, grid.frame, options, are_observed=False)
         if on_response_scale and not isinstance(means, SurvivalChances):

@@ -127,7 +127,14 @@ class _Effects:
 
     def _means(self, frame: pd.DataFrame) -> Means:
         self.variables.check_rows(frame)
-        means = means_at(self.fitted, self.variables, frame, self.options, are_observed=True)
+        means = means_at(
+            self.fitted,
+            self.variables,
+            frame,
+            self.options,
+            are_observed=True,
+            for_difference=not self.null and self.undo is None,
+        )
         self.scope = means.scope
         return means
 

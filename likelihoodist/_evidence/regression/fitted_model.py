@@ -159,7 +159,8 @@ class FittedModel:
         if not self.regression.adjust:
             return None
         declaration = self.declaration
-        return dispersion_bias(name, declaration.design, declaration.numeric("freq_weights"))
+        sizes = declaration.numeric("freq_weights")
+        return dispersion_bias(name, declaration.design, sizes, declaration.absorbed())
 
     def warn_of_strata(self) -> None:
         """Name any coefficient that is so precise that the bias from large strata matters."""

@@ -1,0 +1,160 @@
+"""`absorb=` gives what the same factors give in the formula."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import likelihoodist as lk
+from likelihoodist._evidence.adjustments import clusters
+
+
+def panel(n_units=24, n_years=5):
+    """Return an unbalanced panel, with units in states, and a unit that is seen once."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"unit": np.arange(n_units).repeat(n_years)})
+    data["year"] = np.tile(np.arange(n_years), n_units)
+    data["state"], effect = data["unit"] // 3, rng.normal(size=n_units)[data["unit"]]
+    data["x"], data["w"] = effect + rng.normal(size=len(data)), rng.uniform(0.5, 3, len(data))
+    data["arm"] = rng.choice(list("abc"), len(data))
+    data["t"] = 1.0 * (data["year"] > data["unit"] % 6)
+    data["y"] = effect + 0.2 * data["year"] + 0.5 * data["t"] + rng.normal(size=len(data))
+    return data.iloc[n_years - 1 :].sample(frac=0.9, random_state=1).sort_index()
+
+
+def both(factors, data=None, right="t + x + arm", **options):
+    data = panel() if data is None else data
+    terms = " + ".join(":".join(f"C({v})" for v in name.split(":")) for name in factors)
+    return (
+        lk.evidence(f"y ~ {right}", data, absorb=factors, **options),
+        lk.evidence(f"y ~ {terms} + {right}", data, **options),
+    )
+
+
+def robust(kind, **keywords):
+    return {"cov_type": kind, "cov_kwds": keywords or None}
+
+
+def assert_same(ours, theirs):
+    table = ours.feature_table().select_dtypes("number")
+    assert_allclose(table, theirs.feature_table().loc[table.index, table.columns], rtol=1e-7)
+    names = ours.params.index
+    assert_allclose(ours.conf_int(), theirs.conf_int().loc[names], rtol=1e-7)
+    assert_allclose(ours.bse, theirs.bse[names], rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("factors", "options"),
+    [
+        (["unit"], {}),
+        (["year", "unit", "state"], {"scale": 2.0}),
+        (["unit", "year"], {"model": sm.WLS, "weights": "w", "offset": "x"}),
+        (["unit", "year"], robust("cluster", groups="unit")),
+        (["unit", "year"], robust("cluster", groups="unit") | {"adjust": False}),
+        (["unit", "year"], robust("cluster", groups="state") | {"model": sm.WLS, "weights": "w"}),
+        (["unit", "state:year"], robust("cluster", groups="state")),
+        (["unit", "year"], robust("HC1")),
+        (["state", "year"], robust("HC3") | {"adjust": False}),
+        (["unit", "year"], robust("hac-groupsum", time="year", maxlags=1)),
+    ],
+)
+def test_the_answers_are_those_of_the_factors(factors, options):
+    ours, theirs = both(factors, **options)
+    assert_same(ours, theirs)
+    members = ["llf", "aic", "bic", "df_resid", "df_model", "rsquared", "rsquared_adj", "scale"]
+    for name in [*members, "llnull", "deviance", "resid", "resid_pearson", "fittedvalues"]:
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9, err_msg=name)
+
+
+def test_two_way_clusters_give_the_weights_and_intervals_of_the_factors():
+    # Wald's two-way covariance has negative eigenvalues here. Setting those to 0 depends on which
+    # coefficients it covers, so its standard errors have no one right value.
+    ours, theirs = both(["unit", "year"], **robust("cluster", groups=["unit", "year"]))
+    assert_allclose(ours.conf_int(), theirs.conf_int().loc[ours.params.index], rtol=1e-7)
+    assert_allclose(ours.weigh("arm != 0").log, theirs.weigh("arm != 0").log, rtol=1e-7)
+
+
+def test_a_paired_difference_by_hand():
+    # The differences 1, 2 and 6 have mean 3 and sum of squares 14, so t**2 = 27 / 7 on 2 df.
+    data = {"y": [0, 1, 5, 7, 2, 8], "t": [0, 1] * 3, "pair": list("aabbcc")}
+    res = lk.evidence("y ~ t", data, absorb="pair")
+    assert_allclose([res.params["t"], res.weigh("t != 0").log], [3, 1.5 * np.log1p(27 / 14)])
+
+
+def test_the_rank_counts_each_part_of_a_panel_that_falls_apart():
+    data = panel().assign(year=lambda d: d["year"] + 10 * (d["unit"] > 11))
+    ours, theirs = both(["unit", "year"], data)
+    assert ours.df_resid == theirs.df_resid == len(data) - (24 + 10 - 2) - 4
+    assert_same(ours, theirs)
+
+
+def test_columns_that_the_factors_explain_are_not_identifiable():
+    data = panel().assign(age=lambda d: 1e6 + 0.1 * d["unit"] + d["year"] / 3)
+    data["other"] = data["age"] - 1e6 - data["x"]
+    res = lk.evidence("y ~ age + x + other + t", data, absorb=["unit", "year"])
+    assert res.params.isna().tolist() == [True, False, True, False]
+    assert_allclose(res.params.dropna(), both(["unit", "year"], right="x + t")[0].params)
+    with pytest.raises(ValueError, match=r"perfect|exactly"):
+        lk.evidence("age ~ x", data, absorb=["unit", "year"])
+
+
+def test_quantities_that_need_no_level_are_the_same_and_others_are_refused():
+    ours, theirs = both(["unit", "year"], right="t * x + arm", **robust("cluster", groups="unit"))
+    for member, name in [("contrasts", "arm"), ("effects", "t"), ("effects", "x")]:
+        assert_same(getattr(ours, member)(name), getattr(theirs, member)(name))
+    for ask in (
+        lambda: ours.marginal_means("arm"),
+        lambda: ours.effects("t", measure="ratio"),
+        ours.predict,
+    ):
+        with pytest.raises(ValueError, match="absorbed factors hold the level"):
+            ask()
+    with pytest.raises(ValueError, match="no interval or weight for 'scale'"):
+        both(["unit"])[0].profile("scale")
+
+
+def test_scans_looks_and_other_containers():
+    data, options = panel(), {"absorb": ["unit", "year"]}
+    data.loc[data.index[5], "year"] = np.nan
+    expected = both(["unit", "year"], data, "t + x")[1].feature_table().loc["t", "log_w"]
+    text = pl.DataFrame(data.assign(unit=lambda d: "u" + d["unit"].astype(str)).to_dict("list"))
+    results = [
+        lk.evidence("y ~ t + x", text, **options),
+        lk.scan("feature ~ t + x", data, features={"t": data["y"]}, term="t", **options),
+        lk.scan("y ~ feature + x", data, features=data[["t"]], **options),
+        lk.scan("y ~ t + x", data.assign(all="t"), by="all", term="t", **options),
+    ]
+    assert_allclose([res.feature_table().loc["t", "log_w"] for res in results], expected)
+    looks = {"data": data.dropna(), "by": "look", "effect": 1, "term": "t"}
+    looks["data"] = looks["data"].assign(look=lambda d: d["unit"] // 12)
+    assert_allclose(
+        lk.monitor("y ~ t + x", **looks, **options).look_table()["log_w"],
+        lk.monitor("y ~ C(unit) + C(year) + t + x", **looks).look_table()["log_w"],
+        rtol=1e-6,
+    )
+
+
+def test_clusters_of_slight_leverage_need_no_eigenvectors(monkeypatch):
+    data, options = panel(8000, 3), robust("cluster", groups="unit")
+    quick = lk.evidence("y ~ t + x", data, absorb=["unit", "year"], **options).feature_table()
+    monkeypatch.setattr(clusters, "_SLIGHT_LEVERAGE", 0)
+    exact = lk.evidence("y ~ t + x", data, absorb=["unit", "year"], **options).feature_table()
+    assert_allclose(quick["log_w"], exact["log_w"], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("t ~ x", {"model": sm.Logit}, "is for sm.OLS and sm.WLS"),
+        ("y ~ x + (1 | state)", {}, "without random terms"),
+        ("y ~ 1", {}, "needs a predictor"),
+        ("y ~ x", {"absorb": ["unti"]}, "unti"),
+        ("y ~ x", {"absorb": [1, 2]}, "names columns"),
+        ("y ~ x", robust("HC1") | {"data": panel(6000, 2)}, "cluster by 'unit' alone"),
+    ],
+)
+def test_refusals(formula, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        lk.evidence(formula, **{"data": panel(), "absorb": ["unit"]} | options)
