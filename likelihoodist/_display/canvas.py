@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import pairwise
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -21,7 +22,7 @@ Span: TypeAlias = tuple[float, float]
 
 # Blue against orange can be told apart with any common colour vision.
 BLUE, PALE_BLUE, ORANGE, PALE_ORANGE = "#14508c", "#6aa6d8", "#b8500a", "#f0a860"
-GREY, PALE_GREY, INK = "#8c9198", "#c3c7cc", "#22262a"
+DARK_GREY, GREY, PALE_GREY, INK = "#555b62", "#8c9198", "#c3c7cc", "#22262a"
 WIDTH, HEIGHT = 6.4, 4.2  # In inches.
 
 
@@ -33,18 +34,18 @@ def matplotlib(part: str) -> ModuleType:
         raise ImportError("Plots need matplotlib: pip install matplotlib.") from error
 
 
-def axes(ax: Axes | None, height: float = HEIGHT) -> Axes:
+def axes(ax: Axes | None, height: float = HEIGHT, width: float = WIDTH) -> Axes:
     """Return the user's axes, or else those of a new figure."""
     if ax is None:
-        return plain_axes(matplotlib("pyplot").figure(), height)
+        return plain_axes(matplotlib("pyplot").figure(), height, width)
     if not isinstance(ax, matplotlib("axes").Axes):
         raise TypeError(f"`ax` must be one matplotlib Axes; got {type(ax).__name__}.")
     return ax
 
 
-def plain_axes(figure: Figure, height: float) -> Axes:
+def plain_axes(figure: Figure, height: float, width: float = WIDTH) -> Axes:
     """Size a new figure, and give it axes."""
-    figure.set_size_inches(WIDTH, height)
+    figure.set_size_inches(width, height)
     figure.set_layout_engine("constrained")
     ax = figure.add_subplot()
     ax.spines[["top", "right"]].set_visible(False)
@@ -91,6 +92,25 @@ def remark(ax: Axes, text: str) -> None:
         fontsize="x-small",
         color=GREY,
     )
+
+
+def thin_ticks(ax: Axes) -> None:
+    """Drop tick labels from a horizontal axis that has been laid out, until none collide."""
+    low, high = sorted(ax.get_xlim())
+    ticks = [
+        (tick, label.get_text(), label.get_window_extent().padded(label.get_fontsize() / 3))  # type: ignore[operator]
+        for tick, label in zip(ax.get_xticks(), ax.get_xticklabels(), strict=True)
+        if low <= tick <= high and label.get_text()
+    ]
+    # Readers look for no effect, so its tick stays.
+    null = 1 if ax.get_xscale() == "log" else 0
+    start = next((i for i, (tick, *_) in enumerate(ticks) if tick == null), 0)
+    for step in range(1, len(ticks) + 1):
+        kept = ticks[start % step :: step]
+        if not any(a[2].x1 > b[2].x0 for a, b in pairwise(kept)):
+            if step > 1:
+                ax.set_xticks([tick for tick, *_ in kept])
+            return
 
 
 def limits(values: Floats) -> Span:

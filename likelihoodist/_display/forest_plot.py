@@ -1,6 +1,6 @@
 """Support intervals, one above another."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,9 +8,12 @@ import pandas as pd
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes
 from likelihoodist._display.estimate_scale import EstimateScale
-from likelihoodist._display.formatting import weight_text
+from likelihoodist._display.formatting import weight_text, width
+from likelihoodist._evidence.common.grades import is_lowered
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._types import Floats
+
+_LONGEST_NAME = 60  # Enough for a comparison, and for where it holds.
 
 
 def forest_height(n_rows: int) -> float:
@@ -18,13 +21,24 @@ def forest_height(n_rows: int) -> float:
     return 1.25 + 0.27 * max(n_rows, 2)
 
 
+def forest_width(names: Iterable[object]) -> float:
+    """Return the width in inches that leaves the intervals their room beside some names."""
+    longest = max((width(canvas.literal(name, _LONGEST_NAME)) for name in names), default=0)
+    return canvas.WIDTH + 0.08 * max(longest - 20, 0)
+
+
 def _weight_labels(rows: pd.DataFrame) -> list[str]:
     logs = rows[[name for name in ("log_w_pure", "log_w") if name in rows]].to_numpy()
+    remarks = [[f"{df:.0f} df"] * (df > 1) for df in rows["df"].tolist()]
+    # A large weight on many degrees of freedom can be weak evidence.
+    for i in np.flatnonzero(is_lowered(rows["grade"], rows["log_w"])) if "grade" in rows else ():
+        remarks[i].append(rows["grade"].iloc[i])
     return [
         ""
         if np.isnan(pair).any()
-        else " \N{RIGHTWARDS ARROW} ".join(map(weight_text, pair)) + f" ({df:.0f} df)" * (df > 1)
-        for pair, df in zip(logs, rows["df"].tolist(), strict=True)
+        else " \N{RIGHTWARDS ARROW} ".join(map(weight_text, pair))
+        + f" ({', '.join(said)})" * bool(said)
+        for pair, said in zip(logs, remarks, strict=True)
     ]
 
 
@@ -36,7 +50,11 @@ def draw_forest(
     scale: EstimateScale,
     remark: str,
 ) -> None:
-    """Draw rows that have the feature table's columns. `intervals` holds both ends at each k."""
+    """Draw rows that have the feature table's columns. `intervals` holds both ends at each k.
+
+    A column ``is_term`` marks any rows that have only the weight of a term of several columns.
+    """
+    is_term = np.asarray(rows.get("is_term", np.zeros(len(rows), dtype=bool)))
     estimates, null_ends = scale.to_draw(rows["estimate"]), scale.to_draw([null.low, null.high])
     intervals, scale = {k: scale.to_draw(ends) for k, ends in intervals.items()}, scale.drawn
     # An intercept or a variance has no null to compare it with.
@@ -44,6 +62,8 @@ def draw_forest(
     nulls = [end for end in null_ends if np.isfinite(end) and has_null]
     frame = canvas.limits(np.concatenate([estimates, nulls, *map(np.ravel, intervals.values())]))
     frame = scale.set_axis(ax, "x", frame)
+    if not scale.is_ratio:  # Names and weights leave the axis narrow.
+        ax.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
     if has_null:
         low, high = np.clip(scale(null_ends), *frame)
         if null.is_point:
@@ -59,10 +79,17 @@ def draw_forest(
         ax.plot([], [], label=f"1/{k:g} support", **style)
         for height, (low, high) in enumerate(scale(ends).T):
             canvas.bar(ax, (low, high), height, frame, **style)
-    for height in np.flatnonzero(np.isnan(next(iter(intervals.values()))).any(axis=0)).tolist():
-        place = ax.get_yaxis_transform()
-        ax.text(0.02, height, "no interval", transform=place, va="center", color=canvas.GREY)
-    ax.set_yticks(y, [canvas.literal(name, 28) for name in rows.index])
+    is_missing = np.isnan(next(iter(intervals.values()))).any(axis=0) & ~is_term
+    is_folded = is_term & ~np.append(rows.get("is_level", is_term), False)[1:]
+    for marked, text in ((is_missing, "no interval"), (is_folded, "levels not shown")):
+        for height in np.flatnonzero(marked).tolist():
+            place, box = ax.get_yaxis_transform(), {"color": "white", "pad": 1}
+            ax.text(0.02, height, text, transform=place, va="center", color=canvas.GREY, bbox=box)
+    ax.set_yticks(y, [canvas.literal(name, _LONGEST_NAME) for name in rows.index])
+    # Levels are small and grey, so that the next term is not taken for one of them.
+    for label, is_level in zip(ax.get_yticklabels(), rows.get("is_level", ()), strict=False):
+        label.set_color(canvas.DARK_GREY if is_level else "black")
+        label.set_fontsize("small" if is_level else "medium")
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     if any(labels := _weight_labels(rows)):

@@ -85,6 +85,7 @@ class Picture:
     caption: str
     draw: Callable[..., object]
     height: float = canvas.HEIGHT
+    width: float = canvas.WIDTH
 
 
 def figure_html(picture: Picture) -> str:
@@ -101,7 +102,9 @@ def figure_html(picture: Picture) -> str:
             "ignore", "Glyph .* missing from|Matplotlib currently does not support"
         )
         figure = canvas.matplotlib("figure").Figure()
-        picture.draw(ax=canvas.plain_axes(figure, picture.height))
+        picture.draw(ax=(ax := canvas.plain_axes(figure, picture.height, picture.width)))
+        figure.get_layout_engine().execute(figure)
+        canvas.thin_ticks(ax)
         figure.savefig(stream := io.BytesIO(), format="svg", dpi=200, metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(stream.getvalue()).decode()}"
     caption = escape(picture.caption)

@@ -54,11 +54,18 @@ class ModelSpec:
     outcome_prefixes: Sequence[str] = ("",)
     dispersion: str | None = None  # The parameter, if any, that measures the spread about the mean.
     llf_shift: float = 0.0  # What statsmodels' `llf` lacks: the binomial coefficients of weights.
+    # The number of "events", where there are such, and "n" if it counts trials and not rows.
+    counts: dict[str, float] = field(default_factory=dict)
     # These tell a scan which of its batched solvers and checks suit the model.
     is_least_squares: bool = False  # Of independent rows, perhaps weighted.
     is_nb2: bool = False  # A plain negative binomial with variance mean + alpha * mean**2.
     models_rates: bool = False  # The response is a count, and coefficients are log rate ratios.
     intercept_groups: Ints | None = None  # Of a linear model with one random effect, an intercept.
+
+    @property
+    def sizes(self) -> dict[str, float]:
+        """The numbers of observations and of any events, as a paper gives them."""
+        return {"n": self.likelihood.nobs} | self.counts
 
 
 @dataclass(frozen=True)

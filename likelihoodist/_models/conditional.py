@@ -222,6 +222,7 @@ class _ConditionalAdapter(Adapter):
             facts,
             notes,
             self.ratio_name,
+            counts={} if self.models_rates else {"events": float(y.sum())},
             models_rates=self.models_rates,
         )
 

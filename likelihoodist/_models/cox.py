@@ -498,6 +498,7 @@ class PHRegAdapter(Adapter):
             notes,
             "hazard ratio",
             Power(1),
+            counts={"events": float(weights.copies @ status)},
             strata=find_strata(
                 design, _STRATA, weights.copies * last_episodes(time, status, entry)
             ),

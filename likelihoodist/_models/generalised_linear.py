@@ -498,6 +498,7 @@ class GLMAdapter(Adapter):
             family.link,
             scale_note=scale_note,
             llf_shift=llf_shift,
+            counts=_counts(declaration, y, trials) if isinstance(family, Binomial) else {},
             strata=None
             if is_least_squares
             else _strata(declaration, family, likelihood, y, trials),
@@ -665,6 +666,21 @@ def _observed(
     # Trials that all end alike are so many copies of one, however they were given.
     columns = np.where(y * (1 - y) == 0, [np.ones(len(y)), sizes * copies], [sizes, copies])
     return kind, y[:, None] if (columns == 1).all() else np.column_stack([y, *columns]), shift
+
+
+def _counts(declaration: Declaration, y: Floats, trials: Floats | None) -> dict[str, float]:
+    """Count a binomial model's trials and events. Shares of no whole number of trials have none."""
+    repeats, precision = (declaration.numeric(name) for name in ("freq_weights", "var_weights"))
+    sizes = np.ones(len(y)) if trials is None else trials
+    # With a robust covariance, the weights of single trials are sampling weights.
+    if precision is not None and (
+        "cov_type" not in declaration.options or is_fraction(sizes * y).any()
+    ):
+        sizes = sizes * precision
+    if is_fraction(np.append(sizes, sizes * y)).any():
+        return {}
+    copies = np.ones(len(y)) if repeats is None else repeats
+    return {"n": float(copies @ sizes), "events": float(copies @ np.round(sizes * y))}
 
 
 def _refuse_sampling_weights(

@@ -36,7 +36,7 @@ from likelihoodist._hypotheses.tree import TRUE, Hypothesis
 from likelihoodist._results import plotting
 from likelihoodist._results.gathering import FEW_FEATURES, converted, gather, intervals, quantiles
 from likelihoodist._results.journal_table import paper_table
-from likelihoodist._results.parameters import Parameters, error_rate, log_level
+from likelihoodist._results.parameters import Parameters, Wording, error_rate, log_level
 from likelihoodist._results.plotting import figures, pictures
 from likelihoodist._results.portable import Portable
 from likelihoodist._results.profile import Profile
@@ -188,7 +188,7 @@ class EvidenceResults(Portable):
         k : float, default 8
             Values outside are less supported than the best by a factor of at least `k`.
         cols : iterable, optional
-            The names of the parameters or features wanted; by default, all.
+            The names of the parameters, terms or features wanted; by default, all.
         exponentiate, log2 : bool, default False
             As in `summary`.
 
@@ -230,7 +230,7 @@ class EvidenceResults(Portable):
         alpha : float, default 0.05
             One minus the confidence level.
         cols : iterable, optional
-            The names of the parameters or features wanted; by default, all.
+            The names of the parameters, terms or features wanted; by default, all.
         exponentiate, log2 : bool, default False
             As in `summary`.
 
@@ -356,21 +356,32 @@ class EvidenceResults(Portable):
     @numerical
     def table(
         self,
-        k: float = 8,
+        k: float | None = None,
         *,
+        alpha: float | None = None,
+        cols: Iterable[Hashable] | None = None,
         exponentiate: bool = False,
         log2: bool = False,
-        labels: Mapping[Hashable, str] | None = None,
+        labels: Wording | None = None,
         top: int | None = None,
     ) -> PaperTable:
         """Return a table for a paper: each estimate with its interval, weight and grade.
 
         Rows are labelled for readers, as in ``sex: female vs male``, and intercepts are left out.
-        A term of several columns has one row for its weight, above those of its estimates.
+        A coefficient inside an interaction says where it holds. A term of several columns has one
+        row for its weight, above those of its estimates. A factor of more than ten levels has only
+        that row, unless it is in `cols` or the model has nothing else.
 
         Parameters
         ----------
-        k, exponentiate, log2
+        k : float, optional
+            Give 1/k support intervals. Without `alpha` the default is 8.
+        alpha : float, optional
+            Give the intervals of `conf_int` (95% for 0.05), their p-values, and the numbers of
+            rows and events that the model was fitted to. None of these is changed by fusion.
+        cols : iterable, optional
+            The terms, parameters or features to list, in order.
+        exponentiate, log2
             As in `summary`.
         labels : mapping, optional
             Your own words for some variables, or for whole rows by their names in `params`.
@@ -391,7 +402,7 @@ class EvidenceResults(Portable):
         term
         diet: b vs a          4.0        2.1        5.9  129.6
         """
-        return paper_table(self, k, exponentiate, log2, labels, top)
+        return paper_table(self, k, alpha, cols, exponentiate, log2, labels, top)
 
     @restartable
     @numerical
@@ -521,14 +532,23 @@ class EvidenceResults(Portable):
         save(text, path)
         return path
 
+    @restartable
+    @numerical
     def plot(
-        self, *, exponentiate: bool = False, log2: bool = False, ax: Axes | None = None
+        self,
+        *,
+        exponentiate: bool = False,
+        log2: bool = False,
+        labels: Wording | None = None,
+        ax: Axes | None = None,
     ) -> Figure:
         """Draw the plot that suits the result, on `ax` or a new figure, and return the figure.
 
         It is `plot_forest` for a regression or up to 30 features, `plot_volcano` for more, and
-        `plot_along` where there are no estimates, as with bare p-values. Plots need matplotlib.
-        `exponentiate` and `log2` are as in `summary`.
+        `plot_along` where there are no estimates, as with bare p-values. Marginal means are drawn
+        over the factor's levels, with a line for each level of `by`; but a number with three or
+        more levels, such as a visit, always takes the axis. Plots need matplotlib. `exponentiate`,
+        `log2` and `labels` are as in `table`.
 
         See Also
         --------
@@ -543,13 +563,14 @@ class EvidenceResults(Portable):
         'estimate'
         >>> plt.close(figure)
         """
-        if self._parameters.has_terms:
-            return self.plot_forest(exponentiate=exponentiate, log2=log2, ax=ax)
+        if plotting.are_plain_means(self):
+            return plotting.means(self, 8, exponentiate, log2, labels, ax)
         if not self._pure._has_estimates():
-            return self.plot_along(ax=ax)
+            return self.plot_along(labels=labels, ax=ax)
         is_few = len(self._parameters.names[self._weighing.shown()]) <= FEW_FEATURES
-        draw: Callable[..., Figure] = self.plot_forest if is_few else self.plot_volcano
-        return draw(exponentiate=exponentiate, log2=log2, ax=ax)
+        is_forest = is_few or self._parameters.has_terms
+        draw: Callable[..., Figure] = self.plot_forest if is_forest else self.plot_volcano
+        return draw(exponentiate=exponentiate, log2=log2, labels=labels, ax=ax)
 
     @restartable
     @numerical
@@ -561,23 +582,28 @@ class EvidenceResults(Portable):
         top: int | None = None,
         exponentiate: bool = False,
         log2: bool = False,
+        labels: Wording | None = None,
         ax: Axes | None = None,
     ) -> Figure:
         """Draw support intervals, with each weight beside them. An infinite end is an arrow.
+
+        The rows and their labels are those of `table`.
 
         Parameters
         ----------
         k : float or sequence of float, default (8, 32)
             The intervals are at 1/k.
         cols : iterable, optional
-            The parameters or features to show, in order. By default, a regression's coefficients
-            without the intercept; or all of up to 30 features, and of more the top 15.
+            The terms, parameters or features to show, in order. By default, a regression's
+            coefficients without the intercept; or all of up to 30 features, and of more the top 15.
         top : int, optional
             Show only this many features or terms, those with the largest weights.
         exponentiate : bool, default False
             Show odds, rate or hazard ratios, on a logarithmic axis.
         log2 : bool, default False
             Show logarithms of ratios to base 2.
+        labels : mapping, optional
+            As in `table`.
         ax : Axes, optional
             Where to draw; by default, on a new figure.
 
@@ -590,7 +616,7 @@ class EvidenceResults(Portable):
         ['b', 'c']
         >>> plt.close(figure)
         """
-        return plotting.forest(self, k, cols, top, exponentiate, log2, ax)
+        return plotting.forest(self, k, cols, top, exponentiate, log2, ax, labels)
 
     @restartable
     @numerical
@@ -601,6 +627,7 @@ class EvidenceResults(Portable):
         k: float | Sequence[float] = (8, 32),
         *,
         exponentiate: bool = False,
+        labels: Wording | None = None,
         ax: Axes | None = None,
     ) -> Figure:
         """Draw the joint support regions of two parameters, with all others maximised out.
@@ -617,6 +644,8 @@ class EvidenceResults(Portable):
             The regions are at 1/k.
         exponentiate : bool, default False
             Show both as ratios, on logarithmic axes.
+        labels : mapping, optional
+            As in `table`.
         ax : Axes, optional
             Where to draw; by default, on a new figure.
 
@@ -630,14 +659,14 @@ class EvidenceResults(Portable):
         'x (change in y)'
         >>> plt.close(figure)
         """
-        return plotting.contours(self, x, y, k, exponentiate, ax)
+        return plotting.contours(self, x, y, k, exponentiate, labels, ax)
 
     @restartable
     @numerical
     def plot_volcano(
         self,
         *,
-        labels: int | None = None,
+        labels: int | Wording | None = None,
         exponentiate: bool = False,
         log2: bool = False,
         ax: Axes | None = None,
@@ -646,9 +675,9 @@ class EvidenceResults(Portable):
 
         Parameters
         ----------
-        labels : int, optional
+        labels : int or mapping, optional
             How many of the largest weights to name, where there is room. By default all of up to
-            30 features, and of more the top 5.
+            30 features, and of more the top 5. A mapping gives your own words, as in `table`.
         exponentiate, log2 : bool, default False
             As in `summary`.
         ax : Axes, optional
@@ -666,7 +695,7 @@ class EvidenceResults(Portable):
         table = feature_table(self._weighing)
         if table["estimate"].isna().all():
             raise InputError("No feature has a single estimate to draw. Use plot_along().")
-        named = plotting.points_to_name(table, labels)
+        table, named = plotting.named_points(self, table, labels)
         scale = self._parameters.scale(exponentiate, log2)
         draw_volcano(ax := canvas.axes(ax), table, self._weighing.null, scale, named)
         return canvas.figure_of(ax)
@@ -678,7 +707,7 @@ class EvidenceResults(Portable):
         position: PerFeature | None = None,
         *,
         groups: PerFeature | None = None,
-        labels: int | None = None,
+        labels: int | Wording | None = None,
         ax: Axes | None = None,
     ) -> Figure:
         """Draw the weights along an ordering, such as position in the genome.
@@ -690,7 +719,7 @@ class EvidenceResults(Portable):
         groups : Series, mapping or array_like, optional
             Each feature's group, such as its chromosome; by default, the groups that were fused.
             They stand side by side, with chr2 before chr10, or in a categorical's own order.
-        labels : int, optional
+        labels : int or mapping, optional
             As in `plot_volcano`.
         ax : Axes, optional
             Where to draw; by default, on a new figure.
@@ -709,13 +738,13 @@ class EvidenceResults(Portable):
         if table.empty:
             raise InputError("This model has no features, so it has no weights. Use plot_forest().")
         places, labelled = plotting.ordering(self._weighing, position, groups)
-        named = plotting.points_to_name(table, labels)
+        table, named = plotting.named_points(self, table, labels)
         draw_along(ax := canvas.axes(ax), table, places, labelled, named)
         return canvas.figure_of(ax)
 
     @restartable
     @numerical
-    def plot_qq(self, *, labels: int = 1, ax: Axes | None = None) -> Figure:
+    def plot_qq(self, *, labels: int | Wording = 1, ax: Axes | None = None) -> Figure:
         """Draw the p-values against those expected if every feature is null, coloured by grade.
 
         A few real effects lift only the right end of this quantile-quantile plot. A rise from the
@@ -725,7 +754,7 @@ class EvidenceResults(Portable):
 
         Parameters
         ----------
-        labels : int, default 1
+        labels : int or mapping, default 1
             How many of the largest weights to name, where there is room.
         ax : Axes, optional
             Where to draw; by default, on a new figure.
@@ -740,6 +769,6 @@ class EvidenceResults(Portable):
         >>> plt.close(figure)
         """
         table, band, remark = quantiles(self._weighing)
-        named = plotting.points_to_name(table, labels)
+        table, named = plotting.named_points(self, table, labels)
         draw_qq(ax := canvas.axes(ax), table, band, named, remark)
         return canvas.figure_of(ax)

@@ -33,7 +33,7 @@ from likelihoodist._likelihoods.strata import Strata
 from likelihoodist._results import plotting
 from likelihoodist._results.evidence_results import MissingMember
 from likelihoodist._results.gathering import converted
-from likelihoodist._results.parameters import FINE_GRID, Parameters, Surface, error_rate
+from likelihoodist._results.parameters import FINE_GRID, Parameters, Surface, Wording, error_rate
 from likelihoodist._results.pooled_results import PooledResults
 from likelihoodist._results.profile import Profile
 from likelihoodist._results.pure_results import PureResults
@@ -212,6 +212,11 @@ class FeatureResults(SeparateResults):
         if name in ("pool", "shrink") and not features.is_single.any():
             return False
         return not (name == "pool" and features.share_samples)
+
+    def _sizes(self) -> dict[str, Any]:
+        return (
+            {"n": self._statistic("nobs").to_numpy()} if "nobs" in self._fitted.statistics else {}
+        )
 
     def _statistic(self, name: str) -> pd.Series:
         value = self._fitted.statistics[name]
@@ -441,7 +446,7 @@ class ScanResults(FeatureResults):
         self,
         *,
         shrink: bool = False,
-        labels: int | None = None,
+        labels: int | Wording | None = None,
         log2: bool = False,
         ax: Axes | None = None,
     ) -> Figure:

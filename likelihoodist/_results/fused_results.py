@@ -22,6 +22,7 @@ from likelihoodist._fusion.model_fusion import ModelFusion
 from likelihoodist._hypotheses.tree import any_of
 from likelihoodist._results import plotting
 from likelihoodist._results.evidence_results import STATSMODELS_MEMBERS, EvidenceResults
+from likelihoodist._results.parameters import Wording
 from likelihoodist._results.plotting import BENCHMARKS
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class AnyFusion(EvidenceResults, Generic[Before]):
 
     @restartable
     @numerical
-    def plot_fusion(self, *, labels: int | None = None, ax: Axes | None = None) -> Figure:
+    def plot_fusion(self, *, labels: int | Wording | None = None, ax: Axes | None = None) -> Figure:
         """Draw each fused weight against the pure one. The arguments are as in `plot_volcano`.
 
         Examples
@@ -96,8 +97,7 @@ class AnyFusion(EvidenceResults, Generic[Before]):
         'fused weight of evidence'
         >>> plt.close(figure)
         """
-        table = feature_table(self._weighing)
-        named = plotting.points_to_name(table, labels)
+        table, named = plotting.named_points(self, feature_table(self._weighing), labels)
         draw_fusion(ax := canvas.axes(ax), table, named)
         return canvas.figure_of(ax)
 

@@ -14,6 +14,7 @@ from likelihoodist._errors import FitError, InputError, listed, plural
 from likelihoodist._evidence.common.grades import levels
 from likelihoodist._evidence.common.multiplicity import inflation, minus_log10_p, null_band
 from likelihoodist._evidence.common.weighing import Weighing, aggregate_table, feature_table
+from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._results.parameters import Parameters, log_level
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -88,7 +89,7 @@ if TYPE_CHECKING:
     from likelihoodist._results.evidence_results import EvidenceResults
 
 # So many features or groups are listed whole; of more, a summary that fits one page lists the top.
-FEW_FEATURES, _TOP_FEATURES = 30, 15
+FEW_FEATURES, TOP_FEATURES = 30, 15
 _FEW_GROUPS, _TOP_GROUPS = 24, 8
 _ON_THE_ESTIMATES_SCALE = ["estimate", "lower", "upper", "lower_8", "upper_8"]
 
@@ -104,18 +105,20 @@ def rows_to_list(table: pd.DataFrame, top: int | None) -> Ints:
         raise InputError(f"`top` is how many features to list, at least 1; got {top!r}.")
     if len(table) <= (top or FEW_FEATURES):
         return np.arange(len(table))
-    return strongest(table, top or _TOP_FEATURES)
+    return strongest(table, top or TOP_FEATURES)
 
 
-def interval_ends(result: "EvidenceResults", k: float, chosen: Ints) -> tuple[Floats, list[str]]:
+def interval_ends(
+    result: "EvidenceResults", k: float | Confidence, chosen: Ints
+) -> tuple[Floats, list[str]]:
     """Return both ends for some parameters, and a note if a refit failed and left some NaN."""
-    log_k = log_level(k)
+    level = k if isinstance(k, Confidence) else log_level(k)
     with suppress(FitError):
-        return np.array(result._pure._ends(log_k, chosen)), []
+        return np.array(result._pure._ends(level, chosen)), []
     ends, failed = np.full((2, len(chosen)), np.nan), []
     for i, position in enumerate(chosen):
         try:
-            ends[:, [i]] = result._pure._ends(log_k, chosen[[i]])
+            ends[:, [i]] = result._pure._ends(level, chosen[[i]])
         except FitError:
             failed.append(result._parameters.names[position])
     return ends, [f"No interval for {listed(failed)}: a refit did not converge."] * bool(failed)

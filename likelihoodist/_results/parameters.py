@@ -1,21 +1,23 @@
 """What tables and plots need to know of a result's parameters, whatever its kind."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from likelihoodist._display.estimate_scale import EstimateScale, plain_scale
-from likelihoodist._errors import InputError, suggestion
+from likelihoodist._display.formatting import one_line
+from likelihoodist._errors import InputError, listed, suggestion
 from likelihoodist._evidence.common.features import ALL
 from likelihoodist._evidence.common.weighing import (
     UNNAMED_RATIO,
 )
 from likelihoodist._hypotheses.tree import as_names
-from likelihoodist._inputs.design import Design
+from likelihoodist._inputs.design import Coding, Design
+from likelihoodist._inputs.readable_names import ReadableNames
 from likelihoodist._types import Bools, Floats, Ints
 
 
@@ -38,6 +40,10 @@ def error_rate(alpha: Any) -> float:
 Surface = tuple[Floats, Floats, Floats]  # x, y and the log support, on a grid.
 # The points along each side of a contour plot. The coarse grid is for when each needs a refit.
 FINE_GRID, COARSE_GRID = 41, 17
+# A factor with more levels is nearly always there to be adjusted for, as units and years are.
+_MOST_LEVELS = 10
+
+Wording: TypeAlias = Mapping[Hashable, str]  # A user's own words for variables, or for whole rows.
 
 
 @dataclass(frozen=True)
@@ -59,10 +65,14 @@ class Parameters:
     terms : sequence or None
         The parameters of each feature, if features are the terms of a regression. A summary then
         lists the parameters too. Otherwise each feature is one parameter.
+    all_terms : mapping
+        The parameters of every term by its name, those inside interactions too.
     designs : sequence
         The designs from whose columns the parameters have their names.
     comparison : callable
         Given a parameter's name, it says which levels that compares, and what the event is.
+    cells : DataFrame or None
+        For marginal means, the level of each variable on each row.
     """
 
     names: pd.Index
@@ -73,8 +83,10 @@ class Parameters:
     is_other: bool | Bools = False
     is_intercept: bool | Bools = False
     terms: Sequence[Sequence[int]] | None = None
+    all_terms: Mapping[str, Sequence[int]] = field(default_factory=dict)
     designs: Sequence[Design] = ()
     comparison: Callable[[Any], dict[str, str]] = lambda name: {}
+    cells: pd.DataFrame | None = None
 
     @property
     def has_terms(self) -> bool:
@@ -103,15 +115,60 @@ class Parameters:
         return features if self.terms is None else np.concatenate([self.terms[j] for j in features])
 
     def find(self, cols: Iterable[Hashable] | None) -> Ints | slice:
-        """Find parameters by name, or take them all."""
+        """Find parameters by their names or by those of their terms, or take them all."""
         if cols is None:
             return ALL
         names, wanted = self.names, list(as_names(cols))
         found = names.get_indexer(pd.Index(wanted, tupleize_cols=isinstance(names, pd.MultiIndex)))
-        if (found < 0).any():
-            unknown = wanted[int(np.argmax(found < 0))]
-            raise InputError(f"No parameter {unknown!r}. {suggestion(unknown, names)}")
-        return found
+        if (found >= 0).all():
+            return found
+        terms: dict[Hashable, Sequence[int]] = {**self.all_terms}  # type: ignore[dict-item]
+        terms = (
+            dict(
+                zip(
+                    map(ReadableNames(self.designs, {}), self.all_terms),
+                    terms.values(),
+                    strict=True,
+                )
+            )
+            | terms
+        )
+        for name, j in zip(wanted, found, strict=True):
+            if j < 0 and name not in terms:
+                raise InputError(f"No parameter {name!r}. {suggestion(name, names)}")
+        return np.concatenate(
+            [terms[name] if j < 0 else [j] for name, j in zip(wanted, found, strict=True)]
+        )
+
+    def long_terms(self) -> dict[str, Sequence[int]]:
+        """Return the parameters of each term that has a factor of too many levels to list."""
+        long = [
+            term
+            for design in self.designs
+            if isinstance(coding := design.coding, Coding)
+            for term, factors in design.factors.items()
+            if any(len(coding.levels.get(code, ())) > _MOST_LEVELS for code in factors)
+        ]
+        # A term of a second formula has a prefix, and one name can end as another does.
+        return {
+            name: columns
+            for name, columns in self.all_terms.items()
+            if len(columns) >= _MOST_LEVELS and name.endswith(tuple(long))
+        }
+
+    def labels(self, names: Sequence[Hashable], wording: Wording | None = None) -> list[Any]:
+        """Label some parameters, terms or features for readers."""
+        if not isinstance(wording, Mapping | pd.Series | None):
+            raise TypeError("`labels` maps names to your own words, as in {'lwt': 'weight (lb)'}.")
+        wording = {} if wording is None else dict(wording)
+        readable = ReadableNames(self.designs, wording, self.names if self.has_terms else ())
+        known = {*readable.variables, *names, *self.names, *self.all_terms} if wording else set()
+        if unknown := [name for name in wording if name not in known]:
+            raise InputError(
+                f"`labels` has {unknown[0]!r}, which is no variable or row. "
+                + suggestion(unknown[0], [*sorted(readable.variables), *names])
+            )
+        return [readable(str(n)) if self.designs else wording.get(n, n) for n in names]
 
     def exponentiated_name(self) -> str:
         """Say what an exponentiated estimate is."""
@@ -149,12 +206,27 @@ class Parameters:
             )
         return EstimateScale(f"log2 {ratio}" if are_slopes else "estimate, in base 2", "in base 2")
 
+    def common_scale(self, exponentiate: bool, log2: bool, chosen: Ints) -> EstimateScale:
+        """Return the one scale of some parameters that share a column or an axis."""
+        if (exponentiate or log2) and len(others := chosen[~self.is_coefficient[chosen]]):
+            raise InputError(
+                f"{listed(self.names[others])} is no coefficient, so it has no ratio. Leave it out "
+                "with `cols`, or show it on its own scale."
+            )
+        return self.scale(exponentiate, log2, chosen)
+
     def profile_scale(
-        self, name: str, what: Any, exponentiate: bool, log2: bool = False
+        self,
+        name: str,
+        what: Any,
+        exponentiate: bool,
+        log2: bool = False,
+        labels: Wording | None = None,
     ) -> EstimateScale:
         """Name the axis of a profile: that of a slope says what kind of quantity it is."""
         if not isinstance(what, Hashable) or callable(what) or what not in self.names:
-            return plain_scale(name, exponentiate, log2)
+            return plain_scale(str(self.labels([name], labels)[0]), exponentiate, log2)
+        name = one_line(self.labels([what], labels)[0])
         scale = self.scale(exponentiate, log2, np.asarray(self.find([what])))
         if scale.label in ("estimate", UNNAMED_RATIO):
             return replace(scale, label=plain_scale(name, exponentiate, log2).label)

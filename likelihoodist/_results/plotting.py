@@ -1,7 +1,7 @@
 """Gathering what a result's plots show, and choosing those of its report."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,12 +13,13 @@ from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.findings import Findings, strongest
-from likelihoodist._display.forest_plot import draw_forest, forest_height
+from likelihoodist._display.forest_plot import draw_forest, forest_height, forest_width
 from likelihoodist._display.formatting import one_line
 from likelihoodist._display.likelihood_plots import Side, draw_contours
+from likelihoodist._display.means_plot import draw_means
 from likelihoodist._display.report import Picture, figure_html, omission_html
 from likelihoodist._display.scatter_plots import draw_ma
-from likelihoodist._errors import FitError, InputError, listed, warn
+from likelihoodist._errors import FitError, InputError, warn
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.weighing import Weighing, feature_table
 from likelihoodist._evidence.independent.shrinkage import shrunken
@@ -26,10 +27,11 @@ from likelihoodist._inputs.containers import numbers
 from likelihoodist._inputs.matching import per_feature
 from likelihoodist._results.gathering import (
     FEW_FEATURES,
-    interval_ends,
-    rows_to_list,
+    TOP_FEATURES,
     shown_positions,
 )
+from likelihoodist._results.listing import line_ends, listing, parameters_of
+from likelihoodist._results.parameters import Wording
 from likelihoodist._results.profile import Extent, plotted_levels
 from likelihoodist._types import Ints
 
@@ -37,6 +39,8 @@ if TYPE_CHECKING:
     from likelihoodist._results.evidence_results import EvidenceResults
 
 _NAMED_POINTS = 5
+# More rows than this would make a figure too tall to open or read.
+MOST_FOREST_ROWS = 500
 
 
 def weights_by_parameter(result: "EvidenceResults", rows: Ints) -> pd.DataFrame:
@@ -51,28 +55,27 @@ def weights_by_parameter(result: "EvidenceResults", rows: Ints) -> pd.DataFrame:
     )
 
 
-def forest_rows(result: "EvidenceResults", top: int | None) -> tuple[Ints, str]:
-    """Choose the parameters of a forest plot, and say so if others are left out."""
-    log_w, positions = (
-        result._weighing.feature_weights()[0][result._weighing.shown()],
-        shown_positions(result._weighing),
-    )
-    if result._parameters.has_terms and (top is None or not len(log_w)):
-        slopes = result._parameters.slopes
-        return slopes if len(slopes) else np.arange(len(result._parameters.names)), ""
-    weights = {"log_w": log_w, "log_w_pure": result._weighing.tests().log_w[positions]}
-    rows = rows_to_list(pd.DataFrame(weights, copy=False), top)
-    remark = f"The {len(rows):,} largest weights of {len(log_w):,}" * (len(rows) < len(log_w))
-    return result._parameters.of_features(positions[rows]), remark
-
-
 def points_to_name(table: pd.DataFrame, count: int | None) -> Ints:
     """Choose the features whose names a scatter shows."""
     if count is None:
         count = len(table) if len(table) <= FEW_FEATURES else _NAMED_POINTS
     if not isinstance(count, int | np.integer) or count < 0:
-        raise InputError(f"`labels` is how many features to name, 0 or more; got {count!r}.")
+        raise InputError(
+            "`labels` is how many features to name, 0 or more, or maps names to your own words; "
+            f"got {count!r}."
+        )
     return strongest(table, count) if count else np.zeros(0, dtype=int)
+
+
+def named_points(
+    result: "EvidenceResults", table: pd.DataFrame, labels: int | Wording | None
+) -> tuple[pd.DataFrame, Ints]:
+    """Label some rows of the feature table for readers, and choose those that a scatter names."""
+    count, wording = (None, labels) if isinstance(labels, Mapping | pd.Series) else (labels, None)
+    if wording is not None or result._parameters.designs:
+        names = result._parameters.labels(table.index.tolist(), wording)
+        table = table.set_axis(pd.Index(names, tupleize_cols=False))
+    return table, points_to_name(table, count)
 
 
 def _per_feature(name: str, values: Any, weighing: Weighing) -> pd.Series:
@@ -114,11 +117,18 @@ def ordering(weighing: Weighing, position: Any, groups: Any) -> tuple[pd.Series,
     return order, groups
 
 
-if TYPE_CHECKING:
-    from likelihoodist._results.evidence_results import EvidenceResults
-
-# More rows than this would make a figure too tall to open or read.
-MOST_FOREST_ROWS = 500
+def _forest_lines(
+    result: "EvidenceResults",
+    cols: Iterable[Hashable] | None,
+    top: int | None,
+    labels: Wording | None,
+) -> tuple[pd.DataFrame, str]:
+    """Choose the lines of a forest plot, and say so if features are left out."""
+    size = len(shown_positions(result._weighing))
+    if cols is None and top is None and not result._parameters.has_terms and size > FEW_FEATURES:
+        top = TOP_FEATURES
+    lines = listing(result, cols, top, labels)
+    return lines, f"The {top:,} largest weights of {size:,}" if top and top < size else ""
 
 
 def forest(
@@ -129,35 +139,48 @@ def forest(
     exponentiate: bool,
     log2: bool,
     ax: Axes | None,
+    labels: Wording | None = None,
 ) -> Figure:
     """Draw `EvidenceResults.plot_forest`."""
-    if cols is None:
-        rows, remark = forest_rows(result, top)
-    elif top is None:
-        rows, remark = np.asarray(result._parameters.find(cols)), ""
-    else:
-        raise InputError("`cols` and `top` both choose the rows. Give one of them.")
-    if not 0 < len(rows) <= MOST_FOREST_ROWS:
+    lines, remark = _forest_lines(result, cols, top, labels)
+    if not 0 < len(lines) <= MOST_FOREST_ROWS:
         raise InputError(
-            f"A forest plot has from 1 to {MOST_FOREST_ROWS} rows; got {len(rows):,}. Choose "
+            f"A forest plot has from 1 to {MOST_FOREST_ROWS} rows; got {len(lines):,}. Choose "
             "them with `cols` or `top`."
         )
     if not result._pure._has_estimates():
         raise InputError("These features have no estimates to draw. Use plot_along().")
-    if (exponentiate or log2) and len(others := rows[~result._parameters.is_coefficient[rows]]):
-        raise InputError(
-            f"{listed(result._parameters.names[others])} is no coefficient, so it has no ratio. "
-            "Leave it out with `cols`, or show it on its own scale."
-        )
-    intervals = {}
-    for level in plotted_levels(k):
-        intervals[level], failures = interval_ends(result, level, rows)
-        for failure in failures:
-            warn(failure)
-    table = weights_by_parameter(result, rows)
-    scale = result._parameters.scale(exponentiate, log2, rows)
-    ax = canvas.axes(ax, forest_height(len(rows)))
-    draw_forest(ax, table, intervals, result._weighing.null, scale, remark)
+    scale = result._parameters.common_scale(exponentiate, log2, parameters_of(lines))
+    intervals = {level: line_ends(result, lines, level) for level in plotted_levels(k)}
+    ax = canvas.axes(ax, forest_height(len(lines)), forest_width(lines.index))
+    draw_forest(ax, lines, intervals, result._weighing.null, scale, remark)
+    return canvas.figure_of(ax)
+
+
+def are_plain_means(result: "EvidenceResults") -> bool:
+    """Tell whether the rows are marginal means, to which the user has given no null."""
+    is_asked = result._weighing.fused or result._weighing.null != result._pure._no_effect
+    return result._parameters.cells is not None and not is_asked
+
+
+def means(
+    result: "EvidenceResults",
+    k: float,
+    exponentiate: bool,
+    log2: bool,
+    labels: Wording | None,
+    ax: Axes | None,
+) -> Figure:
+    """Draw marginal means over the levels of one variable, with a line for each of the others'."""
+    lines, cells = listing(result, None, None, labels), result._parameters.cells
+    assert cells is not None
+    # Visits and doses belong on the axis, whichever of the two variables was named first.
+    counts = cells.select_dtypes("number").nunique()
+    across = counts.index[counts > 2][0] if (counts > 2).any() else cells.columns[0]
+    cells = cells[[across, *cells.columns.drop(across)]].rename(columns=dict(labels or {}))
+    scale = result._parameters.scale(exponentiate, log2)
+    values = np.vstack([lines["estimate"], line_ends(result, lines, k)]).T
+    draw_means(ax := canvas.axes(ax), cells, values, scale, k)
     return canvas.figure_of(ax)
 
 
@@ -168,7 +191,7 @@ def ma(
     result: "EvidenceResults",
     *,
     shrink: bool = False,
-    labels: int | None = None,
+    labels: int | Wording | None = None,
     log2: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
@@ -181,7 +204,7 @@ def ma(
     if shrink:
         table["estimate"] = shrunken(features)["estimate"]
         scale = replace(scale, label=f"shrunken {scale.label}")
-    named = points_to_name(table, labels)
+    table, named = named_points(result, table, labels)
     draw_ma(ax := canvas.axes(ax), table, result._weighing.null, scale, named)
     return canvas.figure_of(ax)
 
@@ -192,6 +215,7 @@ def contours(
     y: Any,
     k: float | Sequence[float],
     exponentiate: bool,
+    labels: Wording | None,
     ax: Axes | None,
 ) -> Figure:
     """Draw `EvidenceResults.plot_contours`."""
@@ -199,7 +223,7 @@ def contours(
         raise InputError(f"`x` and `y` are both {x!r}. Use profile() for one parameter.")
     levels, profiles = plotted_levels(k), [result._pure._profile(x), result._pure._profile(y)]
     scales = [
-        result._parameters.profile_scale(profile.name, what, exponentiate)
+        result._parameters.profile_scale(profile.name, what, exponentiate, False, labels)
         for profile, what in zip(profiles, (x, y), strict=True)
     ]
     extents = [Extent(profile.support_set, profile.mle, levels) for profile in profiles]
@@ -213,9 +237,6 @@ def contours(
     return canvas.figure_of(ax)
 
 
-if TYPE_CHECKING:
-    from likelihoodist._results.evidence_results import EvidenceResults
-
 _MOST_PROFILES = 3
 BENCHMARKS = "Dashed lines mark the benchmarks 8 and 32."
 
@@ -225,7 +246,8 @@ def _intervals(result: "EvidenceResults", found: Findings, top: int | None) -> I
     levels = (found.k, 8, 32)
     if top is not None or found.n_features > FEW_FEATURES:
         top = min(top or FEW_FEATURES // 2, FEW_FEATURES)
-    rows, _ = forest_rows(result, top)
+    lines, _ = _forest_lines(result, None, top, None)
+    rows = parameters_of(lines)
     options = found.scale.options if result._parameters.is_coefficient[rows].all() else {}
     yield Picture(
         "Support intervals"
@@ -233,14 +255,15 @@ def _intervals(result: "EvidenceResults", found: Findings, top: int | None) -> I
         + ". Each bar holds the values whose likelihood is at least that fraction of the best. An "
         "arrow marks an end that is infinite.",
         partial(result.plot_forest, levels, top=top, **options),
-        forest_height(len(rows)),
+        forest_height(len(lines)),
+        forest_width(lines.index),
     )
-    table = weights_by_parameter(result, rows)
-    table = table[table["estimate"].notna() & (table["log_w"] != np.inf)]
+    lines = lines[lines["estimate"].notna() & (lines["log_w"] != np.inf)]
     count = 1 if found.parameters is None else _MOST_PROFILES
-    for name in table.index[strongest(table, count)]:
+    for label, j in lines["parameter"].iloc[strongest(lines, count)].items():
+        name = result._parameters.names[j]
         yield Picture(
-            f"The profile likelihood of {one_line(name)}: how well each value explains the data, "
+            f"The profile likelihood of {one_line(label)}: how well each value explains the data, "
             "beside the best one.",
             lambda ax, name=name: result.profile(name).plot(levels, **options, ax=ax),
         )
@@ -250,6 +273,9 @@ def pictures(result: "EvidenceResults", found: Findings, top: int | None) -> Ite
     """Yield the plots that suit any result."""
     if not result._pure._has_estimates():
         yield Picture(f"The weights, in input order. {BENCHMARKS}", result.plot_along)
+    elif are_plain_means(result):
+        caption = f"The marginal means, with their 1/{found.k:g} support intervals."
+        yield Picture(caption, partial(means, result, found.k, **found.scale.options, labels=None))
     else:
         if found.parameters is None and found.n_features > FEW_FEATURES:
             volcano = partial(result.plot_volcano, **found.scale.options)

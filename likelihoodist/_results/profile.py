@@ -12,7 +12,7 @@ import pandas as pd
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
-from likelihoodist._display.estimate_scale import EstimateScale, plain_scale
+from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.likelihood_plots import draw_profile
 from likelihoodist._distributions import t_quantile
 from likelihoodist._errors import FitError, InputError, warn
@@ -33,7 +33,7 @@ from likelihoodist._hypotheses.polyhedra import Piece, pieces, witness
 from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._hypotheses.tree import Hypothesis, Text, hypothesis, rewrite
 from likelihoodist._inputs.containers import numbers
-from likelihoodist._results.parameters import error_rate, log_level
+from likelihoodist._results.parameters import Parameters, Wording, error_rate, log_level
 from likelihoodist._results.portable import Portable
 from likelihoodist._solvers.root_finding import End, sublevel_intervals
 from likelihoodist._types import Floats
@@ -184,7 +184,9 @@ class Profile(Portable):
         self.name, self._mle, self._log_ratios = name, mle, log_ratios
         self._support_set, self._confidence_set = support_set, confidence_set
         # A result replaces this by one that knows what kind of quantity is profiled.
-        self._scale: Callable[[bool, bool], EstimateScale] = partial(plain_scale, name)
+        self._scale: Callable[..., EstimateScale] = partial(
+            Parameters(pd.Index([name])).profile_scale, name, None
+        )
         self._meaning: Callable[[], dict[str, str]] = dict
 
     @restartable
@@ -296,6 +298,7 @@ class Profile(Portable):
         log: bool = False,
         exponentiate: bool = False,
         log2: bool = False,
+        labels: Wording | None = None,
         ax: Axes | None = None,
     ) -> Figure:
         """Draw the curve with its support intervals, and return the matplotlib figure.
@@ -311,6 +314,8 @@ class Profile(Portable):
             Draw the log of the relative likelihood.
         exponentiate, log2 : bool, default False
             As in `EvidenceResults.summary`. `shade` is still on the quantity's own scale.
+        labels : mapping, optional
+            As in `EvidenceResults.table`.
         ax : Axes, optional
             Where to draw; by default, on a new figure.
 
@@ -323,7 +328,7 @@ class Profile(Portable):
         ['best supported: 3', '1/8 support: 0.961 to 5.04', 'hypothesis: a > 1']
         >>> plt.close(figure)
         """
-        levels, scale = plotted_levels(k), self._scale(exponentiate, log2)
+        levels, scale = plotted_levels(k), self._scale(exponentiate, log2, labels)
         shaded = None if shade is None else shaded_spans(shade, self.name)
         drawn = self._of_logarithm() if scale.of_ratios else self
         if shaded:

@@ -97,6 +97,18 @@ class PureResults(EvidenceResults):
             return self._weighing.tests().pvalues
         return self._wald_pvalues(self._weighing.null.nearest(self._estimates()))
 
+    def _profile_pvalues(self, chosen: Ints) -> Floats:
+        """Return the p-values that go with some parameters' confidence intervals."""
+        return self._weighing.tests().pvalues[chosen]
+
+    def _listed_errors(self, chosen: Ints) -> dict[str, Floats]:
+        """Return the ``se`` to print beside some intervals, with any ``df`` that each has."""
+        return {"se": self._errors()[chosen]}
+
+    def _sizes(self) -> dict[str, Any]:
+        """Return the numbers of rows and events where they are known: in all, or by feature."""
+        return {}
+
     def _wald_pvalues(self, values: float | Floats) -> Floats:
         return t_pvalue((self._estimates() - values) / self._errors(), self._wald_df())
 

@@ -61,6 +61,7 @@ class QuantityResults(PureResults):
             is_ratio=is_ratio | (~is_known & is_ratio.any()),
             designs=quantities.fitted.designs,
             comparison=quantities.comparison,
+            cells=quantities.cells,
         )
 
     def _weighing_for(self, null: Null) -> QuantityWeighing:
@@ -76,6 +77,9 @@ class QuantityResults(PureResults):
 
     def _errors(self) -> Floats:
         return self._fitted.features().se
+
+    def _sizes(self) -> dict[str, Any]:
+        return self._fitted.fitted.spec.sizes
 
     def _wald_df(self) -> float:
         return self._fitted.fitted.wald_df()

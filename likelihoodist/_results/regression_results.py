@@ -86,6 +86,7 @@ class RegressionResults(StatsmodelsMembers):
             is_other=is_other,
             is_intercept=is_intercept,
             terms=[fitted.terms.all_terms[name] for name in fitted.terms.names],
+            all_terms=fitted.terms.all_terms,
             designs=fitted.designs,
             comparison=fitted.declaration.comparison_of,
         )
@@ -128,6 +129,15 @@ class RegressionResults(StatsmodelsMembers):
     def _errors(self) -> Floats:
         return self._fitted.errors()
 
+    def _listed_errors(self, chosen: Ints) -> dict[str, Floats]:
+        if self._fitted.regression.variance() is None:
+            return super()._listed_errors(chosen)
+        errors, df = self._errors()[chosen], np.full(len(chosen), np.nan)
+        # A variance has its plain profile, which no correction touches.
+        fixed = self._layout.is_coefficient[chosen] | (self._fitted.sandwich is not None)
+        errors[fixed], df[fixed] = self._fitted.corrected_errors(chosen[fixed])
+        return {"se": errors, "df": df}
+
     def _wald_df(self) -> float:
         return self._fitted.wald_df()
 
@@ -137,20 +147,30 @@ class RegressionResults(StatsmodelsMembers):
     def _ends(self, level: float | Confidence, chosen: Ints | slice) -> tuple[Floats, Floats]:
         return self._fitted.parameter_ends(level, chosen)
 
-    def _pvalues(self) -> Floats:
-        """Test each slope against the null, and each other parameter against 0."""
-        estimates, slopes, terms = self._estimates(), self._layout.slopes, self._fitted.terms
+    def _nulls(self) -> Floats:
+        """Return what each parameter is tested against: the null for a slope, and otherwise 0."""
+        estimates, slopes = self._estimates(), self._layout.slopes
         values = np.zeros(len(estimates))
         values[slopes] = self._weighing.null.nearest(estimates[slopes])
+        return values
+
+    def _pvalues(self) -> Floats:
         if not self._fitted.regression.adjust:
-            return self._wald_pvalues(values)
+            return self._wald_pvalues(self._nulls())
+        return self._profile_pvalues(np.arange(len(self._fitted.names)))
+
+    def _profile_pvalues(self, chosen: Ints) -> Floats:
+        estimates, values, terms = self._estimates(), self._nulls(), self._fitted.terms
         z, is_left = np.full(len(values), np.nan), terms.has_profile & ~np.isnan(values)
         features = self._layout.firsts[terms.is_single]
         z[features], is_left[features] = self._weighing.tests().z[terms.is_single], False
         z[is_left & (values == estimates)] = 0
-        others = np.flatnonzero(is_left & (values != estimates))
+        others = np.intersect1d(np.flatnonzero(is_left & (values != estimates)), chosen)
         z[others] = parameter_z(self._fitted.regression, others, values)
-        return pvalue(z)
+        return pvalue(z[chosen])
+
+    def _sizes(self) -> dict[str, Any]:
+        return self._fitted.spec.sizes
 
     def _quantity(self, what: Any) -> Quantity:
         """Read one side of a joint profile."""

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from oracles import outcomes
 
 import likelihoodist as lk
 from likelihoodist._solvers.root_finding import End
@@ -136,6 +137,38 @@ def test_forest_of_odds_ratios(logit):
     for row, name in enumerate(names):
         assert_allclose(bars(ax, row), [np.exp(logit.support_int(k).loc[name]) for k in (8, 32)])
     assert texts(ax.child_axes[0].get_yticklabels())[0].startswith("29.7 \u2192 ")
+
+
+def test_a_factors_weight_has_its_own_row():
+    res = lk.evidence("y ~ f + x", outcomes())
+    ax = drawn(res.plot_forest(8, labels={"f": "arm"}))
+    assert texts(ax.get_yticklabels()) == ["arm", "arm: b vs a", "arm: c vs a", "x"]
+    beside = texts(ax.child_axes[0].get_yticklabels())
+    assert ("2 df" in beside[0], beside[1:3]) == (True, ["", ""])
+    assert_allclose(bars(ax, 2), res.support_int(cols=["f[T.c]"]))
+    assert "no interval" not in texts(ax.texts)
+    assert texts(drawn(res.plot_volcano(labels={"x": "dose"})).texts) == ["dose"]
+    assert drawn(res.profile("f[T.b]").plot(labels={"f": "arm"})).get_xlabel().startswith("arm: b")
+
+
+def test_marginal_means_are_lines_over_the_levels():
+    data = outcomes().assign(visit=lambda d: np.resize([2, 4, 12], len(d)))
+    res = lk.evidence("y ~ flag * C(visit)", data)
+    cells = data.groupby(["flag", "visit"])["y"].mean()
+    for means in (res.marginal_means("visit", by="flag"), res.marginal_means("flag", by="visit")):
+        ax = drawn(means.plot(labels={"visit": "week"}))
+        lines, names = ax.get_legend_handles_labels()
+        assert (names, ax.get_xlabel(), ax.child_axes) == (
+            ["flag: False", "flag: True"],
+            "week",
+            [],
+        )
+        for flag, line in zip((False, True), lines, strict=True):
+            assert_allclose(line.get_ydata(), cells[flag])
+            assert_allclose(line.get_xdata(), [2, 4, 12], atol=0.2)
+    ends = [segment[:, 1] for segment in ax.collections[1].get_segments()]
+    assert_allclose(ends, means.support_int()[1::2])
+    assert drawn(means.with_null(1).plot()).child_axes  # That user asked for weights.
 
 
 def test_forest_of_a_fused_subset(few):

@@ -68,7 +68,8 @@ class Quantities:
     """Some estimands of a regression, with what a summary says of them besides the fit's facts.
 
     Without a `ratio_name` in that description, they are not logarithms. `compared` has, by name,
-    the two levels that an estimand compares, the reference last.
+    the two levels that an estimand compares, the reference last. Marginal means have `cells`, with
+    the level of each variable on each of their rows.
     """
 
     def __init__(
@@ -77,8 +78,9 @@ class Quantities:
         estimands: Sequence[Estimand],
         description: Description,
         compared: dict[Any, tuple[Any, Any]] | None = None,
+        cells: pd.DataFrame | None = None,
     ) -> None:
-        self._compared = compared or {}
+        self._compared, self.cells = compared or {}, cells
         self.terms, self.regression, self.fit = fitted.terms, fitted.regression, fitted.fit
         self.fitted, self.estimands, self.description = fitted, estimands, description
         self.names = pd.Index([estimand.name for estimand in estimands], dtype=object)

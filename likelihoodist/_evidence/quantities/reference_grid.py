@@ -278,14 +278,34 @@ def marginal_means(grid: ReferenceGrid, scale: str, options: Mapping[str, Any]) 
     if fitted.adapter.absorbs_intercept and not on_response_scale:
         notes.append("The linear predictor has no intercept, so only their differences matter.")
     notes.append("Each is weighed against a fixed value. To compare them, use contrasts().")
+    response, link = fitted.declaration.response.name, fitted.spec.link
+    is_plain = link is not None and link.name == "identity" and undo is None
     description = Description(
         "Evidence about marginal means",
         [("Means on", f"the {scale} scale"), *facts],
         grid.notes() + notes,
         None if on_response_scale else "exp(estimate)",
-        f"marginal mean, on the {scale} scale",
+        f"marginal mean of {response}" if is_plain else f"marginal mean, on the {scale} scale",
     )
-    return Quantities(fitted, estimands, description)
+    return Quantities(fitted, estimands, description, cells=_cells(grid, names, estimands))
+
+
+def _cells(grid: ReferenceGrid, names: list[str], estimands: list[Estimand]) -> pd.DataFrame:
+    """Return the level of each variable at each mean, and its outcome if there are several."""
+    named, rows = grid.factors + grid.by, np.flatnonzero(grid.exists)
+    rows, places = np.resize(rows, len(estimands)), combinations(named)
+    cells = pd.DataFrame(
+        {one.name: [one.levels[places[i][j]] for i in rows] for j, one in enumerate(named)}
+    )
+    prefixes = [
+        str(one.name).removesuffix(names[i]) for one, i in zip(estimands, rows, strict=True)
+    ]
+    if any(prefixes):
+        outcome = grid.fitted.declaration.response.name
+        cells.insert(
+            len(named), outcome, [p.removesuffix(":") for p in prefixes], allow_duplicates=True
+        )
+    return cells
 
 
 def _linear_means(

@@ -25,6 +25,7 @@ from likelihoodist._evidence.regression.estimands import Estimand, interval_ends
 from likelihoodist._evidence.regression.interactions import interactions_of
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._evidence.regression.log_ratios import Regression
+from likelihoodist._evidence.regression.profiles import adjustment_of
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
@@ -210,6 +211,20 @@ class FittedModel:
 
     def errors(self) -> Floats:
         return np.sqrt(np.diag(self.regression.parameter_covariance()))
+
+    def corrected_errors(self, chosen: Ints) -> tuple[Floats, Floats]:
+        """Return the standard errors and degrees of freedom behind some parameters' intervals.
+
+        In a robust or mixed fit each parameter has a t likelihood of its own, whose scale is not
+        Wald's standard error.
+        """
+        errors, df = self.errors()[chosen], np.full(len(chosen), np.nan)
+        for i in np.flatnonzero(np.isfinite(errors)):
+            quantity = self.regression.quantity([(chosen[i], 1)])
+            adjustment = adjustment_of(self.regression, quantity)
+            spread = np.linalg.norm(quantity.gradient(self.fit.optimum.u) @ self.fit.root)
+            errors[i], df[i] = spread / np.sqrt(adjustment.factor), adjustment.df
+        return errors, df
 
     def interval_ends(
         self, estimands: Sequence[Estimand], level: float | Confidence
