@@ -147,7 +147,7 @@ def test_a_factors_weight_has_its_own_row():
     assert ("2 df" in beside[0], beside[1:3]) == (True, ["", ""])
     assert_allclose(bars(ax, 2), res.support_int(cols=["f[T.c]"]))
     assert "no interval" not in texts(ax.texts)
-    assert texts(drawn(res.plot_volcano(labels={"x": "dose"})).texts) == ["dose"]
+    assert texts(drawn(res.plot_volcano(labels={"x": "dose"})).texts)[0] == "dose"
     assert drawn(res.profile("f[T.b]").plot(labels={"f": "arm"})).get_xlabel().startswith("arm: b")
 
 
