@@ -10,7 +10,7 @@ import builtins
 import copy
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -287,6 +287,19 @@ class Factor:
         self._program.training = {
             name: values.copy() for name, values in self.inputs(frame).items()
         }
+
+    @staticmethod
+    def train_together(factors: Sequence["Factor"]) -> None:
+        """Make trained copies of one factor share what is learnt from all their rows."""
+        first, each = factors[0]._program, [factor._program.training for factor in factors]
+        shared = Program(first.code, first.namespace)
+        for name, values in first.training.items():
+            parts, is_array = [training[name] for training in each], isinstance(values, np.ndarray)
+            if not all(np.array_equal(part, values) for part in parts):
+                values = np.concatenate(parts) if is_array else pd.concat(parts, ignore_index=True)
+            shared.training[name] = values
+        for factor in factors:
+            factor._program = shared
 
     def inputs(self, frame: pd.DataFrame) -> dict[str, Any]:
         """Return the variables that have a value for each row, on the rows of a frame."""

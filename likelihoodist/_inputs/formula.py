@@ -72,6 +72,8 @@ class ModelFrame:
         Which of them are complete.
     index : Index
         The labels of those.
+    rows : DataFrame
+        The data on those rows.
     options : dict
         Each per-row option, as a Series or DataFrame on those rows.
     units : dict
@@ -134,7 +136,7 @@ class ModelFrame:
                 values[code] = factor.evaluate(frame)
         responses = factor_codes(term for formula in parsed for term in formula.lhs_termlist)
         values = {c: v if c in responses else _with_a_reference(v) for c, v in values.items()}
-        self.index, self._frame = frame.index, frame
+        self.index, self.rows = frame.index, frame
         self.values = values
         for code, value in values.items():
             if not isinstance(value, Levels) and not np.isfinite(value).all():
@@ -209,7 +211,7 @@ class ModelFrame:
                 f"{max(widths, key=widths.__getitem__)!r}. {ID_ADVICE}"
             ) from None
         design = replace(
-            Design.of_patsy(matrix, info, coding), variables=coding.variables(self._frame)
+            Design.of_patsy(matrix, info, coding), variables=coding.variables(self.rows)
         )
         return design.keeping(design.columns[1:]) if absorbs_intercept else design
 

@@ -90,7 +90,11 @@ class Adjustment:
     def stacked(each: Sequence["Adjustment"]) -> "Adjustment":
         """Join those of some contrasts of one fit."""
         columns = {f.name: [getattr(one, f.name) for one in each] for f in fields(each[0])}
-        varying = {k: np.array(v) for k, v in columns.items() if any(x is not v[0] for x in v)}
+        varying = {
+            k: Adjustment.stacked(v) if isinstance(v[0], Adjustment) else np.array(v)
+            for k, v in columns.items()
+            if any(x is not v[0] for x in v)
+        }
         return replace(each[0], **varying)  # type: ignore[arg-type]
 
     # The steps, which subclasses replace
@@ -126,16 +130,20 @@ class Adjustment:
             return z_of_chi2(statistic, n_tested)
         return z_of_f(statistic / n_tested, n_tested, self.test_df)
 
+    def tested_statistic(self, fall: Any, n_tested: Any, rao: Any) -> Floats:
+        """Return the statistic from which a fall's p-value comes."""
+        return self.statistic(fall)
+
     def z_of_fall(self, fall: Any, n_tested: Any = 1, rao: Any = np.inf) -> Floats:
         """Return the z of a fall, given Rao's statistic if that is needed."""
-        return self.z_of_statistic(self.statistic(fall), n_tested)
+        return self.z_of_statistic(self.tested_statistic(fall, n_tested, rao), n_tested)
 
     def impose(self, drop: Any, earlier: Any) -> tuple[Floats, Any]:
         """Return the log ratio that one more block of constraints adds, by a further drop.
 
         `earlier` is 0 for the first block, and otherwise what this returned for the one before.
         """
-        return self.log_ratio(drop), earlier
+        return self.log_ratio(earlier + drop) - self.log_ratio(earlier), earlier + drop
 
     # The conversions
 
@@ -192,11 +200,11 @@ class CountAdjustment(Adjustment):
 
     needs_score_statistic = True
 
-    def z_of_fall(self, fall: Any, n_tested: Any = 1, rao: Any = np.inf) -> Floats:
+    def tested_statistic(self, fall: Any, n_tested: Any, rao: Any) -> Floats:
         if self.n_trials is not None:
             n_fitted = np.maximum(self.n_coefficients - n_tested, 0)
             rao = rao * (1 - n_fitted / np.maximum(self.n_trials, self.nobs))
-        return self.z_of_statistic(np.minimum(2 * fall, rao), n_tested)
+        return np.minimum(2 * fall, rao)
 
 
 @dataclass(frozen=True)

@@ -280,12 +280,16 @@ class Likelihood(ABC):
         """Return a root of statsmodels' covariance of u, given one of the inverse information."""
         return observed
 
+    def score_and_information(self, u: Floats) -> tuple[Floats, Floats]:
+        """Return what Rao's statistic is made from: here, the observed information."""
+        return self.derivatives(u)[1:]
+
     def score_statistic(self, u: Floats, free: Floats) -> float:
         """Return Rao's statistic at a null fit, in the model that frees these directions.
 
-        This one is from the observed information, and is infinite where that is not positive.
+        It is infinite where the information is not positive.
         """
-        _, gradient, information = self.derivatives(u)
+        gradient, information = self.score_and_information(u)
         values, vectors = np.linalg.eigh(free.T @ information @ free)
         if values.min(initial=0) < -_NEGATIVE_CURVATURE * values.max(initial=1e-200):
             return np.inf

@@ -279,10 +279,8 @@ class GLMLikelihood(Likelihood):
             dispersion = squares / self.df.resid
         return np.sqrt(dispersion) * inverse_root(self._expected_information(u))
 
-    def score_statistic(self, u: Floats, free: Floats) -> float:
-        gradient = self.slopes(u[None])[1][0] @ free
-        scaled = gradient @ inverse_root(free.T @ self._expected_information(u) @ free)
-        return float(scaled @ scaled)
+    def score_and_information(self, u: Floats) -> tuple[Floats, Floats]:
+        return self.slopes(u[None])[1][0], self._expected_information(u)
 
     def row_information(self, u: Floats) -> RowInformation:
         fisher = self._weighted(self.family.fisher(self.predictor(u)))

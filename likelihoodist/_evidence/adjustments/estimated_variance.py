@@ -70,8 +70,12 @@ def satterthwaite(errors: Floats) -> TAdjustment:
     Satterthwaite's rule for one contrast. For several it gives the exact F test of the analysis of
     variance, and Hotelling's, in the designs where those hold.
     """
-    size = errors.shape[1]
     of_trace, of_entries = (np.einsum("kii->k", errors) ** 2).sum(), (errors**2).sum()
+    return matched_wishart(errors.shape[1], of_trace, of_entries)
+
+
+def matched_wishart(size: int, of_trace: float, of_entries: float) -> TAdjustment:
+    """Do the same from the variance of the trace, and the sum of the variances of the entries."""
     # These are the reciprocals of the two degrees of freedom.
     wishart = (size * of_entries - of_trace) / (size * (size + 2) * max(size - 1, 1))
     chi_square = max(of_trace / (2 * size**2) - wishart / size, 0.0)

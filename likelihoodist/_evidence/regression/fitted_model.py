@@ -1,6 +1,6 @@
 """A model, declared from a formula and fitted with the likelihood that its options call for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -50,7 +50,23 @@ def declare(
     labels: Mapping[str, Any] | None = None,
     shown_as: Mapping[str, str] | None = None,
 ) -> Declaration:
-    """Declare a model from a formula, with the options that `evidence` takes.
+    """Declare a model from a formula, with the options that `evidence` takes."""
+    return read_frame(adapter, model_class, formula, data, namespace, options, labels, shown_as)[
+        1
+    ]()
+
+
+def read_frame(
+    adapter: Adapter,
+    model_class: type,
+    formula: str,
+    data: Any,
+    namespace: Mapping[str, Any],
+    options: Mapping[str, Any],
+    labels: Mapping[str, Any] | None = None,
+    shown_as: Mapping[str, str] | None = None,
+) -> tuple[ModelFrame, Callable[[], Declaration]]:
+    """Read a model's variables. Return them, and a function that declares the model from them.
 
     `labels` are further values for each row, which follow the rows into `per_row`. `shown_as` has
     the columns that they came from, by which missing values are reported.
@@ -71,9 +87,13 @@ def declare(
         raise InputError(
             f"There are missing values in {listed(frame.incomplete)}, and missing={missing!r}."
         )
-    declaration = adapter.declare(model_class, formula, frame, options)
-    named = {name: value for name, value in rows.items() if isinstance(value, str)}
-    return replace(declaration, options=declaration.options | sandwich, column_names=named)
+
+    def declared() -> Declaration:
+        declaration = adapter.declare(model_class, formula, frame, options)
+        named = {name: value for name, value in rows.items() if isinstance(value, str)}
+        return replace(declaration, options=declaration.options | sandwich, column_names=named)
+
+    return frame, declared
 
 
 def read_sandwich(

@@ -147,6 +147,10 @@ class Regression:
             ]
         return [note] if (note := self.adjustment().note()) else []
 
+    def uncorrectable(self) -> Floats:
+        """Return orthonormal columns along which a robust variance cannot be measured."""
+        return self.fit.weak
+
     def robust_factor(self, region: Region) -> float:
         """Return the robust over the model-based squared Wald distance to a region.
 
@@ -161,7 +165,7 @@ class Regression:
         if len(gaps) == 1:
             region, gaps = Region.subspace(normals, gaps), np.linalg.norm(normals, axis=1)
         if (
-            np.linalg.norm(normals @ fit.weak, axis=1)
+            np.linalg.norm(normals @ self.uncorrectable(), axis=1)
             > _SEPARATED_SHARE * np.linalg.norm(normals, axis=1)
         ).any():
             return np.nan
@@ -206,7 +210,7 @@ class Regression:
         estimates of a ratio, say, is not that of the difference. Separated directions are left
         out: the drop counts their return from infinity, and they have no variance to correct.
         """
-        rows, values, weak = list(region.rows), region.values.copy(), self.fit.weak
+        rows, values, weak = list(region.rows), region.values.copy(), self.uncorrectable()
         for i, curve in enumerate(region.curves, len(rows)):
             point = u if (varies := self.varies_along(curve)) else self.fit.optimum.u
             normal = curve.gradient(point)
@@ -252,7 +256,7 @@ class Regression:
             free = linalg.null_space(outer.pinned) if len(outer.pinned) else free
         rao = np.inf
         if adjustment.needs_score_statistic and 0 < fall < np.inf:
-            rao = self._score_statistic(null.u, free)
+            rao = self._score_statistic(null.u, free) * null.factor
         if not self.is_corrected:
             # Only the alternative can use a parameter that has no effect under the null.
             df += self.likelihood.n_unidentified(null.u)
