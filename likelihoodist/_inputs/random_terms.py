@@ -1,6 +1,7 @@
 """The random terms of a formula, written as in lme4: ``(1 | g)``, ``(x || g)``, ``(1 | a/b)``.
 
 patsy would read the bar as Python's "or", so these terms are taken out before it sees the rest.
+So are ``us(visit | id)`` and ``ar1(visit | id)``, which are written as in R's mmrm.
 """
 
 import keyword
@@ -23,6 +24,9 @@ _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\|\||\S""")
 _QUOTED_NAME = re.compile(r"""Q\(\s*(['"])(.*)\1\s*\)""")
 _DECLARED = re.compile(r"^C\((.+)\)$")
 _COLUMN = re.compile(r"[\w.]+|C\([\w.]+\)")
+_STRUCTURES = ("us", "ar1")
+# mmrm and glmmTMB have these too.
+_OTHER_STRUCTURES = ("cs", "csh", "ar1h", "ad", "adh", "toep", "toeph", "sp_exp", "ou", "diag")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,9 @@ class RandomTerm:
     # The columns whose combinations are the groups. ``C(name)`` keeps labels that look like slips.
     grouping: tuple[str, ...]
     correlated: bool = True
+    # If set, the term is no random effect, but names the covariance of each group's residuals.
+    # `effects` is then the code of the visits.
+    structure: str | None = None
 
     @property
     def group_name(self) -> str:
@@ -111,13 +118,18 @@ def _split(text: str, separator: str) -> list[str]:
 
 def _random_terms(text: str) -> list[RandomTerm]:
     """Read one summand of a formula. It gives no terms if it is not random."""
-    if [token[0] for token in _outermost(text)] != ["(", ")"]:
+    function = text.partition("(")[0].strip()
+    brackets = text.removeprefix(function).strip()
+    is_term = function in ("", *_STRUCTURES, *_OTHER_STRUCTURES)
+    if not is_term or [token[0] for token in _outermost(brackets)] != ["(", ")"]:
         return []
-    inside = text[1:-1]
+    inside = brackets[1:-1]
     bars = [token for token in _outermost(inside) if token[0] in ("|", "||")]
     if not bars:
         return []
     effects, groups = inside[: bars[0].start()].strip(), inside[bars[0].end() :]
+    if function:
+        return [_visit_term(text, function, effects, groups, [bar[0] for bar in bars])]
     if len(bars) > 1 or not effects or not parse(effects).rhs_termlist:
         raise InputError(
             f"Cannot read the random term {text!r}. It needs effects, one bar and the groups, as "
@@ -131,6 +143,30 @@ def _random_terms(text: str) -> list[RandomTerm]:
             RandomTerm(effects, tuple(dict.fromkeys(grouping)), correlated=bars[0][0] == "|")
         )
     return terms
+
+
+def _visit_term(
+    text: str, structure: str, visits: str, subjects: str, bars: list[str]
+) -> RandomTerm:
+    """Read a term such as ``us(visit | id)``, given its parts."""
+    if structure not in _STRUCTURES:
+        raise InputError(
+            f"There is no covariance {structure}(). Write us(visit | id), which assumes nothing, "
+            "ar1(visit | id), or (1 | id) for equal correlations."
+        )
+    terms = parse(visits).rhs_termlist if visits else []
+    if bars != ["|"] or [len(term.factors) for term in terms] != [0, 1]:
+        raise InputError(
+            f"Cannot read {text!r}. It needs one column of visits, one bar and the subjects, as in "
+            f"{structure}(visit | id)."
+        )
+    if len(_split(subjects, "/")) > 1:  # In mmrm, that gives each group a covariance of its own.
+        raise InputError(
+            f"In {text!r}, '/' cannot be used: all subjects share one covariance. If ids repeat "
+            f"from site to site, write {structure}(visit | site:id)."
+        )
+    grouping = dict.fromkeys(_column(name.strip(), text) for name in _split(subjects, ":"))
+    return RandomTerm(terms[1].factors[0].code, tuple(grouping), structure=structure)
 
 
 def _column(name: str, term: str) -> str:

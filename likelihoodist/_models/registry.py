@@ -66,6 +66,10 @@ def formula_adapter(
         return AbsorbingAdapter(adapter, bool(parts.random)), formula
     if not parts.random:
         return adapter, formula
+    if any(term.structure for term in parts.random):
+        from likelihoodist._models.repeated_visits import VisitsAdapter
+
+        return VisitsAdapter(adapter, parts), parts.fixed
     from likelihoodist._models.generalised_mixed import RandomTermsAdapter
 
     return RandomTermsAdapter(adapter, parts), parts.fixed

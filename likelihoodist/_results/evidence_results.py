@@ -51,13 +51,14 @@ PerFeature: TypeAlias = pd.Series | Mapping[Hashable, Any] | Sequence[Any] | np.
 OF_ROWS = (
     *("fittedvalues", "resid", "resid_response", "resid_pearson", "resid_deviance", "resid_dev"),
     *("resid_working", "resid_anscombe", "resid_generalized", "resid_prob", "resid_misclassified"),
-    *("martingale_residuals", "schoenfeld_residuals"),
+    *("martingale_residuals", "schoenfeld_residuals", "resid_normalized"),
 )
 OF_THE_LIKELIHOOD = ("llnull", "llr", "llr_pvalue", "prsquared")
 OF_THE_WHOLE = (
     *OF_THE_LIKELIHOOD,
     *("rsquared", "rsquared_adj", "deviance", "null_deviance", "pearson_chi2", "scale"),
     *("get_margeff", "baseline_cumulative_hazard", "baseline_cumulative_hazard_function"),
+    *("residual_covariance", "residual_correlation"),
 )
 STATSMODELS_MEMBERS = {*OF_ROWS, *OF_THE_WHOLE, "t_test", "wald_test"}
 

@@ -120,6 +120,14 @@ class StatsmodelsMembers(PureResults):
         return self._of_rows("resid_pearson")
 
     @property
+    def resid_normalized(self) -> pd.Series:
+        """With ``us()`` or ``ar1()``, each residual given its subject's earlier ones, standardised.
+
+        They are independent standard normals if the model is right, as nlme's of that name are.
+        """
+        return self._of_rows("resid_normalized")
+
+    @property
     def resid_deviance(self) -> pd.Series:
         """The signed root of each row's share of the deviance."""
         return self._of_rows("resid_deviance")
@@ -235,6 +243,46 @@ class StatsmodelsMembers(PureResults):
         this is not the peak of ``profile("scale")``.
         """
         return float(self._statistic("scale"))
+
+    @numerical
+    def residual_covariance(self, *, reml: bool = False) -> pd.DataFrame:
+        """With ``us()`` or ``ar1()``, return the covariance of a subject's residuals, by visit.
+
+        Under ``us()`` it is NaN for two visits that nobody attended both of.
+
+        Parameters
+        ----------
+        reml : bool, default False
+            Give REML's estimate, on which the intervals rest and which R's mmrm and SAS print, in
+            place of that of maximum likelihood.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> data = {"id": [1, 1, 2, 2, 3, 3], "week": [2, 6] * 3, "y": [1, 1, 2, 5, 3, 3]}
+        >>> res = lk.evidence("y ~ C(week) + us(week | id)", data)
+        >>> res.residual_covariance(reml=True).loc[6].tolist(), float(res.resid_normalized[0])
+        ([1.0, 4.0], -1.225)
+        """
+        return self._statistic("residual_covariance")(reml)
+
+    @numerical
+    def residual_correlation(self, *, reml: bool = False) -> pd.DataFrame:
+        """Return the correlations of `residual_covariance`.
+
+        Parameters
+        ----------
+        reml : bool, default False
+            Give REML's estimate, in place of that of maximum likelihood.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> data = {"id": [1, 1, 2, 2, 3, 3], "week": [2, 6] * 3, "y": [1, 1, 2, 5, 3, 3]}
+        >>> lk.evidence("y ~ C(week) + us(week | id)", data).residual_correlation()[6].tolist()
+        [0.5, 1.0]
+        """
+        return self._statistic("residual_correlation")(reml)
 
     @restartable
     @numerical
