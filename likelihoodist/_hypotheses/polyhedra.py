@@ -195,6 +195,22 @@ def satisfied(statement: Linear, point: Point) -> bool:
 def _inner_point(constraints: Iterable[Linear]) -> Point | None:
     """Return a point of a polyhedron that is on none of its faces that can be avoided."""
     left = list(constraints)
+    # A parameter that no statement ties to another is solved by itself, which keeps the time for
+    # thousands of them in proportion.
+    tied = {j for statement in left if len(statement.weights) > 1 for j, _ in statement.weights}
+    apart: dict[int | None, list[Linear]] = {}
+    for statement in left:
+        alone = next((j for j, _ in statement.weights if j not in tied), None)
+        apart.setdefault(alone, []).append(statement)
+    point: Point = {}
+    for statements in apart.values():
+        if (part := _point_by_elimination(statements)) is None:
+            return None
+        point |= part
+    return point
+
+
+def _point_by_elimination(left: list[Linear]) -> Point | None:
     steps = []
     while present := {j for statement in left for j, _ in statement.weights}:
         # Equations go first, since they add no constraints.

@@ -47,21 +47,25 @@ NO_MEANS = (
 
 def _indicators(factors: Sequence[Ints], roots: Floats) -> sparse.csr_array:
     """Return a column of length 1 for each level of some factors, on rows weighted by `roots`."""
-    starts = np.arange(len(roots) + 1)
-    parts = [
-        sparse.csr_array((roots / np.sqrt(np.bincount(codes, roots**2))[codes], codes, starts))
-        for codes in factors
-    ]
-    return sparse.hstack(parts, format="csr") if parts else sparse.csr_array((len(roots), 0))
+    shape, n_levels = (len(roots), len(factors)), 0
+    values, places = np.empty(shape), np.empty(shape, dtype=np.int32)
+    for j, codes in enumerate(factors):
+        lengths = np.sqrt(np.bincount(codes, roots**2))
+        values[:, j], places[:, j] = roots / lengths[codes], codes + n_levels
+        n_levels += len(lengths)
+    starts = np.arange(len(roots) + 1, dtype=np.int32) * len(factors)
+    return sparse.csr_array((values.ravel(), places.ravel(), starts), (len(roots), n_levels))
 
 
-def _pivoted_root(gram: Floats) -> tuple[Ints, Floats]:
-    """Choose independent columns by their cross-products, and return their Cholesky factor."""
+def _orthonormalising(gram: Floats) -> Floats:
+    """Return the combinations of some columns that are an orthonormal basis, given X'X."""
     # LAPACK takes its first pivot however small it is.
     if gram.diagonal().max(initial=0) <= _EXPLAINED_LEVEL:
-        return np.zeros(0, dtype=int), np.eye(0)
+        return np.zeros((len(gram), 0))
     root, order, rank, _ = linalg.lapack.dpstrf(gram, tol=_EXPLAINED_LEVEL)
-    return order[:rank] - 1, np.triu(root[:rank, :rank])
+    combinations = np.zeros((len(gram), rank))
+    combinations[order[:rank] - 1] = np.triu(linalg.lapack.dtrtri(root[:rank, :rank])[0])
+    return combinations
 
 
 class Within:
@@ -73,20 +77,23 @@ class Within:
 
     def __init__(self, factors: Sequence[Ints], roots: Floats) -> None:
         factors = sorted(factors, key=np.max, reverse=True)
-        self._largest, others = _indicators(factors[:1], roots), _indicators(factors[1:], roots)
-        overlap = self._largest.T @ others
-        kept, self._root = _pivoted_root((others.T @ others - overlap.T @ overlap).toarray())
-        self._others, self._overlap = others[:, kept], overlap[:, kept]
-        self.rank = self._largest.shape[1] + len(kept)
+        self._largest, self._others = (_indicators(f, roots) for f in (factors[:1], factors[1:]))
+        across = self._others.T.tocsr()
+        self._overlap = across @ self._largest
+        left = (across @ self._others).toarray() - (self._overlap @ self._overlap.T).toarray()
+        self._basis = _orthonormalising(left)
+        self.rank = self._largest.shape[1] + self._basis.shape[1]
 
-    def __call__(self, columns: Floats) -> Floats:
+    def remove(self, columns: Floats) -> Floats:
+        """Subtract the levels' effects from some columns, in place."""
         means = self._largest.T @ columns
-        left = self._others.T @ columns - self._overlap.T @ means
-        effects = linalg.cho_solve((self._root, False), left, check_finite=False)
-        fitted = self._largest @ (means - self._overlap @ effects)
-        if len(effects):
-            fitted += self._others @ effects
-        return np.subtract(columns, fitted, out=fitted)
+        if self._basis.size:
+            left = self._others.T @ columns - self._overlap @ means
+            effects = self._basis @ (self._basis.T @ left)
+            means -= self._overlap.T @ effects
+            columns -= self._others @ effects
+        columns -= self._largest @ means
+        return columns
 
 
 def _is_nested(codes: Ints, clusters: Ints) -> bool:
@@ -114,9 +121,8 @@ class AbsorbedLikelihood(LinearLikelihood):
         raw = np.vstack([y if offset is None else y - offset, design.matrix.T]) * self._roots
         sizes = np.linalg.norm(raw, axis=1)
         raw -= np.outer(raw @ self._roots / (self._roots @ self._roots), self._roots)
-        # The second pass removes the rounding error of the first.
-        left = np.ascontiguousarray(within(within(np.ascontiguousarray(raw.T))).T)
         noise = np.maximum(_EXPLAINED_COLUMN * np.linalg.norm(raw, axis=1), PERFECT_FIT * sizes)
+        left = np.ascontiguousarray(within.remove(np.ascontiguousarray(raw.T)).T)
         left[1:][(np.linalg.norm(left, axis=1) <= noise)[1:]] = 0
         super().__init__(
             left[0],
@@ -127,8 +133,7 @@ class AbsorbedLikelihood(LinearLikelihood):
             has_constant=True,
             n_absorbed=within.rank,
         )
-        rounding = PERFECT_FIT * (sizes[0] + sizes[1:] @ np.abs(self.origin))
-        if self.scale is not None and np.sqrt(self.rss) <= rounding:
+        if self.scale is not None and np.sqrt(self.rss) <= noise[0]:
             raise UnboundedLikelihood
 
     @property
@@ -159,11 +164,8 @@ class AbsorbedLikelihood(LinearLikelihood):
             )
         nested = [codes for name, codes in self._factors.items() if name not in crossing]
         levels = _indicators([self._factors[name] for name in crossing], self._roots).toarray()
-        levels = Within(nested, self._roots)(levels)
-        kept, root = _pivoted_root(levels.T @ levels)
-        recipes = np.zeros((n_levels, len(kept)))
-        recipes[kept] = linalg.solve_triangular(root, np.eye(len(kept)))
-        return levels @ recipes
+        Within(nested, self._roots).remove(levels)
+        return levels @ _orthonormalising(levels.T @ levels)
 
     def cluster_information(self, u: Floats, clusterings: Sequence[Ints]) -> RowInformation:
         roots = np.hstack([self.whitened_design, self._crossing(clusterings)])

@@ -1,5 +1,7 @@
 """What quantities average, and on which scale: weights, transforms, and limits."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -443,3 +445,16 @@ def test_a_state_space_prediction_is_for_the_next_observation():
 def test_an_infinite_interval_leaks_no_warning():
     res = lk.evidence("y ~ x", {"x": [0, 1, 2, 3], "y": [0, 1.1, 1.9, 3]})
     assert "infty" in res.derive("exp(10000 * x)").table().to_latex()
+
+
+def test_the_effects_of_many_levels_take_the_room_of_a_few_designs():
+    rng, rows, levels = np.random.default_rng(0), 3000, 40
+    data = pd.DataFrame({"g": rng.integers(levels, size=rows), "x": rng.normal(size=rows)})
+    res = lk.evidence("y ~ C(g) + x", data.assign(y=rng.integers(2, size=rows)), model=sm.Logit)
+    tracemalloc.start()
+    effects = res.effects("g")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 15 * rows * levels * 8
+    risks = [res.predict(data.assign(g=level)).mean() for level in (0, levels - 1)]
+    assert_allclose(effects.params.iloc[-1], risks[1] - risks[0])

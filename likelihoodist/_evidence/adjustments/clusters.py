@@ -27,9 +27,10 @@ from likelihoodist._types import Bools, Floats, Ints
 
 # A leverage this near 1 is 1: information that comes from differences is no more accurate.
 _FULL_LEVERAGE = 1 - 1e-4
-# The correction is right to first order along any rows that make up H_g. Where the leverages sum
-# to less than this, the rest is under 4e-7 of the score, so its own rows serve as eigenvectors.
-_SLIGHT_LEVERAGE = 1e-3
+# The correction is right to first order along any rows that make up H_g. Where a cluster's
+# leverages sum to less than this, the rest is under 2e-6 of its score, so its own rows serve as
+# eigenvectors.
+_SLIGHT_LEVERAGE = 2e-3
 # A contrast has no variance if more than this share of it lies where the leverage is 1.
 _MOST_LOST = 1e-3
 # The P_gh are summed over pairs of all the clusters, if that takes no more than so many products.
@@ -48,14 +49,14 @@ class Clusters:
     """
 
     def __init__(self, roots: Floats, scores: Floats, grouping: Grouping) -> None:
-        self._axes, self._owners = _eigenvectors(roots, grouping.codes)
+        self._axes, self._owners = _eigenvectors(roots, grouping)
         leverage = row_products(self._axes, self._axes)[..., None]
         self._is_full = leverage > _FULL_LEVERAGE
         self._inflation = np.where(self._is_full, 0.0, 1 / np.sqrt(np.abs(1 - leverage)))
         totals = grouping.sums(scores)
         along = row_products(self._axes, self._owners.repeated(totals))[..., None]
         growth = (self._inflation - 1) / np.maximum(leverage, 1e-300)
-        self.scores = totals + self._owners.sums(self._axes * (along * growth))
+        self.scores = totals + self._owners.weighted_sums(self._axes, (along * growth)[..., 0])
 
     def rests_on_one(self, contrasts: Floats) -> Bools:
         """Tell whether one cluster alone decides a part of some orthonormal contrasts."""
@@ -93,7 +94,10 @@ class Clusters:
 
     def couplings(self, contrasts: Floats) -> tuple[Ints, Floats]:
         """Return the most influential clusters, in order, and the transposes of their b_g."""
-        loadings, (size, width) = self._loadings(contrasts), contrasts.shape[-2:]
+        return self._couplings(self._loadings(contrasts))
+
+    def _couplings(self, loadings: Floats) -> tuple[Ints, Floats]:
+        size, width = loadings.shape[-1], self._axes.shape[-1]
         axes, corrected, owners = self._axes, loadings * self._inflation, self._owners
         chosen = np.broadcast_to(np.arange(owners.count), (*axes.shape[:-2], owners.count))
         count = min(_MOST_PAIRED, max(_LARGEST_ORDER // size, 1))
@@ -104,14 +108,14 @@ class Clusters:
             np.put_along_axis(places, chosen, np.arange(chosen.size).reshape(chosen.shape), -1)
             is_kept = (places := places[..., owners.codes]) >= 0
             axes, corrected, owners = axes[is_kept], corrected[is_kept], Grouping(places[is_kept])
-        b = np.stack([owners.sums(axes * corrected[..., j, None]) for j in range(size)], -2)
+        b = np.stack([owners.weighted_sums(axes, corrected[..., j]) for j in range(size)], -2)
         return chosen, b.reshape(*chosen.shape, size, width)
 
     def df(self, contrasts: Floats) -> Floats:
         """Return the degrees of freedom of the covariance of some orthonormal contrasts."""
         loadings, size = self._loadings(contrasts), contrasts.shape[-2]
         traces = self._traces(loadings)
-        variance = _squares(traces) + _paired_variance(self.couplings(contrasts)[1])
+        variance = _squares(traces) + _paired_variance(self._couplings(loadings)[1])
         for j in range(size):
             variance += _squares(self._owners.sums(loadings * loadings[..., j, None]))
         return size * (size + 1) * (traces.sum(axis=(-1, -2)) / size) ** 2 / variance
@@ -139,11 +143,15 @@ def _paired_variance(b: Floats) -> Floats:
     return traces + np.einsum("...gsht,...gths->...", pairs, pairs) - unpaired
 
 
-def _eigenvectors(roots: Floats, codes: Ints) -> tuple[Floats, Grouping]:
+def _eigenvectors(roots: Floats, grouping: Grouping) -> tuple[Floats, Grouping]:
     """Return each H_g's eigenvectors, times the roots of their eigenvalues, and whose they are."""
-    (*features, n_rows, depth, width), sizes = roots.shape, np.bincount(codes)
-    if depth == 1 and len(sizes) == n_rows:
-        return roots[..., 0, :], Grouping(codes)
+    (*features, n_rows, depth, width), codes = roots.shape, grouping.codes
+    if depth == 1 and (
+        grouping.count == n_rows
+        or grouping.sums(row_products(roots, roots)).max() < _SLIGHT_LEVERAGE
+    ):
+        return roots[..., 0, :], grouping
+    sizes = np.bincount(codes)
     order, starts = np.argsort(codes, kind="stable"), np.cumsum(sizes) - sizes
     axes, owners = [], []
     for size in np.unique(sizes):  # Clusters of one size are factored together.
@@ -153,9 +161,9 @@ def _eigenvectors(roots: Floats, codes: Ints) -> tuple[Floats, Grouping]:
         if rows.shape[-2] > width > 0:
             rows = np.linalg.qr(rows, mode="r")
         if rows.shape[-2] > 1:
-            large = np.einsum("...ij,...ij->...", rows, rows) > _SLIGHT_LEVERAGE
-            some = rows[large]
-            rows[large] = np.linalg.eigh(some @ some.mT)[1].mT @ some
+            is_large = _squares(rows) >= _SLIGHT_LEVERAGE
+            large = rows[is_large]
+            rows[is_large] = np.linalg.eigh(large @ large.mT)[1].mT @ large
         axes.append(rows.reshape(*features, len(of_size) * rows.shape[-2], width))
         owners.append(of_size.repeat(rows.shape[-2]))
     return np.concatenate(axes, axis=-2), Grouping(np.concatenate(owners))

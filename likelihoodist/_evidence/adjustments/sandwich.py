@@ -161,6 +161,13 @@ class Grouping:
         size = len(self.codes)
         return sparse.csc_array((np.ones(size), self.codes, np.arange(size + 1))).tocsr()
 
+    def weighted_sums(self, values: Floats, weights: Floats) -> Floats:
+        """Sum the rows of each group, times their weights."""
+        if self._is_by_row or values.ndim > 2 or weights.ndim > 1:
+            return self.sums(values * weights[..., None])
+        rows, starts = self._summing.indices, self._summing.indptr
+        return sparse.csr_array((weights[rows], rows, starts)) @ values
+
     def sums(self, values: Floats) -> Floats:
         """Sum the rows of each group."""
         if self._is_by_row:

@@ -15,6 +15,7 @@ from functools import reduce
 from operator import and_
 
 import numpy as np
+from scipy import linalg
 from scipy.sparse.csgraph import connected_components
 
 from likelihoodist._errors import FitError, InputError, listed
@@ -36,6 +37,7 @@ Found = tuple[Restricted, ActiveConstraints]
 
 _POLE = 1e9  # So many standard errors out, a ratio's profile has the height that it has at a pole.
 _DEPENDENT = 1e-7  # A unit vector with less than this outside a span lies inside it.
+_IMPLIED = 1e-10  # An equation follows from earlier ones if they leave a smaller share of it.
 _DIGITS = 9  # An estimand's weights on those that fix it are rounded, so that 1 - 1e-16 is 1.
 _NEVER = Linear((), "<", Fraction(0))
 _ALWAYS = Linear((), "<=", Fraction(0))
@@ -109,13 +111,22 @@ def _rounded(value: float, size: float) -> Fraction:
     return Fraction(f"{value:.{_DIGITS}g}") if abs(value) > _DEPENDENT * size else Fraction(0)
 
 
+def _split(vector: Floats, span: Floats) -> tuple[Floats, Floats]:
+    """Return a vector's coordinates along some orthonormal columns, and what is left of it."""
+    along = vector @ span
+    across = vector - span @ along
+    again = across @ span  # The second pass removes the rounding error of the first.
+    return along + again, across - span @ again
+
+
 class _FreeQuantities:
     """A growing list of quantities that do not fix each other."""
 
     def __init__(self, u: Floats, refusal: InputError) -> None:
         self.u, self._refusal = u, refusal
         self.quantities: list[Quantity] = []
-        self._gradients = np.zeros((0, len(u)))
+        # Their gradients' lengths, and the QR factors of their directions.
+        self._lengths, self._span, self._triangle = np.zeros(0), np.zeros((len(u), 0)), np.eye(0)
         self._known: dict[int, tuple[Quantity, Expression]] = {}
 
     def express(self, quantity: Quantity) -> Expression:
@@ -126,13 +137,16 @@ class _FreeQuantities:
 
     def _expressed(self, quantity: Quantity) -> Expression:
         gradient = quantity.gradient(self.u)
-        length, lengths = np.linalg.norm(gradient), np.linalg.norm(self._gradients, axis=1)
-        units = self._gradients / lengths[:, None]
-        shares = np.linalg.lstsq(units.T, gradient / length)[0]
-        if np.linalg.norm(gradient / length - shares @ units) > _DEPENDENT:
+        length, lengths = np.linalg.norm(gradient), self._lengths
+        along, across = _split(gradient / length, self._span)
+        if (distance := np.linalg.norm(across)) > _DEPENDENT:
             self.quantities.append(quantity)
-            self._gradients = np.vstack([self._gradients, gradient])
+            self._lengths = np.append(lengths, length)
+            self._span = np.column_stack([self._span, across / distance])
+            self._triangle = np.pad(self._triangle, (0, 1))
+            self._triangle[:, -1] = np.append(along, distance)
             return Expression(weights={len(self.quantities) - 1: Fraction(1)})
+        shares = linalg.solve_triangular(self._triangle, along, check_finite=False)
         used = np.flatnonzero(np.abs(shares) > _DEPENDENT).tolist()
         if quantity.curve or any(self.quantities[j].curve for j in used):
             raise self._refusal
@@ -314,9 +328,10 @@ class JointFit:
                 weights = np.zeros(equations.shape[1])
                 for j, weight in constraint.weights:
                     weights[j] = weight * self._free.quantities[j].unit
-                rank, equations = len(equations), orthonormal_rows(np.vstack([equations, weights]))
-                if len(equations) == rank:  # It follows from the earlier ones.
+                across = _split(weights, equations.T)[1]
+                if not (distance := np.linalg.norm(across)) > _IMPLIED * np.linalg.norm(weights):
                     continue
+                equations = np.vstack([equations, across / distance])
             if constraint.weights:
                 label = self._block(
                     replace(self.piece.constraints[i], relation=constraint.relation), i

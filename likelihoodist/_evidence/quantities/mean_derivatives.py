@@ -6,7 +6,7 @@ where one of them goes to 0, as it does with a zero cell.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
@@ -22,14 +22,39 @@ _THIRD_STEP = 1e-4  # Links have two derivatives. This step gives the third, for
 
 
 class Predictors(NamedTuple):
-    """Linear predictors ``matrix @ u + shift``, each with its share of a mean."""
+    """Linear predictors ``columns @ (basis @ u) + shift``, each with its share of a mean.
 
-    matrix: Floats
+    With a factor set to one level, all its columns are constant. Those are merged into one, so
+    that the predictors of every level together take no more room than the design.
+    """
+
+    columns: Floats
+    basis: Floats
     shift: Floats
     shares: Floats
 
+    @classmethod
+    def of(
+        cls, weights: Floats, matrix: Floats, shift: Floats, shares: Floats, like: Self | None
+    ) -> Self:
+        """Express ``weights @ matrix @ u + shift``, with the columns of `like` if they serve."""
+        varies = (weights != weights[0]).any(axis=0)
+        columns = np.ones((len(weights), varies.sum() + 1), order="F")
+        np.subtract(weights[:, varies], weights[0, varies], out=columns[:, 1:])
+        if like is not None and np.array_equal(columns, like.columns):
+            columns = like.columns
+        return cls(columns, np.vstack([weights[0] @ matrix, matrix[varies]]), shift, shares)
+
     def at(self, u: Floats) -> Floats:
-        return self.matrix @ u + self.shift
+        return self.columns @ (self.basis @ u) + self.shift
+
+    def summed(self, weights: Floats) -> Floats:
+        """Return a weighted sum of the predictors' gradients."""
+        return weights @ self.columns @ self.basis
+
+    def crossed(self, weights: Floats, other: "Predictors") -> Floats:
+        """Return a weighted sum of the outer products of their gradients with another's."""
+        return self.basis.T @ ((self.columns.T * weights) @ other.columns) @ other.basis
 
 
 # It takes u, and how many derivatives are wanted, and returns the value or those derivatives.
@@ -41,30 +66,29 @@ def mean_of(function: Callable[[Floats], WithDerivatives], rows: Predictors) -> 
 
     def mean(u: Floats, order: int) -> Floats:
         terms = rows.shares * function(rows.at(u))[order]
-        return (terms.sum(), terms @ rows.matrix)[order] if order < 2 else _weighted(rows, terms)
+        if not order:
+            return terms.sum()
+        return rows.summed(terms) if order == 1 else rows.crossed(terms, rows)
 
     return mean
 
 
-def _weighted(rows: Predictors, weights: Floats) -> Floats:
-    return (rows.matrix.T * weights) @ rows.matrix
-
-
 def log_mean_of(*parts: tuple[Callable[[Floats], WithDerivatives], Predictors]) -> Differentiable:
     """Return the log of the sum of some means, each given by the logs of its terms."""
-    rows = Predictors(*map(np.concatenate, zip(*(rows for _, rows in parts), strict=True)))
 
     def log_mean(u: Floats, order: int) -> Floats:
-        each = (function(part.at(u)) for function, part in parts)
-        logs, first, second = map(np.concatenate, zip(*each, strict=True))
-        terms = rows.shares * np.exp(logs - (top := logs.max()))
+        each = [(rows, *function(rows.at(u))) for function, rows in parts]
+        top = np.max([logs.max() for _, logs, _, _ in each])
+        terms = [rows.shares * np.exp(logs - top) for rows, logs, _, _ in each]
+        total = sum(part.sum() for part in terms)
         if not order:
-            return top + np.log(terms.sum())
-        terms /= terms.sum()
-        gradient = (terms * first) @ rows.matrix
-        if order == 1:
-            return gradient
-        return _weighted(rows, terms * (second + first**2)) - np.outer(gradient, gradient)
+            return top + np.log(total)
+        gradient, hessian = np.zeros(len(u)), np.zeros((len(u), len(u)))
+        for (rows, _, first, second), part in zip(each, terms, strict=True):
+            gradient += rows.summed(part * first) / total
+            if order == 2:
+                hessian += rows.crossed(part * (second + first**2), rows) / total
+        return gradient if order == 1 else hessian - np.outer(gradient, gradient)
 
     return log_mean
 
@@ -78,11 +102,11 @@ def mean_slope(link: Link, rows: Predictors, slopes: Predictors) -> Differentiab
         if not order:
             return rates @ first
         if order == 1:
-            return (rates * second) @ rows.matrix + (rows.shares * first) @ slopes.matrix
+            return rows.summed(rates * second) + slopes.summed(rows.shares * first)
         step = _THIRD_STEP * np.clip(np.abs(eta), _THIRD_STEP, 1)
         third = (link.mean(eta + step)[2] - link.mean(eta - step)[2]) / (2 * step)
-        mixed = (rows.matrix.T * (rows.shares * second)) @ slopes.matrix
-        return _weighted(rows, rates * third) + mixed + mixed.T
+        mixed = rows.crossed(rows.shares * second, slopes)
+        return rows.crossed(rates * third, rows) + mixed + mixed.T
 
     return slope
 
@@ -127,8 +151,8 @@ class _ExactFunction(NonlinearFunction):
 
 def span_of(parts: Sequence[Predictors]) -> Floats:
     """Return the orthonormal directions of u along which some linear predictors change."""
-    triangle = np.asarray(np.linalg.qr(np.vstack([part.matrix for part in parts]), mode="r"))
-    return linalg.orth(triangle.T, _NO_DIRECTION).T
+    rows = [np.asarray(np.linalg.qr(part.columns, mode="r")) @ part.basis for part in parts]
+    return linalg.orth(np.vstack(rows).T, _NO_DIRECTION).T
 
 
 def exact_quantity(fit: Fit, function: Differentiable, parts: Sequence[Predictors]) -> Quantity:

@@ -302,11 +302,10 @@ class QuantityWeighing(RefitWeighing):
                 )
 
     def design_effect(self, members: Ints) -> float:
-        correlations = self.quantities.features().correlations(members)
-        np.fill_diagonal(correlations, 0)
-        return 1 + float((correlations[np.abs(correlations) > _UNCORRELATED] ** 2).sum()) / len(
-            members
-        )
+        root = self.quantities.features().correlation_root(members)
+        # R R' and R'R have one sum of squares, and there are far fewer parameters than contrasts.
+        squares = float(((root.T @ root) ** 2).sum() - (root**2).sum()) / len(members)
+        return 1 + (squares if squares > _UNCORRELATED**2 else 0.0)
 
     def most_for_any(self, members: Ints) -> float:
         """Return the larger of what the joint test shows, and Bonferroni's bound for the best."""
@@ -314,10 +313,13 @@ class QuantityWeighing(RefitWeighing):
         return float(np.fmax(self._joint_z(members) ** 2 / 2, bonferroni))
 
     def check_groups(self, groups: Sequence[Ints]) -> None:
+        if len(groups) == 1:
+            return
         members = np.concatenate(groups)
         labels = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
         features = self.quantities.features()
-        is_tied = np.abs(features.correlations(members)) > _UNCORRELATED
+        root = features.correlation_root(members)
+        is_tied = np.abs(root @ root.T) > _UNCORRELATED
         if len(pairs := np.argwhere(is_tied & (labels != labels[:, None]))):
             raise InputError(
                 f"{listed(features.names[members[pairs[0]]])} are correlated, so they cannot be "

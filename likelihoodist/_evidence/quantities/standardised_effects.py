@@ -81,6 +81,7 @@ class _Effects:
         self.by = [self._grouping(group) for group in self.variables.find_all(by)]
         self.scope, self.sizes = "", sample_sizes(fitted)
         self.compared: dict[Any, tuple[Any, Any]] = {}  # The two levels of each estimand.
+        self._references: dict[str, Predictors] = {}  # Those of each subgroup are made once.
         self.null = float(measure != "difference")
         # A chance of surviving is the same on every scale of time.
         self.undo = (
@@ -165,10 +166,9 @@ class _Effects:
             raise InputError(f"An effect of {self.name!r} needs two values or more to compare.")
         first = variable.reference or 0
         self.reference = f"{self.name} = {variable.levels[first]}"
-        frames = [variables.with_value(variable, i) for i in range(len(variable.values))]
-        means = [self._means(frame) for frame in frames]
-        is_known = [is_estimable_at(self.fitted, frame) for frame in frames]
-        is_risk = are_probabilities(self.fitted, back_transformed(means[0], self.undo))
+        frame = variables.with_value(variable, first)
+        before, was_known = self._means(frame), is_estimable_at(self.fitted, frame)
+        is_risk = are_probabilities(self.fitted, back_transformed(before, self.undo))
         if self.measure == "odds ratio" and not is_risk:
             raise InputError(
                 "An odds ratio needs means that are probabilities. Use measure='ratio'."
@@ -177,26 +177,32 @@ class _Effects:
             self.kind = f"{self.measure} of {self.undo.noun if self.undo else 'mean predictions'}"
             if self.options.get("time") is not None:
                 self.kind = f"{self.measure} of chances of surviving"
-            elif is_binomial(self.fitted) and isinstance(means[0], LinearMeans):
+            elif is_binomial(self.fitted) and isinstance(before, LinearMeans):
                 self.kind = f"risk {self.measure}"
-        is_plain = variable.reference is None and len(means) == 2
-        estimands = []
-        for group, shares in self._subgroups():
-            for i in (i for i in range(len(means)) if i != first):
-                name = self.name if is_plain else f"{variable.label}[T.{variable.levels[i]}]"
-                known = bool((is_known[i] & is_known[first] | (shares == 0)).all())
-                for one in self._change(name + group, (means[first], means[i]), shares, known):
-                    estimands.append(one)
+        is_plain = variable.reference is None and len(variable.values) == 2
+        subgroups = dict(self._subgroups())
+        estimands: dict[str, list[Estimand]] = {group: [] for group in subgroups}
+        # Each level's means are as large as the design, so only one is held at a time.
+        for i in (i for i in range(len(variable.values)) if i != first):
+            name = self.name if is_plain else f"{variable.label}[T.{variable.levels[i]}]"
+            frame = variables.with_value(variable, i)
+            after, is_known = self._means(frame), is_estimable_at(self.fitted, frame) & was_known
+            for group, shares in subgroups.items():
+                known = bool((is_known | (shares == 0)).all())
+                for one in self._change(name + group, group, (before, after), shares, known):
+                    estimands[group].append(one)
                     self.compared[one.name] = variable.levels[i], variable.levels[first]
-        return estimands
+        return [one for group in estimands.values() for one in group]
 
     def _change(
-        self, name: str, pair: tuple[Means, Means], shares: Floats, known: bool
+        self, name: str, group: str, pair: tuple[Means, Means], shares: Floats, known: bool
     ) -> list[Estimand]:
         (before, _), (after, shares) = (self._on_response_scale(means, shares) for means in pair)
         if isinstance(before, LinearMeans) and isinstance(after, LinearMeans):
             return [
-                replace(self._linear_change(name, before, after, shares, known), null=self.null)
+                replace(
+                    self._linear_change(name, group, before, after, shares, known), null=self.null
+                )
             ]
         assert isinstance(before, SmoothMeans)
         assert isinstance(after, SmoothMeans)
@@ -257,16 +263,30 @@ class _Effects:
             )
         return estimands
 
-    def _predictors(self, weights: Floats, shift: Floats, shares: Floats) -> Predictors:
+    def _predictors(
+        self, weights: Floats, shift: Floats, shares: Floats, like: Predictors | None = None
+    ) -> Predictors:
         kept, likelihood = shares > 0, self.likelihood
         shift = (shift + weights @ likelihood.origin)[kept]
-        return Predictors(weights[kept] @ likelihood.matrix, shift, shares[kept])
+        if not kept.all():
+            weights, shares = weights[kept], shares[kept]
+        return Predictors.of(weights, likelihood.matrix, shift, shares, like)
 
     def _linear_change(
-        self, name: str, before: LinearMeans, after: LinearMeans, shares: Floats, known: bool
+        self,
+        name: str,
+        group: str,
+        before: LinearMeans,
+        after: LinearMeans,
+        shares: Floats,
+        known: bool,
     ) -> Estimand:
         link, fit, changes = before.link, self.fitted.fit, after.weights - before.weights
-        if not changes[shares > 0].any():
+        # Most often every row changes alike, and then one of them stands for all.
+        some = changes if shares.all() else changes[shares > 0]
+        is_constant = (some == some[0]).all()
+        some = some[:1] if is_constant else some
+        if not some.any():
             # A Cox model's chances rest on no parameter in a stratum that has had no event.
             if self.options.get("time") is not None and not before.weights[shares > 0].any():
                 return Estimand(name, None)
@@ -275,17 +295,20 @@ class _Effects:
             )
         if link_transform(link) is None and self.measure == "difference":
             return Estimand.linear(name, self.likelihood, shares @ changes)
-        is_constant = (changes[shares > 0] == changes[np.argmax(shares)]).all()
         if isinstance(link, Log) and self.measure == "ratio" and is_constant:
-            return Estimand.linear(name, self.likelihood, changes[np.argmax(shares)], transform=EXP)
+            return Estimand.linear(name, self.likelihood, some[0], transform=EXP)
         if not known:
             return Estimand(name, None)
-        parts = zero, one = [self._predictors(m.weights, m.shift, shares) for m in (before, after)]
+        if group not in self._references:
+            self._references[group] = self._predictors(before.weights, before.shift, shares)
+        zero = self._references[group]
+        one = self._predictors(after.weights, after.shift, shares, like=zero)
+        parts = [zero, one]
         event, other, transform = link.log_mean, link.log_complement, EXP
         is_risk = are_probabilities(self.fitted, before)
         self._refuse_impossible(link, parts)
         if self._is_near_pole(link, parts):
-            return self._with_sign(self._angle(name, link, parts), link, changes[shares > 0])
+            return self._with_sign(self._angle(name, link, parts), link, some)
         is_power = isinstance(link, Power) and link.power != 1
         is_positive = isinstance(link, Log) or (is_power and zero.at(fit.optimum.u)[0] > 0)
         if self.measure == "odds ratio":
@@ -301,9 +324,9 @@ class _Effects:
         else:
             added, taken = [mean_of(link.mean, one)], [mean_of(link.mean, zero)]
             estimand = self._unbounded(name, signed_sum(added, taken), parts)
-            return self._with_sign(estimand, link, changes[shares > 0])
+            return self._with_sign(estimand, link, some)
         quantity = exact_quantity(fit, signed_sum(added, taken), parts)
-        return self._with_sign(Estimand(name, quantity, transform), link, changes[shares > 0])
+        return self._with_sign(Estimand(name, quantity, transform), link, some)
 
     def _refuse_impossible(self, link: Link, parts: list[Predictors]) -> None:
         """Refuse predictors that are outside the link's range once the variable has been set.
@@ -326,7 +349,10 @@ class _Effects:
         """Tell whether the data may allow a predictor to be 0, where a reciprocal is infinite."""
         fit = self.fitted.fit
         return (isinstance(link, Power) and link.power < 0) and any(
-            (eta < _FAR_FROM_POLE * np.linalg.norm(part.matrix @ fit.root, axis=1)).any()
+            (
+                eta
+                < _FAR_FROM_POLE * np.linalg.norm(part.columns @ (part.basis @ fit.root), axis=1)
+            ).any()
             for part in parts
             if (eta := part.at(fit.optimum.u)).min() > 0
         )

@@ -343,12 +343,11 @@ class EstimandFeatures(Features):
                     log_ratio[place], z[place] = best.log_ratio, regression.z_value(best, 1)
         return Test(log_ratio, z)
 
-    def correlations(self, members: Ints) -> Floats:
-        """Return the correlations of some of the estimates."""
+    def correlation_root(self, members: Ints) -> Floats:
+        """Return a row for each of some estimates. Their inner products are the correlations."""
         root = self.regression.robust_root()
         spread = self.gradients[members] @ (self.regression.fit.root if root is None else root)
-        spread = np.nan_to_num(spread / np.linalg.norm(spread, axis=1, keepdims=True))
-        return spread @ spread.T
+        return np.nan_to_num(spread / np.linalg.norm(spread, axis=1, keepdims=True))
 
 
 def status_of(
