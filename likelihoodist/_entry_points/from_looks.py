@@ -38,7 +38,7 @@ from likelihoodist._models.adapter import Adapter, ModelSpec
 from likelihoodist._models.cox import read_lifetimes
 from likelihoodist._models.registry import formula_adapter
 from likelihoodist._results.monitor_results import MonitorResults
-from likelihoodist._scan.feature_model import Target
+from likelihoodist._scan.targets import Target
 
 _FEWEST_KEPT = 0.9  # Cleaning can cost a later look a few rows or events, but hardly a tenth.
 _ROUNDING = 1e-9  # The same times can have a slightly different sum in another order.
@@ -156,7 +156,7 @@ def _read_last_look(
     if target.identifiable(spec):
         _estimand(fitted, target)  # So that a parameter which has no profile is refused now.
     elif not is_early and spec.terms.get(target.label) != []:
-        Target.read(term, spec, [])  # This refuses it.
+        Target.read(term, spec, [], last)  # This refuses it.
     return target, fitted.names, fitted.describe()
 
 

@@ -1,6 +1,6 @@
 """The entry point for many features."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -24,7 +24,6 @@ from likelihoodist._scan.feature_matrix import FeatureMatrix, sample_order
 from likelihoodist._scan.feature_model import (
     FEATURE,
     Model,
-    Target,
     mentions_feature,
     template_feature,
 )
@@ -33,6 +32,7 @@ from likelihoodist._scan.long_data import Groups, Long, check_studies
 from likelihoodist._scan.parallel_blocks import Blocks, Runner
 from likelihoodist._scan.scan_fitting import ScanOutput, Shared, fit_study
 from likelihoodist._scan.scanner import Scanner
+from likelihoodist._scan.targets import Target, Weighed
 from likelihoodist._scan.variance_moderation import Moderation
 from likelihoodist._scan.weight_matrices import (
     NEUTRAL,
@@ -51,7 +51,7 @@ def scan(
     *,
     features: Any = None,
     by: Any = None,
-    term: str | None = None,
+    term: str | Sequence[str] | None = None,
     layer: str | None = None,
     missing_value: Any = None,
     model: type | None = None,
@@ -85,9 +85,10 @@ def scan(
         PLINK's files, which are then read a block at a time.
     by : str or list of str, optional
         In place of `features`, the columns of long data whose groups are each fitted.
-    term : str, optional
+    term : str or list of str, optional
         A term, a coefficient, or a linear contrast such as ``"g[T.c] - g[T.b]"``. It may be left
-        out if the formula has one term, or one that involves ``feature``.
+        out if the formula has one term, or one that involves ``feature``. A list is weighed
+        jointly: ``["strain", "strain:C(time)"]`` asks whether the strains differ at any time.
     layer : str, optional
         The layer of an AnnData object to scan; by default its ``X``.
     missing_value : number or str, or a list of them, optional
@@ -167,7 +168,7 @@ def scan(
     if by is not None:
         declared, groups = declare(), Groups(by, frame)
         template, spec = groups.template(declared)
-        long = Long(declared, template, spec, Target.read(term, spec, []), groups)
+        long = Long(declared, template, spec, Target.read(term, spec, [], template), groups)
         return _scanned(groups, long, spec, moderation, runner)
 
     matrix = FeatureMatrix(features, missing_value, layer)
@@ -215,14 +216,13 @@ class _LatentScan:
         latent = factors.set_axis(self.rows)
         return replace(found, description=about, with_term=self.with_term, latent=latent)
 
-    def with_term(self, term: str) -> FittedScan:
+    def with_term(self, term: Weighed) -> FittedScan:
         return self.run(*_retargeted(self.without_factors, term))
 
 
-def _retargeted(shape: AnyShape, term: str) -> tuple[AnyShape, ModelSpec]:
-    adapter = shape.model.adapter
-    spec = adapter.build(adapter.rows(shape.template))
-    return shape.with_target(Target.read(term, spec, [])), spec
+def _retargeted(shape: AnyShape, term: Weighed) -> tuple[AnyShape, ModelSpec]:
+    spec = shape.built()
+    return shape.with_target(Target.read(term, spec, [], shape.template)), spec
 
 
 def _variables(
@@ -255,7 +255,9 @@ def _scanned(
     return ScanResults(_fitted_scan(source, shape, spec, moderation, runner))
 
 
-def _with_term(scanner: Scanner, moderation: Moderation, shared: Shared, term: str) -> FittedScan:
+def _with_term(
+    scanner: Scanner, moderation: Moderation, shared: Shared, term: Weighed
+) -> FittedScan:
     """Scan for another term, with all that the features have learnt from each other."""
     shape, spec = _retargeted(scanner.solver.shape, term)
     return _fitted_scan(scanner.source, shape, spec, moderation, scanner.runner, shared)
@@ -283,7 +285,7 @@ def _fitted_scan(
             "them."
         )
         # A contrast is weighed only if it is estimable, but a term can be confounded in part.
-        tested = spec.terms[shape.target.label] if shape.target.weights is None else []
+        tested = shape.target.columns(spec.terms) if shape.target.weights is None else []
         if likelihood.aliases[tested][
             :, ~np.isin(np.flatnonzero(likelihood.aliased), tested)
         ].any():
@@ -307,6 +309,7 @@ def _fitted_scan(
         partial(check_studies, shape, fitted.features) if isinstance(shape, Long) else lambda: None,
         adjust=shape.model.adjust,
         with_term=with_term,
+        scanner=fitted.scanner,
         trend=fitted.shared.trend,
         comparison=partial(_comparison, shape, _tested(shape, spec), fitted.features.names),
     )
@@ -314,11 +317,13 @@ def _fitted_scan(
 
 def _comparison(shape: Shape, tested: str, names: pd.Index, name: Any) -> dict[str, str]:
     """Say what a feature's effect compares. For a whole term, a group compares what it has."""
+    if shape.target.levels is not None:
+        return shape.template.comparison(shape.target.levels)
     if not isinstance(shape, Long) or shape.target.weights is not None:
         return shape.template.comparison_of(tested)
     group = shape.model.on_rows(shape.all_rows[names.get_loc(name)]).declare()
     design = group.design
-    columns = [j for j in design.terms[shape.target.label] if design.matrix[:, j].any()]
+    columns = [j for j in shape.target.columns(design.terms) if design.matrix[:, j].any()]
     pairs = [pair for j in columns if (pair := design.compared_levels(design.columns[j]))]
     if len(pairs) == 2:  # The declared reference is absent, so the later level takes its place.
         return group.comparison((pairs[0][0], pairs[1][0]))
@@ -327,7 +332,7 @@ def _comparison(shape: Shape, tested: str, names: pd.Index, name: Any) -> dict[s
 
 def _tested(shape: Shape, spec: ModelSpec) -> str:
     label = shape.target.label
-    columns = [j for j in spec.terms.get(label, []) if not spec.likelihood.aliased[j]]
+    columns = [j for j in shape.target.columns(spec.terms) if not spec.likelihood.aliased[j]]
     # A coefficient's name says which level is compared with the reference.
     return spec.likelihood.names[columns[0]] if len(columns) == 1 else label
 

@@ -18,6 +18,7 @@ from likelihoodist._models.generalised_mixed import refuse_unlike_integrals
 from likelihoodist._results.evidence_results import EvidenceResults
 from likelihoodist._results.fused_results import Before, ModelFusionResults
 from likelihoodist._results.regression_results import RegressionResults
+from likelihoodist._scan.feature_fits import ModeratedFit
 
 # Responses that differ by a smaller share than this are the same data, computed in two ways.
 _ROUNDING = 1e-12
@@ -125,6 +126,11 @@ def _comparable(result: EvidenceResults, number: int) -> FittedModel:
             f"Model {number} is not a pure regression, so it has no one likelihood to compare."
         )
     fitted = result._fitted
+    if isinstance(fitted, ModeratedFit):
+        raise InputError(
+            f"Model {number} has a moderated variance, whose ratios hold only within one model. "
+            "Scan the larger model, and weigh the terms in which they differ."
+        )
     if fitted.sandwich or fitted.fit.likelihood.adjustment.is_quasi:
         raise InputError(
             f"Model {number} has a robust or quasi-likelihood, whose ratios hold only "

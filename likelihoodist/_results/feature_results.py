@@ -1,6 +1,6 @@
 """The results of features that each have a likelihood of their own: many, or just one quantity."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NoReturn
@@ -37,6 +37,9 @@ from likelihoodist._results.parameters import FINE_GRID, Parameters, Surface, Wo
 from likelihoodist._results.pooled_results import PooledResults
 from likelihoodist._results.profile import Profile
 from likelihoodist._results.pure_results import PureResults
+from likelihoodist._results.scan_members import ScanMembers
+from likelihoodist._scan.scanner import Scanner
+from likelihoodist._scan.targets import Weighed
 from likelihoodist._scan.variance_moderation import Trend
 from likelihoodist._solvers.root_finding import End
 from likelihoodist._types import Floats, Ints
@@ -79,7 +82,8 @@ class FittedFeatures:
 class FittedScan(FittedFeatures):
     """Features that can be fitted again. `with_term` gives the same scan of another term."""
 
-    with_term: Callable[[str], "FittedScan"]
+    with_term: Callable[[Weighed], "FittedScan"]
+    scanner: Scanner
     latent: pd.DataFrame | None = None
 
 
@@ -376,7 +380,7 @@ class FeatureResults(SeparateResults):
         return converted(shrunken(self._fitted.features, error_rate(alpha)), scale)
 
 
-class ScanResults(FeatureResults):
+class ScanResults(ScanMembers, FeatureResults):
     """The evidence from fitting one model to each of many features. `scan` returns one.
 
     Examples
@@ -400,7 +404,7 @@ class ScanResults(FeatureResults):
         return needs.get(name, True) is not None and super()._can_answer(name)
 
     @numerical
-    def with_term(self, term: str) -> "ScanResults":
+    def with_term(self, term: str | Sequence[str]) -> "ScanResults":
         """Return the same scan for another term, coefficient or contrast.
 
         It equals a new `scan` with this `term`, and keeps any null from `with_null`. The moderated
@@ -409,7 +413,7 @@ class ScanResults(FeatureResults):
 
         Parameters
         ----------
-        term : str
+        term : str or list of str
             As in `scan`.
 
         Examples

@@ -8,7 +8,7 @@ that order. This leaves the target's meaning alone: if it is one coefficient, th
 coordinate divided by `Columns.length`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -194,6 +194,8 @@ class Batch:
     repeats: Floats | None = None
     precision: Floats | None = None
     trials: Floats | None = None
+    # The design's own columns, by position. Few jobs need them, so `take` leaves them behind.
+    design: dict[int, Floats] = field(default_factory=dict)
 
     @classmethod
     def on_basis(cls, y: Floats, basis: Floats, present: Floats | None) -> "Batch":
@@ -235,9 +237,8 @@ class Batch:
         """Keep some features."""
         names = ("y", "offset", "repeats", "precision", "trials")
         arrays = {name: pick(getattr(self, name), features) for name in names}
-        return replace(
-            self, columns=self.columns.take(features), status=self.status[features], **arrays
-        )
+        columns, status = self.columns.take(features), self.status[features]
+        return replace(self, columns=columns, status=status, design={}, **arrays)
 
     def without_largest(self, features: Bools) -> "Batch":
         """Leave out the largest count, for its exposure, of some features."""

@@ -28,8 +28,9 @@ from likelihoodist._scan.batched_algebra import (
 )
 from likelihoodist._scan.feature_columns import FeatureFactors, Layout, depends_on_rows
 from likelihoodist._scan.feature_matrix import as_floats, checksums, refuse_changed
-from likelihoodist._scan.feature_model import FEATURE, Model, Target
+from likelihoodist._scan.feature_model import FEATURE, Model
 from likelihoodist._scan.parallel_blocks import even_spans
+from likelihoodist._scan.targets import Target
 from likelihoodist._types import Bools, Floats, Ints
 
 
@@ -49,6 +50,11 @@ class Shape(ABC):
         self.rows = model.data.index.get_indexer(template.index)  # Those that can be used.
         self.sandwich: Sandwich | None = template.options.get("cov_type")
         self.rank = spec.likelihood.adjustment.n_coefficients
+
+    def built(self) -> ModelSpec:
+        """Build the template's likelihood again. It is not kept, since every job would carry it."""
+        adapter = self.model.adapter
+        return adapter.build(adapter.rows(self.template))
 
     def with_target(self, target: Target) -> Self:
         """Return the same scan of another target."""
@@ -95,8 +101,8 @@ class Shape(ABC):
         """Tell whether the target is the slope of the feature as it is."""
         return False
 
-    def lacks_reference(self, declaration: Declaration) -> bool:
-        """Tell whether the target compares a level of a feature's response with one it lacks."""
+    def lacks_reference(self, declaration: Declaration, target: Target) -> bool:
+        """Tell whether a target compares a level of a feature's response with one it lacks."""
         return False
 
     def known_totals(self) -> Floats | None:
@@ -304,7 +310,7 @@ class Wide(Shape):
             mark_without_contrast(status, self.layout, design, present)
         status[pending | (doubtful & (status == Status.OK))] = PENDING
         rows = self.per_row | {"repeats": repeats, "trials": trials}
-        return Batch(y, columns, len(self.layout.tested), status, **rows)
+        return Batch(y, columns, len(self.layout.tested), status, design=design, **rows)
 
     def residuals(self, block: Floats) -> Floats:
         """Return each feature's least-squares residuals on the columns that it does not enter."""

@@ -13,7 +13,8 @@ from likelihoodist._inputs.design import Coding, Design
 from likelihoodist._inputs.factors import Factor, Levels
 from likelihoodist._inputs.formula import ModelFrame, factor_codes, parse
 from likelihoodist._likelihoods.basis import orthonormal_basis
-from likelihoodist._scan.feature_model import FEATURE, Model, Target, mentions_feature
+from likelihoodist._scan.feature_model import FEATURE, Model, mentions_feature
+from likelihoodist._scan.targets import Target
 from likelihoodist._types import Bools, Floats, Ints
 
 _ROW_BY_ROW = (
@@ -169,10 +170,13 @@ class Layout:
     """The columns that a batch uses: nuisance ones, and then those of the target.
 
     For a contrast c'b, one column x_p with c_p != 0 becomes x_p / c_p, and each other column x_j
-    becomes x_j - c_j x_p / c_p. The contrast is then the coefficient of the first.
+    becomes x_j - c_j x_p / c_p. The contrast is then the coefficient of the first. Several
+    contrasts are first combined, so that each has a column x_p to itself.
 
     Attributes
     ----------
+    kept : ndarray
+        Marks the design's columns that are not aliased for every feature.
     common : list of int
         Nuisance columns that are the same for every feature.
     recipes : list of dict
@@ -183,19 +187,23 @@ class Layout:
         # What is aliased in all the rows is aliased for every feature, and is left out as in R.
         kept = np.ones(len(varies), dtype=bool)
         kept[~varies] = ~orthonormal_basis(design.matrix[:, ~varies]).aliased
-        self.rank = int(kept.sum())
+        self.kept, self.rank = kept, int(kept.sum())
+        contrasts = target.matrix(design.columns) * kept
         if target.weights is None:
-            contrast = np.zeros(len(kept))
             # Last first: if a feature lacks the reference level, the next level takes its place.
-            tested = [j for j in reversed(design.terms[target.label]) if kept[j]]
+            tested = [j for j in reversed(target.columns(design.terms)) if kept[j]]
             last = [{j: 1.0} for j in tested]
         else:
-            contrast = target.contrast(design.columns) * kept
-            # A shared column as the pivot keeps the other shared columns shared.
-            pivot = int(np.argmax(np.abs(contrast) * np.where(varies, 1e-3, 1)))
-            tested, last = [pivot], [{pivot: 1 / contrast[pivot]}]
+            tested = []
+            for i, row in enumerate(contrasts):
+                # A shared column as the pivot keeps the other shared columns shared.
+                tested.append(pivot := int(np.argmax(np.abs(row) * np.where(varies, 1e-3, 1))))
+                others = np.arange(len(contrasts)) != i
+                contrasts[others] -= np.outer(contrasts[others, pivot], row / row[pivot])
+            last = [{p: 1 / row[p]} for p, row in zip(tested, contrasts, strict=True)]
         nuisance = [
-            {j: 1.0} | ({tested[0]: -contrast[j] / contrast[tested[0]]} if contrast[j] else {})
+            {j: 1.0}
+            | {p: -row[j] / row[p] for p, row in zip(tested, contrasts, strict=False) if row[j]}
             for j in np.flatnonzero(kept).tolist()
             if j not in tested
         ]

@@ -1,11 +1,10 @@
-"""The model that every feature gets, and the part of it that is weighed.
+"""The model that every feature gets.
 
 A scan learns its rows, terms and columns by declaring that model for one *template* feature.
 """
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Self
 
@@ -14,14 +13,9 @@ import pandas as pd
 
 from likelihoodist._errors import FitError, InputError, listed
 from likelihoodist._evidence.adjustments.sandwich import PER_ROW_KEYWORDS
-from likelihoodist._evidence.fits.quantity import estimable
 from likelihoodist._evidence.regression.fitted_model import declare
-from likelihoodist._evidence.regression.terms import is_estimable
-from likelihoodist._hypotheses.parser import parse_linear
-from likelihoodist._hypotheses.tokens import Vocabulary
 from likelihoodist._inputs.containers import as_frame, as_pandas, counts_rows, has_labels
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._inputs.design import Design
 from likelihoodist._inputs.factors import Factor, Levels
 from likelihoodist._inputs.formula import factor_codes, parse
 from likelihoodist._inputs.matching import AMOUNTS, align, per_row, row_option
@@ -30,6 +24,7 @@ from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._models.linear_regression import without_weightless
 from likelihoodist._models.registry import formula_adapter
 from likelihoodist._scan.feature_matrix import FeatureMatrix
+from likelihoodist._scan.targets import Target, Weighed
 from likelihoodist._types import Floats, Ints
 
 FEATURE = "feature"
@@ -204,98 +199,8 @@ class Model:
         ]
 
 
-@dataclass(frozen=True)
-class Target:
-    """What is weighed: a whole term, or else ``constant + sum of weights * coefficients``."""
-
-    label: str
-    weights: dict[str, float] | None = None
-    constant: float = 0.0
-
-    @classmethod
-    def read(cls, term: str | None, spec: ModelSpec, preferred: list[str]) -> "Target":
-        """Read `term`. If it is left out, only one term (of the `preferred`, if any) may exist."""
-        target = cls.parse(term, spec.likelihood.names, spec, preferred)
-        if not target.identifiable(spec):
-            raise InputError(
-                f"{target.label!r} is not identifiable: its column is empty, or other terms "
-                "explain it. Drop the term that it is confounded with, or weigh a contrast that "
-                "the data can estimate."
-            )
-        return target
-
-    @classmethod
-    def parse(
-        cls, term: str | None, names: list[str], spec: ModelSpec | Design, preferred: list[str]
-    ) -> "Target":
-        """Read `term` among the parameters' `names`, whether or not the data can estimate it."""
-        if term is None:
-            choices = preferred or [name for name in spec.terms if name != "Intercept"]
-            if len(spec.features) == 1 and not preferred and ":" not in spec.features[0]:
-                choices = spec.features
-            if len(choices := choices or list(spec.terms)) != 1:
-                raise InputError(
-                    f"Say what to weigh: `term` is one of {listed(choices, 12)}, a coefficient, or "
-                    "a linear contrast of coefficients."
-                )
-            term = choices[0]
-        if not isinstance(term, str):
-            raise TypeError(
-                f"`term` is a term, a coefficient or a contrast, as text; got {term!r}."
-            )
-        vocabulary = Vocabulary(pd.Index(names), spec.terms)
-        found = vocabulary.find(term)
-        whole = next((name for name in spec.terms if tuple(spec.terms[name]) == found), None)
-        if whole in spec.features:
-            return cls(str(whole))
-        if found is not None and term.replace(" ", "") not in [n.replace(" ", "") for n in names]:
-            raise InputError(
-                f"The term {term!r} lies inside an interaction, so its meaning depends on the "
-                "other variable's zero. Name the interaction, a contrast, or a coefficient: "
-                f"{listed(names[j] for j in found)}."
-            )
-        expression = parse_linear(term, vocabulary)
-        weights = {names[j]: float(weight) for j, weight in expression.weights.items() if weight}
-        return cls(term, weights, float(expression.constant))
-
-    def identifiable(self, spec: ModelSpec) -> bool:
-        """Tell whether the data can tell the target from the other terms."""
-        likelihood = spec.likelihood
-        if self.weights is None:
-            return is_estimable(likelihood, spec.terms, self.label)
-        if not set(self.weights) <= set(likelihood.names):
-            return False
-        return bool(estimable(likelihood, self.contrast(likelihood.names)))
-
-    def contrast(self, names: list[str]) -> Floats:
-        """Return a contrast's weight on each of some coefficients."""
-        assert self.weights is not None
-        return np.array([self.weights.get(name, 0.0) for name in names])
-
-    def terms(self, design: Design) -> set[str]:
-        """Name the terms of a design that the target involves."""
-        if self.weights is None:
-            return {self.label}
-        weights = self.contrast(design.columns)
-        return {name for name, columns in design.terms.items() if weights[columns].any()}
-
-    def recoded(self, declaration: Declaration, template: Declaration, data: Any) -> Declaration:
-        """Keep a coefficient's meaning for a feature that lacks some of a factor's levels."""
-        design, response = template.design, declaration.response
-        levels = template.response.values
-        if isinstance(levels, pd.Categorical) and len(set(response.values)) == 1:
-            # One label alone does not say whether it is the event.
-            used = levels.remove_unused_categories() if len(levels.categories) > 2 else levels
-            values = pd.Categorical(np.asarray(response.values), used.categories, used.ordered)
-            declaration = replace(declaration, response=replace(response, values=values))
-        if self.weights is None or declaration.design.columns == design.columns:
-            return declaration
-        matrix = design.new_rows(data.loc[declaration.index]).to_numpy()
-        return replace(declaration, design=replace(design, matrix=matrix))
-
-
 def template_feature(
-    model: Model, matrix: FeatureMatrix, order: Ints | None, term: str | None
+    model: Model, matrix: FeatureMatrix, order: Ints | None, term: Weighed | None
 ) -> tuple[Model, Declaration, ModelSpec, Target]:
     """Declare the model for a feature that costs it no rows, and can estimate the target."""
     if order is not None and model.unlabelled:
@@ -313,7 +218,7 @@ def template_feature(
         try:
             if all(_is_complete(code, candidate) for code in codes if code != FEATURE):
                 template, spec = candidate.template()
-                target = Target.read(term, spec, model.terms_with_feature())
+                target = Target.read(term, spec, model.terms_with_feature(), template)
                 return candidate, template, spec, target
         except (InputError, FitError) as error:
             errors.append(error)

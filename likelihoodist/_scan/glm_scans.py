@@ -17,12 +17,10 @@ from likelihoodist._models.generalised_linear import GLMAdapter, GLMLikelihood
 from likelihoodist._scan.batched_algebra import PENDING, Batch, pick, product
 from likelihoodist._scan.batched_newton import GLMBlock
 from likelihoodist._scan.data_shapes import Shape
-from likelihoodist._scan.feature_model import Model
 from likelihoodist._scan.glm_fits import GLMMaxima, Rules
 from likelihoodist._scan.parallel_blocks import Load, share
 from likelihoodist._scan.random_intercepts import InflationPrior
 from likelihoodist._scan.scanner import (
-    Answer,
     Arguments,
     Ends,
     Estimated,
@@ -32,6 +30,7 @@ from likelihoodist._scan.scanner import (
     Tested,
     for_batch,
 )
+from likelihoodist._scan.targets import Target
 from likelihoodist._types import Bools, Floats, Ints
 
 # Each step of Newton's method holds the GIL for a fixed time, which only a large block repays, and
@@ -45,7 +44,7 @@ def batched_rules(shape: Shape, spec: ModelSpec) -> Rules | None:
     likelihood, options = spec.likelihood, shape.template.options
     adjustment = replace(likelihood.adjustment, adjust=shape.model.adjust)
     constant = shape.target.constant
-    if "alpha" in (shape.target.weights or {}):
+    if "alpha" in shape.target.parameters:
         return None
     if spec.is_nb2:
         return Rules(NegativeBinomial(Log(), 1.0), adjustment, False, constant, free_alpha=True)
@@ -81,6 +80,12 @@ class GLMSolver(Solver):
         self._fewest_rows = most_rows_refused(shape.template.design) if checks else 0
         self.needs_events = rules.free_alpha  # With a large dispersion, any mean explains none.
         self.block_size = int(np.clip(_LEAST_WIDTH * len(shape.rows), *_BLOCK_RANGE))
+
+    def with_target(self, target: Target) -> Solver:
+        # A subclass may rely on what the target is. The argument ``alpha`` still fixes dispersions.
+        return GLMSolver(
+            self.shape.with_target(target), replace(self.rules, constant=target.constant)
+        )
 
     def moderated(self, arguments: Arguments, inflations: InflationPrior | None) -> Solver:
         return self if arguments.alpha is None else ModeratedSolver(self)
@@ -142,6 +147,12 @@ class GLMSolver(Solver):
     def _adjustment(self, fits: GLMMaxima, arguments: Arguments) -> Adjustment:
         return fits.adjustment
 
+    def coordinates(self, batch: Batch, aliased: Bools, arguments: Arguments) -> tuple[Floats, Any]:
+        problem = self.problem(batch, aliased, arguments.alpha)
+        fits = GLMMaxima(batch, problem, self.rules)
+        status = np.where(fits.is_weak, Status.SEPARATED, Status.OK)
+        return np.nan_to_num(fits.optima.u), np.where(np.isnan(fits.optima.value), PENDING, status)
+
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         residuals = np.zeros((len(batch.y), len(batch.status)))
         some, fits = self.fit(batch, arguments)
@@ -167,18 +178,15 @@ class ModeratedSolver(GLMSolver):
         # With the prior's dispersion, no events say that a rate is low, but nothing of a ratio.
         self.needs_events = self.shape.shares_samples or self.shape.layout.has_free_intercept
 
-    def fit_one(self, model: Model, arguments: Arguments) -> Single | Answer:
-        if arguments.alpha is None or np.isnan(arguments.alpha):
-            model.adapter.build(model.declare())  # Names an impossible count.
-            raise FitError("Its dispersion could not be estimated.")
-        return super().fit_one(model, arguments)
-
     def declared(self, model: Declaration, arguments: Arguments) -> tuple[Adapter, Declaration]:
         from statsmodels.genmod import families
+        from statsmodels.genmod.generalized_linear_model import GLM
 
-        assert arguments.alpha is not None
+        if arguments.alpha is None or np.isnan(arguments.alpha):
+            self.shape.model.adapter.build(model)  # Names an impossible count.
+            raise FitError("Its dispersion could not be estimated.")
         family = families.NegativeBinomial(alpha=float(arguments.alpha))
-        return GLMAdapter(), replace(model, options={"family": family})
+        return GLMAdapter(), replace(model, model_class=GLM, options={"family": family})
 
     def _adjustment(self, fits: GLMMaxima | None, arguments: Arguments) -> Adjustment:
         return TAdjustment(variance_df=arguments.df_total, adjust=self.shape.model.adjust)

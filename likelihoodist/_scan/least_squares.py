@@ -35,8 +35,9 @@ from likelihoodist._scan.scanner import (
     Single,
     Solver,
     Tested,
-    with_unit_scale,
+    with_scale,
 )
+from likelihoodist._scan.targets import Target
 from likelihoodist._types import Bools, Floats, Ints
 
 ROUNDING = (2 * PERFECT_FIT) ** 2  # The share of a sum of squares that rounding can leave.
@@ -56,8 +57,11 @@ class LinearSolver(Solver):
         # Few arrays are made, so blocks can be large, unless each feature needs a large matrix.
         self.block_size = int(np.clip(4e6 / shape.rank, BLOCK, 4 * BLOCK))
 
+    def with_target(self, target: Target) -> Solver:
+        return LinearSolver(self.shape.with_target(target))
+
     def declared(self, model: Declaration, arguments: Arguments) -> tuple[Adapter, Declaration]:
-        return self.shape.model.adapter, with_unit_scale(model)
+        return self.shape.model.adapter, with_scale(model, 1.0)
 
     def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Estimated:
         batch = self.shape.batch(block)
@@ -105,6 +109,10 @@ class LinearSolver(Solver):
         found.rounding = ROUNDING * np.vdot(spec.observed, spec.observed)
         found.llf += (found.nobs * np.log(2 * np.pi) + found.rss) / 2
         return found
+
+    def coordinates(self, batch: Batch, aliased: Bools, arguments: Arguments) -> tuple[Floats, Any]:
+        factor = batch.rank()[0]
+        return factor.backward(batch.least_squares(factor)[0]), Status.OK
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         weights = batch.weights

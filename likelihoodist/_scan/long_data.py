@@ -21,8 +21,9 @@ from likelihoodist._models.linear_regression import known_scale
 from likelihoodist._scan.batched_algebra import PENDING, Batch, orthonormalised, product
 from likelihoodist._scan.data_shapes import Shape, mark_without_contrast, proportions, variation
 from likelihoodist._scan.feature_columns import Layout, is_elementwise
-from likelihoodist._scan.feature_model import Model, Target
+from likelihoodist._scan.feature_model import Model
 from likelihoodist._scan.parallel_blocks import Blocks
+from likelihoodist._scan.targets import Target
 from likelihoodist._types import Floats, Ints
 
 _LARGE_DESIGN = 1e6  # Rows times squared columns, from which BLAS on one group beats a batch.
@@ -125,9 +126,9 @@ class Long(Shape):
     def is_faster_singly(self, block: Any) -> bool:
         return bool(self.members.sizes[block].min() * self.rank**2 > _LARGE_DESIGN)
 
-    def lacks_reference(self, declaration: Declaration) -> bool:
-        weights = self.target.weights or {}
-        if not sum(weights[name] for name in weights if name in self._compare_levels):
+    def lacks_reference(self, declaration: Declaration, target: Target) -> bool:
+        compare = self._compare_levels
+        if not any(sum(row[name] for name in row if name in compare) for row in target.contrasts):
             return False
         levels = pd.Categorical(self.template.response.values).remove_unused_categories()
         return levels.categories[0] not in set(declaration.response.values)
@@ -184,7 +185,8 @@ class Long(Shape):
         mark_without_contrast(status, self.layout, design, present)
         status[doubtful & (status == Status.OK)] = PENDING
         status[self.infinite[block]] = Status.INFINITE_VALUE
-        return Batch(y, columns, len(self.layout.tested), status, trials=trials, **arrays)
+        arrays |= {"trials": trials, "design": design}
+        return Batch(y, columns, len(self.layout.tested), status, **arrays)
 
 
 def check_studies(shape: Long, features: Features) -> Strata | None:
@@ -213,17 +215,17 @@ def _refuse_different_comparisons(
 ) -> None:
     """A group that lacks some levels of a term compares those that it has."""
     target, template = shape.target, shape.template
-    if target.weights is not None or len(spec.terms[target.label]) == 1 or not groups:
+    if target.weights is not None or len(target.columns(spec.terms)) == 1 or not groups:
         return
-    columns = template.design.terms[target.label]
+    columns = target.columns(template.design.terms)
     coded = [template.design.matrix[:, columns]] * (len(columns) > 1)
-    if len(spec.terms[target.label]) > len(columns):  # Each level of the response has its own.
+    if len(target.columns(spec.terms)) > len(columns):  # Each outcome has its own.
         coded.append(pd.factorize(template.response.values)[0][:, None])
     for values in coded:
         first, *rest = (np.unique(values[shape.members[group]], axis=0) for group in groups)
         for group, levels in zip(groups[1:], rest, strict=True):
             if not np.array_equal(first, levels):
-                coefficient = spec.likelihood.names[spec.terms[target.label][0]]
+                coefficient = spec.likelihood.names[target.columns(spec.terms)[0]]
                 raise InputError(
                     f"The studies {listed(names[[groups[0], group]])} compare different levels, "
                     f"so their effects of {target.label!r} are not one effect. Scan again with "

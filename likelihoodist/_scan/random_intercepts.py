@@ -111,6 +111,11 @@ class GroupedRows:
             1 / (lower[-1, -1] * self.batch.columns.length),
         )
 
+    def coordinates(self, inflation: float) -> tuple[Floats, Cholesky]:
+        """Return every feature's fit in the batch's columns, and the factor of its information."""
+        _, factor, effects = self._solved(inflation)
+        return self._start + factor.backward(effects), factor
+
     def at_each(self, inflations: Floats) -> GLSSolution:
         """Fit every feature at each of some inflations, which become the first axis."""
         return GLSSolution(*map(np.array, zip(*map(self.at, inflations), strict=True)))
@@ -199,6 +204,19 @@ class InflationPrior:
 
 
 _MATCHING_STEPS = 8  # Of Newton's method, which approaches from one side and usually needs four.
+
+
+def joint_t(
+    shares: Floats, squares: Floats, variances: Floats, df: Floats
+) -> tuple[Floats, Floats]:
+    """Return the statistic T of several contrasts and its degrees of freedom, as `matching_t` does.
+
+    It is taken as one fixed sum of squares, over a variance that is uncertain.
+    """
+    squares = squares + np.finfo(float).tiny
+    mean = (shares * squares).sum(axis=0)
+    variance, df = matching_t(shares, variances * mean / squares, df)
+    return mean / variance, df
 
 
 def matching_t(shares: Floats, variances: Floats, df: Floats) -> tuple[Floats, Floats]:

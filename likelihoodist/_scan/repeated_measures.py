@@ -17,6 +17,7 @@ from likelihoodist._scan.random_intercepts import (
     GroupedRows,
     InflationPrior,
     inflation_grid,
+    joint_t,
     matching_t,
 )
 from likelihoodist._scan.scanner import (
@@ -34,7 +35,7 @@ from likelihoodist._types import Bools, Floats, Ints
 
 def suits_repeated(shape: Shape) -> bool:
     """Tell whether the features are responses with one design, and the target a fixed effect."""
-    is_fixed = set(shape.target.weights or ()) <= set(shape.template.design.columns)
+    is_fixed = shape.target.parameters <= set(shape.template.design.columns)
     return shape.shares_samples and shape.has_responses and is_fixed
 
 
@@ -59,22 +60,28 @@ class RepeatedSolver(Solver):
         self.prior = inflations
         return self
 
-    def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
+    def correlation(self, inflations: Floats) -> Floats:
+        """Convert inflations to correlations within a group of the average size."""
+        return (inflations - 1) / (inflations - 1 + len(self.groups) / (self.groups.max() + 1))
+
+    def grouped(self, block: Any) -> GroupedRows:
+        """Return a block's rows, and mark in their batch the features that it cannot weigh."""
         batch = self.shape.batch(block)
         rows, count, status = GroupedRows(batch, self.groups), batch.n_tested, batch.status
         lost = (status == Status.OK) & rows.aliased[-count:].any(axis=0)
         status[lost] = Status.NOT_IDENTIFIABLE if count == 1 else PENDING
         status[has_variance(status) & rows.doubtful] = PENDING
+        return rows
+
+    def solve(self, block: Any, question: Question[Any], arguments: Arguments) -> Any:
+        rows = self.grouped(block)
+        batch, count, status = rows.batch, rows.batch.n_tested, rows.batch.status
         fits, variances, df, likelihoods = integrated(rows, self.prior.inflations, arguments)
         assert arguments.variance is not None
         shares = self.prior.posterior(likelihoods, arguments.variance)
         if count > 1:
-            # The statistic is taken as one fixed sum of squares, over a variance that is uncertain.
-            squares = (fits.effects**2).sum(axis=1) + np.finfo(float).tiny
-            mean = (shares * squares).sum(axis=0)
-            variance, df = matching_t(shares, variances * mean / squares, df)
+            statistic, df = joint_t(shares, (fits.effects**2).sum(axis=1), variances, df)
             estimate = se = np.full(len(df), np.nan)
-            statistic = mean / variance
         else:
             estimates = fits.effects[:, 0] * fits.unit_se + self.shape.target.constant
             estimate = (shares * estimates).sum(axis=0)
@@ -94,11 +101,19 @@ class RepeatedSolver(Solver):
         found.wald_df, found.mean = np.where(status == PENDING, np.inf, df), batch.mean
         return found
 
-    def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
+    def _posterior(self, batch: Batch, arguments: Arguments) -> tuple[GroupedRows, Floats]:
         rows = GroupedRows(batch, self.groups)
         likelihoods = integrated(rows, self.prior.inflations, arguments)[-1]
         assert arguments.variance is not None
-        shares = self.prior.posterior(likelihoods, arguments.variance)
+        return rows, self.prior.posterior(likelihoods, arguments.variance)
+
+    def coordinates(self, batch: Batch, aliased: Bools, arguments: Arguments) -> tuple[Floats, Any]:
+        rows, shares = self._posterior(batch, arguments)
+        each = np.array([rows.coordinates(inflation)[0] for inflation in self.prior.inflations])
+        return np.nan_to_num((shares[:, None] * each).sum(axis=0)), Status.OK
+
+    def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
+        rows, shares = self._posterior(batch, arguments)
         return rows.whitened_residuals(1 / ((1 / self.prior.inflations) @ shares))
 
 
@@ -170,8 +185,7 @@ def share_correlations(
     likelihoods = scanner.run(partial(_likelihoods, solver, inflations), some)
     shared = InflationPrior.fit(inflations, likelihoods, variance[some])
 
-    excess = shared.quantiles([0.1, 0.5, 0.9]) - 1
-    low, median, high = excess / (excess + len(solver.groups) / (solver.groups.max() + 1))
+    low, median, high = solver.correlation(shared.quantiles([0.1, 0.5, 0.9]))
     notes = [
         f"{note} These are the variances within the groups.",
         f"The correlation within a group is moderated too. Its prior has the median {median:.2f}, "

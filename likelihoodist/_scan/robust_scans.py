@@ -37,7 +37,8 @@ from likelihoodist._scan.scanner import (
     Tested,
     for_batch,
 )
-from likelihoodist._types import Floats, Ints
+from likelihoodist._scan.targets import Target
+from likelihoodist._types import Bools, Floats, Ints
 
 _LEAST_SHARE = 1e-7  # A robust variance below this share of the model's is left to `Single`.
 
@@ -152,6 +153,12 @@ class RobustSolver(Solver):
         self._plain, self._sandwich = plain, plain.shape.sandwich
         self._adjust, self.block_size = plain.shape.model.adjust, _NUMBERS // plain.shape.rank
         self._labels = {k: np.asarray(v) for k, v in unit_labels(plain.shape.template).items()}
+
+    def with_target(self, target: Target) -> Solver:
+        return self._plain.with_target(target)  # It has the same estimates.
+
+    def coordinates(self, batch: Batch, aliased: Bools, arguments: Arguments) -> tuple[Floats, Any]:
+        return self._plain.coordinates(batch, aliased, arguments)
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         return self._plain.residuals(batch, arguments)

@@ -46,7 +46,10 @@ class _Correlated(IndependentFeatures):
 
 
 class LinearFeatures(_Correlated, TFeatures):
-    """The features of a linear scan, whose profiles have closed forms."""
+    """The features of a linear scan, whose profiles have closed forms.
+
+    If they share a prior, `moderated` has each one's variance and its degrees of freedom.
+    """
 
     def __init__(
         self,
@@ -74,7 +77,7 @@ class LinearFeatures(_Correlated, TFeatures):
         scaled = at_variance(fits, variance, scale)
         estimate, se, extra = _blanked(status, fits.estimate, scaled.se, fits.log_ratio)
         super().__init__(scanner.names, estimate, se, status, adjustment)
-        self.llf = scaled.llf
+        self.llf, self.moderated = scaled.llf, None if prior is None else (variance, df)
         self.df = _term_df(fits, status)
         self.is_single = self.df <= 1
         self._uses_t = uses_t or prior is not None

@@ -6,6 +6,7 @@ not settle.
 """
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
 from typing import Any, Generic, Literal, Self, TypeVar
 
@@ -19,13 +20,14 @@ from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.regression.estimands import Estimand, EstimandFeatures
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
+from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._models.adapter import Adapter, ModelSpec
 from likelihoodist._scan.batched_algebra import PENDING, Batch, log_rates
 from likelihoodist._scan.data_shapes import Shape, proportions, response_columns
-from likelihoodist._scan.feature_model import Model, Target
+from likelihoodist._scan.feature_model import Model
 from likelihoodist._scan.parallel_blocks import (
     BLOCK,
     Blocks,
@@ -37,6 +39,7 @@ from likelihoodist._scan.parallel_blocks import (
     spans,
 )
 from likelihoodist._scan.random_intercepts import InflationPrior
+from likelihoodist._scan.targets import Target
 from likelihoodist._types import Bools, Floats, Ints
 
 _UNKNOWN: Any = np.float64(np.nan)
@@ -160,6 +163,17 @@ def for_batch(question: Question[A], batch: Batch, found: A | None, some: Ints) 
     return answers
 
 
+class _Contrasts(Terms):
+    """Several independent contrasts, as the one term of a regression."""
+
+    def __init__(self, regression: Regression, target: Target) -> None:
+        matrix = target.matrix(regression.likelihood.names)
+        columns = np.flatnonzero(matrix.any(axis=0)).tolist()
+        super().__init__(regression, {target.label: columns}, [target.label])
+        self.contrasts = [[tuple((j, Fraction(row[j])) for j in columns) for row in matrix]]
+        self.df[0], self.identifiable[0], self.is_single[0] = len(matrix), True, False
+
+
 class Single:
     """One feature's regression, with the target picked out."""
 
@@ -169,15 +183,20 @@ class Single:
         self.model = model = FittedModel(adapter, declaration, adjust=adjust)
         self.regression, self.fit, self._target = model.regression, model.fit, target
         self.df = int(target.identifiable(model.spec))
+        self._terms: Terms | None = None
         if self.df and target.weights is None:
-            self._terms = Terms(self.regression, model.spec.terms, [target.label])
+            self._terms = Terms(self.regression, target.merged(model.spec.terms), [target.label])
+        elif self.df and target.further:
+            self._terms = _Contrasts(self.regression, target)
+        if self._terms is not None:
             self.df = int(self._terms.df[0])
 
     @per_optimum
     def _features(self) -> EstimandFeatures:
         """Return the target as the one feature of the regression."""
-        if (target := self._target).weights is None:
+        if self._terms is not None:
             return self._terms.features()
+        target = self._target
         weights = enumerate(target.contrast(self.fit.likelihood.names))
         quantity = self.regression.quantity(weights, target.constant)
         return EstimandFeatures(self.regression, [Estimand(target.label, quantity)])
@@ -218,10 +237,10 @@ class Single:
         return Ends(lower=lower, upper=upper)
 
 
-def with_unit_scale(declaration: Declaration) -> Declaration:
-    """Fix the scale at 1, so that a log ratio is half a rise in deviance, even in a perfect fit."""
+def with_scale(declaration: Declaration, scale: float) -> Declaration:
+    """Fix the scale. At 1, a log ratio is half a rise in deviance, even in a perfect fit."""
     options = {name: value for name, value in declaration.options.items() if name != "cov_type"}
-    return replace(declaration, options=options | {"scale": 1.0})
+    return replace(declaration, options=options | {"scale": scale})
 
 
 def perfect_fit(adapter: Adapter, declaration: Declaration, target: Target) -> Estimated:
@@ -229,7 +248,7 @@ def perfect_fit(adapter: Adapter, declaration: Declaration, target: Target) -> E
     status = np.array(Status.PERFECT_FIT)
     if "scale" not in adapter.other_options:
         return Estimated(status)
-    found = Single(adapter, with_unit_scale(declaration), target, False).summary()
+    found = Single(adapter, with_scale(declaration, 1.0), target, False).summary()
     if found.status != Status.OK or found.df_resid <= 0:
         return Estimated(np.array(found.status or Status.TOO_FEW_SAMPLES), nobs=found.nobs)
     # If the null fits perfectly as well, to within rounding, there is nothing to compare.
@@ -259,6 +278,10 @@ class Solver:
         """Return the solver that uses whatever the features have shared."""
         return self
 
+    def with_target(self, target: Target) -> "Solver":
+        """Return a solver that gives the same model's estimates of another target."""
+        raise NotImplementedError
+
     def plan(self, features: Ints) -> list[Any]:
         """Cut features into the blocks of a batched job."""
         return self.shape.plan(features, self.block_size)
@@ -274,6 +297,10 @@ class Solver:
 
     def residuals(self, batch: Batch, arguments: Arguments) -> Floats:
         """Return Pearson's residuals under the full model, with 0 in missing rows."""
+        raise NotImplementedError
+
+    def coordinates(self, batch: Batch, aliased: Bools, arguments: Arguments) -> tuple[Floats, Any]:
+        """Return the fits in the batch's columns, each with OK, PENDING or perhaps SEPARATED."""
         raise NotImplementedError
 
     def batch_job(self, question: Question[A], block: Any, arguments: Arguments) -> A:
@@ -316,19 +343,24 @@ class Solver:
         """Fit one feature, or say why it has no profile."""
         target = self.shape.target
         try:
-            declaration = target.recoded(model.declare(), self.shape.template, model.data)
+            declaration = self.declaration_of(model, arguments, target)
         except InfiniteValue:
             return Answer(np.array(Status.INFINITE_VALUE))
-        if self.shape.lacks_reference(declaration):
+        if self.shape.lacks_reference(declaration, target):
             return Answer(np.array(Status.NOT_IDENTIFIABLE))
-        if arguments.outlier:
-            rates = log_rates(declaration.vector()[0], declaration.offset(), None)[0]
-            declaration = declaration.on_rows(rates < rates.max(), "A wild count is left out.")
         adapter, declaration = self.declared(declaration, arguments)
         try:
             return run_with_restarts(partial(Single, adapter, declaration, target, model.adjust))
         except UnboundedLikelihood:
             return run_with_restarts(partial(perfect_fit, adapter, declaration, target))
+
+    def declaration_of(self, model: Model, arguments: Arguments, target: Target) -> Declaration:
+        """Declare one feature's model, so that the target keeps its meaning, less a wild count."""
+        declaration = target.recoded(model.declare(), self.shape.template, model.data)
+        if not arguments.outlier:
+            return declaration
+        rates = log_rates(declaration.vector()[0], declaration.offset(), None)[0]
+        return declaration.on_rows(rates < rates.max(), "A wild count is left out.")
 
     def declared(self, model: Declaration, arguments: Arguments) -> tuple[Adapter, Declaration]:
         """Return what `Single` should fit for a feature."""

@@ -21,8 +21,9 @@ from likelihoodist._models.adapter import ModelSpec, is_fraction
 from likelihoodist._scan.batched_algebra import PENDING, Batch
 from likelihoodist._scan.data_shapes import Wide
 from likelihoodist._scan.feature_matrix import FeatureMatrix, as_floats
-from likelihoodist._scan.feature_model import Model, Target
+from likelihoodist._scan.feature_model import Model
 from likelihoodist._scan.parallel_blocks import Blocks, Job
+from likelihoodist._scan.targets import Target
 from likelihoodist._types import Bools, Floats, Ints
 
 # The options that can be matrices, each with the value that changes nothing.

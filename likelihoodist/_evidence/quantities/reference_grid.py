@@ -367,14 +367,14 @@ def contrasts(grid: ReferenceGrid, reference: Any) -> Quantities:
         notes.append("They compare the main formula's linear predictor. For means, see effects().")
     ratio_name, estimate_name = spec.ratio_name or "exp(estimate)", "difference of marginal means"
     description = Description("Evidence about contrasts", [], notes, ratio_name, estimate_name)
-    estimands, compared = _differences(grid, reference)
+    found, likelihood = differences(grid, reference), grid.fitted.fit.likelihood
+    estimands = [Estimand.linear(name, likelihood, weights) for name, (weights, _) in found.items()]
+    compared = {name: cells for name, (_, cells) in found.items()}
     return Quantities(grid.fitted, estimands, description, compared)
 
 
-def _differences(
-    grid: ReferenceGrid, reference: Any
-) -> tuple[list[Estimand], dict[Any, tuple[Any, Any]]]:
-    """Return the differences of the means within each combination of `by`, and their cells."""
+def differences(grid: ReferenceGrid, reference: Any) -> dict[str, tuple[Floats, tuple[Any, Any]]]:
+    """Return each difference of means within a combination of `by`: its weights, and its cells."""
     factors, places = grid.factors, combinations(grid.factors)
     size, groups = len(places), cell_names(grid.by)
     if size < 2:
@@ -396,7 +396,7 @@ def _differences(
     label = ":".join(one.label for one in factors)
     cells = [" ".join(str(f.levels[i]) for f, i in zip(factors, p, strict=True)) for p in places]
     names = [f"{label}[{cells[i]} - {cells[j]}]" for i, j in pairs]
-    estimands, compared = [], {}
+    found = {}
     for prefix, table in grid.predictors().items():
         tables = table.reshape(len(groups), size, -1)
         for group, means, is_there in zip(groups, tables, exists, strict=True):
@@ -405,7 +405,5 @@ def _differences(
                     continue
                 weights = means[i] - means[j]
                 weights[np.abs(weights) < _CANCELLED * np.abs(means[i])] = 0
-                label = prefix + ":".join([name, *group])
-                estimands.append(Estimand.linear(label, grid.fitted.fit.likelihood, weights))
-                compared[label] = cells[i], cells[j]
-    return estimands, compared
+                found[prefix + ":".join([name, *group])] = weights, (cells[i], cells[j])
+    return found
