@@ -73,6 +73,15 @@ class EvidenceWarning(UserWarning):
     """
 
 
+class Aside(str):
+    """A note that no reader needs in order to read a result rightly, such as one on the method.
+
+    A summary folds these away. It always prints a note that is a plain string.
+    """
+
+    __slots__ = ()
+
+
 def warn(message: str) -> None:
     """Give an `EvidenceWarning` that points at the caller's own line."""
     frame, level = inspect.currentframe(), 1

@@ -2,9 +2,9 @@
 
 import math
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 # Control and format characters, lone surrogates, and line and paragraph separators.
 _INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
@@ -111,11 +111,18 @@ class Column:
     exact: list[str] | None = None
     only_exported: bool = False  # Whether it is left out of everything but CSV.
     only_printed: bool = False  # Whether it is left out of CSV.
+    group: str = ""  # A heading above this one, which neighbours can share.
 
     @property
     def is_numeric(self) -> bool:
         """Whether the cells are numbers."""
         return self.exact is not None
+
+
+def spans(columns: Sequence[Column]) -> list[tuple[str, int]]:
+    """Return each upper heading with the number of columns below it; nothing if there are none."""
+    runs = [(group, len(list(run))) for group, run in groupby(c.group for c in columns)]
+    return runs if any(group for group, _ in runs) else []
 
 
 def words(heading: str, labels: Iterable[object]) -> Column:

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import IO, Any
@@ -10,9 +11,19 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._display import to_csv, to_html, to_latex
-from likelihoodist._display.formatting import Column, brief_text, figures, one_line, weights, words
+from likelihoodist._display.formatting import (
+    Column,
+    brief_text,
+    figures,
+    one_line,
+    pvalue_text,
+    weights,
+    words,
+)
+from likelihoodist._types import Floats
 
 _Target = str | PathLike[str] | IO[str] | None
+_Format = str | Callable[[float], str] | None
 
 
 def _written(text: str, buf: _Target) -> str | None:
@@ -29,10 +40,48 @@ def _inert(value: Any) -> Any:
     return to_csv.inert(one_line(value)) if isinstance(value, str | tuple) else value
 
 
+def _floats(values: pd.Series) -> Floats:
+    """Read a column of any type as floats: NaN where a value is missing, or is no number."""
+    if values.dtype.kind not in "fiu":
+        return np.full(len(values), np.nan)
+    return values.to_numpy(float, na_value=np.nan)
+
+
+def _widths(headings: list[str], values: list[pd.Series], j: int) -> Floats:
+    """Return the widths of the intervals that a column is an end of, or stands just before."""
+    for i in (j + 1, j, j - 1):
+        ends = [heading.rpartition(" ")[2] for heading in headings[max(i, 0) : i + 2]]
+        if ends == ["lower", "upper"]:
+            return _floats(values[i + 1]) - _floats(values[i])
+    return np.full(len(values[j]), np.nan)
+
+
+@np.errstate(all="ignore")  # Both ends of an interval may be infinite, and a weight may be 0.
+def _column(headings: list[str], values: list[pd.Series], j: int, float_format: _Format) -> Column:
+    """Write one column. A fixed number of decimals would spoil a weight or a small p-value."""
+    heading, column, numbers = headings[j], values[j], _floats(values[j])
+    if column.dtype.kind not in "fiu":
+        return words(heading, column.astype(object).where(column.notna(), ""))
+    if heading == "W":  # Its logarithm does not overflow.
+        has_logs = headings[j + 1 : j + 2] == ["log W"]
+        return weights(heading, _floats(values[j + 1]) if has_logs else np.log(numbers))
+    if heading in ("p-value", "q-value"):
+        return figures(heading, numbers, pvalue_text)
+    if column.dtype.kind != "f":
+        return figures(heading, numbers, "{:.0f}".format)
+    if isinstance(float_format, str):
+        return figures(
+            heading, numbers, float_format.format if "{" in float_format else float_format.__mod__
+        )
+    if float_format is not None or heading == "log W":
+        return figures(heading, numbers, float_format or "{:z.2f}".format)
+    return figures(heading, numbers, _with_zeros, _widths(headings, values, j))
+
+
 class PaperTable(pd.DataFrame):
     r"""A DataFrame of estimates, intervals and weights. `EvidenceResults.table` makes it.
 
-    Select, rename and sort it as any other. In its three exports a name such as ``<b>``,
+    Select, rename, sort and join it as any other. In its three exports a name such as ``<b>``,
     ``50% & up`` or ``=1+1`` stays text.
 
     Examples
@@ -51,34 +100,16 @@ class PaperTable(pd.DataFrame):
     def _constructor(self) -> type["PaperTable"]:
         return PaperTable
 
-    def _as_columns(
-        self, index: bool, float_format: str | Callable[[float], str] | None
-    ) -> list[Column]:
-        columns = [words(self.index.name or "", self.index)] if index else []
-        # Enough digits to tell the ends of each row's interval apart.
-        lower, upper = (self.filter(regex=f" {end}$").to_numpy() for end in ("lower", "upper"))
-        has_ends = (
-            lower.shape[1] == upper.shape[1] == 1 and lower.dtype.kind == upper.dtype.kind == "f"
-        )
-        with np.errstate(all="ignore"):  # Both ends may be infinite.
-            widths = (upper - lower)[:, 0] if has_ends else np.full(len(self), np.nan)
-        for name, values in self.items():
-            heading = one_line(name)
-            if values.dtype.kind not in "fiu":
-                columns.append(words(heading, values.astype(object).where(values.notna(), "")))
-            elif float_format is not None:
-                write = float_format.__mod__ if isinstance(float_format, str) else float_format
-                columns.append(figures(heading, values, write))
-            elif name == "W":  # Its logarithm does not overflow.
-                with np.errstate(all="ignore"):
-                    columns.append(weights(heading, self.get("log W", np.log(values))))
-            elif name == "log W" or values.dtype.kind != "f":
-                columns.append(
-                    figures(heading, values, ("{:z.2f}" if name == "log W" else "{}").format)
-                )
-            else:
-                columns.append(figures(heading, values, _with_zeros, widths))
-        return columns
+    def _as_columns(self, index: bool, float_format: _Format) -> list[Column]:
+        levels = [self.index.get_level_values(i) for i in range(self.index.nlevels)] * index
+        # Tables that stand side by side can repeat a name, so columns go by their positions.
+        names = [name if isinstance(name, tuple) else (name,) for name in self.columns]
+        headings = [one_line(name[-1]) for name in names]
+        values = [column for _, column in self.items()]
+        return [words(level.name or "", level) for level in levels] + [
+            replace(_column(headings, values, j, float_format), group=one_line(name[:-1]))
+            for j, name in enumerate(names)
+        ]
 
     def to_latex(
         self,
@@ -87,13 +118,14 @@ class PaperTable(pd.DataFrame):
         caption: str | None = None,
         label: str | None = None,
         index: bool = True,
-        float_format: str | Callable[[float], str] | None = None,
+        float_format: _Format = None,
     ) -> str | None:
         """Return a ``tabular``, which needs the booktabs package, or write it to a file.
 
         With a `caption` or a `label`, which are LaTeX as in pandas, it is inside a ``table``.
         Numbers have three digits, or more where an interval is narrow, unless `float_format` is
-        given, such as ``"%.2f"``. With ``index=False`` the rows' labels are left out.
+        given, such as ``"%.2f"``. Weights and p-values keep their own form.
+        With ``index=False`` the rows' labels are left out.
         """
         text = to_latex.bare_table(self._as_columns(index, float_format))
         if heads := [f"\\{k}{{{v}}}" for k, v in (("caption", caption), ("label", label)) if v]:
@@ -106,7 +138,7 @@ class PaperTable(pd.DataFrame):
         *,
         caption: str = "",
         index: bool = True,
-        float_format: str | Callable[[float], str] | None = None,
+        float_format: _Format = None,
     ) -> str | None:
         """Return a table in HTML, or write it to a file. Numbers are as in `to_latex`."""
         return _written(to_html.table(caption, self._as_columns(index, float_format)), buf)
@@ -117,7 +149,11 @@ class PaperTable(pd.DataFrame):
 
     def to_csv(self, *args: Any, **options: Any) -> str | None:
         """Do as pandas does, but quote text, with an apostrophe before a would-be formula."""
-        plain = pd.DataFrame(self).map(_inert).rename(index=_inert, columns=_inert)
+        plain = pd.DataFrame(self).rename(index=_inert, columns=_inert)
+        for j, (_, column) in enumerate(self.items()):
+            if column.dtype.kind not in "fiu":
+                plain.isetitem(j, column.astype(object).map(_inert).to_numpy())
+        plain = plain.rename_axis(columns=[_inert(name) for name in plain.columns.names])
         plain = plain.rename_axis([_inert(name) for name in plain.index.names])
         return plain.to_csv(*args, **{"quoting": csv.QUOTE_NONNUMERIC} | options)
 

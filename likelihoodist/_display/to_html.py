@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from likelihoodist._display.formatting import Column
+from likelihoodist._display.formatting import Column, spans
 
 # The two classes keep a notebook's MathJax from reading a name with dollar signs as mathematics.
 _LITERAL = "tex2jax_ignore mathjax_ignore"
@@ -27,6 +27,10 @@ def _table(title: str, head: str, rows: Sequence[Sequence[str]]) -> str:
 def table(title: str, columns: Sequence[Column]) -> str:
     """Write a table whose first column names the rows."""
     head = "".join(_cell("th", column.heading, column.is_numeric, "col") for column in columns)
+    if upper := [
+        f'<th colspan="{n}" style="text-align: center">{escape(g)}</th>' for g, n in spans(columns)
+    ]:
+        head = f"{''.join(upper)}</tr>\n<tr>{head}"
     names = [_cell("th", name, scope="row") for name in columns[0].cells]
     rest = [[_cell("td", text, c.is_numeric) for text in c.cells] for c in columns[1:]]
     rows = list(zip(names, *rest, strict=True))

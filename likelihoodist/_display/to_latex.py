@@ -1,15 +1,40 @@
 """LaTeX that needs only the booktabs package, with every piece of text escaped."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
-from likelihoodist._display.formatting import Column
+from likelihoodist._display.formatting import Column, spans
 
 _CHARACTERS_IN_A_LINE = 100
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho "
     "varsigma sigma tau upsilon phi chi psi omega"
 )
+_LATIN_CAPITALS = "AB..EZH.IK.MN.O.P..T..X."  # The Greek capitals that LaTeX writes as Latin ones.
+_SYMBOLS = {
+    "MINUS SIGN": "-",
+    "GREATER-THAN OR EQUAL TO": r"\geq",
+    "GREATER-THAN OR SLANTED EQUAL TO": r"\geq",
+    "LESS-THAN OR EQUAL TO": r"\leq",
+    "LESS-THAN OR SLANTED EQUAL TO": r"\leq",
+    "NOT EQUAL TO": r"\neq",
+    "ALMOST EQUAL TO": r"\approx",
+    "TILDE OPERATOR": r"\sim",
+    "MULTIPLICATION SIGN": r"\times",
+    "DOT OPERATOR": r"\cdot",
+    "INFINITY": r"\infty",
+    "SQUARE ROOT": r"\surd",
+    "INCREMENT": r"\Delta",
+    "N-ARY SUMMATION": r"\Sigma",
+    "ELEMENT OF": r"\in",
+    "PRIME": "'",
+    "LEFT RIGHT ARROW": r"\leftrightarrow",
+    "FRACTION SLASH": "/",
+    "DIVISION SLASH": "/",
+}
+_SCRIPTS = {"<sub>": "textsubscript", "<super>": "textsuperscript"}
+_NUMBER = re.compile(r"<?(1/)?(e\^)?[-+]?(\d[\d,]*\.?\d*(e[-+]?\d+)?|inf)")
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     # After a row break or \item, a bare [ or * would be read as an option.
@@ -35,16 +60,34 @@ _ESCAPES = str.maketrans(
         for i, name in enumerate(_GREEK.split())
         if name in "gamma delta theta lambda xi pi sigma upsilon phi psi omega".split()  # noqa: SIM905
     }
+    | {chr(0x391 + i): letter for i, letter in enumerate(_LATIN_CAPITALS) if letter != "."}
+    | {unicodedata.lookup(name): f"\\ensuremath{{{code}}}" for name, code in _SYMBOLS.items()}
 )
 
 
+def _character(character: str) -> str:
+    """Write a subscript, a thin space or the like, which stop pdfLaTeX, by its plain form."""
+    kind, plain = (
+        unicodedata.decomposition(character).partition(" ")[0],
+        unicodedata.normalize("NFKC", character),
+    )
+    plain = plain.translate(_ESCAPES)
+    return f"\\{_SCRIPTS[kind]}{{{plain}}}" if kind in _SCRIPTS else plain
+
+
 def _text(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", text.translate(_ESCAPES))  # Two hyphens would make a dash.
+    written = "".join(map(_character, unicodedata.normalize("NFC", text)))
+    return re.sub("-(?=-)", "-{}", written)  # Two hyphens would make a dash.
 
 
 def _number(text: str) -> str:
-    if not text:
-        return ""
+    """Write a number as mathematics. What a user's format puts around it, such as %, is text."""
+    if not (found := _NUMBER.search(text)):
+        return _text(text)
+    return _text(text[: found.start()]) + _mathematics(found[0]) + _text(text[found.end() :])
+
+
+def _mathematics(text: str) -> str:
     text = re.sub(r"([\d.]+)e\+?(-?)0*(\d+)", r"\1{\\times}10^{\2\3}", text)
     text = re.sub(r"e\^(.+)", r"e^{\1}", text)
     text = re.sub(r"^1/([\d.]+\{.+)", r"1/(\1)", text)
@@ -84,7 +127,8 @@ def bare_table(columns: Sequence[Column]) -> str:
     cells = [list(map(_number if c.is_numeric else _text, c.cells)) for c in columns]
     head = [_text(column.heading) for column in columns]
     alignment = "".join("r" if c.is_numeric else _left(c.cells, 0.3) for c in columns)
-    return _tabular(alignment, [[head], list(zip(*cells, strict=True))])
+    upper = [f"\\multicolumn{{{size}}}{{c}}{{{_text(group)}}}" for group, size in spans(columns)]
+    return _tabular(alignment, [[upper, head] if upper else [head], list(zip(*cells, strict=True))])
 
 
 def facts(title: str, entries: Sequence[tuple[str, str]]) -> str:

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import shutil
+import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
@@ -54,6 +56,118 @@ def test_each_number_is_the_results_own(logit):
 )
 def test_labels_say_what_is_compared(terms, model, label):
     assert label in lk.evidence(f"case ~ {terms}", DATA, model=model).table().index
+
+
+@pytest.mark.parametrize(
+    ("terms", "label", "at"),
+    [
+        ("flag * f", "flag: True vs False, at f = a", ["a"]),
+        ("flag * C(f, Treatment('c'))", "flag: True vs False, at f = c", ["c"]),
+        ("flag * C(f, Sum)", "flag: True vs False, averaged over f", ["a", "b", "c"]),
+        ("f + flag:f", "flag: True vs False, at f = b", ["b"]),
+    ],
+)
+def test_a_coefficient_says_where_it_holds(terms, label, at):
+    data = DATA.assign(flag=DATA["x"] > DATA["x"].median())
+    res, cells = lk.evidence(f"y ~ {terms}", data), data.groupby(["flag", "f"])["y"].mean()
+    assert res.table().loc[label].iloc[0] == pytest.approx((cells[True] - cells[False])[at].mean())
+    assert list(res.effects("flag").table().index) == ["flag: True vs False"]
+
+
+def test_only_the_formula_with_the_interaction_says_where():
+    res = lk.evidence("count ~ x * flag", DATA, model=sm.ZeroInflatedPoisson, exog_infl="~ x")
+    labels = res.table(labels={"x": "dose"}).index
+    assert {"dose, at flag = False", "flag: True vs False, at dose = 0", "inflate, dose"} < {
+        *labels
+    }
+
+
+def test_a_journals_table(logit):
+    for res in (logit, logit.fuse()):
+        table = res.table(alpha=0.1, exponentiate=True, cols=["x", "f"])
+        assert list(table.index) == ["x", "f", "f: b vs a", "f: c vs a"]
+        names, estimates = ["x", "C(f)[T.b]", "C(f)[T.c]"], table.drop("f")
+        assert_allclose(estimates[["90% lower", "90% upper"]], np.exp(res.conf_int(0.1, names)))
+        assert_allclose(estimates["p-value"], res.pvalues[names])
+        assert table.loc["f", "p-value"] == res.feature_table().loc["C(f)", "pvalue"]
+        assert table.loc["f", ["n", "events"]].tolist() == [len(DATA), DATA["case"].sum()]
+        assert table["n"].isna().tolist() == [False, False, True, True]
+    assert {"1/8 lower", "95% lower"} < {*logit.table(8, alpha=0.05)}
+    plain = lk.evidence("case ~ f", DATA, model=sm.Logit, adjust=False)
+    # With adjust=False, `pvalues` are Wald's, which would not go with a profile's interval.
+    expected = plain.weigh("f[T.b] != 0").pvalue
+    assert plain.table(alpha=0.05)["p-value"].iloc[1] == pytest.approx(expected)
+    for options in ({"alpha": 5}, {"cols": ["x"], "top": 1}, {"cols": ["y"]}):
+        with pytest.raises(lk.InputError):
+            logit.table(**options)
+
+
+def test_events_are_counted_however_the_data_come():
+    cells = pd.DataFrame({"t": [0, 1], "s": [3, 8], "f": [7, 4]}).eval("n = s + f")
+    long = {"t": [0, 0, 1, 1], "y": [1, 0, 1, 0], "w": [3, 7, 8, 4]}
+    glm = {"model": sm.GLM, "family": sm.families.Binomial()}
+    for res in (
+        lk.evidence("s + f ~ t", cells, **glm),
+        lk.evidence("I(s / n) ~ t", cells, var_weights="n", **glm),
+        lk.evidence("y ~ t", long, freq_weights="w", **glm),
+        lk.evidence("y ~ t", long, freq_weights="w", **glm).effects("t"),
+    ):
+        assert res.table(alpha=0.05)[["n", "events"]].to_numpy().tolist() == [[22, 11]]
+    for model in (sm.PHReg,):
+        table = lk.evidence("t ~ x", DATA, model=model, status="case").table(alpha=0.05)
+        assert table["events"].item() == DATA["case"].sum()
+
+
+def test_a_factor_of_many_levels_is_one_row():
+    data = DATA.assign(unit=np.arange(len(DATA)) % 11)
+    res = lk.evidence("y ~ x + C(unit)", data)
+    assert list(res.table().index) == ["unit", "x"]
+    assert len(res.table(cols=["unit"])) == len(lk.evidence("y ~ C(unit)", data).table()) == 11
+    assert len(lk.evidence("y ~ x + C(unit % 10)", data).table()) == 11
+
+
+def awkward_tables(logit):
+    signs = "\u2265 65, \u2212 CO\u2082 m\u00b2 \u2264 \u00b5g "
+    signs += "\u0391\u0394 \u2009\u2260 \u00bd e\u0301 \u00b1"
+    table = logit.table(alpha=0.05, labels={"x": signs})
+    other = lk.evidence("case ~ x", DATA, model=sm.Logit).table(alpha=0.05, labels={"x": signs})
+    return {
+        "plain": table,
+        "nullable": table.convert_dtypes(),
+        "beside": pd.concat([table, other], axis=1),
+        "named": pd.concat({"adjusted": table, "=crude & co": other}, axis=1),
+        "stacked": pd.concat({"adjusted": table, "crude": other}),
+        "odd": lk.from_estimates(pd.Series([3.0, 100, 1, 1, 1, 1], ODD), 1.0).table(alpha=0.05),
+    }
+
+
+def test_tables_survive_pandas(logit):
+    tables = awkward_tables(logit)
+    rows = {name: table.to_latex().splitlines()[-3] for name, table in tables.items()}
+    assert tables["nullable"].to_latex() == tables["plain"].to_latex()
+    assert rows["beside"] == rows["named"]
+    assert rows["beside"].startswith(rows["plain"].removesuffix("\\\\"))
+    assert r"\multicolumn{9}{c}{=crude \& co}" in tables["named"].to_latex()
+    assert 'colspan="9" style="text-align: center">=crude &amp; co<' in tables["named"].to_html()
+    assert '"\'=crude & co"' in tables["named"].to_csv()
+    assert all(f",{len(DATA)}," in tables[name].to_csv() for name in tables if name != "odd")
+    share = lk.from_estimates({"a": -0.125}, 0.01).table(alpha=0.05)
+    for style in ("{:.1%}".format, "{:.1%}", lambda x: f"{100 * x:.1f}%"):
+        assert r"a & $-12.5$\% &" in share.to_latex(float_format=style)
+    assert r"$7.5{\times}10^{-36}$" in share.to_latex(float_format="%.2f%%")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles(logit, tmp_path):
+    tables = awkward_tables(logit).values()
+    parts = [table.to_latex(float_format=style) for table in tables for style in (None, "%.1f%%")]
+    parts += [logit.fuse().summary().as_latex()]
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "t.tex").write_text("\n\n".join([start, *parts, r"\end{document}"]), "utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120, check=False)
+    assert run.returncode == 0, run.stdout.decode(errors="replace")[-1500:]
+    assert r"\ensuremath{\geq} 65, \ensuremath{-} CO\textsubscript{2}" in parts[0]
 
 
 def test_quantities_have_readable_labels_and_keep_users_names():
