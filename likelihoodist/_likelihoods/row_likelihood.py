@@ -17,6 +17,7 @@ from likelihoodist._likelihoods.likelihood import (
     few_at_a_time,
     matrix_roots,
 )
+from likelihoodist._likelihoods.row_model import RowModel, Rows
 from likelihoodist._types import Floats
 
 
@@ -51,7 +52,10 @@ class RowLikelihood(Likelihood):
     """The sum over rows of ``row_loglike(*predictors)``, with the coefficients in that order.
 
     A row's value may be that of some `copies` of it. `traits` are the keywords of `Likelihood`.
+    To take random terms, `row_loglike` must be `Rows`, so that some rows can be taken alone.
     """
+
+    location = 0  # The predictor that random effects shift.
 
     def __init__(
         self,
@@ -104,6 +108,22 @@ class RowLikelihood(Likelihood):
         target = np.broadcast_to(value - self._offsets[k], len(columns))
         moved[self.spans[k]] = target @ columns / (columns**2).sum(axis=0)
         return moved
+
+    def row_model(self) -> RowModel:
+        """Describe the rows, for a model with random terms."""
+        assert isinstance(self._row_loglike, Rows)
+        size = len(self.start)
+        return RowModel(
+            rows=self._row_loglike,
+            columns=[
+                np.pad(columns, [(0, 0), (span.start, size - span.stop)])
+                for columns, span in zip(self._columns, self.spans, strict=True)
+            ],
+            offsets=self._offsets,
+            location=self.location,
+            span=self.spans[self.location],
+            constant=self.constant,
+        )
 
     def _evaluate(self, u: Floats, order: int) -> Jet:
         return self._row_loglike(

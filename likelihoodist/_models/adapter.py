@@ -95,6 +95,8 @@ class SmoothMeans:
     columns: pd.Index | None = None
     bounds: tuple[float, float] = (0.0, np.inf)
     scope: str = ""  # With random effects, which groups the means are for.
+    # The same function with a shift of the rows' locations, whose leading axes broadcast.
+    shifted: Callable[[Floats, slice, Floats], Floats] | None = None
 
     def values(self, parameters: Floats) -> Floats:
         """Return every row's mean, or its means."""

@@ -15,6 +15,7 @@ from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.likelihood import UNIMODAL, DegreesOfFreedom
 from likelihoodist._likelihoods.links import Link
 from likelihoodist._likelihoods.row_likelihood import Predictor, RowLikelihood
+from likelihoodist._likelihoods.row_model import Rows
 from likelihoodist._likelihoods.special_functions import ROUNDING
 from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._models.adapter import Adapter, ModelSpec, prefixed_terms
@@ -38,9 +39,8 @@ def _log_gamma(x: Jet) -> Jet:
 def beta_likelihood(y: Floats, mean: Submodel, precision: Submodel) -> RowLikelihood:
     """Make the likelihood."""
     (link, design, names), (precision_link, precision_design, precision_names) = mean, precision
-    log_y, log_rest = np.log(y), np.log1p(-y)
 
-    def row_loglike(eta: Jet, zeta: Jet) -> Jet:
+    def row_loglike(log_y: Floats, log_rest: Floats, eta: Jet, zeta: Jet) -> Jet:
         size = zeta.through(precision_link.mean(zeta.value))
         a = size * eta.through(link.log_mean(eta.value)).exp()
         b = size * eta.through(link.log_complement(eta.value)).exp()
@@ -58,7 +58,7 @@ def beta_likelihood(y: Floats, mean: Submodel, precision: Submodel) -> RowLikeli
     spread = Predictor.of(precision_names, precision_design, guess)
     likelihood = RowLikelihood(
         [location, spread],
-        row_loglike,
+        Rows(row_loglike, (np.log(y), np.log1p(-y))),
         len(y),
         search=UNIMODAL,
         df=DegreesOfFreedom.of(len(y), location.rank + spread.rank, 2),
@@ -79,6 +79,7 @@ class _BetaStatistics(PearsonResiduals, WithoutScale):
 class BetaModelAdapter(Adapter):
     """Beta regression. The precision is on the scale of its link, by default the log."""
 
+    takes_random_terms = True
     row_options = ("exog_precision",)
     other_options = ("link", "link_precision", "exog_precision_formula")
     second_design = "exog_precision"

@@ -4,6 +4,7 @@ import ast
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,12 @@ from likelihoodist._likelihoods.likelihood import (
 )
 from likelihoodist._likelihoods.links import Link, SymmetricLink, WithDerivatives, signed
 from likelihoodist._likelihoods.row_likelihood import Predictor, RowLikelihood
+from likelihoodist._likelihoods.row_model import RowModel, Rows
 from likelihoodist._likelihoods.special_functions import times
 from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._models.adapter import Adapter, LinearMeans, ModelSpec, SmoothMeans, choice
 from likelihoodist._models.fit_statistics import MarginalEffects, McFadden, WithoutScale
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 _STEP = 1e-5  # A central difference is most accurate near the cube root of machine epsilon.
 MOST_LEVELS = 100
@@ -96,14 +98,51 @@ def thresholds(steps: Floats) -> Floats:
 
 def level_probabilities(link: Link, eta: Floats, steps: Floats) -> Floats:
     """Return each row's probability of each ordered level."""
-    gaps = thresholds(steps) - eta[:, None]
+    gaps = thresholds(steps) - eta[..., None]
     below, above = link.mean(gaps)[0], np.exp(link.log_complement(gaps)[0])
     # A small chance keeps its digits only as a difference within the nearer tail.
     return np.where(
-        np.pad(below, ((0, 0), (1, 0))) < 0.5,
-        np.diff(below, prepend=0, append=1, axis=1),
-        0.0 - np.diff(above, prepend=1, append=0, axis=1),
+        np.insert(below, 0, 0, axis=-1) < 0.5,
+        np.diff(below, prepend=0, append=1),
+        0.0 - np.diff(above, prepend=1, append=0),
     )
+
+
+def _between(
+    link: Link, is_top: Bools, is_bottom: Bools, upper: Floats, lower: Floats
+) -> tuple[Floats, list[Any], list[Any]]:
+    """Return log probabilities, and the density and its slope at both ends, over them."""
+    # Work in whichever tail the row lies, where probabilities keep their digits.
+    right = is_top | (~is_bottom & (upper + lower > 0))
+    near, far = np.where(right, lower, upper), np.where(right, upper, lower)
+    big, small = (_log_tail(link, x, right) for x in (near, far))
+    gap = np.where(is_top | is_bottom, -np.inf, small[0] - big[0])
+    share = -np.expm1(gap)
+    weights = 1 / share, -np.exp(gap) / share
+    slopes = [times(w, end[1]) for w, end in zip(weights, (big, small), strict=True)]
+    curvatures = [
+        times(w, end[2] + end[1] ** 2) for w, end in zip(weights, (big, small), strict=True)
+    ]
+
+    def by_end(pair: list[Any]) -> list[Any]:
+        return [np.where(right, pair[1], pair[0]), np.where(right, pair[0], pair[1])]
+
+    return big[0] + np.log(share), by_end(slopes), by_end(curvatures)
+
+
+def _ordinal_rows(link: Link, is_top: Bools, is_bottom: Bools, excess: Jet, width: Jet) -> Jet:
+    """Return log probabilities, by the excess over the lower threshold and the level's width."""
+    value, (upper, lower), bends = _between(
+        link, is_top, is_bottom, width.value - excess.value, -excess.value
+    )
+    both, second = upper + lower, None
+    if excess.second is not None:
+        second = {
+            (0, 0): bends[0] + bends[1] - both * both,
+            (0, 1): both * upper - bends[0],
+            (1, 1): bends[0] - upper * upper,
+        }
+    return Jet(value, {0: -both, 1: upper}, second)
 
 
 class OrdinalLikelihood(Likelihood):
@@ -153,27 +192,28 @@ class OrdinalLikelihood(Likelihood):
             (np.arange(last) <= ends[:, None]).astype(float) for ends in (self._above, self._below)
         ]
 
+    def row_model(self) -> RowModel:
+        """Describe the rows, for a model with random terms. The first threshold is an intercept."""
+        above, below = (
+            sums * np.append(self._units[0], np.ones(len(self._units) - 1)) for sums in self._sums
+        )
+        return RowModel(
+            rows=Rows(partial(_ordinal_rows, self.link), (self._is_top, self._is_bottom)),
+            columns=[
+                np.hstack([self._columns, -below]),
+                np.hstack([0 * self._columns, above - below]),
+            ],
+            offsets=[self._offset, 0.0],
+            span=slice(0, self._rank + 1),
+            exponents=dict(enumerate(self._units[1:].tolist(), self._rank + 1)),
+            has_levels=True,
+        )
+
     def _rows(self, u: Floats) -> tuple[Floats, list[Any], list[Any]]:
-        """Return log probabilities, and the density and its slope at both ends, over them."""
         eta = u[..., : self._rank] @ self._columns.T + self._offset
         cuts = thresholds(u[..., self._rank :] * self._units)
         upper, lower = cuts[..., self._above] - eta, cuts[..., self._below] - eta
-        # Work in whichever tail the row lies, where probabilities keep their digits.
-        right = self._is_top | (~self._is_bottom & (upper + lower > 0))
-        near, far = np.where(right, lower, upper), np.where(right, upper, lower)
-        big, small = (_log_tail(self.link, x, right) for x in (near, far))
-        gap = np.where(self._is_top | self._is_bottom, -np.inf, small[0] - big[0])
-        share = -np.expm1(gap)
-        weights = 1 / share, -np.exp(gap) / share
-        slopes = [times(w, end[1]) for w, end in zip(weights, (big, small), strict=True)]
-        curvatures = [
-            times(w, end[2] + end[1] ** 2) for w, end in zip(weights, (big, small), strict=True)
-        ]
-
-        def by_end(pair: list[Any]) -> list[Any]:
-            return [np.where(right, pair[1], pair[0]), np.where(right, pair[0], pair[1])]
-
-        return big[0] + np.log(share), by_end(slopes), by_end(curvatures)
+        return _between(self.link, self._is_top, self._is_bottom, upper, lower)
 
     def _stretch(self, u: Floats) -> Floats:
         """Return the derivative of each step, the first threshold or an increment, in its u."""
@@ -362,6 +402,7 @@ class _OrdinalStatistics(WithoutScale, McFadden):
 class OrderedModelAdapter(_LevelsAdapter):
     """Cumulative link models. As in statsmodels, the default is the probit."""
 
+    takes_random_terms = True
     row_options = ("offset",)
     other_options = ("distr",)
     absorbs_intercept = True
@@ -447,10 +488,9 @@ class OrderedModelAdapter(_LevelsAdapter):
         rows, link = declaration.rows_of(declaration.design, data), self._link(declaration)
         matrix, offset = rows.to_numpy(), declaration.new_offset(data, rows.index, options)
 
-        def probabilities(parameters: Floats, some: slice) -> Floats:
+        def chances(parameters: Floats, some: slice, shift: Any = 0.0) -> Floats:
             slopes, steps = np.split(parameters, [matrix.shape[1]])
-            return level_probabilities(link, matrix[some] @ slopes + offset[some], steps)
+            return level_probabilities(link, matrix[some] @ slopes + offset[some] + shift, steps)
 
-        return SmoothMeans(
-            rows.index, probabilities, self.outcome(declaration).categories, (0.0, 1.0)
-        )
+        levels = self.outcome(declaration).categories
+        return SmoothMeans(rows.index, chances, levels, (0.0, 1.0), shifted=chances)

@@ -1,6 +1,6 @@
 """Distributions of counts as functions of jets, and the likelihoods that are built from them."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, Literal
@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from scipy import linalg, special
 
-from likelihoodist._errors import FitError
+from likelihoodist._errors import FitError, InputError
 from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods.adjustment import Adjustment, CountAdjustment, DispersionAdjustment
-from likelihoodist._likelihoods.families import PowerVariance
+from likelihoodist._likelihoods.families import NegativeBinomial, PowerVariance
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.likelihood import (
     DegreesOfFreedom,
@@ -21,6 +21,7 @@ from likelihoodist._likelihoods.likelihood import (
 )
 from likelihoodist._likelihoods.links import Link, Log, WithDerivatives
 from likelihoodist._likelihoods.row_likelihood import Predictor, RowLikelihood
+from likelihoodist._likelihoods.row_model import Dispersion, RowModel, Rows, SquaredSinh
 from likelihoodist._likelihoods.special_functions import ROUNDING, log1p_over, log_rising
 from likelihoodist._models.generalised_linear import GLMLikelihood
 from likelihoodist._solvers.newton import maximise
@@ -34,6 +35,7 @@ _FAR = 250.0
 _ZERO = 1e-9  # In a predictor or a unit vector, anything smaller is rounding error.
 _ENDLESS_ALPHA = 1e3  # A dispersion this large is on its way to infinity.
 _SEPARATED = -15  # A log mean that falls this far in the Poisson fit is on its way to infinity.
+_LEAST_ALPHA = 1e-100  # The negative binomial's formula needs 1 / alpha. This is Poisson's limit.
 
 
 def _capped(eta: Jet, side: int) -> Jet:
@@ -49,6 +51,12 @@ class Counts:
         self.distinct, self.which = np.unique(self.y, return_inverse=True)
         self.log_factorial = special.gammaln(self.y + 1)
         self._are_small = self.distinct[-1] < 200 and not (self.distinct % 1).any()
+
+    def __getitem__(self, rows: Ints) -> "Counts":
+        some = copy.copy(self)
+        some.y, some.which = self.y[rows], self.which[rows]
+        some.log_factorial = self.log_factorial[rows]
+        return some
 
     def log_rising(self, alpha: Floats) -> WithDerivatives:
         """Return `log_rising` for a dispersion that all rows share."""
@@ -170,7 +178,7 @@ class CountLikelihood(RowLikelihood):
     def __init__(
         self,
         predictors: list[Predictor],
-        row_loglike: Callable[..., Jet],
+        row_loglike: Rows,
         y: Floats,
         distribution: Distribution,
         *,
@@ -180,8 +188,8 @@ class CountLikelihood(RowLikelihood):
     ) -> None:
         self._stretched = stretched = stretched and distribution.kind == "negbin"
 
-        def with_alpha(*jets: Jet) -> Jet:
-            return row_loglike(*jets[:-1], jets[-1].exp() - 1)
+        def with_alpha(*arguments: Any) -> Jet:
+            return row_loglike.function(*arguments[:-1], arguments[-1].exp() - 1)
 
         if stretched:
             predictors = [
@@ -189,7 +197,9 @@ class CountLikelihood(RowLikelihood):
                 Predictor.scalar("alpha", np.log1p(predictors[-1].guess)),
             ]
         self._y, self.distribution, self._alternatives = y, distribution, alternatives
-        super().__init__(predictors, with_alpha if stretched else row_loglike, len(y), **traits)
+        self._rows = row_loglike
+        rows = replace(row_loglike, function=with_alpha) if stretched else row_loglike
+        super().__init__(predictors, rows, len(y), **traits)
         self.noise = ROUNDING * float(y @ np.log1p(y))
         if distribution.kind == "negbin":
             self.lower[-1] = 0
@@ -224,6 +234,57 @@ class CountLikelihood(RowLikelihood):
                 starts[-1] = self.with_predictor(starts[-1], k, value)
         return starts
 
+    def row_model(self) -> RowModel:
+        if self.distribution.kind == "generalised":
+            raise InputError(
+                "A generalised Poisson model takes no random terms: with too little dispersion, "
+                "some effects would make the counts impossible. Use NegativeBinomial or Poisson."
+            )
+        model = replace(super().row_model(), rows=self._rows)
+        if not self.distribution.has_alpha:
+            return model
+        return replace(
+            model,
+            columns=[columns[:, :-1] for columns in model.columns[:-1]],
+            offsets=model.offsets[:-1],
+            dispersion=Dispersion("alpha", SquaredSinh(), self.parameters(self.start)[-1]),
+        )
+
+
+class NB2Likelihood(CountLikelihood):
+    """The plain negative binomial, whose rows under random effects have a quicker form."""
+
+    def row_model(self) -> RowModel:
+        model, y = super().row_model(), self._y
+        counts, sizes = np.unique(y, return_counts=True)
+
+        def rising(alpha: Floats) -> WithDerivatives:
+            value, first, second = np.array(log_rising(counts, alpha[:, None])) @ sizes
+            return value, first, second
+
+        assert model.dispersion is not None
+        return replace(
+            model,
+            rows=Rows(_nb2_rows, (y,)),
+            dispersion=model.dispersion._replace(common=rising),
+            constant=-float(special.gammaln(y + 1).sum()),
+            kernel=(partial(NegativeBinomial, Log()), y),
+        )
+
+
+def _nb2_rows(y: Floats, eta: Jet, alpha: Jet) -> Jet:
+    """Return the terms of the log probability that the mean enters."""
+    family = NegativeBinomial(Log(), np.maximum(alpha.value, _LEAST_ALPHA))
+    order = 1 if eta.second is None else 2
+    (value, slope, weight), (mean, _, shrink) = family.of_log_link(y, eta.value, order)
+    rows = Jet(value, {0: slope}, None if eta.second is None else {(0, 0): -weight})
+    if alpha.first:
+        share, (_, first, second) = mean * shrink, log1p_over(alpha.value, mean)
+        rows.first[1] = -y * share - first
+        if rows.second is not None:
+            rows.second |= {(0, 1): -slope * share, (1, 1): y * share * share - second}
+    return rows
+
 
 class InflatedLikelihood(CountLikelihood):
     """A count likelihood whose first predictor gives the chance of an extra zero.
@@ -231,6 +292,11 @@ class InflatedLikelihood(CountLikelihood):
     With covariates for that chance, the supremum can be a step: certain inflation beyond a plane
     that has only zeros behind it. Few starts lead there, so some are put beside such planes.
     """
+
+    location = 1
+
+    def row_model(self) -> RowModel:
+        return replace(super().row_model(), other_starts=self.other_starts(self.start))
 
     def draw_starts(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
         starts, inflation, zeros = super().draw_starts(best, free, rng), self.spans[0], self._y == 0
@@ -262,6 +328,13 @@ class HurdleLikelihood(CountLikelihood):
     """A count likelihood whose first predictors give the chance of a zero."""
 
     has_zero_alpha = False  # If true, the second predictor is the dispersion of that part.
+
+    def row_model(self) -> RowModel:
+        raise InputError(
+            "A hurdle model takes no random terms, since each of its parts would need its own. Fit "
+            "them apart, each with its random terms: a binomial model of whether the count is "
+            "zero, and TruncatedLFPoisson or TruncatedLFNegativeBinomialP."
+        )
 
     def refuse_degenerate(self, u: Floats) -> None:
         if self.has_zero_alpha and self.predictor(1, u)[0] > _ENDLESS_ALPHA:
@@ -313,9 +386,8 @@ def truncated(
     distribution: Distribution, y: Floats, design: Design, offset: Floats | None, limit: int
 ) -> CountLikelihood:
     """Make the likelihood of counts that are seen only above `limit`; -1 sees them all."""
-    counts = Counts(y)
 
-    def row_loglike(*mean: Jet) -> Jet:
+    def row_loglike(counts: Counts, *mean: Jet) -> Jet:
         if limit < 0:
             return distribution.log_probability(counts, *mean)
         return distribution.log_given_above(limit, counts, *mean)
@@ -329,9 +401,10 @@ def truncated(
         if not search.unimodal:  # A loose fit can lie far from the Poisson one.
             alternatives.append({0: np.log(y.mean() + 0.01), 1: 2.0})
     df_resid = len(y) - rank - (distribution.has_alpha and limit >= 0)  # As statsmodels counts.
-    return CountLikelihood(
+    is_nb2 = limit < 0 and distribution == Distribution("negbin", 2)
+    return (NB2Likelihood if is_nb2 else CountLikelihood)(
         predictors,
-        row_loglike,
+        Rows(row_loglike, (Counts(y),)),
         y,
         distribution,
         alternatives=alternatives,
@@ -351,13 +424,13 @@ def inflated(
     offset: Floats | None,
 ) -> CountLikelihood:
     """Make the likelihood of counts that are replaced by zero with a modelled chance."""
-    counts = Counts(y)
 
-    def row_loglike(zero: Jet, *mean: Jet) -> Jet:
+    def row_loglike(counts: Counts, zero: Jet, *mean: Jet) -> Jet:
         counted = zero.through(link.log_complement(zero.value)) + distribution.log_probability(
             counts, *mean
         )
-        return counted.log_add_exp(zero.through(link.log_mean(zero.value))).where(y == 0, counted)
+        either = counted.log_add_exp(zero.through(link.log_mean(zero.value)))
+        return either.where(counts.y == 0, counted)
 
     zeros = float(np.clip(np.mean(y == 0), 0.02, 0.98))
     inflation = Predictor.of(
@@ -372,7 +445,7 @@ def inflated(
     rank = predictors[1].rank
     return InflatedLikelihood(
         predictors,
-        row_loglike,
+        Rows(row_loglike, (Counts(y),)),
         y,
         distribution,
         alternatives=[mostly_inflation, {0: float(link.predictor(zeros / 20))}],
@@ -409,7 +482,7 @@ def hurdle(
     both = rank + predictors[0].rank
     likelihood = HurdleLikelihood(
         predictors,
-        row_loglike,
+        Rows(row_loglike),
         y,
         positive,
         alternatives=alternatives,

@@ -96,6 +96,7 @@ class _OverdispersedStatistics(_OnePartStatistics, MarginalEffects):
 
 
 class _CountAdapter(Adapter):
+    takes_random_terms = True
     row_options: tuple[str, ...] = ("offset", "exposure")
 
     def distribution(self, declaration: Declaration) -> Distribution:
@@ -163,15 +164,16 @@ class _CountAdapter(Adapter):
         """Describe means that are ``mean(parameters, design, offset, rows)``."""
         rows = declaration.rows_of(declaration.design, data)
         matrix, offset = rows.to_numpy(), declaration.new_offset(data, rows.index, options)
-        return SmoothMeans(
-            rows.index, lambda parameters, some: mean(parameters, matrix[some], offset[some], some)
-        )
+
+        def means(parameters: Floats, some: slice, shift: Any = 0.0) -> Floats:
+            return mean(parameters, matrix[some], offset[some] + shift, some)
+
+        return SmoothMeans(rows.index, means, shifted=means)
 
 
 class OverdispersedAdapter(_CountAdapter):
     """NegativeBinomialP and GeneralizedPoisson."""
 
-    takes_random_terms = True
     other_options: tuple[str, ...] = ("p",)
     statistics = _OverdispersedStatistics
 

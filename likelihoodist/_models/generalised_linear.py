@@ -40,6 +40,7 @@ from likelihoodist._likelihoods.likelihood import (
     inverse_root,
 )
 from likelihoodist._likelihoods.links import Cauchit, Foreign, Log, Power
+from likelihoodist._likelihoods.row_model import RowModel
 from likelihoodist._likelihoods.special_functions import ROUNDING
 from likelihoodist._likelihoods.strata import Strata, StrataBias, find_strata
 from likelihoodist._models.adapter import ROUND, Adapter, ModelSpec
@@ -287,6 +288,28 @@ class GLMLikelihood(Likelihood):
         # A row whose mean is at the end of its range has infinite information, and no residual.
         sizes = np.sqrt(np.nan_to_num(fisher, posinf=0) / self.unit)
         return RowInformation((self.columns * sizes[:, None])[:, None], self.row_scores(u))
+
+    def row_model(self) -> RowModel:
+        """Describe the rows, for a model with random terms."""
+        family = self.family
+        if self.adjustment.is_quasi:
+            raise InputError(
+                "A quasi-likelihood takes no random terms, since it is no distribution. For "
+                "overdispersed counts, use model=sm.NegativeBinomial or a random term for each row."
+            )
+        # A normal effect can take a predictor anywhere, and a pole would give it several modes.
+        if np.isfinite(self._range).any() or isinstance(family.link, Power | Cauchit | Foreign):
+            choices = "a logit, probit, cloglog or log-log link"
+            if not isinstance(family, Binomial):
+                choices = "link=sm.families.links.Log()"
+            raise InputError(
+                f"The {family.name} family with the {family.link.name} link takes no random terms. "
+                f"Give the family {choices}."
+            )
+        model = RowModel.of_family(
+            family, self.y, self.weights, self.columns, self.offset, self.constant
+        )
+        return model if self.scale is None else model.with_scale(self.scale, self.unit)
 
     def row_scores(self, u: Floats) -> Floats:
         slope = self._terms(slice(None), self.columns @ u, 1)[1]

@@ -1,53 +1,26 @@
-"""Random terms in a formula, and the binomial and count models that have them."""
+"""The likelihood of any model of independent rows, with random effects in its location."""
 
-import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import linalg, special
 
-from likelihoodist._errors import FitError, InputError, NothingToFit, listed
-from likelihoodist._inputs.containers import collected
-from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._inputs.formula import ModelFrame
-from likelihoodist._inputs.random_terms import MixedFormula
-from likelihoodist._likelihoods import links
-from likelihoodist._likelihoods.adjustment import Adjustment
-from likelihoodist._likelihoods.basis import orthonormal_basis
-from likelihoodist._likelihoods.families import Binomial, NegativeBinomial
+from likelihoodist._errors import FitError, InputError
+from likelihoodist._likelihoods.families import Binomial
 from likelihoodist._likelihoods.likelihood import (
     DegreesOfFreedom,
     FixedCovariance,
     Likelihood,
-    estimable,
     few_at_a_time,
 )
-from likelihoodist._likelihoods.special_functions import log_rising
-from likelihoodist._models.adapter import Adapter, LinearMeans, ModelSpec, SmoothMeans
-from likelihoodist._models.fit_statistics import FitStatistics
-from likelihoodist._models.generalised_linear import GLMLikelihood
-from likelihoodist._models.integration import (
-    ACCURACY,
-    POINT_COUNTS,
-    Integral,
-    Responses,
-    hermite_rule,
-    integrate,
-)
+from likelihoodist._likelihoods.links import Link, Log, WithDerivatives
+from likelihoodist._likelihoods.row_model import RowModel
+from likelihoodist._models.integration import ACCURACY, Integral, Responses, find_modes, integrate
 from likelihoodist._models.kenward_roger import (
     LARGE_EFFECTS,
     ClusterData,
     cluster_covariances,
     scoring_step,
-)
-from likelihoodist._models.linear_mixed import (
-    LinearMixedStatistics,
-    MixedLMAdapter,
-    covariance_names,
-    linear_mixed_spec,
-    root_weights,
 )
 from likelihoodist._models.random_effects import (
     ZERO_EFFECT,
@@ -63,102 +36,153 @@ from likelihoodist._types import Floats
 _FIRST_GUESS = 0.6
 _LARGE = 2.5  # A second maximum, if there is one, is reached from here or from the first guess.
 _DIVERGED = 100.0  # Nearly every group is then certain of its outcomes.
+_LONGEST_STEP = 2.0  # The quadratic model of a row holds over about this change in its location.
 _STEP = 1e-5  # In standard errors. A difference of the gradient is then right to about six digits.
 # Louis's information is a difference, which loses its digits if groups are more precise than this.
 _MOST_PRECISION = 1e5
+_EXACT_FIT = 1e12  # A row that is more precise than this has no residual, but for rounding.
 # If Laplace's maximum is further than this below a nested model's, its error is a likelihood ratio
 # of e or more, and larger than all that the further effects explain.
 _MOST_SHORTFALL = 1.0
 _NEGLIGIBLE_ERROR = 0.1  # In log-likelihood. It changes a likelihood ratio by a tenth.
-AVERAGE = "average_over_groups"  # The option of predictions.
-_AVERAGING_POINTS = 201  # A mean probability is then right to 1e-5 up to a variance of 50.
-_SUPPORTED = (
-    "Random terms work with linear models, with binomial models (logit, probit, cloglog and "
-    "log-log links), and with Poisson and negative binomial (NB2) models on the log link."
-)
 
 
 class GeneralisedMixedLikelihood(Likelihood):
-    """Parameters: the fixed effects, each term's covariances, and a negative binomial's alpha.
+    """The parameters of `fixed`, with the random terms' covariances before any dispersion.
 
-    The coordinates after the fixed effects are the entries of L, and then the square root of
-    alpha, which is free in sign as they are. `n_points` is as in `integrate`. `constant` completes
-    the log-likelihood, given that each row's is measured from its saturated value.
+    `model` describes the rows of `fixed`, and `has_dispersion` says that a last parameter measures
+    their spread. The coordinates are the location's coefficients, the others of `fixed`, and then
+    the entries of L. `n_points` is as in `integrate`.
 
     `nested` has models with one of the random effects each, by its name. They can be integrated
     exactly, so their maxima are lower bounds on this one's, and a check on Laplace's approximation.
+
+    Attributes
+    ----------
+    variances : slice
+        Where the random terms' covariances are among the parameters.
+    n_coefficients : int
+        How many coordinates come before those of any dispersion and of L.
     """
 
     def __init__(
         self,
-        responses: Responses,
-        design: Floats,
-        names: list[str],
+        fixed: Likelihood,
+        model: RowModel,
+        variances: list[str],
         terms: list[Effects],
         *,
-        offset: Floats | None,
-        nobs: float,
-        adjustment: Adjustment,
-        constant: float,
-        has_alpha: bool,
+        has_dispersion: bool,
         n_points: int | None,
         nested: Mapping[str, Likelihood] | None = None,
     ) -> None:
-        self._nested_maxima = {name: _highest(model) for name, model in (nested or {}).items()}
-        order = np.argsort(terms[0].levels, kind="stable")  # Quadrature needs the groups in runs.
+        self._nested_maxima = {name: _highest(other) for name, other in (nested or {}).items()}
+        # Quadrature needs the groups in runs.
+        self._order = order = np.argsort(terms[0].levels, kind="stable")
         self._effects = effects = RandomEffects(
             [Effects(t.columns[order], t.levels[order]) for t in terms]
         )
-        self._responses = responses.at(order, order)
-        self._offset = np.zeros(len(order)) if offset is None else offset[order]
-        self.n_points, self._has_alpha = n_points, has_alpha
-        family, y, weights = responses.family, self._responses.y, self._responses.weights
-        self._prior = prior = np.ones(len(y)) if weights is None else weights
-        self._counts, which = np.unique(y, return_inverse=True)
-        self._count_weights = np.bincount(which, prior)
-        self._saturated = float(prior @ family.saturated(y))
+        self._model, self._rows, self.n_points = model, model.rows.take(order), n_points
+        self._prior = np.ones(len(order)) if model.weights is None else model.weights[order]
+        self._has_dispersion, dispersion = has_dispersion, model.dispersion
 
-        basis = orthonormal_basis(design[order])
-        start, root = self._first_step(basis.columns)
-        self._columns, self._rank = basis.columns @ root, len(root)
-        rank, n_entries = self._rank, len(effects.units)
-        self._units = np.append(effects.units, [1 / np.sqrt(nobs)] * has_alpha)
-        self._is_variance = np.append(
-            effects.factor.is_variance, np.ones(int(has_alpha), dtype=bool)
-        )
-        self._entries = slice(0, n_entries)
-        # A search nearly always wants the derivatives at the point whose value it has just seen.
-        self._last_modes: dict[bytes, Floats] = {}
-        n_fixed, n_variances = design.shape[1], len(self._units)
+        size = model.columns[0].shape[1]
+        own = np.arange(size)[model.span]
+        self._rank, self._entries = len(own), slice(size + (dispersion is not None), None)
+        # These turn our coordinates into those of `fixed`.
+        axes = np.eye(size, self._entries.start)[
+            :, [*own, *np.delete(range(self._entries.start), own)]
+        ]
+        predictors = [
+            (
+                columns @ axes if len(columns) == 1 else columns[order] @ axes,
+                offset[order] if np.ndim(offset) else offset,
+            )
+            for columns, offset in zip(model.columns, model.offsets, strict=True)
+        ]
+        predictors.insert(0, predictors.pop(model.location))
+        self._curves: dict[int, tuple[Link, float]] = {
+            int(axes[j].argmax()): (Log(), unit) for j, unit in model.exponents.items()
+        }
+        start, names = fixed.start[:size] @ axes, fixed.names
+        if dispersion is not None:
+            predictors.append((np.eye(1, size + 1, size), 0.0))
+            self._curves[size] = dispersion.link, 1 / np.sqrt(fixed.nobs)
+            start[size] = dispersion.link.predictor(dispersion.guess) * np.sqrt(fixed.nobs)
+            names = names if len(fixed.start) > size else [*names, dispersion.name]
+        self._columns, self._offsets = map(list, zip(*predictors, strict=True))
+        self._other_starts = [other[:size] @ axes for other in model.other_starts]
+        start[: self._rank], root = self._first_step(start)
+        for columns in (axes, *self._columns):
+            columns[:, : self._rank] = columns[:, : self._rank] @ root
+
+        self.n_coefficients = self._entries.start - has_dispersion
+        first = len(names) - has_dispersion
+        self.variances = slice(first, first + len(variances))
+        dimension = len(start) + len(variances)
+        # The parameters of `fixed` that are linear in its coordinates, and where they go.
+        n_linear = len(names) - (dispersion is not None)
+        places = np.delete(np.arange(len(names) + len(variances)), self.variances)[:n_linear]
+        matrix = np.zeros((len(names) + len(variances), dimension))
+        matrix[places, : len(start)] = fixed.matrix[:n_linear, :size] @ axes
         super().__init__(
-            names,
-            linalg.block_diag(basis.to_coefficients @ root, np.zeros((n_variances, n_variances))),
-            nobs,
-            df=DegreesOfFreedom(rank - 1, nobs - rank, rank + n_variances, nobs),
-            adjustment=adjustment,
+            [*names[:first], *variances, *names[first:]],
+            matrix,
+            fixed.nobs,
+            df=DegreesOfFreedom(fixed.df.model, fixed.df.resid, dimension, fixed.nobs),
+            adjustment=fixed.adjustment,
         )
-        self.note_aliases(basis)
-        self.curved[n_fixed:] = True
-        self.lower[n_fixed:][self._is_variance] = 0
-        self.start = self._with_spread(np.append(start, np.zeros(n_variances)), _FIRST_GUESS)
-        self.constant = constant
-        # Where a group's number of points changes, the value can jump by this much.
-        self.noise = 1e-15 * float(prior @ np.abs(family.saturated(y))) + 1e-9 * (n_points is None)
+        self.aliases = np.zeros((len(matrix), fixed.aliases.shape[1]))
+        for name in ("aliased", "aliases", "lower", "upper"):
+            getattr(self, name)[places] = getattr(fixed, name)[:n_linear]
+        self.curved[:] = True
+        self.curved[places] = False
+        self.lower[self.variances][effects.factor.is_variance] = 0
+        if dispersion is not None:
+            self.lower[-1] = 0
+        self.start = self._with_spread(start, _FIRST_GUESS)
+        self.constant, self._last_modes = model.constant, dict[bytes, Floats]()
+        # Where a group's number of points changes, the value can jump by this much. A scale can
+        # end far below its guess, which magnifies the rounding of each row.
+        self.noise = fixed.noise * (1 if fixed.scale is None else 100) + 1e-9 * (n_points is None)
 
-    def _first_step(self, columns: Floats) -> tuple[Floats, Floats]:
-        """Fit the responses on the scale of the link, by generalised least squares.
+    def _bent(self, points: Floats) -> WithDerivatives:
+        """Return the w in which the predictors are linear, and two derivatives of each in its u."""
+        w = points[:, : self._entries.start].copy()
+        first, second = np.ones(w.shape), np.zeros(w.shape)
+        for j, (link, unit) in self._curves.items():
+            w[:, j], slope, bend = link.mean(unit * points[:, j])
+            first[:, j], second[:, j] = unit * slope, unit**2 * bend
+        return w, first, second
+
+    def _responses(self, w: Floats) -> tuple[Responses, Floats]:
+        """Return the rows' distribution at some points, and their locations without effects."""
+        pairs = zip(self._columns, self._offsets, strict=True)
+        eta, *others = (w @ columns.T + offset for columns, offset in pairs)
+        return Responses(self._rows, self._model.location, others), eta
+
+    def _even_precisions(self, weights: Floats) -> Floats:
+        """Share the rows' observed information among them, as their prior weights do."""
+        return self._prior * max(weights.sum(), np.abs(weights).sum() / 2) / self._prior.sum()
+
+    def _first_step(self, start: Floats) -> tuple[Floats, Floats]:
+        """Fit working responses on the scale of the location, by generalised least squares.
 
         Return that fit in coordinates where its covariance is the identity, and their axes.
         """
-        family, y, effects = self._responses.family, self._responses.y, self._effects
-        inside = (
-            (self._prior * y + 0.5) / (self._prior + 1) if isinstance(family, Binomial) else y + 0.5
-        )
-        eta = family.link.predictor(inside)
-        weights = self._prior * family.fisher(eta)
-        if self._has_alpha:
-            weights = self._prior * inside / (1 + _FIRST_GUESS**2 * inside)
-        data = np.column_stack([columns, eta - self._offset])
+        effects, columns, prior = self._effects, self._columns[0][:, : self._rank], self._prior
+        if self._model.kernel is None:
+            responses, eta = self._responses(self._bent(start[None])[0])
+            rows = responses.jet(eta, 2)
+            weights = self._even_precisions(-(rows.second or {})[0, 0])
+            steps = (rows.first[0][0] / weights).clip(-_LONGEST_STEP, _LONGEST_STEP)
+            working = columns @ start[: self._rank] + steps
+        else:
+            family, y = self._model.kernel[0](_FIRST_GUESS**2), self._model.kernel[1][self._order]
+            inside = (prior * y + 0.5) / (prior + 1) if isinstance(family, Binomial) else y + 0.5
+            eta = family.link.predictor(inside)
+            working, weights = eta - self._offsets[0], prior * family.fisher(eta)
+        data = np.column_stack([columns, working])
         loadings = effects.loadings(_FIRST_GUESS * effects.factor.is_variance[None])
         information = EffectInformation(effects, loadings, weights[None])
         totals = effects.totals(loadings * (data.T * weights)[:, None])
@@ -170,102 +194,121 @@ class GeneralisedMixedLikelihood(Likelihood):
         return products[-1, :-1] @ root, root
 
     def _with_spread(self, u: Floats, size: float) -> Floats:
-        return np.append(u[: self._rank], size * self._is_variance / self._units)
+        effects = self._effects
+        return np.append(
+            u[: self._entries.start], size * effects.factor.is_variance / effects.units
+        )
 
     def _roots(self, u: Floats) -> Floats:
-        """Return the entries of L, and then the square root of alpha."""
-        return u[..., self._rank :] * self._units
+        """Return the entries of L."""
+        return u[..., self._entries] * self._effects.units
 
     def parameters(self, u: Floats) -> Floats:
-        roots, values = self._roots(u), super().parameters(u)
-        covariances = self._effects.factor.covariances(roots[self._entries])
-        values[self.curved] = np.append(covariances, roots[self._entries.stop :] ** 2)
+        values = super().parameters(u)
+        values[self.variances] = self._effects.factor.covariances(self._roots(u))
+        if self._model.dispersion is not None:
+            link, unit = self._curves[self.n_coefficients]
+            values[-1] = link.mean(unit * u[self.n_coefficients])[0]
         return values
 
     def level_set(self, index: int, value: float) -> Region | None:
-        which = index - int(np.argmax(self.curved))
-        is_alpha = which == self._entries.stop
-        scale = 1.0 if is_alpha else self._effects.factor.lone_scale(which)
-        if scale is not None and value >= 0:  # The two signs of a root are mirror images.
-            row = np.eye(1, len(self.start), self._rank + which) * self._units[which] * scale
-            return Region.subspace(row, np.sqrt([value]))
-        if value != 0 or not self._is_variance[which]:
+        factor, which = self._effects.factor, index - self.variances.start
+        # The two signs of a root are mirror images.
+        if index == self.variances.stop:
+            link, unit = self._curves[self.n_coefficients]
+            row, root = np.eye(1, len(self.start), self.n_coefficients), link.predictor(value)
+            return Region.subspace(row * unit, np.array([root])) if np.isfinite(root) else None
+        if (scale := factor.lone_scale(which)) is not None and value >= 0:
+            row = np.eye(1, len(self.start), self._entries.start + which)
+            return Region.subspace(row * self._effects.units[which] * scale, np.sqrt([value]))
+        if value != 0 or not factor.is_variance[which]:
             return None
-        rows = self._effects.factor.zero_variance(which)
-        rows = np.pad(rows, [(0, 0), (self._rank, int(self._has_alpha))])
+        rows = np.pad(factor.zero_variance(which), [(0, 0), (self._entries.start, 0)])
         return Region.subspace(rows, np.zeros(len(rows)))
 
     def _integrate(
         self, points: Floats, *, laplace: bool = False, **options: Any
     ) -> tuple[Floats, Floats, Integral]:
         """Return the values and the gradients at some points, and the integral behind them."""
-        roots, responses, effects = self._roots(points), self._responses, self._effects
-        if self._has_alpha:
-            responses = replace(responses, alpha=roots[:, -1:] ** 2)
-        eta = points[:, : self._rank] @ self._columns.T + self._offset
-        loadings = effects.loadings(roots[:, self._entries])
-        n_points = 1 if laplace else self.n_points
-        integral = integrate(effects, responses, eta, loadings, n_points, **options)
-        values, slopes = (
-            integral.values - self._saturated,
-            effects.entry_slopes(integral.in_loadings),
-        )
-        if self._has_alpha:
-            rising, slope, _ = (
-                np.array(log_rising(self._counts, responses.alpha)) @ self._count_weights
-            )
-            values += rising
-            slopes = np.column_stack([slopes, 2 * roots[:, -1] * (integral.in_alpha + slope)])
-        return (
-            values,
-            np.hstack([integral.in_predictors @ self._columns, slopes * self._units]),
-            integral,
-        )
+        effects, (w, stretch, bend) = self._effects, self._bent(points)
+        loadings, n_points = effects.loadings(self._roots(points)), 1 if laplace else self.n_points
+        integral = integrate(effects, *self._responses(w), loadings, n_points, **options)
+        values, in_w, dispersion = integral.values, np.zeros(w.shape), self._model.dispersion
+        if dispersion is not None and dispersion.common is not None:
+            common, in_w[:, -1], curvature = dispersion.common(w[:, -1])
+            values = values + common
+            if integral.information is not None:
+                integral.information[-2, -2] -= curvature[0]
+        if not integral.in_predictors:
+            return values, in_w, integral
+        for slopes, columns in zip(integral.in_predictors, self._columns, strict=True):
+            in_w += (slopes.sum(axis=1, keepdims=True) if len(columns) == 1 else slopes) @ columns
+        if integral.information is not None:
+            units = np.append(stretch, effects.units)
+            information = integral.information * np.outer(units, units)
+            information -= np.diag(np.append(bend * in_w, 0))
+            integral = integral._replace(information=information)
+        in_entries = effects.entry_slopes(integral.in_loadings) * effects.units
+        return values, np.hstack([in_w * stretch, in_entries]), integral
 
     def slopes(self, points: Floats, start: Any = 0.0) -> tuple[Floats, Floats]:
-        most = 20_000 / self._effects.cost if self.n_points == 1 else 3_000 / len(self._offset)
+        most = 20_000 / self._effects.cost if self.n_points == 1 else 3_000 / len(self._order)
         return few_at_a_time(lambda some: self._integrate(some, start=start)[:2], points, most)
 
     def objective(self, u: Floats) -> float:
-        values, _, integral = self._integrate(u[None])
-        self._last_modes = {u.tobytes(): integral.modes}
+        values, _, integral = self._integrate(u[None], slopes=False)
+        # A search nearly always wants the derivatives at the point whose value it has just seen.
+        self._last_modes = {u.tobytes(): integral.modes.effects}
         return float(values[0])
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
-        design = self._columns if self.n_points is None else None
+        designs = self._columns if self.n_points is None else None
         start = self._last_modes.get(u.tobytes(), 0.0)
-        values, gradients, integral = self._integrate(u[None], design=design, start=start)
-        information, known = np.zeros((len(u), len(u))), 0
+        values, gradients, integral = self._integrate(u[None], designs=designs, start=start)
+        information = integral.information
         if (
-            integral.information is not None
-            and integral.errors[0] < ACCURACY
-            and integral.log_precision < np.log(_MOST_PRECISION)
+            information is None
+            or not integral.errors[0] < ACCURACY
+            or integral.modes.information.log_det.max() > np.log(_MOST_PRECISION)
         ):
-            known, units = self._rank + 1, np.append(np.ones(self._rank), self._units[0])
-            information[:known, :known] = integral.information * np.outer(units, units)
-        if known < len(u) and np.isfinite(values[0]):
-            # The gradient is exact, so differences of it lose little.
-            shifts = _STEP * np.eye(len(u))[known:]
-            ahead = self.slopes(u + shifts, integral.modes)[1]
-            information[known:] = (gradients - ahead) / _STEP
+            information = np.zeros((len(u), len(u)))
+            if np.isfinite(values[0]):  # The gradient is exact, so differences of it lose little.
+                ahead = self.slopes(u + _STEP * np.eye(len(u)), integral.modes.effects)[1]
+                information = (gradients - ahead) / _STEP
         information = np.tril(information)
         return float(values[0]), gradients[0], information + np.tril(information, -1).T
 
     def is_ordinary(self, u: Floats) -> bool:
-        # A zero in L is stationary by symmetry, and stays so when it stops being a maximum.
-        return bool(np.abs(u[self._rank :][self._is_variance]).min() > ZERO_EFFECT)
+        # A zero in L is stationary by symmetry, and stays so when it stops being a maximum. So is
+        # the zero of a dispersion that can vanish.
+        roots = u[self._entries][self._effects.factor.is_variance]
+        if (dispersion := self._model.dispersion) and dispersion.link.predictor(0.0) == 0:
+            roots = np.append(roots, u[self.n_coefficients])
+        return bool(np.abs(roots).min() > ZERO_EFFECT)
 
     def fresh_starts(self) -> list[Floats]:
         return [self.start]
 
     def other_starts(self, u: Floats) -> list[Floats]:
-        return [self._with_spread(u, _LARGE)]
+        wide = self._with_spread(u, _LARGE)
+        dispersion = slice(self.n_coefficients, self._entries.start)
+        wide[dispersion] = self.start[dispersion]
+        starts = [wide]
+        for other in self._other_starts:
+            starts.append(self._with_spread(u, _FIRST_GUESS))
+            starts[-1][self._rank : len(other)] = other[self._rank :]
+            starts[-1][dispersion] = self.start[dispersion]
+        return starts
 
     def refuse_degenerate(self, u: Floats) -> None:
-        is_inexact = (
-            self.n_points is None and self._integrate(u[None])[2].errors[0] > 100 * ACCURACY
-        )
-        if is_inexact or np.abs(self._roots(u)[self._entries]).max() > _DIVERGED:
+        integral = self._integrate(u[None], slopes=False)[2]
+        if self._has_dispersion and (integral.modes.weight / self._prior).mean() > _EXACT_FIT:
+            raise FitError(
+                "The fixed and random effects fit every row exactly, so the likelihood has no "
+                "maximum. Use fewer terms, or analyse one response for each group."
+            )
+        is_inexact = self.n_points is None and integral.errors[0] > 100 * ACCURACY
+        if is_inexact or np.abs(self._roots(u)).max() > _DIVERGED:
             raise FitError(
                 "The likelihood keeps rising as a random effect's variance grows, since the "
                 "outcomes within nearly every group are all alike, or are separated by the "
@@ -285,33 +328,37 @@ class GeneralisedMixedLikelihood(Likelihood):
 
     def laplace_error(self, u: Floats) -> float:
         """Return by how much Laplace's approximation falls short of the value at a point."""
-        return self.objective(u) - float(self._integrate(u[None], laplace=True)[0][0])
+        rough = self._integrate(u[None], laplace=True, slopes=False)[0]
+        return self.objective(u) - float(rough[0])
+
+    def _precisions(self, u: Floats) -> Floats:
+        """Return how precise the rows would be at the mean response.
+
+        The fitted means would give separated rows no precision at all.
+        """
+        if self._model.kernel is None:
+            loadings = self._effects.loadings(self._roots(u[None]))
+            modes = find_modes(self._effects, *self._responses(self._bent(u[None])[0]), loadings)
+            return self._even_precisions(modes.weight)
+        family, y = self._model.kernel[0](self.parameters(u)[-1]), self._model.kernel[1]
+        prior, offset = self._prior, np.broadcast_to(self._offsets[0], len(y))
+        level = family.link.predictor((prior @ y[self._order] + 0.5) / (prior.sum() + 1))
+        return prior * family.fisher(level + offset - np.average(offset, weights=prior))
 
     def fixed_covariances(self, u: Floats) -> tuple[FixedCovariance, FixedCovariance]:
         """Return the fixed effects' covariance at a point, and if every random effect were large.
 
-        They are those of a linear mixed model whose rows are as precise as these would be at the
-        mean response. The fitted means would give separated rows no precision at all.
+        They are those of a linear mixed model whose rows are as precise as these.
         """
-        family, y, prior, roots = (
-            self._responses.family,
-            self._responses.y,
-            self._prior,
-            self._roots(u),
-        )
-        if self._has_alpha:
-            family = NegativeBinomial(family.link, roots[-1] ** 2)
-        level = family.link.predictor((prior @ y + 0.5) / (prior.sum() + 1))
-        weights = prior * family.fisher(
-            level + self._offset - np.average(self._offset, weights=prior)
-        )
-        data = ClusterData(np.column_stack([self._columns, y]), self._effects, weights)
+        weights, columns = self._precisions(u), self._columns[0][:, : self._rank]
+        # No response is needed, so any column stands for it.
+        data = ClusterData(np.column_stack([columns, self._order]), self._effects, weights)
         large = LARGE_EFFECTS / np.sqrt(weights.mean()) * self._effects.factor.is_variance
         estimated, by_design = (
             scoring_step(
-                data, cluster_covariances(data, entries, 1.0), 1.0, free_scale=self._has_alpha
+                data, cluster_covariances(data, entries, 1.0), 1.0, free_scale=self._has_dispersion
             )[0]
-            for entries in (roots[self._entries], large)
+            for entries in (self._roots(u), large)
         )
         return estimated, by_design
 
@@ -341,270 +388,3 @@ def refuse_unlike_integrals(fits: Sequence[tuple[Likelihood, Floats]]) -> None:
                 "which would be taken for a difference between the models. Fit each mixed model "
                 "with n_quadrature=1."
             )
-
-
-class _Block(NamedTuple):
-    """Effects that are correlated with one another, and with no others."""
-
-    effects: Effects
-    group: str
-    design: str  # Their key among the declaration's designs,
-    columns: list[int]  # and their columns in that design.
-    names: list[str]
-
-
-class RandomTermsAdapter(Adapter):
-    """Adds random terms to the model of the adapter `fixed`, which reads and checks the rest."""
-
-    has_fixed_parameters = True
-
-    def __init__(self, fixed: Adapter, formula: MixedFormula) -> None:
-        self._fixed, self._terms, self._text = fixed, formula.random, formula.text
-        self._is_mixed_lm = isinstance(fixed, MixedLMAdapter)
-        if not fixed.takes_random_terms:
-            raise InputError(f"This model class takes no random terms. {_SUPPORTED}")
-        if not self._is_mixed_lm:
-            self.row_options = fixed.row_options
-            self.other_options = tuple(name for name in fixed.other_options if name != "scale")
-        self.other_options += ("n_quadrature",)
-
-    def known_options(self, model_class: type) -> Sequence[str]:
-        kept = self.row_options + self.other_options
-        return [
-            *(name for name in self._fixed.known_options(model_class) if name in kept),
-            "n_quadrature",
-        ]
-
-    def check_options(self, model_class: type, options: Mapping[str, Any]) -> None:
-        unused = set(self._fixed.known_options(model_class)) - set(self.known_options(model_class))
-        if given := sorted(unused & options.keys()):
-            raise TypeError(f"A formula with random terms does not go with {listed(given)}.")
-        super().check_options(model_class, options)
-        count = options.get("n_quadrature", 1)
-        if (
-            isinstance(count, bool)
-            or not isinstance(count, numbers.Integral)
-            or not 1 <= int(count) <= POINT_COUNTS[-1]
-        ):
-            raise InputError(
-                f"`n_quadrature` is a whole number of points from 1 to {POINT_COUNTS[-1]}; got "
-                f"{count!r}. Leave it out to get as many as are needed."
-            )
-
-    def formulas(self, options: Mapping[str, Any]) -> dict[str, str]:
-        effects = {f"effects {i}": term.effects for i, term in enumerate(self._terms)}
-        return effects | {
-            f"groups {i}": " + ".join(term.factors) for i, term in enumerate(self._terms)
-        }
-
-    def declare(
-        self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
-    ) -> Declaration:
-        declaration = self._fixed.declare(model_class, formula, frame, options)
-        designs = {f"effects {i}": frame.design(t.effects) for i, t in enumerate(self._terms)}
-        groups = {f"groups {i}": t.group_codes(frame) for i, t in enumerate(self._terms)}
-        per_row = declaration.per_row | groups
-        return replace(declaration, designs=designs, per_row=per_row, formula=self._text)
-
-    def rows(self, declaration: Declaration) -> Declaration:
-        return self._fixed.rows(declaration)
-
-    def _blocks(self, declaration: Declaration) -> list[_Block]:
-        """Split the terms into blocks. Each column before a double bar is a block of its own."""
-        is_one_grouping = len({term.group_name for term in self._terms}) == 1
-        blocks: list[_Block] = []
-        for i, term in enumerate(self._terms):
-            design, levels = declaration.designs[f"effects {i}"], declaration.labels(f"groups {i}")
-            if not levels.any():
-                raise NothingToFit(
-                    f"{term.group_name!r} has only one level, so it has no variance. Leave its "
-                    "random term out."
-                )
-            suffix = "" if is_one_grouping else f"|{term.group_name}"
-            names = [term.group_name if c == "Intercept" else c + suffix for c in design.columns]
-            every = list(range(len(names)))
-            for together in [every] if term.correlated else [[j] for j in every]:
-                effects = Effects(design.matrix[:, together], levels)
-                blocks.append(
-                    _Block(
-                        effects,
-                        term.group_name,
-                        f"effects {i}",
-                        together,
-                        [names[j] for j in together],
-                    )
-                )
-        _refuse_repeats(blocks)
-        return blocks
-
-    def build(self, declaration: Declaration) -> ModelSpec:
-        if "cov_type" in declaration.options:
-            raise InputError(
-                "The random terms already allow for the groups, and such a model has no robust "
-                "covariance. Leave out `cov_type`, or the random terms."
-            )
-        blocks = self._blocks(declaration)
-        variances = [name for block in blocks for name in covariance_names(block.names)]
-        counts = {block.group: f"{block.effects.levels.max() + 1:,}" for block in blocks}
-        facts = [(f"Groups ({name})", count) for name, count in counts.items()]
-        fixed = None if self._is_mixed_lm else self._fixed.build(declaration)
-        if fixed is not None and not fixed.is_least_squares:
-            return _generalised_spec(declaration, fixed, blocks, variances, facts)
-        given = declaration.per_row.keys() | declaration.options.keys()
-        if unused := sorted(given & {"freq_weights", "n_quadrature"}):
-            raise InputError(f"A linear model with random terms does not take {listed(unused)}.")
-        roots = root_weights(declaration)[:, None]
-        random = RandomEffects(
-            [replace(b.effects, columns=b.effects.columns * roots) for b in blocks]
-        )
-        return linear_mixed_spec(declaration, random, variances, facts)
-
-    def statistics_of(self, spec: ModelSpec) -> type[FitStatistics]:
-        return LinearMixedStatistics if spec.likelihood.has_linear_mean else FitStatistics
-
-    def why_no_model(self, declaration: Declaration) -> str | None:
-        return "statsmodels does not read random terms"
-
-    def means(
-        self, declaration: Declaration, spec: ModelSpec, data: Any, options: dict[str, Any]
-    ) -> LinearMeans | SmoothMeans:
-        options, data = dict(options), collected(data)
-        average = options.pop(AVERAGE, False)
-        if not isinstance(average, bool | np.bool_):
-            raise TypeError(f"`{AVERAGE}` is True or False; got {average!r}.")
-        typical = super().means(declaration, spec, data, options)
-        assert isinstance(typical, LinearMeans)
-        link, scope = typical.link, "averaged over groups" if average else "for a typical group"
-        if not average or link.name == "identity":
-            return replace(typical, scope=scope)
-        # The variance of a row's predictor is linear in the covariances among the parameters.
-        spread, first = np.zeros(typical.weights.shape), len(declaration.design.columns)
-        for block in self._blocks(declaration):
-            z = declaration.rows_of(declaration.designs[block.design], data).to_numpy()[
-                :, block.columns
-            ]
-            i, j = np.tril_indices(z.shape[1])
-            spread[:, first : first + len(i)] = z[:, i] * z[:, j] * np.where(i == j, 1, 2)
-            first += len(i)
-        points, weights = hermite_rule(_AVERAGING_POINTS)
-        shift = np.where(estimable(spec.likelihood, typical.weights), typical.shift, np.nan)
-
-        def mean(parameters: Floats, rows: slice) -> Floats:
-            eta = typical.weights[rows] @ parameters + shift[rows]
-            deviation = np.sqrt(np.maximum(spread[rows] @ parameters, 0))
-            return link.mean(eta[:, None] + deviation[:, None] * points)[0] @ weights
-
-        bounds = (0.0, np.inf if isinstance(link, links.Log) else 1.0)
-        return SmoothMeans(typical.index, mean, bounds=bounds, scope=scope)
-
-
-def _refuse_repeats(blocks: list[_Block]) -> None:
-    """Refuse an effect that two terms give to the same groups, whatever those are called."""
-    seen: dict[bytes, str] = {}
-    for block in blocks:
-        for name, column in zip(block.names, block.effects.columns.T, strict=True):
-            key = block.effects.levels.tobytes() + column.tobytes()
-            if key in seen:
-                raise InputError(
-                    f"The random effects {seen[key]!r} and {name!r} have the same groups and the "
-                    "same column, so their variances cannot be told apart. Leave one out. A term "
-                    "has an intercept unless it is written as (0 + x | g)."
-                )
-            seen[key] = name
-
-
-def _responses(fixed: ModelSpec) -> tuple[Responses, float]:
-    """Return the distribution of the rows given the effects, and the log-likelihood's constant."""
-    likelihood, y = fixed.likelihood, fixed.observed[:, 0]
-    if isinstance(likelihood, GLMLikelihood):
-        family, link = likelihood.family, likelihood.family.link
-        # Each row must be log-concave on the whole line, so that the effects have one mode.
-        is_concave = likelihood.search.unimodal and np.isinf(family.predictor_range).all()
-        if is_concave and fixed.kind == "probability" and np.isfinite(likelihood.constant):
-            return Responses(family, y, likelihood.weights), likelihood.constant
-        raise InputError(
-            f"The {family.name} family with the {link.name} link takes no random terms. "
-            + _SUPPORTED
-        )
-    if not fixed.is_nb2:
-        raise InputError(f"This distribution of counts takes no random terms. {_SUPPORTED}")
-    family = NegativeBinomial(links.Log(), 1.0)
-    return Responses(family, y), float((family.saturated(y) - special.gammaln(y + 1)).sum())
-
-
-def _generalised_spec(
-    declaration: Declaration,
-    fixed: ModelSpec,
-    blocks: list[_Block],
-    variances: list[str],
-    facts: list[tuple[str, str]],
-) -> ModelSpec:
-    (responses, constant), design = _responses(fixed), declaration.design
-    if isinstance(responses.family, Binomial):
-        for block in blocks:
-            _refuse_uniform_groups(responses.y, block)
-    is_scalar = len(variances) == 1
-    n_points = declaration.options.get("n_quadrature", None if is_scalar else 1)
-    if not is_scalar and n_points != 1:
-        raise InputError(
-            "Quadrature needs a single random effect, such as (1 | g). Leave out `n_quadrature` "
-            "to get Laplace's approximation."
-        )
-    dispersion = fixed.likelihood.names[len(design.columns) :]
-
-    def model(names: list[str], terms: list[Effects], **options: Any) -> GeneralisedMixedLikelihood:
-        return GeneralisedMixedLikelihood(
-            responses,
-            design.matrix,
-            [*design.columns, *names, *dispersion],
-            terms,
-            offset=declaration.offset(),
-            nobs=fixed.likelihood.nobs,
-            adjustment=fixed.likelihood.adjustment,
-            constant=constant,
-            has_alpha=bool(dispersion),
-            **options,
-        )
-
-    nested = {}
-    if not is_scalar and "n_quadrature" not in declaration.options:
-        nested = {
-            name: model([name], [Effects(column[:, None], block.effects.levels)], n_points=None)
-            for block in blocks
-            for name, column in zip(block.names, block.effects.columns.T, strict=True)
-        }
-    terms = [block.effects for block in blocks]
-    likelihood = model(variances, terms, n_points=n_points, nested=nested)
-    if n_points == 1:
-        name, method = "Laplace", "Laplace's approximation"
-    else:
-        count = (
-            "as many points as keep the log-likelihood right to 1e-4"
-            if n_points is None
-            else f"{n_points} points"
-        )
-        name, method = "Quadrature", f"adaptive Gauss-Hermite quadrature, with {count}"
-    notes = [
-        f"The random effects are integrated out by {method}. Their variances are on the scale of "
-        "the linear predictor.",
-        "Coefficients compare rows that have the same random effects. Predictions are for a "
-        f"typical group, whose effects are 0, unless {AVERAGE}=True.",
-    ]
-    return replace(
-        fixed,
-        likelihood=likelihood,
-        facts=[*fixed.facts, *facts, ("Approximation", name)],
-        notes=[*fixed.notes, *notes],
-        is_nb2=False,
-    )
-
-
-def _refuse_uniform_groups(y: Floats, block: _Block) -> None:
-    """Refuse an intercept for groups of which none has both outcomes."""
-    levels, columns = block.effects.levels, block.effects.columns
-    has_both = (np.bincount(levels, y) > 0) & (np.bincount(levels, 1 - y) > 0)
-    if not has_both.any() and (columns == columns[0]).all(axis=0).any():
-        raise NothingToFit(
-            f"No level of {block.group!r} has both outcomes, so the variance between its levels "
-            "has no finite estimate. Analyse one outcome for each level, without that random term."
-        )

@@ -1,6 +1,6 @@
-"""Random effects integrated out of a generalised linear model, with the exact gradient.
+"""Random effects integrated out of any model of independent rows, with the exact gradient.
 
-Given standard normal effects b, row i has the predictor eta_i + a_i'b and the log-likelihood l_i.
+Given standard normal effects b, row i has the location eta_i + a_i'b and the log-likelihood l_i.
 Let g(b) = sum of l_i - |b|**2 / 2, with its mode at m and its information H there. Laplace's
 approximation is g(m) - log |H| / 2. With one effect for each group, adaptive Gauss-Hermite
 quadrature replaces exp g(m) by a weighted sum over the points m + x / sqrt(H).
@@ -14,17 +14,18 @@ error. A group for which they are not negligible is integrated again with twice 
 That keeps the value right far from the estimates too, where a variance can be much larger.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
-from likelihoodist._likelihoods.families import Family, NegativeBinomial, RowTerms
-from likelihoodist._likelihoods.special_functions import log1p_over
+from likelihoodist._likelihoods.jets import Jet
+from likelihoodist._likelihoods.row_model import Rows
 from likelihoodist._models.random_effects import EffectInformation, RandomEffects, add_up
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 POINT_COUNTS = (13, 25, 51, 101, 201, 401, 801)
 # A group's error is several times smaller than its two derivatives. So the value jumps by less
@@ -37,59 +38,55 @@ _MOST_MODE_STEPS = 100
 _FIRST_RADIUS = 2.0  # The quadratic model of a row holds over about this change in its predictor.
 _SURE_STEP = 0.01  # A shorter step is sure to gain, even if rounding hides that.
 _STEP = 1e-5  # A central difference of the curvature is then right to about ten digits.
-_LEAST_ALPHA = 1e-100  # The negative binomial's formula needs 1 / alpha. This is Poisson's limit.
 
 
 @dataclass(frozen=True)
 class Responses:
-    """The rows' distribution given their predictors. `alpha`, if it is free, varies by point."""
+    """The rows' distribution at several points, given their locations.
 
-    family: Family
-    y: Floats
-    weights: Floats | None = None
-    alpha: Floats | None = None
+    Each of the `others` is a further predictor, with a row for each point, and with one column if
+    all the rows of data share it. In a jet the location is variable 0, and they follow in order.
+    """
 
-    def at(self, rows: Ints, points: Ints) -> "Responses":
-        """Return some rows at some points, as one long row."""
-        weights = None if self.weights is None else self.weights[rows]
-        alpha = None if self.alpha is None else self.alpha[points, 0]
-        return replace(self, y=self.y[rows], weights=weights, alpha=alpha)
+    rows: Rows
+    location: int  # Its place among the arguments of `rows`.
+    others: Sequence[Floats]
 
-    def _weighted(self, *parts: Any) -> Any:
-        return (
-            parts if self.weights is None else [p if p is None else p * self.weights for p in parts]
-        )
+    def at(self, points: Ints, rows: Ints) -> "Responses":
+        """Return some rows at some points."""
+        others = [o[points] if o.shape[1] == 1 else o[np.ix_(points, rows)] for o in self.others]
+        return Responses(self.rows.take(rows), self.location, others)
 
-    def terms(self, eta: Floats, order: int = 2) -> RowTerms:
-        """Return each row's log-likelihood, its slope and minus its second derivative."""
-        family = self.family
-        if self.alpha is not None:
-            family = NegativeBinomial(family.link, np.maximum(self.alpha, _LEAST_ALPHA))
-        return self._weighted(*family.terms(self.y, eta, order))
+    def jet(self, eta: Floats, order: int, *, in_others: bool = False) -> Jet:
+        """Return each row's log-likelihood, with derivatives in the location or in everything."""
+        jets = [
+            Jet(other, {k: 1.0} if in_others else {}, {} if order > 1 else None)
+            for k, other in enumerate(self.others, 1)
+        ]
+        jets.insert(self.location, Jet.variable(eta, 0, order))
+        return self.rows(*jets)
 
-    def alpha_terms(self, eta: Floats, order: int = 2) -> RowTerms:
-        """Return the derivatives of `terms` in alpha."""
-        mean, y, alpha = np.exp(eta), self.y, self.alpha
-        assert alpha is not None
-        share = mean / (1 + alpha * mean)
-        value = -y * share - log1p_over(alpha, mean)[1]
-        if order == 0:
-            return self._weighted(value, None, None)
-        ratio = share / (1 + alpha * mean)
-        return self._weighted(value, (mean - y) * ratio, ratio * (y - 2 * share * (1 + alpha * y)))
+
+class Modes(NamedTuple):
+    """The effects' modes, and there each row's location, value, slope and weight, and H."""
+
+    effects: Floats
+    locations: Floats
+    value: Floats
+    slope: Floats
+    weight: Floats
+    information: EffectInformation
 
 
 class Integral(NamedTuple):
     """The log-likelihood at several points, and its gradient."""
 
     values: Floats
-    in_predictors: Floats
-    in_loadings: Floats
-    in_alpha: Floats
-    modes: Floats
+    modes: Modes
     errors: Floats  # A bound on the error of the quadrature.
+    in_predictors: list[Floats]  # For each row, with the location first.
+    in_loadings: Floats
     information: Floats | None
-    log_precision: float  # The largest log |H| of a cluster.
 
 
 class _Sums(NamedTuple):
@@ -98,9 +95,17 @@ class _Sums(NamedTuple):
     values: Floats
     in_centre: Floats  # The derivative in m.
     in_spread: Floats  # The derivative in -log(H) / 2.
-    slopes: Floats
     in_loadings: Floats
-    in_alpha: Floats
+    in_predictors: Sequence[Floats]
+
+
+def _information(effects: RandomEffects, loadings: Floats, weight: Floats) -> EffectInformation:
+    """Factorise H. Where a cluster is not concave, convex rows are left out, so steps climb."""
+    information = EffectInformation(effects, loadings, weight)
+    if not np.isfinite(information.log_det).all() and (weight < 0).any():
+        is_concave = np.isfinite(information.log_det).take(effects.clusters, axis=1)
+        return EffectInformation(effects, loadings, np.where(is_concave, weight, weight.clip(0)))
+    return information
 
 
 def find_modes(
@@ -108,11 +113,11 @@ def find_modes(
     responses: Responses,
     eta: Floats,
     loadings: Floats,
-    start: Floats,
+    start: Any = 0.0,
     *,
-    rough: bool,
-) -> tuple[Floats, Floats, RowTerms, EffectInformation]:
-    """Return the modes, and there the predictors, the rows' terms and the information.
+    rough: bool = False,
+) -> Modes:
+    """Find the effects' modes at several points.
 
     Each cluster takes Newton's steps within a trust region of its own. One that does not
     converge gets NaN. A `rough` mode is only good enough to centre a quadrature.
@@ -126,10 +131,11 @@ def find_modes(
     for _ in range(_MOST_MODE_STEPS):
         trial = modes + share[..., None] * step
         predictors = eta + (loadings * effects.of_rows(trial)).sum(axis=1)
-        terms = responses.terms(predictors)
-        information = EffectInformation(effects, loadings, terms[2])
-        reached = add_up(terms[0], clusters, count) - np.vecdot(trial, trial) / 2
-        gradient = effects.totals(loadings * terms[1][:, None]) - trial
+        rows = responses.jet(predictors, 2)
+        slope, weight = rows.first[0], -(rows.second or {})[0, 0]
+        information = _information(effects, loadings, weight)
+        reached = add_up(rows.value, clusters, count) - np.vecdot(trial, trial) / 2
+        gradient = effects.totals(loadings * slope[:, None]) - trial
         ahead = information.solve(gradient[..., None])[..., 0]
         moves = (loadings * effects.of_rows(ahead)).sum(axis=1)
         distance = np.sqrt(add_up(moves**2, clusters, count) / sizes + np.vecdot(ahead, ahead))
@@ -145,7 +151,8 @@ def find_modes(
         if not going.any():
             break
         share = radius / np.maximum(length, radius)
-    return np.where((going | ~better)[..., None], np.nan, modes), predictors, terms, information
+    modes = np.where((going | ~better)[..., None], np.nan, modes)
+    return Modes(modes, predictors, rows.value, slope, weight, information)
 
 
 def integrate(
@@ -156,57 +163,58 @@ def integrate(
     n_points: int | None,
     *,
     start: Any = 0.0,
-    design: Floats | None = None,
+    slopes: bool = True,
+    designs: Sequence[Floats] | None = None,
 ) -> Integral:
     """Integrate with `n_points` for each group, or with as many as each needs if that is None.
 
-    One point is Laplace's approximation. `start` is a guess at the modes. Given the `design`,
-    quadrature at one point also returns the information in its coefficients and the one entry of L.
+    One point is Laplace's approximation. `start` is a guess at the modes. Without `slopes` there is
+    no gradient. Given each predictor's columns as `designs`, quadrature at one point also returns
+    the information in their coefficients and then in the one entry of L.
     """
-    modes, predictors, terms, information = find_modes(
-        effects, responses, eta, loadings, start, rough=n_points is None
-    )
-    value, slope, weight = terms
-    row_modes, errors, observed = effects.of_rows(modes), np.zeros(len(eta)), None
-    in_alpha = None if responses.alpha is None else responses.alpha_terms(predictors)
+    modes = find_modes(effects, responses, eta, loadings, start, rough=n_points is None)
+    centres, locations, value, slope, weight, information = modes
+    row_modes, errors, observed = effects.of_rows(centres), np.zeros(len(eta)), None
     if n_points == 1:
-        values = add_up(value, effects.clusters, effects.n_clusters) - np.vecdot(modes, modes) / 2
         sums = _Sums(
-            values,
-            np.zeros(modes.shape),
-            np.ones(values.shape),
-            slope,
+            add_up(value, effects.clusters, effects.n_clusters) - np.vecdot(centres, centres) / 2,
+            np.zeros(centres.shape),
+            np.ones(information.log_det.shape),
             slope[:, None] * row_modes,
-            np.zeros(values.shape) if in_alpha is None else in_alpha[0],
+            [slope],
         )
     else:
         spreads = np.exp(-information.log_det / 2)
-        quadrature = _Quadrature(effects, responses, eta, loadings[:, 0], modes[..., 0], spreads)
-        sums, errors, observed = quadrature.run(n_points, design)
+        whole = _Quadrature(effects, responses, eta, loadings[:, 0], centres[..., 0], spreads)
+        sums, errors, observed = whole.run(n_points, designs, slopes=slopes)
+    values = (sums.values - information.log_det / 2).sum(axis=1)
+    if not slopes:
+        return Integral(values, modes, errors, [], sums.in_loadings, None)
 
-    # The slopes of -log |H| / 2 in each row's weight and predictor, and then the way through m.
+    # The slopes of -log |H| / 2 in each row's weight and location, and then the way through m.
     solved = information.solved_loadings() * sums.in_spread.take(effects.clusters, axis=1)[:, None]
     in_weight = -(solved * loadings).sum(axis=1) / 2
-    above, below = (responses.terms(predictors + side * _STEP)[2] for side in (1, -1))
-    pull = in_weight * (above - below) / (2 * _STEP)
+    sides = locations + np.array([_STEP, -_STEP])[:, None, None]
+    around = responses.jet(sides, 2, in_others=True)
+    bends = [(around.second or {}).get((0, k), 0.0) for k in range(len(responses.others) + 1)]
+    pull = in_weight * (bends[0][1] - bends[0][0]) / (2 * _STEP)
     in_modes = sums.in_centre + effects.totals(loadings * pull[:, None])
     adjoint = effects.of_rows(information.solve(in_modes[..., None])[..., 0])
     shift = (loadings * adjoint).sum(axis=1)
     pull -= weight * shift
-    alpha_slopes = sums.in_alpha.sum(axis=1)
-    if in_alpha is not None:
-        alpha_slopes += (shift * in_alpha[1] + in_weight * in_alpha[2]).sum(axis=1)
+    in_predictors = [sums.in_predictors[0] + pull]
+    for k in range(1, len(bends)):
+        above, below = np.broadcast_to(bends[k], sides.shape)
+        if n_points == 1:
+            direct = np.broadcast_to(around.first[k], sides.shape).sum(axis=0) / 2
+        else:
+            direct = sums.in_predictors[k]
+        in_predictors.append(
+            direct + shift * (above + below) / 2 + in_weight * (below - above) / (2 * _STEP)
+        )
     through_modes = pull[:, None] * row_modes + slope[:, None] * adjoint
-    return Integral(
-        (sums.values - information.log_det / 2).sum(axis=1),
-        sums.slopes + pull,
-        sums.in_loadings + through_modes - weight[:, None] * solved,
-        alpha_slopes,
-        modes,
-        errors,
-        observed,
-        float(information.log_det.max()),
-    )
+    in_loadings = sums.in_loadings + through_modes - weight[:, None] * solved
+    return Integral(values, modes, errors, in_predictors, in_loadings, observed)
 
 
 @cache
@@ -216,120 +224,136 @@ def hermite_rule(n_points: int) -> tuple[Floats, Floats]:
     return points[weights > 0], weights[weights > 0] / np.sqrt(2 * np.pi)
 
 
+@dataclass(frozen=True)
 class _Quadrature:
-    """Sums over Gauss-Hermite points. The groups of all the parameter points make one list."""
+    """Sums over Gauss-Hermite points. Each array has a row for each point of the parameters."""
 
-    def __init__(
-        self,
-        effects: RandomEffects,
-        responses: Responses,
-        eta: Floats,
-        loadings: Floats,
-        modes: Floats,
-        spreads: Floats,
-    ) -> None:
-        self._effects, self._responses, self._shape = effects, responses, modes.shape
-        self._eta, self._loadings = eta.ravel(), loadings.ravel()
-        self._modes, self._spreads = modes.ravel(), spreads.ravel()
-        self._groups = (effects.clusters + modes.shape[1] * np.arange(len(eta))[:, None]).ravel()
+    effects: RandomEffects
+    responses: Responses
+    eta: Floats
+    loadings: Floats
+    modes: Floats
+    spreads: Floats
 
-    def run(self, n_points: int | None, design: Floats | None) -> tuple[_Sums, Floats, Any]:
+    def run(
+        self, n_points: int | None, designs: Sequence[Floats] | None, *, slopes: bool
+    ) -> tuple[_Sums, Floats, Any]:
         """Return the sums, a bound on each point's error, and the information if it is wanted."""
-        count, n_groups = self._shape
-        of_groups, of_rows = np.empty((4, len(self._modes))), np.empty((2, len(self._eta)))
-        allowed = min(_NEGLIGIBLE, ACCURACY / n_groups)
-        left, errors = np.ones(len(self._modes), dtype=bool), np.zeros(len(self._modes))
+        clusters, allowed = self.effects.clusters, min(_NEGLIGIBLE, ACCURACY / self.modes.shape[1])
         information: Any = 0.0
-        for size in POINT_COUNTS if n_points is None else (n_points,):
-            groups, rows = np.flatnonzero(left), np.flatnonzero(left[self._groups])
-            owners = (np.cumsum(left) - 1)[self._groups[rows]]
-            points = _Points(self, size, groups, rows, owners, 1 if design is None else 2)
-            of_groups[:, groups], of_rows[:, rows] = points.of_groups(), points.of_rows()
-            errors = np.abs(of_groups[1] * self._spreads) + np.abs(of_groups[2])
+        # The first round takes everything, and the later ones the block that holds what is left.
+        left, some, owners = np.ones(self.modes.shape, dtype=bool), self, clusters
+        rows: Any = slice(None)
+        groups: Any = slice(None)
+        for number, size in enumerate(POINT_COUNTS if n_points is None else (n_points,)):
+            if number:
+                points, is_left = np.flatnonzero(left.any(axis=1)), left.any(axis=0)
+                groups, rows = np.flatnonzero(is_left), np.flatnonzero(is_left[clusters])
+                by_group, by_row = (..., points[:, None], groups), (..., points[:, None], rows)
+                owners = (np.cumsum(is_left) - 1)[clusters[rows]]
+                some = _Quadrature(
+                    self.effects,
+                    self.responses.at(points, rows),
+                    *(part[by_row] for part in (self.eta, self.loadings)),
+                    *(part[by_group] for part in (self.modes, self.spreads)),
+                )
+            found = _Points(some, size, owners, 1 if designs is None else 2, in_others=slopes)
+            if not number:
+                of_groups, of_rows = found.of_groups(), found.of_rows()
+            else:  # What was settled stays, so that no value depends on the points beside it.
+                wanted = left[by_group]
+                of_groups[by_group] = np.where(wanted, found.of_groups(), of_groups[by_group])
+                of_rows[by_row] = np.where(wanted[:, owners], found.of_rows(), of_rows[by_row])
+            errors = np.abs(of_groups[1] * self.spreads) + np.abs(of_groups[2])
             left = (errors > allowed) & (size < POINT_COUNTS[-1])
-            if design is not None:
-                columns = np.column_stack([design[rows], self._effects.columns[0, rows]])
-                information += points.information(columns, ~left[groups])
+            if designs is not None:
+                columns = [one if len(one) == 1 else one[rows] for one in designs]
+                z = self.effects.columns[0, rows]
+                information += found.information(columns, z, ~left[0, groups])
             if not left.any():
                 break
-        values, in_centre, in_spread, in_alpha = of_groups.reshape(4, count, n_groups)
-        slopes, in_loadings = of_rows.reshape(2, count, -1)
-        sums = _Sums(
-            values, in_centre[..., None], in_spread, slopes, in_loadings[:, None], in_alpha
-        )
-        return sums, errors.reshape(count, -1).sum(axis=1), None if design is None else information
+        values, in_centre, in_spread = of_groups
+        sums = _Sums(values, in_centre[..., None], in_spread, of_rows[0][:, None], of_rows[1:])
+        return sums, errors.sum(axis=1), None if designs is None else information
 
 
 class _Points:
-    """The rows of some groups at `size` points each, which lie along the first axis."""
+    """Some groups at `size` points each, which lie along a new first axis."""
 
     def __init__(
-        self, whole: _Quadrature, size: int, groups: Ints, rows: Ints, owners: Ints, order: int
+        self, some: _Quadrature, size: int, owners: Ints, order: int, *, in_others: bool
     ) -> None:
-        self._owners, self._loadings = owners, whole._loadings[rows]
+        self._owners, self._loadings = owners, some.loadings
         # The rows are sorted by group.
-        self._starts = np.searchsorted(owners, np.arange(len(groups)))
-        points, data_rows = np.divmod(rows, len(whole._effects.clusters))
-        self._responses = whole._responses.at(data_rows, points)
-        x, weights = (part[:, None] for part in hermite_rule(size))
-        self._offsets = x * whole._spreads[groups]
-        self._b = whole._modes[groups] + self._offsets
-        self._row_b = self._b.take(owners, axis=1)
-        self._eta = whole._eta[rows] + self._loadings * self._row_b
-        value, self._slope, self._curvature = self._responses.terms(self._eta, order)
-        logs = self._total(value) + (np.log(weights) + x**2 / 2) - self._b**2 / 2
+        self._starts = np.searchsorted(owners, np.arange(some.modes.shape[1]))
+        x, weights = (part[:, None, None] for part in hermite_rule(size))
+        self._offsets = x * some.spreads
+        self._b = some.modes + self._offsets
+        self._row_b = self._b.take(owners, axis=2)
+        eta = some.eta + some.loadings * self._row_b
+        rows = some.responses.jet(eta, order, in_others=in_others)
+        logs = self._total(rows.value) + (np.log(weights) + x**2 / 2) - self._b**2 / 2
         top = np.fmax.reduce(logs, axis=0)
-        # Far out a mean can overflow. Such points have no weight.
-        if lost := not np.isfinite(logs).all():
-            logs = np.nan_to_num(logs, nan=-np.inf)
-        shares = np.exp(logs - top)
+        shares = np.fmax(np.exp(logs - top), 0)  # Far out a mean can overflow, and give NaN.
         total = shares.sum(axis=0)
         self._values, self._shares = top + np.log(total), shares / total
-        self._row_shares = self._shares.take(owners, axis=1)
-        if lost or self._responses.alpha is not None:
-            self._eta = np.where(self._row_shares > 0, self._eta, 0.0)
-        if lost:
-            _, self._slope, self._curvature = self._responses.terms(self._eta, order)
+        self._row_shares = self._shares.take(owners, axis=2)
+        counts = None if shares.all() else self._row_shares > 0
+
+        def usable(part: Any) -> Floats:
+            if counts is not None:  # A derivative may have overflowed where there is no weight.
+                return np.where(counts, part, 0.0)
+            return part if np.shape(part) == eta.shape else np.broadcast_to(part, eta.shape)
+
+        wanted = range(1 + in_others * len(some.responses.others))
+        self._first = [usable(rows.first[k]) for k in wanted]
+        self._second = {pair: usable(part) for pair, part in (rows.second or {}).items()}
 
     def _total(self, values: Floats) -> Floats:
-        return np.add.reduceat(values, self._starts, axis=1)
+        return np.add.reduceat(values, self._starts, axis=-1)
 
     def of_groups(self) -> Floats:
-        """Return each group's log sum, and its derivatives in the centre, the spread and alpha."""
-        rise = self._shares * (self._total(self._slope * self._loadings) - self._b)
-        in_alpha = np.zeros(len(self._values))
-        if self._responses.alpha is not None:
-            each = self._total(self._responses.alpha_terms(self._eta, 0)[0])
-            in_alpha = (self._shares * each).sum(axis=0)
-        in_spread = 1 + (rise * self._offsets).sum(axis=0)
-        return np.array([self._values, rise.sum(axis=0), in_spread, in_alpha])
+        """Return each group's log sum, and its derivatives in the centre and the spread."""
+        rise = self._shares * (self._total(self._first[0] * self._loadings) - self._b)
+        return np.array([self._values, rise.sum(axis=0), 1 + (rise * self._offsets).sum(axis=0)])
 
     def of_rows(self) -> Floats:
-        """Return the derivatives in each row's predictor and loading, at fixed points."""
-        slopes = self._row_shares * self._slope
-        return np.array([slopes.sum(axis=0), np.einsum("qi,qi->i", slopes, self._row_b)])
+        """Return the derivatives in each row's loading and predictors, at fixed points."""
+        slopes = self._row_shares * self._first[0]
+        pairs = [(slopes, self._row_b), *((self._row_shares, one) for one in self._first[1:])]
+        in_loadings, *others = (np.einsum("qpi,qpi->pi", *pair) for pair in pairs)
+        return np.array([in_loadings, slopes.sum(axis=0), *others])
 
-    def information(self, columns: Floats, used: Any) -> Floats:
+    def _group_scores(self, slopes: Floats, columns: Floats) -> Floats:
+        """Add up slopes times columns in each group, for each point of the quadrature."""
+        if len(columns) == 1:
+            return self._total(slopes)[..., None] * columns
+        size, n_rows = slopes.shape
+        starts = np.append(self._starts + n_rows * np.arange(size)[:, None], size * n_rows)
+        by_group = sparse.csr_array((slopes.ravel(), np.tile(np.arange(n_rows), size), starts))
+        return (by_group @ columns).reshape(size, len(self._starts), -1)
+
+    def information(self, designs: Sequence[Floats], z: Floats, used: Bools) -> Floats:
         """Return the mean information given b, less the variance of the score (Louis, 1982).
 
-        The last of the `columns` is multiplied by b. Only the `used` groups count.
+        The entry of L has the column z b in the location. Only the `used` groups count.
         """
-        weights = self._row_shares * self._curvature * used[self._owners]
-        given = (columns.T * weights.sum(axis=0)) @ columns
-        weights *= self._row_b
-        given[-1] = given[:, -1] = (weights.sum(axis=0) * columns[:, -1]) @ columns
-        given[-1, -1] = (weights * self._row_b).sum(axis=0) @ columns[:, -1] ** 2
-        size, n_rows = self._slope.shape
-        starts = (self._starts + n_rows * np.arange(size)[:, None]).ravel()
-        slopes = sparse.csr_array(
-            (
-                self._slope.ravel(),
-                np.tile(np.arange(n_rows), size),
-                np.append(starts, size * n_rows),
-            )
-        )
-        scores = (slopes @ columns).reshape(size, len(used), -1)
-        scores[..., -1] *= self._b
-        scores -= np.einsum("qg,qgj->gj", self._shares, scores)
-        scores = (scores * np.sqrt(self._shares * used)[..., None]).reshape(-1, columns.shape[1])
-        return given - scores.T @ scores
+        shares, b = self._row_shares[:, 0] * used[self._owners], self._row_b[:, 0]
+        width = designs[0].shape[1]
+        every = [np.broadcast_to(one, (len(z), width)) for one in designs]
+        half = np.zeros((width + 1, width + 1))  # With its transpose, it is minus the information.
+        for (j, k), bend in self._second.items():
+            weights, share = shares * bend[:, 0], 0.5 if j == k else 1.0
+            half[:-1, :-1] += (every[j].T * (share * weights.sum(axis=0))) @ every[k]
+            if j == 0:
+                weights *= b
+                half[-1, :-1] += (weights.sum(axis=0) * z) @ every[k]
+            if k == 0:
+                half[-1, -1] += np.einsum("qi,qi->i", weights, b) @ z**2 / 2
+        scores = self._group_scores(self._first[0][:, 0], np.column_stack([every[0], z]))
+        scores[..., -1] *= self._b[:, 0]
+        for slopes, columns in zip(self._first[1:], designs[1:], strict=True):
+            scores[..., :-1] += self._group_scores(slopes[:, 0], columns)
+        scores -= np.einsum("qg,qgj->gj", self._shares[:, 0], scores)
+        scores = (scores * np.sqrt(self._shares[:, 0] * used)[..., None]).reshape(-1, width + 1)
+        return -(half + half.T) - scores.T @ scores

@@ -10,6 +10,7 @@ sigma itself is a coordinate, the logarithm of every quantile is linear in the c
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from likelihoodist._likelihoods.links import (
     WithDerivatives,
 )
 from likelihoodist._likelihoods.row_likelihood import Predictor, RowLikelihood
+from likelihoodist._likelihoods.row_model import RowModel, Rows
 from likelihoodist._likelihoods.special_functions import ROUNDING
 from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._models.adapter import (
@@ -102,6 +104,50 @@ def _fits_exactly(columns: Floats, y: Floats, event: Bools) -> bool:
     ).success
 
 
+def _lifetime_rows(
+    errors: Errors,
+    log_time: Floats,
+    event: Bools,
+    entry: Floats,
+    weights: Floats | None,
+    eta: Jet,
+    sigma: Jet,
+) -> Jet:
+    """Apply the chain rule by hand, since every derivative is a multiple of a few sums."""
+    inverse = 1 / sigma.value
+    z = (log_time - eta.value) * inverse
+    value, slope, curvature = parts = np.empty((3, *z.shape))
+    for some, function in (
+        (np.flatnonzero(event), errors.log_density),
+        (np.flatnonzero(~event), errors.link.log_complement),
+    ):
+        for part, term in zip(parts, function(z[..., some]), strict=True):
+            part[..., some] = term
+    wants_second = eta.second is not None
+
+    def moments(z: Floats, value: Floats, slope: Floats, curvature: Floats) -> list[Floats]:
+        first = [value, slope, slope * z]
+        return first + ([curvature, curvature * z, curvature * z * z] if wants_second else [])
+
+    sums = moments(z, value, slope, curvature)
+    if len(late := np.flatnonzero(entry)):
+        z = (np.log(entry[late]) - eta.value[..., late]) * inverse
+        for total, term in zip(sums, moments(z, *errors.link.log_complement(z)), strict=True):
+            total[..., late] -= term
+    value, slope, slope_z, *rest = sums
+    first = {0: -slope * inverse, 1: -(slope_z + event) * inverse}
+    second = None
+    if wants_second:
+        curvature, curvature_z, curvature_zz = rest
+        second = {
+            (0, 0): curvature * inverse**2,
+            (0, 1): (curvature_z + slope) * inverse**2,
+            (1, 1): (curvature_zz + 2 * slope_z + event) * inverse**2,
+        }
+    rows = Jet(value + event * np.log(inverse), first, second)
+    return rows if weights is None else rows * weights
+
+
 class LifetimeLikelihood(RowLikelihood):
     """The likelihood of the times themselves. `entry` is 0 for a row seen from its start."""
 
@@ -125,14 +171,12 @@ class LifetimeLikelihood(RowLikelihood):
         # No row starts more than three sigmas out, where a Weibull likelihood falls very steeply.
         spread = max(np.sqrt(np.mean(residuals**2)), residuals.max() / 3)
         n_events, nobs = int(weights.copies @ event), float(weights.copies.sum())
-        self._weights = weights.values if weights.fingerprint() else None
+        self._is_weighted, self._has_entry = bool(weights.fingerprint()), late.any()
         self._mean_weight = weights.mean
-        self._errors, self._log_time, self._event = errors, log_time, event
-        self._events, self._censored, self._late = map(np.flatnonzero, (event, ~event, late))
-        self._log_entry = np.log(entry[late])
+        data = log_time, event, entry, weights.values if self._is_weighted else None
         super().__init__(
             [location, Predictor.scalar("sigma", spread)],
-            self._rows,
+            Rows(partial(_lifetime_rows, errors), data),
             len(time),
             copies=weights.copies,
             search=SearchPolicy(unimodal=not late.any()),
@@ -148,40 +192,14 @@ class LifetimeLikelihood(RowLikelihood):
     def loglike(self, value: float) -> float:
         return self._mean_weight * super().loglike(value)
 
-    def _rows(self, eta: Jet, sigma: Jet) -> Jet:
-        """Apply the chain rule by hand, since every derivative is a multiple of a few sums."""
-        errors, inverse = self._errors, 1 / sigma.value
-        z = (self._log_time - eta.value) * inverse
-        value, slope, curvature = parts = np.empty((3, *z.shape))
-        for some, function in (
-            (self._events, errors.log_density),
-            (self._censored, errors.link.log_complement),
-        ):
-            for part, term in zip(parts, function(z[..., some]), strict=True):
-                part[..., some] = term
-        wants_second = eta.second is not None
-
-        def moments(z: Floats, value: Floats, slope: Floats, curvature: Floats) -> list[Floats]:
-            first = [value, slope, slope * z]
-            return first + ([curvature, curvature * z, curvature * z * z] if wants_second else [])
-
-        sums = moments(z, value, slope, curvature)
-        if len(late := self._late):
-            z = (self._log_entry - eta.value[..., late]) * inverse
-            for total, term in zip(sums, moments(z, *errors.link.log_complement(z)), strict=True):
-                total[..., late] -= term
-        value, slope, slope_z, *rest = sums
-        first = {0: -slope * inverse, 1: -(slope_z + self._event) * inverse}
-        second = None
-        if wants_second:
-            curvature, curvature_z, curvature_zz = rest
-            second = {
-                (0, 0): curvature * inverse**2,
-                (0, 1): (curvature_z + slope) * inverse**2,
-                (1, 1): (curvature_zz + 2 * slope_z + self._event) * inverse**2,
-            }
-        rows = Jet(value + self._event * np.log(inverse), first, second)
-        return rows if self._weights is None else rows * self._weights
+    def row_model(self) -> RowModel:
+        if self._is_weighted or self._has_entry:
+            raise InputError(
+                "Random terms do not go with `weights` or a late `entry`, since which rows were "
+                "seen then depends on their groups' effects. Leave the random terms out, and "
+                "cluster on the groups with cov_type='cluster'."
+            )
+        return super().row_model()
 
     def refuse_degenerate(self, u: Floats) -> None:
         if self.predictor(1, u)[0] > _ENDLESS_SIGMA:
@@ -196,7 +214,7 @@ class LifetimeAdapter(StandaloneAdapter):
     """Right-censored times, perhaps with late entry, whose logarithms have linear means."""
 
     row_options = ("status", "entry", "offset", "weights", "subject")
-    has_fixed_parameters = True
+    has_fixed_parameters = takes_random_terms = True
     predicts = "quantile"
 
     def __init__(self, errors: Errors) -> None:
@@ -286,16 +304,17 @@ class LifetimeAdapter(StandaloneAdapter):
         times = read_times(time)
         columns = pd.Index(times, name="time") if np.ndim(time) else None
 
-        def function(parameters: Floats, rows: slice) -> Floats:
-            eta = location.weights[rows] @ parameters + location.shift[rows]
-            values = chances.at((chances.log_times - eta[:, None]) / parameters[-1])
-            return values[:, 0] if columns is None else values
+        def function(parameters: Floats, rows: slice, shift: Any = 0.0) -> Floats:
+            eta = location.weights[rows] @ parameters + location.shift[rows] + shift
+            values = chances.at((chances.log_times - eta[..., None]) / parameters[-1])
+            return values[..., 0] if columns is None else values
 
         chances = SurvivalChances(
             location.index,
             function,
             columns,
             (0.0, 1.0),
+            shifted=function,
             location=location,
             log_times=np.log(times),
             link=self.errors.link,

@@ -70,7 +70,7 @@ def formula_adapter(
         from likelihoodist._models.repeated_visits import VisitsAdapter
 
         return VisitsAdapter(adapter, parts), parts.fixed
-    from likelihoodist._models.generalised_mixed import RandomTermsAdapter
+    from likelihoodist._models.mixed_adapter import RandomTermsAdapter
 
     return RandomTermsAdapter(adapter, parts), parts.fixed
 

@@ -403,12 +403,11 @@ def test_a_level_without_events_is_separated():
         ("y ~ x + (1 | g)", {"cov_type": "HC1"}, "no robust covariance"),
         ("y ~ x + (1 | g)", {"model": sm.MixedLM, "groups": "g"}, "does not go with 'groups'"),
         ("y ~ x + (1 | g)", {"n_quadrature": 5}, "does not take 'n_quadrature'"),
-        ("case ~ x + (1 | row)", {"model": sm.Logit}, "has both outcomes"),
+        ("case ~ x + (1 | row)", {"model": sm.Logit}, "two different outcomes"),
         ("case ~ x + (x | g)", {"model": sm.Logit, "n_quadrature": 9}, "single random effect"),
         ("case ~ x + (1 | g)", {"model": sm.Logit, "n_quadrature": 0}, "whole number of points"),
         ("case ~ x + (1 | g)", binomial(LINKS.Log()), "takes no random terms"),
         ("room ~ x + (1 | g)", {"model": sm.MNLogit}, "takes no random terms"),
-        ("count ~ (1 | g)", {"model": sm.NegativeBinomial, "loglike_method": "nb1"}, "NB2"),
     ],
 )
 def test_what_cannot_be_fitted_is_explained(formula, options, message):

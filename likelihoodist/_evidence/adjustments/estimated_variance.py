@@ -202,7 +202,10 @@ class FewGroupsVariance(MixedVariance):
         EstimatedVariance.__init__(self)
         assert isinstance(fit.likelihood, GeneralisedMixedLikelihood)
         self._covariances, self._root = fit.likelihood.fixed_covariances(fit.optimum.u), fit.root
-        self._plain = fit.likelihood.adjustment
+        self._plain, self._n_coefficients = fit.likelihood.adjustment, fit.likelihood.n_coefficients
+
+    def concerns(self, directions: Floats) -> bool:
+        return bool(directions[:, : self._n_coefficients].any())
 
     def check_joint(self, blocks: Sequence[Floats]) -> None:
         """Allow any, since the drops are those of the plain likelihood."""

@@ -1,0 +1,137 @@
+"""Random terms beyond the plain GLMs, against R (r_values/make_mixed_families.R) and integrals."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import special, stats
+from statsmodels.discrete import truncated_model as truncated
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
+
+import likelihoodist as lk
+
+FOLDER = Path(__file__).parents[1] / "r_values"
+DATA = pd.read_csv(FOLDER / "mixed_families.csv").assign(seen=lambda d: 1 * (d["z"] < 0.6))
+IN_R = json.loads((FOLDER / "mixed_families.json").read_text())["cases"]
+LOG = sm.families.links.Log()
+GAMMA = {"model": sm.GLM, "family": sm.families.Gamma(LOG)}
+NB1 = {"model": sm.NegativeBinomial, "loglike_method": "nb1"}
+LAPLACE = {"n_quadrature": 1}
+
+CASES = {
+    "nb1": ("count ~ x + (1 | g)", NB1 | LAPLACE),
+    "zip": ("zeros ~ x + (1 | g) + (1 | h)", {"model": sm.ZeroInflatedPoisson} | LAPLACE),
+    "zinb": (
+        "zeros ~ x + (1 | g)",
+        {"model": sm.ZeroInflatedNegativeBinomialP, "exog_infl": "z"} | LAPLACE,
+    ),
+    "truncated": ("count ~ x + (1 | g)", {"model": truncated.TruncatedLFPoisson} | LAPLACE),
+    "gamma": ("size ~ x + z + (z | g)", GAMMA),
+    "beta": ("share ~ x + (1 | g)", {"model": BetaModel, "exog_precision_formula": "z"} | LAPLACE),
+    "ordinal": ("level ~ x + (1 | g)", {"model": OrderedModel, "distr": "logit"}),
+    "ordinal_crossed": ("level ~ x + (1 | g) + (1 | h)", {"model": OrderedModel} | LAPLACE),
+}
+GRID = np.linspace(-8, 8, 801)  # The trapezoid rule on it is exact to rounding for these integrals.
+X = DATA[["x"]].to_numpy()
+
+
+def column(name):
+    return DATA[[name]].to_numpy()
+
+
+def inflated(p, eta):
+    y, zero = column("zeros"), special.expit(p["inflate_const"])
+    counted = stats.nbinom.pmf(y, np.exp(eta) / p["alpha"], 1 / (1 + p["alpha"]))
+    return np.log(zero * (y == 0) + (1 - zero) * counted)
+
+
+def ordinal(p, eta):
+    cuts = np.cumsum([p["0.0/1.0"], *np.exp(p[["1.0/2.0", "2.0/3.0"]])])
+    cuts, y = np.array([-np.inf, *cuts, np.inf]), column("level")
+    return np.log(special.expit(cuts[y + 1] - eta) - special.expit(cuts[y] - eta))
+
+
+def beta(p, eta):
+    a, b = (np.exp(p["precision"]) * special.expit(side) for side in (eta, -eta))
+    return stats.beta.logpdf(column("share"), a, b)
+
+
+def gamma(p, eta):
+    shape = (1 + column("h")) / p["scale"]
+    return stats.gamma.logpdf(column("size"), shape, scale=np.exp(eta) / shape)
+
+
+def inverse_gaussian(p, eta):
+    return stats.invgauss.logpdf(column("size"), np.exp(eta) * p["scale"], scale=1 / p["scale"])
+
+
+def weibull(p, eta):
+    times = stats.weibull_min(1 / p["sigma"], scale=np.exp(eta))
+    return np.where(column("seen"), times.logpdf(column("size")), times.logsf(column("size")))
+
+
+# Each has its response, its options, and a row's log density given the parameters and its location.
+DENSITIES = {
+    "inflated NB1": ("zeros", {"model": sm.ZeroInflatedNegativeBinomialP, "p": 1}, inflated),
+    "ordinal": ("level", {"model": OrderedModel, "distr": "logit"}, ordinal),
+    "beta": ("share", {"model": BetaModel}, beta),
+    "weighted Gamma": ("size", GAMMA | {"var_weights": 1.0 + DATA["h"]}, gamma),
+    "inverse Gaussian": (
+        "size",
+        {"model": sm.GLM, "family": sm.families.InverseGaussian(LOG)},
+        inverse_gaussian,
+    ),
+    "Weibull": ("size", {"model": lk.models.Weibull, "status": "seen"}, weibull),
+}
+
+
+@cache
+def like_r(name):
+    formula, options = CASES[name]
+    return lk.evidence(formula, DATA, **options)
+
+
+@cache
+def exact(name):
+    response, options, _ = DENSITIES[name]
+    return lk.evidence(f"{response} ~ x + (1 | g)", DATA, **options)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_fits_agree_with_r(name):
+    res, theirs = like_r(name), IN_R[name]
+    assert res.llf == pytest.approx(theirs["llf"], abs=1e-4)
+    assert res.params["x"] == pytest.approx(theirs["x"], abs=2e-4)
+    assert_allclose(res.params.filter(regex="Var|Cov"), theirs["variances"], atol=5e-4)
+
+
+@pytest.mark.parametrize("name", DENSITIES)
+@np.errstate(divide="ignore")
+def test_the_likelihood_is_the_integral_of_the_densities(name):
+    p = (res := exact(name)).params
+    eta = p.get("Intercept", 0) + p["x"] * X + np.sqrt(p["g Var"]) * GRID
+    logs = pd.DataFrame(DENSITIES[name][2](p, eta)).groupby(DATA["g"]).sum().to_numpy()
+    each = special.logsumexp(logs + stats.norm.logpdf(GRID), b=GRID[1] - GRID[0], axis=1)
+    assert res.llf == pytest.approx(each.sum(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("fit", "name"),
+    [*((exact, name) for name in DENSITIES), (like_r, "zinb"), (like_r, "ordinal_crossed")],
+)
+@np.errstate(all="ignore")
+def test_derivatives_are_those_of_the_value(fit, name):
+    fitted = fit(name)._fitted.fit
+    likelihood, u = fitted.likelihood, fitted.optimum.u + 0.7
+    value, gradient, information = likelihood.derivatives(u)
+    steps = 1e-3 * np.eye(len(u))
+    ahead, behind = likelihood.slopes(u + steps), likelihood.slopes(u - steps)
+    assert value == pytest.approx(likelihood.objective(u), abs=1e-9)
+    assert_allclose(gradient, (ahead[0] - behind[0]) / 2e-3, atol=1e-5)
+    assert_allclose(information, (behind[1] - ahead[1]) / 2e-3, atol=5e-5)
