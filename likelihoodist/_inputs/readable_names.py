@@ -102,6 +102,9 @@ class ReadableNames:
                 {code: ""} if contrast is None else _columns(code, coding.levels[code], contrast)
                 for code, contrast in block
             ]
+            for word, part in zip(words.values(), parts, strict=True):  # An effect has such a name.
+                alone = {name: f"{word}: {mark}" for name, mark in part.items() if mark}
+                self._labels = alone | self._labels
             # In ``visit + treatment:visit`` each column compares the treatments at one visit.
             is_place = np.array([_is_full(contrast) for _, contrast in block])
             is_place &= not is_place.all()
