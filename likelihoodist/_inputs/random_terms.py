@@ -17,14 +17,13 @@ from likelihoodist._errors import InputError
 from likelihoodist._inputs.factors import Levels
 from likelihoodist._inputs.formula import ModelFrame, factor_codes
 from likelihoodist._inputs.matching import check_labels
-from likelihoodist._inputs.syntax import parse
+from likelihoodist._inputs.syntax import STRUCTURES, parse
 from likelihoodist._types import Ints
 
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\|\||\S""")
 _QUOTED_NAME = re.compile(r"""Q\(\s*(['"])(.*)\1\s*\)""")
 _DECLARED = re.compile(r"^C\((.+)\)$")
 _COLUMN = re.compile(r"[\w.]+|C\([\w.]+\)")
-_STRUCTURES = ("us", "ar1")
 # mmrm and glmmTMB have these too.
 _OTHER_STRUCTURES = ("cs", "csh", "ar1h", "ad", "adh", "toep", "toeph", "sp_exp", "ou", "diag")
 
@@ -120,7 +119,7 @@ def _random_terms(text: str) -> list[RandomTerm]:
     """Read one summand of a formula. It gives no terms if it is not random."""
     function = text.partition("(")[0].strip()
     brackets = text.removeprefix(function).strip()
-    is_term = function in ("", *_STRUCTURES, *_OTHER_STRUCTURES)
+    is_term = function in ("", *STRUCTURES, *_OTHER_STRUCTURES)
     if not is_term or [token[0] for token in _outermost(brackets)] != ["(", ")"]:
         return []
     inside = brackets[1:-1]
@@ -149,7 +148,7 @@ def _visit_term(
     text: str, structure: str, visits: str, subjects: str, bars: list[str]
 ) -> RandomTerm:
     """Read a term such as ``us(visit | id)``, given its parts."""
-    if structure not in _STRUCTURES:
+    if structure not in STRUCTURES:
         raise InputError(
             f"There is no covariance {structure}(). Write us(visit | id), which assumes nothing, "
             "ar1(visit | id), or (1 | id) for equal correlations."

@@ -24,6 +24,8 @@ MOST_TERMS = 2_000
 _HANDLES_MISSING = {"isna", "isnan", "isnull", "notna", "notnull", "fillna", "nan_to_num"}
 _DOTTED_NAME = re.compile(r"""(?<![\w.'"])[^\W\d]\w*(?:\.\w+)+(?![\w.('"])""")
 
+STRUCTURES = ("us", "ar1")  # The covariances of repeated visits that a formula can name.
+
 # What to write in place of the functions that formulas in R use most.
 FROM_R = {
     "Surv": "Write the time alone as the response, and pass model=sm.PHReg with status='event', "
@@ -193,6 +195,12 @@ def refuse_habits_of_r(codes: Iterable[str], columns: Any, namespace: Any) -> No
         for name in sorted(mentions(code).called & FROM_R.keys()):
             if not callable(namespace.get(name)):
                 raise InputError(f"A formula here has no {name}(), as R's has. {FROM_R[name]}")
+        for name in sorted(mentions(code).called & set(STRUCTURES)):
+            if not callable(namespace.get(name)):
+                raise InputError(
+                    f"Cannot use {code!r} here. Add it to a linear model's main formula as a term "
+                    f"of its own, with a bar, as in 'y ~ arm * visit + {name}(visit | id)'."
+                )
 
 
 def refuse_output_arguments(code: str, namespace: Mapping[str, Any]) -> None:

@@ -45,6 +45,7 @@ from likelihoodist._types import Floats, Ints
 
 # Within so many standard errors of a point, its quadratic expansion is exact to rounding.
 _SAME_POINT = 1e-6
+_MOST_BIAS = 0.5  # In standard errors. With this much, a 95% interval covers 92% of the time.
 _MOST_SHOWN = 2_000  # The covariance matrix of more visits would be of no use to a reader.
 _LINEAR_ONLY = "us() and ar1() are for a linear model: sm.OLS, which is the default, or sm.WLS."
 
@@ -68,7 +69,8 @@ class CovarianceProfile(Likelihood):
         return self.structure.at(self.parameters(u))
 
     def _value(self, here: Whitening, design: Floats, residuals: Floats) -> float:
-        return here.value(residuals) + self._integrated * float(np.log(np.diag(design)).sum())
+        volume = float(np.log(np.abs(np.diag(design))).sum())
+        return here.value(residuals) + self._integrated * volume
 
     def objective(self, u: Floats) -> float:
         return -np.inf if (here := self.at(u)) is None else self._value(here, *here.least_squares())
@@ -206,6 +208,20 @@ def fixed_covariance(
     )
 
 
+def _biased(data: VisitData) -> dict[str, str]:
+    """Say which of the structure's parameters are so far from REML's that a profile misleads."""
+    profile, top, causes = data.profile, data.maxima[0], {}
+    for name, position, *_ in data.structure.shown:
+        plain, reml = (profile.parameters(u)[position] for u in (top, data.reml))
+        if abs(plain - reml) > _MOST_BIAS * np.linalg.norm(profile.matrix[position]):
+            causes[name] = (
+                f"There is no interval or weight for {name!r}: the mean takes up so much of the "
+                f"data that maximum likelihood gives {plain:.3g} where REML gives {reml:.3g}. The "
+                "coefficients' intervals rest on the latter. Use fewer terms, or adjust=False."
+            )
+    return causes
+
+
 def _whole(times: Floats) -> pd.Index:
     """Label visits by their times, without decimals if none has any."""
     return pd.Index(times.astype(int) if (times == times.round()).all() else times)
@@ -296,6 +312,7 @@ class RestrictedVisitsLikelihood(VisitsLikelihood, RestrictedLikelihood):
         super().__init__(data, coefficients)
         self.covariance = self.by_design = data.covariance
         self._information = np.linalg.inv(self.covariance.inflated)
+        self.biased = _biased(data)
         self._centre_on(data.maxima[0])
 
     def _centre_on(self, top: Floats) -> None:
@@ -439,7 +456,6 @@ class VisitsAdapter(Adapter):
             scale_note=None,
             uses_t=False,
             is_least_squares=False,
-            dispersion="rho" if data.structure.shown else None,
         )
 
     def _spacing(self, declaration: Declaration, data: VisitData) -> str:

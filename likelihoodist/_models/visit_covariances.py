@@ -23,6 +23,8 @@ _MOST_VISITS = 30
 # The information of the covariances loses twice as many digits as this share of a variance has.
 _SINGULAR = 1e-6
 _NO_VARIANCE = 1e-16  # A smaller share of the mean square of all the residuals is rounding error.
+_LARGEST_LOG = 200.0  # Of a variance, so that products of several neither overflow nor vanish.
+_ONE = 1e-9  # A correlation this near to 1 or -1 is on its way there.
 _MOST_SCORINGS = 100
 _NEAR = 1e-2  # From within this gain in log-likelihood, Newton's method is quicker than scoring.
 _WHOLE = 1e-6  # A lag that is this near a whole number of steps differs from it only by rounding.
@@ -46,10 +48,10 @@ class Whitening(ABC):
 
     def least_squares(self) -> tuple[Floats, Floats]:
         """Return the columns that make the design orthonormal, and those of the residuals."""
-        products = self.whitened.T @ self.whitened
-        root = np.linalg.inv(np.linalg.cholesky(products[:-1, :-1])).T
+        triangle = np.asarray(np.linalg.qr(self.whitened, mode="r"))
+        root = np.linalg.inv(triangle[:-1, :-1])
         design = np.vstack([root, np.zeros(len(root))])
-        return design, np.append(-root @ (products[-1, :-1] @ root), 1.0)[:, None]
+        return design, np.append(-root @ triangle[:-1, -1], 1.0)[:, None]
 
     def value(self, residuals: Floats) -> float:
         """Return the log-likelihood, without its constant, given the columns of the residuals."""
@@ -202,11 +204,12 @@ class Unstructured(Structure):
         if (exact := explained | (variances < _NO_VARIANCE)).any():
             visit = min(np.flatnonzero(exact)[::-1], key=counts.__getitem__)
             raise NothingToFit(
-                f"The response at visit {self._labels.tolist()[visit]!r}, which "
-                f"{plural(counts[visit], 'subject')} attended, is fitted exactly by the mean and "
-                f"the other visits, so a covariance that is {self.description} has no estimate. "
-                "If its values are constant, as a change from baseline is at baseline, leave that "
-                "visit out. If subjects are too few, use ar1(), (1 | id) or fewer visits."
+                f"The response at visit {self._labels.tolist()[visit]!r} is fitted exactly by the "
+                f"mean and the other visits, so the covariance ({self.description}) has no "
+                f"estimate. {plural(counts[visit], 'subject')} attended that visit, and "
+                f"{self.counts @ self.seen.all(axis=1):,} attended all. If those are too few, use "
+                "ar1(), (1 | id) or fewer visits. If the response is constant there, as a change "
+                "from baseline is at baseline, leave that visit out."
             )
 
     def refuse_singular(self, theta: Floats) -> None:
@@ -311,9 +314,13 @@ class Autoregressive(Structure):
         self.shown = (("rho", 1, -1.0 if self._is_whole else 0.0, 1.0),)
 
     def at(self, theta: Floats) -> "_Innovations | None":
+        if not (abs(theta[0]) < _LARGEST_LOG and abs(self._rho(theta)) < 1):
+            return None
+        return _Innovations(self, self.data, theta[0], self._rho(theta))
+
+    def _rho(self, theta: Floats) -> float:
         # A search that ends on the bound at 0 can pass it by a rounding error.
-        rho = theta[1] if self._is_whole else max(theta[1], 0.0)
-        return _Innovations(self, self.data, theta[0], rho) if abs(rho) < 1 else None
+        return theta[1] if self._is_whole else max(theta[1], 0.0)
 
     def starts(self) -> list[Floats]:
         grid = _GRID ** (1 / np.median(self.lags))
@@ -329,23 +336,22 @@ class Autoregressive(Structure):
 
     def matrix(self, theta: Floats, times: Floats) -> Floats:
         lags = np.abs(np.subtract.outer(times, times)) / self.step
-        # Two subjects can keep the same step at different times, and no lag lies between those.
+        # A negative rho has only whole powers, which rounding must not spoil.
         lags = np.where(np.abs(lags - lags.round()) < _WHOLE, lags.round(), lags)
-        return np.exp(theta[0]) * (theta[1] if self._is_whole else max(theta[1], 0.0)) ** lags
+        return np.exp(theta[0]) * self._rho(theta) ** lags
 
     def variances(self, theta: Floats) -> Floats:
         return np.exp(theta[:1])
 
     def refuse_singular(self, theta: Floats) -> None:
-        if 1 - abs(theta[1]) ** self.lags.max() < _SINGULAR**1.5:
+        if 1 - abs(theta[1]) ** self.lags.max() < _ONE:
             raise NothingToFit(
                 "Each subject's residuals are fixed by its first one, so the likelihood has no "
                 "maximum. Analyse one row for each subject, or check the response."
             )
 
     def normalised(self, theta: Floats, columns: Floats, data: Floats) -> Floats:
-        rho = theta[1] if self._is_whole else max(theta[1], 0.0)
-        return _Innovations(self, data @ columns, theta[0], rho).whitened
+        return _Innovations(self, data @ columns, theta[0], self._rho(theta)).whitened
 
 
 class _Innovations(Whitening):

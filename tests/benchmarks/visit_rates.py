@@ -3,7 +3,8 @@
 Run ``python tests/benchmarks/visit_rates.py [REPLICATES] [WORD ...]``. Words choose scenarios.
 
 The arms differ only at the last visit. The test of the first visit and that of the interaction
-less its true value count false alarms, and the 95% interval of the last visit counts coverage.
+less its true value count false alarms, and the 95% intervals of the last visit and of the
+baseline's slope count coverage.
 """
 
 import sys
@@ -57,8 +58,13 @@ SCENARIOS = {
 }
 
 
+def covers(res, name, truth):
+    lower, upper = res.conf_int().loc[name]
+    return lower < truth < upper
+
+
 def outcomes(formula, data):
-    """Tell whether each of three questions got a misleading answer."""
+    """Tell whether each of two tests gave a false alarm, and each of two intervals covered."""
     res = lk.evidence(formula, data)
     contrasts = res.contrasts("arm", by="visit")
     lower, upper = contrasts.conf_int().iloc[-1]
@@ -68,12 +74,13 @@ def outcomes(formula, data):
         contrasts.pvalues.iloc[0] < 0.05,
         null.feature_table().loc["arm:visit", "pvalue"] < 0.05,
         lower < EFFECT < upper,
+        covers(res, "base", 0.5),
     )
 
 
 def main(replicates=1000, *words):
-    print("| Scenario | First visit | Interaction | Coverage, last visit | Refused |")
-    print("|---" * 5 + "|")
+    print("| Scenario | First visit | Interaction | Covers last visit | Covers slope | Refused |")
+    print("|---" * 6 + "|")
     for name, (formula, settings) in SCENARIOS.items():
         if all(word in name for word in words):
             rng, found = np.random.default_rng(0), []

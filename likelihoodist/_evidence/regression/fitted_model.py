@@ -145,7 +145,10 @@ class FittedModel:
         )
         self.names = pd.Index(self.fit.likelihood.names)
         self.notes: list[str] = []
+        biased = dict(self.fit.likelihood.biased) if adjust else {}
         if (name := self.spec.dispersion) and (cause := self.dispersion_bias(name)):
+            biased[name] = cause
+        for name, cause in biased.items():
             self.regression.refused[self.names.get_loc(name)] = cause
             self.notes.append(cause)
         if self.sandwich:

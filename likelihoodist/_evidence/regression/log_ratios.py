@@ -115,7 +115,8 @@ class Regression:
         fit = self.fit
         if self.robust is not None:
             return self._sandwich()[0]
-        if len(fit.inequalities):
+        # A normal response's information stays regular when its covariance is at a bound.
+        if len(fit.inequalities) and not self.likelihood.has_linear_mean:
             return fit.root
         return self.likelihood.wald_root(fit.optimum.u, fit.root)
 
