@@ -11,9 +11,9 @@ from likelihoodist._display.canvas import Axes, Span
 from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.formatting import width
 from likelihoodist._errors import plural
-from likelihoodist._evidence.common.grades import FAIRLY_STRONG, STRONG, is_lowered
+from likelihoodist._evidence.common.grades import FAIRLY_STRONG, STRONG, is_lowered, levels
 from likelihoodist._evidence.common.nulls import Null
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 # Past this log weight an axis is compressed, so that one huge weight does not flatten the rest.
 _LONGEST_LINEAR = 30
@@ -145,8 +145,12 @@ def scatter(
     scales: tuple[AxisScale, AxisScale],
     named: Ints,
     remark: str = "",
+    kinds: dict[str, tuple[str, Bools]] | None = None,
 ) -> None:
-    """Draw each row's point, coloured by grade. An infinite value is an arrow at the edge."""
+    """Draw each row's point. An infinite value is an arrow at the edge.
+
+    The points are coloured by grade, unless `kinds` gives each label its colour and its rows.
+    """
     x, y = points
     known = ~(np.isnan(x) | np.isnan(y))
     places = np.column_stack([np.clip(x, *scales[0].frame), np.clip(y, *scales[1].frame)])
@@ -156,14 +160,14 @@ def scatter(
     markers = {"o": np.isfinite(x) & np.isfinite(y), **arrows}
     size = 6 if len(x) <= 100 else 3.2 if len(x) <= _MOST_POINTS else 2.4
     handles = []
-    for grade, colour in _COLOURS.items():
-        has_grade = known & (table["grade"] == grade).to_numpy()
-        if not has_grade.any():
+    graded = {k: (colour, (table["grade"] == k).to_numpy()) for k, colour in _COLOURS.items()}
+    for kind, (colour, is_of_kind) in (kinds or graded).items():
+        if not (is_drawn := known & is_of_kind).any():
             continue
-        label = f"{grade} ({has_grade.sum():,})"
+        label = f"{kind} ({is_drawn.sum():,})"
         handles += ax.plot([], [], "o", color=colour, markersize=5, label=label)
         for marker, has in markers.items():
-            if len(rows := np.flatnonzero(has_grade & has)):
+            if len(rows := np.flatnonzero(is_drawn & has)):
                 rows = rows[unhidden(across[rows], up[rows])]
                 ax.plot(
                     *places[rows].T,
@@ -176,7 +180,7 @@ def scatter(
                 )
     named = named[known[named]]
     _name_points(ax, table.index[named], places[named], np.column_stack([across[named], up[named]]))
-    if is_lowered(table["grade"], table["log_w"]).any():
+    if kinds is None and is_lowered(table["grade"], table["log_w"]).any():
         remark += "Some grades are lower than their weights suggest: see summary(). "
     if not known.all():
         remark += f"Not shown, for want of a value: {plural(int((~known).sum()), 'feature')}."
@@ -263,7 +267,17 @@ def draw_along(
     ax.set_xlabel(
         canvas.literal(position.name if groups is None else f"{position.name}, by {groups.name}")
     )
-    scatter(ax, table, (x, table["log_w"].to_numpy()), (across, _weights_up(ax, table)), named)
+    if "log_w_pure" not in table:
+        scatter(ax, table, (x, table["log_w"].to_numpy()), (across, _weights_up(ax, table)), named)
+        return
+    # Fused weights flatten near 1, which would hide every peak that is only suggestive.
+    y, is_hit = table["log_w_pure"].to_numpy(), levels(table["log_w"]) > 0
+    kinds = {
+        "not a hit": (canvas.GREY, ~is_hit),
+        "hit, with a fused weight of 8 or more": (canvas.BLUE, is_hit),
+    }
+    up = weight_axis(ax, "y", y, "pure weight of evidence")
+    scatter(ax, table, (x, y), (across, up), named, kinds=kinds)
 
 
 _WIDE_RANGE = 100  # Positive means that span this ratio, as counts do, get a logarithmic axis.

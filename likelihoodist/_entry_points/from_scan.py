@@ -27,6 +27,7 @@ from likelihoodist._scan.feature_model import (
     mentions_feature,
     template_feature,
 )
+from likelihoodist._scan.genotype_files import refuse_missing_code
 from likelihoodist._scan.latent_factors import FactorCount, estimated_factors, factor_count
 from likelihoodist._scan.long_data import Groups, Long, check_studies
 from likelihoodist._scan.parallel_blocks import Blocks, Runner
@@ -53,6 +54,7 @@ def scan(
     by: Any = None,
     term: str | Sequence[str] | None = None,
     layer: str | None = None,
+    variants: Any = None,
     missing_value: Any = None,
     model: type | None = None,
     moderate: bool | Literal["auto"] = "auto",
@@ -82,7 +84,7 @@ def scan(
         ids; without labels they are matched by position. Missing values are dropped for each
         feature, and text with two levels is read as 0 and 1. The result keeps a reference, and
         refuses to go on if the values change. ``bed_reader.open_bed(path)`` gives the genotypes of
-        PLINK's files, which are then read a block at a time.
+        PLINK's files, which are then read a block at a time, and may have more people than `data`.
     by : str or list of str, optional
         In place of `features`, the columns of long data whose groups are each fitted.
     term : str or list of str, optional
@@ -91,6 +93,8 @@ def scan(
         jointly: ``["strain", "strain:C(time)"]`` asks whether the strains differ at any time.
     layer : str, optional
         The layer of an AnnData object to scan; by default its ``X``.
+    variants : list of str, slice or array of bool, optional
+        Those of PLINK's files to scan, such as ``bed.chromosome == "2"``. No others are read.
     missing_value : number or str, or a list of them, optional
         What stands for a missing value in `features`, such as -9 among genotypes. Left undeclared,
         such a code among values of 0 to 2 is refused; ``np.nan`` says that there is none.
@@ -145,8 +149,8 @@ def scan(
             "`missing_value` applies to `features`. With `by`, replace the code in the data, as "
             "data.replace(-9, np.nan) does."
         )
-    if by is not None and layer is not None:
-        raise TypeError("`layer` applies to an AnnData object given as `features`, not to `by`.")
+    if by is not None and (layer is not None or variants is not None):
+        raise TypeError("`layer` and `variants` apply to what is given as `features`, not to `by`.")
     moderation, count = (
         Moderation(moderate, prior),
         None if latent is None else factor_count(latent),
@@ -171,7 +175,7 @@ def scan(
         long = Long(declared, template, spec, Target.read(term, spec, [], template), groups)
         return _scanned(groups, long, spec, moderation, runner)
 
-    matrix = FeatureMatrix(features, missing_value, layer)
+    matrix = FeatureMatrix(features, missing_value, layer, variants)
     used = _variables(model_class, formula, frame, options, caller_namespace())
     order = sample_order(frame, matrix, used)
     samples = matrix.samples if matrix.samples is None or order is None else matrix.samples[order]
@@ -186,6 +190,9 @@ def scan(
         source = FeaturesWithAmounts(matrix, amounts, frame)
         new_shape = partial(WideWithAmounts, order=order, options=list(amounts))
     shape = new_shape(declared, template, spec, target)
+    if matrix.are_genotypes:
+        refuse_missing_code(template.response)
+        matrix.count_alleles(shape.rows if order is None else order[shape.rows])
     if count is None:
         return _scanned(source, shape, spec, moderation, runner)
     latent_scan = _LatentScan(source, shape, new_shape, moderation, runner, count, frame.index)
@@ -290,8 +297,10 @@ def _fitted_scan(
             :, ~np.isin(np.flatnonzero(likelihood.aliased), tested)
         ].any():
             warn(f"{shape.target.label!r} is confounded with a later term. {notes[-1]}")
-    if isinstance(source, FeatureMatrix | FeaturesWithAmounts):
-        notes += source.notes
+    matrix = source.features if isinstance(source, FeaturesWithAmounts) else source
+    if isinstance(matrix, FeatureMatrix):
+        notes += matrix.notes
+        fitted.features.columns |= matrix.columns
     if isinstance(source, Groups) and (lost := int((source.codes < 0).sum())):
         notes.append(f"Dropped {plural(lost, 'row')} with a missing value in `by`.")
     description = Description(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import FitError, InputError, UnboundedLikelihood, plural
+from likelihoodist._errors import BadValue, FitError, InputError, UnboundedLikelihood, plural
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods import links
 from likelihoodist._likelihoods.adjustment import (
@@ -756,6 +756,12 @@ def _read_response(
         note = f"The response {name} is read as successes, then failures."
         return values[:, 0] / trials, None if (trials == 1).all() else trials, [note]
     y, notes = declaration.vector()
+    if isinstance(family, Binomial) and (y == 2).any() and np.isin(y, (1, 2, 0, -9)).all():
+        raise BadValue(
+            f"For the Binomial family, {name!r} must be {family.requirement}, but has the value 2. "
+            "If it is coded as PLINK does, with 1 for a control, 2 for a case and 0 or -9 if "
+            "missing, recode it with .map({1: 0, 2: 1})."
+        )
     declaration.refuse_rows(
         family.invalid(y), f"For the {family.name} family, {name!r}", y, family.requirement
     )

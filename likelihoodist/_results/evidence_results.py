@@ -714,6 +714,9 @@ class EvidenceResults(Portable):
     ) -> Figure:
         """Draw the weights along an ordering, such as position in the genome.
 
+        A fused result draws its pure weights, and marks its hits. The variants of PLINK's files
+        are by default at their positions, by chromosome.
+
         Parameters
         ----------
         position : Series, mapping or array_like, optional
@@ -739,6 +742,8 @@ class EvidenceResults(Portable):
         table = feature_table(self._weighing)
         if table.empty:
             raise InputError("This model has no features, so it has no weights. Use plot_forest().")
+        if position is None and groups is None and "chromosome" in table:
+            position, groups = table["position"], table["chromosome"]
         places, labelled = plotting.ordering(self._weighing, position, groups)
         table, named = plotting.named_points(self, table, labels)
         draw_along(ax := canvas.axes(ax), table, places, labelled, named)

@@ -1,6 +1,7 @@
-"""The containers that features come in, PLINK's files among them: values, labels and places."""
+"""The containers that features come in: values, labels and places."""
 
 import mmap
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,67 +24,8 @@ from likelihoodist._inputs.containers import (
     refuse_slips,
     unmasked,
 )
+from likelihoodist._scan.genotype_files import Genotypes
 from likelihoodist._types import Floats
-
-# The codes of the chromosomes on which some or all people have one copy.
-_HAPLOID = {"X": "X", "23": "X", "Y": "Y", "24": "Y", "M": "MT", "MT": "MT", "26": "MT"}
-
-
-class Genotypes:
-    """The counts of an allele, as a matrix that reads only the variants that it is asked for."""
-
-    dtype = np.dtype(np.float32)  # The narrowest in which the reader marks a missing call as NaN.
-
-    def __init__(self, bed: Any) -> None:
-        self._bed, self.shape = bed, bed.shape
-
-    def __getitem__(self, index: tuple[Any, Any]) -> np.ndarray:
-        # The scan shares out the cores itself.
-        return self._bed.read(index, dtype=self.dtype, num_threads=1)
-
-    def people(self) -> pd.Index:
-        """Return the people's ids, with their families if an id alone does not tell them apart."""
-        ids = pd.Index(self._bed.iid, name="iid")
-        if ids.is_unique:
-            return ids
-        people = pd.MultiIndex.from_arrays([self._bed.fid, ids], names=["fid", "iid"])
-        if not people.is_unique:
-            raise InputError(
-                f"The .fam file lists the person {people[people.duplicated()][0]} twice. Give each "
-                "a family and an id that no other has."
-            )
-        return people
-
-    def variants(self) -> pd.Index:
-        """Return the variants' ids. One that has only "." is named by its place and alleles."""
-        bed, names = self._bed, pd.Series(self._bed.sid, dtype=object)
-        unnamed = (names == ".").to_numpy()
-        if len(repeated := names[names.duplicated() & ~unnamed]):
-            raise InputError(
-                f"Variants' ids must be unique, but {listed(repeated.unique())} repeat. Give "
-                "others to open_bed as properties={'sid': ids}, where '.' stands for the place."
-            )
-        if unnamed.any():
-            parts = (bed.chromosome, bed.bp_position, bed.allele_2, bed.allele_1)
-            places = zip(*(part[unnamed].tolist() for part in parts), strict=True)
-            names[unnamed] = [":".join(map(str, place)) for place in places]
-            twins = names.duplicated(keep=False) & unnamed
-            names[twins] += [f"#{row}" for row in np.flatnonzero(twins)]
-        return pd.Index(names.tolist())
-
-    def note(self) -> str:
-        """Say what an estimate means, and where it means something else."""
-        chromosomes = np.unique(self._bed.chromosome).tolist()
-        codes = (code.upper().removeprefix("CHR") for code in chromosomes)
-        haploid = sorted({_HAPLOID[code] for code in codes if code in _HAPLOID})
-        note = f"A feature counts the copies of allele_{1 if self._bed.count_A1 else 2}."
-        if haploid:
-            note += (
-                f" On {' and '.join(haploid)}, PLINK stores a haploid call, such as a man's on X, "
-                "as 0 or 2. For such people, carrying the allele has twice the estimated effect."
-            )
-        return note
-
 
 _AS_NUMBERS = "code the feature as numbers"
 
@@ -96,21 +38,30 @@ class Unpacked:
     samples: pd.Index | None = None
     names: pd.Index | None = None
     levels: tuple[tuple[Any, Any], ...] = ()  # The pairs of labels that became 0 and 1.
-    counted: str | None = None  # What the values of a genotype file count.
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Say what the features' values stand for, where the container decides that."""
         if not self.levels:
-            return (self.counted,) if self.counted else ()
+            return ()
         shown = ", ".join(f"{second} against {first}" for first, second in self.levels[:3])
         more = ", and so on" * (len(self.levels) > 3)
         return (f"A feature of text is 1 at its second level: {shown}{more}.",)
 
 
-def unpack(features: Any, missing: tuple[str, ...] = (), layer: str | None = None) -> Unpacked:
+def unpack(
+    features: Any, missing: tuple[str, ...] = (), layer: str | None = None, variants: Any = None
+) -> Unpacked:
     """Open a container. In text, the labels among `missing` are missing values."""
+    if isinstance(features, str | os.PathLike):
+        raise _path_error(Path(features))
     features = collected(features)
+    is_bed = hasattr(features, "iid") and hasattr(features, "sid")  # bed_reader's open_bed
+    if variants is not None and not is_bed:
+        raise TypeError(
+            "`variants` chooses among those of PLINK's files. Of any other `features`, pass just "
+            "the columns that you want."
+        )
     if hasattr(features, "obs_names") and hasattr(features, "var_names"):
         values = _layer(features, layer)
         values = values.to_memory() if hasattr(values, "to_memory") else values
@@ -119,11 +70,9 @@ def unpack(features: Any, missing: tuple[str, ...] = (), layer: str | None = Non
         raise TypeError(
             f"`layer` names a layer of an AnnData object, but this is a {type(features).__name__}."
         )
-    if hasattr(features, "iid") and hasattr(features, "sid"):  # bed_reader's open_bed
-        genotypes = Genotypes(features)
-        return Unpacked(
-            genotypes, genotypes.people(), genotypes.variants(), counted=genotypes.note()
-        )
+    if is_bed:
+        genotypes = Genotypes(features, variants)
+        return Unpacked(genotypes, genotypes.people(), genotypes.variants())
     # The matrix of a subset of an AnnData object has a class of its own, which holds the whole.
     if isinstance(features, np.ndarray) and not isinstance(features, np.ma.MaskedArray | np.memmap):
         features = np.asarray(features)
@@ -146,6 +95,17 @@ def unpack(features: Any, missing: tuple[str, ...] = (), layer: str | None = Non
         values, levels = _frame_values(pd.DataFrame(unmasked(values)).infer_objects(), missing)
         return Unpacked(values, levels=levels)
     return Unpacked(values)
+
+
+def _path_error(path: Path) -> TypeError:
+    if path.suffix in (".bed", ".bim", ".fam"):
+        step = (
+            "Open PLINK's files first: `from bed_reader import open_bed`, and pass "
+            f"open_bed({str(path.with_suffix('.bed'))!r}). The extra `plink` installs it."
+        )
+    else:
+        step = "Read the file first, as with pd.read_csv, or with bed_reader's open_bed for PLINK."
+    return TypeError(f"A matrix is needed, but {str(path)!r} is only a name. {step}")
 
 
 def _layer(annotated: Any, layer: str | None) -> Any:

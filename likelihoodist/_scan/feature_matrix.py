@@ -22,6 +22,7 @@ from likelihoodist._inputs.containers import counts_rows, feature_names
 from likelihoodist._inputs.matching import is_named_as_ids, match, table_ids
 from likelihoodist._scan.compact_blocks import zero_filled
 from likelihoodist._scan.feature_containers import place_on_disk, unpack
+from likelihoodist._scan.genotype_files import Genotypes, allele_counts
 from likelihoodist._scan.parallel_blocks import Blocks, Job
 from likelihoodist._types import Bools, Floats, Ints
 
@@ -150,19 +151,26 @@ class FeatureMatrix(Blocks):
         The samples' labels, if the container has any.
     levels : tuple
         The pairs of labels that features of text have, which are read as 0 and 1.
-    notes : tuple
-        What a reader of the estimates needs to know of the container.
+    columns : dict
+        What the feature table says of the variants in PLINK's files, once they have been read.
     masked : callable
         Marks the codes for a missing value in a block of `values`.
     """
 
-    def __init__(self, features: Any, missing_value: Any = None, layer: str | None = None) -> None:
+    def __init__(
+        self,
+        features: Any,
+        missing_value: Any = None,
+        layer: str | None = None,
+        variants: Any = None,
+    ) -> None:
         self._codes = read_codes(missing_value)
         found = unpack(
-            features, tuple(code for code in self._codes if isinstance(code, str)), layer
+            features, tuple(code for code in self._codes if isinstance(code, str)), layer, variants
         )
         self.values, self.samples, self.levels = found.values, found.samples, found.levels
-        self.notes = found.notes
+        self._notes, self.are_genotypes = found.notes, isinstance(found.values, Genotypes)
+        self.columns: dict[str, np.ndarray] = {}
         # NaN is missing anyway, and is the one code that does not equal itself.
         numeric = tuple(c for c in self._codes if not isinstance(c, str) and c == c)
         if self.levels and {0, 1} & set(numeric):
@@ -171,7 +179,8 @@ class FeatureMatrix(Blocks):
                 "Replace such values by NaN before the scan."
             )
         self.masked = partial(masked, codes=numeric)
-        self._watch: bool | None = None  # While codes are sought, whether doubtful ones are.
+        # What to measure in each block of the first whole reading, and what then uses the results.
+        self._watch: tuple[Callable[[Any], Floats], Callable[[Floats], None]] | None = None
         if len(self.values.shape) != 2:
             raise InputError(
                 "`features` must have samples in rows and features in columns; got shape "
@@ -185,6 +194,11 @@ class FeatureMatrix(Blocks):
         self.has_names = found.names is not None
         self.is_dask = hasattr(self.values, "__dask_graph__")
         self._place = place_on_disk(self.values)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of the estimates needs to know of the container."""
+        return self.values.notes() if self.are_genotypes else self._notes
 
     @cached_property
     def names(self) -> pd.Index:
@@ -221,33 +235,44 @@ class FeatureMatrix(Blocks):
 
     def watch_for_codes(self, *, doubtful: bool) -> None:
         """Refuse a stray code: now among the first features, and in the rest when they are read."""
-        if any(code != code for code in self._codes) or not len(self.names):
+        if any(code != code for code in self._codes) or self.are_genotypes or not len(self.names):
             return
         ends = extremes(self.take(slice(0, SAMPLE)))
         refuse_stray_codes(ends, self.floats, self.names, doubtful=False)
         if looks_like_doses(ends):
-            self._watch = doubtful
+            refuse = partial(refuse_stray_codes, read=self.floats, names=self.names)
+            self._watch = extremes, partial(refuse, doubtful=doubtful)
+
+    def count_alleles(self, rows: Ints) -> None:
+        """Have the first reading of PLINK's files give `columns`, for the people in some rows."""
+        used = np.zeros(self.values.shape[0], np.float32)  # Its sums are exact up to 16 million.
+        used[rows] = 1
+        self._watch = partial(allele_counts, used), self._describe_variants
+
+    def _describe_variants(self, counts: Floats) -> None:
+        self.columns = self.values.columns(*counts)
 
     def through(self, run: Callable[[Job], Any], job: Job, features: Ints) -> Any:
-        """Run a job. The first that reads every feature also looks for stray codes."""
+        """Run a job. The first that reads every feature also measures what is being watched."""
         if self._watch is None or len(features) < len(self.names):
             return run(job)
-        found = run(partial(_with_extremes, job))
-        ends = np.empty_like(found.extremes)
-        ends[:, features] = found.extremes
-        refuse_stray_codes(ends, self.floats, self.names, doubtful=self._watch)
+        measure, use = self._watch
+        found = run(partial(_measured, measure, job))
+        measures = np.empty_like(found.measures)
+        measures[:, features] = found.measures
+        use(measures)
         self._watch = None
         return found.record
 
 
 @dataclass
-class _WithExtremes:
-    extremes: Floats
+class _Measured:
+    measures: Floats
     record: Any
 
 
-def _with_extremes(job: Job, block: Any, arguments: Any) -> _WithExtremes:
-    return _WithExtremes(extremes(block), job(block, arguments))
+def _measured(measure: Callable[[Any], Floats], job: Job, block: Any, arguments: Any) -> _Measured:
+    return _Measured(measure(block), job(block, arguments))
 
 
 def as_floats(block: Any) -> Floats:
@@ -306,18 +331,26 @@ def sample_order(
 ) -> Ints | None:
     """Return the matrix's row for each row of the data, or None if they are in order.
 
-    `variables` are those of the formula.
+    `variables` are those of the formula. PLINK's files may have further people, and the matrix is
+    then narrowed to those of the data.
     """
     n_rows, n_columns = matrix.values.shape
     samples = n_rows if matrix.samples is None else matrix.samples
     try:
         ids = table_ids(frame, samples, "`features`", variables)
-        order = match("features", samples, ids, one_to_one=True)
+        # Whole numbers without a name may be what a filter has left of pandas' count of the rows.
+        are_ids = isinstance(ids, pd.Index) and (ids.name is not None or ids.dtype.kind not in "iu")
+        is_subset = matrix.are_genotypes and are_ids and len(frame) < n_rows and ids.is_unique
+        order = match("features", samples, ids, one_to_one=not is_subset)
     except InputError:
         named_alike = matrix.has_names and frame.index.isin(matrix.labels).all()
-        if (n_rows != n_columns or named_alike) and n_columns == len(frame):
+        fits_transposed = (n_rows != n_columns or named_alike) and n_columns == len(frame)
+        if fits_transposed and not matrix.are_genotypes:
             raise InputError(_TRANSPOSED) from None
         raise
+    if is_subset:
+        matrix.values, matrix.samples = matrix.values.of_people(order), samples[order]
+        return None
     if order is None:
         _refuse_ids_among_features(frame, matrix)
     return order

@@ -117,7 +117,6 @@ class FeaturesWithAmounts(Blocks):
         self, features: FeatureMatrix, options: Mapping[str, Any], data: pd.DataFrame
     ) -> None:
         self.features, self.names, self.is_dask = features, features.names, features.is_dask
-        self.notes = features.notes
         self._amounts = [_Amounts(k, value, features, data) for k, value in options.items()]
 
     def take(self, columns: Any) -> Floats:

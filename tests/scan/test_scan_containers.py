@@ -53,7 +53,8 @@ def test_plink_files_are_read_in_blocks(tmp_path):
     saved = pickle.dumps(ours)
     assert len(saved) < len(pickle.dumps(expected)) - doses.size * 4
     ours = pickle.loads(saved)
-    pd.testing.assert_frame_equal(ours.feature_table(), expected.feature_table())
+    table = expected.feature_table()
+    pd.testing.assert_frame_equal(ours.feature_table()[table.columns], table)
     assert_allclose(
         ours.support_int(cols=["rs9", "rs2"]), expected.support_int(cols=["rs9", "rs2"])
     )
