@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,21 @@ import pandas as pd
 
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._errors import InputError, listed
-from likelihoodist._evidence.regression.fitted_model import FittedModel, declare, read_sandwich
+from likelihoodist._evidence.imputation.imputed_model import ImputedModel
+from likelihoodist._evidence.regression.fitted_model import (
+    FittedModel,
+    declare,
+    read_frame,
+    read_sandwich,
+)
 from likelihoodist._inputs.containers import as_frame, without_labels
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import caller_namespace
+from likelihoodist._inputs.imputations import read_imputations
 from likelihoodist._inputs.matching import align, row_option
 from likelihoodist._models.registry import USE_ESTIMATES, adapter_for, formula_adapter
 from likelihoodist._results.evidence_results import EvidenceResults
+from likelihoodist._results.imputed_results import ImputedResults
 from likelihoodist._results.regression_results import RegressionResults
 
 
@@ -39,8 +48,9 @@ def evidence(
         A patsy formula, which may have random terms such as ``(1 | g)``, as in lme4. A model or
         result brings its own rows, weights, offsets and covariance type. It is never changed, and
         is refitted if it is not at the maximum.
-    data : DataFrame, Polars frame or dict of columns
-        For a formula. Rows with a missing value are dropped once, for every comparison.
+    data : DataFrame, Polars frame or dict of columns, or a list of them
+        For a formula. Rows with a missing value are dropped once, for every comparison. Several
+        tables are multiple imputations of one data set, and give `ImputedResults`.
     model : type, optional
         A statsmodels class; by default ``OLS``.
     adjust : bool, default True
@@ -73,7 +83,13 @@ def evidence(
         model_class = default_model() if model is None else model
         adapter, fixed = formula_adapter(model_class, formula, model_options)
         options = model_options | {"cov_type": cov_type, "cov_kwds": cov_kwds}
-        declaration = declare(adapter, model_class, fixed, data, caller_namespace(), options)
+        namespace = caller_namespace()
+        if (tables := read_imputations(data)) is not None:
+            read = partial(
+                read_frame, adapter, model_class, fixed, namespace=namespace, options=options
+            )
+            return _results(ImputedModel.of_tables(adapter, read, tables, adjust=adjust), adjust)
+        declaration = declare(adapter, model_class, fixed, data, namespace, options)
         return _results(FittedModel(adapter, declaration, adjust=adjust), adjust)
 
     results, given = (
@@ -119,7 +135,7 @@ def evidence(
 def _results(fitted: FittedModel, adjust: bool) -> RegressionResults:
     if adjust:
         fitted.warn_of_strata()
-    return RegressionResults(fitted)
+    return (ImputedResults if isinstance(fitted, ImputedModel) else RegressionResults)(fitted)
 
 
 def default_model() -> type:

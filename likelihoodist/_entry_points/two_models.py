@@ -10,6 +10,7 @@ from scipy import special
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._errors import InputError
+from likelihoodist._evidence.imputation.imputed_model import ImputedModel
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._fusion.model_fusion import ModelFusion
 from likelihoodist._hypotheses.tree import Hypothesis
@@ -126,6 +127,11 @@ def _comparable(result: EvidenceResults, number: int) -> FittedModel:
             f"Model {number} is not a pure regression, so it has no one likelihood to compare."
         )
     fitted = result._fitted
+    if isinstance(fitted, ImputedModel):
+        raise InputError(
+            f"Model {number} combines imputations, which have no one likelihood to compare. Fit "
+            "the larger model, and weigh the terms in which they differ."
+        )
     if isinstance(fitted, ModeratedFit):
         raise InputError(
             f"Model {number} has a moderated variance, whose ratios hold only within one model. "

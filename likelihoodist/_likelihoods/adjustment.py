@@ -24,7 +24,7 @@ from likelihoodist._likelihoods.free_scales import Scale
 from likelihoodist._types import Floats
 
 # Hotelling's test can run out of degrees of freedom. With this few its p-value is nearly 1.
-_FEWEST_TEST_DF = 1e-3
+FEWEST_TEST_DF = 1e-3
 _PLAIN = "This is the plain profile likelihood, which overstates in small samples."
 
 
@@ -316,7 +316,7 @@ class TAdjustment(Adjustment):
     def test_df(self) -> Any:
         if self.hotelling_df is None:
             return self.df
-        return np.maximum(self.hotelling_df, _FEWEST_TEST_DF)
+        return np.maximum(self.hotelling_df, FEWEST_TEST_DF)
 
     def z_of_statistic(self, statistic: Any, n_tested: Any = 1) -> Floats:
         if self.hotelling_df is not None:

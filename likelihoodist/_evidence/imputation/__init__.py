@@ -1,0 +1,1 @@
+"""One regression, from several imputations of its data."""
