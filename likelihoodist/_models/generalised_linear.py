@@ -758,7 +758,7 @@ def _read_response(
     y, notes = declaration.vector()
     if isinstance(family, Binomial) and (y == 2).any() and np.isin(y, (1, 2, 0, -9)).all():
         raise BadValue(
-            f"For the Binomial family, {name!r} must be {family.requirement}, but is 2 on some rows. "
+            f"For the Binomial family, {name!r} must be {family.requirement}, but is 2 in places. "
             "If it is coded as PLINK does, with 1 for a control, 2 for a case and 0 or -9 if "
             "missing, recode it with .map({1: 0, 2: 1})."
         )
