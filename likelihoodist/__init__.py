@@ -21,11 +21,13 @@ from likelihoodist._entry_points.from_looks import monitor
 from likelihoodist._entry_points.from_model import evidence
 from likelihoodist._entry_points.from_profiles import from_profiles
 from likelihoodist._entry_points.from_scan import scan
+from likelihoodist._entry_points.from_studies import combine
 from likelihoodist._entry_points.from_summaries import from_estimates, from_pvalues
 from likelihoodist._entry_points.two_models import compare, fuse_models
 from likelihoodist._errors import EvidenceWarning, FitError, InputError
 from likelihoodist._hypotheses.tree import Hypothesis, all_of, any_of, at_least, hypothesis
 from likelihoodist._planning.study_plans import evidence_probabilities, sample_size
+from likelihoodist._results.combined_results import CombinedResults
 from likelihoodist._results.evidence_results import EvidenceResults
 from likelihoodist._results.feature_results import BasicResults, FeatureResults, ScanResults
 from likelihoodist._results.fused_results import FusedResults, ModelFusionResults
@@ -44,6 +46,7 @@ __version__ = version("likelihoodist")
 
 __all__ = [
     "BasicResults",
+    "CombinedResults",
     "CurveResults",
     "EvidenceResults",
     "EvidenceWarning",
@@ -68,6 +71,7 @@ __all__ = [
     "all_of",
     "any_of",
     "at_least",
+    "combine",
     "compare",
     "correlation",
     "datasets",

@@ -252,6 +252,16 @@ SUMMARIES = {
         {"t": result("OLS").profile("t"), "u": result("Gamma").profile("t").to_frame()}
     ),
 }
+
+
+def combined(*kinds):
+    return lambda: lk.combine({kind: result(kind) for kind in kinds})
+
+
+SUMMARIES |= {
+    "combined estimates": combined("estimates", "t estimates"),
+    "combined counts": combined("Poisson responses", "moderated counts"),
+}
 FIRST_LECTURE = {
     "a proportion": partial(lk.proportion, 2, 30),
     "two proportions": partial(lk.two_proportions, (7, 30), (1, 30)),

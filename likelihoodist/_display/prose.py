@@ -28,11 +28,7 @@ def _units(found: Findings) -> str:
 
 def null_words(found: Findings) -> str:
     """Say what the null hypothesis is."""
-    null = found.null
-    if null.is_point and null.low == 0:
-        return "no effect"
-    value = "a value of" if null.is_point else "a value in"
-    return f"{value} {null}{_units(found)}"
+    return found.null.in_words(_units(found))
 
 
 def tally(found: Findings) -> str:

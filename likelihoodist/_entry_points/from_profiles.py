@@ -27,7 +27,7 @@ def _check_meanings(names: pd.Index, meanings: pd.DataFrame) -> None:
     """Refuse studies whose tables say that they measure different things."""
     for column, texts in meanings.items():
         for (i, first), (j, second) in combinations(texts.dropna().drop_duplicates().items(), 2):
-            if _conflict(str(column), str(first), str(second)):
+            if are_in_conflict(str(column), str(first), str(second)):
                 raise InputError(
                     f"The studies {listed(names[[i, j]])} do not measure one effect: "
                     f"their {column}s are {first} and {second}. Fit them alike. If they do "
@@ -35,7 +35,7 @@ def _check_meanings(names: pd.Index, meanings: pd.DataFrame) -> None:
                 )
 
 
-def _conflict(column: str, first: str, second: str) -> bool:
+def are_in_conflict(column: str, first: str, second: str) -> bool:
     """Tell whether two different descriptions cannot be those of one effect."""
     if column == "scale":
         return not {first, second} <= _RATIOS_OF_RATES

@@ -57,6 +57,21 @@ class _Stratum:
         """The p-value by which the stratum is selected."""
         return selection_pvalue(self.scores / np.sqrt(self.inflation)) / self.share
 
+    @cached_property
+    def candidates(self) -> Floats | None:
+        """The scores from which the count is learnt, if that is not all of them."""
+        marks = self.pure.tests().is_candidate
+        return None if marks is None else self.scores[marks[self.block.members]]
+
+    def _untempered(self, min_effect: float) -> Floats:
+        """Return log g. Past the number of any candidates, each effect must have shown nothing."""
+        df, scores = self.pure.typical_df(self.members), self.candidates
+        if scores is None:
+            return log_count_likelihood(self.scores, min_effect, df)
+        log_g = log_count_likelihood(scores, min_effect, df) if len(scores) else np.zeros(1)
+        unseen = np.arange(1, len(self.scores) - len(scores) + 1)
+        return np.append(log_g, log_g[-1] - unseen * min_effect**2 / 2)
+
     def fused(self, options: FusionOptions, study: Study) -> FusedBlock:
         """Fuse the features as one of the chances of a false alarm that a study takes."""
         pure, members, chances = self.pure, self.members, study.n_groups / self.share
@@ -64,16 +79,20 @@ class _Stratum:
         tempering = Tempering(effect, effect)
         if options.design_effect is None and (estimated := pure.design_effect(members)) is not None:
             is_sparse = bool(pure.tests().features.is_sparse(members).all())
-            tempering = Tempering.estimated(estimated, len(members), is_sparse)
+            n_candidates = None if self.candidates is None else len(self.candidates)
+            tempering = Tempering.estimated(estimated, len(members), is_sparse, n_candidates)
         if options.count_loglike is not None:
             log_g = options.users_log_g(len(members))
             return FusedBlock(self.block, log_g, starts, effect)
         assert options.min_effect is not None
-        plain = log_count_likelihood(self.scores, options.min_effect, pure.typical_df(members))
+        plain = self._untempered(options.min_effect)
         log_g = tempering.apply(plain, self.scores, chances)
         if tempering.is_default:
             log_g = tempering.capped(log_g, self.scores, study, self.pvalue, self.inflation)
-            if (correlated := study.design_effect or estimated or 1) > 1:
+            correlated = study.design_effect or estimated or 1
+            if self.candidates is not None:  # Real scores spread less than g supposes, too.
+                correlated = max(correlated, tempering.spread_effect)
+            if correlated > 1:
                 log_g = floored(log_g, plain / correlated, self.block)
         if options.design_effect is None:
             log_g[0] = max(log_g[0], min(np.log(chances) - pure.most_for_any(members), 0))

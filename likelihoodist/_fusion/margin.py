@@ -59,12 +59,13 @@ class Margin:
         """Return the largest log weight for its null by which each feature may be graded."""
         tests, features = self._tests, self._tests.features
         if not tests.null.is_point:  # The interval is its own margin.
-            return np.maximum(-tests.log_w[members], 0.0)
+            return np.maximum(tests.inside[members], 0.0)
         most = np.zeros(len(members))
         if self.width is None and not self.is_per_term:
             return most
         widths = self.width or DEFAULT_STANDARD_ERRORS * features.se[members]
-        reach = np.copysign(widths, features.estimate[members] - tests.null.low)
+        points = np.broadcast_to(tests.null.point, len(features.names))[members]
+        reach = np.copysign(widths, features.estimate[members] - points)
         tried = np.flatnonzero(features.is_single[members] & np.isfinite(reach))
         most[tried] = np.inf
         # A skewed likelihood can be the flatter on the side away from its estimate, so both are
@@ -72,7 +73,7 @@ class Margin:
         for side in (1,) if features.is_symmetric else (1, -1):
             if len(tried):
                 rows = members[tried]
-                rival = features.against(tests.null.low + side * reach[tried], rows).log_ratio
+                rival = features.against(points[tried] + side * reach[tried], rows).log_ratio
                 ratio = np.fmax(rival - tests.log_w[rows], 0)
                 most[tried] = np.minimum(most[tried], ratio)
                 tried = tried[ratio >= FAIRLY_STRONG]

@@ -60,16 +60,25 @@ class Tempering:
     design_effect: float
     spread_effect: float
     is_default: bool = False  # If so, log g also gets its ceiling and its floor.
+    n_candidates: int | None = None  # The N of the last term, if fewer could have scored so high.
 
     @classmethod
-    def estimated(cls, design_effect: float, size: int, is_sparse: bool = False) -> "Tempering":
+    def estimated(
+        cls,
+        design_effect: float,
+        size: int,
+        is_sparse: bool = False,
+        n_candidates: int | None = None,
+    ) -> "Tempering":
         """Return the default for features whose design effect is only an estimate.
 
         The p-values of sparse counts are conservative, so their log g falls steeply for no real
-        reason. Its falling steps are then divided by U as well.
+        reason. Its falling steps are then divided by U as well. So are those of a count that is
+        learnt from some candidates, which can miss real features.
         """
         spread_effect = max(design_effect, size / MOST_INDEPENDENT)
-        return cls(spread_effect if is_sparse else design_effect, spread_effect, True)
+        falling = design_effect if n_candidates is None and not is_sparse else spread_effect
+        return cls(falling, spread_effect, True, n_candidates)
 
     def apply(self, log_g: Floats, scores: Floats, chances: float) -> Floats:
         """Temper log g, given the scores in decreasing order. Its maximum stays at 0.
@@ -103,7 +112,7 @@ class Tempering:
         return log_g - log_g.max()
 
     def _stepwise(self, log_g: Floats, scores: Floats) -> Floats:
-        size, steps = len(scores), np.diff(log_g)
+        size, steps = self.n_candidates or len(scores), np.diff(log_g)
         rising = np.flatnonzero(steps > 0)
         rises = steps[rising]
         proven = scores[rising] ** 2 / 2 - np.log(

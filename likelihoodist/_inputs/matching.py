@@ -7,7 +7,7 @@ each row, such as weights, groups or `by`.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -136,6 +136,37 @@ def table_per_feature(
             "the names of the studies, or index it by them."
         )
     return frame.iloc[_feature_places(name, ids, names, chosen)].set_axis(names[chosen])
+
+
+def all_features(studies: Mapping[Hashable, pd.Index]) -> tuple[pd.Index, dict[Hashable, Ints]]:
+    """Return the features of any study, as they first appear, and their places in each, or -1."""
+    (leader, names), *others = studies.items()
+    places = {leader: np.arange(len(names))}
+    for study, own in others:
+        if any(isinstance(ids, pd.RangeIndex) for ids in (names, own)):  # One side has no names.
+            sides = (len(ids) if isinstance(ids, pd.RangeIndex) else ids for ids in (own, names))
+            _check_positions(str(study), next(sides), next(sides), _FEATURES)
+            places[study] = np.arange(len(names))
+            names = own if isinstance(names, pd.RangeIndex) else names
+            continue
+        if own.nlevels > 1 and set(own.names) == set(names.names) and None not in own.names:
+            own = own.reorder_levels(names.names)
+        theirs, ours = _comparable(own, names)
+        found = np.arange(len(ours)) if theirs.equals(ours) else theirs.get_indexer(ours)
+        if (found < 0).all():
+            raise InputError(
+                f"The study {study!r} shares no feature with those before it: it has "
+                f"{listed(own[:2])}, and they have {listed(names[:2])}. Name the features alike."
+            )
+        is_new = np.ones(len(own), dtype=bool)
+        is_new[found[found >= 0]] = False
+        places[study] = np.append(found, np.flatnonzero(is_new))
+        if is_new.any():
+            names = names.append(own[is_new]).set_names(names.names)
+    return names, {
+        study: np.pad(rows, (0, len(names) - len(rows)), constant_values=-1)
+        for study, rows in places.items()
+    }
 
 
 def _feature_places(name: str, ids: Ids, names: pd.Index, chosen: Any) -> Ints:

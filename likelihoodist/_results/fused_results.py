@@ -43,7 +43,7 @@ _OF_THE_FIT |= {
     "plot_ph",
 }
 _OF_THE_FIT |= STATSMODELS_MEMBERS
-_OF_THE_FIT |= {"latent", "enrichment", "shrink", "plot_trend"}
+_OF_THE_FIT |= {"latent", "enrichment", "shrink", "plot_trend", "study_table"}
 
 
 class AnyFusion(EvidenceResults, Generic[Before]):
@@ -70,15 +70,20 @@ class AnyFusion(EvidenceResults, Generic[Before]):
     def _missing_member(self, name: str) -> Any:
         if name == "plot_ma" and hasattr(self._pure, name):  # It shows the fused grades.
             return partial(plotting.ma, self._pure._fitted.features, self)
+        if name == "plot_studies" and hasattr(self._pure, name):  # So does this.
+            return partial(getattr(type(self._pure), name), self)
         return getattr(self._pure, name) if name in _OF_THE_FIT else super()._missing_member(name)
 
     def _can_answer(self, name: str) -> bool:
         return self._pure._can_answer(name)
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *({*_OF_THE_FIT, "plot_ma"} & {*dir(self._pure)})})
+        borrowed = {*_OF_THE_FIT, "plot_ma", "plot_studies"} & {*dir(self._pure)}
+        return sorted({*super().__dir__(), *borrowed})
 
     def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
+        if (draw := getattr(self, "plot_studies", None)) is not None:
+            yield Picture("The scores of the first two studies, by fused grade.", draw)
         yield from super()._pictures(found, top)
         if found.n_features:
             yield Picture(f"Each fused weight against the pure one. {BENCHMARKS}", self.plot_fusion)

@@ -32,6 +32,7 @@ class Status(IntEnum):
     NULL_NOT_REACHED = 14  # A function such as 1 / b never has the value 0, nor a chance -1.
     UNDEFINED_AT_NULL = 15  # As a curve with dose / ec50 is at ec50 = 0.
     NO_NULL = 16  # No value of one group's median, say, means no effect.
+    TOO_FEW_STUDIES = 17  # Of those that were combined, too few have a likelihood for it.
 
 
 LABELS = [status.name.lower().replace("_", " ") for status in Status]
@@ -95,6 +96,13 @@ class ResidualSums(NamedTuple):
     df: int  # The residual degrees of freedom.
 
 
+class Peaks(NamedTuple):
+    """Some local maxima of profiles: the feature of each, and where it lies."""
+
+    features: Ints
+    values: Floats
+
+
 class Features(ABC):
     """Things with a null hypothesis each. A profile rises to its estimate and then falls.
 
@@ -109,6 +117,7 @@ class Features(ABC):
     is_symmetric = False  # Whether each profile falls alike on both sides of its estimate.
     share_units = True  # False for the terms of a regression, each of which has its own.
     score_df: float | Floats = np.inf  # The denominator's, of the t or F statistic behind each z.
+    lesser_peaks = Peaks(np.zeros(0, dtype=int), np.zeros(0))  # Any maxima but the estimates.
 
     def __init__(
         self, names: pd.Index, estimate: Floats, se: Floats, df: Any, status: Ints

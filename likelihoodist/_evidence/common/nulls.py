@@ -8,7 +8,7 @@ import numpy as np
 
 from likelihoodist._distributions import pvalue
 from likelihoodist._errors import InputError
-from likelihoodist._evidence.common.features import ENOUGH_TO_STRATIFY, Features, Status
+from likelihoodist._evidence.common.features import ENOUGH_TO_STRATIFY, Features, Peaks, Status
 from likelihoodist._evidence.common.multiplicity import qvalues
 from likelihoodist._hypotheses.tree import And, Hypothesis, compare
 from likelihoodist._types import Bools, Floats, Ints
@@ -43,9 +43,19 @@ class Null:
         """The value of a point null, or each feature's if they differ."""
         return self.low
 
+    @property
+    def ends(self) -> tuple[Any, Any]:
+        """The lower and the upper end: each a number, or an array with one for each feature."""
+        return self.low, self.high
+
+    def of_feature(self, index: int) -> "Null":
+        """Return the null of one feature."""
+        low, high = (float(end[index] if np.ndim(end) else end) for end in self.ends)
+        return Null(low, high)
+
     def nearest(self, estimates: Floats) -> float | Floats:
         """Return the null value that is nearest each estimate."""
-        return self.point if self.is_point else np.clip(estimates, self.low, self.high)
+        return self.point if self.is_point else np.clip(estimates, *self.ends)
 
     def holds_for(self, index: int) -> Hypothesis:
         """State that a parameter is null."""
@@ -53,6 +63,12 @@ class Null:
             return compare(index, "=", self.low)
         limits = [compare(index, ">=", self.low)] if self.low > -np.inf else []
         return And((*limits, *([compare(index, "<=", self.high)] if self.high < np.inf else [])))
+
+    def in_words(self, units: str) -> str:
+        """Say what it states. `units` names the scale of any number in that."""
+        if self == Null():
+            return "no effect"
+        return f"{'a value of' if self.is_point else 'a value in'} {self}{units}"
 
     def __str__(self) -> str:
         return f"{self.low:g}" if self.is_point else f"[{self.low:g}, {self.high:g}]"
@@ -78,11 +94,23 @@ class SeparateNulls(Null):
     def point(self) -> Floats:
         return np.array(list(self.values.values()))
 
+    @property
+    def ends(self) -> tuple[Any, Any]:
+        return self.point, self.point
+
     def holds_for(self, index: int) -> Hypothesis:
         return compare(index, "=", self.point[index])
 
     def __str__(self) -> str:
         return ", ".join(f"{value:g} for {name}" for name, value in self.values.items())
+
+
+def _rivals(peaks: Peaks, null: Null, inside: Bools) -> Peaks:
+    """Return the points, on the losing side of an interval, that may outdo its nearer end."""
+    low, high = (np.broadcast_to(end, len(inside))[peaks.features] for end in null.ends)
+    within, is_inside = np.clip(peaks.values, low, high), inside[peaks.features]
+    kept = ~is_inside | (within != peaks.values)
+    return Peaks(peaks.features[kept], np.where(is_inside, peaks.values, within)[kept])
 
 
 class NullTests:
@@ -96,26 +124,44 @@ class NullTests:
         The same for the model that sees each feature through its z.
     z : ndarray
         The calibrated z against the nearer end, or 0 for an estimate inside.
+    columns : dict
+        Further columns of the feature table.
+    is_candidate : ndarray or None
+        Where most null scores run far below |N(0, 1)|, it marks the features whose scores need not.
+        The count is learnt from those.
     """
+
+    is_candidate: Bools | None = None
 
     def __init__(self, features: Features, null: Null) -> None:
         self.features, self.null = features, null
-        self.status = features.status
+        self.status, self.columns = features.status, features.columns
         if null.is_point:
             self.log_w, self.z = features.against(null.point)
             self.status = features.status_against(null.point)
             self.gain: Floats = 0.5 * self.z * self.z
         else:
-            ends = [end for end in (null.low, null.high) if np.isfinite(end)]
+            (low, high), estimate = null.ends, features.estimate
+            # An infinite end is never the nearer one, so the other stands in for it.
+            ends = [
+                np.where(np.isfinite(end), end, other)[()]
+                for end, other in ((low, high), (high, low))
+                if np.isfinite(end).any()
+            ]
             tests = [features.against(end) for end in ends]
-            estimate = features.estimate
-            inside = (null.low <= estimate) & (estimate <= null.high)
+            inside = (low <= estimate) & (estimate <= high)
 
             def nearer(values: list[Floats]) -> Floats:
-                outside = np.where(estimate < null.low, values[0], values[-1])
+                outside = np.where(estimate < low, values[0], values[-1])
                 return np.where(inside, np.minimum(values[0], values[-1]), outside)
 
             log_ratio, z = (nearer(list(values)) for values in zip(*tests, strict=True))
+            if len(features.lesser_peaks.features):
+                some, rivals = _rivals(features.lesser_peaks, null, inside)
+                for values, other in zip(
+                    (log_ratio, z), features.against(rivals, some), strict=True
+                ):
+                    np.minimum.at(values, some, other)
             sign = np.where(inside, -1.0, 1.0)
             self.log_w, self.gain = sign * log_ratio, sign * z * z / 2
             self.z = np.where(inside & ~np.isnan(z), 0, z)
@@ -126,7 +172,7 @@ class NullTests:
             several = ~features.is_single & (self.status <= Status.PERFECT_FIT)
             self._leave_unweighed(several, Status.SEVERAL_COLUMNS)
             least, most = features.bounds().T
-            low, high = (null.point, null.point) if null.is_point else (null.low, null.high)
+            low, high = null.ends
             self._leave_unweighed((high < least) | (low > most), Status.NULL_NOT_REACHED)
 
     def _leave_unweighed(self, marked: Bools, status: Status) -> None:
@@ -153,6 +199,11 @@ class NullTests:
         if is_sparse.any() and len(self.usable) >= ENOUGH_TO_STRATIFY:
             adjusted[~is_sparse] = qvalues(pvalues[~is_sparse])
         return adjusted
+
+    @property
+    def inside(self) -> Floats:
+        """The log weight for an interval null that each feature's own data bear out."""
+        return -self.log_w
 
     @property
     def graded(self) -> Floats:

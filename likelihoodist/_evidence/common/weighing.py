@@ -341,7 +341,7 @@ def feature_table(weighing: Weighing) -> pd.DataFrame:
         **({"qvalue": tests.qvalues(shown)} if features.has_qvalues else {}),
         "status": labelled(tests.status[shown].astype(np.int8)),
     }
-    columns |= {name: values[shown].copy() for name, values in features.columns.items()}
+    columns |= {name: values[shown].copy() for name, values in tests.columns.items()}
     if weighing.fused:
         columns["log_w_pure"] = tests.log_w[shown].copy()
     return pd.DataFrame(columns, index=features.names[shown], copy=False)

@@ -151,12 +151,17 @@ class NamedFeatures:
         estimate = float(self.features.estimate[feature])
         if not piece.constraints:  # This also serves a feature that has no single estimate.
             return 0.0, estimate
-        value = 0.0 if np.isnan(estimate) else estimate
+        others = self.features.lesser_peaks
+        peaks = [estimate, *others.values[others.features == feature].tolist()]
+        return min(self._nearest_to(peak, feature, piece) for peak in peaks)
+
+    def _nearest_to(self, peak: float, feature: int, piece: Piece) -> State:
+        value = 0.0 if np.isnan(peak) else peak
         for constraint in piece.constraints:
             weight = constraint.weights[0][1]
             end = float(constraint.constant / weight)
             value = end if constraint.relation == "=" else (min if weight > 0 else max)(value, end)
-        if value == estimate:
+        if value == self.features.estimate[feature]:
             return 0.0, value
         loss = float(self.losses(np.array([value]), np.array([feature]))[0])
         if np.isnan(loss):
