@@ -16,12 +16,7 @@ from likelihoodist._likelihoods.likelihood import (
 from likelihoodist._likelihoods.links import Link, Log, WithDerivatives
 from likelihoodist._likelihoods.row_model import RowModel
 from likelihoodist._models.integration import ACCURACY, Integral, Responses, find_modes, integrate
-from likelihoodist._models.kenward_roger import (
-    LARGE_EFFECTS,
-    ClusterData,
-    cluster_covariances,
-    scoring_step,
-)
+from likelihoodist._models.mixed_covariance import LARGE_EFFECTS, ReducedData
 from likelihoodist._models.random_effects import (
     ZERO_EFFECT,
     EffectInformation,
@@ -352,12 +347,10 @@ class GeneralisedMixedLikelihood(Likelihood):
         """
         weights, columns = self._precisions(u), self._columns[0][:, : self._rank]
         # No response is needed, so any column stands for it.
-        data = ClusterData(np.column_stack([columns, self._order]), self._effects, weights)
+        data = ReducedData(np.column_stack([columns, self._order]), self._effects, weights)
         large = LARGE_EFFECTS / np.sqrt(weights.mean()) * self._effects.factor.is_variance
         estimated, by_design = (
-            scoring_step(
-                data, cluster_covariances(data, entries, 1.0), 1.0, free_scale=self._has_dispersion
-            )[0]
+            data.fixed_covariance(entries, free_scale=self._has_dispersion)
             for entries in (self._roots(u), large)
         )
         return estimated, by_design

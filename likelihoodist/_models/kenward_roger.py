@@ -1,227 +1,90 @@
-"""A mixed model's data by cluster, and how uncertain the covariance of its fixed effects is.
+"""How uncertain the covariance of a linear model's fixed effects is, when V is estimated.
 
-A cluster's responses have covariance s**2 (I + Z L L' Z'). With Z = Q R, only the few residuals
-Q'r meet the random effects, through W = I + R L L' R', and the rest are independent. So a cluster
-costs one small matrix, whatever its size, and nothing is subtracted that could lose digits.
-
-Crossed factors make one cluster with very many effects. There W is never formed: its inverse is
-I - R L H^-1 L'R', where H = I + L'Z'Z L is sparse, and its determinant is that of H.
-
-As Kenward and Roger (1997) use it, a cluster's covariance is linear in the variance parameters:
+As Kenward and Roger (1997) use it, the responses' covariance is linear in the variance parameters:
 V = sum of theta_k V_k. The fixed effects have the covariance Phi = (X' V^-1 X)^-1, whose
 derivatives are Phi P_k Phi with P_k = X' V^-1 V_k V^-1 X. A variance that is estimated as 0 is
 still uncertain, and still costs degrees of freedom.
+
+Nothing here depends on the structure of V. A model supplies an `Expansion`, which has all that is
+needed for this, and for the first two derivatives of its likelihood.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from likelihoodist._errors import InputError
 from likelihoodist._likelihoods.likelihood import FixedCovariance
-from likelihoodist._models.random_effects import (
-    EffectInformation,
-    RandomDesign,
-    RandomEffects,
-    solve_small,
-)
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Floats
 
-# Up to this many effects in a cluster, dense matrices are quicker than sparse ones.
-_NARROW = 16
-_RANK = 1e-12  # A smaller share of the largest singular value, or eigenvalue, is rounding error.
-# The sparse solution loses twice as many digits as the largest entry of R L has.
-_LARGEST_LOADING = 300.0
-# The small-sample variances need about ten dense matrices of this width, which is 2 GB in all.
-_MOST_EFFECTS = 5_000
-# In a row's standard deviations. With effects this large, groups of any size weigh about alike.
-LARGE_EFFECTS = 5.0
+_UNINFORMED = 1e-10  # If the fixed effects leave a smaller share of some information, it is none.
 
 
-class Solved(NamedTuple):
-    """The inverse of W times some columns, and log |W| with its gradient in the entries of L."""
+class Expansion(NamedTuple):
+    """Traces and cross-products at one V, for columns D = [X, y] @ `basis`, from `gls_basis`."""
 
-    whitened: Floats
-    log_det: Floats
-    log_det_slopes: Floats
+    nobs: int
+    log_det: float  # log |V|.
+    basis: Floats
+    traces: Floats  # tr(V^-1 V_k).
+    trace_products: Floats  # tr(V^-1 V_k V^-1 V_l).
+    products: Floats  # D' V^-1 D.
+    first: Floats  # D' V^-1 V_k V^-1 D.
+    second: Floats  # D' V^-1 V_k V^-1 V_l V^-1 D.
 
-
-class ClusterData:
-    """Some columns, split into their parts along each cluster's Z, and the rest.
-
-    `weights`, if given, are the rows' precisions.
-
-    Attributes
-    ----------
-    roots : ndarray
-        Each cluster's R, with shape (clusters, depth, width). Unused rows are zero.
-    along : ndarray
-        Each cluster's Q' times the columns, with shape (clusters, depth, columns).
-    rest : ndarray
-        A square root of the cross-products of what is left.
-    n_rest : int
-        The number of dimensions in which that lies.
-    """
-
-    def __init__(
-        self, columns: Floats, random: RandomDesign, weights: Floats | None = None
-    ) -> None:
-        if random.width > _MOST_EFFECTS:
-            raise InputError(
-                f"The random terms link {random.width:,} effects to one another, and the limit is "
-                f"{_MOST_EFFECTS:,}. Leave out a grouping, or analyse parts of the data apart."
-            )
-        self.random, self.n_rows, matrix = random, len(columns), random.matrix
-        if weights is not None:
-            scaling = sparse.diags_array(np.sqrt(weights))
-            columns, matrix = scaling @ columns, scaling @ matrix
-        is_wide = random.width > _NARROW and isinstance(random, RandomEffects)
-        self._is_sparse = is_wide and weights is None
-        split = _split_wide if is_wide else _split_narrow
-        self.roots, self.along, rest, rank = split(columns, matrix, random.clusters)
-        self.rest, self.n_rest = np.asarray(np.linalg.qr(rest, mode="r")), self.n_rows - rank
-        self._largest_entry = _LARGEST_LOADING / np.abs(self.roots).max()
-
-    def loadings(self, entries: Floats) -> Floats:
-        """Return each cluster's R L at several points."""
-        return self.random.times_factor(entries, self.roots.mT[None], transposed=True).mT
-
-    def solve(self, entries: Floats, sides: Floats) -> Solved:
-        """Solve with W at several points, for sides of shape (points, clusters, depth, columns)."""
-        if self._is_sparse and np.abs(entries).max() < self._largest_entry:
-            return self._solve_sparse(entries, sides)
-        loadings = self.loadings(entries)
-        solved, log_det = solve_small(
-            loadings @ loadings.mT + np.eye(loadings.shape[2]),
-            np.concatenate([sides, loadings], axis=-1),
-        )
-        whitened, pull = np.split(solved, [sides.shape[-1]], axis=-1)
-        width = self.random.width
-        products = self.roots.reshape(-1, width).T @ pull.reshape(len(pull), -1, width)
-        slopes = [products[:, rows, columns].sum(axis=1) for rows, columns in self.random.pairs]
-        return Solved(whitened, log_det.sum(axis=1), 2 * np.column_stack(slopes))
-
-    def _solve_sparse(self, entries: Floats, sides: Floats) -> Solved:
-        random = self.random
-        assert isinstance(random, RandomEffects)
-        information = EffectInformation(random, random.loadings(entries), np.ones((1, self.n_rows)))
-        pull = random.times_factor(entries, self.roots.mT @ sides, transposed=True)
-        whitened = sides - self.roots @ random.times_factor(entries, information.solve(pull))
-        slopes = 2 * random.entry_slopes(information.solved_loadings())
-        return Solved(whitened, information.log_det.sum(axis=1), slopes)
-
-    def square_slopes(self, entries: Floats, whitened: Floats) -> Floats:
-        """Return the gradient, in the entries of L, of the sum of x'W x / 2 over some columns x."""
-        pull = self.roots.mT @ whitened
-        effects = self.random.times_factor(entries, pull, transposed=True)
-        return np.column_stack(
-            [(pull[:, :, i] * effects[:, :, j]).sum(axis=(1, 2, 3)) for i, j in self.random.pairs]
+    def with_scale(self) -> "Expansion":
+        """Add V itself as the last of the V_k, since a free scale multiplies it."""
+        count, first = len(self.traces), np.concatenate([self.first, self.products[None]])
+        traces = np.append(self.traces, self.nobs)
+        trace_products = np.empty((count + 1, count + 1))
+        second = np.empty((count + 1, *first.shape))
+        trace_products[:-1, :-1], second[:-1, :-1] = self.trace_products, self.second
+        trace_products[-1] = trace_products[:, -1] = traces
+        second[-1] = second[:, -1] = first
+        return self._replace(
+            traces=traces, trace_products=trace_products, first=first, second=second
         )
 
 
-def _split_narrow(
-    columns: Floats, matrix: sparse.csr_array, clusters: Ints
-) -> tuple[Floats, Floats, Floats, int]:
-    """Split by the singular value decomposition, for all the clusters of one size at once."""
-    random, order, sizes = (
-        matrix.toarray(),
-        np.argsort(clusters, kind="stable"),
-        np.bincount(clusters),
-    )
-    starts, depth = np.cumsum(sizes) - sizes, min(random.shape[1], sizes.max())
-    roots = np.zeros((len(sizes), depth, random.shape[1]))
-    along, rest, rank = np.zeros((len(sizes), depth, columns.shape[1])), columns.copy(), 0
-    for size in np.unique(sizes):
-        members = np.flatnonzero(sizes == size)
-        rows = order[starts[members, None] + np.arange(size)]
-        axes, singular, turn = np.linalg.svd(random[rows], full_matrices=False)
-        real = singular > _RANK * singular[:, :1]
-        parts = (axes.mT @ columns[rows]) * real[:, :, None]
-        roots[members, : real.shape[1]] = singular[:, :, None] * turn
-        along[members, : real.shape[1]] = parts
-        rest[rows] -= axes @ parts
-        rank += real.sum()
-    return roots, along, rest, rank
+def gls_basis(products: Floats) -> Floats:
+    """Return the matrix that turns [X, y] into columns whose Phi is the identity, and residuals.
 
-
-def _split_wide(
-    columns: Floats, matrix: sparse.csr_array, clusters: Ints
-) -> tuple[Floats, Floats, Floats, int]:
-    """Split by the eigenvectors of each Z'Z, so that Z itself stays sparse."""
-    count, width, cells = clusters.max() + 1, matrix.shape[1], matrix.tocoo()
-    places = cells.row, cells.col + width * clusters[cells.row]
-    whole = sparse.csr_array((cells.data, places), shape=(len(clusters), count * width))
-    values, vectors = np.linalg.eigh((whole.T @ matrix).toarray().reshape(count, width, width))
-    real = values > _RANK * values[:, -1:]
-    singular = np.sqrt(np.where(real, values, 0))[:, :, None]
-    inverse = vectors.mT / np.where(singular > 0, singular, np.inf)
-    along, rest = np.zeros((count, width, columns.shape[1])), columns
-    for _ in range(2):  # The second pass removes the rounding error of the first.
-        parts = inverse @ (whole.T @ rest).reshape(along.shape)
-        along, rest = along + parts, rest - whole @ (inverse.mT @ parts).reshape(count * width, -1)
-    depth = real.sum(axis=1).max()
-    return (singular * vectors.mT)[:, -depth:], along[:, -depth:], rest, real.sum()
-
-
-def cluster_covariances(split: ClusterData, entries: Floats, scale: float) -> Floats:
-    """Return each cluster's covariance along its random effects, given the residual variance."""
-    loadings = split.loadings(entries[None])[0]
-    return scale * (loadings @ loadings.mT + np.eye(loadings.shape[1]))
-
-
-def scoring_step(
-    split: ClusterData, groups: Floats, scale: float, *, free_scale: bool = True
-) -> tuple[FixedCovariance, tuple[Floats, float], float]:
-    """Return the covariance at some variances, and their next step of REML's Fisher scoring.
-
-    That is the variances to which it leads, and twice the gain that it expects. The last column
-    of the data is the response. Without a `free_scale`, the residual variance counts as known.
+    `products` is [X, y]' V^-1 [X, y]. Far out it can underflow, and then the result is NaN.
     """
-    n_groups, depth, rank = np.subtract(split.along.shape, (0, 0, 1))
-    lower = np.linalg.cholesky(groups)
-    inverse = np.linalg.inv(lower)
-    effects = inverse @ split.roots
-    # The V_k, whitened. The last is the residual variance's, which the `rest` has too.
-    parts = (
-        effects[:, :, rows] @ effects[:, :, columns].mT for rows, columns in split.random.pairs
-    )
-    changes = np.array([*(part + part.mT for part in parts), free_scale * (inverse @ inverse.mT)])
-    size = n_groups * depth
-    data = np.vstack([(inverse @ split.along).reshape(size, -1), split.rest / np.sqrt(scale)])
-    # In these coordinates Phi is the identity. The last column becomes the residuals.
-    root = np.linalg.inv(np.linalg.cholesky(data[:, :rank].T @ data[:, :rank])).T
-    design = data[:, :rank] = data[:, :rank] @ root
-    data[:, rank] -= design @ (design.T @ data[:, rank])
-    moved = np.zeros((len(changes), *data.shape))
-    moved[:, :size] = (changes @ data[:size].reshape(n_groups, depth, -1)).reshape(
-        len(changes), size, -1
-    )
-    moved[-1, size:] = free_scale * data[size:] / scale
-    slopes = design.T @ moved[:, :, :rank]
-    left = moved[:, :, :rank] - design @ slopes
+    basis = np.eye(len(products))
+    try:
+        basis[:-1, :-1] = root = np.linalg.inv(np.linalg.cholesky(products[:-1, :-1])).T
+    except np.linalg.LinAlgError:
+        return basis * np.nan
+    basis[:-1, -1] = -root @ (products[:-1, -1] @ root)
+    return basis
 
-    def products(stack: Floats) -> Floats:
-        rows = stack.reshape(len(stack), -1)
-        return rows @ rows.T
 
-    known_effects = products(changes)
-    known_effects[-1, -1] += free_scale * (split.n_rows - size) / scale**2
-    information = (known_effects - 2 * products(left) - products(slopes)) / 2
-    sizes = np.sqrt(np.diag(known_effects)).clip(1e-150)
-    values, vectors = np.linalg.eigh(information / np.outer(sizes, sizes))
-    informed, vectors = values > 1e-10, vectors.T / sizes
+class Scoring(NamedTuple):
+    """The covariance at some variances, and their next step of REML's Fisher scoring."""
+
+    covariance: FixedCovariance
+    step: Floats  # The multiple of each V_k to add to V.
+    gain: float  # Twice the gain in log-likelihood that the step expects.
+
+
+def kenward_roger(expansion: Expansion, scale: float = 1.0) -> Scoring:
+    """Return the fixed effects' covariance, if the responses' is `scale` times V."""
+    root, slopes = expansion.basis[:-1, :-1] * np.sqrt(scale), expansion.first[:, :-1, :-1]
+    # These are Kenward and Roger's Q_kl - P_k Phi P_l, in coordinates where Phi is the identity.
+    left = expansion.second[:, :, :-1, :-1] - slopes[:, None] @ slopes
+    known_effects = expansion.trace_products
+    lost = 2 * np.einsum("klii->kl", left) + np.einsum("kij,lij->kl", slopes, slopes)
+    sizes = np.sqrt(np.diag(known_effects).clip(1e-300))
+    values, vectors = np.linalg.eigh((known_effects - lost) / 2 / np.outer(sizes, sizes))
+    informed, vectors = values > _UNINFORMED, vectors.T / sizes
     steps = vectors[informed] / np.sqrt(values[informed])[:, None]
-    lost = np.tensordot(steps, left, 1).reshape(len(steps) * len(design), rank)
+    inflation = np.eye(len(root)) + 2 * np.tensordot(steps.T @ steps, left, 2)
     covariance = FixedCovariance(
         root @ root.T,
-        root @ (np.eye(rank) + 2 * lost.T @ lost) @ root.T,
+        root @ inflation @ root.T,
         root @ np.tensordot(steps, slopes, 1) @ root.T,
         root @ np.tensordot(vectors[~informed], slopes, 1) @ root.T,
     )
-    traces = np.einsum("kgii->k", changes) - np.einsum("kii->k", slopes)
-    traces[-1] += free_scale * (split.n_rows - size) / scale
-    score = steps @ (moved[:, :, rank] @ data[:, rank] - traces) / 2
-    step = score @ steps
-    stepped = groups + lower @ np.tensordot(step, changes, 1) @ lower.mT, scale + step[-1]
-    return covariance, stepped, float(score @ score)
+    traces = expansion.traces - np.einsum("kii->k", slopes)
+    score = steps @ (expansion.first[:, -1, -1] / scale - traces) / 2
+    return Scoring(covariance, score @ steps, float(score @ score))

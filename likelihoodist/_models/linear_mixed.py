@@ -1,7 +1,8 @@
 """The linear mixed model (MixedLM), by maximum likelihood.
 
-A cluster's responses have covariance s**2 (I + Z L L' Z'). `random_effects.py` describes L, and
-`kenward_roger.py` how the data are reduced so that an evaluation is quick.
+The responses have covariance s**2 I + Z L L' Z' = s**2 V. `random_effects.py` describes L, and
+`mixed_covariance.py` how V is factorised. The log-likelihood needs only two sums, log |V| and the
+residuals' squares weighted by V^-1, and one factorisation gives their first two derivatives exactly.
 
 Maximum likelihood understates the variances of few groups, and often puts them at 0. So for small
 samples the log-likelihood is the sum of two parts, with the same maximum as the plain one:
@@ -14,12 +15,11 @@ samples the log-likelihood is the sum of two parts, with the same maximum as the
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
-from scipy.sparse.linalg import spsolve
+from scipy import linalg
 
 from likelihoodist._errors import InputError, UnboundedLikelihood
 from likelihoodist._inputs.declaration import Declaration
@@ -36,28 +36,43 @@ from likelihoodist._likelihoods.likelihood import (
 from likelihoodist._likelihoods.links import Power
 from likelihoodist._models.adapter import Adapter, ModelSpec
 from likelihoodist._models.fit_statistics import ResponseResiduals
-from likelihoodist._models.kenward_roger import (
-    LARGE_EFFECTS,
-    ClusterData,
-    cluster_covariances,
-    scoring_step,
-)
+from likelihoodist._models.kenward_roger import Expansion, Scoring, kenward_roger
 from likelihoodist._models.linear_regression import PERFECT_FIT
-from likelihoodist._models.random_effects import ZERO_EFFECT, RandomDesign, component_design
+from likelihoodist._models.mixed_covariance import LARGE_EFFECTS, Covariance, ReducedData
+from likelihoodist._models.random_effects import (
+    ZERO_EFFECT,
+    RandomDesign,
+    component_design,
+    solve_small,
+)
 from likelihoodist._solvers.newton import maximise
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
 
-MOST_CELLS = 200_000  # So many elements of R are worked on at once, over all the points.
+MOST_CELLS = 100_000  # So many elements of the matrices are worked on at once, over all the points.
 _NO_RESIDUAL = 1e-11  # A smaller share of the residuals, left within groups, is rounding error.
-_STEP = 1e-5  # A central difference is most accurate near the cube root of machine epsilon.
 _NO_GAIN = 1e-9  # In log-likelihood: a hundred times that at which the search for a maximum stops.
+# These are sizes of the random effects, in a row's standard deviations.
+_SMALL_EFFECTS, _MODERATE_EFFECTS, _LEAST_START = 0.1, 0.7, 0.01
+# An expansion serves where V has changed by less than these shares. The first leaves a value right
+# to rounding error, and a gradient to ten digits. The second leaves a curvature eight.
+_NEAR, _SAME = 1e-5, 1e-8
+_N_REMEMBERED = 6  # The fit's expansion then outlasts the few steps to the REML estimates.
+_AGREEMENT = 1.25  # Estimates agree if the variances of a typical level's mean are in this ratio.
 _REFITTED = "The fit that was passed was by REML, so the model was refitted by maximum likelihood."
 _COMPONENT = "vc:"  # The prefix of a variance component among the declaration's designs.
 
 
 class MixedData:
-    """The design made orthonormal, and the residuals of least squares with a mean square of 1."""
+    """The design made orthonormal, and the residuals of least squares with a mean square of 1.
+
+    Attributes
+    ----------
+    large : ndarray
+        The entries of G at which every random effect is large.
+    by_design : Scoring
+        The fixed effects' covariance there, and the step from there towards the estimates.
+    """
 
     def __init__(
         self, y: Floats, design: Floats, random: RandomDesign, log_jacobian: float
@@ -68,25 +83,65 @@ class MixedData:
         self.spread = float(np.sqrt(np.mean(residuals**2)))
         if self.spread <= PERFECT_FIT * np.abs(y).max():
             raise UnboundedLikelihood
-        self.clusters = ClusterData(
+        self.reduced = ReducedData(
             np.column_stack([basis.columns, residuals / self.spread]), random
         )
-        _refuse_no_residuals(self.clusters)
+        _refuse_no_residuals(self.reduced)
+        self._known: list[tuple[Floats, Expansion]] = []
+        self.large = LARGE_EFFECTS**2 * random.factor.is_variance
+        self.by_design = self.scoring(self.large, 1.0)
+
+    def remembered(self, covariances: Floats, share: float) -> tuple[Floats, Expansion] | None:
+        """Return a point with its expansion, whose V is within a share of that of each row."""
+        for known in self._known:
+            gaps = covariances - known[0]
+            if np.all(np.abs(np.vecdot(gaps @ known[1].trace_products, gaps)) <= share**2):
+                self._known = [known, *(other for other in self._known if other is not known)]
+                return known
+        return None
+
+    def expansion_near(self, covariances: Floats, share: float) -> tuple[Floats, Expansion]:
+        """Return a point at or very near some entries of G, with its expansion."""
+        if (known := self.remembered(covariances, share)) is None:
+            known = covariances, self.reduced.expansion(covariances)
+            self._known = [known, *self._known[: _N_REMEMBERED - 1]]
+        return known
+
+    def scoring(self, covariances: Floats, scale: float) -> Scoring:
+        """Return the fixed effects' covariance, at some entries of G and a residual variance."""
+        return kenward_roger(self.expansion_near(covariances, _SAME)[1].with_scale(), scale)
+
+
+def _stepped(covariances: Floats, scale: float, step: Floats) -> tuple[Floats, float]:
+    """Return the entries of G and the residual variance, after a step of scoring."""
+    return covariances + step[:-1] / (1 + step[-1]), scale * (1 + step[-1])
+
+
+class Sums(NamedTuple):
+    """log |V| and the weighted squares, with derivatives in the fixed effects and then in G."""
+
+    values: Floats
+    gradients: Floats
+    curvatures: Floats
 
 
 class MixedLikelihood(Likelihood):
-    """Parameters: the fixed effects, and each random term's covariances in the data's units."""
+    """Parameters: the fixed effects, and each random term's covariances in the data's units.
+
+    The coordinates are the fixed effects, the entries of L, and the logarithm of s.
+    """
 
     has_linear_mean = True
     adjustment_type: type[Adjustment] = DispersionAdjustment
 
     def __init__(self, data: MixedData, names: list[str]) -> None:
-        self._whole, self._data, self._spread = data, data.clusters, data.spread
-        basis, random = data.basis, data.clusters.random
+        self._whole, self._data, self._spread = data, data.reduced, data.spread
+        basis, random = data.basis, data.reduced.random
         nobs, rank = basis.columns.shape
         self._factor, n_random = random.factor, len(random.units)
-        self._rank, self._random = rank, slice(rank, rank + n_random)
+        self._rank, self._random, self._count = rank, slice(rank, rank + n_random), nobs
         self._units, self._log_unit = random.units, 1 / np.sqrt(nobs)
+        self._curvatures = random.factor.curvatures * np.outer(self._units, self._units)
 
         matrix = linalg.block_diag(
             basis.to_coefficients * self._spread, np.zeros((n_random, n_random + 1))
@@ -99,106 +154,215 @@ class MixedLikelihood(Likelihood):
         self.curved[n_fixed:] = True
         self._is_variance = random.factor.is_variance
         self.lower[n_fixed:][self._is_variance] = 0
-        self.start = self._with_effects(self.start, 0.7)
+        self.start = self._first_guess()
         self.constant = data.log_jacobian - nobs * np.log(self._spread * np.sqrt(2 * np.pi))
         self.extras["scale"] = self.residual_variance
 
+    def _first_guess(self) -> Floats:
+        """Return where a step of scoring leads from large effects, with its variances positive."""
+        covariances, scale = _stepped(self._whole.large, 1.0, self._whole.by_design.step)
+        if not scale > _NO_GAIN:  # The step leaves fewer than seven digits of such a scale.
+            return self._with_effects(self.start, _MODERATE_EFFECTS)
+        values, vectors = np.linalg.eigh(self._factor.matrices(covariances))
+        sizes = np.sqrt(np.maximum(np.abs(values), _LEAST_START**2) * scale)
+        root = np.linalg.qr((vectors * sizes).T, mode="r").T
+        entries = (root * np.sign(np.diag(root)))[self._factor.rows, self._factor.columns]
+        spread = np.log(scale) / 2 / self._log_unit
+        return np.concatenate([np.zeros(self._rank), entries / self._units, [spread]])
+
     def _with_effects(self, u: Floats, size: float) -> Floats:
+        """Make each random effect a multiple of a row's standard deviation."""
         moved = u.copy()
-        moved[self._random] = size * self._is_variance / self._units
+        moved[self._random] = size * np.sqrt(self._scale(u)) * self._is_variance / self._units
         return moved
 
-    def _entries(self, u: Floats) -> Floats:
-        """Return the entries of L, for a point or for each row of several."""
-        return self._units * u[..., self._random]
+    def _scale(self, u: Floats) -> Floats:
+        return np.exp(2 * self._log_unit * u[..., -1])
+
+    def _covariances(self, u: Floats) -> tuple[Floats, Floats]:
+        """Return the entries of G = L L' / s**2 and their gradients in those of L.
+
+        This is for a point, or for each row of several.
+        """
+        entries = u[..., self._random]
+        slopes = np.inner(entries / self._scale(u)[..., None], self._curvatures)
+        return np.vecdot(slopes, entries[..., None, :]) / 2, slopes
 
     def residual_variance(self, u: Floats) -> float:
         """Return the scale, which is no parameter."""
-        return float(self._spread**2 * np.exp(2 * self._log_unit * u[-1]))
+        return float(self._spread**2 * self._scale(u))
 
-    def random_part(self, u: Floats, residuals: Floats) -> Floats:
-        """Return the predicted random effects' share of the residuals from the fixed effects."""
-        random, entries = self._data.random, self._entries(u)
-        z = random.matrix.tocoo()
-        places = random.clusters[z.row] * random.width + z.col
-        size = random.n_clusters * random.width
-        rows, columns = (np.concatenate(side) for side in zip(*random.pairs, strict=True))
-        values = np.repeat(entries, [len(pair[0]) for pair in random.pairs])
-        factor = sparse.coo_array((values, (rows, columns)), (random.width, random.width))
-        factors = sparse.kron(sparse.eye_array(random.n_clusters), factor)
-        loadings = sparse.csr_array((z.data, (z.row, places)), (len(residuals), size)) @ factors
-        information = loadings.T @ loadings + sparse.eye_array(size)
-        return loadings @ spsolve(information.tocsc(), loadings.T @ residuals)
+    def _conditional(self, u: Floats) -> list[tuple[Floats, Floats]]:
+        residuals = self._data.columns @ np.append(-u[: self._rank], 1)
+        return Covariance(self._data, self._covariances(u)[0][None]).conditional(residuals)
+
+    def group_effects(self, u: Floats) -> list[tuple[Floats, Floats]]:
+        """Return each term's conditional modes and standard errors, in the units of its columns.
+
+        Each array has a row for each level, and a column for each of the term's. As in lme4, the
+        errors take the fixed effects and the variances as known.
+        """
+        found, random = [], self._data.random
+        for (modes, spreads), turn in zip(self._conditional(u), random.to_effects, strict=True):
+            turn = np.kron(np.eye(modes.shape[1] // len(turn)), turn)  # For effects that are alike.
+            variances = np.einsum("ia,lab,ib->li", turn, spreads, turn) * self.residual_variance(u)
+            found.append((self._spread * modes @ turn.T, np.sqrt(variances.clip(0))))
+        return found
+
+    def random_part(self, u: Floats) -> Floats:
+        """Return the predicted random effects' share of each row, times its `root_weights`."""
+        pairs = zip(self._data.random.terms, self._conditional(u), strict=True)
+        parts = [np.vecdot(term.columns, modes[term.levels]) for term, (modes, _) in pairs]
+        return self._spread * np.sum(parts, axis=0)
 
     def parameters(self, u: Floats) -> Floats:
         values = super().parameters(u)
-        values[self.curved] = self._factor.covariances(self._entries(u)) * self.residual_variance(u)
+        entries = self._spread * self._units * u[self._random]
+        values[self.curved] = self._factor.covariances(entries)
         return values
 
     def level_set(self, index: int, value: float) -> Region | None:
         which = index - int(np.argmax(self.curved))
+        scale = self._factor.lone_scale(which)
+        if scale is not None and value >= 0:  # The two signs of a root are mirror images.
+            row = np.eye(1, len(self.start), self._rank + which) * self._units[which]
+            return Region.subspace(row, np.sqrt([value]) / (scale * self._spread))
         if value != 0 or not self._is_variance[which]:
             return None
         rows = np.pad(self._factor.zero_variance(which), [(0, 0), (self._rank, 1)])
         return Region.subspace(rows, np.zeros(len(rows)))
 
+    def _sums(self, expansion: Expansion, fixed: Floats) -> Sums:
+        """Return the sums at the variances of an expansion, and at some fixed effects."""
+        rank, size = self._rank, self._rank + len(self._units)
+        undone = np.linalg.inv(expansion.basis) if np.isfinite(expansion.basis).all() else np.nan
+        turn = np.broadcast_to(undone, expansion.basis.shape)[:, :-1]
+        weights = np.append(turn[:-1] @ (-expansion.basis[:-1, -1] - fixed), 1)
+        pull, moved = expansion.products @ weights, expansion.first @ weights
+        gradients, curvatures = np.zeros((2, size)), np.zeros((2, size, size))
+        gradients[0, rank:], curvatures[0, rank:, rank:] = (
+            expansion.traces,
+            -expansion.trace_products,
+        )
+        gradients[1, :rank], gradients[1, rank:] = -2 * pull @ turn, -moved @ weights
+        curvatures[1, :rank, :rank] = 2 * turn.T @ expansion.products @ turn
+        curvatures[1, rank:, :rank] = between = 2 * moved @ turn
+        curvatures[1, :rank, rank:] = between.T
+        curvatures[1, rank:, rank:] = 2 * expansion.second @ weights @ weights
+        return Sums(np.array([expansion.log_det, pull @ weights]), gradients, curvatures)
+
+    def _shifted(self, sums: Sums, gaps: Floats) -> tuple[Floats, Floats]:
+        """Return the sums and their gradients, after each row of tiny changes in G."""
+        changes = np.inner(gaps, sums.curvatures[:, :, self._rank :])
+        slopes = (sums.gradients + changes / 2)[:, :, self._rank :]
+        return sums.values + np.vecdot(slopes, gaps[:, None]), sums.gradients + changes
+
+    def _factorised_sums(self, covariances: Floats, fixed: Floats) -> tuple[Floats, Floats]:
+        """Return the sums and their gradients, at each row of entries of G and fixed effects."""
+        columns, covariance = self._data.columns, Covariance(self._data, covariances)
+        left, weighted = covariance.solve((columns[:, -1] - fixed @ columns[:, :-1].T)[:, :, None])
+        values, gradients = self._sums_of_residuals(covariance, left, weighted)
+        gradients[:, 1, : self._rank] = -2 * weighted[:, : len(columns), 0] @ columns[:, :-1]
+        return values, gradients
+
+    def _sums_of_residuals(
+        self, covariance: Covariance, left: Floats, weighted: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return the sums and their gradients in G, from what `solve` made of the residuals."""
+        gradients = np.zeros((len(weighted), 2, self._rank + len(self._units)))
+        gradients[:, 0, self._rank :] = covariance.traces()
+        gradients[:, 1, self._rank :] = -covariance.square_slopes(weighted)
+        squares = np.vecdot(left[:, :, 0], weighted[:, :, 0])
+        return np.column_stack([covariance.log_det, squares]), gradients
+
+    def _many_sums(self, covariances: Floats, fixed: Floats) -> tuple[Floats, Floats]:
+        def some(rows: Floats) -> tuple[Floats, Floats]:
+            return self._factorised_sums(rows[:, self._rank :], rows[:, : self._rank])
+
+        return few_at_a_time(some, np.hstack([fixed, covariances]), MOST_CELLS / self._data.cost)
+
+    def _combined(
+        self, points: Floats, at: tuple[Floats, Floats], sums: Floats, slopes: Floats
+    ) -> tuple[Floats, Floats]:
+        """Make values and gradients in u, from the `_covariances` at some points and the sums."""
+        precision, rank = 1 / self._scale(points), self._rank
+        squares, halves = sums[:, 1] * precision, slopes[:, 0] + slopes[:, 1] * precision[:, None]
+        gradients = np.empty(points.shape)
+        gradients[:, :rank] = -halves[:, :rank] / 2
+        gradients[:, rank:-1] = (halves[:, None, rank:] @ at[1])[:, 0] / -2
+        spread = squares - self._count + np.vecdot(halves[:, rank:], at[0])
+        gradients[:, -1] = self._log_unit * spread
+        return -(sums[:, 0] + squares) / 2 - self._count * self._log_unit * points[:, -1], gradients
+
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        return few_at_a_time(self._some_slopes, points, MOST_CELLS / self._data.roots.size)
-
-    def _some_slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        n_groups, depth, _ = self._data.along.shape
-        flat_along, entries = self._data.along.reshape(n_groups * depth, -1), self._entries(points)
-        weights = np.column_stack([-points[:, : self._rank], np.ones(len(points))])
-        residuals = (weights @ flat_along.T).reshape(len(points), n_groups, depth, 1)
-        whitened, log_det, log_det_slopes = self._data.solve(entries, residuals)
-        rest = weights @ self._data.rest.T
-        squares = (rest**2).sum(axis=1) + (residuals * whitened).sum(axis=(1, 2, 3))
-        log_spread = self._log_unit * points[:, -1]
-        precision = np.exp(-2 * log_spread)
-
-        fixed = (rest @ self._data.rest + whitened.reshape(len(points), -1) @ flat_along)[
-            :, :-1
-        ] * precision[:, None]
-        pull = self._data.square_slopes(entries, whitened) * precision[:, None]
-        random = self._units * (pull - log_det_slopes / 2)
-        spread = self._log_unit * (squares * precision - self.nobs)
-        values = -log_det / 2 - self.nobs * log_spread - squares * precision / 2
-        return values, np.column_stack([fixed, random, spread])
+        at = self._covariances(points)
+        return self._combined(points, at, *self._many_sums(at[0], points[:, : self._rank]))
 
     def objective(self, u: Floats) -> float:
-        return float(self.slopes(u[None])[0][0])
+        # A search nearly always wants the derivatives at the point whose value it has just seen.
+        return self._derivatives(u, _NEAR)[0]
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
-        # The gradient is exact, so differences of it lose little. The fixed effects' are exact.
-        steps = _STEP * (1 + np.abs(u) * (np.arange(len(u)) < len(u) - 1) / 10)
-        shifts = np.diag(steps)
-        values, gradients = self.slopes(
-            u + np.vstack([np.zeros(len(u)), shifts, -shifts[self._rank :]])
-        )
-        behind = np.vstack([np.tile(gradients[0], (self._rank, 1)), gradients[len(u) + 1 :]])
-        information = (behind - gradients[1 : len(u) + 1]) / (
-            steps * (1 + (np.arange(len(u)) >= self._rank))
-        )[:, None]
-        information = np.tril(information)
-        return float(values[0]), gradients[0], information + np.tril(information, -1).T
+        return self._derivatives(u, _SAME)
+
+    def _derivatives(self, u: Floats, share: float) -> tuple[float, Floats, Floats]:
+        rank, unit, precision = self._rank, self._log_unit, 1 / self._scale(u)
+        at = self._covariances(u[None])
+        covariances, jacobian = at[0][0], at[1][0]
+        centre, expansion = self._whole.expansion_near(covariances, share)
+        sums = self._sums(expansion, u[:rank])
+        totals, slopes = self._shifted(sums, at[0] - centre)
+        values, gradients = self._combined(u[None], at, totals, slopes)
+        # The chain rule, for half of log |V| + squares / s**2, in which G depends on s too.
+        chain = np.eye(len(u) - 1, len(u))
+        chain[rank:, rank:-1], chain[rank:, -1] = jacobian, -2 * unit * covariances
+        information = chain.T @ (sums.curvatures[0] + precision * sums.curvatures[1]) @ chain / 2
+        pull = (slopes[0, 0, rank:] + precision * slopes[0, 1, rank:]) / 2
+        information[rank:-1, rank:-1] += precision * (self._curvatures.T @ pull)
+        with_scale = -unit * precision * slopes[0, 1] @ chain
+        with_scale[rank:-1] -= 2 * unit * pull @ jacobian
+        with_scale[-1] += unit**2 * (2 * pull @ covariances + precision * totals[0, 1])
+        information[-1] += with_scale
+        information[:, -1] += with_scale
+        return float(values[0]), gradients[0], (information + information.T) / 2
 
     def restricted(self) -> RestrictedLikelihood:
         return RestrictedMixedLikelihood(self)
 
     def is_ordinary(self, u: Floats) -> bool:
         # A zero in L is stationary by symmetry, and stays so when it stops being a maximum.
-        return bool(np.abs(u[self._random][self._is_variance]).min() > ZERO_EFFECT)
+        smallest = np.abs(u[self._random][self._is_variance]).min()
+        return bool(smallest > ZERO_EFFECT * np.sqrt(self._scale(u)))
 
     def fresh_starts(self) -> list[Floats]:
-        return [self.start, self._with_effects(self.start, 5.0)]
+        origin = np.zeros(len(self.start))
+        return [self._with_effects(origin, size) for size in (_MODERATE_EFFECTS, LARGE_EFFECTS)]
 
     def other_starts(self, u: Floats) -> list[Floats]:
-        return [self._with_effects(u, size) for size in (0.1, 5.0)]
+        # Rival maxima arise where small and large groups disagree about a variance. Scoring from
+        # large effects weighs the groups alike, and from small effects by their sizes. If one step
+        # from each leads to this maximum, there is no other to look for.
+        whole, small = self._whole, _SMALL_EFFECTS**2 * self._is_variance
+        if self._leads_to(u, whole.large, whole.by_design) and self._leads_to(
+            u, small, whole.scoring(small, 1.0)
+        ):
+            return []
+        return [self._with_effects(u, size) for size in (_SMALL_EFFECTS, LARGE_EFFECTS)]
+
+    def _leads_to(self, u: Floats, start: Floats, scoring: Scoring) -> bool:
+        """Tell whether a step of scoring from some entries of G agrees with the variances at u."""
+        sampling = self._is_variance / (self.nobs * self._units**2)
+        stepped, here = (
+            self._factor.matrices(covariances + sampling)
+            for covariances in (_stepped(start, 1.0, scoring.step)[0], self._covariances(u)[0])
+        )
+        gaps = np.array([_AGREEMENT * here - stepped, _AGREEMENT * stepped - here])
+        return bool(np.isfinite(gaps).all() and np.linalg.eigvalsh(gaps).min() > 0)
 
 
-def _refuse_no_residuals(data: ClusterData) -> None:
+def _refuse_no_residuals(data: ReducedData) -> None:
     """Refuse data that leave nothing, after the fixed and random effects, to estimate a scale."""
-    if not data.n_rest:
+    if data.n_rest <= 0:
         raise InputError(
             "No group has more rows than random effects, so their variances cannot be told "
             "from the residual variance. Use fewer random effects, or OLS."
@@ -206,7 +370,7 @@ def _refuse_no_residuals(data: ClusterData) -> None:
     design, left = data.rest[:, :-1], data.rest[:, -1]
     if design.size:
         left = left - design @ linalg.lstsq(design, left, cond=1e-10)[0]
-    if np.linalg.norm(left) < _NO_RESIDUAL * np.sqrt(data.n_rows):
+    if np.linalg.norm(left) < _NO_RESIDUAL * np.sqrt(data.nobs):
         raise UnboundedLikelihood
 
 
@@ -220,82 +384,87 @@ class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
         self._plain = plain
         self._integrated = False  # If true, the variances' part is REML's log-likelihood.
         self._quadratic: tuple[Floats, Floats] | None = None  # Its centre and its information.
+        self.by_design = plain._whole.by_design.covariance
 
-    def _profiled(self, entries: Floats) -> tuple[Floats, Floats]:
-        """Return the best fixed effects for each row of entries of L, and two sums there.
-
-        The sums are the log determinant and the residuals' squares, each followed by its gradient.
-        """
-        data, rank = self._data, self._rank
-        n_groups, depth, _ = data.along.shape
-        whitened, log_det, log_det_slopes = data.solve(
-            entries, np.broadcast_to(data.along, (len(entries), *data.along.shape))
+    def _sums(self, expansion: Expansion, fixed: Floats) -> Sums:
+        """Return the sums at the best fixed effects, whatever those of the point."""
+        rank, size, first = self._rank, self._rank + len(self._units), expansion.first
+        values = np.array([expansion.log_det, expansion.products[-1, -1]])
+        gradients, curvatures = np.zeros((2, size)), np.zeros((2, size, size))
+        gradients[:, rank:] = expansion.traces, -first[:, -1, -1]
+        curvatures[:, rank:, rank:] = (
+            -expansion.trace_products,
+            2 * (expansion.second[:, :, -1, -1] - first[:, -1, :-1] @ first[:, -1, :-1].T),
         )
-        flat = (n_groups * depth, rank + 1)
-        products = data.along.reshape(flat).T @ whitened.reshape(len(entries), *flat)
-        products += data.rest.T @ data.rest
-        # Far out the information can underflow. Such points are given no likelihood.
-        sizes, axes = np.linalg.eigh(np.nan_to_num(products[:, :rank, :rank]))
-        root = axes / np.sqrt(np.where(sizes > 0, sizes, np.nan))[:, None]
-        best = (root @ (root.mT @ products[:, :rank, rank:]))[:, :, 0]
-        weights = np.column_stack([-best, np.ones(len(entries))])
-        residuals = whitened @ weights[:, None, :, None]
-        squares = ((weights @ data.rest.T) ** 2).sum(axis=1) + (
-            residuals * (data.along @ weights[:, None, :, None])
-        ).sum(axis=(1, 2, 3))
-        if self._integrated:
-            log_det = log_det + np.log(sizes).sum(axis=1)
-            log_det_slopes -= 2 * data.square_slopes(entries, whitened[..., :rank] @ root[:, None])
-        of_squares = np.column_stack([squares, -2 * data.square_slopes(entries, residuals)])
-        return best, np.stack([np.column_stack([log_det, log_det_slopes]), of_squares], axis=1)
+        if self._integrated:  # REML adds log |X' V^-1 X|.
+            slopes, second = first[:, :-1, :-1], expansion.second[:, :, :-1, :-1]
+            values[0] -= 2 * np.log(np.diag(expansion.basis)).sum()
+            gradients[0, rank:] -= np.einsum("kii->k", slopes)
+            curvatures[0, rank:, rank:] += 2 * np.einsum("klii->kl", second)
+            curvatures[0, rank:, rank:] -= np.einsum("kij,lij->kl", slopes, slopes)
+        return Sums(values, gradients, curvatures)
 
-    def slopes(self, points: Floats) -> tuple[Floats, Floats]:
-        # Points that differ only in their fixed effects or their scale share the costly part.
-        entries, which = np.unique(self._entries(points), axis=0, return_inverse=True)
-        sums = few_at_a_time(self._profiled, entries, MOST_CELLS / self._data.roots.size)[1][
-            which.ravel()
-        ]
-        log_spread, count = (
-            self._log_unit * points[:, -1],
-            self.nobs - self._integrated * self._rank,
-        )
-        squares = sums[:, 1] * np.exp(-2 * log_spread)[:, None]
-        halves = -(sums[:, 0] + squares) / 2
-        values, spread = halves[:, 0] - count * log_spread, self._log_unit * (squares[:, 0] - count)
-        gradients = np.column_stack([self._units * halves[:, 1:], spread])
-        centre, information = self._quadratic or (np.zeros(self._rank), np.eye(self._rank))
-        gaps = points[:, : self._rank] - centre
-        pull = gaps @ information
-        return values - (gaps * pull).sum(axis=1) / 2, np.hstack([-pull, gradients])
+    def _profiled_sums(self, covariances: Floats) -> tuple[Floats, Floats]:
+        covariance = Covariance(self._data, covariances)
+        left, weighted = covariance.solve(self._data.columns[None])
+        products, weights = left.mT @ weighted, np.ones((len(covariances), self._rank + 1, 1))
+        weights[:, :-1] = -solve_small(products[:, :-1, :-1], products[:, :-1, -1:])[0]
+        return self._sums_of_residuals(covariance, left @ weights, weighted @ weights)
+
+    def _many_sums(self, covariances: Floats, fixed: Floats) -> tuple[Floats, Floats]:
+        # The profiles of fixed effects leave the variances at the fit, and need no factorisation.
+        if (known := self._whole.remembered(covariances, _NEAR)) is not None:
+            return self._shifted(self._sums(known[1], fixed), covariances - known[0])
+        most = MOST_CELLS / (self._data.cost + self._data.columns.size)
+        return few_at_a_time(self._profiled_sums, covariances, most)
+
+    def _combined(
+        self, points: Floats, at: tuple[Floats, Floats], sums: Floats, slopes: Floats
+    ) -> tuple[Floats, Floats]:
+        values, gradients = super()._combined(points, at, sums, slopes)
+        gaps = points[:, : self._rank]
+        if self._quadratic is None:
+            pull = gaps
+        else:
+            gaps = gaps - self._quadratic[0]
+            pull = gaps @ self._quadratic[1]
+        gradients[:, : self._rank] = -pull
+        return values - np.vecdot(gaps, pull) / 2, gradients
+
+    def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
+        value, gradient, information = super().derivatives(u)
+        fixed = np.eye(self._rank) if self._quadratic is None else self._quadratic[1]
+        information[: self._rank, : self._rank] = fixed
+        return value, gradient, information
 
     def is_concave_for(self, region: Region) -> bool:
         return not region.curves and not region.rows[:, self._rank :].any()
 
     def rescale(self, u: Floats) -> bool:
-        best = self._profiled(self._entries(u[None]))[0][0]
+        whole, covariances = self._whole, self._covariances(u)[0]
+        centre, expansion = whole.expansion_near(covariances, _SAME)
+        shift = (covariances - centre) @ expansion.first[:, :-1, -1]
+        best = -expansion.basis[:-1, -1] - expansion.basis[:-1, :-1] @ shift
         if self._quadratic is not None and np.allclose(best, self._quadratic[0], 0, 1e-6):
             return False
         restricted = copy.copy(self)
-        restricted._integrated = True
+        restricted._integrated, restricted._count = True, self._count - self._rank
         # A variance of 0 is a stationary point, so the search must not start only from there.
         starts = [u] if self.is_ordinary(u) else [u, *self.fresh_starts()]
         optima = [maximise(restricted, start, Region.whole(len(u))) for start in starts]
-        variances = self._variances(max(optima, key=lambda optimum: optimum.value).u)
-        self.covariance, stepped, gain = scoring_step(self._data, *variances)
+        reml = max(optima, key=lambda optimum: optimum.value).u
+        variances = self._covariances(reml)[0], float(self._scale(reml))
+        self.covariance, step, gain = whole.scoring(*variances)
         # In a balanced design one step of Fisher scoring lands on the estimates of the analysis
         # of variance. They give exact tests, even where they make a variance negative.
-        if gain > _NO_GAIN and np.linalg.eigvalsh(stepped[0]).min() > 1e-8 * stepped[1] > 0:
-            unbounded, _, gain = scoring_step(self._data, *stepped)
-            self.covariance = unbounded if gain < _NO_GAIN else self.covariance
-        large = self._variances(self._with_effects(u, LARGE_EFFECTS))
-        self.by_design = scoring_step(self._data, *large)[0]
+        covariances, scale = _stepped(*variances, step)
+        if gain > _NO_GAIN and scale > 0:
+            stepped = Covariance(self._data, covariances[None], signed=True)
+            if np.isfinite(stepped.log_det[0]):
+                unbounded, _, gain = kenward_roger(stepped.expansion().with_scale(), scale)
+                self.covariance = unbounded if gain < _NO_GAIN else self.covariance
         self._quadratic = best, np.linalg.inv(self.covariance.inflated)
         return True
-
-    def _variances(self, u: Floats) -> tuple[Floats, float]:
-        """Return each group's covariance along its random effects, and the residual variance."""
-        scale = np.exp(2 * self._log_unit * u[-1])
-        return cluster_covariances(self._data, self._entries(u), scale), scale
 
     def wald_root(self, u: Floats, observed: Floats) -> Floats:
         return inverse_root(np.nan_to_num(self._plain.derivatives(u)[2]))
@@ -312,8 +481,7 @@ class LinearMixedStatistics(ResponseResiduals):
 
     @property
     def fittedvalues(self) -> Floats:
-        fixed, roots = self._means, root_weights(self._declaration)
-        return fixed + self._likelihood.random_part(self._u, (self._y - fixed) * roots) / roots
+        return self._means + self._likelihood.random_part(self._u) / root_weights(self._declaration)
 
 
 class MixedLMAdapter(Adapter):
@@ -473,12 +641,11 @@ def linear_mixed_spec(
 
 def _intercept_groups(random: RandomDesign, roots: Floats) -> Ints | None:
     """Return each row's group, if the only random effect is an intercept."""
-    z = random.matrix
-    if len(random.pairs) > 1 or (np.diff(z.indptr) != 1).any():
+    term = random.terms[0]
+    if len(random.terms) > 1 or term.columns.shape[1] > 1:
         return None
-    if not np.allclose(z.data / roots, z.data[0] / roots[0], rtol=1e-10, atol=0):
-        return None
-    return np.unique(random.clusters * random.width + z.indices, return_inverse=True)[1]
+    z = term.columns[:, 0] / roots
+    return term.levels if np.allclose(z, z[0], rtol=1e-10, atol=0) else None
 
 
 def _packed(matrix: Floats, groups: Ints) -> Floats:

@@ -32,7 +32,7 @@ from likelihoodist._models.linear_mixed import (
     linear_mixed_spec,
     root_weights,
 )
-from likelihoodist._models.random_effects import Effects, RandomEffects
+from likelihoodist._models.random_effects import Effects, RandomDesign
 from likelihoodist._types import Floats
 
 AVERAGE = "average_over_groups"  # The option of predictions.
@@ -161,7 +161,7 @@ class RandomTermsAdapter(Adapter):
         if unused := sorted(given & {"freq_weights", "n_quadrature"}):
             raise InputError(f"A linear model with random terms does not take {listed(unused)}.")
         roots = root_weights(declaration)[:, None]
-        random = RandomEffects(
+        random = RandomDesign(
             [replace(b.effects, columns=b.effects.columns * roots) for b in blocks]
         )
         return linear_mixed_spec(declaration, random, variances, facts)

@@ -13,7 +13,7 @@ the smaller factor if two are crossed.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -31,6 +31,7 @@ _EMPTY_EFFECT = "A random effect's column is empty, or repeats the others. Leave
 _MOST_PADDING = 4
 # Up to this size, elimination across all the matrices at once beats a LAPACK call for each.
 _TINY_MATRIX = 4
+_SMALL_MATRIX = 12  # Up to this size, a loop over Cholesky factors costs more than they save.
 # Links between groupings are multiplied as a sparse matrix if a dense product would take at least
 # so many steps, and at most this share of the pairs of levels is linked.
 _LARGE_PRODUCT, _FEW_LINKS = 3_000_000, 0.08
@@ -38,10 +39,14 @@ _LARGE_PRODUCT, _FEW_LINKS = 3_000_000, 0.08
 
 @dataclass(frozen=True)
 class Effects:
-    """The columns of one random term, whose effects are correlated, and each row's level."""
+    """The columns of one random term, and each row's level.
+
+    Its effects are correlated, unless they are `alike`: independent, with one variance.
+    """
 
     columns: Floats
     levels: Ints
+    alike: bool = False
 
 
 class CovarianceFactor:
@@ -58,6 +63,11 @@ class CovarianceFactor:
             linalg.block_diag(*(np.tri(width) for width in self.widths))
         )
         self.is_variance = self.rows == self.columns
+        # The second derivatives of each entry of L L', in the entries of L.
+        half = (self.rows[:, None, None] == self.rows[:, None]) & (
+            (self.columns[:, None, None] == self.rows) & (self.columns[:, None] == self.columns)
+        )
+        self.curvatures = half.astype(float) + half.mT
 
     def matrices(self, entries: Floats) -> Floats:
         """Return L, for the entries along the last axis."""
@@ -94,43 +104,60 @@ def scaled_columns(columns: Floats) -> tuple[Floats, Floats]:
 
 
 class RandomDesign:
-    """The matrix Z of scaled columns, with a column for each place among a cluster's effects.
+    """Some random terms, with their columns scaled.
 
     Attributes
     ----------
-    clusters : ndarray
-        Each row's cluster.
-    pairs : list of ndarray
-        A cluster's effects have a factor that repeats L for each level. For each entry of L, these
-        are the rows and the columns at which it is repeated.
+    terms : list of Effects
+        The terms, with their scaled columns.
+    to_effects : list of ndarray
+        For each term, the matrix that turns effects of those into effects of its own columns.
+    groupings : list of list of int
+        The terms that have the same levels. The grouping with the most effects comes first.
+    first, others : list of int
+        The terms of that grouping, and the rest.
     units : ndarray
         A rough standard error of each entry of L.
     """
 
-    def __init__(
-        self,
-        matrix: sparse.csr_array,
-        clusters: Ints,
-        factor: CovarianceFactor,
-        slots: Sequence[Ints],
-        n_levels: Ints,
-    ) -> None:
-        """Take, for each column of L, the places of its effects and its number of levels."""
-        self.matrix, self.clusters, self.factor = matrix, clusters, factor
-        self.n_clusters, self.width = int(clusters.max()) + 1, matrix.shape[1]
-        self.pairs = [
-            (slots[i], slots[j])
-            for i, j in zip(factor.rows.tolist(), factor.columns.tolist(), strict=True)
-        ]
-        self.units = 1 / np.sqrt(n_levels[factor.rows])
+    def __init__(self, terms: Sequence[Effects]) -> None:
+        self.terms: list[Effects] = []
+        self.to_effects: list[Floats] = []
+        groupings: dict[bytes, list[int]] = {}
+        for i, term in enumerate(terms):
+            if term.alike:
+                size = np.sqrt((term.columns**2).sum() / len(term.columns))
+                columns, to_effects = term.columns / size, np.array([[1 / size]])
+            else:
+                columns, to_effects = scaled_columns(term.columns)
+            self.terms.append(replace(term, columns=columns))
+            self.to_effects.append(to_effects)
+            groupings.setdefault(term.levels.astype(np.intp).tobytes(), []).append(i)
+        self.factor = CovarianceFactor(self.to_effects)
+        n_levels = np.array([term.levels.max() + 1 for term in terms])
+        counts = n_levels * [term.columns.shape[1] for term in terms]
+        self.groupings = sorted(groupings.values(), key=lambda group: -counts[group].sum())
+        self.first = self.groupings[0]
+        self.others = [i for i in range(len(terms)) if i not in self.first]
+        self._owners = np.repeat(np.arange(len(terms)), self.factor.widths)[self.factor.rows]
+        self.units = 1 / np.sqrt(n_levels[self._owners])
 
-    def times_factor(self, entries: Floats, sides: Floats, *, transposed: bool = False) -> Floats:
-        """Multiply by a cluster's factor. The shape is (points, clusters, width, columns)."""
-        product = np.zeros((len(entries), *sides.shape[1:]))
-        for entry, pair in zip(entries.T, self.pairs, strict=True):
-            rows, columns = pair[::-1] if transposed else pair
-            product[:, :, rows] += entry[:, None, None, None] * sides[:, :, columns]
-        return product
+    def patterns(self, chosen: Sequence[int]) -> tuple[Ints, Floats]:
+        """Return the entries of L L' that some terms have, and a matrix for each entry.
+
+        That is the derivative of the covariance of those terms' effects, at one level.
+        """
+        entries = np.flatnonzero(np.isin(self._owners, chosen))
+        size = sum(self.terms[i].columns.shape[1] for i in chosen)
+        patterns, start, k = np.zeros((len(entries), size, size)), 0, 0
+        for term in (self.terms[i] for i in chosen):
+            own = start + np.arange(term.columns.shape[1])
+            pairs = [(i, j) for i in own for j in own if j <= i] if not term.alike else [(own, own)]
+            for rows, columns in pairs:
+                patterns[k, rows, columns] = patterns[k, columns, rows] = 1
+                k += 1
+            start += len(own)
+        return entries, patterns
 
 
 def component_design(
@@ -139,27 +166,14 @@ def component_design(
     """Make the design of correlated effects, and of components whose columns share a variance."""
     if not all(component.any() for component in components):
         raise InputError(_EMPTY_EFFECT)
-    if all(np.count_nonzero(component, axis=1).max() == 1 for component in components):
-        terms = [Effects(correlated, groups)] if correlated.size else []
-        for component in components:
-            labels = groups * component.shape[1] + (component != 0).argmax(axis=1)
-            levels = np.unique(labels, return_inverse=True)[1]
-            terms.append(Effects(component.sum(axis=1, keepdims=True), levels))
-        return RandomEffects(terms)
-    columns, to_effects = scaled_columns(correlated)
-    sizes = [np.sqrt((component**2).sum() / len(groups)) for component in components]
-    blocks = [
-        *columns.T[:, :, None],
-        *(c / size for c, size in zip(components, sizes, strict=True)),
-    ]
-    edges = np.cumsum([0, *(block.shape[1] for block in blocks)])
-    return RandomDesign(
-        sparse.csr_array(np.hstack(blocks)),
-        groups,
-        CovarianceFactor([to_effects, *(np.array([[1 / size]]) for size in sizes)]),
-        [np.arange(*span) for span in pairwise(edges)],
-        np.full(len(blocks), groups.max() + 1),
-    )
+    terms = [Effects(correlated, groups)] if correlated.size else []
+    if any(np.count_nonzero(component, axis=1).max() > 1 for component in components):
+        return RandomDesign([*terms, *(Effects(one, groups, alike=True) for one in components)])
+    for component in components:  # Each is a grouping of its own, within the groups.
+        labels = groups * component.shape[1] + (component != 0).argmax(axis=1)
+        levels = np.unique(labels, return_inverse=True)[1]
+        terms.append(Effects(component.sum(axis=1, keepdims=True), levels))
+    return RandomDesign(terms)
 
 
 class RandomEffects(RandomDesign):
@@ -169,34 +183,29 @@ class RandomEffects(RandomDesign):
     ----------
     columns : ndarray
         The scaled columns z of all the terms, with shape (K, rows).
+    clusters : ndarray
+        Each row's cluster.
+    width : int
+        The number of places among a cluster's effects.
     """
 
     def __init__(self, terms: Sequence[Effects]) -> None:
-        columns, to_effects = zip(*(scaled_columns(term.columns) for term in terms), strict=True)
-        factor = CovarianceFactor(to_effects)
-        self.columns = np.ascontiguousarray(np.hstack(columns).T)
-        levels = np.repeat([term.levels for term in terms], factor.widths, axis=0)
-        n_levels = levels.max(axis=1) + 1
-        groupings: dict[bytes, list[int]] = {}
-        for k, group in enumerate(levels):
-            groupings.setdefault(group.tobytes(), []).append(k)
-        by_size = sorted(groupings.values(), key=lambda group: -len(group) * n_levels[group[0]])
-        clusters = _clusters([levels[group[0]] for group in by_size])
-
-        places, width = np.zeros_like(levels), 0
-        slots: dict[int, Ints] = {}
-        for group in by_size:
-            ranks = _ranks_in_clusters(levels[group[0]], clusters)
-            for j, k in enumerate(group):
-                slots[k] = width + j + len(group) * np.arange(ranks.max() + 1)
-                places[k] = slots[k][ranks]
-            width += len(group) * len(slots[group[0]])
-        rows = np.tile(np.arange(len(clusters)), len(places))
-        matrix = sparse.csr_array((self.columns.ravel(), (rows, places.ravel())))
-        super().__init__(matrix, clusters, factor, [slots[k] for k in sorted(slots)], n_levels)
+        super().__init__(terms)
+        self.columns = np.ascontiguousarray(np.hstack([term.columns for term in self.terms]).T)
+        owners = np.repeat(np.arange(len(terms)), self.factor.widths)
+        levels = [terms[group[0]].levels for group in self.groupings]
+        self.clusters = clusters = linked_clusters(levels)
+        places, shapes, width = np.zeros(self.columns.shape, dtype=np.intp), [], 0
+        for group, own in zip(self.groupings, levels, strict=True):
+            ranks, members = ranks_in_clusters(own, clusters), np.isin(owners, group)
+            count = int(members.sum())
+            places[members] = width + np.arange(count)[:, None] + count * ranks
+            shapes.append((int(ranks.max()) + 1, count))
+            width += shapes[-1][0] * count
+        self.n_clusters, self.width = int(clusters.max()) + 1, width
         self._index = clusters * width + places
         # The first grouping's most levels in a cluster, and the effects of each level.
-        self.first_shape = len(slots[by_size[0][0]]), len(by_size[0])
+        self.first_shape = shapes[0]
         self.n_first = self.first_shape[0] * self.first_shape[1]
         self.n_dense = width - self.n_first
         self.cells, self.cell_edges = self._cells(places)
@@ -278,14 +287,14 @@ class EffectInformation:
         sums = add_up(products, effects.cells, edges[-1])
         small, links, rest = (sums[:, start:end] for start, end in pairwise(edges.tolist()))
         small = small.reshape(*shape, levels, block, block) + np.eye(block)
-        self._small, log_dets = _inverses(small)
+        self._small, log_dets = inverses(small)
         self.log_det = log_dets.sum(axis=2)
         if dense:
             links = links.reshape(*shape, effects.n_first, dense) / 2  # Each was added twice.
             self._regression = self._times_small(links)
             rest = rest.reshape(*shape, dense, dense) + np.eye(dense)
             rest -= effects.times_links(links, self._regression, transposed=True)
-            self._dense, log_det = _inverses(rest)
+            self._dense, log_det = inverses(rest)
             self.log_det += log_det
 
     def _times_small(self, sides: Floats) -> Floats:
@@ -326,44 +335,51 @@ def add_up(values: Floats, index: Ints, size: int) -> Floats:
     return np.asarray(sums, dtype=float).reshape(-1, size)
 
 
-def _clusters(groupings: Sequence[Ints]) -> Ints:
-    """Label the sets of rows that share no level with other rows."""
+def linked_clusters(groupings: Sequence[Ints], *, pads_first: bool = True) -> Ints:
+    """Label the sets of rows that share no level with other rows.
+
+    Unless the caller `pads_first`, the first grouping's levels do not count in a cluster's size.
+    """
     if len(groupings) == 1:
         return groupings[0]
     edges = np.cumsum([0, *(levels.max() + 1 for levels in groupings)])
     nodes = np.array(groupings) + edges[:-1, None]
-    ends = np.tile(nodes[0], len(nodes)), nodes.ravel()
-    graph = sparse.coo_array((np.ones(nodes.size), ends), shape=(edges[-1], edges[-1]))
+    ends = np.tile(nodes[0], len(nodes) - 1), nodes[1:].ravel()
+    graph = sparse.coo_array((np.ones(len(ends[0])), ends), shape=(edges[-1], edges[-1]))
     labels = connected_components(graph, directed=False)[1]
-    sizes = np.bincount(labels)
+    sizes = np.bincount(labels[0 if pads_first else edges[1] :])
     if len(sizes) * sizes.max() > _MOST_PADDING * sizes.sum():
         labels = ((np.cumsum(sizes) - 1) // sizes.max())[labels]
     return labels[nodes[0]].astype(np.intp)
 
 
-def _ranks_in_clusters(levels: Ints, clusters: Ints) -> Ints:
+def ranks_in_clusters(levels: Ints, clusters: Ints) -> Ints:
     """Number the levels from 0 within each cluster."""
-    keys, which = np.unique(clusters * (levels.max() + 1) + levels, return_inverse=True)
-    owners = keys // (levels.max() + 1)
-    return (np.arange(len(keys)) - np.searchsorted(owners, owners))[which]
+    owners = np.full(levels.max() + 1, -1)
+    owners[levels] = clusters
+    order, ranks = np.argsort(owners, kind="stable"), np.empty(len(owners), dtype=np.intp)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+    return ranks[levels]
 
 
-def _inverses(matrices: Floats) -> tuple[Floats, Floats]:
+def inverses(matrices: Floats) -> tuple[Floats, Floats]:
     """Invert positive definite matrices, and return their log determinants too."""
     size = matrices.shape[-1]
     if size == 1:
         return 1 / matrices, np.log(matrices[..., 0, 0])
-    if size <= _TINY_MATRIX:
+    if size <= _SMALL_MATRIX:
         return solve_small(matrices, np.broadcast_to(np.eye(size), matrices.shape))
-    inverses, log_dets = np.full(matrices.shape, np.nan), np.full(matrices.shape[:-2], np.nan)
+    found, log_dets = np.empty(matrices.shape), np.full(matrices.shape[:-2], np.nan)
     for at in np.ndindex(log_dets.shape):
         root, failed = linalg.lapack.dpotrf(matrices[at].T)
-        if not failed:
+        if failed:
+            found[at] = np.nan
+        else:
             log_dets[at] = 2 * np.log(root.diagonal()).sum()
             upper = linalg.lapack.dpotri(root, overwrite_c=True)[0]
-            inverses[at] = upper + upper.T
-            np.fill_diagonal(inverses[at], upper.diagonal())
-    return inverses, log_dets
+            np.add(upper, upper.T, out=found[at])
+            np.fill_diagonal(found[at], upper.diagonal())
+    return found, log_dets
 
 
 def solve_small(matrices: Floats, sides: Floats) -> tuple[Floats, Floats]:

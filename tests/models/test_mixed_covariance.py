@@ -1,0 +1,173 @@
+"""The factorised covariance of a linear mixed model, against V written out in full."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import likelihoodist as lk
+from likelihoodist._models.linear_mixed import MixedData, MixedLikelihood
+from likelihoodist._models.mixed_covariance import Covariance, ReducedData
+from likelihoodist._models.random_effects import Effects, RandomDesign
+
+N = 150
+
+
+def designs():
+    rng = np.random.default_rng(0)
+    one, slope = np.ones((N, 1)), np.column_stack([np.ones(N), rng.normal(size=N)])
+
+    def levels(count, skew=0.0):
+        shares = np.arange(1.0, count + 1) ** -skew
+        return pd.factorize(rng.choice(count, N, p=shares / shares.sum()))[0]
+
+    def within(outer, count):
+        return pd.factorize(outer * count + rng.integers(count, size=N))[0]
+
+    a, b, many, sites = levels(5), levels(16), levels(50, 1.2), levels(25, 2)
+    return {
+        "slope": [Effects(slope, b)],
+        "alike": [Effects(one, a), Effects(rng.normal(size=(N, 3)), a, alike=True)],
+        "nested": [Effects(one, a), Effects(one, within(a, 6))],
+        "nested slope": [Effects(slope, a), Effects(one, within(a, 6))],
+        "three levels": [
+            Effects(one, a),
+            Effects(one, c := within(a, 2)),
+            Effects(one, within(c, 3)),
+        ],
+        "unequal sites": [
+            Effects(one, sites),
+            Effects(one, within(sites, 9)),
+            Effects(one, within(sites, 8)),
+        ],
+        "crossed": [Effects(one, b), Effects(one, many)],
+        "crossed slopes": [Effects(slope, b), Effects(slope, many), Effects(one, a)],
+        "independent slope": [Effects(one, many), Effects(one, a), Effects(slope[:, 1:], many)],
+    }
+
+
+DESIGNS = designs()
+COLUMNS = np.column_stack([np.ones(N), np.random.default_rng(1).normal(size=(N, 2))])
+
+
+def changes_in_full(random):
+    """Each V_k."""
+    changes = []
+    for term in random.terms:
+        z, same = term.columns, term.levels[:, None] == term.levels
+        if term.alike:
+            changes.append(z @ z.T * same)
+            continue
+        for i, j in zip(*np.tril_indices(z.shape[1]), strict=True):
+            half = np.outer(z[:, i], z[:, j]) * same
+            changes.append(half if i == j else half + half.T)
+    return np.array(changes)
+
+
+def some_covariances(random, kind):
+    entries = np.random.default_rng(2).uniform(0.3, 1.5, len(random.units))
+    if kind == "zero":
+        entries[[0, -1]] = 0
+    if kind == "singular":
+        entries[random.factor.is_variance & np.roll(~random.factor.is_variance, 1)] = 0
+    covariances = random.factor.curvatures @ entries @ entries / 2
+    return covariances if kind != "negative" else -1e-3 * covariances
+
+
+@pytest.mark.parametrize("kind", ["ordinary", "zero", "singular", "negative"])
+@pytest.mark.parametrize("name", DESIGNS)
+def test_expansion_is_that_of_the_whole_matrix(name, kind):
+    random = RandomDesign(DESIGNS[name])
+    covariances, changes = some_covariances(random, kind), changes_in_full(random)
+    data = ReducedData(COLUMNS, random)
+    found = Covariance(data, covariances[None], signed=kind == "negative").expansion()
+    whole = np.eye(N) + np.tensordot(covariances, changes, 1)
+    inverse, columns = np.linalg.inv(whole), COLUMNS @ found.basis
+    moved, weighted = inverse @ changes, inverse @ columns
+    assert data.n_rest == N - np.linalg.matrix_rank(np.hstack(changes))
+    assert_allclose(found.log_det, np.linalg.slogdet(whole)[1], atol=1e-11)
+    assert_allclose(found.traces, np.einsum("kii->k", moved), rtol=1e-9)
+    assert_allclose(found.trace_products, np.einsum("kij,lji->kl", moved, moved), 1e-9, 1e-10)
+    assert_allclose(found.products, columns.T @ weighted, atol=1e-10)
+    assert_allclose(found.products[:-1], np.eye(2, 3), atol=1e-11)
+    assert_allclose(found.first, weighted.T @ changes @ weighted, atol=1e-9)
+    shifts = changes @ weighted
+    assert_allclose(found.second, shifts.mT[:, None] @ (inverse @ shifts), 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("name", ["nested", "crossed"])
+@pytest.mark.parametrize("which", [0, 1])
+def test_negative_variances_are_valid_just_while_the_matrix_is_positive(name, which):
+    random = RandomDesign(DESIGNS[name])
+    edge = -np.eye(2)[which] / np.linalg.eigvalsh(changes_in_full(random)[which])[-1]
+    for share in (0.99, 1.01, 30):
+        covariance = Covariance(ReducedData(COLUMNS, random), share * edge[None], signed=True)
+        assert np.isfinite(covariance.log_det[0]) == (share < 1)
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_derivatives_are_those_of_the_values(name):
+    random = RandomDesign(DESIGNS[name])
+    data = MixedData(COLUMNS[:, 2], COLUMNS[:, :2], random, 0.0)
+    plain = MixedLikelihood(data, [str(j) for j in range(2 + len(random.units))])
+    u = plain.fresh_starts()[0] + np.random.default_rng(3).uniform(-1, 1, len(plain.start))
+    steps = 1e-4 * np.eye(len(u))
+    for likelihood in (plain, plain.restricted()):
+        value, gradient, information = likelihood.derivatives(u)
+        values, gradients = likelihood.slopes(u + np.vstack([0 * u, steps, -steps]))
+        assert_allclose([value, *gradient], [values[0], *gradients[0]], atol=1e-9)
+        assert_allclose(gradient, np.subtract(*np.split(values[1:], 2)) / 2e-4, atol=1e-6)
+        assert_allclose(information, np.subtract(*np.split(gradients[1:], 2)) / -2e-4, atol=1e-6)
+        # So small a move is answered from the expansion at u.
+        near = u + 1e-6
+        assert likelihood.objective(near) == pytest.approx(
+            likelihood.slopes(np.array([near, u + 1]))[0][0], abs=1e-12
+        )
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_group_effects_are_the_conditional_means_and_deviations(name):
+    terms = DESIGNS[name]
+    random, y = RandomDesign(terms), 7 * COLUMNS[:, 2]
+    n_entries = len(random.units)
+    likelihood = MixedLikelihood(MixedData(y, COLUMNS[:, :2], random, 0.0), ["a"] * (2 + n_entries))
+    u = np.random.default_rng(4).uniform(1, 4, n_entries + 3)
+    fixed, rest = np.split(likelihood.parameters(u), [2])
+    parts = []  # Each term's Z, and the covariance of all its effects.
+    for term in terms:
+        width, indicators = term.columns.shape[1], np.eye(term.levels.max() + 1)[term.levels]
+        own, rest = np.split(rest, [1 if term.alike else width * (width + 1) // 2])
+        covariance = own[0] * np.eye(width)
+        if not term.alike:
+            covariance[np.tril_indices(width)] = covariance.T[np.tril_indices(width)] = own
+        z = (indicators[:, :, None] * term.columns[:, None]).reshape(N, -1)
+        parts.append((z, np.kron(np.eye(indicators.shape[1]), covariance)))
+    whole = likelihood.residual_variance(u) * np.eye(N) + sum(z @ g @ z.T for z, g in parts)
+    fitted = np.zeros(N)
+    for (z, g), (modes, errors) in zip(parts, likelihood.group_effects(u), strict=True):
+        reach = np.linalg.solve(whole, z @ g).T
+        assert_allclose(modes.ravel(), reach @ (y - COLUMNS[:, :2] @ fixed), atol=1e-9)
+        assert_allclose(errors.ravel() ** 2, np.diag(g - reach @ z @ g), rtol=1e-9)
+        fitted += z @ modes.ravel()
+    assert_allclose(likelihood.random_part(u), fitted, atol=1e-9)
+
+
+def test_nested_subgroups_have_no_limit_and_give_the_analysis_of_variance():
+    rng, shape = np.random.default_rng(5), (3, 6000, 2)
+    y = rng.normal(size=shape) + rng.normal(size=(3, 6000, 1)) + rng.normal(size=(3, 1, 1))
+    a, b, _ = np.indices(shape).reshape(3, -1)
+    res = lk.evidence("y ~ 1 + (1 | a/b)", {"y": y.ravel(), "a": a, "b": b})
+    cells, groups = y.mean(axis=2), y.mean(axis=(1, 2))
+    scale, between = y.var(axis=2, ddof=1).mean(), cells.var(axis=1, ddof=1).mean()
+    assert res.scale == pytest.approx(scale, rel=1e-8)
+    assert res.params["a:b Var"] == pytest.approx(between - scale / 2, rel=1e-8)
+    assert res.params["a Var"] == pytest.approx(groups.var() - between / 6000, rel=1e-7)
+    means = lk.evidence("y ~ 1", {"y": groups})
+    assert_allclose(res.conf_int().loc["Intercept"], means.conf_int().loc["Intercept"], rtol=1e-6)
+
+
+def test_two_huge_crossed_factors_are_refused_quickly():
+    rows = np.arange(12_000)
+    data = {"y": np.sin(rows), "a": rows // 2, "b": (rows + 1) // 2}
+    with pytest.raises(lk.InputError, match=r"link 6,000 effects .* limit is 5,000"):
+        lk.evidence("y ~ 1 + (1 | a) + (1 | b)", data)
