@@ -1,6 +1,8 @@
 """What a result hands over to be shown, and the order in which its features are listed."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -63,7 +65,8 @@ class Findings:
         How the estimates and interval ends have been converted.
     parameters : DataFrame or None
         A regression's ``estimate``, ``se``, ``lower``, ``upper``, and whether each is ``in_term``.
-        One that is in no term is never converted.
+        One that is in no term is never converted. Where each has a t likelihood of its own, ``se``
+        is its scale and ``df`` its degrees of freedom.
     features : DataFrame
         The rows of the feature table to list, with ``lower`` and ``upper``. If a weight favours the
         null, ``lower_8`` and ``upper_8`` hold the 1/8 interval, unless it is beside it already.
@@ -88,6 +91,16 @@ class Findings:
         The effect that a fused feature must rule out to be graded as evidence for a point null.
     has_term_margins : bool
         Whether each term has a margin of its own instead.
+    folded : mapping
+        The number of coefficients of each term that has too many levels for `parameters` to list.
+    causes : list of str
+        The statuses of the features that have no weight.
+    are_plain_means : bool
+        Whether the features are marginal means, to which the user has given no null.
+    labels : mapping
+        What a report calls the listed features.
+    wording : mapping or None
+        The user's own words, from which those and the plots' labels are made.
     """
 
     description: Description
@@ -107,6 +120,11 @@ class Findings:
     main_effects: pd.DataFrame | None = None
     margin: float | None = None
     has_term_margins: bool = False
+    folded: Mapping[str, int] = field(default_factory=dict)
+    causes: list[str] = field(default_factory=list)
+    are_plain_means: bool = False
+    labels: Mapping[Any, Any] = field(default_factory=dict)
+    wording: Mapping[Any, str] | None = None
 
     @property
     def converted_name(self) -> str | None:

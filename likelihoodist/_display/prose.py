@@ -1,4 +1,4 @@
-"""The findings in plain words: a summary's notes, and a report's paragraph.
+"""A summary's notes. Each is an `Aside`, unless a reader of this result could go wrong without it.
 
 They are for a reader who has never met a support interval, and claim no more than the grades do.
 """
@@ -6,18 +6,22 @@ They are for a reader who has never met a support interval, and claim no more th
 import numpy as np
 import pandas as pd
 
-from likelihoodist._display.findings import Checks, Findings, strongest
-from likelihoodist._display.formatting import (
-    brief_text,
-    one_line,
-    pvalue_text,
-    shortened,
-    weight_text,
-)
-from likelihoodist._errors import plural
+from likelihoodist._display.findings import Checks, Findings
+from likelihoodist._errors import Aside, plural
 from likelihoodist._evidence.common.grades import is_lowered
 
 LOWERED = "*"  # The mark of a grade that is lower than its weight suggests.
+# Chance seldom takes the inflation of a few hundred null features above this.
+_HIGH_INFLATION = 1.2
+_USUAL_Q = 0.06  # With its default options, fusion lists no hit at a higher q-value.
+
+
+def _needed_if(is_needed: object, note: str) -> str:
+    return note if is_needed else Aside(note)
+
+
+def _causes(found: Findings) -> str:
+    return f" ({', '.join(found.causes)})" * bool(found.causes)
 
 
 def _units(found: Findings) -> str:
@@ -37,8 +41,8 @@ def tally(found: Findings) -> str:
     claim = "no effect" if null_words(found) == "no effect" else "the null"
     return (
         f"{plural(found.n_hits, 'hit')}, {found.n_against:,} with evidence for {claim}, and "
-        f"{found.grade_counts['weak']:,} undecided."
-    ) + f" No weight for another {ungraded:,}." * (ungraded > 0)
+        f"{found.grade_counts['weak']:,} undecided"
+    ) + f"; no weight for another {ungraded:,}{_causes(found)}" * (ungraded > 0)
 
 
 def margin_words(found: Findings) -> str:
@@ -121,17 +125,19 @@ def _check_notes(checks: Checks) -> list[str]:
     texts = []
     if checks.inflation is not None:
         sparse = f", leaving out {plural(checks.n_sparse, 'feature')} with few counts"
-        texts.append(
+        note = (
             f"Inflation is the median z^2 over its null value{sparse * bool(checks.n_sparse)}. It "
             "is near 1 if few features have effects. Well above 1, either very many do, or a "
             "hidden batch or a wrong model makes the p-values too small. See plot_qq()."
         )
+        texts.append(_needed_if(checks.inflation > _HIGH_INFLATION, note))
     if checks.weakest_q is not None:
-        texts.append(
+        note = (
             "BH q is the false discovery rate at which Benjamini and Hochberg's rule would list "
             f"every hit{' within its group' * checks.is_grouped}. If it is far above 0.05, "
             "doubt the weakest hits."
         )
+        texts.append(_needed_if(checks.weakest_q > _USUAL_Q, note))
     return texts
 
 
@@ -146,7 +152,9 @@ def _set_note(found: Findings) -> str:
 
 def notes(found: Findings) -> list[str]:
     """Write the notes: how to read the tables, and then what is particular to this fit."""
-    texts = list(filter(None, [tally(found), margin_words(found)])) if found.is_counted else []
+    texts = [f"{tally(found)}."] if found.is_counted else []
+    if found.is_counted and (margin := margin_words(found)):
+        texts.append(_needed_if(found.n_against or (found.features["log_w"] < 0).any(), margin))
     if has_intervals(found):
         texts.append(
             f"The 1/{found.k:g} support interval holds the values whose likelihood is at least "
@@ -157,13 +165,22 @@ def notes(found: Findings) -> list[str]:
                 else "."
             )
         )
+    if found.parameters is not None and "df" in found.parameters and not found.scale.conversion:
+        texts.append(
+            "Std err and df are those behind each interval. They allow for a small sample, so std "
+            "err is not Wald's `bse`."
+        )
+    if found.folded:
+        texts.append(Aside("summary(full=True) lists the levels of a factor that has over ten."))
     if found.features["log_w"].notna().any():
         texts += _weight_notes(found)
     texts += _lowered_note(found)
     if found.ranked and not found.is_counted:
         counts = found.grade_counts[::-1].sort_index(key=lambda i: i == "ungraded", kind="stable")
         listing = ", ".join(f"{count:,} {grade}" for grade, count in counts.items() if count)
-        texts.append(f"Grades of all the {found.noun}s: {listing}. See feature_table().")
+        texts.append(
+            f"Grades of all the {found.noun}s: {listing}{_causes(found)}. See feature_table()."
+        )
     if found.checks is not None:
         texts += _check_notes(found.checks)
     if len(found.sets):
@@ -174,135 +191,3 @@ def notes(found: Findings) -> list[str]:
             "which a side is best supported decides it."
         )
     return texts + found.description.notes
-
-
-_MOST_NAMES = 4
-
-
-def _name(label: object) -> str:
-    return f"\u201c{shortened(one_line(label), 60)}\u201d"
-
-
-def _joined(parts: list[str]) -> str:
-    return " and ".join([", ".join(parts[:-1]), parts[-1]] if len(parts) > 1 else parts)
-
-
-def _those_graded(found: Findings, grade: str) -> str:
-    """Name the features that have a grade, if they are few and all listed; or else count them."""
-    count = found.grade_counts[grade]
-    names = found.features.index[found.features["grade"] == grade]
-    if len(names) == count <= _MOST_NAMES:
-        return _joined([_name(name) for name in names])
-    return plural(count, found.noun)
-
-
-def _evidence_for(found: Findings, side: str, suffix: str) -> str:
-    parts = [
-        f"{grade} for {_those_graded(found, grade + suffix)}"
-        for grade in ("strong", "fairly strong")
-        if found.grade_counts[grade + suffix]
-    ]
-    return f"The evidence {side} is {', and '.join(parts)}." if parts else ""
-
-
-def _grades(found: Findings) -> list[str]:
-    counts = found.grade_counts
-    sentences = [
-        _evidence_for(found, "against the null", ""),
-        _evidence_for(found, "in favour of the null", " against"),
-    ]
-    if counts["weak"]:
-        sentences.append(
-            f"The evidence is weak for {_those_graded(found, 'weak')}, which leaves the question "
-            "open: it does not show that the null holds."
-        )
-    if counts["ungraded"]:
-        sentences.append(f"No weight could be given for {_those_graded(found, 'ungraded')}.")
-    return sentences
-
-
-def _interval(found: Findings, estimate: float, lower: float, upper: float) -> str:
-    best, low, high = (brief_text(value, upper - lower) for value in (estimate, lower, upper))
-    return f"{best} (1/{found.k:g} support interval {low} to {high})"
-
-
-def _largest(found: Findings) -> str:
-    rows = found.features.iloc[strongest(found.features, 1)].dropna(subset="log_w")
-    if rows.empty:
-        return ""
-    row, name = rows.iloc[0], _name(rows.index[0])
-    sentence = "The weight is" if found.n_features == 1 else f"The largest weight, for {name}, is"
-    sentence += f" {weight_text(row['log_w'])}"
-    if row["df"] > 1:
-        sentence += f", on {row['df']} degrees of freedom"
-    if not np.isnan(ends := row[["estimate", "lower", "upper"]].to_numpy(float)).any():
-        kind = found.converted_name or "value"
-        sentence += f", and the best supported {kind} is {_interval(found, *ends)}"
-    if is_lowered(rows["grade"], rows["log_w"]).any():
-        sentence += ". Its grade is weaker than that weight suggests, for the reason in the notes"
-    return f"{sentence}."
-
-
-def _checks(found: Findings) -> list[str]:
-    checks, sentences = found.checks, []
-    if checks is not None and checks.weakest_q is not None:
-        sentences.append(
-            "For the weakest fused weight of 8 or more, Benjamini and Hochberg's q-value"
-            f"{' within its group' * checks.is_grouped} is {pvalue_text(checks.weakest_q)}."
-        )
-    if checks is not None and checks.inflation is not None:
-        sentences.append(
-            f"The inflation of the scores is {checks.inflation:.2f}, where 1 is expected if nearly "
-            "all features are null; an excess comes from very many effects, or from a flaw in the "
-            "study or the model."
-        )
-    return sentences
-
-
-def _multiplicity(found: Findings) -> str:
-    if "count" in found.sets:
-        best, low, high = found.sets.iloc[0][["count", "count_lower", "count_upper"]]
-        return (
-            f"The weights are fused, so they allow for how many {found.noun}s were tried. The best "
-            f"supported number that are not null is {best:,} (1/8 support interval {low:,} to "
-            f"{high:,}); effects that are small beside their standard errors go uncounted, and are "
-            "not ruled out."
-        )
-    sentences = ["The weights combine two models."] * (found.cells is not None)
-    if found.n_features > 1 and not found.is_one_question:
-        sentences.append(
-            f"No allowance is made for how many {found.noun}s were tried: among many, some large "
-            "weights arise by chance."
-        )
-    return " ".join(sentences)
-
-
-def paragraph(found: Findings) -> str:
-    """Say what was weighed, what came out, and what that does not mean."""
-    if not found.n_features:
-        assert found.parameters is not None
-        first = found.parameters.iloc[0][["estimate", "lower", "upper"]].to_numpy(float)
-        conversion = found.parameters["in_term"].iloc[0] and found.scale.conversion
-        scale = f", {conversion}," if conversion else ""
-        return (
-            "This model has no term with a null hypothesis to weigh. The best supported value of "
-            f"{_name(found.parameters.index[0])}{scale} is {_interval(found, *first)}. A support "
-            "interval takes the model for granted, and is no statement of probability."
-        )
-    subject = (
-        f"The {found.noun} {_name(found.features.index[0])}"
-        if found.n_features == 1
-        else f"Each of {plural(found.n_features, found.noun)}"
-    )
-    sentences = [
-        f"{subject} was weighed against the null hypothesis of {null_words(found)}.",
-        *([f"The result is {tally(found)}", margin_words(found)] if found.is_counted else []),
-        *_grades(found),
-        _largest(found),
-        _multiplicity(found),
-        *_checks(found),
-        "A weight says how much better one hypothesis explains the data than another, if the model "
-        "is right. It is not the probability that either is true, and does not show that an effect "
-        "is large or causal.",
-    ]
-    return " ".join(filter(None, sentences))

@@ -11,7 +11,7 @@ from html import escape
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from likelihoodist._display import canvas, to_html
+from likelihoodist._display import canvas
 from likelihoodist._display.summary import Summary
 from likelihoodist._errors import InputError
 
@@ -53,7 +53,7 @@ body { max-width: 58rem; margin: 0 auto; padding: 1.5rem 1rem 3rem; color: #2226
 h1 { font-size: 1.7rem; line-height: 1.2; }
 h2 { margin-top: 2.2rem; font-size: 1.2rem; border-bottom: 1px solid #c3c7cc; }
 h3 { margin: 1.5rem 0 0.3rem; font-size: 1rem; }
-p, ol { max-width: 46rem; }
+p, ol, figcaption, footer { max-width: 46rem; }
 /* The shadow shows only while there is more of the table to the right. */
 .scroll { overflow-x: auto;
   background: linear-gradient(to left, #fff 60%, #fff0) right / 2rem 100% no-repeat local,
@@ -69,8 +69,9 @@ thead + tbody td:not(.number) { min-width: 6rem; max-width: 20rem; }
 .figures { display: grid; gap: 1.5rem 2rem;
   grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); }
 figure { margin: 0; break-inside: avoid; }
-img { width: 100%; max-width: 40rem; }
-figcaption, ol, footer { font-size: 0.9rem; color: #4a5056; }
+img { max-width: 100%; }
+summary { cursor: pointer; }
+figcaption, ol, summary, footer { font-size: 0.9rem; color: #4a5056; }
 ol { padding-left: 1.4rem; }
 footer { margin-top: 2rem; }
 @media (max-width: 36rem) { table { font-size: 0.8rem; } th, td { padding-right: 0.6rem; } }
@@ -118,8 +119,8 @@ def omission_html(reason: str) -> str:
     return f"<p>{escape(reason)}</p>"
 
 
-def page(title: str, paragraph: str, summary: Summary, figures: Sequence[str], version: str) -> str:
-    """Assemble the page."""
+def page(title: str, opening: str, summary: Summary, figures: Sequence[str], version: str) -> str:
+    """Assemble the page. It opens with the finding and the first figure."""
     # The tables scroll on a narrow screen, so their titles stand outside them.
     facts, *tables = (f'<div class="scroll">{table.as_html()}</div>' for table in summary.tables)
     titles = (f"<h3>{escape(table.title)}</h3>" for table in summary.tables[1:])
@@ -129,12 +130,19 @@ def page(title: str, paragraph: str, summary: Summary, figures: Sequence[str], v
         '<meta http-equiv="Content-Security-Policy" '
         "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">",
         f"<title>{escape(title)}</title>\n<style>{_STYLE}</style>\n</head>\n<body>",
-        f"<h1>{escape(title)}</h1>\n<p>{escape(paragraph)}</p>",
+        f"<h1>{escape(title)}</h1>\n<p>{escape(opening)}</p>",
+        *figures[:1],
         f"<h2>Model</h2>\n{facts}\n<h2>Tables</h2>",
         *(line for pair in zip(titles, tables, strict=True) for line in pair),
-        f"<h3>Notes</h3>\n{to_html.notes(summary.notes)}",
-        '<h2>Plots</h2>\n<div class="figures">',
-        *figures,
-        f"</div>\n<footer>Made with likelihoodist {escape(version)}.</footer>\n</body>\n</html>\n",
+        f"<h3>Notes</h3>\n{summary._notes_html()}",
+        *(
+            ['<h2>More plots</h2>\n<div class="figures">', *figures[1:], "</div>"]
+            if figures[1:]
+            else []
+        ),
+        "<footer>A weight says how much better one hypothesis explains the data than another, if "
+        "the model is right. It is not the probability that either is true, and does not show that "
+        f"an effect is large or causal.<br>Made with likelihoodist {escape(version)}.</footer>",
+        "</body>\n</html>\n",
     ]
     return "\n".join(lines)

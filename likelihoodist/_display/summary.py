@@ -20,6 +20,7 @@ from likelihoodist._display.formatting import (
     words,
 )
 from likelihoodist._display.prose import LOWERED, has_intervals, notes
+from likelihoodist._errors import Aside, plural
 from likelihoodist._evidence.common.features import LABELS, Status
 from likelihoodist._evidence.common.grades import is_lowered
 from likelihoodist._evidence.common.weighing import Description
@@ -121,7 +122,8 @@ class Summary(Printable):
         The header block and then each table. Like the summary, each prints and has `as_text`,
         `as_html`, `as_latex` and `as_csv`; it also has a `title`, and its rows as `data`.
     notes : list of str
-        The notes below the tables.
+        All the notes. Those that a reader can do without, such as on the method, come last. Text
+        and LaTeX leave them out, and HTML folds them away, unless the summary is ``full``.
 
     Examples
     --------
@@ -136,21 +138,32 @@ class Summary(Printable):
     (True, True, True)
     """
 
-    def __init__(self, facts: Facts, tables: Sequence[Table], notes: Sequence[str]) -> None:
+    def __init__(
+        self, facts: Facts, tables: Sequence[Table], notes: Sequence[str], *, full: bool = True
+    ) -> None:
         self.tables: list[Facts | Table] = [facts, *tables]
-        self.notes = [one_line(note) for note in notes]
+        ranked = sorted(notes, key=lambda note: isinstance(note, Aside))
+        self.notes = [one_line(note) for note in ranked]
+        n_shown = sum(full or not isinstance(note, Aside) for note in notes)
+        self._shown, self._folded = self.notes[:n_shown], self.notes[n_shown:]
 
     def as_text(self) -> str:
         pages = [table.page for table in self.tables if isinstance(table, Table)]
         page = max(pages, default=to_text.NARROWEST)
         lines = [line for table in self.tables for line in table.lines(page)]
-        return "\n".join([*lines, "=" * page, "Notes:", *to_text.note_lines(self.notes, page)])
+        lines += ["=" * page, "Notes:", *to_text.note_lines(self._shown, page)]
+        if self._folded:
+            lines.append(f"summary(full=True) has {plural(len(self._folded), 'more note')}.")
+        return "\n".join(lines)
+
+    def _notes_html(self) -> str:
+        return to_html.notes(self._shown, self._folded)
 
     def as_html(self) -> str:
-        return "\n".join([*(table.as_html() for table in self.tables), to_html.notes(self.notes)])
+        return "\n".join([*(table.as_html() for table in self.tables), self._notes_html()])
 
     def as_latex(self) -> str:
-        parts = [*(table.as_latex() for table in self.tables), to_latex.notes(self.notes)]
+        parts = [*(table.as_latex() for table in self.tables), to_latex.notes(self._shown)]
         return "\n".join(parts) + "\n"
 
     def as_csv(self) -> str:
@@ -226,19 +239,28 @@ def _facts(found: Findings) -> Facts:
     return Facts(found.description.title, facts)
 
 
+def _df_text(df: float) -> str:
+    return f"{df:,.0f}" if df >= 100 else f"{df:.1f}"
+
+
 def _parameter_table(title: str, rows: pd.DataFrame, k: float, ratio: str | None) -> Table:
     columns = [words("parameter", rows.index), _estimates(rows, "estimate", ratio or "estimate")]
     if ratio is None:
         columns.append(figures("std err", rows["se"], number_text))
+        if "df" in rows:
+            columns.append(figures("df", rows["df"], _df_text))
     # A blank would look like an oversight, where a regression has a row for every parameter.
-    columns[1] = replace(columns[1], cells=[cell or "nan" for cell in columns[1].cells])
+    cells = np.where(rows["is_folded"], "", [cell or "nan" for cell in columns[1].cells])
+    columns[1] = replace(columns[1], cells=cells.tolist())
     return Table(title, [*columns, *_interval(rows, k)])
 
 
 def _parameter_tables(found: Findings) -> list[Table]:
-    rows = found.parameters
-    if rows is None:
+    if found.parameters is None:
         return []
+    names = {term: f"{term} ({size:,} coefficients)" for term, size in found.folded.items()}
+    rows = found.parameters.assign(is_folded=found.parameters.index.isin(list(names)))
+    rows = rows.rename(index=names)
     parts = [("Coefficients", rows, found.converted_name)]
     if conversion := found.scale.conversion:
         parts = [
@@ -303,7 +325,7 @@ def _cell_table(cells: pd.DataFrame) -> Table:
     return Table("Cells of the partition", columns)
 
 
-def summarise(found: Findings) -> Summary:
+def summarise(found: Findings, *, full: bool = False) -> Summary:
     """Lay out all the findings."""
     tables = _parameter_tables(found)
     if len(found.features):
@@ -315,7 +337,7 @@ def summarise(found: Findings) -> Summary:
         tables.append(_set_table(found))
     if found.cells is not None:
         tables.append(_cell_table(found.cells))
-    return Summary(_facts(found), tables, notes(found))
+    return Summary(_facts(found), tables, notes(found), full=full)
 
 
 def summarise_on_one_page(found: Findings) -> Summary:

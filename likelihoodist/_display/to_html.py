@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from html import escape
 
 from likelihoodist._display.formatting import Column, spans
+from likelihoodist._errors import plural
 
 # The two classes keep a notebook's MathJax from reading a name with dollar signs as mathematics.
 _LITERAL = "tex2jax_ignore mathjax_ignore"
@@ -43,7 +44,12 @@ def facts(title: str, entries: Sequence[tuple[str, str]]) -> str:
     return _table(title, "", rows)
 
 
-def notes(texts: Sequence[str]) -> str:
-    """Write numbered notes."""
+def _list(texts: Sequence[str], start: int) -> str:
     items = "".join(f"<li>{escape(text)}</li>\n" for text in texts)
-    return f'<ol class="{_LITERAL}">\n{items}</ol>'
+    return f'<ol class="{_LITERAL}" start="{start}">\n{items}</ol>'
+
+
+def notes(texts: Sequence[str], folded: Sequence[str]) -> str:
+    """Write numbered notes, and below them those that open with a click."""
+    more = f"<summary>{plural(len(folded), 'more note')}</summary>\n{_list(folded, len(texts) + 1)}"
+    return _list(texts, 1) + f"\n<details>{more}</details>" * bool(folded)

@@ -14,7 +14,7 @@ from functools import cached_property, reduce
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import FitError, InputError, plural, suggestion
+from likelihoodist._errors import Aside, FitError, InputError, plural, suggestion
 from likelihoodist._evidence.common.features import SPARSE_TOTAL
 from likelihoodist._evidence.common.grades import levels
 from likelihoodist._evidence.common.nulls import NullTests
@@ -314,8 +314,10 @@ def _described(pure: Description, groups: Groups, options: FusionOptions) -> Des
         notes = ["The partition has one cell, so no allowance is made for how many were tried."]
     if sparse := sum(len(b.block.members) for strata in groups.values() for b in strata[1:]):
         notes.append(
-            f"Fused apart, so as not to dilute the others: {plural(sparse, 'feature')} with "
-            f"fewer than {SPARSE_TOTAL} counts in all."
+            Aside(
+                f"Fused apart, so as not to dilute the others: {plural(sparse, 'feature')} with "
+                f"fewer than {SPARSE_TOTAL} counts in all."
+            )
         )
     title = f"Fused {pure.title[0].lower()}{pure.title[1:]}"
     return replace(pure, title=title, facts=pure.facts + facts, notes=notes + pure.notes)

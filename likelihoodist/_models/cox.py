@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, NothingToFit, listed, plural
+from likelihoodist._errors import Aside, InputError, NothingToFit, listed, plural
 from likelihoodist._inputs.containers import numbers_or_days
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
@@ -471,7 +471,7 @@ class PHRegAdapter(Adapter):
         )
         ties = "Efron" if efron else "Breslow"
         notes = [
-            "This is Cox's partial likelihood, which leaves the baseline hazard free.",
+            Aside("This is Cox's partial likelihood, which leaves the baseline hazard free."),
             *[_LATE_ENTRY] * self._entry_ties(declaration),
             *status_notes(declaration),
         ]

@@ -281,6 +281,7 @@ class LifetimeAdapter(StandaloneAdapter):
             Log(),
             strata=strata,
             dispersion="sigma",
+            counts={"events": float(weights.copies @ status)},
         )
 
     def means(

@@ -17,8 +17,8 @@ from likelihoodist._display.canvas import Axes, Figure
 from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings
 from likelihoodist._display.formatting import one_line, shortened
+from likelihoodist._display.opening import opening
 from likelihoodist._display.paper_table import PaperTable
-from likelihoodist._display.prose import paragraph
 from likelihoodist._display.report import Picture, check_replaceable, page, save
 from likelihoodist._display.scatter_plots import draw_along, draw_qq, draw_volcano
 from likelihoodist._display.summary import Summary, summarise, summarise_on_one_page
@@ -34,7 +34,16 @@ from likelihoodist._evidence.common.weighing import (
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._hypotheses.tree import TRUE, Hypothesis
 from likelihoodist._results import plotting
-from likelihoodist._results.gathering import FEW_FEATURES, converted, gather, intervals, quantiles
+from likelihoodist._results.gathering import (
+    FEW_FEATURES,
+    are_plain_means,
+    converted,
+    gather,
+    intervals,
+    quantiles,
+    with_every_level,
+    with_labels,
+)
 from likelihoodist._results.journal_table import paper_table
 from likelihoodist._results.parameters import Parameters, Wording, error_rate, log_level
 from likelihoodist._results.plotting import figures, pictures
@@ -152,7 +161,7 @@ class EvidenceResults(Portable):
     @restartable
     @numerical
     def bse(self) -> pd.Series:
-        """Wald's standard errors, as in statsmodels. No interval or weight rests on them."""
+        """Wald's standard errors, as in statsmodels. A summary has those behind the intervals."""
         return self._series(self._pure._errors())
 
     @property
@@ -338,7 +347,9 @@ class EvidenceResults(Portable):
             ``estimate`` and ``se`` (NaN for a term of several columns), ``df``, ``log_w`` (positive
             for "not null"), ``grade`` (see `Weight`), ``pvalue`` and ``status``. Many features
             add ``qvalue``, Benjamini and Hochberg's adjusted p-value, and a fused result adds
-            ``log_w_pure``. A scan of responses adds each one's ``mean``.
+            ``log_w_pure``. A scan of responses adds each one's ``mean``. A regression adds
+            ``parameter``, the name in `params` of a term's one coefficient, so that
+            ``table.join(res.conf_int(), on="parameter")`` works.
 
         Examples
         --------
@@ -348,7 +359,7 @@ class EvidenceResults(Portable):
         feature
         a             4.0  1.0   1    8.0  strong  0.000063  0.000063     ok
         """
-        table = feature_table(self._weighing)
+        table = self._parameters.joinable(feature_table(self._weighing))
         if exponentiate or log2:
             return converted(table, self._parameters.scale(exponentiate, log2))
         return table
@@ -447,6 +458,7 @@ class EvidenceResults(Portable):
         exponentiate: bool = False,
         log2: bool = False,
         top: int | None = None,
+        full: bool = False,
     ) -> Summary:
         """Return the header, tables and notes, to print, show in a notebook or export.
 
@@ -464,6 +476,8 @@ class EvidenceResults(Portable):
         top : int, optional
             List at most this many features, and as many groups, by weight. By default a regression
             lists all its terms, and separate features are kept under 80 lines.
+        full : bool, default False
+            Print every note, and every level of a factor that has more than ten.
 
         Returns
         -------
@@ -479,6 +493,8 @@ class EvidenceResults(Portable):
         ['x', '1.4000', '0.6481', '-0.1875', '2.9875']
         """
         found = self._findings(k, self._parameters.scale(exponentiate, log2), top)
+        if full:
+            return summarise(with_every_level(self, found), full=True)
         if top is None and found.parameters is None:
             return summarise_on_one_page(found)
         return summarise(found)
@@ -494,8 +510,9 @@ class EvidenceResults(Portable):
         exponentiate: bool = False,
         log2: bool = False,
         top: int | None = None,
+        labels: Wording | None = None,
     ) -> Path:
-        """Write one HTML page with the model, the tables, plots and a paragraph in plain words.
+        """Write one HTML page with the finding in plain words, the plots, and the summary.
 
         The page needs no network and runs no script. It takes the file's place only once it is
         wholly written, so a failure leaves an earlier file as it was. Without matplotlib it has no
@@ -509,6 +526,8 @@ class EvidenceResults(Portable):
             The page's heading; by default, the summary's.
         k, exponentiate, log2, top
             As in `summary`.
+        labels : mapping, optional
+            Your own words for the opening and the plots, as in `table`.
 
         Returns
         -------
@@ -527,9 +546,10 @@ class EvidenceResults(Portable):
         path = Path(path).expanduser()
         check_replaceable(path)
         found = self._findings(k, self._parameters.scale(exponentiate, log2), top)
+        found = with_labels(self, found, labels)
         heading = one_line(found.description.title if title is None else title)
         drawn = figures(self._pictures(found, top))
-        text = page(heading, paragraph(found), summarise(found), drawn, version("likelihoodist"))
+        text = page(heading, opening(found), summarise(found), drawn, version("likelihoodist"))
         save(text, path)
         return path
 
@@ -564,7 +584,7 @@ class EvidenceResults(Portable):
         'estimate'
         >>> plt.close(figure)
         """
-        if plotting.are_plain_means(self):
+        if are_plain_means(self):
             return plotting.means(self, 8, exponentiate, log2, labels, ax)
         if not self._pure._has_estimates():
             return self.plot_along(labels=labels, ax=ax)

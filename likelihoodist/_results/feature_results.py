@@ -14,7 +14,7 @@ from likelihoodist._display.canvas import Axes, Figure, Span
 from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Findings
 from likelihoodist._display.scatter_plots import draw_trend
-from likelihoodist._errors import InputError, listed, plural
+from likelihoodist._errors import Aside, InputError, listed, plural
 from likelihoodist._evidence.common.features import LABELS, IndependentFeatures, Status
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.sets import Sets
@@ -115,9 +115,11 @@ class SeparateResults(PureResults):
 
     def _description(self) -> Description:
         base, status = self._fitted.description, self._fitted.features.status
-        notes = [
-            f"Status {LABELS[code]!r}, {plural(count, 'feature')}: "
-            f"{listed(self._layout.names[status == code], 3)}."
+        notes: list[str] = [
+            Aside(
+                f"Status {LABELS[code]!r}, {plural(count, 'feature')}: "
+                f"{listed(self._layout.names[status == code], 3)}."
+            )
             for code, count in enumerate(np.bincount(status))
             if code and count
         ]

@@ -1,5 +1,6 @@
 """Gathering a result's tables and checks for display. Only the intervals shown are solved for."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
@@ -15,7 +16,8 @@ from likelihoodist._evidence.common.grades import levels
 from likelihoodist._evidence.common.multiplicity import inflation, minus_log10_p, null_band
 from likelihoodist._evidence.common.weighing import Weighing, aggregate_table, feature_table
 from likelihoodist._evidence.regression.intervals import Confidence
-from likelihoodist._results.parameters import Parameters, log_level
+from likelihoodist._progress import Stages, in_stages
+from likelihoodist._results.parameters import Parameters, Wording, log_level
 from likelihoodist._types import Bools, Floats, Ints
 
 # The median of fewer scores than this is too noisy to say anything about their calibration.
@@ -162,26 +164,81 @@ def _sets(weighing: Weighing, top: int | None) -> tuple[pd.DataFrame, int, list[
     return sets, len(whole), []
 
 
+def are_plain_means(result: "EvidenceResults") -> bool:
+    """Tell whether the rows are marginal means, to which the user has given no null."""
+    is_asked = result._weighing.fused or result._weighing.null != result._pure._no_effect
+    return result._parameters.cells is not None and not is_asked
+
+
+def _coefficients(
+    result: "EvidenceResults", k: float, folded: Mapping[str, Sequence[int]]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return a regression's parameters by position, and any note. Folded ones have no numbers."""
+    layout, every = result._parameters, np.arange(len(result._parameters.names))
+    shown = np.setdiff1d(every, [j for columns in folded.values() for j in columns])
+    ends, notes = interval_ends(result, k, shown)
+    columns = {"estimate": result._pure._estimates()[shown], **result._pure._listed_errors(shown)}
+    table = pd.DataFrame(columns | {"lower": ends[0], "upper": ends[1]}, shown).reindex(every)
+    return table.assign(in_term=layout.is_coefficient), notes
+
+
+def _named(
+    table: pd.DataFrame, names: pd.Index, folded: Mapping[str, Sequence[int]]
+) -> pd.DataFrame:
+    """Name the rows of `_coefficients`, and leave just one for each folded term."""
+    firsts = {columns[0]: term for term, columns in folded.items()}
+    table = table.drop([j for columns in folded.values() for j in columns[1:]])
+    return table.rename(index=lambda j: firsts.get(j, names[j]))
+
+
+def with_every_level(result: "EvidenceResults", found: Findings) -> Findings:
+    """List the coefficients of the factors that have many levels, too."""
+    if not found.folded:
+        return found
+    with in_stages(1) as stages:
+        stages.begin("Intervals")
+        table, notes = _coefficients(result, found.k, {})
+    table = converted(table.set_axis(result._parameters.names), found.scale, table["in_term"])
+    notes = list(dict.fromkeys(found.description.notes + notes))
+    return replace(
+        found, parameters=table, folded={}, description=replace(found.description, notes=notes)
+    )
+
+
+def with_labels(result: "EvidenceResults", found: Findings, wording: Wording | None) -> Findings:
+    """Label the listed features for readers. A term of one column takes its coefficient's label."""
+    layout, names = result._parameters, found.features.index.tolist()
+    columns = [layout.all_terms.get(name, ()) for name in names]
+    own = [
+        layout.names[j[0]] if len(j) == 1 else name for name, j in zip(names, columns, strict=True)
+    ]
+    labels = dict(zip(names, layout.labels(own, wording), strict=True))
+    return replace(found, labels=labels, wording=wording)
+
+
 def gather(result: "EvidenceResults", k: float, scale: EstimateScale, top: int | None) -> Findings:
     """Collect what a summary or a report shows."""
+    with in_stages(3) as stages:
+        return _gathered(result, k, scale, top, stages)
+
+
+def _gathered(
+    result: "EvidenceResults", k: float, scale: EstimateScale, top: int | None, stages: Stages
+) -> Findings:
+    stages.begin("Weights")
     table = feature_table(result._weighing)
     most = max(len(table), 1) if result._parameters.has_terms and top is None else top
     rows = rows_to_list(table, most)
     positions = shown_positions(result._weighing)[rows]
     features, firsts = table.iloc[rows], result._parameters.firsts[positions]
-    listed_parameters = (
-        np.arange(len(result._parameters.names)) if result._parameters.has_terms else firsts
-    )
-    ends, notes = interval_ends(result, k, listed_parameters)
-    parameters = None
+    stages.begin("Intervals")
+    parameters, folded = None, result._parameters.long_terms()
     if result._parameters.has_terms:
-        columns = {"estimate": result._pure._estimates(), "se": result._pure._errors()}
-        columns |= {
-            "lower": ends[0],
-            "upper": ends[1],
-            "in_term": result._parameters.is_coefficient,
-        }
-        parameters, ends = pd.DataFrame(columns, result._parameters.names), ends[:, firsts]
+        parameters, notes = _coefficients(result, k, folded)
+        ends = parameters[["lower", "upper"]].to_numpy().T[:, firsts]
+        parameters = _named(parameters, result._parameters.names, folded)
+    else:
+        ends, notes = interval_ends(result, k, firsts)
     # The interval of one coefficient is not that of a term of several.
     single = np.where(result._weighing.tests().features.is_single[positions], 1, np.nan)
     features = features.assign(lower=ends[0] * single, upper=ends[1] * single)
@@ -193,6 +250,7 @@ def gather(result: "EvidenceResults", k: float, scale: EstimateScale, top: int |
     features = converted(features, scale)
     if parameters is not None:
         parameters = converted(parameters, scale, parameters["in_term"])
+    stages.begin("Joint weights")
     sets, n_sets, refusals = _sets(result._weighing, top)
     description = result._describe()
     main_effects, remarks = result._pure._main_effects(result._weighing.fused, scale.is_ratio)
@@ -211,4 +269,7 @@ def gather(result: "EvidenceResults", k: float, scale: EstimateScale, top: int |
         n_sets=n_sets,
         checks=checks(result._weighing, table),
         main_effects=main_effects,
+        folded={term: len(columns) for term, columns in folded.items()},
+        causes=table["status"][table["log_w"].isna()].unique().tolist(),
+        are_plain_means=are_plain_means(result),
     )

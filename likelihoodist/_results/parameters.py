@@ -140,6 +140,14 @@ class Parameters:
             [terms[name] if j < 0 else [j] for name, j in zip(wanted, found, strict=True)]
         )
 
+    def joinable(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Add the name of each term's one coefficient to a table of terms: ``g[T.b]`` for ``g``."""
+        if not self.has_terms:
+            return table
+        columns = (self.all_terms[term] for term in table.index)
+        names = [self.names[j[0]] if len(j) == 1 else None for j in columns]
+        return table.assign(parameter=pd.Series(names, table.index, dtype=self.names.dtype))
+
     def long_terms(self) -> dict[str, Sequence[int]]:
         """Return the parameters of each term that has a factor of too many levels to list."""
         long = [

@@ -25,6 +25,7 @@ from likelihoodist._evidence.common.weighing import Weighing, feature_table
 from likelihoodist._evidence.independent.shrinkage import shrunken
 from likelihoodist._inputs.containers import numbers
 from likelihoodist._inputs.matching import per_feature
+from likelihoodist._progress import in_stages
 from likelihoodist._results.gathering import (
     FEW_FEATURES,
     TOP_FEATURES,
@@ -157,12 +158,6 @@ def forest(
     return canvas.figure_of(ax)
 
 
-def are_plain_means(result: "EvidenceResults") -> bool:
-    """Tell whether the rows are marginal means, to which the user has given no null."""
-    is_asked = result._weighing.fused or result._weighing.null != result._pure._no_effect
-    return result._parameters.cells is not None and not is_asked
-
-
 def means(
     result: "EvidenceResults",
     k: float,
@@ -246,9 +241,10 @@ def _intervals(result: "EvidenceResults", found: Findings, top: int | None) -> I
     levels = (found.k, 8, 32)
     if top is not None or found.n_features > FEW_FEATURES:
         top = min(top or FEW_FEATURES // 2, FEW_FEATURES)
-    lines, _ = _forest_lines(result, None, top, None)
+    lines, _ = _forest_lines(result, None, top, found.wording)
     rows = parameters_of(lines)
     options = found.scale.options if result._parameters.is_coefficient[rows].all() else {}
+    options |= {} if found.wording is None else {"labels": found.wording}
     yield Picture(
         "Support intervals"
         + (" of the largest weights" if top and top < found.n_features else "")
@@ -273,12 +269,14 @@ def pictures(result: "EvidenceResults", found: Findings, top: int | None) -> Ite
     """Yield the plots that suit any result."""
     if not result._pure._has_estimates():
         yield Picture(f"The weights, in input order. {BENCHMARKS}", result.plot_along)
-    elif are_plain_means(result):
+    elif found.are_plain_means:
         caption = f"The marginal means, with their 1/{found.k:g} support intervals."
-        yield Picture(caption, partial(means, result, found.k, **found.scale.options, labels=None))
+        yield Picture(
+            caption, partial(means, result, found.k, **found.scale.options, labels=found.wording)
+        )
     else:
         if found.parameters is None and found.n_features > FEW_FEATURES:
-            volcano = partial(result.plot_volcano, **found.scale.options)
+            volcano = partial(result.plot_volcano, labels=found.wording, **found.scale.options)
             yield Picture(f"Each weight against its estimate. {BENCHMARKS}", volcano)
         yield from _intervals(result, found, top)
     if found.checks is not None and found.checks.inflation is not None:
@@ -292,13 +290,15 @@ def pictures(result: "EvidenceResults", found: Findings, top: int | None) -> Ite
 
 def figures(wanted: Iterator[Picture]) -> list[str]:
     """Draw a report's plots. The page says so where one cannot be had."""
-    drawn = []
-    for picture in wanted:
-        try:
-            drawn.append(figure_html(picture))
-        except ImportError as missing:
-            warn(f"The report has no plots. {missing}")
-            return [omission_html(str(missing))]
-        except (InputError, FitError) as refusal:
-            drawn.append(omission_html(f"A plot is left out. {refusal}"))
+    drawn, every = [], list(wanted)
+    with in_stages(len(every)) as stages:
+        for picture in every:
+            stages.begin("Plots")
+            try:
+                drawn.append(figure_html(picture))
+            except ImportError as missing:
+                warn(f"The report has no plots. {missing}")
+                return [omission_html(str(missing))]
+            except (InputError, FitError) as refusal:
+                drawn.append(omission_html(f"A plot is left out. {refusal}"))
     return drawn

@@ -219,8 +219,8 @@ class RegressionResults(StatsmodelsMembers):
             with suppress(FitError, InputError):
                 return main_effects(self._weighing_for(Null())), [
                     "A main effect is weighed after all the terms that do not contain it (Type "
-                    "II), and is not in the row 'all'. Where an interaction matters, see "
-                    "contrasts() with `by`.",
+                    "II), and is not in the row 'all'. Its coefficient holds only where table() "
+                    "says. Where an interaction matters, see contrasts() with `by`.",
                     *notes,
                 ]
         unlisted = f"No weight is listed for {listed(inner)}, inside an interaction."
@@ -518,7 +518,7 @@ class RegressionResults(StatsmodelsMembers):
         {'a': 0.001, 'b': 0.057, 'a:b': 0.725}
         """
         self._refuse_other_null("term_table")
-        return term_table(self._weighing_for(Null()))
+        return self._layout.joinable(term_table(self._weighing_for(Null())))
 
     @restartable
     @numerical

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from likelihoodist._errors import InputError, plural
+from likelihoodist._errors import Aside, InputError, plural
 from likelihoodist._evidence.common.features import Status
 from likelihoodist._likelihoods.adjustment import QuasiAdjustment
 from likelihoodist._models.adapter import ModelSpec
@@ -189,7 +189,10 @@ def _share_dispersions(shared: Shared, scanner: Scanner, moderation: Moderation)
         centre = f"a trend from {centre} at a mean count of {means[0]:.3g} to {trend[-1]:.3g} at "
         centre += f"{means[-1]:,.0f}"
     note = f"Dispersions are moderated, with {prior.df:.3g} prior degrees of freedom, around "
-    shared.facts, shared.notes = [("Moderation", f"prior df {prior.df:.3g}")], [f"{note}{centre}."]
+    shared.facts, shared.notes = (
+        [("Moderation", f"prior df {prior.df:.3g}")],
+        [Aside(f"{note}{centre}.")],
+    )
     shared.trend = Trend(
         "dispersion", unmoderated_dispersions(profiles), np.exp(prior.trend(levels)), alpha
     )
@@ -202,7 +205,7 @@ def _share_variances(shared: Shared, fits: Estimated, moderation: Moderation) ->
     all_perfect = moderation.moderate == "auto" and not rss[usable].any()
     if not all_perfect and moderation.shares_among(usable.sum()):
         shared.variances, typical_df, note = variance_prior(moderation, rss, df, fits.mean, usable)
-        shared.facts, shared.notes = [("Moderation", f"prior df {typical_df:.3g}")], [note]
+        shared.facts, shared.notes = [("Moderation", f"prior df {typical_df:.3g}")], [Aside(note)]
         unmoderated, prior = np.where(usable, rss / df, np.nan), shared.variances
         moderated = prior.moderated(rss, df)[0]
         shared.trend = Trend("residual variance", unmoderated, prior.variance, moderated)
@@ -214,11 +217,12 @@ def _describe(output: ScanOutput, scanner: Scanner, fits: Estimated, spec: Model
     output.failure, moderated = scanner.failure, bool(output.facts)
     unfitted = (status > Status.NOT_IDENTIFIABLE) | np.isnan(fits.df_resid)
     output.statistics = _statistics(output.features.llf, fits, unfitted, scanner, spec)
-    output.notes[:0] = [note for note in spec.notes if not (moderated and note == spec.scale_note)]
+    on_scale = [Aside(spec.scale_note)] if spec.scale_note and not moderated else []
+    output.notes[:0] = [note for note in spec.notes if note != spec.scale_note] + on_scale
     repeats = shape.per_row["repeats"]
     most = len(shape.rows) if repeats is None else repeats.sum()
     if (outliers := status == Status.OUTLIER).any():
-        output.notes.append("An outlier has one wild count, and is weighed without it.")
+        output.notes.append(Aside("An outlier has one wild count, and is weighed without it."))
     short = int(((fits.nobs + outliers)[~unfitted] < most * (1 - 1e-12)).sum())  # For rounding.
     if shape.shares_samples and short:
         output.notes.append(
@@ -256,7 +260,7 @@ def _likelihood_notes(solver: Solver, spec: ModelSpec, moderated: bool) -> list[
     if not adjust or (moderated and not solver.has_shared_df):
         return []
     note = (QuasiAdjustment() if moderated else spec.likelihood.adjustment).scan_note()
-    return [note] if note else []
+    return [Aside(note)] if note else []
 
 
 def _criterion(llf: Any, count: Floats, nobs: Floats | None) -> Floats:

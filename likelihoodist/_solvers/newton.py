@@ -20,6 +20,7 @@ import numpy as np
 from scipy import linalg
 
 from likelihoodist._errors import FitError
+from likelihoodist._progress import count_step
 from likelihoodist._solvers import differences
 from likelihoodist._solvers.quadratic_steps import (
     Step,
@@ -240,6 +241,7 @@ class Newton:
         """Return the highest point reached, and whether it is a maximum."""
         problem, stalls, record = self.problem, 0, -np.inf
         for _ in range(most_steps):
+            count_step()
             if problem.is_near_singular_corner(u):
                 return Optimum(u, _value(problem, u, self.region)), False
             value, gradient, information = self.known or problem.derivatives(u)

@@ -11,6 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
+from likelihoodist._progress import count_step
 from likelihoodist._solvers.newton import Maximand, Optimum
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats, Ints
@@ -100,6 +101,7 @@ class WhitenedObjective:
 
     def drops(self, v: Floats) -> tuple[Floats, Floats]:
         """Return the drop, which is NaN outside the domain, and the gradient, at each row."""
+        count_step()
         points = self.points(v)
         inside = self.domain.holds(points)
         drops, gradients = np.full(len(v), np.nan), np.zeros(v.shape)

@@ -113,7 +113,7 @@ def test_events_are_counted_however_the_data_come():
         lk.evidence("y ~ t", long, freq_weights="w", **glm).effects("t"),
     ):
         assert res.table(alpha=0.05)[["n", "events"]].to_numpy().tolist() == [[22, 11]]
-    for model in (sm.PHReg,):
+    for model in (sm.PHReg, lk.models.Weibull):
         table = lk.evidence("t ~ x", DATA, model=model, status="case").table(alpha=0.05)
         assert table["events"].item() == DATA["case"].sum()
 

@@ -5,6 +5,7 @@ import re
 import sys
 from collections import defaultdict
 from html.parser import HTMLParser
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
@@ -13,6 +14,7 @@ import pytest
 import statsmodels.api as sm
 
 import likelihoodist as lk
+from likelihoodist._display.report import Picture, figure_html
 from likelihoodist._results import evidence_results
 
 SPECTOR = sm.datasets.spector.load_pandas().data
@@ -53,7 +55,10 @@ def test_a_regression(path):
     res = lk.evidence("GRADE ~ GPA + TUCE + PSI", SPECTOR, model=sm.Logit)
     page = Page(res.report(str(path), exponentiate=True))
     assert "fairly strong for \u201cGPA\u201d and \u201cPSI\u201d" in page.paragraph
-    assert "weak for \u201cTUCE\u201d, which leaves the question open" in page.paragraph
+    assert (
+        "weak for \u201cTUCE\u201d (weak evidence does not show that the null holds)"
+        in page.paragraph
+    )
     assert "odds ratio is 16.9 (1/8 support interval 1.75 to 365)" in page.paragraph
     assert "No allowance is made for how many terms" in page.paragraph
     assert {"GRADE ~ GPA + TUCE + PSI", "16.8797", "29.7"} <= set(page.text["td"])
@@ -75,10 +80,41 @@ def test_many_fused_features(path):
     assert f"1/8 support: {lower} to {upper}" in page.words_in_pictures()[-1]
     assert len(page.attributes["img"]) == 6
     hits = fused.feature_table().query(f"log_w >= {np.log(8)}")
-    q = float(re.search(r"q-value is (\S+)\. ", page.paragraph)[1])
-    assert q == pytest.approx(hits["qvalue"].max(), rel=0.05)
-    assert f"inflation of the scores is {np.median(z**2) / 0.454936:.2f}" in page.paragraph
+    facts = dict(zip(page.text["th"], page.text["td"], strict=False))
+    assert float(facts["BH q at weakest hit"]) == pytest.approx(hits["qvalue"].max(), rel=0.05)
+    assert facts["Inflation"] == f"{np.median(z**2) / 0.454936:.2f}"
+    assert len(re.findall(r"\.( [A-Z]|$)", page.paragraph)) == 3
+    source = path.read_text(encoding="utf-8")
+    assert source.index("Each weight against its estimate") < source.index("<table")
+    assert source.index("<details>") < source.index("BH q is the false discovery rate")
     assert any("expected if every feature is null" in text for text in page.text["figcaption"])
+
+
+def test_the_opening_is_about_the_term_of_interest_in_the_users_words(path):
+    rng, unit = np.random.default_rng(0), np.arange(120) % 12
+    data = {"unit": unit, "arm": rng.choice(["a", "b"], 120), "y": 3 * unit + rng.normal(size=120)}
+    res = lk.evidence("y ~ arm + C(unit)", data)
+    page = Page(res.report(path, labels={"arm": "drug"}))
+    assert "The weight for \u201cdrug: b vs a\u201d is" in page.paragraph
+    assert "drug: b vs a" in page.words_in_pictures()[0]
+    means = Page(res.marginal_means("arm").report(path))
+    assert "range from" in means.paragraph
+    assert "W" not in means.words_in_pictures()[0]
+
+
+def test_tick_labels_do_not_collide():
+    axes = []
+
+    def draw(ax):
+        ax.set(xlim=(-1, 1), xticks=np.linspace(-1, 1, 21))
+        ax.xaxis.set_major_formatter("{x:.5f}")
+        axes.append(ax)
+
+    figure_html(Picture("", draw))
+    boxes = [label.get_window_extent() for label in axes[0].get_xticklabels()]
+    assert not any(a.overlaps(b) for a, b in pairwise(boxes))
+    assert len(boxes) >= 3
+    assert 0 in axes[0].get_xticks()
 
 
 def test_names_stay_text_and_nothing_is_fetched(path):
@@ -107,11 +143,11 @@ def test_the_paragraph_follows_the_grade_and_not_the_size_of_a_weight(path):
     ("make", "words"),
     [
         (lambda: lk.evidence("GPA ~ 1", SPECTOR), "no term with a null hypothesis"),
-        (lambda: lk.from_pvalues([1e-320, np.nan]), "No weight could be given for \u201c1\u201d"),
+        (lambda: lk.from_pvalues([1e-320, np.nan]), "no weight could be given for \u201c1\u201d"),
         (lambda: lk.from_estimates([np.nan], 1.0), "No weight could be given"),
         (
             lambda: lk.from_estimates([0.0], 0.1).with_null((-1, 1)),
-            "in favour of the null is strong",
+            "in favour of the null hypothesis of a value in [-1, 1] is strong",
         ),
         (
             lambda: lk.fuse_models(

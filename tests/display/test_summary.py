@@ -8,6 +8,7 @@ import sys
 import unicodedata
 import warnings
 from decimal import Decimal
+from functools import partial
 from xml.etree import ElementTree
 
 import every_fit
@@ -19,6 +20,7 @@ from numpy.testing import assert_allclose
 from statsmodels.iolib.summary2 import summary_col
 
 import likelihoodist as lk
+from likelihoodist import _progress
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 
 ODD = [
@@ -100,6 +102,70 @@ def test_notes_name_the_event_the_dropped_rows_and_terms_without_a_weight():
     assert "2 rows" in text
     assert re.search(r"\bup\b", str(summary))
     assert "A main effect is weighed after" in text
+
+
+@pytest.mark.parametrize("kind", ["MixedLM", "OLS, clustered", "HC1"])
+def test_the_standard_error_is_the_one_behind_the_interval(kind):
+    robust = kind == "HC1"
+    res = (
+        lk.evidence("GPA ~ TUCE + PSI", SPECTOR, cov_type=kind)
+        if robust
+        else every_fit.result(kind)
+    )
+    rows = exported(res.summary(), "Coef").dropna(subset="df")
+    df = rows["df"]
+    reach = rows["std err"] * np.sqrt(df * (8 ** (2 / (df + 1)) - 1))
+    assert len(rows) == 3
+    assert_allclose(rows["1/8 upper"] - rows["estimate"], reach, 1e-6)
+    if robust:
+        theirs = sm.OLS.from_formula("GPA ~ TUCE + PSI", SPECTOR).fit(cov_type="HC2")
+        assert_allclose(rows["std err"], theirs.bse)
+
+
+def test_a_factor_of_many_levels_is_one_line_unless_asked_for():
+    res = lk.evidence("GRADE ~ GPA + C(unit)", SPECTOR.assign(unit=np.arange(32) % 11))
+    brief, full = (exported(res.summary(full=full), "Coef") for full in (False, True))
+    assert list(brief.index) == ["Intercept", "C(unit) (10 coefficients)", "GPA"]
+    assert_allclose(full[["1/8 lower", "1/8 upper"]], res.support_int())
+    assert_allclose(brief.loc["GPA"], full.loc["GPA"])
+
+
+def test_notes_on_the_method_are_folded_and_none_is_lost():
+    rng = np.random.default_rng(0)
+    counts = rng.negative_binomial(10, 10 / (10 + np.repeat([200, 2, 0], [120, 30, 5])), (8, 155))
+    counts[1::2, :60] *= 3
+    options = {"features": counts, "model": sm.NegativeBinomial, "exposure": np.ones(8)}
+    res = lk.scan("feature ~ x", {"x": [0, 1] * 4}, **options).fuse()
+    brief, full = res.summary(), res.summary(full=True)
+    text = " ".join(str(brief).split())
+    assert len(re.findall(r"^\[\d+\]", str(brief), re.MULTILINE)) <= 7
+    assert "Inflation is" in text  # It is high here.
+    assert "Dispersions are moderated" not in text
+    assert brief.notes == full.notes
+    for note in brief.notes:
+        assert note in " ".join(str(full).split())
+        assert note in "".join(ElementTree.fromstring(f"<p>{brief.as_html()}</p>").itertext())
+    assert ("<details>" in brief.as_html(), "<details>" in full.as_html()) == (True, False)
+
+
+def test_a_slow_summary_shows_progress(monkeypatch, capsys):
+    make = _progress.progress_bar
+    monkeypatch.setattr(_progress, "progress_bar", partial(make, show=True, mininterval=0))
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", np.inf)
+    lk.evidence("GRADE ~ GPA + PSI", SPECTOR, model=sm.Logit).summary()
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", -1)
+    lk.evidence("GRADE ~ GPA + PSI", SPECTOR, model=sm.Logit).summary()
+    steps = re.findall(r"Intervals: 1 of 3 stages done.*?(\d+) steps", capsys.readouterr().err)
+    assert len(set(steps)) > 2
+
+
+def test_a_table_of_terms_joins_with_one_of_coefficients():
+    res = lk.evidence("GPA ~ C(PSI) + TUCE + C(TUCE % 3)", SPECTOR)
+    for terms in (res.feature_table(), res.term_table(), res.fuse().feature_table()):
+        joined = terms.join(res.params.rename("b"), on="parameter")
+        assert_allclose(joined["b"], joined["estimate"])
+        assert joined["b"].isna().tolist() == [False, True, False]
 
 
 def test_ratios_leave_other_parameters_alone():

@@ -23,4 +23,4 @@ def test_a_quasi_likelihood_gets_the_t_likelihood():
         assert one.weigh("x != 0").pvalue == pytest.approx(stats.f.sf(2 * plain, 1, 8))
     for end in res.support_int(8).loc["x"]:
         assert res.weigh(f"x != {end}").ratio == pytest.approx(8, rel=1e-5)
-    assert "t likelihood" in " ".join(str(res.summary()).split())
+    assert "t likelihood" in " ".join(str(res.summary(full=True)).split())

@@ -95,7 +95,7 @@ def test_equal_variances_are_pooled():
 def test_when_auto_moderates(model, n, count, expected):
     values = np.random.default_rng(3).poisson(30, (n, count))
     res = lk.scan("feature ~ g", {"g": np.arange(n) % 2}, features=values, model=model)
-    assert ("moderated" in res.summary().as_text()) == expected
+    assert ("moderated" in res.summary(full=True).as_text()) == expected
 
 
 def test_groups_are_moderated_as_columns_are():

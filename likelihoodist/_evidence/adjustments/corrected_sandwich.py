@@ -204,7 +204,7 @@ class CorrectedSandwich(EstimatedVariance):
         self.note = (
             "This is the t likelihood for a robust covariance. Weights, intervals and the table's "
             f"p-values rest on {self._corrected.name}, with degrees of freedom for each contrast "
-            f"(Bell and McCaffrey, 2002). Standard errors are statsmodels' ({units.sandwich.name})."
+            f"(Bell and McCaffrey, 2002). `bse` is statsmodels' ({units.sandwich.name})."
         )
 
     def _adjustment(self, normals: Floats) -> TAdjustment:

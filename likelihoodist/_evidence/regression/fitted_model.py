@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._calls import ignoring_warnings
-from likelihoodist._errors import InputError, listed, warn
+from likelihoodist._errors import Aside, InputError, listed, warn
 from likelihoodist._evidence.adjustments.corrected_sandwich import CorrectedSandwich
 from likelihoodist._evidence.adjustments.estimated_variance import FewGroupsVariance, MixedVariance
 from likelihoodist._evidence.adjustments.sandwich import (
@@ -314,6 +314,7 @@ class FittedModel:
         else:
             facts += [("Log-likelihood", f"{self.llf:.3f}"), ("AIC", f"{self.aic:.2f}")]
         notes = [*declaration.notes, *spec.notes, *self.notes]
+        notes = [Aside(note) if note == spec.scale_note else note for note in notes]
         if self.sandwich:
             facts.append(("Covariance", self.sandwich.name))
         if self.sandwich and "freq_weights" in declaration.per_row:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from likelihoodist._errors import FitError, InputError
+from likelihoodist._errors import Aside, FitError, InputError
 from likelihoodist._evidence.adjustments.estimated_variance import EstimatedVariance
 from likelihoodist._evidence.common.features import LABELS, Status, beyond, settle_estimate
 from likelihoodist._evidence.common.numerics import covariance_root, orthonormal_rows
@@ -137,7 +137,7 @@ class Regression:
     def notes(self) -> list[str]:
         """Name the likelihood, where there is a choice."""
         if (variance := self.variance()) is not None:
-            return [variance.note]
+            return [Aside(variance.note)]
         if self.robust is not None:
             clipped = "The robust covariance had negative eigenvalues, which were set to 0."
             return [
@@ -146,7 +146,9 @@ class Regression:
                 "Chandler and Bate (2007) for several.",
                 *([clipped] if self._sandwich()[1] else []),
             ]
-        return [note] if (note := self.adjustment().note()) else []
+        if not (note := self.adjustment().note()):
+            return []
+        return [Aside(note) if self.adjust else note]
 
     def uncorrectable(self) -> Floats:
         """Return orthonormal columns along which a robust variance cannot be measured."""
