@@ -300,8 +300,20 @@ class BetweenImputations(EstimatedVariance):
             complete=complete,
             missing=shares.mean(),
             between_df=np.float64(t.df),
-            hotelling=max(_hotelling_share(t) + _hotelling_share(complete) - 1, FEWEST_TEST_DF),
+            hotelling=_hotelling_share(complete) / _excess_of_inverse(shares, m),
         )
+
+
+def _excess_of_inverse(shares: Floats, m: int) -> float:
+    """Return the factor by which the noise in B raises the mean statistic of several contrasts.
+
+    A few imputations miss B along most directions, where the total is then too small. For equal
+    increases r, the mean eigenvalue of the inverse total follows from the law of Marchenko and
+    Pastur (1967). Hotelling's correction is the limit of this for a large r and many imputations.
+    """
+    increase, ratio = np.mean(shares / (1 - shares)), (len(shares) - 1) / (m - 1)
+    middle = 1 + increase * (1 - ratio)
+    return float(2 * (1 + increase) / (middle + np.sqrt(middle**2 + 4 * ratio * increase)))
 
 
 def _hotelling_share(adjustment: Adjustment) -> float:
