@@ -31,6 +31,7 @@ from likelihoodist._results.combined_results import CombinedResults
 from likelihoodist._results.evidence_results import EvidenceResults
 from likelihoodist._results.feature_results import BasicResults, FeatureResults, ScanResults
 from likelihoodist._results.fused_results import FusedResults, ModelFusionResults
+from likelihoodist._results.imputed_results import ImputedResults
 from likelihoodist._results.monitor_results import MonitorResults
 from likelihoodist._results.pooled_results import PooledResults
 from likelihoodist._results.prediction import Prediction
@@ -54,6 +55,7 @@ __all__ = [
     "FitError",
     "FusedResults",
     "Hypothesis",
+    "ImputedResults",
     "InputError",
     "ModelFusionResults",
     "MonitorResults",

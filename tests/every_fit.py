@@ -160,7 +160,31 @@ POOLS = {
     "pool without heterogeneity": pool(estimates, heterogeneity=False),
     "pool of trials": pool(trials),
 }
-REGRESSIONS = CLASSES | COVARIANCES | RANDOM_TERMS | POOLS
+
+
+@cache
+def imputations():
+    """Return three versions of the study, each with its own draws of a sixth of x and outcomes."""
+    data, frames = study(), []
+    outcomes = data.columns[data.columns.get_loc("y") :].drop("never")
+    for seed in range(3):
+        frames.append(frame := data.copy())
+        frame.loc[::6, "x"] = np.random.default_rng(seed).normal(size=10)
+        frame.loc[1::6, outcomes] = (
+            data[outcomes].sample(10, random_state=seed).set_axis(data.index[1::6])
+        )
+    return frames
+
+
+def imputed(make):
+    return lambda **more: make(imputations(), **more)
+
+
+IMPUTED = {
+    f"{kind}, imputed": imputed((CLASSES | COVARIANCES | RANDOM_TERMS)[kind])
+    for kind in ("OLS, clustered", "Logit", "MixedLM")
+}
+REGRESSIONS = IMPUTED | CLASSES | COVARIANCES | RANDOM_TERMS | POOLS
 FORMULAS = {kind: make for kind, make in REGRESSIONS.items() if hasattr(make, "response")}
 
 

@@ -21,6 +21,7 @@ import pandas as pd
 from scipy import linalg
 
 from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.imputation.imputed_model import ImputedModel
 from likelihoodist._evidence.quantities.predicted_means import PredictedMeans
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
@@ -52,7 +53,7 @@ _NOTE = (
 
 def asks_cox_survival(fitted: FittedModel, options: Mapping[str, Any]) -> bool:
     """Tell whether some options ask a Cox model for chances of surviving."""
-    return isinstance(fitted.fit.likelihood, CoxLikelihood) and options.get("time") is not None
+    return isinstance(fitted.spec.likelihood, CoxLikelihood) and options.get("time") is not None
 
 
 class _Level(NamedTuple):
@@ -180,6 +181,44 @@ class _Baseline:
         )
 
 
+class _ImputedBaseline(_Baseline):
+    """The baseline hazards of several imputations, at the first one's centres m."""
+
+    def __init__(self, fitted: ImputedModel) -> None:
+        super().__init__(fitted.each[0])
+        self._each = [_Baseline(one) for one in fitted.each]
+        if not all(one.labels.equals(self.labels) for one in self._each):
+            raise InputError("The imputations have different strata. Merge the rare ones.")
+        self.fitted, self.codes = fitted, np.concatenate([one.codes for one in self._each])
+        self.last_times = np.min([one.last_times for one in self._each], axis=0)
+
+    def level(self, stratum: int, times: Floats) -> _Level:
+        first, *others = (one.level(stratum, times) for one in self._each)
+        if any(((one.error > 0) != (first.error > 0)).any() for one in others):
+            raise InputError(
+                "Only some of the imputations have an event by then, so their baseline hazards "
+                "cannot be combined. Give a later `time`."
+            )
+        return first
+
+    def model(self, strata: Ints, time: float, are_observed: bool = False) -> FittedModel:
+        each, width = [one.model(strata, time) for one in self._each], len(self.cox.names)
+        centres = np.array(
+            [[one.level(j, np.array([time])).centre[0] for j in strata] for one in self._each]
+        )
+        for model, gaps in zip(each, centres[0] - centres, strict=True):
+            likelihood = model.fit.likelihood
+            likelihood.matrix[width:] += gaps @ likelihood.matrix[:width]
+            likelihood.origin[width:] += gaps @ likelihood.origin[:width]
+        combined = ImputedModel(each)
+        combined.adapter = _SurvivalAdapter(self, strata, time, are_observed)
+        return combined
+
+
+def _baseline_of(fitted: FittedModel) -> _Baseline:
+    return _ImputedBaseline(fitted) if isinstance(fitted, ImputedModel) else _Baseline(fitted)
+
+
 class _WithBaseline(Likelihood):
     """The partial likelihood, times a standard normal one for the v of each of some strata.
 
@@ -302,7 +341,7 @@ def survival_model(
     """Return the model whose means are the chances of surviving to ``options["time"]``."""
     if np.ndim(options["time"]):
         raise InputError("For a Cox model's effects and marginal means, `time` is one time.")
-    baseline = _Baseline(fitted)
+    baseline = _baseline_of(fitted)
     (time,) = read_times(options["time"], baseline.exits)
     strata, given = np.arange(len(baseline.labels)), options.get("strata")
     if given is not None and (np.ndim(given) == 0 or isinstance(given, tuple)):
@@ -337,7 +376,7 @@ class CoxSurvival(PredictedMeans):
             raise InputError(
                 f"With `time` the prediction is a chance, so leave out which={which!r}."
             )
-        self._baseline, data = _Baseline(fitted), collected(data)
+        self._baseline, data = _baseline_of(fitted), collected(data)
         self._rows, asked = self._baseline.hazards(data, options), read_times(options["time"])
         self._times = read_times(asked, self._baseline.exits)
         self._codes = self._baseline.strata_of(data, self._rows.index, options.get("strata"))
@@ -361,9 +400,11 @@ class CoxSurvival(PredictedMeans):
 
     def _estimates(self) -> Floats:
         chances = np.full((len(self._codes), len(self._times)), np.nan)
-        for rows, time, level, _ in self._cells():
+        for rows, time, level, stratum in self._cells():
             hazards = np.exp(self._log_hazards(rows, time, level)) if level.error[time] else 0
             chances[rows, time] = np.exp(-hazards)
+            if level.error[time] and isinstance(self.fitted, ImputedModel):
+                chances[rows, time] = self._predicted(rows, time, stratum).estimates()
         return chances + 0 * (self._rows.weights.sum(axis=1) + self._rows.shift)[:, None]
 
     def estimates(self) -> Floats:
