@@ -114,8 +114,8 @@ def scan(
     latent : int or "auto", optional
         Estimate this many hidden factors, such as batches, from the responses of a linear or count
         model, and add them as covariates. ``"auto"`` keeps those that stand out from the noise.
-        This assumes that most features are null, and removes real effects that run along a factor.
-        It needs 100 features or more.
+        Where effects are widespread it leaves out any that follow the term, which may be the effect
+        itself; a number removes those too, with any real effect along them. It needs 100 features.
     n_jobs : int, optional
         The cores to use; by default all. A Dask array uses its own scheduler.
     progress : bool, optional
@@ -212,12 +212,12 @@ class _LatentScan:
     rows: pd.Index
 
     def run(self, shape: Wide, spec: ModelSpec) -> FittedScan:
-        factors = estimated_factors(self.source, shape, spec, self.runner, self.count)
+        factors, note = estimated_factors(self.source, shape, spec, self.runner, self.count)
         model = shape.model.with_covariates(factors)
         template, spec = model.template()
         shape = self.new_shape(model, template, spec, shape.target)
         found = _fitted_scan(self.source, shape, spec, self.moderation, self.runner)
-        about, note = found.description, "Latent factors assume that most features are null."
+        about = found.description
         facts = [*about.facts, ("Latent factors", str(factors.shape[1]))]
         about = replace(about, facts=facts, notes=[*about.notes, note])
         latent = factors.set_axis(self.rows)

@@ -8,11 +8,17 @@ If most effects are 0, a robust regression across the features gives a. The fact
     Z = U + (tested directions) a'.
 
 Their parts along the other columns of X change no test of the target, and are left at 0.
+
+Where effects are widespread, the regression mistakes them for a: the genes that a disease moves
+also move together among its patients. Two signs show that. The effects stay well above their noise
+after the regression, which a confounder would have explained. And a factor's a is larger than
+chance allows. "auto" leaves such a factor out whole, so that it counts as noise. Setting its a to 0
+would instead take it out of the standard errors, and leave it in the estimates.
 """
 
 from functools import partial
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -41,10 +47,24 @@ _BISQUARE = 4.685  # Tukey's constant, which keeps 95% of the efficiency for nor
 _SLOPE_TOLERANCE = 1e-4  # About a hundredth of a slope's standard error among 10,000 features.
 _MOST_REWEIGHTINGS = 50  # About ten are usual.
 _IMPUTATIONS = 4  # Rounds of filling in missing values. Later ones hardly move the factors.
+# Effects are widespread if the median one is this many times its null size, after the regression.
+# In null splits of real studies it is about 1.1, and with 8% of the features raised about 1.2, with
+# or without a confounder. Between kinds of tissue or tumour it is from 1.4 to 1.7.
+_WIDESPREAD = 1.35
+# A factor follows the term if its p-value is below this. The regression understates a, so in null
+# splits of real studies only from 1 to 9 in 100 factors have one so small.
+_FOLLOWS_TERM = 0.15
 
 
-def latent_factors(values: Floats, basis: Floats, n_tested: int, count: FactorCount) -> Floats:
-    """Return the factors, as samples by factors, the strongest first.
+class Factors(NamedTuple):
+    """Estimated factors, the strongest first."""
+
+    values: Floats  # Samples by factors.
+    may_be_effect: Bools
+
+
+def latent_factors(values: Floats, basis: Floats, n_tested: int, count: FactorCount) -> Factors:
+    """Return the factors, and which of them may be the effect itself.
 
     `values` are samples by features, and NaN where missing. `basis` holds the design's columns
     made orthonormal, of which the last `n_tested` are the target's.
@@ -52,7 +72,7 @@ def latent_factors(values: Floats, basis: Floats, n_tested: int, count: FactorCo
     df = len(basis) - basis.shape[1]
     most = min(df // _DF_PER_FACTOR, _MOST_FACTORS) if count == "auto" else count
     if most == 0:
-        return np.zeros((len(basis), 0))
+        return Factors(np.zeros((len(basis), 0)), np.zeros(0, dtype=bool))
     if most >= df:
         raise InputError(
             f"latent={count} leaves nothing to estimate a variance from: the model has "
@@ -74,9 +94,10 @@ def latent_factors(values: Floats, basis: Floats, n_tested: int, count: FactorCo
     if not useful.all():
         values, present, lost = values[:, useful], present[:, useful], lost[useful]
     factors = _factors(values, basis, n_tested, df - lost, most, choose=count == "auto")
-    for _ in range(_IMPUTATIONS if lost.any() and factors.size else 0):
-        values = _imputed(values, present, np.linalg.qr(np.hstack([basis, factors]))[0])
-        factors = _factors(values, basis, n_tested, df - lost, factors.shape[1], choose=False)
+    found = factors.values.shape[1]
+    for _ in range(_IMPUTATIONS if lost.any() and found else 0):
+        values = _imputed(values, present, np.linalg.qr(np.hstack([basis, factors.values]))[0])
+        factors = _factors(values, basis, n_tested, df - lost, found, choose=False)
     return factors
 
 
@@ -95,26 +116,32 @@ def _imputed(values: Floats, present: Bools, basis: Floats) -> Floats:
 
 def _factors(
     values: Floats, basis: Floats, n_tested: int, df: Ints, most: int, *, choose: bool
-) -> Floats:
+) -> Factors:
     """Estimate the factors of complete values, whose residuals have `df` degrees of freedom."""
     coordinates = basis.T @ values
     residuals = values - basis @ coordinates
     rss = dot(residuals, residuals)
     scaled = residuals / _moderated_sd(rss, df)
     roots, directions = _principal_components(scaled, most)
+    dimensions = len(basis) - basis.shape[1]
     if choose:
-        dimensions = len(basis) - basis.shape[1]
         later = (np.vdot(scaled, scaled) - np.cumsum(roots)) / (dimensions - 1 - np.arange(most))
         noise_edge = (1 + np.sqrt(dimensions / len(rss))) ** 2  # Marchenko and Pastur's.
         directions = directions[:, : np.cumprod(roots > _MARGIN * noise_edge * later).sum()]
     if not directions.size:
-        return directions
+        return Factors(directions, np.zeros(0, dtype=bool))
     loadings = directions.T @ residuals
     left = _moderated_sd(np.maximum(rss - dot(loadings, loadings), 1e-16 * rss), df - len(loadings))
-    slopes = [
-        _bisquare_slopes(loadings / left, effects / left) for effects in coordinates[-n_tested:]
-    ]
-    return directions + basis[:, -n_tested:] @ np.array(slopes)
+    loadings, effects = loadings / left, coordinates[-n_tested:] / left
+    slopes = np.array([_bisquare_slopes(loadings, own) for own in effects])
+    errors = effects - slopes @ loadings
+    # The loadings' own noise adds to the errors, the more so the closer a factor follows the term.
+    squares = dot(errors, np.linalg.solve(np.eye(n_tested) + slopes @ slopes.T, errors))
+    spread = np.sqrt(np.median(squares) / special.chdtri(n_tested, 0.5))
+    # A factor's residual part has length 1, so this is the F test of the factor on the term.
+    chances = special.fdtrc(n_tested, dimensions, dot(slopes, slopes) / n_tested * dimensions)
+    factors = directions + basis[:, -n_tested:] @ slopes
+    return Factors(factors, (chances < _FOLLOWS_TERM) & (spread > _WIDESPREAD))
 
 
 def _moderated_sd(rss: Floats, df: Ints) -> Floats:
@@ -165,8 +192,8 @@ def factor_count(latent: Any) -> FactorCount:
 
 def estimated_factors(
     source: Blocks, shape: Wide, spec: ModelSpec, runner: Runner, count: FactorCount
-) -> pd.DataFrame:
-    """Return a row for each row of the data, with NaN in those that the scan does not use."""
+) -> tuple[pd.DataFrame, str]:
+    """Return the factors to adjust for, and a note. Rows that the scan does not use have NaN."""
     if split_formula(shape.model.written_formula).random:
         raise InputError(
             "Latent factors would take up the variation that the random terms describe. Make those "
@@ -190,13 +217,27 @@ def estimated_factors(
     weights = product(shape.per_row["repeats"], shape.per_row["precision"])
     roots = np.ones((seen.sum(), 1)) if weights is None else np.sqrt(weights[seen])
     basis = np.linalg.qr(shape.shared_columns.shared[seen] * roots)[0]
-    found = latent_factors(values[seen] * roots, basis, len(shape.layout.tested), count) / roots
+    every = latent_factors(values[seen] * roots, basis, len(shape.layout.tested), count)
+    found = every.values[:, ~(every.may_be_effect & (count == "auto"))] / roots
 
     factors = np.full((len(shape.model.data), found.shape[1]), np.nan)
     factors[shape.rows] = 0
     factors[shape.rows[seen]] = found / np.sqrt((found**2).mean(axis=0))
     names = [f"latent{j + 1}" for j in range(found.shape[1])]
-    return pd.DataFrame(factors, shape.model.data.index, names)
+    return pd.DataFrame(factors, shape.model.data.index, names), _note(every.may_be_effect, count)
+
+
+def _note(may_be_effect: Bools, count: FactorCount) -> str:
+    if not may_be_effect.any():
+        return "Latent factors assume that most features are null."
+    cause = (
+        "Effects are widespread, and the term is followed more closely than chance allows by "
+        f"{may_be_effect.sum()} of {plural(len(may_be_effect), 'latent factor')}. Such a factor "
+        "may be the effect itself"
+    )
+    if count == "auto":
+        return f"{cause}, so it is not adjusted for. latent={len(may_be_effect)} adjusts for all."
+    return f"{cause}, which is then removed with it. latent='auto' leaves it alone."
 
 
 def _responses(shape: Wide, are_counts: bool, block: Any, arguments: Arguments) -> Floats:

@@ -44,6 +44,32 @@ def test_confounded_factors_are_recovered_with_their_part_along_the_group():
     assert "Latent factors: 2" in " ".join(res.summary().as_text().split())
 
 
+def test_a_widespread_effect_is_not_taken_for_a_factor():
+    """Of Golub's genes, sva and limma keep 662 at a false discovery rate of 5%."""
+    samples, values = lk.datasets.load_golub()
+    auto, every = (scan(samples, values, "feature ~ leukemia", latent=n) for n in ("auto", 10))
+    hits = [(res.fuse().feature_table()["log_w"] >= np.log(8)).sum() for res in (auto, every)]
+    assert hits[0] > 0.75 * 662 > hits[1]
+    assert 0 < auto.latent.shape[1] < every.latent.shape[1] == 10
+    assert any("latent=10 adjusts for all" in note for note in auto.summary().notes)
+    assert any("removed with it" in note for note in every.summary().notes)
+
+
+def test_a_factor_that_is_left_out_counts_as_noise():
+    """Most features have an effect, partly through the first factor. The second is a batch."""
+    rng, samples = np.random.default_rng(0), pd.DataFrame({"g": np.arange(30) % 2})
+    within = np.linalg.qr(np.column_stack([np.ones(30), samples, rng.normal(size=(30, 2))]))[0]
+    hidden = within[:, 2:] * [12, 5] + np.outer(samples["g"], [5, 0])
+    loadings, own = rng.normal(size=(2, 1500)), rng.normal(size=1500)
+    loadings[0, :500] = own[:500] = 0
+    values = hidden @ loadings + np.outer(samples["g"], 1.5 * own) + rng.normal(size=(30, 1500))
+    res = scan(samples, values)
+    assert res.latent.shape[1] == 1
+    assert explained(res.latent, hidden[:, 1:]) > 0.9
+    assert null_rate(res, own) < 0.075
+    assert_allclose(np.polyfit(loadings[0], res.params, 1)[0], 5, atol=0.2)
+
+
 @pytest.mark.parametrize(("n", "n_features"), [(6, 100), (16, 1500), (300, 120)])
 def test_noise_has_no_factors(n, n_features):
     samples, values, *_ = study(n, n_features, strength=0)
