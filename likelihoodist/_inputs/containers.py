@@ -289,7 +289,9 @@ def plain(values: pd.Series) -> pd.Series:
                 )
             )
         )
-    return values.astype(object).where(values.notna()) if kind == "string" else values
+    if kind == "string":
+        return values.astype(object) if complete else values.astype(object).where(values.notna())
+    return values
 
 
 def _refuse_merged(values: pd.Series) -> None:

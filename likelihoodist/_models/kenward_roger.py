@@ -6,9 +6,11 @@ derivatives are Phi P_k Phi with P_k = X' V^-1 V_k V^-1 X. A variance that is es
 still uncertain, and still costs degrees of freedom.
 
 Nothing here depends on the structure of V. A model supplies an `Expansion`, which has all that is
-needed for this, and for the first two derivatives of its likelihood.
+needed for this, and for the first two derivatives of its likelihood. One with too many variance
+parameters to hold a matrix for each pair of them calls `fixed_covariance` itself.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -74,17 +76,39 @@ def kenward_roger(expansion: Expansion, scale: float = 1.0) -> Scoring:
     left = expansion.second[:, :, :-1, :-1] - slopes[:, None] @ slopes
     known_effects = expansion.trace_products
     lost = 2 * np.einsum("klii->kl", left) + np.einsum("kij,lij->kl", slopes, slopes)
-    sizes = np.sqrt(np.diag(known_effects).clip(1e-300))
-    values, vectors = np.linalg.eigh((known_effects - lost) / 2 / np.outer(sizes, sizes))
-    informed, vectors = values > _UNINFORMED, vectors.T / sizes
-    steps = vectors[informed] / np.sqrt(values[informed])[:, None]
-    inflation = np.eye(len(root)) + 2 * np.tensordot(steps.T @ steps, left, 2)
-    covariance = FixedCovariance(
-        root @ root.T,
-        root @ inflation @ root.T,
-        root @ np.tensordot(steps, slopes, 1) @ root.T,
-        root @ np.tensordot(vectors[~informed], slopes, 1) @ root.T,
+    covariance, steps = fixed_covariance(
+        root,
+        slopes,
+        (known_effects - lost) / 2,
+        np.diag(known_effects),
+        lambda steps: np.tensordot(steps.T @ steps, left, 2),
     )
     traces = expansion.traces - np.einsum("kii->k", slopes)
     score = steps @ (expansion.first[:, -1, -1] / scale - traces) / 2
     return Scoring(covariance, score @ steps, float(score @ score))
+
+
+def fixed_covariance(
+    root: Floats,
+    slopes: Floats,
+    information: Floats,
+    sizes: Floats,
+    bias: Callable[[Floats], Floats],
+) -> tuple[FixedCovariance, Floats]:
+    """Return the covariance, and the variance parameters' independent errors, in rows.
+
+    Phi is ``root @ root.T``, and `slopes` are the P_k in coordinates where it is the identity.
+    `information` is REML's, and `sizes` are each tr(V^-1 V_k V^-1 V_k). `bias` sums
+    Q - P Phi P over the changes in V that some such rows make.
+    """
+    sizes = np.sqrt(sizes.clip(1e-300))
+    values, vectors = np.linalg.eigh(information / np.outer(sizes, sizes))
+    informed, vectors = values > _UNINFORMED, vectors.T / sizes
+    steps = vectors[informed] / np.sqrt(values[informed])[:, None]
+    covariance = FixedCovariance(
+        root @ root.T,
+        root @ (np.eye(len(root)) + 2 * bias(steps)) @ root.T,
+        root @ np.tensordot(steps, slopes, 1) @ root.T,
+        root @ np.tensordot(vectors[~informed], slopes, 1) @ root.T,
+    )
+    return covariance, steps

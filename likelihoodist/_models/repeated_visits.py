@@ -7,7 +7,7 @@ Its variance parameters have their observed information, as they do in SAS and i
 expected information would be biased where dropout depends on earlier responses.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -31,6 +31,7 @@ from likelihoodist._likelihoods.likelihood import (
 )
 from likelihoodist._models.adapter import Adapter, ModelSpec
 from likelihoodist._models.fit_statistics import ResponseResiduals
+from likelihoodist._models.kenward_roger import fixed_covariance
 from likelihoodist._models.linear_mixed import root_weights
 from likelihoodist._models.linear_regression import PERFECT_FIT
 from likelihoodist._models.visit_covariances import (
@@ -120,6 +121,7 @@ class VisitData:
     def __init__(self, declaration: Declaration, kind: str | None) -> None:
         subjects, times = declaration.labels("subjects"), declaration.per_row["visits"]
         self.order = order = np.lexsort((times, subjects))
+        self.n_subjects = subjects.max() + 1
         self.times, labels = np.unique(times), declaration.options["visits"]
         self.labels = _whole(self.times) if labels is None else labels[self.times.astype(int)]
         _refuse_repeats(declaration, subjects, order, self)
@@ -172,7 +174,7 @@ class VisitData:
         known = matrix.T @ here.expected_information() @ matrix
         _, gradient, information = self._reml.derivatives(u)
 
-        def lost(steps: Floats) -> Floats:
+        def bias(steps: Floats) -> Floats:
             moves = np.tensordot(steps, slopes, 1)
             return here.squared_changes(steps @ matrix.T, design) - (moves @ moves).sum(axis=0)
 
@@ -185,27 +187,7 @@ class VisitData:
             traces = np.array([[squared(a + b) - squared(a - b) for a in axes] for b in axes]) / 4
             information = known - traces + flat @ flat.T / 2
         root = np.linalg.solve(self.to_columns[:-1], design[:-1])
-        return fixed_covariance(root, slopes, information, known, lost)
-
-
-def fixed_covariance(
-    root: Floats,
-    slopes: Floats,
-    information: Floats,
-    known: Floats,
-    lost: Callable[[Floats], Floats],
-) -> FixedCovariance:
-    """Assemble Kenward and Roger's covariance."""
-    sizes = np.sqrt(np.diag(known)).clip(1e-150)
-    values, vectors = np.linalg.eigh(information / np.outer(sizes, sizes))
-    informed, vectors = values > 1e-10, vectors.T / sizes
-    steps = vectors[informed] / np.sqrt(values[informed])[:, None]
-    return FixedCovariance(
-        root @ root.T,
-        root @ (np.eye(len(root)) + 2 * lost(steps)) @ root.T,
-        root @ np.tensordot(steps, slopes, 1) @ root.T,
-        root @ np.tensordot(vectors[~informed], slopes, 1) @ root.T,
-    )
+        return fixed_covariance(root, slopes, information, 2 * np.diag(known), bias)[0]
 
 
 def _biased(data: VisitData) -> dict[str, str]:
@@ -444,12 +426,11 @@ class VisitsAdapter(Adapter):
             f"The fit is by maximum likelihood. The covariance of a subject's visits is "
             f"{data.structure.description}{self._spacing(declaration, data)}."
         )
-        subjects = f"{declaration.labels('subjects').max() + 1:,}"
         return replace(
             fixed,
             likelihood=likelihood,
             facts=[
-                (f"Subjects ({self._term.group_name})", subjects),
+                (f"Subjects ({self._term.group_name})", f"{data.n_subjects:,}"),
                 ("Visits", f"{len(data.times):,}"),
             ],
             notes=[*declaration.vector()[1], note],

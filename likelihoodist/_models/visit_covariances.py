@@ -29,7 +29,7 @@ _MOST_SCORINGS = 100
 _NEAR = 1e-2  # From within this gain in log-likelihood, Newton's method is quicker than scoring.
 _WHOLE = 1e-6  # A lag that is this near a whole number of steps differs from it only by rounding.
 # The correlations, at the median lag, from which the search for an autoregression's maximum starts.
-_GRID = np.tanh([0.1, 0.3, 0.6, 0.9, 1.3, 1.8, 2.5, 3.5, 5.0])
+_GRID = np.tanh([0.15, 0.5, 1.0, 1.6, 2.5, 4.0])
 
 
 class Whitening(ABC):
@@ -324,7 +324,7 @@ class Autoregressive(Structure):
 
     def starts(self) -> list[Floats]:
         grid = _GRID ** (1 / np.median(self.lags))
-        grid = np.concatenate([-grid[::-1], grid]) if self._is_whole else grid
+        grid = np.concatenate([-grid[3::-2], grid]) if self._is_whole else grid
         heights, points = np.zeros(len(grid)), np.column_stack([grid, grid])
         for i, rho in enumerate(grid):
             here = _Innovations(self, self.data, 0.0, rho)

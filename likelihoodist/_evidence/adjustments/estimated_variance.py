@@ -117,7 +117,10 @@ class MixedVariance(EstimatedVariance):
         # With unequal groups and a small estimated variance, Satterthwaite's rule counts little
         # more than the largest groups. The inflated covariance already allows for that, so the
         # degrees of freedom are never fewer than the design gives, as in an analysis of variance.
-        estimated, by_design = (self._at(one, normals) for one in self._covariances)
+        estimated = self._at(self._covariances[0], normals)
+        if self._covariances[1] is self._covariances[0]:
+            return estimated
+        by_design = self._at(self._covariances[1], normals)
         return by_design if by_design.df > estimated.df else estimated
 
     def _at(self, covariance: FixedCovariance, normals: Floats) -> TAdjustment:
