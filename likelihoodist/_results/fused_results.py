@@ -21,7 +21,11 @@ from likelihoodist._fusion.count_fusion import CountFusion
 from likelihoodist._fusion.model_fusion import ModelFusion
 from likelihoodist._hypotheses.tree import any_of
 from likelihoodist._results import plotting
-from likelihoodist._results.evidence_results import STATSMODELS_MEMBERS, EvidenceResults
+from likelihoodist._results.evidence_results import (
+    STATSMODELS_MEMBERS,
+    EvidenceResults,
+    MissingMember,
+)
 from likelihoodist._results.parameters import Wording
 from likelihoodist._results.plotting import BENCHMARKS
 
@@ -44,6 +48,7 @@ _OF_THE_FIT |= {
 }
 _OF_THE_FIT |= STATSMODELS_MEMBERS
 _OF_THE_FIT |= {"latent", "enrichment", "shrink", "plot_trend", "study_table"}
+_OF_THE_FIT |= {"coefs", "feature", "plot_feature"}
 
 
 class AnyFusion(EvidenceResults, Generic[Before]):
@@ -72,14 +77,24 @@ class AnyFusion(EvidenceResults, Generic[Before]):
             return partial(plotting.ma, self._pure._fitted.features, self)
         if name == "plot_studies" and hasattr(self._pure, name):  # So does this.
             return partial(getattr(type(self._pure), name), self)
+        if name in self._new_scans:
+            raise MissingMember(
+                f"`{name}` scans again, so use it before fusing, as in "
+                f"fused.unfused.{name}(...). Then fuse each scan that it gives."
+            )
         return getattr(self._pure, name) if name in _OF_THE_FIT else super()._missing_member(name)
+
+    @property
+    def _new_scans(self) -> set[str]:
+        """The members that would give pure scans, which a reader could take for fused ones."""
+        return {"with_term", "contrasts"} if hasattr(self._pure, "with_term") else set()
 
     def _can_answer(self, name: str) -> bool:
         return self._pure._can_answer(name)
 
     def __dir__(self) -> list[str]:
         borrowed = {*_OF_THE_FIT, "plot_ma", "plot_studies"} & {*dir(self._pure)}
-        return sorted({*super().__dir__(), *borrowed})
+        return sorted({*super().__dir__(), *(borrowed - self._new_scans)})
 
     def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
         if (draw := getattr(self, "plot_studies", None)) is not None:

@@ -260,6 +260,29 @@ class Batch:
             doubtful |= total(self.columns.predict(factor.solve(mix)) ** 2, weights) > _EXACT_ALIAS
         return factor, aliased, doubtful
 
+    def lacks_target(self) -> tuple[Bools, Bools]:
+        """Mark features whose rows do not determine the target, and those too close to call.
+
+        Cross-products have half the digits of the rows. So where they leave a doubt, as a spline
+        at a few of its points does, the rows' singular values decide.
+        """
+        _, aliased, doubtful = self.rank()
+        shape = len(self.status)
+        lacks = np.broadcast_to(aliased[-self.n_tested :].any(axis=0), shape).copy()
+        doubtful = np.broadcast_to(doubtful, shape).copy()
+        if len(some := np.flatnonzero(doubtful)):
+            part = self.take(some)
+            roots = np.sqrt(product(np.ones((len(self.y), len(some))), part.weights))
+            columns = [*part.columns.shared.T[:, :, None], *part.columns.varying]
+            rows = np.array([column * roots for column in columns]).T
+            every, others = (
+                np.linalg.svdvals(each) for each in (rows, rows[..., : -self.n_tested])
+            )
+            ranks = [(sizes > _INDEPENDENT).sum(axis=1) for sizes in (every, others)]
+            lacks[some], sizes = ranks[0] - ranks[1] < self.n_tested, np.hstack([every, others])
+            doubtful[some] = ((sizes > _ZERO_PIVOT) & (sizes <= _INDEPENDENT)).any(axis=1)
+        return lacks, doubtful
+
     def least_squares(self, factor: Cholesky) -> tuple[Floats, Floats]:
         """Return the effects and the residuals, given the factor from `rank`."""
         columns, weights, residuals = self.columns, self.weights, self.less_offset

@@ -154,7 +154,10 @@ def maximise(
         gain, newton = dot(scaled, scaled) / 2, factor.backward(scaled)
         better = (value >= best - ROUNDING * (1 + np.abs(value))) & np.isfinite(value + gain)
         if (done := better & (gain < tolerance)).any():
-            optima.put(live[done], done, trial + newton, value + gain, factor)
+            # The last step is not checked. Where there is no information it can be vast, and land
+            # on an impossible mean, so it is taken only if it moves a typical row by less than 1.
+            last = np.where(dot(newton, newton) <= len(values), newton, 0)
+            optima.put(live[done], done, trial + last, value + gain, factor)
         # Towards infinity each step gains 1 / e of the last, so many can be taken at once.
         diverging = (gain < _TAIL_GAIN) & (np.abs(gain / last_gain - _TAIL_RATIO) < _TAIL_SLACK)
         newton *= np.where(diverging, np.log(gain / tolerance) + 1, 1)

@@ -189,6 +189,10 @@ def _profiles(problem: GLMBlock) -> Floats:
     for alpha, rising in zip(np.exp(GRID), risings, strict=True):
         at_alpha = replace(problem, alpha=np.array([alpha]))
         optima = maximise(at_alpha, u, TOLERANCE if u is None else _ROUGH_TOLERANCE)
+        # Far along a separated direction rounding can stop a search, which then starts afresh.
+        if u is not None and len(lost := np.flatnonzero(np.isnan(optima.value))):
+            again = maximise(at_alpha.take(lost))
+            optima.put(lost, slice(None), again.u, again.value, again.factor)
         u, lower = optima.u, optima.factor.lower
         # A separated direction has no information, and must add the same at every alpha.
         log_determinant = np.log(np.einsum("jjb->jb", lower) ** 2 + WEAK_PIVOT)

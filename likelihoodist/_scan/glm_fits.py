@@ -144,8 +144,7 @@ class GLMMaxima:
             slope = problem.terms(optima.u[:, weak], 1)[1]
             at_edge = np.isin(problem.y, self.rules.family.mean_range)
             kept = 1.0 - (at_edge & (np.abs(slope) < _SATURATED_SLOPE))
-            _, aliased, doubtful = replace(part, repeats=product(part.repeats, kept)).rank()
-            separated = aliased[-batch.n_tested :].any(axis=0)
+            separated, doubtful = replace(part, repeats=product(part.repeats, kept)).lacks_target()
             verdict = np.select([doubtful, separated], [PENDING, Status.SEPARATED], Status.OK)
             status[weak] = np.where(status[weak] == PENDING, PENDING, verdict)
         return status

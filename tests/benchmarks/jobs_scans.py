@@ -143,6 +143,23 @@ def logistic_variants(rng, size):
     return ours, [("PLINK 2", 2, lambda: plink(people, genotypes), estimate_gap, 1e-2)]
 
 
+def float_variants(rng, size):
+    """Single-precision doses with NaN, as PLINK's files are read, and 18% cases."""
+    people, right, eta = predictors(rng, 7000, 9)
+    count = int(5000 * size)
+    genotypes = rng.binomial(2, rng.uniform(0.01, 0.5, count), (7000, count)).astype(np.int8)
+    eta = eta / 2 + (genotypes[:, :10] - genotypes[:, :10].mean(axis=0)) @ rng.normal(0, 0.2, 10)
+    people["y"] = rng.binomial(1, expit(eta - 1.65))
+    genotypes[rng.random(genotypes.shape, np.float32) < 0.01] = -9
+    doses = np.where(genotypes < 0, np.float32(np.nan), genotypes)
+
+    def ours():
+        formula = f"y ~ feature + {right}"
+        return lk.scan(formula, people, features=doses, model=sm.Logit).feature_table()
+
+    return ours, [("PLINK 2", 2, lambda: plink(people, genotypes), estimate_gap, 1e-2)]
+
+
 def linear_variants(rng, size, missing=0.01):
     people, formula, eta, genotypes = cohort(rng, 8000, int(8000 * size), missing)
     people["y"] = eta + rng.normal(size=len(eta))
@@ -175,6 +192,7 @@ JOBS = [
     moderated_cell_scan,
     variant_scan,
     logistic_variants,
+    float_variants,
     linear_variants,
     complete_variants,
     fusion,

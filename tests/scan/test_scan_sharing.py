@@ -231,3 +231,19 @@ def test_design_effect_is_one_where_it_cannot_be_estimated():
     assert design_effect(lk.scan("feature ~ x", {"x": [0, 0, 1]}, features=values)) == 1
     long = pd.DataFrame(values).melt()
     assert design_effect(lk.scan("value ~ 1", long, by="variable")) == 1
+
+
+def test_sparse_counts_under_a_spline_stay_in_their_batch(monkeypatch):
+    """Most of these are separated, along directions that the rows barely determine."""
+    samples = pd.DataFrame({"time": np.tile(np.repeat([0, 15, 30, 60, 120, 180], 3), 2)})
+    samples["strain"] = np.repeat(["a", "b"], 18)
+    counts = np.random.default_rng(0).poisson(np.linspace(0.1, 1, 150), (36, 150))
+    options = {"model": sm.NegativeBinomial, "exposure": 1, "term": "strain:bs(time, df=4)"}
+    with monkeypatch.context() as patch:
+        patch.delattr("likelihoodist._scan.scanner.Solver.fit_one")
+        res = lk.scan("feature ~ strain * bs(time, df=4)", samples, features=counts, **options)
+    table = res.feature_table()
+    assert set(table["status"]) == {"ok", "separated"}
+    alone = res.feature(3).feature_table().iloc[0]
+    assert alone["status"] == table.loc[3, "status"] == "separated"
+    assert alone["log_w"] == pytest.approx(table.loc[3, "log_w"])
