@@ -11,7 +11,7 @@ from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.imputation.imputed_model import ImputedModel
 from likelihoodist._evidence.quantities.quantity_weighing import Quantities
-from likelihoodist._results.evidence_results import STATSMODELS_MEMBERS, MissingMember
+from likelihoodist._results.evidence_results import MissingMember
 from likelihoodist._results.prediction import Prediction
 from likelihoodist._results.profile import Profile
 from likelihoodist._results.pure_results import PureResults
@@ -21,8 +21,14 @@ from likelihoodist._types import Floats
 
 _WEIGH = "To test some terms or to compare nested models, use weigh() on the larger one."
 _EACH = "Each result in `imputations` has its own, as in res.imputations[0]."
-_ADVICE = dict.fromkeys(("model", "check_ph", "plot_ph", *STATSMODELS_MEMBERS), _EACH)
-_ADVICE |= dict.fromkeys(("llf", "aic", "bic", "t_test", "wald_test", "llr_pvalue"), _WEIGH)
+_OF_ALL = {"nobs", "df_model", "df_resid", "cov_params", "predict", "get_prediction", "term_table"}
+_OF_ALL |= {"derive", "marginal_means", "contrasts", "effects"}
+# Any other member of a regression is refused, so that a new one cannot be quietly wrong here.
+_OF_ONE = {name for name in dir(RegressionResults) if name[0] != "_"} - {
+    *dir(PureResults),
+    *_OF_ALL,
+}
+_TESTS = ("llf", "aic", "bic", "llr", "llr_pvalue", "t_test", "wald_test")
 
 
 class _WithMissingInformation(PureResults):
@@ -69,8 +75,9 @@ class _WithMissingInformation(PureResults):
 
 
 def _refuse_of_one_data_set(name: str) -> None:
-    if name in _ADVICE:
-        raise MissingMember(f"Imputations have no one `{name}`. {_ADVICE[name]}")
+    if name in _OF_ONE:
+        advice = _WEIGH if name in _TESTS else _EACH
+        raise MissingMember(f"Imputations have no one `{name}`. {advice}")
 
 
 class ImputedResults(_WithMissingInformation, RegressionResults):
@@ -100,7 +107,7 @@ class ImputedResults(_WithMissingInformation, RegressionResults):
             return super().__getattr__(name)
 
     def _can_answer(self, name: str) -> bool:
-        return name not in _ADVICE and super()._can_answer(name)
+        return name not in _OF_ONE and super()._can_answer(name)
 
     def _missing(self) -> pd.DataFrame:
         return self._fitted.missing_of_parameters()

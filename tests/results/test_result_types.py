@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import statsmodels.api as sm
-from every_fit import KINDS, REGRESSIONS
+from every_fit import IMPUTED, KINDS, REGRESSIONS, study
 from every_fit import result as fitted
 
 import likelihoodist as lk
@@ -61,7 +61,7 @@ def test_a_regression_lists_its_model_and_predictions_only_if_it_has_them(kind):
     assert hasattr(res, "model") == ("model" in dir(res))
     assert ("check_ph" in dir(res)) == kind.startswith("PHReg")
     if "predict" in dir(res):
-        assert len(res.predict())
+        assert len(res.predict(study() if kind in IMPUTED else None))
     else:
         with pytest.raises(lk.InputError, match="no predicted mean"):
             res.predict()

@@ -25,7 +25,7 @@ from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.imputation.imputed_likelihood import ImputedLikelihood, mean_root
 from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._likelihoods.adjustment import FEWEST_TEST_DF, Adjustment, TAdjustment
-from likelihoodist._likelihoods.likelihood import floored
+from likelihoodist._likelihoods.likelihood import Likelihood, floored
 from likelihoodist._solvers.differences import gradient
 from likelihoodist._solvers.region import Region
 from likelihoodist._solvers.root_finding import bisect
@@ -192,24 +192,16 @@ class BetweenImputations(EstimatedVariance):
 
     def _between(self) -> tuple[Floats, float]:
         fit, likelihood, m = self._fit, self._likelihood, len(self._each)
-        u, is_linear = fit.optimum.u, likelihood.is_linear
-        steps = np.zeros((m, len(u)))
+        steps, is_variance = likelihood.moves, likelihood.is_variance
         if not likelihood.quadratic:
-            steps = _steps(fit, _supported_point(fit, self.separated))
-        if likelihood.has_linear_mean:  # These likelihoods were moved, so their scores fall short.
-            rows = likelihood.matrix.any(axis=1)
-            estimates = np.array(
-                [one.likelihood.parameters(one.own(u)) for one in likelihood.imputations]
-            )
-            moves = (estimates - likelihood.parameters(u))[:, rows]
-            steps[:, is_linear] += np.linalg.solve(likelihood.matrix[rows][:, is_linear], moves.T).T
+            steps = steps + _steps(fit, _supported_point(fit, self.separated))
         steps = (steps - steps.mean(axis=0)) * np.sqrt((1 + 1 / m) / (m - 1))
         increases = (steps**2).sum(axis=0) / (fit.root**2).sum(axis=1)
         usual = float(np.nan_to_num(increases, posinf=0).mean())
-        parts = [(steps * is_linear).T]
-        if not is_linear.all():
+        parts = [(steps * ~is_variance).T]
+        if is_variance.any():
             increase = max(self._increase_of_variances(steps), usual * (fit.whitened is None))
-            parts.append(np.sqrt(increase) * fit.root * ~is_linear[:, None])
+            parts.append(np.sqrt(increase) * fit.root * is_variance[:, None])
         return mean_root([np.hstack(parts)]), usual
 
     def _increase_of_variances(self, steps: Floats) -> float:
@@ -219,15 +211,17 @@ class BetweenImputations(EstimatedVariance):
         """
         fit, likelihood, m = self._fit, self._likelihood, len(steps)
 
-        def variances(one: Any, u: Floats) -> Floats:
-            return np.append(one.parameters(u)[one.curved], [f(u) for f in one.extras.values()])
+        named = ~likelihood.aliased & ~likelihood.matrix[:, ~likelihood.is_variance].any(axis=1)
+
+        def variances(one: Likelihood, u: Floats) -> Floats:
+            return np.append(one.parameters(u)[named], [f(u) for f in one.extras.values()])
 
         u = fit.optimum.u
         slopes = gradient(lambda at: variances(likelihood, at), u, _STEP * np.eye(len(u))) / _STEP
         own = np.array([variances(one.likelihood, one.own(u)) for one in likelihood.imputations])
         changes = steps @ slopes + (own - own.mean(axis=0)) * np.sqrt((1 + 1 / m) / (m - 1))
         increases = (changes**2).sum(axis=0) / ((fit.root.T @ slopes) ** 2).sum(axis=0)
-        return float(np.nan_to_num(increases, posinf=0).max())
+        return float(np.nan_to_num(increases, posinf=0).max(initial=0))
 
     def _within(self, roots: Sequence[Floats | None], combined: Floats) -> Floats:
         """Return a root of W, from each imputation's, where that has a meaning."""
@@ -236,7 +230,7 @@ class BetweenImputations(EstimatedVariance):
         own = [one.fit.root if r is None else r for one, r in zip(self._each, roots, strict=True)]
         if self._is_robust:
             return mean_root(self._in_shared_coordinates(own))
-        is_linear, root = self._likelihood.is_linear, combined.copy()
+        is_linear, root = ~self._likelihood.is_variance, combined.copy()
         mean = mean_root([one[is_linear] for one in self._in_shared_coordinates(own)])
         # The coefficients get that covariance, and keep their correlations with any variances.
         left, _, right = np.linalg.svd(mean.T @ combined[is_linear], full_matrices=False)
@@ -249,7 +243,7 @@ class BetweenImputations(EstimatedVariance):
         return np.hstack([within, self.between])
 
     def concerns(self, directions: Floats) -> bool:
-        return bool(directions[:, self._likelihood.is_linear].any())
+        return bool(directions[:, ~self._likelihood.is_variance].any())
 
     def check_joint(self, blocks: Sequence[Floats]) -> None:
         if self._first is not None:

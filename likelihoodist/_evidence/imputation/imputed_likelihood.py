@@ -50,6 +50,15 @@ class Imputation(NamedTuple):
         return value, gradient @ self.turn, self.turn.T @ information @ self.turn
 
 
+def _shortest(matrices: Floats, changes: Floats) -> Floats:
+    """Return the shortest steps in u that make some changes to the parameters, in columns."""
+    used = matrices.reshape(-1, matrices.shape[-1]).any(axis=0)
+    axes, triangles = np.linalg.qr(matrices[..., used].mT)
+    steps = np.zeros((*changes.shape[:-2], len(used), changes.shape[-1]))
+    steps[..., used, :] = axes @ np.linalg.solve(triangles.mT, changes)
+    return steps
+
+
 def _refuse_unlike(likelihoods: Sequence[Likelihood]) -> None:
     first = likelihoods[0]
     for number, other in enumerate(likelihoods, 1):
@@ -79,20 +88,26 @@ class ImputedLikelihood(Likelihood):
     ----------
     imputations : list of Imputation
         Each fit's likelihood, with the way to its coordinates.
-    is_linear : ndarray
-        Marks the coordinates that give the same parameters in every imputation. The others are
-        those of the covariances of random terms, which each imputation has in units of its own.
+    is_variance : ndarray
+        Marks the coordinates of the covariances of random terms or of repeated visits. Most of
+        them are in units that each imputation has chosen for itself.
+    moves : ndarray
+        A row for each imputation: how far its coefficients' peak was from the shared one.
     """
 
     def __init__(self, fits: Sequence[Fit]) -> None:
         each = [fit.likelihood for fit in fits]
         _refuse_unlike(each)
-        first, size = each[0], len(each[0].start)
-        rows, self.is_linear = first.matrix.any(axis=1), first.matrix.any(axis=0)
-        block, square = np.ix_(rows, self.is_linear), np.ix_(self.is_linear, self.is_linear)
-        matrices = np.array([one.matrix[block] for one in each])
-        turns = np.tile(np.eye(size), (len(each), 1, 1))
-        turns[:, *square] = np.linalg.solve(matrices, matrices[0])
+        first, rows = each[0], each[0].matrix.any(axis=1)
+        is_moved = rows & np.isinf(first.lower) & ~first.curved & first.has_linear_mean
+        self.is_variance = ~first.matrix[is_moved if first.has_linear_mean else rows].any(axis=0)
+        # At u = 0 each imputation has these parameters. They all then change alike.
+        estimates = np.array([fit.likelihood.parameters(fit.optimum.u) for fit in fits])
+        centres = np.where(is_moved, estimates, first.origin)
+        matrices = np.array([one.matrix[rows] for one in each])
+        gaps = (centres - [one.origin for one in each])[:, rows, None]
+        changes = _shortest(matrices, np.concatenate([gaps, matrices[0] - matrices], axis=2))
+        shifts, turns = changes[..., 0], changes[..., 1:] + np.eye(len(first.start))
         # A unit is then one standard error on average. A triangular root keeps zeros exact.
         whiten = np.linalg.inv(np.linalg.cholesky((turns.mT @ turns).mean(axis=0)).T)
         super().__init__(
@@ -103,16 +118,8 @@ class ImputedLikelihood(Likelihood):
             df=first.df,
             adjustment=first.adjustment,
         )
-        shifts, origins = np.zeros((len(each), size)), np.array([one.origin for one in each])
-        if first.has_linear_mean:
-            shifts = np.array([fit.optimum.u * self.is_linear for fit in fits])
-            origins += [one.matrix @ shift for one, shift in zip(each, shifts, strict=True)]
-            self.origin = origins.mean(axis=0)
-        else:
-            self.origin = first.origin
-            gaps = (self.origin - origins)[:, rows, None]
-            shifts[:, self.is_linear] = np.linalg.solve(matrices, gaps)[..., 0]
-        turns = turns @ whiten
+        self.origin, turns = centres[0] + (centres - centres[0]).mean(axis=0), turns @ whiten
+        self.moves = _shortest(self.matrix[rows], (centres - self.origin)[:, rows].T).T
         self.imputations = [*map(Imputation, each, shifts, turns, np.linalg.inv(turns))]
         self.quadratic, self.has_linear_mean = first.quadratic, first.has_linear_mean
         self.tolerance, self.noise = first.tolerance, max(one.noise for one in each)
@@ -120,6 +127,7 @@ class ImputedLikelihood(Likelihood):
         self.curved, self.lower, self.upper = first.curved, first.lower, first.upper
         self.aliased, self.aliases = first.aliased, first.aliases
         self.extras = {name: partial(self._extra, name) for name in first.extras}
+        self.biased = {name: cause for one in each for name, cause in one.biased.items()}
         self._share_limits()
         if not self.quadratic:
             starts = [one.shared(one.likelihood.start) for one in self.imputations]

@@ -21,7 +21,7 @@ from likelihoodist._inputs.imputations import for_each_imputation, share_coding,
 from likelihoodist._models.adapter import Adapter
 from likelihoodist._models.fit_statistics import FitStatistics
 from likelihoodist._solvers.region import Region
-from likelihoodist._types import Floats
+from likelihoodist._types import Floats, Ints
 
 Reader = Callable[[pd.DataFrame], tuple[ModelFrame, Callable[[], Declaration]]]
 
@@ -126,6 +126,15 @@ class ImputedModel(FittedModel):
         known = enumerate(self.terms.has_profile)
         each = [self.regression.quantity([(j, 1)]) if has else None for j, has in known]
         return self.missing_information(each).set_axis(self.names)
+
+    def corrected_errors(self, chosen: Ints) -> tuple[Floats, Floats]:
+        errors, df = super().corrected_errors(chosen)
+        if self.each[0].regression.variance() is None:
+            return self.errors()[chosen], df
+        for i in np.flatnonzero(np.isfinite(errors)):
+            normal = self.regression.quantity([(chosen[i], 1)]).gradient(self.fit.optimum.u)
+            errors[i] /= np.sqrt(self.regression.between.adjustment(normal[None]).complete.factor)
+        return errors, df
 
     def wald_df(self) -> float:
         """Return the fewest degrees of freedom that any parameter has."""
