@@ -47,6 +47,7 @@ from likelihoodist._types import Floats, Ints
 # Within so many standard errors of a point, its quadratic expansion is exact to rounding.
 _SAME_POINT = 1e-6
 _MOST_BIAS = 0.5  # In standard errors. With this much, a 95% interval covers 92% of the time.
+_MOST_COMPOUNDED = 0.8  # An estimate of b can pass 1. This one makes an error five times as large.
 _MOST_SHOWN = 2_000  # The covariance matrix of more visits would be of no use to a reader.
 _LINEAR_ONLY = "us() and ar1() are for a linear model: sm.OLS, which is the default, or sm.WLS."
 
@@ -176,7 +177,8 @@ class VisitData:
 
         def bias(steps: Floats) -> Floats:
             moves = np.tensordot(steps, slopes, 1)
-            return here.squared_changes(steps @ matrix.T, design) - (moves @ moves).sum(axis=0)
+            squares = here.squared_changes(steps @ matrix.T, design)
+            return compounded(squares - (moves @ moves).sum(axis=0))
 
         if np.abs(gradient).max() > _SAME_POINT**0.5:
             # At the bound of a correlation the curvature can have any sign, so its mean is used.
@@ -188,6 +190,20 @@ class VisitData:
             information = known - traces + flat @ flat.T / 2
         root = np.linalg.solve(self.to_columns[:-1], design[:-1])
         return fixed_covariance(root, slopes, information, 2 * np.diag(known), bias)[0]
+
+
+def compounded(bias: Floats) -> Floats:
+    """Turn Kenward and Roger's inflation of a variance, 1 + 2 b, into 1 / (1 - b)**2.
+
+    Theirs is the first term of that series. Take an effect that q + 1 complete visits share, and an
+    unstructured covariance on d degrees of freedom, so that b is about q / d. The effect's variance is
+    estimated too small by a factor of 1 - b, and the error in the visits' weights raises it
+    by (d - 1) / (d - 1 - q), which is nearly 1 / (1 - b). With 6 visits of 20 subjects, 95%
+    intervals for such an effect cover 87% of the time by the first term, and 95% by the whole.
+    """
+    values, vectors = np.linalg.eigh(bias)
+    whole = ((1 - np.minimum(values, _MOST_COMPOUNDED)) ** -2 - 1) / 2
+    return (vectors * np.maximum(whole, values)) @ vectors.T
 
 
 def _biased(data: VisitData) -> dict[str, str]:

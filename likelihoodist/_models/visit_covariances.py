@@ -286,7 +286,7 @@ class _ByPattern(Whitening):
         size, moves, solved = self._size, steps @ self._structure.slopes, self._solved @ columns
         pairs = (moves.T @ moves).reshape([size] * 4).swapaxes(1, 2).reshape(size**2, -1)
         middles = (self.precisions.reshape(-1, size**2) @ pairs).reshape(self.precisions.shape)
-        return np.tensordot(solved, middles[self._structure.patterns] @ solved, [(0, 1), (0, 1)])
+        return np.tensordot(solved, middles[self._structure.patterns] @ solved, ((0, 1), (0, 1)))
 
 
 class Autoregressive(Structure):
@@ -422,4 +422,4 @@ class _Innovations(Whitening):
         bands = np.array([-self._a, np.ones(len(e))]) * weights.T
         of_rho = self._pull @ columns + linalg.solve_banded((0, 1), bands, back) - own
         moved = np.tensordot(steps, np.array([e, of_rho]), 1)
-        return np.tensordot(moved, moved, [(0, 1), (0, 1)])
+        return np.tensordot(moved, moved, ((0, 1), (0, 1)))

@@ -4,7 +4,7 @@ Run ``python tests/benchmarks/visit_rates.py [REPLICATES] [WORD ...]``. Words ch
 
 The arms differ only at the last visit. The test of the first visit and that of the interaction
 less its true value count false alarms, and the 95% intervals of the last visit and of the
-baseline's slope count coverage.
+baseline's slope count coverage. Each rate is of the trials that gave an answer.
 """
 
 import sys
@@ -47,24 +47,25 @@ def autoregressive(times, rho):
 US, AR1 = "y ~ base + arm * visit + us(visit | id)", "y ~ base + arm * visit + ar1(visit | id)"
 UNEVEN = (2, 4, 7, 12)
 SCENARIOS = {
-    "us, 4 visits": (US, {}),
-    "us, 6 visits": (US, {"weeks": (1, 2, 4, 6, 8, 12)}),
-    "us, 4 visits, 10% missed too": (US, {"missed": 0.1}),
-    "ar1, rho 0.7": (AR1, {"covariance": autoregressive(range(4), 0.7)}),
+    "us, 4 visits": (US, None, {}),
+    "us, 6 visits": (US, None, {"weeks": (1, 2, 4, 6, 8, 12)}),
+    "us, 4 visits, 10% missed too": (US, None, {"missed": 0.1}),
+    "ar1, rho 0.7": (AR1, 0.7, {"covariance": autoregressive(range(4), 0.7)}),
     "ar1, uneven times, rho 0": (
         AR1.replace("(visit", "(week"),
+        0.0,
         {"weeks": UNEVEN, "covariance": np.eye(4)},
     ),
 }
 
 
 def covers(res, name, truth):
-    lower, upper = res.conf_int().loc[name]
-    return lower < truth < upper
+    lower, upper = res.conf_int(cols=[name]).iloc[0]
+    return np.nan if np.isnan(lower) else lower <= truth <= upper
 
 
-def outcomes(formula, data):
-    """Tell whether each of two tests gave a false alarm, and each of two intervals covered."""
+def outcomes(formula, data, rho):
+    """Tell whether each of two tests gave a false alarm, and each of three intervals covered."""
     res = lk.evidence(formula, data)
     contrasts = res.contrasts("arm", by="visit")
     lower, upper = contrasts.conf_int().iloc[-1]
@@ -75,22 +76,29 @@ def outcomes(formula, data):
         null.feature_table().loc["arm:visit", "pvalue"] < 0.05,
         lower < EFFECT < upper,
         covers(res, "base", 0.5),
+        np.nan if rho is None else covers(res, "rho", rho),
     )
 
 
 def main(replicates=1000, *words):
-    print("| Scenario | First visit | Interaction | Covers last visit | Covers slope | Refused |")
+    print(
+        "| Scenario | First visit | Interaction | Covers last visit | Covers slope | Covers rho |"
+    )
     print("|---" * 6 + "|")
-    for name, (formula, settings) in SCENARIOS.items():
+    for name, (formula, rho, settings) in SCENARIOS.items():
         if all(word in name for word in words):
             rng, found = np.random.default_rng(0), []
             for _ in range(int(replicates)):
                 try:
-                    found.append(outcomes(formula, trial(rng, **settings)))
+                    found.append(outcomes(formula, trial(rng, **settings), rho))
                 except (lk.InputError, lk.FitError):
                     continue
-            cells = [*np.mean(found, axis=0), 1 - len(found) / int(replicates)]
-            print("|", name, "|", " | ".join(f"{cell:.1%}" for cell in cells), "|", flush=True)
+            table = pd.DataFrame(found, dtype=float)
+            cells = [
+                f"{mean:.1%} of {count:,}" if count else ""
+                for mean, count in zip(table.mean(), table.count(), strict=True)
+            ]
+            print("|", name, "|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import statsmodels.api as sm
 from scipy import stats
 
 import likelihoodist as lk
+from likelihoodist._models import repeated_visits
 
 FOLDER = Path(__file__).parents[1] / "r_values"
 IN_R = json.loads((FOLDER / "visits.json").read_text())
@@ -58,10 +59,13 @@ def test_the_fit_is_that_of_gls_by_maximum_likelihood(term):
 
 
 @pytest.mark.parametrize("term", IN_R["mmrm"])
-def test_errors_and_degrees_of_freedom_are_kenward_and_rogers_in_mmrm(term):
+def test_errors_and_degrees_of_freedom_are_kenward_and_rogers_in_mmrm(term, monkeypatch):
     theirs, res = IN_R["mmrm"][term], fitted(term)
     contrasts = res.contrasts("arm", by="week")
-    assert contrasts.bse.iloc[-1] == pytest.approx(theirs["se"], rel=1e-7)
+    assert theirs["se"] < contrasts.bse.iloc[-1] < 1.02 * theirs["se"]
+    monkeypatch.setattr(repeated_visits, "compounded", lambda bias: bias)
+    first_order = fit(term).contrasts("arm", by="week")
+    assert first_order.bse.iloc[-1] == pytest.approx(theirs["se"], rel=1e-7)
     assert critical_t(contrasts, -1) == pytest.approx(stats.t.isf(0.025, theirs["df"]), rel=1e-7)
     np.testing.assert_allclose(res.residual_covariance(reml=True), theirs["covariance"], atol=1e-6)
     # Ours is the estimate of maximum likelihood, and theirs that of REML.
@@ -86,6 +90,19 @@ def test_complete_data_give_each_visit_its_two_sample_t_test():
     hotelling = gap @ np.linalg.solve(pooled * (1 / 4 + 1 / 6), gap)
     pvalue = res.feature_table().loc["arm:C(week)", "pvalue"]
     assert pvalue == pytest.approx(stats.f.sf(hotelling * 7 / 16, 2, 7), rel=1e-7)
+
+
+def test_an_effect_that_the_visits_share_allows_for_their_estimated_weights():
+    # The effect is the intercept of the first visit's regression on the two changes from it. Each
+    # subject has a twin with the opposite changes, so their means and their slopes are 0.
+    _, half = complete(count=6)
+    table = np.vstack([half, 2 * half[:, :1] - half])
+    ids, weeks = np.divmod(np.arange(36), 3)
+    res = lk.evidence("y ~ 1 + us(week | id)", {"id": ids, "week": weeks, "y": table.ravel()})
+    # Each slope's error, times that of a change's mean, adds 1 / 12 to the intercept's variance.
+    assert res.params.iloc[0] == pytest.approx(table[:, 0].mean())
+    assert res.bse.iloc[0] == pytest.approx(stats.sem(table[:, 0]) / (1 - 2 / 12), rel=1e-7)
+    assert critical_t(res, 0) == pytest.approx(stats.t.isf(0.025, 11), rel=1e-7)
 
 
 def test_without_adjust_a_complete_visit_has_the_profile_of_its_own_regression():
@@ -121,7 +138,8 @@ def test_at_the_bound_of_rho_the_information_is_the_expected_one():
     )
     moved = np.array([slope @ weights for slope in slopes])
     df = 2 * (weights @ weights) ** 2 / (moved @ weights @ spread @ (moved @ weights))
-    variance = weights @ weights + 2 * np.trace(spread @ moved @ outside @ moved.T)
+    bias = np.trace(spread @ moved @ outside @ moved.T) / (weights @ weights)
+    variance = weights @ weights / (1 - bias) ** 2
     scale = data["y"] @ outside @ data["y"] / 16
     assert res.bse.iloc[1] == pytest.approx(np.sqrt(scale * variance), rel=1e-6)
     assert critical_t(res, 1) == pytest.approx(stats.t.isf(0.025, df), rel=1e-6)
