@@ -51,9 +51,10 @@ _IMPUTATIONS = 4  # Rounds of filling in missing values. Later ones hardly move 
 # In null splits of real studies it is about 1.1, and with 8% of the features raised about 1.2, with
 # or without a confounder. Between kinds of tissue or tumour it is from 1.4 to 1.7.
 _WIDESPREAD = 1.35
-# A factor follows the term if its p-value is below this. The regression understates a, so in null
-# splits of real studies only from 1 to 9 in 100 factors have one so small.
-_FOLLOWS_TERM = 0.15
+# Some factor must have a p-value below the first. Leaving out one that follows the term by chance
+# brings back the false alarms that it causes, which can be hundreds. Any other below the second is
+# then left out too. The regression understates a, so fewer than 1 in 10 factors of null splits are.
+_BEYOND_CHANCE, _FOLLOWS_TERM = 0.01, 0.15
 
 
 class Factors(NamedTuple):
@@ -141,7 +142,8 @@ def _factors(
     # A factor's residual part has length 1, so this is the F test of the factor on the term.
     chances = special.fdtrc(n_tested, dimensions, dot(slopes, slopes) / n_tested * dimensions)
     factors = directions + basis[:, -n_tested:] @ slopes
-    return Factors(factors, (chances < _FOLLOWS_TERM) & (spread > _WIDESPREAD))
+    is_doubtful = spread > _WIDESPREAD and chances.min() < _BEYOND_CHANCE
+    return Factors(factors, (chances < _FOLLOWS_TERM) & is_doubtful)
 
 
 def _moderated_sd(rss: Floats, df: Ints) -> Floats:
