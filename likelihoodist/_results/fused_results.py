@@ -47,6 +47,7 @@ _OF_THE_FIT |= {
     "plot_ph",
 }
 _OF_THE_FIT |= STATSMODELS_MEMBERS
+_OF_THE_FIT |= {"imputations", "missing_information"}
 _OF_THE_FIT |= {"latent", "enrichment", "shrink", "plot_trend", "study_table"}
 _OF_THE_FIT |= {"coefs", "feature", "plot_feature"}
 
