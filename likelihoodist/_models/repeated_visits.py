@@ -196,10 +196,10 @@ def compounded(bias: Floats) -> Floats:
     """Turn Kenward and Roger's inflation of a variance, 1 + 2 b, into 1 / (1 - b)**2.
 
     Theirs is the first term of that series. Take an effect that q + 1 complete visits share, and an
-    unstructured covariance on d degrees of freedom, so that b is about q / d. The effect's variance is
-    estimated too small by a factor of 1 - b, and the error in the visits' weights raises it
-    by (d - 1) / (d - 1 - q), which is nearly 1 / (1 - b). With 6 visits of 20 subjects, 95%
-    intervals for such an effect cover 87% of the time by the first term, and 95% by the whole.
+    unstructured covariance on d degrees of freedom, so that b is about q / d. The effect's variance
+    is estimated too small by a factor of 1 - b, and the error in the visits' weights raises it by
+    (d - 1) / (d - 1 - q), which is nearly 1 / (1 - b). With 6 visits of 20 subjects, 95% intervals
+    for such an effect cover 87% of the time by the first term, and 95% by the whole.
     """
     values, vectors = np.linalg.eigh(bias)
     whole = ((1 - np.minimum(values, _MOST_COMPOUNDED)) ** -2 - 1) / 2
