@@ -95,10 +95,14 @@ class NullFit:
         pairs = self._pairs(g)
         return np.abs(dot(self._kurtosis @ pairs, pairs)) ** 0.25
 
+    def curvature_term(self, g: Floats, power: int) -> Floats:
+        """Return the sum over rows of f_power (z'g)^(power - 2) z z', for a power of 3 or 4."""
+        packed = self._cubic @ g if power == 3 else self._quartic @ self._pairs(g)
+        return packed[monomials(self.p, 2)[1]]
+
     def at(self, g: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the value, gradient and information of all the rows, to the fourth power of g."""
-        places = monomials(self.p, 2)[1]
-        cubic, quartic = (self._cubic @ g)[places], (self._quartic @ self._pairs(g))[places]
+        cubic, quartic = self.curvature_term(g, 3), self.curvature_term(g, 4)
         third, fourth = (np.einsum("ijb,jb->ib", each, g) for each in (cubic, quartic))
         value = dot(self._score - g / 2 + third / 6 + fourth / 24, g)
         gradient = self._score - g + third / 2 + fourth / 6
@@ -147,10 +151,14 @@ class Expansion(ABC):
     def first_guess(self) -> Floats:
         """Return a point from which Newton's method needs no line search."""
 
+    def guess_at(self, b: Floats) -> Floats:
+        """Return the same for a given b."""
+        return np.vstack([np.zeros((self.null.p, len(b))), b])
+
     def maximum(self, b: Floats | None = None) -> Maximum:
         """Maximise over g and b, or over g alone if b is given."""
         free = ~self.separated & (b is None)
-        point = self.first_guess() if b is None else np.vstack([np.zeros((self.null.p, len(b))), b])
+        point = self.first_guess() if b is None else self.guess_at(b)
         for _ in range(_MOST_STEPS):
             value, gradient, information = self.at(point)
             factor = Cholesky.of(information)
@@ -197,9 +205,11 @@ class Expansion(ABC):
 
 
 # The highest power of b that goes with each power of g. The next power of g has b^0 only, and so
-# is shared. Missing rows move the null fit itself, which takes one power more. Its columns
-# are most of the work, so a large scan, which asks for fewer digits, pairs it with less of b.
-DEGREES, DEGREES_WITH_GAPS, DEGREES_IF_LARGE = (8, 5, 3), (8, 5, 3, 2), (8, 5, 3, 1)
+# is shared. Missing rows move the null fit itself, which takes one power more.
+DEGREES, DEGREES_WITH_GAPS, DEGREES_IF_LARGE = (8, 5, 3), (8, 5, 3, 2), (8, 5, 3, 0)
+# The columns of that power are most of the work. So a large scan, which asks for fewer digits,
+# takes some terms by their tangents in g, near the maximum. This maps their powers of b to g's.
+_BY_TANGENT = {1: 3, 2: 3, 4: 2}
 _NORMS = (4, 8)
 _SINGLE_RANGE = 1e-2, 1e7  # Sums of squares whose eighth powers fit in single precision.
 # The least share of a feature's squares that the covariates must leave, with gaps and without.
@@ -216,7 +226,12 @@ class Tables:
         edges = np.cumsum([0, *map(len, products)])
         self.parts = [slice(*edges[m : m + 2]) for m in range(len(degrees))]
         self.complete = np.concatenate([each @ f[m] for m, each in enumerate(products)])
-        self.last = ((products[-1] * f[len(degrees)]) @ null.z)[self.places[-1]]
+
+        self.tangents = {
+            a: (m, self.z * (f[a + m] / factorial(a)).astype(np.float32)[:, None])
+            for a, m in (_BY_TANGENT if degrees == DEGREES_IF_LARGE else {}).items()
+        }
+        self.drift = (f[3] @ null.z)[:, None] / (2 * null.w.sum())  # Of g with b^2, on average.
 
         # For each power of x, the columns of all the powers of g that go with it, and their place
         # among the sums. The first few sums are known exactly, and a last may be there for a norm.
@@ -263,32 +278,50 @@ class Series(Expansion):
         units = np.where(((squares > low) & (squares < high)) | (squares == 0), 1, np.sqrt(squares))
         if (units != 1).any():
             block = CompactBlock(block.values / units, block.missing)
-        self._add_powers(block, (slopes / units).astype(np.float32))
+        self._touching = sums[0, tables.parts[1]] + tables.drift * np.nan_to_num(self.score) ** 2
+        tangents = self._add_powers(block, (slopes / units).astype(np.float32))
         scale = factor = units / self.length
         for a, (place, _) in enumerate(tables.by_power[1:], 1):
             sums[a, place] *= scale
             scale = scale * factor
         sums[1, 0], sums[2, 0] = self.score, -0.5
+        for a, (m, _) in tables.tangents.items():
+            gradient = tangents[a] * factor**a / factorial(m - 1)
+            sums[a, tables.parts[1]] += gradient
+            sums[a, 0] -= dot(gradient, self._touching) * (m - 1) / m
         # The norms of x, in the weights w.
         self.norms = {a: sums[a, tables.by_power[a][0]][-1] ** (1 / a) for a in _NORMS}
 
-    def _add_powers(self, block: CompactBlock, slopes: Floats) -> None:
-        """Sum the powers of the features' residuals, times the tables."""
-        tables = self.tables
+    def _add_powers(self, block: CompactBlock, slopes: Floats) -> dict[int, Floats]:
+        """Sum the powers of the features' residuals, times the tables. Return the tangents' sums."""
+        tables, touching = self.tables, self._touching.astype(np.float32)
+        tangents: dict[int, Any] = dict.fromkeys(tables.tangents, 0)
+        totals: list[Any] = [0] * len(tables.by_power)
         for rows, x in block.tiles(np.float32):
             power = np.matmul(tables.z[rows], slopes, out=np.empty_like(x))
             x -= power
             if block.missing is not None:
-                np.copyto(x, 0, where=block.missing[rows])
-            for a, (place, table) in enumerate(tables.by_power[1:], 1):
-                if a > 1:
-                    np.multiply(power if a > 2 else x, x, out=power)
-                self.sums[a, place] += np.dot(table[rows].T, power if a > 1 else x)
+                x *= ~block.missing[rows]
+            if tangents:
+                move = np.matmul(tables.z[rows], touching, out=np.empty_like(x))
+                moves, work = {2: move, 3: move * move}, np.empty_like(x)
+            for a, (_, table) in enumerate(tables.by_power[1:], 1):
+                x_a = x if a == 1 else np.multiply(power if a > 2 else x, x, out=power)
+                totals[a] += np.dot(table[rows].T, x_a)
+                if a in tangents:
+                    m, columns = tables.tangents[a]
+                    tangents[a] += np.dot(columns[rows].T, np.multiply(x_a, moves[m], out=work))
+        for a, (place, _) in enumerate(tables.by_power[1:], 1):
+            self.sums[a, place] = totals[a]
+        return tangents
 
     def first_guess(self) -> Floats:
         """Return the maximum as far as the third powers tell."""
-        sums, linear, b = self.sums, self.tables.parts[1], self.score
-        b = b + b * b * (3 * sums[3, 0] + 4 * b * sums[4, 0])
+        b = self.score
+        return self.guess_at(b + b * b * (3 * self.sums[3, 0] + 4 * b * self.sums[4, 0]))
+
+    def guess_at(self, b: Floats) -> Floats:
+        sums, linear = self.sums, self.tables.parts[1]
         return np.vstack([sums[0, linear] + b * b * (sums[2, linear] + b * sums[3, linear]), b])
 
     def at(self, point: Floats) -> tuple[Floats, Floats, Floats]:
@@ -311,12 +344,17 @@ class Series(Expansion):
                 if left:
                     tensor = np.einsum("...ib,ib->...b", tensor, g)
 
+        # No derivative in g is beyond the second, so a higher power is first cut to a matrix, for
+        # which only the distinct pairs of covariates are worked out.
+        pairs = tuple(monomials(len(g), 2)[0].T)
         for m, top in enumerate(tables.degrees):
             coefficients = self.sums[: top + 1, tables.parts[m]]
-            for in_b in range(3):
+            for in_b in range(min(top + 1, 3)):
                 packed = np.einsum("ab,ajb->jb", powers[in_b, in_b : top + 1], coefficients[in_b:])
-                contract(packed[tables.places[m]], in_b, m)
-        contract(np.tensordot(tables.last, g, 1), 0, len(tables.degrees))
+                if m == 3:
+                    packed = np.einsum("jib,ib->jb", packed[tables.places[3][pairs]], g)
+                contract(packed[tables.places[min(m, 2)]], in_b, m)
+        contract(self.null.curvature_term(g, len(tables.degrees)), 0, len(tables.degrees))
         values, slopes, curvatures = found
         information = np.zeros((len(point), len(point), len(b)))
         information[:-1, :-1], information[-1] = -curvatures[0], -np.vstack([slopes[1], values[2]])
@@ -334,12 +372,17 @@ class Series(Expansion):
         unit = self.norms[8]
         s = b * unit
         # The last term in b alone stands for those beyond it, in the curvature as well.
-        size = (s * s + 12 * unit**2) * s**6 / factorial(8) + s**6 * t / 720 + s**4 * t**2 / 48
+        size = (s * s + 12 * unit**2) * s**6 / factorial(8) + s**6 * t / 720
         if self.tables.degrees == DEGREES:
-            return size + b * self.norms[4] * t**3 / 6 + t**4 / 24
-        a = self.tables.degrees[-1] + 1
-        size += s**a * t**3 / (6 * factorial(a))
-        return size + (s + t + self.missing / self.null.p) * t**4 / 24
+            return size + s**4 * t**2 / 48 + b * self.norms[4] * t**3 / 6 + t**4 / 24
+        size += s**3 * t**3 / 36 + (s + t + self.missing / self.null.p) * t**4 / 24
+        if not self.tables.tangents:
+            return size + s**4 * t**2 / 48
+        # A tangent leaves out the higher powers of g's distance from where it touches.
+        away = self.null.norm(point[:-1] - self._touching)
+        cubic = away**2 * (3 * self.null.norm(self._touching) + away) / 6
+        size += (b * self.norms[4] + s * s / 2) * cubic + s**4 * away**2 / 48
+        return size + s**5 * t**2 / 240
 
 
 # The first guess moves no predictor by more than this in a step, until the gain is small.
@@ -399,8 +442,7 @@ class Carriers(Expansion):
             b += np.clip(step, -_LONGEST_STEP / largest, _LONGEST_STEP / largest)
             if not (slope * step > 2 * _SMALL_GAIN).any():
                 break
-        b = np.where(self.separated, self._side * _FAR / least, b)
-        return np.vstack([np.zeros((self.null.p, len(b))), b])
+        return self.guess_at(np.where(self.separated, self._side * _FAR / least, b))
 
     def at(self, point: Floats) -> tuple[Floats, Floats, Floats]:
         null, lists, z, x = self.null, self._lists, self._z, self._x
