@@ -58,6 +58,11 @@ class _Stratum:
         return selection_pvalue(self.scores / np.sqrt(self.inflation)) / self.share
 
     @cached_property
+    def df(self) -> float:
+        """The typical degrees of freedom of the scores' statistics."""
+        return self.pure.typical_df(self.members)
+
+    @cached_property
     def candidates(self) -> Floats | None:
         """The scores from which the count is learnt, if that is not all of them."""
         marks = self.pure.tests().is_candidate
@@ -65,7 +70,7 @@ class _Stratum:
 
     def _untempered(self, min_effect: float) -> Floats:
         """Return log g. Past the number of any candidates, each effect must have shown nothing."""
-        df, scores = self.pure.typical_df(self.members), self.candidates
+        df, scores = self.df, self.candidates
         if scores is None:
             return log_count_likelihood(self.scores, min_effect, df)
         log_g = log_count_likelihood(scores, min_effect, df) if len(scores) else np.zeros(1)
@@ -86,6 +91,7 @@ class _Stratum:
             return FusedBlock(self.block, log_g, starts, effect)
         assert options.min_effect is not None
         plain = self._untempered(options.min_effect)
+        tempering = replace(tempering, is_of_t=bool(np.isfinite(self.df)))
         log_g = tempering.apply(plain, self.scores, chances)
         if tempering.is_default:
             log_g = tempering.capped(log_g, self.scores, study, self.pvalue, self.inflation)

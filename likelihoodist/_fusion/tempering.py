@@ -9,7 +9,8 @@ s = log g_k - log g_(k-1) is replaced by
 
 D is the design effect, U = max(D, N / 10), and z_(k) is the k-th largest z. The last term keeps
 what the top scores prove however they depend on each other, in the manner of Bonferroni for the
-first, and then of Benjamini and Hochberg (BH).
+first, and then of Benjamini and Hochberg (BH). For scores from t statistics, the first is less by
+log 2.
 
 One strong hidden factor can still give hundreds of middling scores, whose steps add up. So by
 default log g also has a ceiling, which keeps every feature that BH's procedure would pass over
@@ -61,6 +62,7 @@ class Tempering:
     spread_effect: float
     is_default: bool = False  # If so, log g also gets its ceiling and its floor.
     n_candidates: int | None = None  # The N of the last term, if fewer could have scored so high.
+    is_of_t: bool = False  # Whether the scores come from t statistics.
 
     @classmethod
     def estimated(
@@ -118,6 +120,9 @@ class Tempering:
         proven = scores[rising] ** 2 / 2 - np.log(
             size / np.maximum(1, (rising + 1) / _RANK_DIVISOR)
         )
+        # The normal form halves one score's ratio, since its effect has either sign. The t form
+        # can exceed that, which would give more null studies a lone hit, so it is held to the same.
+        proven[rising == 0] -= self.is_of_t * np.log(2)
         steps /= self.design_effect
         steps[rising] = np.maximum(rises / self.spread_effect, np.minimum(rises, proven))
         # Summed outwards from the maximum, so that huge early steps cost the rest no digits.

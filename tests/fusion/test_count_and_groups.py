@@ -173,3 +173,12 @@ def test_sparse_features_do_not_raise_the_others_q_values():
     p, q = res.feature_table()[["pvalue", "qvalue"]].to_numpy().T
     assert_allclose(q[:100], stats.false_discovery_control(p[:100]))
     assert_allclose(q[100:], stats.false_discovery_control(p)[100:])
+
+
+def test_a_lone_t_statistic_proves_no_more_than_a_normal_score_of_either_sign():
+    # Among N nulls, a normal score z has about the log weight z**2 / 2 - log(2 N).
+    size, df = 2000, 8
+    t = np.append(20, stats.t.isf(np.arange(1, size) / (2 * size), df))
+    z = stats.norm.isf(stats.t.sf(20, df))
+    log_g = lk.from_estimates(t, 1, df_resid=df).fuse().count_profile()
+    assert_allclose(log_g[1] - log_g[0], z**2 / 2 - np.log(2 * size))
