@@ -46,7 +46,9 @@ def draw_means(
     ticks = [f"{level:g}" if is_number else canvas.literal(level, 24) for level in levels]
     is_crowded = len(ticks) * max(map(len, ticks)) > _CHARACTERS_ACROSS
     if not (is_number and is_crowded):
-        ax.set_xticks(places, ticks, **({"rotation": 45, "ha": "right"} if is_crowded else {}))
+        ax.set_xticks(
+            places, ticks, rotation=45 * is_crowded, ha="right" if is_crowded else "center"
+        )
     ax.set(xlim=(places.min() - gap / 2, places.max() + gap / 2), ylim=frame)
     ax.set(xlabel=canvas.literal(across.name), ylabel=canvas.literal(scale.label, 45))
     if len(curves) > 1:

@@ -4,9 +4,10 @@ import pandas as pd
 
 from likelihoodist._display.findings import Findings, strongest
 from likelihoodist._display.formatting import brief_text, one_line, shortened, weight_text
-from likelihoodist._display.prose import null_words, tally
+from likelihoodist._display.prose import null_words
 from likelihoodist._errors import plural
 from likelihoodist._evidence.common.grades import is_lowered
+from likelihoodist._evidence.common.nulls import Null
 
 _MOST_NAMES = 4
 
@@ -51,6 +52,17 @@ def _grades(found: Findings) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
+def _hits(found: Findings) -> str:
+    counts, term = found.grade_counts, dict(found.description.facts).get("Term")
+    tested = f" of {_name(found, term)}" if term and found.null == Null() else ""
+    size = plural(found.n_features - counts["ungraded"], f"weighed {found.noun}")
+    return (
+        f"Among {size}, fusion finds {plural(found.n_hits, 'hit')} (weights of 8 or more against "
+        f"the null hypothesis of {null_words(found)}{tested}), {found.n_against:,} with evidence "
+        f"for the null, and {counts['weak']:,} undecided."
+    )
+
+
 def _interval(found: Findings, row: pd.Series) -> str:
     ends = row[["estimate", "lower", "upper"]].to_numpy(float)
     best, low, high = (brief_text(value, ends[2] - ends[1]) for value in ends)
@@ -71,6 +83,7 @@ def _headline(found: Findings) -> str:
     row, name = rows.iloc[0], _name(found, rows.index[0])
     is_largest = found.n_features > 1 and row["log_w"] == found.features["log_w"].max()
     sentence = f"The largest weight, for {name}, is" if is_largest else f"The weight for {name} is"
+    sentence = "Its weight is" if found.n_features == 1 else sentence
     sentence += f" {weight_text(row['log_w'])}"
     if row["df"] > 1:
         sentence += f", on {row['df']} degrees of freedom"
@@ -121,5 +134,5 @@ def opening(found: Findings) -> str:
         )
     first = _grades(found)
     if found.is_counted and found.ranked:
-        first = f"Fusion gives {tally(found)}."
+        first = _hits(found)
     return " ".join(filter(None, [first, _headline(found), _multiplicity(found)]))

@@ -6,7 +6,9 @@ that lies inside an interaction also says where it holds: ``treatment: B vs A, a
 
 import ast
 import itertools
+import re
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -84,6 +86,16 @@ class ReadableNames:
             if isinstance(design.coding, Coding) and design.columns:
                 self._read(design.coding)
                 self._locate(design, design.coding, set(coefficients))
+
+    def read_cells(self, names: Iterable[str]) -> None:
+        """Learn names such as ``arm[test]:sex[f]``, of groups for which there is no design."""
+        for name in names:
+            with suppress(SyntaxError):  # A level may hold brackets of its own.
+                if pairs := re.findall(r"(.+?)\[(.*?)\](?::|$)", name):
+                    self._labels[name] = ", ".join(
+                        f"{self._word(c)}: {level}" for c, level in pairs
+                    )
+                    self.variables.update(variable_name(code) for code, _ in pairs)
 
     def _word(self, code: str) -> str:
         return str(self._wording.get(name := variable_name(code), name))

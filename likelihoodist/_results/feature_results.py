@@ -586,7 +586,12 @@ class BasicResults(SeparateResults):
         return replace(found, sets=pd.DataFrame(), n_sets=0, is_one_question=True)
 
     def plot(
-        self, *, exponentiate: bool = False, log2: bool = False, ax: Axes | None = None
+        self,
+        *,
+        exponentiate: bool = False,
+        log2: bool = False,
+        labels: Wording | None = None,
+        ax: Axes | None = None,
     ) -> Figure:
         """Draw the likelihood of the first row, and return the figure. See `Profile.plot`.
 
@@ -599,4 +604,6 @@ class BasicResults(SeparateResults):
         'p'
         >>> plt.close(figure)
         """
-        return self.profile(self._layout.names[0]).plot(exponentiate=exponentiate, log2=log2, ax=ax)
+        return self.profile(self._layout.names[0]).plot(
+            exponentiate=exponentiate, log2=log2, labels=labels, ax=ax
+        )

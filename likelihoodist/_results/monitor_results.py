@@ -17,7 +17,7 @@ from likelihoodist._evidence.common.grades import grades
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.regression.averaged_likelihood import Look
-from likelihoodist._results.parameters import Parameters, log_level
+from likelihoodist._results.parameters import Parameters, Wording, log_level
 from likelihoodist._results.portable import Portable
 
 _OF_THE_LAST_LOOK = ("Observations", "Df residuals", "Log-likelihood", "AIC", "Scale")
@@ -135,12 +135,14 @@ class MonitorResults(Portable):
             replace(about, title="Evidence at repeated looks", facts=facts, notes=notes),
         )
 
-    def plot(self, *, ax: Axes | None = None) -> Figure:
-        """Draw the weight against the looks, with the benchmarks, and return the figure."""
+    def plot(self, *, labels: Wording | None = None, ax: Axes | None = None) -> Figure:
+        """Draw the weight against the looks, with the benchmarks, and return the figure.
+
+        `labels` maps the term to your own words.
+        """
+        (term,) = Parameters(pd.Index([self.term])).labels([self.term], labels)
         rows = self.look_table(next(iter(self._found), 8))  # The weights are those of any k.
-        draw_looks(
-            ax := canvas.axes(ax), rows["log_w"], f"{self.term} \N{NOT EQUAL TO} {self.null:.4g}"
-        )
+        draw_looks(ax := canvas.axes(ax), rows["log_w"], f"{term} \N{NOT EQUAL TO} {self.null:.4g}")
         return canvas.figure_of(ax)
 
     def __repr__(self) -> str:

@@ -73,6 +73,8 @@ class Parameters:
         Given a parameter's name, it says which levels that compares, and what the event is.
     cells : DataFrame or None
         For marginal means, the level of each variable on each row.
+    are_groups : bool
+        Whether the names are of groups, as in ``arm[test]``, though there is no design.
     """
 
     names: pd.Index
@@ -87,6 +89,7 @@ class Parameters:
     designs: Sequence[Design] = ()
     comparison: Callable[[Any], dict[str, str]] = lambda name: {}
     cells: pd.DataFrame | None = None
+    are_groups: bool = False
 
     @property
     def has_terms(self) -> bool:
@@ -170,13 +173,15 @@ class Parameters:
             raise TypeError("`labels` maps names to your own words, as in {'lwt': 'weight (lb)'}.")
         wording = {} if wording is None else dict(wording)
         readable = ReadableNames(self.designs, wording, self.names if self.has_terms else ())
+        readable.read_cells(self.names if self.are_groups else ())
         known = {*readable.variables, *names, *self.names, *self.all_terms} if wording else set()
         if unknown := [name for name in wording if name not in known]:
             raise InputError(
                 f"`labels` has {unknown[0]!r}, which is no variable or row. "
                 + suggestion(unknown[0], [*sorted(readable.variables), *names])
             )
-        return [readable(str(n)) if self.designs else wording.get(n, n) for n in names]
+        is_ours = self.designs or self.are_groups
+        return [readable(str(n)) if is_ours else wording.get(n, n) for n in names]
 
     def exponentiated_name(self) -> str:
         """Say what an exponentiated estimate is."""

@@ -12,7 +12,7 @@ import pandas as pd
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Figure
-from likelihoodist._display.findings import Findings, strongest
+from likelihoodist._display.findings import Findings, largest, strongest
 from likelihoodist._display.forest_plot import draw_forest, forest_height, forest_width
 from likelihoodist._display.formatting import one_line
 from likelihoodist._display.likelihood_plots import Side, draw_contours
@@ -255,8 +255,11 @@ def _intervals(result: "EvidenceResults", found: Findings, top: int | None) -> I
         forest_width(lines.index),
     )
     lines = lines[lines["estimate"].notna() & (lines["log_w"] != np.inf)]
-    count = 1 if found.parameters is None else _MOST_PROFILES
-    for label, j in lines["parameter"].iloc[strongest(lines, count)].items():
+    chosen = strongest(lines, 1)
+    if found.parameters is not None:  # The levels of a factor have no weights to be ranked by.
+        sizes = lines["estimate"].abs().to_numpy() / result._pure._errors()[lines["parameter"]]
+        chosen = largest(sizes, _MOST_PROFILES)
+    for label, j in lines["parameter"].iloc[chosen].items():
         name = result._parameters.names[j]
         yield Picture(
             f"The profile likelihood of {one_line(label)}: how well each value explains the data, "

@@ -28,7 +28,7 @@ from likelihoodist._evidence.independent.product_limit import (
 from likelihoodist._models.cox import read_times
 from likelihoodist._models.risk_sets import LifeTable
 from likelihoodist._results.feature_results import BasicResults, FittedFeatures
-from likelihoodist._results.parameters import Parameters, log_level
+from likelihoodist._results.parameters import Parameters, Wording, log_level
 
 _PIXELS = 1000  # A figure cannot show more steps of a band than about this many.
 
@@ -52,7 +52,7 @@ class CurveResults(BasicResults):
     @cached_property
     def _layout(self) -> Parameters:
         layout = super()._layout
-        return replace(layout, is_ratio=np.full(len(layout.names), False))
+        return replace(layout, is_ratio=np.full(len(layout.names), False), are_groups=True)
 
     def _weighing_for(self, null: Null) -> PureWeighing:
         return CurveWeighing(self._fitted.features, super()._weighing_for(null).null)
@@ -61,7 +61,12 @@ class CurveResults(BasicResults):
         return name not in ("plot_contours", "fuse", "fuse_sets")
 
     def plot(
-        self, *, exponentiate: bool = False, log2: bool = False, ax: Axes | None = None
+        self,
+        *,
+        exponentiate: bool = False,
+        log2: bool = False,
+        labels: Wording | None = None,
+        ax: Axes | None = None,
     ) -> Figure:
         """Draw the likelihood of the difference or of a lone group, and otherwise `plot_forest`.
 
@@ -77,8 +82,10 @@ class CurveResults(BasicResults):
         """
         names = self._layout.names
         if len(names) > 1 and DIFFERENCE not in names:
-            return self.plot_forest(exponentiate=exponentiate, log2=log2, ax=ax)
-        return self.profile(names[-1]).plot(exponentiate=exponentiate, log2=log2, ax=ax)
+            return self.plot_forest(exponentiate=exponentiate, log2=log2, labels=labels, ax=ax)
+        return self.profile(names[-1]).plot(
+            exponentiate=exponentiate, log2=log2, labels=labels, ax=ax
+        )
 
 
 class SurvivalCurves:
@@ -215,7 +222,9 @@ class SurvivalCurves:
         return pd.concat(parts, names=["group"])
 
     @numerical
-    def plot(self, *, k: float = 8, ax: Axes | None = None) -> Figure:
+    def plot(
+        self, *, k: float = 8, labels: Wording | None = None, ax: Axes | None = None
+    ) -> Figure:
         """Draw the curves with their bands and the numbers at risk, and return the figure.
 
         Parameters
@@ -223,6 +232,8 @@ class SurvivalCurves:
         k : float, default 8
             The level of support. A band joins the intervals at each time, and does not hold for
             the whole curve at once.
+        labels : mapping, optional
+            Your own words for the variables, the time among them, or for groups by their names.
         ax : matplotlib Axes, optional
             Where to draw. The numbers at risk go below it. By default, in a new figure.
 
@@ -235,8 +246,10 @@ class SurvivalCurves:
         'days'
         >>> plt.close(figure)
         """
+        names = [*self._tables, self._time_name]
+        *groups, time_name = Parameters(pd.Index(names), are_groups=True).labels(names, labels)
         curves = []
-        for name, table in self._tables.items():
+        for name, table in zip(groups, self._tables.values(), strict=True):
             # Between events, a band widens just after rows are censored.
             censored, end = table.censored(), table.last_time
             places = np.searchsorted(censored, np.linspace(0, end, _PIXELS), side="right")
@@ -245,5 +258,5 @@ class SurvivalCurves:
             values = band(table, times, log_level(k))
             curves.append(Steps(name, times, values, censored, end, table.n_at_risk))
         ax = canvas.axes(ax, survival_height(len(curves)))
-        draw_survival(ax, curves, self._time_name, k)
+        draw_survival(ax, curves, time_name, k)
         return canvas.figure_of(ax)

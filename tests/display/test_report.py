@@ -77,6 +77,7 @@ def test_many_fused_features(path):
     count, lower, upper = fused.aggregate_table().filter(like="count").loc["all"]
     assert f"is {count} (1/8 support interval {lower} to {upper})" in page.paragraph
     assert "not ruled out" in page.paragraph
+    assert f"finds {(fused.feature_table()['log_w'] >= np.log(8)).sum()} hits" in page.paragraph
     assert f"1/8 support: {lower} to {upper}" in page.words_in_pictures()[-1]
     assert len(page.attributes["img"]) == 6
     hits = fused.feature_table().query(f"log_w >= {np.log(8)}")

@@ -191,7 +191,7 @@ def test_a_plot_without_a_difference_shows_every_group():
         figure = res.plot()
         labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
         plt.close(figure)
-        assert sorted(labels) == sorted(res.params.index)
+        assert labels == [name.replace("[", ": ").rstrip("]") for name in res.params.index]
 
 
 def test_two_groups_rows_give_the_weight_of_their_difference():
@@ -243,7 +243,7 @@ def test_the_plot_counts_those_at_risk():
     ticks = figure.axes[0].get_xticks()
     plt.close(figure)
     days = VETERAN.query("arm == 'test'")["days"]
-    assert texts[texts.index("arm[test]") + 1 : -1] == [str((days >= t).sum()) for t in ticks]
+    assert texts[texts.index("arm: test") + 1 : -1] == [str((days >= t).sum()) for t in ticks]
 
 
 @pytest.mark.parametrize(
