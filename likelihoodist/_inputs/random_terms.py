@@ -51,9 +51,9 @@ class RandomTerm:
         names = (_DECLARED.sub(r"\1", column) for column in self.grouping)
         return [f"C({name})" if _is_plain(name) else f"C(Q({name!r}))" for name in names]
 
-    def group_codes(self, frame: ModelFrame) -> Ints:
-        """Return, from a frame that has the `factors`, a column of codes for each."""
-        codes = []
+    def groups(self, frame: ModelFrame) -> list[pd.Categorical]:
+        """Return each column of the grouping, from a frame that has the `factors`."""
+        found = []
         for column, factor in zip(
             self.grouping, factor_codes(parse(" + ".join(self.factors)).rhs_termlist), strict=True
         ):
@@ -61,8 +61,12 @@ class RandomTerm:
             assert isinstance(levels, Levels)
             if not _DECLARED.fullmatch(column) and not levels.declared:
                 check_labels(column, pd.Series(levels.values.categories, name=column))
-            codes.append(levels.values.codes)
-        return np.column_stack(codes)
+            found.append(levels.values)
+        return found
+
+    def group_codes(self, frame: ModelFrame) -> Ints:
+        """Return a column of codes for each of those."""
+        return np.column_stack([column.codes for column in self.groups(frame)])
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from likelihoodist._errors import FitError, InputError
 from likelihoodist._likelihoods.families import Binomial
@@ -15,7 +16,14 @@ from likelihoodist._likelihoods.likelihood import (
 )
 from likelihoodist._likelihoods.links import Link, Log, WithDerivatives
 from likelihoodist._likelihoods.row_model import RowModel
-from likelihoodist._models.integration import ACCURACY, Integral, Responses, find_modes, integrate
+from likelihoodist._models.integration import (
+    ACCURACY,
+    Integral,
+    Modes,
+    Responses,
+    find_modes,
+    integrate,
+)
 from likelihoodist._models.mixed_covariance import LARGE_EFFECTS, ReducedData
 from likelihoodist._models.random_effects import (
     ZERO_EFFECT,
@@ -35,7 +43,7 @@ _LONGEST_STEP = 2.0  # The quadratic model of a row holds over about this change
 _STEP = 1e-5  # In standard errors. A difference of the gradient is then right to about six digits.
 # Louis's information is a difference, which loses its digits if groups are more precise than this.
 _MOST_PRECISION = 1e5
-_EXACT_FIT = 1e12  # A row that is more precise than this has no residual, but for rounding.
+_EXACT_FIT = 1e10  # With rows that are more precise than this, rounding swamps the likelihood.
 # If Laplace's maximum is further than this below a nested model's, its error is a likelihood ratio
 # of e or more, and larger than all that the further effects explain.
 _MOST_SHORTFALL = 1.0
@@ -136,6 +144,7 @@ class GeneralisedMixedLikelihood(Likelihood):
         if dispersion is not None:
             self.lower[-1] = 0
         self.start = self._with_spread(start, _FIRST_GUESS)
+        self._record = -np.inf  # The highest value at which derivatives have been taken.
         self.constant, self._last_modes = model.constant, dict[bytes, Floats]()
         # Where a group's number of points changes, the value can jump by this much. A scale can
         # end far below its guess, which magnifies the rounding of each row.
@@ -260,6 +269,7 @@ class GeneralisedMixedLikelihood(Likelihood):
         designs = self._columns if self.n_points is None else None
         start = self._last_modes.get(u.tobytes(), 0.0)
         values, gradients, integral = self._integrate(u[None], designs=designs, start=start)
+        self._refuse_exact_fit(float(values[0]), integral.modes)
         information = integral.information
         if (
             information is None
@@ -295,13 +305,18 @@ class GeneralisedMixedLikelihood(Likelihood):
             starts[-1][dispersion] = self.start[dispersion]
         return starts
 
+    def _refuse_exact_fit(self, value: float, modes: Modes) -> None:
+        """Stop a search whose best point so far leaves the rows next to no spread."""
+        if value > self._record:
+            self._record = value
+            if self._has_dispersion and (modes.weight / self._prior).mean() > _EXACT_FIT:
+                raise FitError(
+                    "The fixed and random effects fit every row exactly, or to five digits, so "
+                    "the likelihood has no maximum that can be found. Use fewer terms."
+                )
+
     def refuse_degenerate(self, u: Floats) -> None:
         integral = self._integrate(u[None], slopes=False)[2]
-        if self._has_dispersion and (integral.modes.weight / self._prior).mean() > _EXACT_FIT:
-            raise FitError(
-                "The fixed and random effects fit every row exactly, so the likelihood has no "
-                "maximum. Use fewer terms, or analyse one response for each group."
-            )
         is_inexact = self.n_points is None and integral.errors[0] > 100 * ACCURACY
         if is_inexact or np.abs(self._roots(u)).max() > _DIVERGED:
             raise FitError(
@@ -326,15 +341,39 @@ class GeneralisedMixedLikelihood(Likelihood):
         rough = self._integrate(u[None], laplace=True, slopes=False)[0]
         return self.objective(u) - float(rough[0])
 
+    def _modes(self, u: Floats) -> Modes:
+        loadings = self._effects.loadings(self._roots(u[None]))
+        return find_modes(self._effects, *self._responses(self._bent(u[None])[0]), loadings)
+
+    def group_effects(self, u: Floats) -> list[tuple[Floats, Floats]]:
+        """Return each term's conditional modes and standard errors, as `MixedLikelihood` does."""
+        effects, modes, found = self._effects, self._modes(u), []
+        factor = linalg.block_diag(*effects.to_effects) @ effects.factor.matrices(self._roots(u))
+        covariances = modes.information.row_covariances()[0]
+        of_rows = np.array(
+            [
+                factor @ effects.of_rows(modes.effects)[0],
+                np.sqrt(np.einsum("ka,abi,kb->ki", factor, covariances, factor).clip(0)),
+            ]
+        )
+        edges = np.cumsum(effects.factor.widths)[:-1]
+        for term, own in zip(effects.terms, np.split(of_rows, edges, axis=1), strict=True):
+            estimates, errors = own[..., np.unique(term.levels, return_index=True)[1]].mT
+            found.append((estimates, errors))
+        return found
+
+    def random_part(self, u: Floats) -> Floats:
+        """Return the predicted random effects' share of each row's location."""
+        shares = self._modes(u).locations - self._responses(self._bent(u[None])[0])[1]
+        return shares[0, np.argsort(self._order)]
+
     def _precisions(self, u: Floats) -> Floats:
         """Return how precise the rows would be at the mean response.
 
         The fitted means would give separated rows no precision at all.
         """
         if self._model.kernel is None:
-            loadings = self._effects.loadings(self._roots(u[None]))
-            modes = find_modes(self._effects, *self._responses(self._bent(u[None])[0]), loadings)
-            return self._even_precisions(modes.weight)
+            return self._even_precisions(self._modes(u).weight)
         family, y = self._model.kernel[0](self.parameters(u)[-1]), self._model.kernel[1]
         prior, offset = self._prior, np.broadcast_to(self._offsets[0], len(y))
         level = family.link.predictor((prior @ y[self._order] + 0.5) / (prior.sum() + 1))

@@ -1,11 +1,12 @@
 """Random terms in a formula, added to the model that the rest of the formula declares."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from likelihoodist._errors import InputError, NothingToFit, listed
 from likelihoodist._inputs.containers import collected
@@ -24,6 +25,11 @@ from likelihoodist._models.adapter import (
 )
 from likelihoodist._models.fit_statistics import FitStatistics
 from likelihoodist._models.generalised_mixed import GeneralisedMixedLikelihood
+from likelihoodist._models.group_effects import (
+    EffectLabels,
+    GroupStatistics,
+    conditional_statistics,
+)
 from likelihoodist._models.integration import POINT_COUNTS, hermite_rule
 from likelihoodist._models.linear_mixed import (
     LinearMixedStatistics,
@@ -36,7 +42,14 @@ from likelihoodist._models.random_effects import Effects, RandomDesign
 from likelihoodist._types import Floats
 
 AVERAGE = "average_over_groups"  # The option of predictions.
+_LEVELS = "levels of groups"  # The option of a declaration that has the labels of its codes.
 _AVERAGING_POINTS = 201  # A mean probability is then right to 1e-5 up to a variance of 50.
+
+
+class _LinearStatistics(LinearMixedStatistics, GroupStatistics):
+    @property
+    def resid_pearson(self) -> Floats:
+        return self.resid * root_weights(self._declaration) / np.sqrt(self.scale)
 
 
 class _Block(NamedTuple):
@@ -47,13 +60,14 @@ class _Block(NamedTuple):
     design: str  # Their key among the declaration's designs,
     columns: list[int]  # and their columns in that design.
     names: list[str]
+    term: int  # Its place among the formula's random terms.
 
 
 class RandomTermsAdapter(Adapter):
     """Adds random terms to the model of the adapter `fixed`, which reads and checks the rest."""
 
     def __init__(self, fixed: Adapter, formula: MixedFormula) -> None:
-        self._fixed, self._terms, self._text = fixed, formula.random, formula.text
+        self.fixed, self._terms, self._text = fixed, formula.random, formula.text
         self._is_mixed_lm = isinstance(fixed, MixedLMAdapter)
         if not fixed.takes_random_terms:
             raise InputError(
@@ -71,16 +85,16 @@ class RandomTermsAdapter(Adapter):
     def known_options(self, model_class: type) -> Sequence[str]:
         kept = self.row_options + self.other_options
         return [
-            *(name for name in self._fixed.known_options(model_class) if name in kept),
+            *(name for name in self.fixed.known_options(model_class) if name in kept),
             "n_quadrature",
         ]
 
     def check_options(self, model_class: type, options: Mapping[str, Any]) -> None:
-        unused = set(self._fixed.known_options(model_class)) - set(self.known_options(model_class))
+        unused = set(self.fixed.known_options(model_class)) - set(self.known_options(model_class))
         if given := sorted(unused & options.keys()):
             raise TypeError(f"A formula with random terms does not go with {listed(given)}.")
         super().check_options(model_class, options)
-        self._fixed.check_options(
+        self.fixed.check_options(
             model_class, {k: options[k] for k in options if k != "n_quadrature"}
         )
         count = options.get("n_quadrature", 1)
@@ -97,7 +111,7 @@ class RandomTermsAdapter(Adapter):
     def formulas(self, options: Mapping[str, Any]) -> dict[str, str]:
         effects = {f"effects {i}": term.effects for i, term in enumerate(self._terms)}
         return (
-            self._fixed.formulas(options)
+            self.fixed.formulas(options)
             | effects
             | {f"groups {i}": " + ".join(term.factors) for i, term in enumerate(self._terms)}
         )
@@ -105,16 +119,24 @@ class RandomTermsAdapter(Adapter):
     def declare(
         self, model_class: type, formula: str, frame: ModelFrame, options: dict[str, Any]
     ) -> Declaration:
-        declaration = self._fixed.declare(model_class, formula, frame, options)
+        declaration = self.fixed.declare(model_class, formula, frame, options)
         designs = {f"effects {i}": frame.design(t.effects) for i, t in enumerate(self._terms)}
-        groups = {f"groups {i}": t.group_codes(frame) for i, t in enumerate(self._terms)}
-        per_row = declaration.per_row | groups
+        groups = [term.groups(frame) for term in self._terms]
+        per_row = declaration.per_row | {
+            f"groups {i}": np.column_stack([column.codes for column in columns])
+            for i, columns in enumerate(groups)
+        }
+        levels = [[column.categories for column in columns] for columns in groups]
         return replace(
-            declaration, designs=declaration.designs | designs, per_row=per_row, formula=self._text
+            declaration,
+            designs=declaration.designs | designs,
+            per_row=per_row,
+            options=declaration.options | {_LEVELS: levels},
+            formula=self._text,
         )
 
     def rows(self, declaration: Declaration) -> Declaration:
-        return self._fixed.rows(declaration)
+        return self.fixed.rows(declaration)
 
     def _blocks(self, declaration: Declaration) -> list[_Block]:
         """Split the terms into blocks. Each column before a double bar is a block of its own."""
@@ -139,6 +161,7 @@ class RandomTermsAdapter(Adapter):
                         f"effects {i}",
                         together,
                         [names[j] for j in together],
+                        i,
                     )
                 )
         _refuse_repeats(blocks)
@@ -154,7 +177,7 @@ class RandomTermsAdapter(Adapter):
         variances = [name for block in blocks for name in covariance_names(block.names)]
         counts = {block.group: f"{block.effects.levels.max() + 1:,}" for block in blocks}
         facts = [(f"Groups ({name})", count) for name, count in counts.items()]
-        fixed = None if self._is_mixed_lm else self._fixed.build(declaration)
+        fixed = None if self._is_mixed_lm else self.fixed.build(declaration)
         if fixed is not None and not fixed.is_least_squares:
             return _generalised_spec(declaration, fixed, blocks, variances, facts)
         given = declaration.per_row.keys() | declaration.options.keys()
@@ -167,7 +190,26 @@ class RandomTermsAdapter(Adapter):
         return linear_mixed_spec(declaration, random, variances, facts)
 
     def statistics_of(self, spec: ModelSpec) -> type[FitStatistics]:
-        return LinearMixedStatistics if spec.likelihood.has_linear_mean else FitStatistics
+        if spec.likelihood.has_linear_mean:
+            return _LinearStatistics
+        return conditional_statistics(self.fixed.statistics_of(spec))
+
+    def effect_labels(self, declaration: Declaration) -> Iterator[EffectLabels]:
+        """Name the effects of each block. A group of ``a:b`` has its labels joined by a colon."""
+        for position, block in enumerate(self._blocks(declaration)):
+            codes = declaration.per_row[f"groups {block.term}"]
+            distinct, rows = np.unique(codes, axis=0, return_index=True)
+            known = declaration.options[_LEVELS][block.term]
+            levels, *inner = (labels[used] for labels, used in zip(known, distinct.T, strict=True))
+            if inner:
+                levels = pd.Index(
+                    [":".join(map(str, one)) for one in zip(levels, *inner, strict=True)]
+                )
+            for j, column in enumerate(block.columns):
+                effect = declaration.designs[block.design].columns[column]
+                name = block.group if effect == "Intercept" else effect
+                places = block.effects.levels[rows]
+                yield EffectLabels(block.group, levels, effect, name, position, places, j)
 
     def why_no_model(self, declaration: Declaration) -> str | None:
         return "statsmodels does not read random terms"
@@ -185,7 +227,7 @@ class RandomTermsAdapter(Adapter):
         )
         if not isinstance(likelihood, GeneralisedMixedLikelihood):
             return replace(super().means(declaration, spec, data, options), scope=scope)
-        typical = self._fixed.means(declaration, spec, data, options)
+        typical = self.fixed.means(declaration, spec, data, options)
         if isinstance(typical, SmoothMeans) and not isinstance(typical, SurvivalChances):
             typical = _without_variances(typical, likelihood.variances)
         if not average:

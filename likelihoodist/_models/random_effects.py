@@ -316,6 +316,10 @@ class EffectInformation:
 
         Twice this, times the row's weight, is the gradient of log |H| in its loadings.
         """
+        return (self.row_covariances() * self._loadings[:, None]).sum(axis=2)
+
+    def row_covariances(self) -> Floats:
+        """Return the inverse of H among each row's own effects, with shape (points, K, K, rows)."""
         parts = [self._small]
         if self._effects.n_dense:
             links = self._effects.times_links(self._regression, self._dense)
@@ -323,7 +327,7 @@ class EffectInformation:
             small = self._small + links.reshape(shape) @ self._regression.reshape(shape).mT
             parts = [small, -links, self._dense]
         inverse = np.hstack([part.reshape(len(part), -1) for part in parts])
-        return (inverse.take(self._effects.cells, axis=1) * self._loadings[:, None]).sum(axis=2)
+        return inverse.take(self._effects.cells, axis=1)
 
 
 def add_up(values: Floats, index: Ints, size: int) -> Floats:

@@ -67,7 +67,7 @@ OF_THE_WHOLE = (
     *OF_THE_LIKELIHOOD,
     *("rsquared", "rsquared_adj", "deviance", "null_deviance", "pearson_chi2", "scale"),
     *("get_margeff", "baseline_cumulative_hazard", "baseline_cumulative_hazard_function"),
-    *("residual_covariance", "residual_correlation"),
+    *("residual_covariance", "residual_correlation", "random_effects"),
 )
 STATSMODELS_MEMBERS = {*OF_ROWS, *OF_THE_WHOLE, "t_test", "wald_test"}
 

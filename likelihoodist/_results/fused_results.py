@@ -43,6 +43,8 @@ _OF_THE_FIT |= {
     "contrasts",
     "effects",
     "term_table",
+    "group_effects",
+    "plot_group_effects",
     "check_ph",
     "plot_ph",
 }

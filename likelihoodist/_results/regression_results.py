@@ -10,6 +10,7 @@ import pandas as pd
 
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._display.canvas import Axes, Figure, Span
+from likelihoodist._display.caterpillar_plot import draw_caterpillars
 from likelihoodist._display.survival_plots import draw_slopes
 from likelihoodist._distributions import pvalue
 from likelihoodist._errors import FitError, InputError, listed
@@ -100,6 +101,8 @@ class RegressionResults(StatsmodelsMembers):
             return fitted.adapter.has_predictions or has_differences
         if name in ("check_ph", "plot_ph"):
             return isinstance(fitted.fit.likelihood, CoxLikelihood)
+        if name in ("group_effects", "plot_group_effects"):
+            return super()._can_answer("random_effects")
         if name == "model":
             return fitted.adapter.why_no_model(fitted.declaration) is None
         return super()._can_answer(name)
@@ -175,10 +178,8 @@ class RegressionResults(StatsmodelsMembers):
     def _quantity(self, what: Any) -> Quantity:
         """Read one side of a joint profile."""
         if callable(what):
-            function = of_parameters(self._fitted.regression, what)
-            return smooth_quantity(
-                self._fitted.fit.likelihood, function, self._fitted.fit.interior_point()
-            )
+            likelihood, function = of_parameters(self._fitted.terms, what)
+            return smooth_quantity(likelihood, function, self._fitted.fit.interior_point())
         estimand = derived_estimand(self._fitted.terms, str(what), what)
         if estimand.transform is not None:
             raise InputError(f"To draw {what!r} against another quantity, pass both to derive().")
@@ -519,6 +520,86 @@ class RegressionResults(StatsmodelsMembers):
         """
         self._refuse_other_null("term_table")
         return self._layout.joinable(term_table(self._weighing_for(Null())))
+
+    @restartable
+    @numerical
+    def group_effects(self, k: float = 8) -> pd.DataFrame:
+        """Return each group's predicted random effects, as lme4's ``ranef`` does.
+
+        They are on the scale of the linear predictor, and are shrunk towards 0. As in lme4, the
+        errors take the fixed effects and the variances as known, so with few groups they are too
+        small, and a variance of 0 makes them 0.
+
+        Parameters
+        ----------
+        k : float, default 8
+            The level of support of the intervals, which are the estimate plus and minus
+            ``sqrt(2 log k)`` standard errors.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``grouping``, ``level`` and ``effect``, with the conditional mode as its
+            ``estimate``, its conditional ``se``, and the interval's ``lower`` and ``upper`` ends.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> data = {"y": [1, 2, 4, 6, 8, 9], "site": ["a", "a", "b", "b", "c", "c"]}
+        >>> lk.evidence("y ~ (1 | site)", data).group_effects().round(2)
+          grouping level     effect  estimate    se  lower  upper
+        0     site     a  Intercept     -3.29  0.69  -4.68  -1.89
+        1     site     b  Intercept      0.00  0.69  -1.40   1.40
+        2     site     c  Intercept      3.29  0.69   1.89   4.68
+        """
+        if not self._can_answer("group_effects"):
+            raise MissingMember(
+                "This model has no random effects. Add a random term to its formula, as in "
+                "'y ~ x + (1 | group)'."
+            )
+        table = self._statistic("group_effects")
+        reach = np.sqrt(2 * log_level(k)) * table["se"]
+        return table.assign(lower=table["estimate"] - reach, upper=table["estimate"] + reach)
+
+    @restartable
+    @numerical
+    def plot_group_effects(
+        self,
+        grouping: str | None = None,
+        effect: str | None = None,
+        *,
+        k: float = 8,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Draw a caterpillar plot of `group_effects`, and return the figure.
+
+        Parameters
+        ----------
+        grouping, effect : str, optional
+            Those to draw. By default each effect of each grouping has a panel.
+        k : float, default 8
+            The level of support of the intervals.
+        ax : matplotlib Axes, optional
+            Where to draw one panel. By default, in a new figure.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> data = {"y": [1, 2, 4, 6, 8, 9], "site": ["a", "a", "b", "b", "c", "c"]}
+        >>> figure = lk.evidence("y ~ (1 | site)", data).plot_group_effects()
+        >>> len(figure.axes)
+        1
+        >>> plt.close(figure)
+        """
+        table = self.group_effects(k)
+        for column, chosen in (("grouping", grouping), ("effect", effect)):
+            if chosen is not None and chosen not in (known := table[column].unique().tolist()):
+                raise InputError(f"There is no {column} {chosen!r}. Choose from {listed(known)}.")
+            table = table if chosen is None else table[table[column] == chosen]
+        if ax is not None and table.groupby(["grouping", "effect"]).ngroups > 1:
+            raise InputError("One `ax` holds one panel. Name a `grouping` and an `effect`.")
+        return draw_caterpillars(ax, table, k)
 
     @restartable
     @numerical

@@ -48,6 +48,9 @@ class StatsmodelsMembers(PureResults):
     >>> from statsmodels.miscmodels.ordinal_model import OrderedModel
     >>> float(lk.evidence("hit ~ x", data, model=OrderedModel, distr="logit").resid_prob[0])
     -0.204
+    >>> sites = {"y": [1, 2, 4, 6, 8, 9], "site": ["a", "a", "b", "b", "c", "c"]}
+    >>> lk.evidence("y ~ (1 | site)", sites).random_effects["c"].tolist()
+    [3.286]
     >>> cox = lk.evidence("y ~ x", data, model=sm.PHReg)
     >>> float(cox.martingale_residuals.sum().round(9)) + 0, cox.schoenfeld_residuals.shape
     (0.0, (4, 1))
@@ -99,8 +102,8 @@ class StatsmodelsMembers(PureResults):
     def fittedvalues(self) -> pd.Series | pd.DataFrame:
         """The fitted means, with a mixed model's predicted random effects.
 
-        As in statsmodels, for Logit, Probit, MNLogit and the count classes this is instead the
-        linear predictor, without any offset. `predict` gives their means.
+        As in statsmodels, for Logit, Probit, MNLogit and the count classes without random terms
+        this is instead the linear predictor, without any offset. `predict` gives their means.
         """
         return self._of_rows("fittedvalues")
 
@@ -185,6 +188,14 @@ class StatsmodelsMembers(PureResults):
     def baseline_cumulative_hazard_function(self) -> dict[Any, Callable[[Any], Floats]]:
         """That hazard as a function of time, by the stratum's label, which is 0 without strata."""
         return self._statistic("baseline_cumulative_hazard_function")
+
+    @property
+    def random_effects(self) -> dict[Any, pd.Series]:
+        """Each group's predicted random effects, by its label. `group_effects` adds intervals.
+
+        With several groupings, a key is the pair of a grouping's name and a label.
+        """
+        return self._statistic("random_effects")
 
     @property
     def llnull(self) -> float:

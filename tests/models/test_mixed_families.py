@@ -135,3 +135,74 @@ def test_derivatives_are_those_of_the_value(fit, name):
     assert value == pytest.approx(likelihood.objective(u), abs=1e-9)
     assert_allclose(gradient, (ahead[0] - behind[0]) / 2e-3, atol=1e-5)
     assert_allclose(information, (behind[1] - ahead[1]) / 2e-3, atol=5e-5)
+
+
+def test_each_kind_of_mean_is_averaged_over_the_groups():
+    new, shares = {"x": [0.5]}, stats.norm.pdf(GRID) * (GRID[1] - GRID[0])
+
+    def locations(p):
+        return p.get("Intercept", 0) + p["x"] / 2 + np.sqrt(p["g Var"]) * GRID
+
+    p = (res := exact("inflated NB1")).params
+    typical = special.expit(-p["inflate_const"]) * np.exp(p["Intercept"] + p["x"] / 2)
+    assert res.predict(new)[0] == pytest.approx(typical)
+    average = res.predict(new, average_over_groups=True)[0]
+    assert average == pytest.approx(typical * np.exp(p["g Var"] / 2))
+
+    p = (res := exact("ordinal")).params
+    chances = res.predict(new, average_over_groups=True).iloc[0]
+    assert chances[0] == pytest.approx(special.expit(p["0.0/1.0"] - locations(p)) @ shares)
+    assert chances.sum() == pytest.approx(1)
+
+    p = (res := exact("Weibull")).params
+    surviving = stats.weibull_min.sf(3, 1 / p["sigma"], scale=np.exp(locations(p))) @ shares
+    assert res.predict(new, time=3, average_over_groups=True)[0] == pytest.approx(surviving)
+    with pytest.raises(lk.InputError, match="no quantile of them all"):
+        res.predict(new, average_over_groups=True)
+
+
+def test_an_ordinal_model_of_two_levels_is_the_logistic_one():
+    ours = lk.evidence("case ~ x + (1 | g)", DATA, model=OrderedModel, distr="logit")
+    logit = lk.evidence("case ~ x + (1 | g)", DATA, model=sm.Logit)
+    assert ours.llf == pytest.approx(logit.llf, abs=1e-6)
+    assert_allclose(ours.params[["x", "g Var"]], logit.params[["x", "g Var"]], atol=1e-5)
+
+
+def test_uncensored_log_normal_times_are_a_linear_mixed_model_of_their_logs():
+    ours = lk.evidence("size ~ x + (z | g)", DATA, model=lk.models.LogNormal)
+    linear = lk.evidence("np.log(size) ~ x + (z | g)", DATA)
+    assert ours.llf == pytest.approx(linear.llf - np.log(DATA["size"]).sum(), abs=1e-7)
+    assert_allclose(ours.params, [*linear.params, np.sqrt(linear.scale)], atol=1e-5)
+
+
+def test_a_gamma_models_units_move_only_its_intercept():
+    res, moved = (
+        lk.evidence("size ~ x + (1 | g)", DATA.assign(size=DATA["size"] * unit), **GAMMA)
+        for unit in (1, 1e8)
+    )
+    assert_allclose(moved.params - res.params, [np.log(1e8), 0, 0, 0], atol=1e-5)
+    assert moved.scale == moved.params["scale"]
+    plain = lk.evidence("size ~ x", DATA, **GAMMA)
+    assert res.profile("g Var")(0) == pytest.approx(plain.llf - res.llf, abs=1e-6)
+    assert lk.compare(plain, res)["n_params"].tolist() == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("size ~ x + (1 | g)", {"model": sm.GLM, "family": sm.families.Gamma()}, r"links\.Log"),
+        ("size ~ x + (1 | row)", GAMMA, "two different responses"),
+        ("I(size - size + 1 + g + h) ~ (1 | g:h)", GAMMA, "two different responses"),
+        ("np.exp(x + g) ~ x + (1 | g)", GAMMA, "fit every row exactly"),
+        ("size ~ scale + (1 | g)", GAMMA, "Rename it"),
+        ("g ~ x + (1 | g)", {"model": OrderedModel}, "two different outcomes"),
+        ("count ~ x + (1 | g)", {"model": sm.GeneralizedPoisson}, "generalised Poisson"),
+        ("zeros ~ x + (1 | g)", {"model": truncated.HurdleCountModel}, "Fit them apart"),
+        ("size ~ (1 | g)", {"model": lk.models.Weibull, "entry": DATA["size"] / 2}, "late"),
+        ("size ~ x + (1 | g)", {"model": sm.PHReg}, "cov_type='cluster'"),
+        ("zeros ~ x", {"model": sm.ZeroInflatedPoisson, "exog_infl": "(1 | g)"}, "main formula"),
+    ],
+)
+def test_what_cannot_be_fitted_is_explained(formula, options, message):
+    with pytest.raises((lk.InputError, lk.FitError), match=message):
+        lk.evidence(formula, DATA.assign(row=range(len(DATA)), scale=DATA["x"]), **options)

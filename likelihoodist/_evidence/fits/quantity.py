@@ -7,7 +7,8 @@ where the function's own domain ends.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from likelihoodist._types import Bools, Floats
 
 # Arbitrary steps, in standard errors. They are not round, so they miss a function's special points.
 _GENERAL, _FURTHER, _REACHES = 0.37, 2.3, (0.61, -5.5)
+_N_PROBES = 60  # A function that turns back at none of so many scattered points is monotone.
+_HUGE = (1e100, 1e120)  # These multiples of a variance stand for infinity.
 
 
 @dataclass(frozen=True)
@@ -175,10 +178,83 @@ def smooth_quantity(
     )
 
 
-def extra_quantity(likelihood: Likelihood, name: str) -> Quantity:
-    """Express a positive quantity that is not among the parameters."""
-    curve = _curve(likelihood, likelihood.extras[name])
-    return Quantity(np.zeros(len(likelihood.start)), curve=curve, bounds=(0.0, np.inf))
+def of_variances(
+    likelihood: Likelihood, function: Callable[[Floats], float], interior_point: Floats
+) -> Quantity | None:
+    """Express a function of variances that is monotone in each, as an intraclass correlation is.
+
+    Its bounds are then at corners of their range, and it has no poles. A search for a value
+    beyond an unknown bound would fail only slowly. Return None for any other function.
+    """
+    used = np.flatnonzero(used_parameters(likelihood, function, interior_point))
+    if (likelihood.lower[used] != 0).any() or np.isfinite(likelihood.upper[used]).any():
+        return None
+    ordinary = likelihood.parameters(likelihood.start)
+
+    def at(multiples: Floats) -> float:
+        parameters = ordinary.copy()
+        parameters[used] *= multiples
+        return function(parameters)
+
+    rng = np.random.default_rng(0)
+    probes = np.exp(
+        rng.normal(size=(_N_PROBES, len(used))) * np.linspace(0.5, 8, _N_PROBES)[:, None]
+    )
+    values = np.array(
+        [[at(probe * step) for step in 1 + np.eye(len(used) + 1, len(used))] for probe in probes]
+    )
+    changes = values[:, :-1] - values[:, -1:]
+    rises, falls = (changes >= 0).all(axis=0), (changes <= 0).all(axis=0)
+    if (rises == falls).any():
+        return None
+    ends = np.array([[at(size * side) for side in (falls, rises)] for size in _HUGE])
+    # A value that still moves so far out is on its way to infinity.
+    is_limit = np.isclose(*ends, rtol=1e-12, atol=1e-30)
+    low, high = np.where(is_limit, ends[1].round(30), [-np.inf, np.inf]).tolist()
+    if not low <= values.min() <= values.max() <= high:
+        return None
+    bounds, edges = [low, high], {}
+    for side, vanishing in enumerate((rises, falls)):
+        bound, rows = bounds[side], np.eye(len(ordinary))[used[vanishing]]
+        # A bound has a simple form if it is reached just where all of those are 0.
+        is_met_early = any(at(1.0 * (~vanishing | (used == j))) == bound for j in used[vanishing])
+        if np.isinf(bound) or at(1.0 * ~vanishing) != bound or is_met_early:
+            continue
+        zeros = [linear_quantity(likelihood, row).region(0.0) for row in rows]
+        if any(zero.curves for zero in zeros):  # A scale comes near 0, and never reaches it.
+            bounds[side] = float(np.nextafter(bound, bounds[1 - side]))
+        else:
+            edges[bound] = reduce(Region.__and__, zeros)
+    quantity = smooth_quantity(likelihood, function, interior_point, (bounds[0], bounds[1]))
+    return replace(quantity, level_set=edges.get)
+
+
+class WithExtras(Likelihood):
+    """A likelihood whose `extras`, such as a mixed model's scale, are further parameters."""
+
+    def __init__(self, plain: Likelihood) -> None:
+        self._plain = plain
+        self._added = [name for name in plain.extras if name not in plain.names]
+        more, rows = (0, len(self._added)), [(0, len(self._added)), (0, 0)]
+        super().__init__([*plain.names, *self._added], np.pad(plain.matrix, rows), plain.nobs)
+        self.start, self.origin = plain.start, np.pad(plain.origin, more)
+        self.aliased, self.aliases = np.pad(plain.aliased, more), np.pad(plain.aliases, rows)
+        self.curved = np.pad(plain.curved, more, constant_values=True)
+        self.lower = np.pad(plain.lower, more)
+        self.upper = np.pad(plain.upper, more, constant_values=np.inf)
+
+    def objective(self, u: Floats) -> float:
+        return self._plain.objective(u)
+
+    def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
+        return self._plain.derivatives(u)
+
+    def parameters(self, u: Floats) -> Floats:
+        extras = [self._plain.extras[name](u) for name in self._added]
+        return np.append(self._plain.parameters(u), extras)
+
+    def level_set(self, index: int, value: float) -> Region | None:
+        return self._plain.level_set(index, value) if index < len(self._plain.names) else None
 
 
 def _curve(

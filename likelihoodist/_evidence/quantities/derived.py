@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,20 @@ from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.quantity import (
     Monotone,
     Quantity,
-    extra_quantity,
+    WithExtras,
+    linear_quantity,
+    of_variances,
     smooth_quantity,
     used_parameters,
 )
 from likelihoodist._evidence.quantities.quantity_weighing import Quantities
 from likelihoodist._evidence.regression.estimands import Estimand
 from likelihoodist._evidence.regression.fitted_model import FittedModel
-from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.term_weighing import RegressionWeighing
 from likelihoodist._evidence.regression.terms import Terms
 from likelihoodist._expressions import Operation
 from likelihoodist._hypotheses.arithmetic import (
+    Arithmetic,
     compiled,
     divides,
     linear_parts,
@@ -40,10 +43,26 @@ from likelihoodist._types import Floats, Ints
 
 
 def of_parameters(
-    regression: Regression, what: Callable[[pd.Series], Any]
+    terms: Terms, what: Callable[[pd.Series], Any]
+) -> tuple[Likelihood, Callable[[Floats], float]]:
+    """Make a user's function of the params Series one of an array, and NaN outside its domain.
+
+    It is of the parameters of the likelihood that comes with it. That has any `extras` only if the
+    function asks for them, since it may well take the Series as a whole.
+    """
+    likelihood, u = terms.regression.likelihood, terms.fit.optimum.u
+    try:
+        return likelihood, _of_array(likelihood, u, what)
+    except (KeyError, AttributeError):
+        if not likelihood.extras:
+            raise
+    extended = WithExtras(likelihood)
+    return extended, _of_array(extended, u, what)
+
+
+def _of_array(
+    likelihood: Likelihood, u: Floats, what: Callable[[pd.Series], Any]
 ) -> Callable[[Floats], float]:
-    """Make a user's function of the params Series one of an array, and NaN outside its domain."""
-    likelihood = regression.likelihood
     names = pd.Index(likelihood.names)
 
     def labelled(parameters: Floats) -> pd.Series:
@@ -58,7 +77,7 @@ def of_parameters(
         except (ArithmeticError, ValueError):
             return np.nan
 
-    first = what(labelled(likelihood.parameters(regression.fit.optimum.u)))
+    first = what(labelled(likelihood.parameters(u)))
     if np.ndim(first) or np.isnan(first):
         raise InputError(f"The function must give one number at the estimates; got {first!r}.")
     return function
@@ -66,27 +85,34 @@ def of_parameters(
 
 def derived_estimand(terms: Terms, name: str, what: Any) -> Estimand:
     """Read an expression, or a function of the params Series."""
-    likelihood = terms.regression.likelihood
     if callable(what):
-        return _function_estimand(terms, name, of_parameters(terms.regression, what))
+        return _function_estimand(terms, name, *of_parameters(terms, what))
     if not isinstance(what, str):
         raise TypeError(
             "A quantity is a parameter's name, an expression such as 'exp(a - b)', or a function "
             f"of the params Series; got {type(what).__name__}."
         )
     vocabulary = RegressionWeighing(terms, Null()).vocabulary
-    if what in likelihood.extras and what not in vocabulary.names:
-        return Estimand(name, extra_quantity(likelihood, what))
-    return _expression_estimand(terms, vocabulary, name, what)
+    likelihood = terms.regression.likelihood
+    if likelihood.extras:
+        likelihood = WithExtras(likelihood)
+        vocabulary = Vocabulary(pd.Index(likelihood.names), vocabulary.terms, vocabulary.contrasts)
+    return _expression_estimand(terms, likelihood, parse_arithmetic(what, vocabulary), name, what)
 
 
-def _linear(regression: Regression, part: Expression) -> Quantity:
-    return regression.quantity(part.weights.items(), float(part.constant))
+def _dense(likelihood: Likelihood, part: Expression) -> Floats:
+    return np.array([float(part.weights.get(j, 0)) for j in range(len(likelihood.names))])
 
 
-def _linear_estimand(terms: Terms, name: str, part: Expression) -> Estimand:
-    terms.refuse_unidentified(part.weights.items())
-    return Estimand(name, _linear(terms.regression, part), parameters=tuple(part.weights))
+def _linear_estimand(terms: Terms, likelihood: Likelihood, name: str, part: Expression) -> Estimand:
+    own = {j: weight for j, weight in part.weights.items() if j < len(terms.fit.likelihood.names)}
+    terms.refuse_unidentified(own.items())
+    if len(own) == len(part.weights):
+        quantity = terms.regression.quantity(own.items(), float(part.constant))
+        return Estimand(name, quantity, parameters=tuple(own))
+    return Estimand(
+        name, linear_quantity(likelihood, _dense(likelihood, part), float(part.constant))
+    )
 
 
 def _transformed(
@@ -99,13 +125,14 @@ def _transformed(
     return None if transform is None else replace(estimand, transform=transform)
 
 
-def _null(terms: Terms, function: Callable[[Floats], float]) -> float:
+def _null(likelihood: Likelihood, function: Callable[[Floats], float]) -> float:
     """Return a function's value where every parameter is 0, which is 1 for a ratio; or else 0."""
-    likelihood = terms.regression.likelihood
-    if np.isfinite(value := function(np.zeros(len(likelihood.names)))):
+    size = len(likelihood.names)
+    if np.isfinite(value := function(np.zeros(size))):
         return value + 0.0
-    # A scale cannot be 0, but its size may not matter, as in exp(-b / sigma).
-    one, two = (function(size * (likelihood.lower == 0)) for size in (1.0, 2.0))
+    # A scale cannot be 0, but its size may not matter, as in exp(-b / sigma). The sizes are out
+    # of proportion, since a share of one variance among several depends on them all the same.
+    one, two = (function(sizes * (likelihood.lower == 0)) for sizes in (1, 2 + np.arange(size)))
     return one + 0.0 if np.isfinite(one) and one == two else 0.0
 
 
@@ -123,36 +150,35 @@ def fieller_ratio(
     return None if top.curve or bottom.curve or len(orthonormal_rows(sides)) < 2 else (top, bottom)
 
 
-def _ratio(regression: Regression, node: Operation) -> tuple[Quantity, Quantity] | None:
+def _curved(
+    terms: Terms, likelihood: Likelihood, node: Operation, function: Callable[[Floats], float]
+) -> Quantity:
+    def linear(part: Expression) -> Quantity:
+        return _linear_estimand(terms, likelihood, "", part).known
+
+    quantity = smooth_quantity(likelihood, function, terms.fit.interior_point())
+    if (factor := zero_factor(node)) is not None:  # At a kink, as of abs, a search would stall.
+        zero = linear(factor).region(0.0)
+        quantity = replace(quantity, level_set=lambda x: None if x else zero)
     parts = [part for part in node.arguments if isinstance(part, Expression)]
     if node.function is not np.divide or len(parts) < 2:
-        return None
-    top, bottom = (_linear(regression, part) for part in parts)
+        return quantity
     used = [j for part in parts for j in part.weights]
-    return fieller_ratio(regression.likelihood, top, bottom, used)
-
-
-def _curved(terms: Terms, node: Operation, function: Callable[[Floats], float]) -> Quantity:
-    regression = terms.regression
-    quantity = smooth_quantity(regression.likelihood, function, terms.fit.interior_point())
-    if (factor := zero_factor(node)) is not None:  # At a kink, as of abs, a search would stall.
-        zero = _linear(regression, factor).region(0.0)
-        quantity = replace(quantity, level_set=lambda x: None if x else zero)
-    return replace(quantity, ratio=_ratio(regression, node))
-
-
-def _expression_estimand(terms: Terms, vocabulary: Vocabulary, name: str, source: str) -> Estimand:
-    regression, node = terms.regression, parse_arithmetic(source, vocabulary)
-    likelihood, parts = regression.likelihood, linear_parts(node)
-    if not parts:
-        raise InputError(f"{source!r} does not depend on the parameters, so it has no profile.")
-    estimands, of_parts = (
-        [_linear_estimand(terms, name, part) for part in parts],
-        compiled(node, parts),
+    return replace(
+        quantity, ratio=fieller_ratio(likelihood, linear(parts[0]), linear(parts[1]), used)
     )
+
+
+def _expression_estimand(
+    terms: Terms, likelihood: Likelihood, node: Arithmetic, name: str, source: str
+) -> Estimand:
+    if not (parts := linear_parts(node)):
+        raise InputError(f"{source!r} does not depend on the parameters, so it has no profile.")
+    estimands = [_linear_estimand(terms, likelihood, name, part) for part in parts]
     if isinstance(node, Expression):
         return estimands[0]
-    weights = np.array([regression.dense(part.weights.items()) for part in parts])
+    of_parts = compiled(node, parts)
+    weights = np.array([_dense(likelihood, part) for part in parts])
     constants = np.array([float(part.constant) for part in parts])
 
     def function(parameters: Floats) -> float:
@@ -166,21 +192,32 @@ def _expression_estimand(terms: Terms, vocabulary: Vocabulary, name: str, source
         if len(parts) == 1
         else None
     )
+    if estimand is None and (
+        bounded := of_variances(likelihood, function, terms.fit.interior_point())
+    ):
+        estimand = Estimand(name, bounded)
     if estimand is None:
-        estimand = Estimand(name, _curved(terms, node, function), has_poles=divides(node))
-    return replace(estimand, null=_null(terms, function), is_derived=True)
+        estimand = Estimand(
+            name, _curved(terms, likelihood, node, function), has_poles=divides(node)
+        )
+    return replace(estimand, null=_null(likelihood, function), is_derived=True)
 
 
-def _function_estimand(terms: Terms, name: str, function: Callable[[Floats], float]) -> Estimand:
-    likelihood, interior = terms.regression.likelihood, terms.fit.interior_point()
+def _function_estimand(
+    terms: Terms, name: str, likelihood: Likelihood, function: Callable[[Floats], float]
+) -> Estimand:
+    interior = terms.fit.interior_point()
     used, estimand = np.flatnonzero(used_parameters(likelihood, function, interior)), None
     if len(used) == 1:
         others, is_used = likelihood.parameters(interior), np.arange(len(likelihood.names)) == used
-        alone = Estimand(name, terms.regression.quantity([(used[0], 1)]))
+        parameter = Expression(weights={int(used[0]): Fraction(1)})
+        alone = replace(_linear_estimand(terms, likelihood, name, parameter), parameters=())
         estimand = _transformed(terms, alone, lambda x: function(np.where(is_used, x, others)))
+    if estimand is None and (bounded := of_variances(likelihood, function, interior)):
+        estimand = Estimand(name, bounded)
     if estimand is None:
         estimand = Estimand(name, smooth_quantity(likelihood, function, interior), has_poles=True)
-    return replace(estimand, null=_null(terms, function), is_derived=True)
+    return replace(estimand, null=_null(likelihood, function), is_derived=True)
 
 
 def derive(fitted: FittedModel, wanted: Any) -> Quantities:
