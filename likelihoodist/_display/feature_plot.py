@@ -19,6 +19,7 @@ _COLOURS = (
 )
 _MARKERS = "os^Dv"  # With the colours, they tell the groups apart in grey too.
 _SLOT = 0.6  # The share of the room between two levels that one level's groups fill.
+_FEW_VALUES = 4  # As a genotype has.
 _MOST_UPRIGHT = 60  # Characters in all the levels' names, beyond which they are slanted.
 
 
@@ -43,8 +44,10 @@ def draw_feature(ax: Axes, picture: FeaturePicture) -> None:
     count = max(len(picture.groups), 1)
     frame = canvas.limits(np.append(data["y"], fit[["mean", "lower", "upper"]]))
     # A factor's points are spread sideways. So are those of a covariate with few values.
-    gaps = np.diff(np.unique(data["x"]))
-    room = _SLOT / count if levels else _SLOT * gaps.min() / 2 if 0 < len(gaps) < 4 else 0.0
+    places, room = np.unique(data["x"]), _SLOT / count if levels else 0.0
+    if not levels and 1 < len(places) <= _FEW_VALUES:
+        room = _SLOT * np.diff(places).min() / 2
+        ax.set_xticks(places)
     spread = np.random.default_rng(0).uniform(-0.3, 0.3, len(data)) * room
     for group in range(count):
         colour, marker = _COLOURS[group % len(_COLOURS)], _MARKERS[group % len(_MARKERS)]

@@ -5,6 +5,9 @@ from itertools import combinations
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from likelihoodist._calls import numerical
 from likelihoodist._entry_points.from_profiles import are_in_conflict
 from likelihoodist._errors import InputError, listed
@@ -17,6 +20,8 @@ from likelihoodist._inputs.matching import all_features
 from likelihoodist._results.combined_results import CombinedResults
 from likelihoodist._results.evidence_results import EvidenceResults
 from likelihoodist._results.feature_results import FeatureResults, FittedFeatures
+
+_OF_A_VARIANT = ("chromosome", "position", "allele", "other_allele")
 
 
 def _check_study(name: Hashable, result: Any) -> None:
@@ -61,6 +66,26 @@ def _check_pairs(results: Mapping[Hashable, FeatureResults], needs_one_scale: bo
                     f"{first[what]} and {second[what]}. Scan them alike. If they do measure the "
                     "same, give one as from_estimates(res.params, res.bse)."
                 )
+
+
+def _variants(studies: Mapping[Hashable, Study], names: pd.Index) -> dict[str, np.ndarray]:
+    """Return the variants' places and alleles, if every study has them. Refuse another allele."""
+    if not all("allele" in study.features.columns for study in studies.values()):
+        return {}
+    columns: dict[str, np.ndarray] = {}
+    seen = np.zeros(len(names), dtype=bool)
+    for name, study in studies.items():
+        own = {key: study.features.columns[key][study.rows] for key in _OF_A_VARIANT}
+        columns, has = columns or own, study.rows >= 0
+        if (differs := seen & has & (own["allele"] != columns["allele"])).any():
+            raise InputError(
+                f"The study {name!r} counts another allele of {listed(names[differs])} than an "
+                "earlier one, so their effects are not comparable. Give the files one allele_1, as "
+                "plink2's --alt1-allele does, or leave those out with `variants`."
+            )
+        columns = {key: np.where(seen, columns[key], own[key]) for key in own}
+        seen |= has
+    return columns
 
 
 def _described(results: Mapping[Hashable, FeatureResults], found: CombinedFeatures) -> Description:
@@ -141,5 +166,6 @@ def combine(
         if at_least is None
         else Replications(names, matched, int(at_least))
     )
+    found.columns |= _variants(matched, names)
     about = _described(studies, found)
     return CombinedResults(FittedFeatures(found, about, {"df_resid": found.score_df}))

@@ -38,6 +38,7 @@ def feature_picture(
             f"{fitted.declaration.model_class.__name__} has no mean to draw through its data. Use "
             "feature(name).plot(), or its get_prediction()."
         )
+    name = name if isinstance(name, str) else f"feature {name}"
     y, y_label = _observed(fitted, name)
     x, by = _axes(variables, tested, x, by)
     along = variables.factor(x)
@@ -59,11 +60,15 @@ def feature_picture(
     fit = fit.assign(x=places if along else at[x][places], group=groups)
     data = pd.DataFrame({"x": across.codes if along else column, "y": y})
     data["group"] = grid.by[0].codes if by else 0
+    if not along:  # A curve goes no further than a step beyond its own group's data.
+        ends = data.groupby("group")["x"].agg(["min", "max"]).reindex(fit["group"]).to_numpy()
+        step = at[x][1] - at[x][0]
+        fit = fit[(fit["x"] > ends[:, 0] - step) & (fit["x"] < ends[:, 1] + step)]
     picture = FeaturePicture(
         data,
         fit,
-        title=str(name),
-        x_label=str(name) if x == FEATURE else x,
+        title="" if x == FEATURE or y_label.startswith(name) else name,
+        x_label=name if x == FEATURE else x,
         y_label=y_label,
         levels=across.levels if along else None,
         groups=[f"{by} = {level}" for level in grid.by[0].levels] if by else [],
@@ -88,11 +93,11 @@ def _sizes(fitted: FittedModel) -> Floats:
     return np.prod([np.ones(len(declaration.index)), *(w for w in given if w is not None)], axis=0)
 
 
-def _observed(fitted: FittedModel, name: Hashable) -> tuple[Floats, str]:
+def _observed(fitted: FittedModel, name: str) -> tuple[Floats, str]:
     """Return the response as it would be with no offset, and its label."""
     declaration, link = fitted.declaration, fitted.spec.link
     y, offset = proportions(response_columns(declaration))[0], declaration.offset()
-    label = str(name) if declaration.response.name == FEATURE else declaration.response.name
+    label = name if declaration.response.name == FEATURE else declaration.response.name
     if offset is None or link is None or not offset.any():
         return y, label
     # A response at the end of its range, such as a count of 0, stays there.

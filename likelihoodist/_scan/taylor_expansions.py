@@ -293,7 +293,7 @@ class Series(Expansion):
         self.norms = {a: sums[a, tables.by_power[a][0]][-1] ** (1 / a) for a in _NORMS}
 
     def _add_powers(self, block: CompactBlock, slopes: Floats) -> dict[int, Floats]:
-        """Sum the powers of the features' residuals, times the tables. Return the tangents' sums."""
+        """Sum the powers of the features' residuals, times the tables. Return the tangents."""
         tables, touching = self.tables, self._touching.astype(np.float32)
         tangents: dict[int, Any] = dict.fromkeys(tables.tangents, 0)
         totals: list[Any] = [0] * len(tables.by_power)

@@ -80,6 +80,43 @@ def count_scan(rng, size):
     return ours, [("edgeR", 4, lambda: in_r("edger", samples, features), estimate_gap, 0.2)]
 
 
+def time_course():
+    times = np.tile(np.repeat([0, 15, 30, 60, 120, 180], 3), 2)
+    return pd.DataFrame({"strain": np.repeat(["mut", "wt"], 18), "time": times})
+
+
+def joint_scan(rng, size):
+    """Do the strains differ at any time? The table of coefficients is part of limma's answer."""
+    samples, count = time_course(), int(20_000 * size)
+    features = rng.normal(size=(36, count)) * np.sqrt(6 / rng.chisquare(6, count))
+
+    def ours():
+        options = {"term": ["strain", "strain:C(time)"], "prior": "constant"}
+        res = lk.scan("feature ~ strain * C(time)", samples, features=features, **options)
+        return res.feature_table().join(res.coefs)
+
+    return ours, [("limma", 2, lambda: in_r("limma_f", samples, features), pvalue_gap, 1e-6)]
+
+
+def spline_counts(rng, size):
+    """A tenth of the genes have under one count a sample, so many of those are separated."""
+    samples, count = time_course(), int(7000 * size)
+    trend = np.outer(np.log1p(samples["time"]) / 5, rng.normal(0, 0.5, count))
+    mean = np.exp(rng.normal(3.5, 2.7, count) + trend)
+    features = rng.negative_binomial(10, 10 / (10 + mean))
+
+    def ours():
+        formula, terms = "feature ~ strain * bs(time, df=4)", ["strain", "strain:bs(time, df=4)"]
+        options = {"model": sm.NegativeBinomial, "exposure": 1, "term": terms}
+        return lk.scan(formula, samples, features=features, **options).feature_table()
+
+    def gap(table, theirs):
+        """The dispersions are estimated differently, so the p-values' ranks are compared."""
+        return 1 - table["pvalue"].corr(pd.Series(theirs), method="spearman")
+
+    return ours, [("edgeR", 2, lambda: in_r("edger_spline", samples, features), gap, 0.02)]
+
+
 def cell_scan(rng, size, moderate=False):
     """Single cells, with most counts 0. Like glmGamPoi, each gene uses its own dispersion."""
     n_cells, n_genes = 3000, int(2000 * size)
@@ -188,6 +225,8 @@ JOBS = [
     constant_prior_scan,
     clustered_scan,
     count_scan,
+    joint_scan,
+    spline_counts,
     cell_scan,
     moderated_cell_scan,
     variant_scan,

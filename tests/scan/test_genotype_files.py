@@ -60,6 +60,15 @@ def test_the_counted_allele_follows_the_reader(path):
     assert_allclose(second["frequency"], 1 - first["frequency"])
 
 
+def test_studies_are_combined_only_if_they_count_one_allele(path):
+    bed, flipped = (bed_reader.open_bed(path, count_A1=flag) for flag in (True, False))
+    first = scan(PEOPLE[:150], bed, variants=slice(2, 8))
+    table = lk.combine({"a": first, "b": scan(PEOPLE[150:], bed)}).feature_table()
+    assert table.loc[DOSES.columns, "position"].tolist() == [10, 30, 70] * 4
+    with pytest.raises(lk.InputError, match="'b' counts another allele of 'rs2'"):
+        lk.combine({"a": first, "b": scan(PEOPLE[150:], flipped)}, at_least=2)
+
+
 def test_a_subset_needs_real_ids(path):
     bed = bed_reader.open_bed(path)
     # What a filter leaves of the rows' numbers is one less than each id.

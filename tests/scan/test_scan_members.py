@@ -2,6 +2,7 @@
 
 import pickle
 from functools import cache
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -62,6 +63,15 @@ def test_joint_terms_get_the_f_test_of_nested_models():
         full, null = (smf.ols(f"y ~ {right}", rows).fit() for right in (COURSE, "C(time) + x"))
         assert_allclose(table.loc[j, "pvalue"], full.compare_f_test(null)[1], rtol=1e-9)
         assert table.loc[j, "df"] == df
+
+
+def test_joint_terms_contrasts_and_coefs_are_those_of_limma():
+    limma = pd.read_csv(Path(__file__).parents[1] / "r_values" / "time_course.csv")
+    options = {"features": limma.iloc[:, :12].T.to_numpy(), "moderate": True, "prior": "constant"}
+    res = lk.scan("feature ~ strain * C(time)", SAMPLES[6:18], term=JOINT, **options)
+    assert_allclose(res.feature_table()["pvalue"], limma["joint"], rtol=1e-7)
+    assert_allclose(res.contrasts("time")["C(time)[30 - 15]"].pvalues, limma["pair"], rtol=1e-7)
+    assert_allclose(res.coefs.iloc[:, -1], limma["last"], atol=1e-8)
 
 
 def test_joint_counts_get_the_likelihood_ratio_of_nested_models():
