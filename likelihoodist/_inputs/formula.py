@@ -80,7 +80,11 @@ class ModelFrame:
         For each option that was given as dates or durations, and is now in days, which it was.
     values : dict
         Each factor's value on those rows, by its code.
+    layouts : dict or None
+        If it is set, the columns that patsy chose for some terms, for frames that are coded alike.
     """
+
+    layouts: dict[tuple[patsy.Term, ...], patsy.DesignInfo] | None = None
 
     def __init__(
         self,
@@ -190,16 +194,10 @@ class ModelFrame:
                 "The column 'Intercept' has the name of the formula's own intercept. Leave it out "
                 "if it is all ones, and otherwise write Q('Intercept')."
             )
-        refuse_large_design(terms, self.values, len(self.index))
-        lookups = {code: patsy.LookupFactor(code) for code in factor_codes(terms)}
-        examples = {code: _example(self.values[code]) for code in lookups}
-        termlist = [patsy.Term([lookups[factor.code] for factor in term.factors]) for term in terms]
-        try:
-            (info,) = patsy.design_matrix_builders(
-                [termlist], lambda: iter([examples]), patsy.EvalEnvironment([])
-            )
-        except patsy.PatsyError as error:
-            raise InputError(f"Cannot code the formula {formula!r}: {error}") from None
+        layouts = {} if self.layouts is None else self.layouts
+        if (key := tuple(terms)) not in layouts:
+            layouts[key] = self._layout(formula, terms)
+        info = layouts[key]
         coding = Coding.of(info, self.factors)
         try:
             matrix = coding.matrix(self.values, len(self.index))
@@ -214,6 +212,19 @@ class ModelFrame:
             Design.of_patsy(matrix, info, coding), variables=coding.variables(self.rows)
         )
         return design.keeping(design.columns[1:]) if absorbs_intercept else design
+
+    def _layout(self, formula: str, terms: Sequence[patsy.Term]) -> patsy.DesignInfo:
+        """Let patsy choose the columns."""
+        refuse_large_design(terms, self.values, len(self.index))
+        lookups = {code: patsy.LookupFactor(code) for code in factor_codes(terms)}
+        examples = {code: _example(self.values[code]) for code in lookups}
+        termlist = [patsy.Term([lookups[factor.code] for factor in term.factors]) for term in terms]
+        try:
+            return patsy.design_matrix_builders(
+                [termlist], lambda: iter([examples]), patsy.EvalEnvironment([])
+            )[0]
+        except patsy.PatsyError as error:
+            raise InputError(f"Cannot code the formula {formula!r}: {error}") from None
 
 
 def _infinite_inputs(factor: Factor, frame: pd.DataFrame) -> Bools:

@@ -31,7 +31,8 @@ def read_imputations(data: Any) -> list[pd.DataFrame] | None:
     if not isinstance(data, list | tuple | Iterator | ValuesView):
         return None
     # statsmodels' imputer yields one frame again and again, changed in place.
-    tables = [_table(item, number).copy() for number, item in enumerate(data, 1)]
+    is_lazy = isinstance(data, Iterator)
+    tables = [_table(item, number).copy(deep=is_lazy) for number, item in enumerate(data, 1)]
     if len(tables) < 2:
         raise InputError(
             "Several tables are read as imputations, and it takes two or more to see how they "
@@ -57,8 +58,7 @@ def _table(item: Any, number: int) -> pd.DataFrame:
 def _in_order(table: pd.DataFrame, first: pd.DataFrame, number: int) -> pd.DataFrame:
     """Match rows by label, or by position if no label is shared, as in the parts of long data."""
     if len(table) == len(first):
-        shared = table.index.isin(first.index)
-        if table.index.equals(first.index) or not shared.any():
+        if table.index.equals(first.index) or not (shared := table.index.isin(first.index)).any():
             return table
         if shared.all() and table.index.is_unique:
             return table.loc[first.index]
@@ -95,7 +95,9 @@ def for_each_imputation(work: Callable[[Any], R], items: Iterable[Any]) -> list[
 def share_coding(frames: Sequence[ModelFrame]) -> None:
     """Change some imputations' factors so that each is coded alike in them all."""
     first = frames[0]
+    first.layouts = {}
     for number, frame in enumerate(frames, 1):
+        frame.layouts = first.layouts
         if not np.array_equal(frame.kept, first.kept):
             gappy, which = (frame, number) if frame.kept.sum() < first.kept.sum() else (first, 1)
             raise InputError(
@@ -122,6 +124,11 @@ def _coded_as(code: str, value: Any, first: Any, number: int) -> Any:
             "other. Give it one type in them all."
         )
     if not isinstance(first, Levels):
+        if value.shape != first.shape:
+            raise InputError(
+                f"{code!r} makes different columns in imputations 1 and {number}. State how many "
+                "it has, or write C() for a factor."
+            )
         return value
     ours, theirs = (set(one.values.unique()) for one in (first, value))
     if unshared := ours ^ theirs:
@@ -154,11 +161,6 @@ def stacked(declarations: Sequence[Declaration]) -> Declaration:
 
 def _stacked_design(designs: Sequence[Design]) -> Design:
     first = designs[0]
-    if any(design.columns != first.columns for design in designs):
-        raise InputError(
-            "The formula makes different columns in different imputations. State the levels of "
-            "each factor, as in C(x, levels=[...])."
-        )
     variables = {k: _joined([one.variables[k] for one in designs]) for k in first.variables}
     return replace(first, matrix=np.vstack([one.matrix for one in designs]), variables=variables)
 

@@ -18,10 +18,12 @@ import numpy as np
 from likelihoodist._errors import InputError, listed
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._likelihoods.likelihood import Likelihood
+from likelihoodist._models.generalised_linear import GLMLikelihood
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats
 
 _SAME_LIMIT = 9  # Limits that agree to so many decimals, in standard errors, are one limit.
+_SAME_ROW = 1e-13  # Rows that differ by a smaller share of a column differ by rounding.
 
 
 class Imputation(NamedTuple):
@@ -57,6 +59,31 @@ def _shortest(matrices: Floats, changes: Floats) -> Floats:
     steps = np.zeros((*changes.shape[:-2], len(used), changes.shape[-1]))
     steps[..., used, :] = axes @ np.linalg.solve(triangles.mT, changes)
     return steps
+
+
+def _merged(imputations: Sequence[Imputation]) -> Imputation | None:
+    """Write the mean of some GLMs as one, in which a row that was not imputed is worked on once."""
+    tables, weights = [], []
+    for glm, shift, turn, _ in imputations:
+        if type(glm) is not GLMLikelihood or len(glm.inequalities[1]) or not len(shift):
+            return None
+        tables.append(np.column_stack([glm.y, glm.predictor(shift), glm.columns @ turn]))
+        prior = np.ones(len(glm.y)) if glm.weights is None else glm.weights
+        weights.append(prior / (glm.unit * len(imputations)))
+    if len({table.shape for table in tables}) > 1:  # A row can have no trials in only some.
+        return None
+    rows, shares = np.array(tables), np.array(weights)
+    is_repeat = (np.abs(rows - rows[0]) <= _SAME_ROW * np.abs(rows[0]).max(axis=0)).all(axis=2)
+    is_repeat &= rows[..., 0] == rows[0, :, 0]
+    shares[0], is_repeat[0] = (shares * is_repeat).sum(axis=0), False
+    y, offset, *columns = rows[~is_repeat].T.copy()
+    names = [""] * len(columns)
+    whole = GLMLikelihood(
+        glm.family, y, np.array(columns).T, names, offset=offset, weights=shares[~is_repeat]
+    )
+    if whole.aliased.any():
+        return None
+    return Imputation(whole, np.zeros(len(columns)), np.linalg.inv(whole.matrix), whole.matrix)
 
 
 def _refuse_unlike(likelihoods: Sequence[Likelihood]) -> None:
@@ -121,6 +148,8 @@ class ImputedLikelihood(Likelihood):
         self.origin, turns = centres[0] + (centres - centres[0]).mean(axis=0), turns @ whiten
         self.moves = _shortest(self.matrix[rows], (centres - self.origin)[:, rows].T).T
         self.imputations = [*map(Imputation, each, shifts, turns, np.linalg.inv(turns))]
+        merged = _merged(self.imputations)
+        self._parts = self.imputations if merged is None else [merged]
         self.quadratic, self.has_linear_mean = first.quadratic, first.has_linear_mean
         self.tolerance, self.noise = first.tolerance, max(one.noise for one in each)
         self.unit, self.n_absorbed = float(np.mean([one.unit for one in each])), first.n_absorbed
@@ -151,9 +180,7 @@ class ImputedLikelihood(Likelihood):
         return ((one.likelihood, one.own(u)) for one in self.imputations)
 
     def _mean(self, work: Callable[[Imputation], Sequence[Any]]) -> Any:
-        return tuple(
-            sum(parts) / len(parts) for parts in zip(*map(work, self.imputations), strict=True)
-        )
+        return tuple(sum(parts) / len(parts) for parts in zip(*map(work, self._parts), strict=True))
 
     def _limit(self, position: int, u: Floats) -> float:
         return max(one.limits[position](at) for one, at in self._each(u) if one.limits[position:])
@@ -164,7 +191,7 @@ class ImputedLikelihood(Likelihood):
     def objective(self, u: Floats) -> float:
         if self.quadratic:
             return -0.5 * float(u @ u)
-        return sum(one.objective(at) for one, at in self._each(u)) / len(self.imputations)
+        return self._mean(lambda one: [one.likelihood.objective(one.own(u))])[0]
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
         if self.quadratic:
@@ -212,7 +239,7 @@ class ImputedLikelihood(Likelihood):
         return Region.subspace(own.rows @ first.turn, own.values - own.rows @ first.shift)
 
     def rounding(self, u: Floats) -> float:
-        return max(one.rounding(at) for one, at in self._each(u))
+        return max(one.likelihood.rounding(one.own(u)) for one in self._parts)
 
     def is_ordinary(self, u: Floats) -> bool:
         return all(one.is_ordinary(at) for one, at in self._each(u))
