@@ -349,12 +349,16 @@ class FeatureResults(SeparateResults):
     def shrink(
         self, alpha: float = 0.05, *, exponentiate: bool = False, log2: bool = False
     ) -> pd.DataFrame:
-        """Return each effect shrunk towards 0, for ranking and plotting (Stephens, 2017).
+        """Return each effect shrunk towards the others, for ranking and plotting.
 
-        A distribution of effects that is symmetric about a peak at 0 is fitted to all the features,
-        which must be 100 or more and have their effects in one unit. Each enters with its own
-        likelihood, so a noisy estimate shrinks most, and an infinite one becomes finite. These are
-        empirical Bayes summaries, not weights of evidence, and `with_null` does not change them.
+        A distribution of effects is learnt from all the features, which must be 8 or more and have
+        their effects in one unit. For 100 or more it is symmetric about a peak at 0 (Stephens,
+        2017). For fewer, or if nine in ten estimates have one sign, as in a league table, it has a
+        centre of its own, and the intervals allow for how little is known of it.
+
+        Each feature enters with its own likelihood, so a noisy estimate shrinks most, and an
+        infinite one becomes finite. These are Bayesian summaries, not weights of evidence, and
+        `with_null` does not change them.
 
         Parameters
         ----------

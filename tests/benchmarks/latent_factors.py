@@ -1,6 +1,6 @@
 """What latent factors gain and cost on real data, and how often gene sets and shrinkage mislead.
 
-    python tests/benchmarks/latent_factors.py [latent] [sets] [shrink] [--fraction 0.1]
+    python tests/benchmarks/latent_factors.py [latent] [sets] [shrink] [few] [--fraction 0.1]
 
 It prints tables for vignettes/error-rates.md, in under five minutes on one core. The splits are
 those of real_nulls.py. The rows of sva need R, with the packages sva and limma.
@@ -140,8 +140,39 @@ def shrink_table(fraction: float) -> str:
     return markdown(table, {heading: [key] for heading, key in zip(headings, table, strict=True)})
 
 
+def few_table(fraction: float) -> str:
+    """Shrink a few estimates, whose standard errors run from 0.5 to 1.5."""
+    effects = {
+        "None": lambda rng, n: np.zeros(n),
+        "All 5": lambda rng, n: np.full(n, 5.0),
+        "Normal, sd 0.5": lambda rng, n: rng.normal(0, 0.5, n),
+        "Normal, sd 1": lambda rng, n: rng.normal(0, 1, n),
+        "Normal, sd 3": lambda rng, n: rng.normal(0, 3, n),
+        "Normal about 50, sd 1": lambda rng, n: rng.normal(50, 1, n),
+        "Skewed about 50": lambda rng, n: 49 + rng.exponential(1.5, n),
+        "A fifth at 4": lambda rng, n: 4.0 * (np.arange(n) < n / 5),
+        "Sd 0.5 about 50, one at 56": lambda rng, n: np.append(56, rng.normal(50, 0.5, n - 1)),
+    }
+    lines = {}
+    for name, draw in effects.items():
+        for n in (10, 40, 200)[: 3 if "50" in name else 2]:
+            rng, sums = np.random.default_rng(n), 0
+            for _ in range(count := max(round(3000 / n * fraction), 1)):
+                truth, se = draw(rng, n), rng.uniform(0.5, 1.5, n)
+                table = lk.from_estimates(estimates := rng.normal(truth, se), se).shrink()
+                covered = (table["lower"] <= truth) & (truth <= table["upper"])
+                wrong = (table["lfsr"] < 0.05) & (np.sign(table["estimate"]) != np.sign(truth))
+                errors = [(each - truth) ** 2 for each in (table["estimate"], estimates)]
+                sums += np.append(np.mean([*errors, covered, wrong], axis=1), covered.iloc[0])
+            lines[f"{name}; {n} features"] = [count, sums[0] / sums[1], *sums[2:] / count]
+    keys = ["studies", "error", "covered", "wrong", "first"]
+    headings = ["Studies", "Squared error, of unshrunk", "Coverage", "Sure of a wrong sign"]
+    columns = {h: [k] for h, k in zip([*headings, "The first is covered"], keys, strict=True)}
+    return markdown(pd.DataFrame(lines, keys).T, columns)
+
+
 def main() -> None:
-    tables = {"latent": latent_table, "sets": sets_table, "shrink": shrink_table}
+    tables = {"latent": latent_table, "sets": sets_table, "shrink": shrink_table, "few": few_table}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="*", default=list(tables))
     parser.add_argument("--fraction", type=float, default=1, help="of the usual number of studies")

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import likelihoodist as lk
-from likelihoodist._evidence.independent import shrinkage
+from likelihoodist._evidence.independent import likelihood_curves, shrinkage
 from likelihoodist._evidence.independent.shrinkage import bins_and_components, prior_weights
 
 GRID = np.sinh(np.linspace(-5, 5, 801))
@@ -101,8 +101,64 @@ def test_nulls_have_no_sure_sign():
     assert table["lfsr"].min() > 0.3
 
 
+def test_a_few_features_against_the_posterior_on_a_plain_grid():
+    estimates = np.array([0.1, -0.4, 4.5, 2.8, 0.9, 6.0, -1.2, 3.3, 0.3, 1.9])
+    se, grid = np.linspace(0.6, 1.5, 10), np.arange(-300, 401) / 20
+    spread = np.hypot(stats.median_abs_deviation(estimates, scale="normal"), np.median(se))
+    centres, scales = np.meshgrid(np.arange(-8, 12, 0.25), np.geomspace(0.06, 30, 30))
+    chances = (
+        stats.cauchy.pdf(centres, 0, spread) * stats.cauchy.pdf(scales, 0, 3 * spread) * scales
+    )
+    others = stats.t.pdf(grid, 3, centres.reshape(-1, 1), scales.reshape(-1, 1)) / 20
+    likelihoods, posterior = stats.norm.pdf(estimates[:, None], grid, se[:, None]), 0
+    for share, chance in [(0, 96), (0.25, 1), (0.5, 1), (0.75, 1), (0.9, 1)]:
+        priors = share * (grid == 0) + (1 - share) * others
+        own = likelihoods @ priors.T
+        posterior += (chance * chances.ravel() * own.prod(axis=0) / own) @ priors * likelihoods
+    posterior /= posterior.sum(axis=1, keepdims=True)
+    table = lk.from_estimates(estimates, se).shrink()
+    assert_allclose(table["estimate"], posterior @ grid, atol=0.02)
+    ends = [grid[(posterior.cumsum(axis=1) < p).sum(axis=1)] for p in (0.025, 0.975)]
+    assert_allclose(table[["lower", "upper"]].T, ends, atol=0.05)  # The grid's step.
+
+
+@pytest.mark.parametrize("size", [10, 300])
+def test_a_league_table_shrinks_towards_its_own_centre(size, monkeypatch):
+    monkeypatch.setattr(shrinkage, "_MOST_LEARNT_FROM", 100)
+    rng = np.random.default_rng(size)
+    truth = rng.normal(500, 5, size)
+    table = lk.from_estimates(estimates := rng.normal(truth, 5), 5.0).shrink()
+    assert np.mean((table["estimate"] - truth) ** 2) < np.mean((estimates - truth) ** 2)
+    assert table["estimate"].std() < 0.7 * estimates.std()  # The true prior gives a half.
+    assert_allclose(table["estimate"].mean(), estimates.mean(), atol=0.5)
+    assert ((table["lower"] < truth) & (truth < table["upper"])).mean() >= 0.9
+
+
+def test_a_few_awkward_features():
+    estimates = np.append([1e7, np.nan], np.linspace(-2, 2, 10))
+    table, scaled = (lk.from_estimates(c * estimates, c).shrink() for c in (1, 1e-8))
+    assert_allclose(table.iloc[0, :3] - 1e7, [0, -1.96, 1.96], atol=0.03)
+    assert_allclose(scaled * [1e8, 1e8, 1e8, 1], table, atol=1e-4)
+    alike = lk.from_estimates(np.full(10, 7.0), 1.0).shrink()
+    assert (alike["upper"] - alike["lower"] > 2 * 1.96 / 10**0.5).all()  # That of their mean.
+    for first in (np.zeros(10), np.arange(10) % 3):  # All the estimates are infinite, or some.
+        counts = np.array([first, np.arange(3, 13)])
+        res = lk.scan("feature ~ g", {"g": [0, 1]}, features=counts, model=sm.Poisson, exposure=1)
+        assert np.isfinite(res.shrink()).all(axis=None)
+
+
+def test_two_refits_trace_a_gentle_bend_as_well_as_its_intervals_do(monkeypatch):
+    rng, samples = np.random.default_rng(4), {"g": np.arange(8) % 2}
+    means = np.exp(rng.uniform(1, 5, 600) + np.outer(samples["g"], np.arange(600) < 60))
+    counts = rng.poisson(means * rng.gamma(10, 0.1, means.shape))
+    res = lk.scan("feature ~ g", samples, features=counts, model=sm.NegativeBinomial, exposure=1)
+    quick = res.shrink()
+    monkeypatch.setattr(likelihood_curves, "_GENTLE", 0)
+    assert_allclose(quick, res.shrink(), atol=0.02)
+
+
 def test_refusals():
-    with pytest.raises(ValueError, match="at least 100"):
+    with pytest.raises(ValueError, match="at least 8"):
         lk.from_estimates([1, 2], 1.0).shrink()
     with pytest.raises(ValueError, match="no single effect"):
         lk.from_pvalues([0.1] * 200).shrink()

@@ -1,16 +1,18 @@
-"""Shrunken effects, under a unimodal distribution fitted to all the features (Stephens, 2017).
+"""Shrunken effects, under a distribution that is learnt from all the features.
 
-A likelihood is written as (1 + u^2 / df)^(-(df + 1) / 2), or exp(-u^2 / 2) for infinite df. Its
-*signed root* u is straight in the effect for a t or normal likelihood, and bends gently for any
-other, so straight lines between a few knots describe it. The knots of a likelihood that is far
-from straight are the ends of its own support intervals.
-
-It is a mixture of a point mass at 0 and of normal distributions about 0, whose standard deviations
-form a geometric series. Each normal is flattened within *bins* that form one too. A feature then
+A distribution has a point mass at 0, and is otherwise flattened within *bins*. A feature then
 enters only through its likelihood at 0 and the likelihood's integral over each bin.
+
+Many effects about 0 get Stephens' (2017) distribution: a mixture of the point mass and of normal
+distributions about 0, whose standard deviations form a geometric series. It is fitted, and then
+taken as known.
+
+A few effects cannot fix so much, and those of a league table need not lie about 0. They get the
+point mass and one t distribution, with a centre and a scale. Those two and the mass are not fitted
+but averaged over, on a grid, so that the intervals allow for how little is known of them.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -19,125 +21,12 @@ from scipy import special
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.features import IndependentFeatures, Status
 from likelihoodist._evidence.common.numerics import mixture_weights
-from likelihoodist._types import Floats, Ints
+from likelihoodist._evidence.independent.likelihood_curves import Curves, Pieces
+from likelihoodist._types import Floats
 
-# The knots are where the log ratio is half the squares of these. The first two follow a likelihood
-# that rises to a plateau, as under separation. Beyond the last lies about 1e-5 of the area, and
-# fits are slow so far out, so that knot is extrapolated.
-_LEVELS = np.array([0.2, 0.6, 1.2, 2.0, 3.0, 4.5])
-# A likelihood counts as straight if its root is within this of 2, two standard errors either side.
-_STRAIGHT = 0.1
-_CLEARLY_BEYOND = 1.2  # A ratio of roots. A line through two closer points is too uncertain.
-_FAR = 1e100  # Stands in for an infinite end, and leaves room for arithmetic.
-_NODES, _WEIGHTS = special.roots_sh_legendre(3)
-
-
-@dataclass(frozen=True)
-class Pieces:
-    """Each feature's likelihood, cut at its knots and at some shared edges. A row is a feature."""
-
-    cuts: Floats
-    bins: Ints  # Which of the spaces between the edges holds each piece.
-    areas: Floats
-    moments: Floats  # The integrals of the effect times the likelihood.
-    rises: Floats  # Of the log-likelihood, from one end of a piece to the other.
-
-
-@dataclass(frozen=True)
-class Curves:
-    """Likelihoods with a maximum of 1. A row is a feature."""
-
-    knots: Floats  # In increasing order.
-    roots: Floats
-    df: Floats  # A column.
-    at_zero: Floats  # The exact likelihood there.
-
-    @classmethod
-    def of(cls, features: IndependentFeatures, chosen: Ints) -> "Curves":
-        """Trace features that have an estimate, be it finite or not."""
-        estimate, se = features.estimate[chosen, None], features.se[chosen, None]
-        df = np.broadcast_to(features.wald_df(), len(features.names))[chosen, None]
-        signed = np.concatenate([-_LEVELS[::-1], _LEVELS])
-        roots = np.sign(signed) * _root(signed**2 / 2, df)
-        knots = estimate + se * roots
-
-        straight = np.isfinite(knots).all(axis=1)
-        for reach in (-2, 2):
-            some = np.flatnonzero(straight)
-            log_ratio = features.against((estimate + reach * se)[some, 0], chosen[some]).log_ratio
-            straight[some] = np.abs(_root(log_ratio, df[some, 0]) - 2) < _STRAIGHT
-        if not straight.all():
-            bent = chosen[~straight]
-            ends = np.array([features.support_ends(r * r / 2, bent) for r in _LEVELS[:-1]])
-            knots[~straight, 1:-1] = np.vstack([ends[::-1, 0], ends[:, 1]]).T
-        knots = np.clip(knots, -_FAR, _FAR)
-
-        log_ratio = features.against(0.0, chosen).log_ratio
-        for side, (inner, last, outer) in ((-1, (2, 1, 0)), (1, (-3, -2, -1))):
-            # The prior is highest at 0, so a tail that holds 0 is aimed at the exact value there.
-            root = side * _root(log_ratio, df[:, 0])
-            aims = (side * knots[:, last] < 0) & (root / roots[:, last] > _CLEARLY_BEYOND)
-            knot, root = np.where(aims, 0, knots[:, inner]), np.where(aims, root, roots[:, inner])
-            run = (knot - knots[:, last]) / (root - roots[:, last])
-            reach = np.abs(run * (roots[:, outer] - roots[:, last]))
-            # If rounding joined the two knots, the steepest of tails would be read as flat.
-            knots[:, outer] = knots[:, last] + side * reach.clip(np.spacing(abs(knots[:, last])))
-        return cls(knots, roots, df, np.exp(-log_ratio))
-
-    def take(self, chosen: Ints | slice) -> "Curves":
-        """Keep some features."""
-        return Curves(self.knots[chosen], self.roots[chosen], self.df[chosen], self.at_zero[chosen])
-
-    def scales(self) -> tuple[Floats, Floats]:
-        """Return about each standard error, and how far from 0 the data plainly put the effect.
-
-        Both are finite for an infinite estimate too.
-        """
-        steps = np.diff(self.knots, axis=1)[:, [1, -2]]  # From two standard errors to three.
-        return np.where(steps > 0, steps, np.inf).min(axis=1), np.maximum(
-            self.knots[:, 3], -self.knots[:, -4]
-        )
-
-    def pieces(self, edges: Floats) -> Pieces:
-        """Integrate the likelihoods from the first of the edges to the last."""
-        n_rows, n_knots = self.knots.shape
-        points = np.hstack([self.knots, np.broadcast_to(edges, (n_rows, len(edges)))])
-        order = np.argsort(points, axis=1, kind="stable")
-        cuts = np.clip(np.take_along_axis(points, order, axis=1), edges[0], edges[-1])
-        knots_passed = np.cumsum(order[:, :-1] < n_knots, axis=1)
-        bins = np.clip(np.arange(knots_passed.shape[1]) - knots_passed, 0, len(edges) - 2)
-
-        # Each line is anchored at its knot nearer to 0, since the other can be infinite.
-        gaps = np.diff(self.knots, axis=1)
-        slopes = np.where(gaps > 0, np.diff(self.roots, axis=1) / gaps, 0)
-        at_left = np.abs(self.knots[:, :-1]) < np.abs(self.knots[:, 1:])
-        anchors = (
-            np.where(at_left, table[:, :-1], table[:, 1:]) for table in (self.knots, self.roots)
-        )
-        line = np.clip(knots_passed - 1, 0, n_knots - 2)
-        slope, knot, root = (
-            np.take_along_axis(table, line, axis=1) for table in (slopes, *anchors)
-        )
-
-        widths = np.diff(cuts, axis=1)
-        nodes = cuts[:, :-1] + _NODES[:, None, None] * widths
-        logs = -_log_ratio(root + slope * (nodes - knot), self.df)
-        masses = np.exp(logs) * _WEIGHTS[:, None, None] * widths
-        rises = (logs[-1] - logs[0]) / (_NODES[-1] - _NODES[0])
-        return Pieces(cuts, bins, masses.sum(axis=0), (masses * nodes).sum(axis=0), rises)
-
-
-def _finite(df: Floats) -> Floats:
-    return np.minimum(df, 1e100)  # A t likelihood on so many is normal, however far out.
-
-
-def _root(log_ratio: Floats, df: Floats) -> Floats:
-    return np.sqrt(_finite(df) * np.expm1(2 * log_ratio / (_finite(df) + 1)))
-
-
-def _log_ratio(root: Floats, df: Floats) -> Floats:
-    return (_finite(df) + 1) / 2 * np.log1p(root * root / _finite(df))
-
+# Given some features' likelihoods at 0 and their pieces, it returns the prior's mass at 0 and its
+# density in each bin: for them all, or in a row for each.
+Prior = Callable[[Floats, Pieces], tuple[float | Floats, Floats]]
 
 _RATIO = np.sqrt(2)  # Of neighbouring scales, as in Stephens' paper.
 _MOST_SCALES = 48  # These span seven powers of ten. A wider range gets a coarser series.
@@ -167,12 +56,91 @@ def prior_weights(likelihoods: Floats) -> Floats:
     return mixture_weights(np.ascontiguousarray(likelihoods.T), imaginary)
 
 
-# The intervals take the fitted distribution as known, which is too bold with fewer features.
-_FEWEST_FEATURES = 100
-_BLOCK = 500  # Features whose pieces stay in the cache together.
 # The narrowest component is a fifth of the standard error of all but the 1% most precise features.
 # No feature can tell anything narrower from the point mass.
 _PRECISE_SHARE, _NARROWEST = 0.01, 0.2
+_BLOCK = 500  # Features whose pieces stay in the cache together.
+
+
+def _blocks(curves: Curves) -> list[Curves]:
+    return [curves.take(slice(at, at + _BLOCK)) for at in range(0, len(curves.knots), _BLOCK)]
+
+
+def _bin_areas(pieces: Pieces, n_bins: int) -> Floats:
+    places = pieces.bins + n_bins * np.arange(len(pieces.bins))[:, None]
+    sums = np.bincount(places.ravel(), pieces.areas.ravel(), n_bins * len(places))
+    return sums.reshape(-1, n_bins)
+
+
+def _fitted_mixture(curves: Curves) -> tuple[Floats, Prior]:
+    """Return the edges of the bins, and the best mixture about 0."""
+    widths, reaches = curves.scales()
+    smallest = _NARROWEST * np.quantile(widths, _PRECISE_SHARE, method="lower")
+    largest = max(reaches.max(), np.median(widths[np.isfinite(widths)]))
+    edges, components = bins_and_components(float(smallest), float(largest))
+    # The pieces are worked out twice, since those of a million features would fill the memory.
+    areas = [_bin_areas(b.pieces(edges), len(components)) @ components for b in _blocks(curves)]
+    weights = prior_weights(np.column_stack([curves.at_zero, np.vstack(areas)]))
+    return edges, lambda *_: (weights[0], components @ weights[1:])
+
+
+# With tails this heavy, a lone outlier keeps most of its distance.
+_T_DF = 3
+# The shares of features that may be null, and the prior chance of each. A few features cannot tell
+# nulls from small effects, so with larger chances the intervals of small effects would miss.
+_NULL_SHARES = np.array([0, 0.25, 0.5, 0.75, 0.9])
+_NULL_CHANCES = np.array([0.96, 0.01, 0.01, 0.01, 0.01])
+# Each bin is a tenth wider than the last, and each scale a quarter larger. A very wide range of
+# effects gets coarser series.
+_BIN_GROWTH, _MOST_BINS, _SCALE_GROWTH = 0.1, 300, 1.25
+_MOST_LEARNT_FROM = 1000  # So many features fix the centre and the scale as finely as the grid.
+_NEGLIGIBLE = 1e-9  # A distribution with a smaller posterior chance is dropped.
+
+
+def _averaged_t(curves: Curves) -> tuple[Floats, Prior]:
+    """Return the edges of the bins, and the average over the shares, centres and scales."""
+    (widths, _), places = curves.scales(), curves.places()
+    middle = float(np.quantile(places, 0.5, weights=widths**-2, method="inverted_cdf"))
+    unit = (widths**-2).sum() ** -0.5  # The standard error of the centre, at its least.
+    reach = _REACH * max(np.max(np.abs(places - middle) + _REACH * widths), abs(middle))
+    end = np.arcsinh(reach / unit)
+    steps = np.linspace(-end, end, min(2 * int(end / _BIN_GROWTH), _MOST_BINS))
+    edges = np.union1d(middle + unit * np.sinh(steps), 0)
+    centres, sizes = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+    count = min(int(np.log(4 * reach / unit) / np.log(_SCALE_GROWTH)), _MOST_SCALES)
+    scales = np.geomspace(unit / 4, reach, count)[:, None]
+
+    # The centre is Cauchy about 0. The scale is half Cauchy, and nearly flat where it is likely.
+    spread = np.hypot(np.median(np.abs(places - np.median(places))) / 0.6745, np.median(widths))
+    chances = scales / (1 + (scales / (3 * spread)) ** 2) * sizes / (1 + (centres / spread) ** 2)
+    distances = (centres - centres[:, None]) / scales[:, None]
+    densities = (1 + distances.reshape(-1, len(centres)) ** 2 / _T_DF) ** (-(_T_DF + 1) / 2)
+    densities /= (densities @ sizes)[:, None]
+
+    order = np.argsort(places, kind="stable")
+    spaced = np.linspace(0, len(order) - 1, min(len(order), _MOST_LEARNT_FROM))
+    learnt = curves.take(order[spaced.round().astype(int)])
+    others = densities @ _bin_areas(learnt.pieces(edges), len(sizes)).T
+    logs = [
+        np.log(share * learnt.at_zero + (1 - share) * others).sum(axis=1) for share in _NULL_SHARES
+    ]
+    weights = special.softmax(np.log(np.outer(_NULL_CHANCES, chances)) + logs)
+    which_share, which = np.nonzero(weights > _NEGLIGIBLE)
+    weights, shares = weights[which_share, which], _NULL_SHARES[which_share]
+    densities = densities[which] * (1 - shares[:, None])
+
+    def prior(at_zero: Floats, pieces: Pieces) -> tuple[Floats, Floats]:
+        # Dividing by a feature's own likelihood keeps it from being counted twice.
+        own = np.outer(at_zero, shares) + _bin_areas(pieces, len(sizes)) @ densities.T
+        return (weights / own) @ shares, (weights / own) @ densities
+
+    return edges, prior
+
+
+# From fewer features than this, nothing is learnt of their distribution that is worth its doubt.
+_FEWEST_FEATURES = 8
+_ENOUGH_TO_FIT = 100  # With fewer, intervals that take the mixture as known are too bold.
+_ONE_SIDED = 0.9  # If so large a share of the estimates has one sign, they do not lie about 0.
 
 
 def shrunken(features: IndependentFeatures, alpha: float = 0.05) -> pd.DataFrame:
@@ -197,36 +165,22 @@ def shrunken(features: IndependentFeatures, alpha: float = 0.05) -> pd.DataFrame
 
 
 def _posteriors(curves: Curves, alpha: float) -> Floats:
-    """Fit the distribution of effects, and summarise each feature's posterior."""
-    widths, reaches = curves.scales()
-    smallest = _NARROWEST * np.quantile(widths, _PRECISE_SHARE, method="lower")
-    largest = max(reaches.max(), np.median(widths[np.isfinite(widths)]))
-    edges, components = bins_and_components(float(smallest), float(largest))
-    blocks = [curves.take(slice(at, at + _BLOCK)) for at in range(0, len(widths), _BLOCK)]
-    # The pieces are worked out twice, since those of a million features would fill the memory.
-    areas = (_bin_areas(block.pieces(edges), len(components)) @ components for block in blocks)
-    weights = prior_weights(np.column_stack([curves.at_zero, np.vstack(list(areas))]))
-    density = components @ weights[1:]
-    summaries = [
-        _summary(block.pieces(edges), density, weights[0] * block.at_zero, alpha)
-        for block in blocks
-    ]
-    return np.hstack(summaries)
+    """Learn the distribution of effects, and summarise each feature's posterior."""
+    signs = np.sign(curves.places())
+    is_about_zero = max((signs > 0).mean(), (signs < 0).mean()) < _ONE_SIDED
+    learn = _fitted_mixture if len(signs) >= _ENOUGH_TO_FIT and is_about_zero else _averaged_t
+    edges, prior = learn(curves)
+    return np.hstack([_summary(b.pieces(edges), b.at_zero, prior, alpha) for b in _blocks(curves)])
 
 
-def _bin_areas(pieces: Pieces, n_bins: int) -> Floats:
-    places = pieces.bins + n_bins * np.arange(len(pieces.bins))[:, None]
-    sums = np.bincount(places.ravel(), pieces.areas.ravel(), n_bins * len(places))
-    return sums.reshape(-1, n_bins)
-
-
-def _summary(pieces: Pieces, density: Floats, at_zero: Floats, alpha: float) -> Floats:
-    """Return the mean, both ends and the lfsr, given the prior's density in each bin."""
-    prior = density[pieces.bins]
+def _summary(pieces: Pieces, at_zero: Floats, distribution: Prior, alpha: float) -> Floats:
+    """Return the mean, both ends and the lfsr."""
+    mass, density = distribution(at_zero, pieces)
+    prior, at_zero = np.take_along_axis(np.atleast_2d(density), pieces.bins, axis=1), mass * at_zero
     masses = prior * pieces.areas
     total = masses.sum(axis=1) + at_zero
     masses, null = masses / total[:, None], at_zero / total
-    is_negative = pieces.bins < len(density) // 2
+    is_negative = pieces.cuts[:, :-1] < 0
     below, above = (masses * is_negative).sum(axis=1), (masses * ~is_negative).sum(axis=1)
     lower = _lower_end(pieces.cuts, masses, pieces.rises, below, null, alpha / 2)
     mirrored = (-pieces.cuts[:, ::-1], masses[:, ::-1], -pieces.rises[:, ::-1])
