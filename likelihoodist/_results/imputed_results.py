@@ -40,7 +40,7 @@ class _WithMissingInformation(PureResults):
         raise NotImplementedError
 
     def _wald_df(self) -> Floats:
-        return self._missing()["df"].to_numpy()
+        return self._missing()["wald_df"].to_numpy()
 
     def _with_fraction(self, description: Description) -> Description:
         fractions = self._missing()["fmi"].dropna()
@@ -71,7 +71,7 @@ class _WithMissingInformation(PureResults):
                     riv  lambda   fmi    df
         Intercept  0.16    0.14  0.46  2.41
         """
-        return self._missing()
+        return self._missing().drop(columns="wald_df")
 
 
 def _refuse_of_one_data_set(name: str) -> None:

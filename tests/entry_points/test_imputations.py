@@ -188,6 +188,12 @@ class TestTheSameData:
             several.fuse().feature_table()["log_w"], one.fuse().feature_table()["log_w"]
         )
 
+    def test_main_effects_and_walds_tests_of_such_frames(self):
+        both = study(), [study().assign(other=i) for i in range(2)]
+        tables = [lk.evidence("case ~ t * x", data, model=sm.Logit).term_table() for data in both]
+        assert_allclose(*(table[["estimate", "log_w", "pvalue"]] for table in tables), 1e-6)
+        assert_allclose(*(FORMULAS["Gamma"](data, adjust=False).pvalues for data in both))
+
     def test_in_any_container_or_order(self):
         def reused():  # As statsmodels' MICEData does.
             frame = FRAMES[0].copy()

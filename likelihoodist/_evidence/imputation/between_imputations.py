@@ -56,20 +56,20 @@ class ImputedAdjustment(Adjustment):
     def needs_score_statistic(self) -> bool:  # type: ignore[override]
         return self.complete.needs_score_statistic
 
-    def _fewer(self, df: Any) -> Floats:
+    def fewer(self, df: Any) -> Floats:
         """Apply the rule of Barnard and Rubin (1999). Where nothing varies, nothing is lost."""
         observed = df * (1 - 2 / (df + 3)) * (1 - self.missing)
         return np.where(self.missing == 0, df, 1 / (1 / self.between_df + 1 / observed))
 
     @property
     def df(self) -> Any:
-        return self._fewer(self.complete.df)
+        return self.fewer(self.complete.df)
 
     @property
     def test_df(self) -> Any:
         complete = self.complete
         df = complete.df if isinstance(complete, TAdjustment) else complete.test_df
-        return np.maximum(self._fewer(df) * self.hotelling, FEWEST_TEST_DF)
+        return np.maximum(self.fewer(df) * self.hotelling, FEWEST_TEST_DF)
 
     def holding(self, count: int) -> Self:
         return replace(self, complete=self.complete.holding(count))

@@ -54,7 +54,7 @@ class Imputation(NamedTuple):
 
 def _shortest(matrices: Floats, changes: Floats) -> Floats:
     """Return the shortest steps in u that make some changes to the parameters, in columns."""
-    used = matrices.reshape(-1, matrices.shape[-1]).any(axis=0)
+    used = matrices.any(axis=tuple(range(matrices.ndim - 1)))
     axes, triangles = np.linalg.qr(matrices[..., used].mT)
     steps = np.zeros((*changes.shape[:-2], len(used), changes.shape[-1]))
     steps[..., used, :] = axes @ np.linalg.solve(triangles.mT, changes)

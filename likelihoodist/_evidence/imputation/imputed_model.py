@@ -109,16 +109,25 @@ class ImputedModel(FittedModel):
         return plain
 
     def missing_information(self, quantities: Sequence[Quantity | None]) -> pd.DataFrame:
-        """Return how much of each quantity's variance is due to the missing values."""
-        rows = np.full((len(quantities), 2), np.nan)
+        """Return how much of each quantity's variance is due to the missing values.
+
+        ``df`` are those of its p-value, and ``wald_df`` those of Wald's statistic.
+        """
+        rows, wald_df = np.full((len(quantities), 3), np.nan), self.each[0].wald_df()
         for row, quantity in zip(rows, quantities, strict=True):
             if quantity is not None and (normal := quantity.gradient(self.fit.optimum.u)).any():
                 adjustment = self.regression.between.adjustment(normal[None])
-                row[:] = adjustment.missing, adjustment.test_df
-        share, df = rows.T
+                row[:] = adjustment.missing, adjustment.test_df, adjustment.fewer(wald_df)
+        share, df, wald = rows.T
         fraction = np.where(share == 0, 0.0, share + (1 - share) * 2 / (df + 3))
         return pd.DataFrame(
-            {"riv": share / (1 - share), "lambda": share, "fmi": fraction, "df": df}
+            {
+                "riv": share / (1 - share),
+                "lambda": share,
+                "fmi": fraction,
+                "df": df,
+                "wald_df": wald,
+            }
         )
 
     def missing_of_parameters(self) -> pd.DataFrame:
@@ -138,7 +147,7 @@ class ImputedModel(FittedModel):
 
     def wald_df(self) -> float:
         """Return the fewest degrees of freedom that any parameter has."""
-        return float(self.missing_of_parameters()["df"].min())
+        return float(self.missing_of_parameters()["wald_df"].min())
 
     def describe(self) -> Description:
         base = super().describe()

@@ -165,15 +165,17 @@ class Regression:
             return 1.0
         fit = self.fit
         normals, gaps = region.normals(fit.optimum.u), region.gaps(fit.optimum.u)
-        if len(gaps) == 1:
-            region, gaps = Region.subspace(normals, gaps), np.linalg.norm(normals, axis=1)
         if (
             np.linalg.norm(normals @ self.uncorrectable(), axis=1)
             > _SEPARATED_SHARE * np.linalg.norm(normals, axis=1)
         ).any():
             return np.nan
+        if len(gaps) == 1 and not normals.any():
+            return 1.0
         model, robust = (
             squared_distance(Region(normals @ root, gaps, region.equal))
+            if len(gaps) > 1
+            else 1 / ((normals @ root) ** 2).sum()
             for root in (fit.root, robust_root)
         )
         return 1.0 if model == 0 else robust / model if robust < _NO_VARIANCE * model else np.nan

@@ -16,8 +16,9 @@ import pandas as pd
 from likelihoodist._distributions import pvalue
 from likelihoodist._evidence.common.features import Status, labelled
 from likelihoodist._evidence.common.grades import grades
+from likelihoodist._evidence.common.numerics import orthonormal_rows
 from likelihoodist._evidence.common.weighing import feature_table
-from likelihoodist._evidence.regression.log_ratios import Regression
+from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
 from likelihoodist._evidence.regression.term_weighing import RegressionWeighing
 from likelihoodist._evidence.regression.terms import estimable_contrasts
 from likelihoodist._likelihoods.likelihood import inverse_root
@@ -48,13 +49,17 @@ def _by_contrasts(regression: Regression, outer: Region, null: Region) -> tuple[
     lengths = np.linalg.norm(null.rows @ root, axis=1, keepdims=True)
     mixes = np.linalg.svd(rest.rows @ root / lengths)[0][:, :df].T / lengths.T
     contrasts = Region.subspace(mixes @ rest.rows, mixes @ rest.values)
-    best = regression.within([contrasts])
+    best, within = regression.within([contrasts]), None
     if not regression.likelihood.has_linear_mean:  # The contrasts then only approximate the fall.
         wider, narrower = regression.fit.within(outer), regression.fit.within(null)
         drop = max(wider.value - narrower.value, 0.0)
-        log_ratio = float(regression.adjustment(contrasts).log_ratio(drop))
-        best = replace(best, log_ratio=log_ratio, drop=drop, u=narrower.u)
-    return best.log_ratio, np.nan if np.isnan(best.log_ratio) else regression.z_value(best, df)
+        adjustment = regression.adjustment(contrasts)
+        best = replace(best, log_ratio=float(adjustment.log_ratio(drop)), drop=drop, u=narrower.u)
+        if adjustment.needs_score_statistic:  # Rao's statistic is for the wider model.
+            within = Restricted(0.0, wider.u, orthonormal_rows(outer.rows), outer.rows)
+    if np.isnan(best.log_ratio):
+        return np.nan, np.nan
+    return best.log_ratio, regression.z_value(best, df, within)
 
 
 def _by_refits(regression: Regression, outer: Region, null: Region) -> tuple[float, float]:
