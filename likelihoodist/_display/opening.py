@@ -81,7 +81,8 @@ def _headline(found: Findings) -> str:
         return ""
     rows = rows.iloc[strongest(rows, 1)]
     row, name = rows.iloc[0], _name(found, rows.index[0])
-    is_largest = found.n_features > 1 and row["log_w"] == found.features["log_w"].max()
+    n_weighed = found.n_features - found.grade_counts["ungraded"]
+    is_largest = n_weighed > 1 and row["log_w"] == found.features["log_w"].max()
     sentence = f"The largest weight, for {name}, is" if is_largest else f"The weight for {name} is"
     sentence = "Its weight is" if found.n_features == 1 else sentence
     sentence += f" {weight_text(row['log_w'])}"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, NothingToFit, listed
+from likelihoodist._errors import Aside, InputError, NothingToFit, listed
 from likelihoodist._inputs.containers import collected
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
@@ -347,8 +347,10 @@ def _generalised_spec(
         )
         name, method = "Quadrature", f"adaptive Gauss-Hermite quadrature, with {count}"
     notes = [
-        f"The random effects are integrated out by {method}. Their variances are on the scale of "
-        "the linear predictor.",
+        Aside(
+            f"The random effects are integrated out by {method}. Their variances are on the scale "
+            "of the linear predictor."
+        ),
         "Coefficients compare rows that have the same random effects. Predictions are for a "
         f"typical group, whose effects are 0, unless {AVERAGE}=True.",
     ]

@@ -40,7 +40,14 @@ from likelihoodist._evidence.regression.proportional_hazards import Proportional
 from likelihoodist._evidence.regression.term_weighing import RegressionWeighing
 from likelihoodist._models.cox import CoxLikelihood
 from likelihoodist._results.evidence_results import MissingMember
-from likelihoodist._results.parameters import COARSE_GRID, FINE_GRID, Parameters, Surface, log_level
+from likelihoodist._results.parameters import (
+    COARSE_GRID,
+    FINE_GRID,
+    Parameters,
+    Surface,
+    Wording,
+    log_level,
+)
 from likelihoodist._results.prediction import Prediction
 from likelihoodist._results.profile import Profile, estimand_profile, scale_profile
 from likelihoodist._results.quantity_results import QuantityResults
@@ -628,7 +635,14 @@ class RegressionResults(StatsmodelsMembers):
 
     @restartable
     @numerical
-    def plot_ph(self, term: str | None = None, *, k: float = 8, ax: Axes | None = None) -> Figure:
+    def plot_ph(
+        self,
+        term: str | None = None,
+        *,
+        k: float = 8,
+        labels: Wording | None = None,
+        ax: Axes | None = None,
+    ) -> Figure:
         """Draw how a Cox model's log hazard ratios change with time, and return the figure.
 
         Parameters
@@ -637,6 +651,8 @@ class RegressionResults(StatsmodelsMembers):
             A term or a coefficient. By default every coefficient has a panel.
         k : float, default 8
             The level of support of the band, which is a normal approximation.
+        labels : mapping, optional
+            As in `table`.
         ax : matplotlib Axes, optional
             Where to draw one coefficient. By default, in a new figure.
 
@@ -657,4 +673,6 @@ class RegressionResults(StatsmodelsMembers):
         if ax is not None and len(slopes) > 1:
             names = listed([slope.name for slope in slopes])
             raise InputError(f"One `ax` holds one coefficient. Name one of {names}.")
+        words = self._layout.labels([slope.name for slope in slopes], labels)
+        slopes = [slope._replace(name=word) for slope, word in zip(slopes, words, strict=True)]
         return draw_slopes(ax, slopes, (check.times, check.clock), time_name, reach)

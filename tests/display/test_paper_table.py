@@ -118,6 +118,12 @@ def test_events_are_counted_however_the_data_come():
         assert table["events"].item() == DATA["case"].sum()
 
 
+def test_imputed_events_are_averaged():
+    frames = [DATA.assign(case=[y, *DATA["case"][1:]]) for y in (0, 1)]
+    table = lk.evidence("case ~ x", frames, model=sm.Logit).table(alpha=0.05)
+    assert table["events"].item() == DATA["case"][1:].sum() + 0.5
+
+
 def test_a_factor_of_many_levels_is_one_row():
     data = DATA.assign(unit=np.arange(len(DATA)) % 11)
     res = lk.evidence("y ~ x + C(unit)", data)

@@ -151,6 +151,14 @@ def test_a_factors_weight_has_its_own_row():
     assert drawn(res.profile("f[T.b]").plot(labels={"f": "arm"})).get_xlabel().startswith("arm: b")
 
 
+def test_survival_plots_take_labels():
+    data, labels = outcomes(), {"f": "arm", "t": "days"}
+    ax = drawn(lk.kaplan_meier("t ~ f", data, status="case").plot(labels=labels))
+    assert (ax.get_xlabel(), ax.get_legend_handles_labels()[1][0]) == ("days", "arm: a")
+    cox = lk.evidence("t ~ f", data, model=sm.PHReg, status="case")
+    assert drawn(cox.plot_ph("f[T.b]", labels={"f": "arm"})).get_ylabel().endswith("arm: b vs a")
+
+
 def test_marginal_means_are_lines_over_the_levels():
     data = outcomes().assign(visit=lambda d: np.resize([2, 4, 12], len(d)))
     res = lk.evidence("y ~ flag * C(visit)", data)

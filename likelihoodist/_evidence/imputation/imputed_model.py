@@ -77,6 +77,9 @@ class ImputedModel(FittedModel):
         self.each, first = each, each[0]
         super().__init__(first.adapter, first.declaration, adjust=first.regression.adjust)
         self.declaration = stacked([one.declaration for one in each])
+        # Where outcomes are imputed, no one data set has the number of events.
+        counts = pd.DataFrame([one.spec.counts for one in each]).mean(skipna=False).dropna()
+        self.spec = replace(self.spec, counts=counts.to_dict())
 
     @classmethod
     def of_tables(
