@@ -370,10 +370,10 @@ def test_an_averaged_probit_has_its_closed_form_and_interval():
 
 
 def test_the_summary_names_the_approximation_and_survives_pickling(logit):
-    text = str(logit.summary())
+    text = str(logit.summary(full=True))
     assert "Gauss-Hermite" in text
     assert "case ~ x + (1 | g)" in text
-    assert str(pickle.loads(pickle.dumps(logit)).summary()) == text
+    assert str(pickle.loads(pickle.dumps(logit)).summary(full=True)) == text
 
 
 def test_labels_order_units_and_missing_rows_change_nothing(logit):
