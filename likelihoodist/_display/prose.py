@@ -58,7 +58,8 @@ def margin_words(found: Findings) -> str:
         f'A {found.noun} is graded "against" only if its own data also rule out the margin, an '
         f"effect of {size}{',' * bool(_units(found))} either way. A smaller one is not ruled out."
     )
-    if found.margin is not None and found.checks is not None and not found.n_against:
+    is_shared = np.isfinite(found.null.low)
+    if found.margin is not None and found.checks is not None and not found.n_against and is_shared:
         low, high = (found.null.low + side * found.margin for side in (-1, 1))
         digits = 3 + max(int(np.log10(max(abs(low), abs(high)) / found.margin)), 0)
         text += (

@@ -280,6 +280,9 @@ def _feature_columns(found: Findings) -> list[Column]:
         columns += _interval(rows, found.k)
     if "lower_8" in rows and rows["lower_8"].notna().any():
         columns += _interval(rows, 8, "_8")
+    columns += [
+        figures(name.replace("_", " "), rows[name], "{:.4g}".format) for name in found.null.columns
+    ]
     columns.append(_counts("df", rows["df"]))
     if found.fused:
         columns += _weights("pure W", rows["log_w_pure"])

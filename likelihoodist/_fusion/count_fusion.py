@@ -143,9 +143,8 @@ class CountFusion(Fusion[PureWeighing]):
 
     def is_gradable(self, h: Hypothesis) -> bool:
         # "A = 0 and B <= 0" is "none of" in other words: it keeps several features at their nulls.
-        null = Fraction(repr(min(max(0.0, self.null.low), self.null.high)))
         for piece in pieces(h):
-            point = dict.fromkeys(piece.parameters, null)
+            point = {j: self._null_value(j) for j in piece.parameters}
             named = self.f.features_of(
                 [c.weights[0][0] for c in piece.constraints if satisfied(c, point)]
             )
@@ -155,6 +154,11 @@ class CountFusion(Fusion[PureWeighing]):
             if confined.sum() > 1 and not self.allows_for_chance(np.flatnonzero(confined), 1):
                 return False
         return super().is_gradable(h)
+
+    def _null_value(self, parameter: int) -> Fraction:
+        """Return the value nearest 0 that a parameter's null allows."""
+        null = self.null.of_feature(parameter)
+        return Fraction(repr(min(max(0.0, null.low), null.high)))
 
     def verdict(
         self, sides: tuple[Hypothesis, Hypothesis], given: Hypothesis, bests: tuple[Best, Best]
@@ -180,9 +184,9 @@ class CountFusion(Fusion[PureWeighing]):
     def _is_about_null(self, leaf: Hypothesis) -> bool:
         if not isinstance(leaf, Linear):
             return True
-        (_, weight), *others = leaf.weights
+        (j, weight), *others = leaf.weights
         is_equation = leaf.relation == "=" and not others and self.null.is_point
-        return is_equation and float(leaf.constant / weight) == self.null.low
+        return is_equation and float(leaf.constant / weight) == self.null.of_feature(j).low
 
     def _most_for_null(self, members: Ints) -> Floats:
         """Return the largest log weight for its null by which each feature may be graded."""

@@ -210,6 +210,7 @@ class FeatureResults(SeparateResults):
     """
 
     _belongs_to = "many features, from lk.scan(), lk.from_estimates() or lk.from_pvalues()"
+    _takes_separate_nulls = True
 
     def _can_answer(self, name: str) -> bool:
         features = self._fitted.features
@@ -281,6 +282,11 @@ class FeatureResults(SeparateResults):
         tau        0.56  7.30
         """
         null, strata = self._weighing.null, self._fitted.check_studies()
+        if null.columns:
+            raise InputError(
+                "Each study has a null of its own, and their pooled effect can have only one. Pool "
+                "the result that you had before with_null()."
+            )
         if adjust and strata is not None:
             strata.refuse_if_small()
         model = PooledModel(

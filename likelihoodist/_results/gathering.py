@@ -94,6 +94,7 @@ if TYPE_CHECKING:
 FEW_FEATURES, TOP_FEATURES = 30, 15
 _FEW_GROUPS, _TOP_GROUPS = 24, 8
 _ON_THE_ESTIMATES_SCALE = ["estimate", "lower", "upper", "lower_8", "upper_8"]
+_ON_THE_ESTIMATES_SCALE += ["null", "null_lower", "null_upper"]
 
 
 def shown_positions(weighing: Weighing) -> Ints:

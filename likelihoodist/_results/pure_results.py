@@ -11,14 +11,16 @@ import pandas as pd
 from likelihoodist._calls import numerical, restartable
 from likelihoodist._display.canvas import Span
 from likelihoodist._distributions import t_pvalue
+from likelihoodist._errors import InputError
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.sets import Sets
 from likelihoodist._evidence.common.weighing import Description, PureWeighing
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._fusion.cells import FusionOptions
 from likelihoodist._fusion.fuse import fuse, fuse_sets
-from likelihoodist._results.evidence_results import EvidenceResults
+from likelihoodist._results.evidence_results import EvidenceResults, PerFeature
 from likelihoodist._results.fused_results import FusedResults
+from likelihoodist._results.null_option import feature_nulls, separate_ends
 from likelihoodist._results.parameters import Parameters, Surface
 from likelihoodist._results.profile import Profile
 from likelihoodist._types import Floats, Ints
@@ -36,6 +38,7 @@ class PureResults(EvidenceResults):
 
     _belongs_to = "a pure result, and this one is already fused. Use it before fusing"
     _weighing: PureWeighing
+    _takes_separate_nulls = False
 
     def __init__(self, fitted: Any, null: Null | None = None) -> None:
         """Each kind of result wraps what was `fitted`, and answers the questions below from it."""
@@ -120,15 +123,19 @@ class PureResults(EvidenceResults):
 
     @restartable
     @numerical
-    def with_null(self, null: float | tuple[float, float]) -> Self:
+    def with_null(self, null: float | tuple[Any, Any] | PerFeature | pd.DataFrame) -> Self:
         """Return the same fit, with another null hypothesis for every feature.
 
         Parameters
         ----------
-        null : float or (float, float)
+        null : float, (float, float), Series, mapping or DataFrame
             A point, or a closed interval of effects too small to matter. Tables, `any_of` and its
             kin, and `fuse` follow it. A regression's `derive`, `marginal_means`, `contrasts`,
             `effects` and `term_table` refuse it, since their rows are other quantities.
+
+            Many features, or derived quantities, can each have their own, matched by name. Give a
+            Series for either end, as in ``(-margins, margins)``; a mapping from each name to a
+            point or a pair; or a table of the two ends. The feature table then shows them.
 
         Examples
         --------
@@ -136,8 +143,17 @@ class PureResults(EvidenceResults):
         >>> res = lk.from_estimates({"a": 4.0, "b": 0.0}, 0.25).with_null((-1, 1))
         >>> res.feature_table()["log_w"].to_dict()
         {'a': 72.0, 'b': -8.0}
+        >>> res.with_null({"a": (-5, 5), "b": (-0.5, 0.5)}).feature_table()["log_w"].to_dict()
+        {'a': -8.0, 'b': -2.0}
         """
-        return type(self)(self._fitted, Null.read(null))
+        if (ends := separate_ends(null, self._layout.names)) is None:
+            return type(self)(self._fitted, Null.read(null))
+        if not self._takes_separate_nulls:
+            raise InputError(
+                "This result takes one null: a number, or a pair (low, high). To give each of a "
+                "regression's coefficients its own, call derive() for them, and then with_null()."
+            )
+        return type(self)(self._fitted, feature_nulls(ends, self._weighing.tests().features))
 
     @restartable
     @numerical

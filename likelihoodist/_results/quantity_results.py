@@ -38,6 +38,7 @@ class QuantityResults(PureResults):
 
     _belongs_to = "the quantities of a regression, from derive(), contrasts() and the like"
     _fitted: Quantities
+    _takes_separate_nulls = True
 
     @property
     def _no_effect(self) -> Null:

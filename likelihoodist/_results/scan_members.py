@@ -123,7 +123,8 @@ class ScanMembers(PureResults):
         >>> res.feature("M27891_at").feature_table()["log_w"].round(1).to_dict()
         {'leukemia': 28.2}
         """
-        return RegressionResults(self._fit_of(name), self._weighing.null)
+        (row,) = positions(self._weighing, [name])
+        return RegressionResults(self._fit_of(name), self._weighing.null.of_feature(row))
 
     @restartable
     @numerical

@@ -48,6 +48,11 @@ class Null:
         """The lower and the upper end: each a number, or an array with one for each feature."""
         return self.low, self.high
 
+    @property
+    def columns(self) -> dict[str, Any]:
+        """What the feature table must show of it."""
+        return {}
+
     def of_feature(self, index: int) -> "Null":
         """Return the null of one feature."""
         low, high = (float(end[index] if np.ndim(end) else end) for end in self.ends)
@@ -105,6 +110,41 @@ class SeparateNulls(Null):
         return ", ".join(f"{value:g} for {name}" for name, value in self.values.items())
 
 
+@dataclass(frozen=True, eq=False)
+class FeatureNulls(Null):
+    """The user's null for each feature, as metrics in different units need."""
+
+    lows: Floats = field(default_factory=lambda: np.zeros(0))
+    highs: Floats = field(default_factory=lambda: np.zeros(0))
+
+    @property
+    def is_point(self) -> bool:
+        return not (self.lows < self.highs).any()
+
+    @property
+    def point(self) -> Floats:
+        return self.lows
+
+    @property
+    def ends(self) -> tuple[Any, Any]:
+        return self.lows, self.highs
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        if self.is_point:
+            return {"null": self.lows}
+        return {"null_lower": self.lows, "null_upper": self.highs}
+
+    def holds_for(self, index: int) -> Hypothesis:
+        return self.of_feature(index).holds_for(index)
+
+    def in_words(self, units: str) -> str:
+        return "a value of its own" if self.is_point else "a value in its own interval"
+
+    def __str__(self) -> str:
+        return "each feature's own"
+
+
 def _rivals(peaks: Peaks, null: Null, inside: Bools) -> Peaks:
     """Return the points, on the losing side of an interval, that may outdo its nearer end."""
     low, high = (np.broadcast_to(end, len(inside))[peaks.features] for end in null.ends)
@@ -135,7 +175,7 @@ class NullTests:
 
     def __init__(self, features: Features, null: Null) -> None:
         self.features, self.null = features, null
-        self.status, self.columns = features.status, features.columns
+        self.status, self.columns = features.status, features.columns | null.columns
         if null.is_point:
             self.log_w, self.z = features.against(null.point)
             self.status = features.status_against(null.point)

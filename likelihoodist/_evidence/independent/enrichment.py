@@ -124,7 +124,7 @@ def _signed_scores(features: IndependentFeatures, tests: NullTests) -> Floats:
             "several columns have no direction. Give estimates, or scan one coefficient or "
             "contrast. fuse_sets() needs no direction."
         )
-    scores = np.where(features.estimate < tests.null.low, -tests.z, tests.z)
+    scores = np.where(features.estimate < tests.null.ends[0], -tests.z, tests.z)
     if np.isfinite(scores).sum() < _FEWEST_FEATURES:
         raise InputError(
             "enrichment() compares a set with the other features, so it needs at least "
