@@ -21,7 +21,7 @@ from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.log_ratios import Falls, Regression
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._likelihoods.adjustment import TAdjustment
-from likelihoodist._models.adapter import Adapter
+from likelihoodist._models.adapter import Adapter, ModelSpec
 from likelihoodist._models.linear_regression import WLSAdapter
 from likelihoodist._scan.batched_algebra import PENDING, product
 from likelihoodist._scan.glm_scans import ModeratedSolver
@@ -180,10 +180,17 @@ class _FixedEffectsAdapter(WLSAdapter):
     def why_no_model(self, declaration: Declaration) -> str | None:
         return "statsmodels cannot moderate a mixed model"
 
-    def statsmodels(self, declaration: Declaration) -> Any:
-        from statsmodels.regression.linear_model import WLS
+    def build(self, declaration: Declaration) -> ModelSpec:
+        return super().build(_as_wls(declaration))
 
-        return super().statsmodels(replace(declaration, model_class=WLS))
+    def statsmodels(self, declaration: Declaration) -> Any:
+        return super().statsmodels(_as_wls(declaration))
+
+
+def _as_wls(declaration: Declaration) -> Declaration:
+    from statsmodels.regression.linear_model import WLS
+
+    return replace(declaration, model_class=WLS)
 
 
 class RepeatedFit(ModeratedFit):

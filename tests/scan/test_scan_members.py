@@ -46,7 +46,11 @@ KINDS = {
     "Poisson": COUNTED | {"model": sm.Poisson, "moderate": False},
     "counts": COUNTED | {"model": sm.NegativeBinomial},
     "repeated": {"right": COURSE + " + (1 | donor)"},
-    "weighted repeated": {"right": COURSE + " + (1 | donor)", "model": sm.WLS, "weights": WEIGHTS},
+    "weighted repeated": {
+        "right": COURSE + " + (1 | donor)",
+        "model": sm.GLM,
+        "var_weights": WEIGHTS,
+    },
 }
 
 
