@@ -77,6 +77,12 @@ def _warn_if_no_imputations(tables: Sequence[pd.DataFrame]) -> None:
             "missing. Copy each of MICEData's samples, or give scikit-learn's IterativeImputer "
             "sample_posterior=True and a new random_state for each."
         )
+    one, other = (table.select_dtypes(float) for table in tables[:2])
+    if one.size and one.columns.equals(other.columns) and not (one.values == other.values).any():
+        warn(
+            "The first two tables have no measurement in common, so they may not be imputations of "
+            "one data set. For separate studies, use lk.scan(..., by=...) and pool()."
+        )
 
 
 def for_each_imputation(work: Callable[[Any], R], items: Iterable[Any]) -> list[R]:

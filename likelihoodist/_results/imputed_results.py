@@ -1,5 +1,6 @@
 """The results of one regression on several imputations, and of its quantities."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,6 @@ from likelihoodist._results.profile import Profile
 from likelihoodist._results.pure_results import PureResults
 from likelihoodist._results.quantity_results import QuantityResults
 from likelihoodist._results.regression_results import RegressionResults
-from likelihoodist._types import Floats
 
 _WEIGH = "To test some terms or to compare nested models, use weigh() on the larger one."
 _EACH = "Each result in `imputations` has its own, as in res.imputations[0]."
@@ -36,10 +36,11 @@ class _WithMissingInformation(PureResults):
 
     _belongs_to = "multiple imputations, from lk.evidence(formula, [frame, ...])"
 
+    @abstractmethod
     def _missing(self) -> pd.DataFrame:
-        raise NotImplementedError
+        """Return the model's `missing_information` of this result's rows."""
 
-    def _wald_df(self) -> Floats:
+    def _wald_df(self) -> Any:
         return self._missing()["wald_df"].to_numpy()
 
     def _with_fraction(self, description: Description) -> Description:

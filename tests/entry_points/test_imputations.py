@@ -272,6 +272,10 @@ class TestRefusals:
         with pytest.raises((TypeError, ValueError), match=message):
             lk.evidence(LINEAR, data)
 
+    def test_separate_studies_of_one_size_get_a_warning(self):
+        with pytest.warns(lk.EvidenceWarning, match="may not be imputations"):
+            lk.evidence("y ~ x", study()[["y", "x", "half"]].groupby("half"))
+
     def test_what_belongs_to_one_data_set(self):
         for res in (linear(), linear().fuse()):
             for name in ("llf", "aic", "bic", "resid", "rsquared", "model", "t_test", "check_ph"):

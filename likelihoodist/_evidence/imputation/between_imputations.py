@@ -210,7 +210,6 @@ class BetweenImputations(EstimatedVariance):
         They all get that one, since at a variance of 0 the scores agree by symmetry.
         """
         fit, likelihood, m = self._fit, self._likelihood, len(steps)
-
         named = ~likelihood.aliased & ~likelihood.matrix[:, ~likelihood.is_variance].any(axis=1)
 
         def variances(one: Likelihood, u: Floats) -> Floats:

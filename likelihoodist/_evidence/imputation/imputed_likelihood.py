@@ -20,7 +20,7 @@ from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._likelihoods.likelihood import Likelihood
 from likelihoodist._models.generalised_linear import GLMLikelihood
 from likelihoodist._solvers.region import Region
-from likelihoodist._types import Floats
+from likelihoodist._types import Bools, Floats
 
 _SAME_LIMIT = 9  # Limits that agree to so many decimals, in standard errors, are one limit.
 _SAME_ROW = 1e-13  # Rows that differ by a smaller share of a column differ by rounding.
@@ -54,7 +54,7 @@ class Imputation(NamedTuple):
 
 def _shortest(matrices: Floats, changes: Floats) -> Floats:
     """Return the shortest steps in u that make some changes to the parameters, in columns."""
-    used = matrices.any(axis=tuple(range(matrices.ndim - 1)))
+    used = np.asarray(matrices.any(axis=tuple(range(matrices.ndim - 1))))
     axes, triangles = np.linalg.qr(matrices[..., used].mT)
     steps = np.zeros((*changes.shape[:-2], len(used), changes.shape[-1]))
     steps[..., used, :] = axes @ np.linalg.solve(triangles.mT, changes)
@@ -67,6 +67,7 @@ def _merged(imputations: Sequence[Imputation]) -> Imputation | None:
     for glm, shift, turn, _ in imputations:
         if type(glm) is not GLMLikelihood or len(glm.inequalities[1]) or not len(shift):
             return None
+        family = glm.family
         tables.append(np.column_stack([glm.y, glm.predictor(shift), glm.columns @ turn]))
         prior = np.ones(len(glm.y)) if glm.weights is None else glm.weights
         weights.append(prior / (glm.unit * len(imputations)))
@@ -79,7 +80,7 @@ def _merged(imputations: Sequence[Imputation]) -> Imputation | None:
     y, offset, *columns = rows[~is_repeat].T.copy()
     names = [""] * len(columns)
     whole = GLMLikelihood(
-        glm.family, y, np.array(columns).T, names, offset=offset, weights=shares[~is_repeat]
+        family, y, np.array(columns).T, names, offset=offset, weights=shares[~is_repeat]
     )
     if whole.aliased.any():
         return None
@@ -127,7 +128,8 @@ class ImputedLikelihood(Likelihood):
         _refuse_unlike(each)
         first, rows = each[0], each[0].matrix.any(axis=1)
         is_moved = rows & np.isinf(first.lower) & ~first.curved & first.has_linear_mean
-        self.is_variance = ~first.matrix[is_moved if first.has_linear_mean else rows].any(axis=0)
+        plain = first.matrix[is_moved if first.has_linear_mean else rows]
+        self.is_variance: Bools = ~np.asarray(plain.any(axis=0))
         # At u = 0 each imputation has these parameters. They all then change alike.
         estimates = np.array([fit.likelihood.parameters(fit.optimum.u) for fit in fits])
         centres = np.where(is_moved, estimates, first.origin)

@@ -36,7 +36,7 @@ class ImputedRegression(Regression):
             robust=self._wald_covariance,
             variance=partial(BetweenImputations, each),
         )
-        self._is_robust = each[0].robust is not None
+        self._first, self._is_robust = each[0], each[0].robust is not None
 
     @property
     def between(self) -> BetweenImputations:
@@ -65,7 +65,7 @@ class ImputedRegression(Regression):
         return 1 / (1 + self.between.usual_increase) if is_at_bound else factor
 
     def notes(self) -> list[str]:
-        return []
+        return [] if self.adjust else self._first.notes()
 
 
 class ImputedModel(FittedModel):
