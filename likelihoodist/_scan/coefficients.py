@@ -16,7 +16,7 @@ from likelihoodist._calls import ignoring_warnings, run_with_restarts
 from likelihoodist._evidence.common.features import Status
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._scan.batched_algebra import PENDING, Batch, dot, pick, product
-from likelihoodist._scan.parallel_blocks import share, spans
+from likelihoodist._scan.parallel_blocks import Job, Load, share, spans
 from likelihoodist._scan.scanner import Arguments, Estimated, Question, Scanner, Solver
 from likelihoodist._scan.targets import Target
 from likelihoodist._types import Bools, Floats, Ints
@@ -41,21 +41,7 @@ def coefficient_table(scanner: Scanner, status: Ints) -> pd.DataFrame:
     lacking = (Status.CONSTANT, Status.EMPTY, Status.INFINITE_VALUE, Status.FAILED)
     left = np.flatnonzero(~np.isin(status, lacking))
     if solver.batched and len(left):
-        job, plan = partial(_batch_job, solver), solver.shape.plan(left, solver.block_size)
-        given = share(scanner.arguments, left)
-        found = scanner.runner.run(job, scanner.source, left, given, plan, solver.load)
-        values[:, left], is_pending = found.values, found.status == PENDING
-        weak = np.flatnonzero(found.status == Status.SEPARATED)
-        for j in np.flatnonzero(solver.shape.layout.kept) if len(weak) else ():
-            other = solver.with_target(Target(names[j], {names[j]: 1.0}))
-            some = weak[~np.isnan(found.values[j, weak])]
-            if len(some):
-                job, plan = partial(other.batch_job, Question(Estimated)), other.plan(left[some])
-                fits = scanner.runner.run(
-                    job, scanner.source, left[some], share(given, some), plan, other.load
-                )
-                values[j, left[some]] = fits.estimate
-                is_pending[some] |= fits.status == PENDING
+        values[:, left], is_pending = _in_batches(scanner, names, left)
         left = left[is_pending]
     if len(left):
         dropped = [name for name, j in zip(names, columns, strict=True) if likelihood.aliased[j]]
@@ -63,9 +49,29 @@ def coefficient_table(scanner: Scanner, status: Ints) -> pd.DataFrame:
             partial(_single_job, solver, names, dropped),
             spans(len(left), _BLOCK_OF_SINGLES),
         )
-        given = share(scanner.arguments, left)
-        values[:, left] = scanner.runner.run(job, scanner.source, left, given, plan, "python")
+        values[:, left] = _run(scanner, job, left, plan, "python")
     return pd.DataFrame(values.T, scanner.names, names)
+
+
+def _run(scanner: Scanner, job: Job, features: Ints, plan: list[Any], load: Load) -> Any:
+    given = share(scanner.arguments, features)
+    return scanner.runner.run(job, scanner.source, features, given, plan, load)
+
+
+def _in_batches(scanner: Scanner, names: list[str], features: Ints) -> tuple[Floats, Bools]:
+    """Return some features' coefficients, and mark those that must be fitted alone."""
+    solver = scanner.solver
+    plan = solver.shape.plan(features, solver.block_size)
+    found = _run(scanner, partial(_batch_job, solver), features, plan, solver.load)
+    values, is_pending = found.values, found.status == PENDING
+    for name, row in zip(names, values, strict=True):
+        if len(some := np.flatnonzero((found.status == Status.SEPARATED) & ~np.isnan(row))):
+            other = solver.with_target(Target(name, {name: 1.0}))
+            job = partial(other.batch_job, Question(Estimated))
+            fits = _run(scanner, job, features[some], other.plan(features[some]), other.load)
+            row[some] = fits.estimate
+            is_pending[some] |= fits.status == PENDING
+    return values, is_pending
 
 
 def _batch_job(solver: Solver, block: Any, arguments: Arguments) -> _Coefficients:
@@ -85,8 +91,8 @@ def _batch_job(solver: Solver, block: Any, arguments: Arguments) -> _Coefficient
 def _from_coordinates(batch: Batch, aliased: Bools, design: list[Floats], u: Floats) -> Floats:
     """Return the coefficients of the `design` that give each feature the same predictor as u."""
     columns, weights = batch.columns, batch.weights
-    lengths = np.broadcast_arrays(*(np.sqrt(dot(product(x, weights), x)) for x in design))
-    lengths = np.where(np.equal(lengths, 0), 1, lengths)
+    squares = np.array(np.broadcast_arrays(*(dot(product(x, weights), x) for x in design)))
+    lengths = np.sqrt(np.where(squares > 0, squares, 1))
     products = np.broadcast_arrays(*(columns.project(product(x, weights)) for x in design))
     left, sizes, right = np.linalg.svd((np.array(products) / lengths[:, None]).T)
     is_null = np.arange(len(design)) >= (~aliased).sum(axis=0)[:, None]

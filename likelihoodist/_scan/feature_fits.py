@@ -13,7 +13,7 @@ from scipy import linalg
 
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.adjustments.estimated_variance import EstimatedVariance
-from likelihoodist._evidence.common.features import LABELS, Status
+from likelihoodist._evidence.common.features import LABELS, Features, Status
 from likelihoodist._evidence.common.numerics import orthonormal_rows
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.fits.fit import Fit
@@ -57,28 +57,35 @@ class Moderated:
     n_variances: int  # Those that count in AIC and BIC.
 
 
+class _TRegression(Regression):
+    """Its likelihood fixes a variance that is in truth estimated, on `wald_df`."""
+
+    def _shared_adjustment(self) -> TAdjustment:
+        return TAdjustment(variance_df=self.wald_df, adjust=self.adjust)
+
+
 class ModeratedFit(FeatureFit):
     """A fit whose declaration fixes the variance or dispersion that was `moderated`."""
 
     def __init__(self, *declared: Any, moderated: Moderated, adjust: bool) -> None:
         self.moderated = moderated
         super().__init__(*declared, adjust=adjust, wald_df=moderated.df)
-        counts = self.fit.likelihood.df
-        self.fit.likelihood.df = replace(
-            counts, n_penalised=counts.n_penalised + moderated.n_variances
-        )
 
     def _regression(self, adjust: bool) -> Regression:
-        likelihood = self.spec.likelihood
-        plain = likelihood.adjustment
-        likelihood.adjustment = TAdjustment(
-            plain.nobs, plain.n_coefficients, variance_df=self.moderated.df
-        )
-        return super()._regression(adjust)
+        fit, design = Fit(self.spec.likelihood), self.declaration.design
+        return _TRegression(fit, adjust=adjust, wald_df=self.moderated.df, design=design)
 
     @property
     def llf(self) -> float:
         return self.moderated.llf
+
+    @property
+    def aic(self) -> float:
+        return super().aic + 2 * self.moderated.n_variances
+
+    @property
+    def bic(self) -> float:
+        return super().bic + float(np.log(self.fit.likelihood.nobs)) * self.moderated.n_variances
 
     def describe(self) -> Description:
         about, moderated = super().describe(), self.moderated
@@ -123,8 +130,9 @@ class Mixture:
     def against_zero(self) -> tuple[float, float]:
         """Return the statistic T of all the coordinates, and its degrees of freedom."""
         scaled = np.linalg.solve(self.covariances, self.centres[:, :, None])[:, :, 0]
-        parts = self.shares, (self.centres * scaled).sum(axis=1), self.variances
-        (statistic,), (df,) = joint_t(*(part[:, None] for part in parts), np.array([self.df]))
+        squares = (self.centres * scaled).sum(axis=1, keepdims=True)
+        shares, variances = self.shares[:, None], self.variances[:, None]
+        (statistic,), (df,) = joint_t(shares, squares, variances, np.array([self.df]))
         return float(statistic), float(df)
 
 
@@ -223,10 +231,9 @@ class RepeatedFit(ModeratedFit):
         return float(self._dfs.min())
 
 
-def feature_fit(
-    scanner: Scanner, features: LinearFeatures | RefittedFeatures, position: int
-) -> FittedModel:
+def feature_fit(scanner: Scanner, features: Features, position: int) -> FittedModel:
     """Fit one feature of a scan again."""
+    assert isinstance(features, LinearFeatures | RefittedFeatures)
     solver, name = scanner.solver, scanner.names[position]
     shape, status = solver.shape, features.status[position]
     if status in (Status.CONSTANT, Status.EMPTY, Status.INFINITE_VALUE):

@@ -339,8 +339,12 @@ def sample_order(
     try:
         ids = table_ids(frame, samples, "`features`", variables)
         # Whole numbers without a name may be what a filter has left of pandas' count of the rows.
-        are_ids = isinstance(ids, pd.Index) and (ids.name is not None or ids.dtype.kind not in "iu")
-        is_subset = matrix.are_genotypes and are_ids and len(frame) < n_rows and ids.is_unique
+        are_ids = (
+            isinstance(ids, pd.Index)
+            and ids.is_unique
+            and (ids.name is not None or ids.dtype.kind not in "iu")
+        )
+        is_subset = matrix.are_genotypes and are_ids and len(frame) < n_rows
         order = match("features", samples, ids, one_to_one=not is_subset)
     except InputError:
         named_alike = matrix.has_names and frame.index.isin(matrix.labels).all()

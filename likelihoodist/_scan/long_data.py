@@ -185,8 +185,8 @@ class Long(Shape):
         mark_without_contrast(status, self.layout, design, present)
         status[doubtful & (status == Status.OK)] = PENDING
         status[self.infinite[block]] = Status.INFINITE_VALUE
-        arrays |= {"trials": trials, "design": design}
-        return Batch(y, columns, len(self.layout.tested), status, **arrays)
+        arrays["trials"] = trials
+        return Batch(y, columns, len(self.layout.tested), status, design=design, **arrays)
 
 
 def check_studies(shape: Long, features: Features) -> Strata | None:
