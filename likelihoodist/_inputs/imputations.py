@@ -77,12 +77,20 @@ def _warn_if_no_imputations(tables: Sequence[pd.DataFrame]) -> None:
             "missing. Copy each of MICEData's samples, or give scikit-learn's IterativeImputer "
             "sample_posterior=True and a new random_state for each."
         )
-    one, other = (table.select_dtypes(float) for table in tables[:2])
-    if one.size and one.columns.equals(other.columns) and not (one.values == other.values).any():
+    second = tables[1].set_axis(first.index)
+    if first.columns.equals(second.columns) and not _overlap(first, second):
         warn(
             "The first two tables have no measurement in common, so they may not be imputations of "
             "one data set. For separate studies, use lk.scan(..., by=...) and pool()."
         )
+
+
+def _overlap(one: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """Tell whether two tables may be copies: they share a measurement, or else a whole column."""
+    pairs = [(a, b) for (_, a), (_, b) in zip(one.items(), other.items(), strict=True)]
+    measured = [(a, b) for a, b in pairs if a.dtype == b.dtype == np.float64]
+    is_shared = not measured or any((a.to_numpy() == b.to_numpy()).any() for a, b in measured)
+    return is_shared or any(a.equals(b) for a, b in pairs)
 
 
 def for_each_imputation(work: Callable[[Any], R], items: Iterable[Any]) -> list[R]:
