@@ -283,6 +283,8 @@ def _feature_columns(found: Findings) -> list[Column]:
     columns += [
         figures(name.replace("_", " "), rows[name], "{:.4g}".format) for name in found.null.columns
     ]
+    if "sign" in rows:  # The features are replications, which have no estimates to show it.
+        columns.append(words("sign", rows["sign"].map({1: "up", -1: "down", 0: ""})))
     columns.append(_counts("df", rows["df"]))
     if found.fused:
         columns += _weights("pure W", rows["log_w_pure"])

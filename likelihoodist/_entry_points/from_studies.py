@@ -11,6 +11,7 @@ import pandas as pd
 from likelihoodist._calls import numerical
 from likelihoodist._entry_points.from_profiles import are_in_conflict
 from likelihoodist._errors import InputError, listed
+from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
 from likelihoodist._evidence.independent.common_effect import CommonEffects
@@ -48,14 +49,21 @@ def _check_study(name: Hashable, result: Any) -> None:
         )
 
 
+def _sources(features: IndependentFeatures) -> set[IndependentFeatures]:
+    """Return the features of each study that went into some, which may be combined already."""
+    if not isinstance(features, CombinedFeatures):
+        return {features}
+    return set().union(*(_sources(study.features) for study in features.studies.values()))
+
+
 def _check_pairs(results: Mapping[Hashable, FeatureResults], needs_one_scale: bool) -> None:
     """Refuse studies that are plainly not independent, or that measure different things."""
     meanings = {name: res._layout.meaning(res._layout.names[0]) for name, res in results.items()}
     for pair in combinations(results, 2):
-        if results[pair[0]]._fitted.features is results[pair[1]]._fitted.features:
+        if set.intersection(*(_sources(results[name]._fitted.features) for name in pair)):
             raise InputError(
-                f"The studies {listed(pair)} are one result, and so are not independent. Give each "
-                "study once."
+                f"The studies {listed(pair)} hold the same result, and so are not independent. "
+                "Give each study once."
             )
         first, second = (meanings[name] for name in pair)
         for what in sorted(first.keys() & second.keys()):
@@ -94,10 +102,7 @@ def _described(results: Mapping[Hashable, FeatureResults], found: CombinedFeatur
         facts.append(("In every study", f"{shared:,}"))
     if isinstance(found, Replications):
         facts.append(("Replication", f"one sign in at least {found.needed} of {len(results)}"))
-        note = (
-            "The studies are taken to be independent. A feature replicates only as clearly as its "
-            "weaker studies show, so a fused count of such features runs low."
-        )
+        note = "The studies are taken to be independent."
         return Description("Evidence of replication", facts, [note])
     note = (
         "The studies are taken to be independent, and to share each feature's effect. One study "

@@ -57,6 +57,9 @@ class Margin:
 
     def most_for_null(self, members: Ints) -> Floats:
         """Return the largest log weight for its null by which each feature may be graded."""
+        return np.where(self._tests.features.has_conflict(members), 0, self._own(members))
+
+    def _own(self, members: Ints) -> Floats:
         tests, features = self._tests, self._tests.features
         if not tests.null.is_point:  # The interval is its own margin.
             return np.maximum(tests.inside[members], 0.0)

@@ -17,3 +17,13 @@ jobs$camera <- function() {
   sets <- lapply(seq_len(n_sets) - 1, function(i) (4 * i + (1:80)^2 %/% 2 + 1:80) %% nrow(x) + 1)
   function() camera(x, sets, model.matrix(~group, d), inter.gene.cor = NA, sort = FALSE)$PValue
 }
+
+# No package weighs so many features at once, so this is the arithmetic that one would write.
+jobs$combine <- function() {
+  function() {
+    at <- match(d$id1, d$id2)
+    w1 <- 1 / d$se1^2
+    w2 <- 1 / d$se2[at]^2
+    p.adjust(2 * pnorm(-abs(w1 * d$b1 + w2 * d$b2[at]) / sqrt(w1 + w2)), "BH")
+  }
+}

@@ -1,4 +1,4 @@
-"""Timed jobs of latent factors and gene sets. See speed.py."""
+"""Timed jobs of latent factors, gene sets and combined studies. See speed.py."""
 
 from functools import partial
 
@@ -47,4 +47,23 @@ def enrichment(rng, size):
     return ours, [("camera", 2, partial(in_r, "camera", samples, values), gap, 1e-3)]
 
 
-JOBS = [latent, enrichment]
+def combine(rng, size):
+    """Two studies of a million named features, in different orders: the common effects' table."""
+    count = int(1_000_000 * size)
+    data = pd.DataFrame(rng.normal(size=(count, 2)), columns=["b1", "b2"])
+    data = data.assign(se1=rng.uniform(0.5, 1.5, count), se2=rng.uniform(0.5, 1.5, count))
+    data["id1"] = "rs" + data.index.astype(str)
+    data["id2"] = rng.permutation(data["id1"].to_numpy())
+    own = {i: data.set_index(f"id{i}").rename_axis("id") for i in (1, 2)}
+    studies = {i: lk.from_estimates(rows[f"b{i}"], rows[f"se{i}"]) for i, rows in own.items()}
+
+    def ours():
+        return lk.combine(studies).feature_table()["qvalue"].to_numpy()
+
+    def gap(ours, theirs):
+        return np.abs(ours - theirs).max()
+
+    return ours, [("base R", 1, partial(in_r, "combine", data), gap, 1e-9)]
+
+
+JOBS = [latent, enrichment, combine]

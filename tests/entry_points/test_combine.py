@@ -103,6 +103,13 @@ class TestCommonEffect:
         assert_allclose(plain["log_w"], (t_loss(0, b, se, 4) - least) * 6 / 5)
         assert_allclose(plain["pvalue"], adjusted["pvalue"])
 
+    def test_effects_that_cancel_are_no_evidence_for_a_null(self):
+        z = np.random.default_rng(0).normal(size=(2, 500))
+        z[:, :2] = [[6, 0.1], [-6, -0.1]]
+        res = lk.combine(studies_of(z))
+        for result in (res.fuse(), res.with_null((-3, 3)), res.with_null((-3, 3)).fuse()):
+            assert result.feature_table()["grade"][:2].tolist() == ["weak", "strong against"]
+
     @pytest.mark.parametrize("scale", [1e-8, 1e8])
     def test_units_do_not_matter(self, scale):
         b = np.random.default_rng(3).normal(0, 3, (3, 20))
@@ -205,6 +212,7 @@ class TestMatching:
         one, two = (lk.from_estimates({"a": b, "b": 1.0}, 1.0) for b in (1.0, 2.0))
         for other, message in [
             (one, "not independent"),
+            (lk.combine({"one": one, "two": two}), "not independent"),
             (two.fuse(), "before fusing"),
             (two.with_null(1), "null of its own"),
             (lk.from_pvalues({"a": 0.1}), "no signed effects"),

@@ -143,6 +143,10 @@ class Features(ABC):
         """Return how much larger than the others' these features' squared scores are, if null."""
         return 1.0
 
+    def has_conflict(self, chosen: Ints) -> Bools:
+        """Mark features whose studies disagree. Effects that cancel are no evidence for a null."""
+        return np.zeros(len(chosen), dtype=bool)
+
     def is_sparse(self, chosen: Ints) -> Bools:
         """Mark the responses of a count scan that have fewer than `SPARSE_TOTAL` counts."""
         return np.zeros(len(chosen), dtype=bool)

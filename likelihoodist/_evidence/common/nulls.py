@@ -248,6 +248,7 @@ class NullTests:
     @property
     def graded(self) -> Floats:
         """The pure log weights, less what free parameters gain by chance."""
-        return np.where(
-            self.log_w > 0, np.minimum(self.log_w, self.gain), np.maximum(self.log_w, self.gain)
-        )
+        log_w, inside = self.log_w, np.flatnonzero(self.log_w < 0)
+        graded = np.where(log_w > 0, np.minimum(log_w, self.gain), np.maximum(log_w, self.gain))
+        graded[inside[self.features.has_conflict(inside)]] = 0
+        return graded

@@ -20,13 +20,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from scipy.optimize import elementwise
 
 from likelihoodist._distributions import t_log_ratio, t_quantile
 from likelihoodist._evidence.common.features import ALL, Peaks, Status, Test, TFeatures
 from likelihoodist._evidence.independent.matched_studies import CombinedFeatures, Study
 from likelihoodist._solvers.root_finding import bracketed_step
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 # These four are in standard errors of the common effect.
 _DIFFERENCE_STEP = 1e-3  # Wide enough that a refit's error does not show in a slope.
@@ -35,6 +36,7 @@ _FIRST_REACH = 4.0  # The longest first step. The limit then doubles, since far 
 _SAME_PEAK = 1e-2
 _MOST_STEPS = 100  # About four are usual.
 _SMALL_SCORE = 0.01  # Below this, a slope over its score is mostly rounding error.
+_CONFLICT = 0.05  # So many null features lose their grade to the test of the studies' agreement.
 _BLOCK = 2**15  # Features whose arrays stay in the cache together.
 
 
@@ -242,6 +244,16 @@ class CommonEffects(CombinedFeatures):
             return side * ends
 
         return end(-1), end(1)
+
+    def has_conflict(self, chosen: Ints) -> Bools:
+        # This is Cochran's Q, from the studies' calibrated scores against the common estimate.
+        estimate, df = self.estimate[chosen], self.columns["studies"][chosen] - 1
+        some = np.flatnonzero(np.isfinite(estimate) & (df > 0))
+        scores = [study.against(estimate[some], chosen[some]).z for study in self.studies.values()]
+        conflicts = np.zeros(len(chosen), dtype=bool)
+        limits = special.chdtri(np.arange(len(self.studies)), _CONFLICT)
+        conflicts[some] = np.nansum(np.square(scores), axis=0) > limits[df[some]]
+        return conflicts
 
     def wald_df(self) -> float | Floats:
         return self.score_df

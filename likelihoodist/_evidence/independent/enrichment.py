@@ -120,9 +120,9 @@ def enrichment(
 def _signed_scores(features: IndependentFeatures, tests: NullTests) -> Floats:
     if not features.has_values or not features.is_single.all():
         raise InputError(
-            "enrichment() asks whether a set is shifted up or down, but bare p-values and terms of "
-            "several columns have no direction. Give estimates, or scan one coefficient or "
-            "contrast. fuse_sets() needs no direction."
+            "enrichment() asks whether a set is shifted up or down, but bare p-values, "
+            "replications and terms of several columns have no direction. Give estimates, or scan "
+            "one coefficient or contrast. fuse_sets() needs no direction."
         )
     scores = np.where(features.estimate < tests.null.ends[0], -tests.z, tests.z)
     if np.isfinite(scores).sum() < _FEWEST_FEATURES:

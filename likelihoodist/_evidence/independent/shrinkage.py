@@ -147,8 +147,8 @@ def shrunken(features: IndependentFeatures, alpha: float = 0.05) -> pd.DataFrame
     """Return each effect's posterior mean, credible interval and local false sign rate."""
     if not features.has_values or not features.is_single.all():
         raise InputError(
-            "Bare p-values and terms of several columns have no single effect to shrink. Give "
-            "estimates, or scan one coefficient or contrast."
+            "Bare p-values, replications and terms of several columns have no single effect to "
+            "shrink. Give estimates, or scan one coefficient or contrast."
         )
     chosen = np.flatnonzero((features.status <= Status.AT_BOUND) & ~np.isnan(features.estimate))
     if len(chosen) < _FEWEST_FEATURES:
