@@ -18,6 +18,7 @@ from likelihoodist._results.profile import Profile
 from likelihoodist._results.pure_results import PureResults
 from likelihoodist._results.quantity_results import QuantityResults
 from likelihoodist._results.regression_results import RegressionResults
+from likelihoodist._types import Floats, Ints
 
 _WEIGH = "To test some terms or to compare nested models, use weigh() on the larger one."
 _EACH = "Each result in `imputations` has its own, as in res.imputations[0]."
@@ -121,6 +122,11 @@ class ImputedResults(_WithMissingInformation, RegressionResults):
         if what == "scale" and is_free and what not in self._fitted.names:
             raise InputError(f"The scale is maximised out of each imputation. {_EACH}")
         return super()._profile(what)
+
+    def _listed_errors(self, chosen: Ints) -> dict[str, Floats]:
+        if self._fitted.each[0].regression.variance() is None:  # Rubin's errors are then `bse`.
+            return {"se": self._errors()[chosen]}
+        return super()._listed_errors(chosen)
 
     def _results_of(self, quantities: Quantities) -> QuantityResults:
         return ImputedQuantities(quantities)

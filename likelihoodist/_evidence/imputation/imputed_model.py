@@ -141,8 +141,6 @@ class ImputedModel(FittedModel):
 
     def corrected_errors(self, chosen: Ints) -> tuple[Floats, Floats]:
         errors, df = super().corrected_errors(chosen)
-        if self.each[0].regression.variance() is None:
-            return self.errors()[chosen], df
         for i in np.flatnonzero(np.isfinite(errors)):
             normal = self.regression.quantity([(chosen[i], 1)]).gradient(self.fit.optimum.u)
             errors[i] /= np.sqrt(self.regression.between.adjustment(normal[None]).complete.factor)
