@@ -18,9 +18,9 @@ from scipy import special
 import likelihoodist as lk
 
 
-def normal_imputations(rng, data, name, predictors, m=5, share=0.3, can_hide=True):
+def normal_imputations(rng, data, name, predictors, m=5, share=0.3):
     """Hide a share of one column, and draw it from a linear regression on the predictors."""
-    hidden = np.argsort(np.argsort(-rng.random(len(data)) * can_hide)) < share * len(data)
+    hidden = np.argsort(np.argsort(-rng.random(len(data)))) < share * len(data)
     design = np.column_stack([np.ones(len(data)), predictors])
     seen, values = design[~hidden], data[name].to_numpy()
     best, (squares,), rank, _ = np.linalg.lstsq(seen, values[~hidden])
@@ -96,13 +96,26 @@ def cox(rng, effect):
     return lk.evidence("time ~ x + z", frames, model=sm.PHReg, status="seen")
 
 
-def grouped_imputations(rng, effect):
-    """Return 10 groups of 5 rows, half of them treated, with 30% of y drawn from its group."""
-    g = np.arange(50) // 5
-    data = pd.DataFrame({"g": g, "x": g % 2})
-    data["y"] = rng.normal(effect * data["x"] + 0.7 * rng.normal(size=10)[g])
-    # Each group keeps its first row, so that it has a mean to draw from.
-    return normal_imputations(rng, data, "y", np.eye(10)[g, 1:], can_hide=np.arange(50) % 5 > 0)
+def grouped_imputations(rng, effect, m=5, thinning=25):
+    """Return 10 groups of 5 rows, half of them treated, with 30% of y drawn by a Gibbs sampler.
+
+    An imputer with a fixed effect for each group would overstate the variance between them.
+    """
+    g, arm = np.arange(50) // 5, np.arange(10) % 2
+    y = rng.normal(effect * arm[g] + 0.7 * rng.normal(size=10)[g])
+    seen, frames = rng.permutation(50) >= 15, []
+    sizes, sums = np.bincount(g, seen), np.bincount(g, seen * y)
+    means, within, between = np.zeros(2), 1.0, 1.0
+    for step in range(1, thinning * (m + 1) + 1):
+        precision = sizes / within + 1 / between
+        levels = rng.normal((sums / within + means[arm] / between) / precision, precision**-0.5)
+        means = rng.normal(np.bincount(arm, levels) / 5, np.sqrt(between / 5))
+        between = ((levels - means[arm]) ** 2).sum() / rng.chisquare(9)
+        within = ((y - levels[g])[seen] ** 2).sum() / rng.chisquare(35)
+        if step > thinning and not step % thinning:
+            drawn = np.where(seen, y, rng.normal(levels[g], np.sqrt(within)))
+            frames.append({"g": g, "x": arm[g], "y": drawn})
+    return frames
 
 
 def mixed(rng, effect):

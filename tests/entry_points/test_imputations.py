@@ -173,7 +173,8 @@ class TestOtherModels:
 
 class TestTheSameData:
     @pytest.mark.parametrize(
-        "kind", ["OLS", "Probit", "Gamma", "quasi-Poisson", "OrderedModel", "Weibull", "OLS, HAC"]
+        "kind",
+        ["OLS", "Probit", "Gamma", "quasi-Poisson", "OrderedModel", "PHReg", "Weibull", "OLS, HAC"],
     )
     def test_copies_give_what_one_frame_gives(self, kind):
         with pytest.warns(lk.EvidenceWarning, match="all the same"):

@@ -62,7 +62,7 @@ def _shortest(matrices: Floats, changes: Floats) -> Floats:
 
 
 def _merged(imputations: Sequence[Imputation]) -> Imputation | None:
-    """Write the mean of some GLMs as one, in which a row that was not imputed is worked on once."""
+    """Write the sum of some GLMs as one, in which a row that was not imputed is worked on once."""
     tables, weights = [], []
     for glm, shift, turn, _ in imputations:
         if type(glm) is not GLMLikelihood or len(glm.inequalities[1]) or not len(shift):
@@ -70,7 +70,7 @@ def _merged(imputations: Sequence[Imputation]) -> Imputation | None:
         family = glm.family
         tables.append(np.column_stack([glm.y, glm.predictor(shift), glm.columns @ turn]))
         prior = np.ones(len(glm.y)) if glm.weights is None else glm.weights
-        weights.append(prior / (glm.unit * len(imputations)))
+        weights.append(prior / glm.unit)
     if len({table.shape for table in tables}) > 1:  # A row can have no trials in only some.
         return None
     rows, shares = np.array(tables), np.array(weights)
@@ -110,7 +110,7 @@ def _refuse_unlike(likelihoods: Sequence[Likelihood]) -> None:
 
 
 class ImputedLikelihood(Likelihood):
-    """The mean objective of some fits.
+    """The mean objective of some fits. A `total` is their sum, in a form that is quicker.
 
     Attributes
     ----------
@@ -123,7 +123,7 @@ class ImputedLikelihood(Likelihood):
         A row for each imputation: how far its coefficients' peak was from the shared one.
     """
 
-    def __init__(self, fits: Sequence[Fit]) -> None:
+    def __init__(self, fits: Sequence[Fit], total: Likelihood | None = None) -> None:
         each = [fit.likelihood for fit in fits]
         _refuse_unlike(each)
         first, rows = each[0], each[0].matrix.any(axis=1)
@@ -151,6 +151,9 @@ class ImputedLikelihood(Likelihood):
         self.moves = _shortest(self.matrix[rows], (centres - self.origin)[:, rows].T).T
         self.imputations = [*map(Imputation, each, shifts, turns, np.linalg.inv(turns))]
         merged = _merged(self.imputations)
+        if total is not None:  # It has the same parameters, with no origin.
+            turn = _shortest(total.matrix[rows], self.matrix[rows])
+            merged = Imputation(total, np.zeros(len(turn)), turn, np.linalg.inv(turn))
         self._parts = self.imputations if merged is None else [merged]
         self.quadratic, self.has_linear_mean = first.quadratic, first.has_linear_mean
         self.tolerance, self.noise = first.tolerance, max(one.noise for one in each)
@@ -182,7 +185,10 @@ class ImputedLikelihood(Likelihood):
         return ((one.likelihood, one.own(u)) for one in self.imputations)
 
     def _mean(self, work: Callable[[Imputation], Sequence[Any]]) -> Any:
-        return tuple(sum(parts) / len(parts) for parts in zip(*map(work, self._parts), strict=True))
+        return tuple(
+            sum(parts) / len(self.imputations)
+            for parts in zip(*map(work, self._parts), strict=True)
+        )
 
     def _limit(self, position: int, u: Floats) -> float:
         return max(one.limits[position](at) for one, at in self._each(u) if one.limits[position:])
@@ -241,7 +247,8 @@ class ImputedLikelihood(Likelihood):
         return Region.subspace(own.rows @ first.turn, own.values - own.rows @ first.shift)
 
     def rounding(self, u: Floats) -> float:
-        return max(one.likelihood.rounding(one.own(u)) for one in self._parts)
+        first, at = next(self._each(u))
+        return max(self.noise, first.rounding(at))
 
     def is_ordinary(self, u: Floats) -> bool:
         return all(one.is_ordinary(at) for one, at in self._each(u))

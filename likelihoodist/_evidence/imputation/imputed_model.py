@@ -18,7 +18,9 @@ from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._inputs.imputations import for_each_imputation, share_coding, stacked
+from likelihoodist._likelihoods.likelihood import Likelihood
 from likelihoodist._models.adapter import Adapter
+from likelihoodist._models.cox import CoxLikelihood, read_strata
 from likelihoodist._models.fit_statistics import FitStatistics
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Floats, Ints
@@ -29,9 +31,9 @@ Reader = Callable[[pd.DataFrame], tuple[ModelFrame, Callable[[], Declaration]]]
 class ImputedRegression(Regression):
     """The mean likelihood of some regressions, with the total variance as its robust one."""
 
-    def __init__(self, each: Sequence[Regression]) -> None:
+    def __init__(self, each: Sequence[Regression], total: Likelihood | None) -> None:
         super().__init__(
-            Fit(ImputedLikelihood([one.fit for one in each])),
+            Fit(ImputedLikelihood([one.fit for one in each], total)),
             adjust=each[0].adjust,
             robust=self._wald_covariance,
             variance=partial(BetweenImputations, each),
@@ -75,8 +77,9 @@ class ImputedModel(FittedModel):
 
     def __init__(self, each: Sequence[FittedModel]) -> None:
         self.each, first = each, each[0]
+        self._stacked = stacked([one.declaration for one in each])
         super().__init__(first.adapter, first.declaration, adjust=first.regression.adjust)
-        self.declaration = stacked([one.declaration for one in each])
+        self.declaration = self._stacked
         # Where outcomes are imputed, no one data set has the number of events.
         counts = pd.DataFrame([one.spec.counts for one in each]).mean(skipna=False).dropna()
         self.spec = replace(self.spec, counts=counts.to_dict())
@@ -93,7 +96,18 @@ class ImputedModel(FittedModel):
         )
 
     def _regression(self, adjust: bool) -> ImputedRegression:
-        return ImputedRegression([one.regression for one in self.each])
+        return ImputedRegression([one.regression for one in self.each], self._as_strata())
+
+    def _as_strata(self) -> Likelihood | None:
+        """Return the sum of some Cox models' likelihoods, as one with strata for each."""
+        if not isinstance(self.spec.likelihood, CoxLikelihood) or not len(
+            self.spec.likelihood.start
+        ):
+            return None
+        codes = [read_strata(one.declaration)[0] for one in self.each]
+        strata = np.concatenate([own * len(codes) + i for i, own in enumerate(codes)])
+        declaration = replace(self._stacked, per_row=self._stacked.per_row | {"strata": strata})
+        return self.adapter.build(declaration).likelihood
 
     def dispersion_bias(self, name: str) -> str | None:
         return self.each[0].dispersion_bias(name)
