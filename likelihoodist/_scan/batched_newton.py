@@ -139,6 +139,14 @@ class Optima:
         self.factor.lower[..., places] = factor.lower[..., chosen]
 
 
+def _if_safe(step: Floats, problem: GLMBlock) -> Floats:
+    """Return a step that will not be checked, or 0 if it moves a typical row by more than 1.
+
+    Along a direction without information a step can be vast, and land on an impossible mean.
+    """
+    return np.where(dot(step, step) <= len(problem.y), step, 0)
+
+
 def maximise(
     problem: GLMBlock, start: Floats | None = None, tolerance: float = TOLERANCE
 ) -> Optima:
@@ -154,10 +162,7 @@ def maximise(
         gain, newton = dot(scaled, scaled) / 2, factor.backward(scaled)
         better = (value >= best - ROUNDING * (1 + np.abs(value))) & np.isfinite(value + gain)
         if (done := better & (gain < tolerance)).any():
-            # The last step is not checked. Where there is no information it can be vast, and land
-            # on an impossible mean, so it is taken only if it moves a typical row by less than 1.
-            last = np.where(dot(newton, newton) <= len(values), newton, 0)
-            optima.put(live[done], done, trial + last, value + gain, factor)
+            optima.put(live[done], done, trial + _if_safe(newton, problem), value + gain, factor)
         # Towards infinity each step gains 1 / e of the last, so many can be taken at once.
         diverging = (gain < _TAIL_GAIN) & (np.abs(gain / last_gain - _TAIL_RATIO) < _TAIL_SLACK)
         newton *= np.where(diverging, np.log(gain / tolerance) + 1, 1)
@@ -262,7 +267,7 @@ def maximise_with_dispersion(
         optima.value[live[failed := ~np.isfinite(inner.value + slope + curvature)]] = np.nan
 
         short = np.abs(step) < _SHORT_STEP
-        u = inner.u + inner.factor.backward(cross) * (following - alpha) * short
+        u = inner.u + _if_safe(inner.factor.backward(cross) * (following - alpha) * short, problem)
         going = np.flatnonzero(~done & ~failed)
         if not len(going):
             return optima
@@ -321,5 +326,7 @@ def _profile_terms(
     slope = rising[1] - first - dot(weighted, y)
     curvature = second - rising[2] - dot(weighted * pull, y)
     cross = -factor.forward(problem.columns.project(slopes * pull))
-    inner = Optima(u + factor.backward(scaled), total(values) + gain + rising[0], factor)
+    step = factor.backward(scaled)
+    step = np.where(gain < TOLERANCE, _if_safe(step, problem), step)
+    inner = Optima(u + step, total(values) + gain + rising[0], factor)
     return inner, gain, slope + dot(cross, scaled), curvature - dot(cross, cross), cross

@@ -85,6 +85,24 @@ def test_a_large_scan_of_rare_variants_in_a_small_population_keeps_five_digits(m
     assert_allclose(expanded[["estimate", "se"]], newton[["estimate", "se"]], 1e-5, 1e-5)
 
 
+def test_the_terms_that_are_taken_by_their_tangents(monkeypatch):
+    """Without any one of the three, the largest error here is 6e-7 or more."""
+    people, rng = cohort(3000, 60, 0.01)[0], np.random.default_rng(1)
+    people["island"] = np.arange(3000) < 60
+    age = ((people["age"] - people["age"].mean()) / people["age"].std()).fillna(0)
+    values = rng.binomial(2, special.expit(np.outer(age, np.ones(60)) / 2 - 1)).astype(float)
+    values[rng.random(values.shape) < 0.05] = np.nan
+    monkeypatch.setattr("likelihoodist._scan.predictor_scans._LARGE_SCAN", 0)
+
+    def weights():
+        formula = "case ~ feature + age + sex + island"
+        return lk.scan(formula, people, features=values, model=sm.Logit).feature_table()["log_w"]
+
+    expanded = weights()
+    monkeypatch.setattr("likelihoodist._scan.scan_fitting.suits_expansion", lambda *_: False)
+    assert_allclose(expanded, weights(), rtol=0, atol=4e-7)
+
+
 @pytest.mark.parametrize("missing", [0, 0.02])
 @pytest.mark.parametrize("options", [{}, {"model": sm.WLS, "weights": "w"}])
 def test_linear_scans_agree_with_statsmodels(missing, options, monkeypatch):
