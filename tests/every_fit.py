@@ -155,10 +155,18 @@ def trials():
     return lk.scan("case ~ arm", rows, by="g", model=sm.Logit)
 
 
+def grouped_estimates(**more):
+    effects = study().groupby(["g", "t"], as_index=False)["y"].mean()
+    return lk.from_estimates(effects["y"], 0.1 + effects.index % 3 / 10).pool(
+        "~ t + (1 | g)", effects, **more
+    )
+
+
 POOLS = {
     "pool": pool(estimates),
     "pool without heterogeneity": pool(estimates, heterogeneity=False),
     "pool of trials": pool(trials),
+    "pool with groups": grouped_estimates,
 }
 
 

@@ -1,6 +1,7 @@
 """Support intervals, one above another."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,12 +9,14 @@ import pandas as pd
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes
 from likelihoodist._display.estimate_scale import EstimateScale
-from likelihoodist._display.formatting import weight_text, width
+from likelihoodist._display.formatting import brief_text, weight_text, width
 from likelihoodist._evidence.common.grades import is_lowered
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._types import Floats
 
 _LONGEST_NAME = 60  # Enough for a comparison, and for where it holds.
+_POINTS_PER_LETTER = 0.6  # A share of the size of the font.
+FIGURES_WIDTH = 1.9  # In inches: what a column of estimates and intervals adds to a figure.
 
 
 def forest_height(n_rows: int) -> float:
@@ -42,17 +45,46 @@ def _weight_labels(rows: pd.DataFrame) -> list[str]:
     ]
 
 
+def _interval_labels(estimates: Floats, ends: Floats) -> list[str]:
+    """Write each estimate with its interval, to as many digits as its width calls for."""
+    labels = []
+    for estimate, low, high in np.vstack([estimates, ends]).T.tolist():
+        best, lower, upper = (
+            brief_text(x, high - low, keep_zeros=x != 0) for x in (estimate, low, high)
+        )
+        labels.append(best if np.isnan([low, high]).any() else f"{best} ({lower} to {upper})")
+    return labels
+
+
+def _write_columns(ax: Axes, columns: Mapping[str, list[str]]) -> None:
+    """Write columns of text to the right of the rows, each under its heading."""
+    pad = 8.0
+    for heading, labels in columns.items():
+        beside = ax.secondary_yaxis("right")
+        beside.set_ticks(np.arange(len(labels)), labels, fontsize="small")
+        beside.tick_params(length=0, pad=pad)
+        beside.spines["right"].set_visible(False)
+        place = (1, 1), (pad, 5), "axes fraction", "offset points"
+        title = ax.annotate(heading, *place, fontsize="small", weight="bold")
+        longest = max(map(width, [*labels, *heading.splitlines()]))
+        pad += _POINTS_PER_LETTER * float(title.get_fontsize()) * longest + 8
+
+
 def draw_forest(
     ax: Axes,
     rows: pd.DataFrame,
-    intervals: Mapping[float, Floats],
+    intervals: Mapping[Any, Floats],
     null: Null,
     scale: EstimateScale,
     remark: str,
+    *,
+    of_studies: bool = False,
 ) -> None:
     """Draw rows that have the feature table's columns. `intervals` holds both ends at each k.
 
     A column ``is_term`` marks any rows that have only the weight of a term of several columns.
+    In place of a k, an interval may have its name. The plot `of_studies` writes out the first
+    interval, and explains W, since readers expect a share of the weight in its place.
     """
     is_term = np.asarray(rows.get("is_term", np.zeros(len(rows), dtype=bool)))
     estimates, null_ends = scale.to_draw(rows["estimate"]), scale.to_draw([null.low, null.high])
@@ -74,9 +106,10 @@ def draw_forest(
     inside = (frame[0] <= points) & (points <= frame[1])
     dot = {"color": canvas.INK, "markerfacecolor": "white", "markersize": 5, "zorder": 4}
     ax.plot(points[inside], y[inside], "o", label="best supported", **dot)  # type: ignore[arg-type]
-    for rank, (k, ends) in enumerate(intervals.items()):
+    names = [k if isinstance(k, str) else f"1/{k:g} support" for k in intervals]
+    for rank, ends in enumerate(intervals.values()):
         style = canvas.level_style(rank)
-        ax.plot([], [], label=f"1/{k:g} support", **style)
+        ax.plot([], [], label=names[rank], **style)
         for height, (low, high) in enumerate(scale(ends).T):
             canvas.bar(ax, (low, high), height, frame, **style)
     is_missing = np.isnan(next(iter(intervals.values()))).any(axis=0) & ~is_term
@@ -92,21 +125,15 @@ def draw_forest(
         label.set_fontsize("small" if is_level else "medium")
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
+    columns, heading = {}, "W: pure \N{RIGHTWARDS ARROW} fused" if "log_w_pure" in rows else "W"
+    if of_studies:
+        first = scale(next(iter(intervals.values())))
+        columns[f"Estimate\n({names[0]})"] = _interval_labels(points, first)
+        heading = "Likelihood\nratio, W"
+        remark = f"W is the evidence against the null, and no share of the weight. {remark}"
     if any(labels := _weight_labels(rows)):
-        beside = ax.secondary_yaxis("right")
-        beside.set_ticks(y, labels, fontsize="small")
-        beside.tick_params(length=0, pad=8)
-        beside.spines["right"].set_visible(False)
-        heading = "W: pure \N{RIGHTWARDS ARROW} fused" if "log_w_pure" in rows else "W"
-        ax.annotate(
-            heading,
-            (1, 1),
-            (8, 5),
-            "axes fraction",
-            "offset points",
-            fontsize="small",
-            weight="bold",
-        )
+        columns[heading] = labels
+    _write_columns(ax, columns)
     if remark:
         canvas.remark(ax, remark)
     # On the right, so that it spreads over the names and not over the heading of the weights.

@@ -13,8 +13,6 @@ from functools import cached_property
 import numpy as np
 
 from likelihoodist._errors import FitError, InputError, plural
-from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._likelihoods.adjustment import Adjustment, DispersionAdjustment
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._likelihoods.likelihood import (
     CACHE_SIZE,
@@ -24,8 +22,6 @@ from likelihoodist._likelihoods.likelihood import (
     few_at_a_time,
     inverse_root,
 )
-from likelihoodist._likelihoods.links import Power
-from likelihoodist._models.adapter import ModelSpec, StandaloneAdapter
 from likelihoodist._models.study_integrals import Studies
 from likelihoodist._types import Floats
 
@@ -38,26 +34,24 @@ MOST_UNKNOWN = 2e-3
 
 
 class PooledLikelihood(Likelihood):
-    """Studies whose true effects follow a linear model, exactly or with normal deviations."""
+    """Studies whose true effects follow a linear model, exactly or with normal deviations.
+
+    `tau_names` are those of the standard deviations: here one or none, but more in a subclass.
+    """
 
     def __init__(
-        self,
-        studies: Studies,
-        design: Floats,
-        names: Sequence[str],
-        *,
-        heterogeneity: bool,
-        adjust: bool,
+        self, studies: Studies, design: Floats, names: Sequence[str], tau_names: Sequence[str]
     ) -> None:
-        self.studies, self.heterogeneity = studies, heterogeneity
+        self.studies, self.n_taus = studies, len(tau_names)
+        self.heterogeneity = heterogeneity = self.n_taus > 0
         n_studies, self.noise = len(design), studies.noise
         basis = orthonormal_basis(design, studies.se**-2)
         self.rank = rank = basis.columns.shape[1]
-        if heterogeneity and n_studies <= rank:
+        if n_studies < (dimension := rank + self.n_taus) and heterogeneity:
             raise InputError(
-                f"Estimating tau beside {plural(rank, 'coefficient')} takes at least {rank + 1} "
-                f"informative studies; got {n_studies}. Use fewer moderators, or "
-                "heterogeneity=False."
+                f"Estimating {' and '.join(tau_names)} beside {plural(rank, 'coefficient')} takes "
+                f"at least {dimension} informative studies; got {n_studies}. Use fewer moderators, "
+                "or heterogeneity=False."
             )
         taus = _rough_maxima(studies, basis.columns) if heterogeneity else np.zeros(1)
         weights = 1 / (studies.se**2 + taus[0] ** 2)
@@ -66,12 +60,11 @@ class PooledLikelihood(Likelihood):
         self.columns = basis.columns @ turn
         # One unit of tau is about its standard error, unless tau is near 0.
         self.tau_unit = float(4 * n_studies * (weights**2).sum()) ** -0.25
-        matrix = np.zeros((len(names) + heterogeneity, rank + heterogeneity))
+        matrix = np.zeros((len(names) + self.n_taus, dimension))
         matrix[: len(names), :rank] = basis.to_coefficients @ turn
-        matrix[len(names) :, rank:] = self.tau_unit
-        dimension = rank + heterogeneity
+        matrix[len(names) :, rank:] = self.tau_unit * np.eye(self.n_taus)
         super().__init__(
-            [*names, "tau"] if heterogeneity else names,
+            [*names, *tau_names],
             matrix,
             n_studies,
             search=SearchPolicy(
@@ -83,9 +76,6 @@ class PooledLikelihood(Likelihood):
                 model=float(rank - ("Intercept" in names)),
                 resid=float(n_studies - rank),
             ),
-            adjustment=(DispersionAdjustment if heterogeneity and adjust else Adjustment)(
-                n_studies, rank
-            ),
         )
         self.note_aliases(basis)
         self.lower[len(names) :] = 0
@@ -95,11 +85,15 @@ class PooledLikelihood(Likelihood):
         self._offset = self.columns @ first
         self.origin[: len(names)] = matrix[: len(names), :rank] @ first
         self.start[rank:] = taus[0] / self.tau_unit
-        self._other_taus = taus[1:]
+        self._rough_taus = taus
+
+    def taus(self, u: Floats) -> Floats:
+        """Return the standard deviations, along the last axis."""
+        return self.tau_unit * u[..., self.rank :]
 
     def tau(self, u: Floats) -> Floats:
         """Return the standard deviation of the true effects, in a last axis of length 1."""
-        return self.tau_unit * u[..., self.rank :].sum(axis=-1, keepdims=True)
+        return self.taus(u).sum(axis=-1, keepdims=True)
 
     def means(self, u: Floats) -> Floats:
         """Return the mean of each study's true effect."""
@@ -161,7 +155,7 @@ class PooledLikelihood(Likelihood):
         return list(map(self.at_tau, taus))
 
     def other_starts(self, u: Floats) -> list[Floats]:
-        starts = list(map(self.at_tau, self._other_taus))
+        starts = list(map(self.at_tau, self._rough_taus[1:]))
         return starts if self.studies.is_normal else starts + self._extremes
 
     def fresh_starts(self) -> list[Floats]:
@@ -203,35 +197,3 @@ def _rough_maxima(studies: Studies, columns: Floats) -> Floats:
     padded = np.concatenate([[-np.inf], heights, [-np.inf]])
     peaks = np.flatnonzero((heights >= padded[:-2]) & (heights > padded[2:]))
     return taus[peaks[np.argsort(-heights[peaks])]]
-
-
-class PooledAdapter(StandaloneAdapter):
-    """The options are ``studies``, ``heterogeneity``, ``adjust`` and ``ratio_name``."""
-
-    def build(self, declaration: Declaration) -> ModelSpec:
-        design, options = declaration.design, declaration.options
-        studies, heterogeneity = options["studies"], options["heterogeneity"]
-        likelihood = PooledLikelihood(
-            studies,
-            design.matrix,
-            design.columns,
-            heterogeneity=heterogeneity,
-            adjust=options["adjust"],
-        )
-        return ModelSpec(
-            likelihood,
-            design.terms,
-            # Without moderators, the intercept is the pooled effect, whose null is the question.
-            design.features or list(design.terms),
-            "likelihood of an effect",
-            np.column_stack([studies.centre, studies.se, studies.constant]),
-            [("Effects", "random" if heterogeneity else "fixed")],
-            ratio_name=options["ratio_name"],
-            link=Power(1),
-        )
-
-
-class MetaAnalysis:
-    """The model class of pooled studies."""
-
-    adapter = PooledAdapter()

@@ -13,6 +13,7 @@ from scipy import integrate, optimize, special, stats
 from statsmodels.discrete.conditional_models import ConditionalLogit
 
 import likelihoodist as lk
+from likelihoodist._calls import numerical
 from likelihoodist._evidence.adjustments.few_studies import (
     leverages,
     pooled_calibration,
@@ -346,6 +347,22 @@ def test_the_forest_plot_ends_with_the_pooled_effect_and_a_new_study():
     plt.close(ax.figure)
 
 
+def test_the_forest_plot_writes_out_each_estimate_and_explains_w():
+    res = TRIALS.pool()
+    (ax, *_) = res.plot_forest(alpha=0.05, exponentiate=True, labels={BCG.index[0]: "first"}).axes
+    figures, weights = (
+        [text.get_text() for text in one.get_yticklabels()] for one in ax.child_axes
+    )
+    # The first trial has the risk ratio (4 / 123) / (11 / 139), and a log's error of 0.5706.
+    assert (ax.get_yticklabels()[0].get_text(), figures[0]) == ("first", "0.411 (0.134 to 1.26)")
+    assert figures[-2] == "0.491 ({:.3f} to {:.3f})".format(*np.exp(res.conf_int().iloc[0]))
+    assert (weights[0], weights[-1]) == ("3.37", "")
+    said = " ".join(" ".join(text.get_text() for text in ax.texts).split())
+    assert "(95% interval) Likelihood ratio, W" in said
+    assert "no share of the weight" in said
+    plt.close(ax.figure)
+
+
 BINOMIAL = {"model": sm.GLM, "family": sm.families.Binomial()}
 
 
@@ -507,9 +524,82 @@ def test_the_factor_for_unequal_studies_by_hand():
     studies = lk.from_estimates(y, np.sqrt([0.25, 1.75, 1.75]))
     assert_allclose(studies.pool().params, [1, 0.5], atol=1e-6)
     adjusted, plain = (studies.pool(adjust=adjust).feature_table() for adjust in (True, False))
-    assert_allclose(adjusted["log_w"], factor * plain["log_w"], 1e-6)
-    statistic = 2 * np.expm1(2 * factor * plain["log_w"] / 3)
+    # The weights have the geometric mean 2^(-1/3) and the mean 1. A typical variance is
+    # 2 / (3 - 4.5 / 3) = 4/3, which is above the variances' geometric mean.
+    trust = factor * (2 ** (1 / 3) * 3 / 4) * 2 ** (-1 / 18)
+    statistic = 2 * trust * np.expm1(2 * plain["log_w"] / 3)
+    assert_allclose(adjusted["log_w"], 1.5 * np.log1p(statistic / 2), 1e-6)
     assert_allclose(adjusted["pvalue"], stats.f.sf(statistic, 1, 2), 1e-6)
+
+
+@pytest.mark.parametrize("spread", [0.6, 0.9, 1.2, 1.3, 3])  # tau leaves 0 at the root of 1.5.
+@pytest.mark.parametrize("mean", [0.8, 4])
+def test_three_equal_studies_give_knapp_and_hartungs_test(spread, mean):
+    y = mean + spread * np.array([-1, 0, 1])
+    res, exact = lk.from_estimates(y, 1.0).pool(), stats.ttest_1samp(y, 0)
+    with_known_tau = 2 * stats.norm.sf(mean * 3**0.5)
+    assert_allclose(res.pvalues["Intercept"], max(exact.pvalue, with_known_tau), 1e-6)
+    assert_allclose(res.conf_int().loc["Intercept"], exact.confidence_interval(), 1e-6)
+
+
+@pytest.mark.parametrize("spread", [0, 1e-3, 0.3])
+def test_studies_that_agree_by_chance_prove_no_more_than_with_a_known_tau(spread):
+    studies = lk.from_estimates(0.9 + spread * np.array([-1, 0, 1]), 1.0)
+    columns = ["log_w", "pvalue"]
+    random, fixed = (studies.pool(heterogeneity=on) for on in (True, False))
+    assert_allclose(random.feature_table()[columns], fixed.feature_table()[columns], 1e-6)
+    assert_allclose(random.conf_int()[:1], studies.pool(adjust=False).conf_int()[:1], 1e-6)
+
+
+@numerical
+def test_a_condition_has_the_scatter_of_its_own_model():
+    data = pd.DataFrame({"y": [1.0, 1.5, 2.3, 2.8], "x": [-1.5, -0.5, 0.5, 1.5]})
+    studies = lk.from_estimates(data["y"], 1.0)
+    regression = studies.pool("~ x", data)._fitted.regression
+    outer = regression.within([flat := regression.quantity([(1, 1)]).region(0.0)])
+    null = regression.within([flat, regression.quantity([(0, 1)]).region(0.0)])
+    found = 2 * stats.norm.sf(regression.z_value(null, 1, outer))
+    assert_allclose(found, stats.ttest_1samp(data["y"], 0).pvalue, 1e-6)
+
+
+def test_cochrans_q_is_metafors():
+    assert_allclose(TRIALS.pool().cochran_q(), [152.233008, 12, 1.99676e-26], 1e-5)
+    assert_allclose(TRIALS.pool("latitude", BCG).cochran_q(), [30.73309, 11, 0.00121429], 1e-5)
+    assert "152.23 on 12 df" in str(TRIALS.pool().summary())
+    assert np.isnan(lk.from_estimates([1.0], 1.0).pool(heterogeneity=False).cochran_q()["pvalue"])
+
+
+def test_cochrans_q_of_small_studies_adds_their_calibrated_scores():
+    # By symmetry the common effect is 0.
+    q = lk.from_estimates([-1.5, 0, 1.5], 1.0, df_resid=5).pool().cochran_q()
+    assert_allclose(q["statistic"], 2 * stats.chi2.isf(2 * stats.t.sf(1.5, 5), 1), 1e-3)
+
+
+@pytest.mark.parametrize(("formula", "name"), [("~ 1", "Intercept"), ("~ latitude", "latitude")])
+def test_leaving_one_out_is_pooling_the_rest(formula, name):
+    table = TRIALS.pool(formula, BCG).with_null(-0.01).leave_one_out(exponentiate=True)
+    assert table.index.tolist() == BCG.index.tolist()
+    for study in BCG.index[[0, 7]]:
+        rest = lk.from_estimates(LOG_RATIO.drop(study), SE.drop(study)).pool(formula, BCG)
+        row, expected = table.loc[study], rest.with_null(-0.01).feature_table().loc[name]
+        ratios = np.exp([rest.params[name], *rest.conf_int().loc[name]])
+        numbers = [*ratios, expected["log_w"], expected["pvalue"], rest.params["tau"]]
+        found = row.drop(["grade", "status"]).astype(float)
+        assert_allclose(found, [*numbers, rest.i_squared], 1e-6)
+        assert (row["grade"], row["status"]) == (expected["grade"], "ok")
+
+
+def test_a_study_that_cannot_be_left_out_spoils_no_other_row():
+    data = pd.DataFrame({"y": [1.0, 2, 4, 3, 7, 5], "kind": list("abbccc")})
+    res = lk.from_estimates(data["y"], 0.5).pool("~ kind", data)
+    # Without the only study of the reference level, the coefficient would mean something else.
+    table = res.leave_one_out("kind[T.b]")
+    assert table["status"].tolist() == ["not identifiable"] + ["ok"] * 5
+    assert_allclose(table["estimate"], [np.nan, 3, 1, 2, 2, 2])
+    with pytest.raises(lk.InputError, match="coefficient to follow"):
+        res.leave_one_out()
+    pair = lk.from_estimates([1.0, 2.0], 1.0).pool().leave_one_out()
+    assert pair["status"].tolist() == ["too few samples"] * 2
 
 
 def test_the_factor_for_small_studies_by_hand():

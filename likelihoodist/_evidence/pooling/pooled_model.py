@@ -1,30 +1,45 @@
 """Independent features as the studies of a meta-analysis, fitted as a regression on them."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from likelihoodist._calls import ignoring_warnings
-from likelihoodist._errors import InputError, listed, plural, warn
+from likelihoodist._errors import FitError, InputError, listed, plural, warn
+from likelihoodist._evidence.adjustments.few_studies import typical_variance
 from likelihoodist._evidence.common.features import LABELS, IndependentFeatures, Status
 from likelihoodist._evidence.common.weighing import UNNAMED_RATIO, Description
 from likelihoodist._evidence.fits.quantity import estimable, linear_quantity
 from likelihoodist._evidence.independent.tabulated_features import tabulate
-from likelihoodist._evidence.pooling.pooled_regression import PooledFit, PooledRegression
+from likelihoodist._evidence.pooling.new_study import new_study_ends
+from likelihoodist._evidence.pooling.pooled_regression import (
+    MultilevelRegression,
+    PooledFit,
+    PooledRegression,
+    StudiesRegression,
+)
 from likelihoodist._evidence.regression.estimands import Estimand
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._inputs.formula import ModelFrame, Response, variables
+from likelihoodist._inputs.factors import Levels
+from likelihoodist._inputs.formula import ModelFrame, Response, factor_codes, variables
 from likelihoodist._inputs.matching import table_per_feature
+from likelihoodist._inputs.random_terms import RandomTerm, split_formula
 from likelihoodist._inputs.syntax import parse
 from likelihoodist._models.adapter import LinearMeans
-from likelihoodist._models.meta_analysis import MetaAnalysis, PooledLikelihood
+from likelihoodist._models.meta_adapter import MetaAnalysis
+from likelihoodist._models.meta_analysis import PooledLikelihood
+from likelihoodist._models.multilevel_meta_analysis import MultilevelLikelihood
 from likelihoodist._models.profile_table import ProfileTable
 from likelihoodist._models.study_integrals import NormalStudies, Studies, TabulatedStudies
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 # The support intervals that mark out the middle of a profile. The last is for one that is open.
 _LEVELS = np.log([100, 1.2])
@@ -33,6 +48,11 @@ _N_MIDDLE, _FEWEST_POINTS = 17, 150
 _N_STAGES = 5  # The tables then reach up to 3,000 standard errors.
 # Such a feature has no likelihood that depends on its effect, so it is left out with just a note.
 _UNINFORMATIVE = (Status.SEPARATED, Status.CONSTANT, Status.NOT_IDENTIFIABLE)
+_MEANING_OF_TAU = (
+    "Each study's likelihood is averaged over a normal distribution of true effects, whose "
+    "standard deviation is tau."
+)
+_PLAIN = "This is the plain profile likelihood, which overstates with few studies."
 
 
 class StudyLikelihoods:
@@ -147,18 +167,19 @@ def _refuse_unsuitable(features: IndependentFeatures) -> None:
         )
 
 
-def _formula(moderators: str | None, data: Any) -> str:
-    """Check the moderators, and return them as a one-sided formula."""
+def _read_formula(moderators: str | None, data: Any) -> tuple[str, str, tuple[RandomTerm, ...]]:
+    """Check the moderators. Return them as a one-sided formula, its fixed part and the rest."""
     if moderators is None:
         if data is not None:
             raise TypeError("`data` holds moderators, so it needs a formula, such as '~ dose'.")
-        return "~ 1"
+        return "~ 1", "~ 1", ()
     if not isinstance(moderators, str):
         raise TypeError(
             f"`moderators` is a formula, such as '~ dose'; got {type(moderators).__name__}. Give "
             "their values as `data`."
         )
-    parsed = parse(moderators)
+    parts = split_formula(moderators)
+    parsed = parse(parts.fixed)
     if parsed.lhs_termlist:
         raise InputError(
             f"The studies' effects are the response, so {moderators!r} needs no left side. Write "
@@ -166,15 +187,32 @@ def _formula(moderators: str | None, data: Any) -> str:
         )
     if not parsed.rhs_termlist:
         raise InputError(f"The formula {moderators!r} has no terms. Keep its intercept.")
-    if data is None and variables(moderators):
+    if data is None and (variables(parts.fixed) or parts.random):
         raise TypeError("Moderators need `data`: a table with a row for each study, by its name.")
-    return f"~ {moderators.strip().removeprefix('~').strip()}"
+    if slopes := [term for term in parts.random if term.effects != "1"]:
+        raise InputError(
+            f"A meta-analysis has no random slopes, such as ({slopes[0].effects} | "
+            f"{slopes[0].group_name}). Write (1 | {slopes[0].group_name}), and add a second "
+            "grouping if the effects of one kind in a group should share more."
+        )
+    whole, fixed = (
+        f"~ {text.strip().removeprefix('~').strip()}" for text in (moderators, parts.fixed)
+    )
+    return whole, fixed, parts.random
+
+
+def _labels(term: RandomTerm, frame: ModelFrame) -> pd.Index:
+    """Return each row's group, as the data name it."""
+    codes = factor_codes(parse(" + ".join(term.factors)).rhs_termlist)
+    columns = [np.asarray(cast(Levels, frame.values[code]).values) for code in codes]
+    labels = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+    return pd.Index(labels, name=term.group_name, tupleize_cols=False)
 
 
 class PooledModel(FittedModel):
     """A meta-analysis of some `studies`, which come with their `description`."""
 
-    regression: PooledRegression
+    regression: StudiesRegression
 
     def __init__(
         self,
@@ -188,24 +226,23 @@ class PooledModel(FittedModel):
         heterogeneity: bool,
         adjust: bool,
     ) -> None:
-        formula = _formula(moderators, data)
+        formula, fixed, random = _read_formula(moderators, data)
+        formulas = [fixed, *(" + ".join(term.factors) for term in random)]
         for warning in likelihoods.warnings:
             warn(warning)
         table = pd.DataFrame(index=studies.names[likelihoods.rows])
         if data is not None:
-            table = table_per_feature(
-                "data", data, studies.names, likelihoods.rows, variables(formula)
-            )
-        frame = ModelFrame(table, [formula], namespace)
-        design = frame.design(formula)
-        if heterogeneity and "tau" in design.columns:
-            raise InputError("A moderator has the name of the parameter 'tau'. Rename it.")
+            used = set().union(*map(variables, formulas))
+            table = table_per_feature("data", data, studies.names, likelihoods.rows, used)
+        frame = ModelFrame(table, formulas, namespace)
+        design = frame.design(fixed)
+        self._likelihoods = likelihoods
+        self._groups = {term.group_name: _labels(term, frame) for term in random}
         self.studies, self.studies_description = studies, description
         self.study_rows = likelihoods.rows[frame.kept]
         options = {
             "studies": likelihoods.of(self.study_rows),
             "heterogeneity": heterogeneity,
-            "adjust": adjust,
             "ratio_name": description.ratio_name or UNNAMED_RATIO,
         }
         declaration = Declaration(
@@ -213,6 +250,7 @@ class PooledModel(FittedModel):
             Response("effect", studies.estimate[self.study_rows]),
             design,
             frame.index,
+            per_row={term.group_name: term.group_codes(frame) for term in random},
             options=options,
             formula=formula,
             notes=likelihoods.notes + frame.notes,
@@ -220,28 +258,66 @@ class PooledModel(FittedModel):
         self.has_moderators = design.columns != ["Intercept"]
         super().__init__(MetaAnalysis.adapter, declaration, adjust=adjust)
 
-    def _regression(self, adjust: bool) -> PooledRegression:
+    def _regression(self, adjust: bool) -> StudiesRegression:
         likelihood = self.spec.likelihood
         assert isinstance(likelihood, PooledLikelihood)
-        self.heterogeneity = likelihood.heterogeneity
-        return PooledRegression(PooledFit(likelihood, self.declaration.index), adjust=adjust)
+        self.likelihood, self.heterogeneity = likelihood, likelihood.heterogeneity
+        self.tau_names = likelihood.names[len(likelihood.names) - likelihood.n_taus :]
+        fit = PooledFit(likelihood, self.declaration.index)
+        if isinstance(likelihood, MultilevelLikelihood):
+            return MultilevelRegression(fit, adjust=adjust)
+        return PooledRegression(fit, adjust=adjust)
+
+    def on_rows(self, rows: Bools) -> "PooledModel":
+        """Fit the same model to some of the studies, with the same coding of the moderators."""
+        model, declaration = copy.copy(self), self.declaration.on_rows(rows, "")
+        model.study_rows = self.study_rows[rows]
+        model._groups = {name: labels[rows] for name, labels in self._groups.items()}
+        options = declaration.options | {"studies": self._likelihoods.of(model.study_rows)}
+        declaration = replace(declaration, options=options)
+        FittedModel.__init__(model, self.adapter, declaration, adjust=self.regression.adjust)
+        return model
+
+    def units(self) -> pd.Index:
+        """Label each study by its group in the grouping with the fewest, or else by its name."""
+        if not isinstance(self.likelihood, MultilevelLikelihood):
+            return self.declaration.index
+        return min(self._groups.values(), key=pd.Index.nunique)
 
     def interval_ends(
         self, estimands: Sequence[Estimand], level: float | Confidence
     ) -> tuple[Floats, Floats]:
         ends = None
-        if all(one.quantity and one.quantity.unit and not one.transform for one in estimands):
+        if isinstance(self.regression, PooledRegression) and all(
+            one.quantity and one.quantity.unit and not one.transform for one in estimands
+        ):
             ends = self.regression.quick_ends([one.known for one in estimands], level)
         return super().interval_ends(estimands, level) if ends is None else (ends[0], ends[1])
+
+    def cochran_q(self) -> dict[str, float]:
+        """Return the sum of the studies' squared scores against the fit without heterogeneity."""
+        studies, design = self.likelihood.studies, self.declaration.design
+        common = PooledLikelihood(studies, design.matrix, design.columns, [])
+        # Least squares is the maximum for normal studies.
+        u = (
+            common.start
+            if studies.is_normal
+            else PooledFit(common, self.declaration.index).optimum.u
+        )
+        means = common.means(u)
+        logs = studies.marginal(means[None], np.zeros((1, 1)), 0)[0][0]
+        q, df = max(float(-2 * logs @ studies.calibration(means)), 0.0), common.df.resid
+        return {"statistic": q, "df": df, "pvalue": float(special.chdtrc(df, q)) if df else np.nan}
 
     def i_squared(self) -> Callable[[pd.Series], float]:
         """Return I squared as a function of the parameters."""
         if not self.heterogeneity:
             raise InputError("This fit assumes that tau is 0. Leave out heterogeneity=False.")
-        typical = self.regression.typical_variance()
+        typical = typical_variance(self.likelihood.columns, self.likelihood.studies.se**-2)
+        names = self.tau_names
 
         def i_squared(params: pd.Series) -> float:
-            return float(1 - typical / (typical + params["tau"] ** 2))
+            return float(1 - typical / (typical + sum(params[name] ** 2 for name in names)))
 
         return i_squared
 
@@ -259,22 +335,27 @@ class PooledModel(FittedModel):
         distinct, which = np.unique(means.weights[known], axis=0, return_inverse=True)
         if len(distinct):
             quantities = [linear_quantity(likelihood, row) for row in distinct]
-            ends[known] = self.regression.new_study_ends(quantities, level)[which.ravel()]
+            ends[known] = new_study_ends(self.regression, quantities, level)[which.ravel()]
         return pd.DataFrame(ends, means.index, ["lower", "upper"])
 
     def describe(self) -> Description:
         base, likelihood = super().describe(), self.fit.likelihood
-        facts = [*self.spec.facts, ("Studies", f"{likelihood.nobs:,}")]
+        is_multilevel = isinstance(likelihood, MultilevelLikelihood)
+        facts = [
+            *self.spec.facts,
+            ("Estimates" if is_multilevel else "Studies", f"{likelihood.nobs:,}"),
+        ]
         if self.has_moderators:
             facts.append(("Moderators", str(self.declaration.formula)))
         notes = [] if self.has_moderators else ["The Intercept is the pooled effect."]
         if self.heterogeneity:
             share = self.i_squared()(pd.Series(self.estimates(), self.names))
             facts.append(("I-squared", f"{share:.1%}"))
-            notes.append(
-                "Each study's likelihood is averaged over a normal distribution of true effects, "
-                "whose standard deviation is tau."
-            )
+            with suppress(FitError):  # A short table may not reach the common effect.
+                q = self.cochran_q()
+                facts.append(("Cochran's Q", f"{q['statistic']:.2f} on {q['df']:,.0f} df"))
+            notes += [_MEANING_OF_TAU] * (not is_multilevel)
+            notes += [_PLAIN] * (not self.regression.adjust)
         else:
             notes.append("The studies' true effects are taken to follow the model exactly.")
         facts += [("Log-likelihood", f"{self.llf:.3f}"), ("AIC", f"{self.aic:.2f}")]

@@ -1,4 +1,4 @@
-"""Evidence from pooled studies: the fit, its adjustment, and the effect in a new study.
+"""Evidence from pooled studies: the fit, its adjustment, and quick intervals.
 
 At a fixed tau the likelihood is that of weighted least squares. If its maximum there is b above
 the level of the interval, a contrast with estimate m and variance V reaches m +- sqrt(2 b V). So
@@ -15,17 +15,19 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from likelihoodist._errors import FitError, listed, warn
+from likelihoodist._errors import FitError, listed, plural, warn
+from likelihoodist._evidence.adjustments.few_groups_of_studies import MultilevelVariance
 from likelihoodist._evidence.adjustments.few_studies import (
+    FewStudiesAdjustment,
     leverages,
     pooled_calibration,
     small_studies_factor,
     spurious_heterogeneity,
-    unequal_weights_factor,
+    trust_in_weights,
 )
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity
-from likelihoodist._evidence.regression.intervals import Confidence, end_drop, support_sets
+from likelihoodist._evidence.regression.intervals import Confidence, end_drop
 from likelihoodist._evidence.regression.log_ratios import Regression, Restricted
 from likelihoodist._likelihoods.adjustment import Adjustment, CountAdjustment
 from likelihoodist._models.meta_analysis import MOST_UNKNOWN, PooledLikelihood
@@ -89,9 +91,6 @@ def normal_ends(
     return furthest.reshape(2, -1) * [[-1], [1]], low[-2:] + share * (high - low)[-2:]
 
 
-_ON_THE_EDGE = 1e-6  # A point that is no further outside a support region counts as inside.
-
-
 def _range_of_last(region: Region) -> tuple[float, float]:
     """Return how low and how high a flat region lets the last coordinate go."""
     lengths = np.linalg.norm(region.rows, axis=1).clip(1e-300)  # A tangent's normal can be 0.
@@ -124,10 +123,37 @@ class PooledFit(Fit):
         super().check(optimum)
 
 
-class PooledRegression(Regression):
-    """A meta-analysis, adjusted as a linear model with a row for each study is."""
+class StudiesRegression(Regression):
+    """What meta-analyses with and without groups have in common."""
 
     fit: PooledFit
+
+    def warn_of_small_studies(self) -> None:
+        """Warn if their uncertain variances alone would put tau a standard error above 0."""
+        likelihood = self.fit.likelihood
+        bias = spurious_heterogeneity(likelihood.studies.se, likelihood.studies.df)
+        if self.adjust and likelihood.heterogeneity and bias > 1:
+            warn(
+                "So many studies estimate their variances from so few rows that tau, and the "
+                "evidence that it is above 0, are overstated. The other coefficients are not. For "
+                "tau, fit all the rows at once with a random slope, as in y ~ x + (x | study)."
+            )
+
+
+class MultilevelRegression(StudiesRegression):
+    """A meta-analysis with groups, in which each contrast has degrees of freedom of its own."""
+
+    def __init__(self, fit: PooledFit, *, adjust: bool) -> None:
+        super().__init__(fit, adjust=adjust, variance=MultilevelVariance if adjust else None)
+
+    def wald_root(self) -> Floats:
+        # The variances count as known in the coefficients' standard errors, even if one is 0.
+        likelihood, u = self.likelihood, self.fit.optimum.u
+        return likelihood.wald_root(u, self.fit.root)
+
+
+class PooledRegression(StudiesRegression):
+    """A meta-analysis, adjusted as a linear model with a row for each study is."""
 
     def _shares(self, u: Floats) -> tuple[Floats, Floats]:
         """Return each study's leverage at a point's tau, and its se^2 / (se^2 + tau^2)."""
@@ -144,13 +170,29 @@ class PooledRegression(Regression):
         # In place of Rao's statistic, the studies' own calibrations give one.
         return CountAdjustment(factor=small_studies_factor(*self._shares(u), studies.df))
 
+    def _adjustment_at(self, u: Floats) -> Adjustment:
+        """Return the adjustment of a model whose maximum is at a point."""
+        likelihood, known = self.fit.likelihood, self._with_known_tau(u)
+        if not (self.adjust and likelihood.heterogeneity):
+            return known
+        squares, variance = likelihood.studies.se**2, likelihood.tau(u)[None] ** 2
+        weights = 1 / (squares + variance[0])
+        logs, _, by_variance = likelihood.studies.marginal(likelihood.means(u)[None], variance, 1)
+        # The first measure is 1 wherever tau is above 0, so the scatter rises to 1 without a jump.
+        # It heeds little but the most precise study, whereas Cochran's Q over k heeds them all.
+        by_slope = 1 + 2 * by_variance.sum() / weights.sum()
+        by_residuals = np.mean(np.log(weights * squares) - 2 * logs)
+        return FewStudiesAdjustment(
+            likelihood.nobs,
+            likelihood.rank,
+            known=known,
+            scatter=float(np.clip(max(by_slope, by_residuals), 0, 1)),
+            trust=trust_in_weights(likelihood.columns, weights),
+        )
+
     @per_optimum
     def _shared_adjustment(self) -> Adjustment:
-        likelihood, u = self.fit.likelihood, self.fit.optimum.u
-        if not (self.adjust and likelihood.heterogeneity):
-            return self._with_known_tau(u)
-        weights = 1 / (likelihood.studies.se**2 + likelihood.tau(u) ** 2)
-        return likelihood.adjustment.times(unequal_weights_factor(likelihood.columns, weights))
+        return self._adjustment_at(self.fit.optimum.u)
 
     def _calibration(self, u: Floats) -> float:
         likelihood = self.fit.likelihood
@@ -159,7 +201,7 @@ class PooledRegression(Regression):
 
     def _score_statistic(self, u: Floats, free: Floats) -> float:
         drop = self.fit.optimum.value - self.fit.likelihood.objective(u)
-        return 2 * float(self.adjustment().fall(drop)) * self._calibration(u)
+        return 2 * float(self._with_known_tau(self.fit.optimum.u).fall(drop)) * self._calibration(u)
 
     def within(self, blocks: Sequence[Region], hints: Sequence[Floats] = ()) -> Restricted:
         """Where a region fixes tau, the rest of its drop needs no allowance for estimating it.
@@ -188,53 +230,33 @@ class PooledRegression(Regression):
         return replace(found, log_ratio=log_ratio, known_share=share)
 
     def z_value(self, null: Restricted, df: int, outer: Restricted | None = None) -> float:
-        estimated = super().z_value(null, df, outer)
-        if outer is None or not (share := outer.known_share) or np.isinf(estimated):
-            return estimated
-        adjustment, drop = self._with_known_tau(outer.u), max(null.drop - outer.drop, 0.0)
-        statistic = 2 * adjustment.fall(drop) * self._calibration(null.u)
-        return share * float(adjustment.z(drop, df, statistic)) + (1 - share) * estimated
-
-    def warn_of_small_studies(self) -> None:
-        """Warn if their uncertain variances alone would put tau a standard error above 0."""
-        likelihood = self.fit.likelihood
-        bias = spurious_heterogeneity(likelihood.studies.se, likelihood.studies.df)
-        if self.adjust and likelihood.heterogeneity and bias > 1:
-            warn(
-                "So many studies estimate their variances from so few rows that tau, and the "
-                "evidence that it is above 0, are overstated. The other coefficients are not. For "
-                "tau, fit all the rows at once with a random slope, as in y ~ x + (x | study)."
-            )
+        if outer is None or np.isinf(null.drop):
+            return super().z_value(null, df, outer)
+        known, drop = self._with_known_tau(outer.u), max(null.drop - outer.drop, 0.0)
+        statistic = 2 * known.fall(drop) * self._calibration(null.u)
+        # The outer model has a scatter and weights of its own.
+        estimated = self._adjustment_at(outer.u).holding(len(outer.pinned))
+        z = [float(adjustment.z(drop, df, statistic)) for adjustment in (known, estimated)]
+        return outer.known_share * z[0] + (1 - outer.known_share) * z[1]
 
     def notes(self) -> list[str]:
-        factor, is_random = self.adjustment().log_ratio(1.0), self.fit.likelihood.heterogeneity
-        if not self.adjust:
-            plain = "This is the plain profile likelihood, which overstates with few studies."
-            return [plain] * is_random
-        cause = "each study's variance being estimated"
-        if is_random:
-            cause = "tau's being estimated from few studies, or from unequal ones"
+        if isinstance(adjustment := self.adjustment(), FewStudiesAdjustment):
+            return [
+                f"This is the t likelihood on {plural(adjustment.df, 'degree')} of freedom, which "
+                "allows for tau's being estimated from few studies, or from unequal ones."
+            ]
         note = (
-            f"This is the adjusted profile likelihood, which allows for {cause}: log ratios are "
-            f"multiplied by {factor:.3g}."
+            "This is the adjusted profile likelihood, which allows for each study's variance being "
+            f"estimated: log ratios are multiplied by {adjustment.factor:.3g}."
         )
-        return [note] if is_random or round(float(factor), 3) < 1 else []
-
-    def typical_variance(self) -> float:
-        """Return the variance within a typical study (Higgins and Thompson, 2002)."""
-        likelihood = self.fit.likelihood
-        weights = likelihood.studies.se**-2
-        spare = 1 - leverages(likelihood.columns, weights)
-        return float(likelihood.df.resid / (weights @ spare))
-
-    def _drop(self, level: float | Confidence) -> float:
-        return float(end_drop(self.adjustment(), level))
+        return [note] if round(adjustment.factor, 3) < 1 else []
 
     def quick_ends(
         self, quantities: Sequence[Quantity], level: float | Confidence
     ) -> Floats | None:
         """Return the lower and the upper ends, if the studies are normal and the sets are plain."""
-        fit, likelihood, drop = self.fit, self.fit.likelihood, self._drop(level)
+        fit, likelihood = self.fit, self.fit.likelihood
+        drop = float(end_drop(self.adjustment(), level))
         suits = likelihood.studies.is_normal and likelihood.heterogeneity and len(quantities)
         if not suits or fit.other_maxima(drop) or any(quantity.curve for quantity in quantities):
             return None
@@ -247,67 +269,3 @@ class PooledRegression(Regression):
             return None
         ends = found[0] + np.sort(found[1][:, None] * of_tau, axis=0)
         return ends + [quantity.shift for quantity in quantities]
-
-    def new_study_ends(self, means: Sequence[Quantity], level: float | Confidence) -> Floats:
-        """Return a row with the ends of the true effect in a new study, for each of some means.
-
-        That effect is mean + tau z. It is profiled as any quantity is, with the likelihood
-        exp(-z^2 / 2) for z. Among equal studies that gives the exact t interval of prediction.
-        """
-        likelihood = self.fit.likelihood
-        spread = [self.quantity([(-1, 1)])] if likelihood.heterogeneity else []
-        sets = support_sets(self, [*means, *spread], level)
-        ends = np.array([(pieces[0][0].value, pieces[-1][1].value) for pieces in sets])
-        if not spread:
-            return ends
-        ends, taus = ends[:-1], ends[-1]
-        if taus[1] == np.inf:
-            return np.tile([-np.inf, np.inf], (len(means), 1))
-        drop = self._drop(level)
-        for mean, pair in zip(means, ends, strict=True):
-            for end, side in enumerate((-1, 1)):
-                if np.isfinite(pair[end]):
-                    furthest = self._furthest(mean, spread[0], side, drop, taus)
-                    pair[end] = side * max(side * pair[end], furthest)  # That is the end at z = 0.
-        return ends
-
-    def _furthest(
-        self, mean: Quantity, tau: Quantity, side: int, drop: float, taus: Floats
-    ) -> float:
-        """Maximise side * mean + tau z, where z^2 / 2 and the likelihood's fall add to `drop`."""
-        fit, likelihood = self.fit, self.fit.likelihood
-        unit = mean.unit + taus[1]
-
-        def loss(point: Floats) -> tuple[float, Floats]:
-            u, z = point[:-1], point[-1]
-            gradient = np.append(side * mean.row + z * tau.row, tau.value(u))
-            return -(side * mean.row @ u + z * tau.value(u)) / unit, -gradient / unit
-
-        def slack(point: Floats) -> float:
-            fall = fit.optimum.value - likelihood.objective(point[:-1])
-            return drop - fall - point[-1] ** 2 / 2
-
-        def slack_gradient(point: Floats) -> Floats:
-            return np.append(likelihood.slope(point[:-1])[1], -point[-1])
-
-        # The region can have a lobe at a small tau and another at a large one.
-        found = [
-            optimize.minimize(
-                loss,
-                np.append(likelihood.at_tau(taus[0] + share * np.ptp(taus)), np.sqrt(drop)),
-                method="SLSQP",
-                jac=True,
-                constraints={"type": "ineq", "fun": slack, "jac": slack_gradient},
-                options={"ftol": 1e-10, "maxiter": 200},
-            )
-            for share in (0.25, 0.75)
-        ]
-        inside = [search for search in found if search.success and slack(search.x) > -_ON_THE_EDGE]
-        if not inside:
-            raise FitError(
-                "The prediction interval could not be found. The studies may say too little of "
-                "tau: look at profile('tau')."
-            )
-        best = min(inside, key=lambda search: search.fun)
-        fit.check(Optimum(best.x[:-1], likelihood.objective(best.x[:-1])))
-        return float(side * mean.shift - best.fun * unit)

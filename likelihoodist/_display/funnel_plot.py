@@ -1,0 +1,55 @@
+"""Estimates against their standard errors, inside limits that narrow towards the precise ones."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from likelihoodist._display import canvas
+from likelihoodist._display.canvas import Axes
+from likelihoodist._display.estimate_scale import EstimateScale
+from likelihoodist._display.scatter_plots import AxisScale, scatter
+from likelihoodist._evidence.common.nulls import Null
+from likelihoodist._types import Ints
+
+_DASHES = ("--", "-", "-.")
+
+
+def draw_funnel(
+    ax: Axes,
+    table: pd.DataFrame,
+    centre: Null,
+    tau: float,
+    limits: Mapping[str, float],
+    scale: EstimateScale,
+    named: Ints,
+    remark: str,
+) -> None:
+    """Draw rows that have the feature table's columns, with the most precise at the top.
+
+    `limits` has each one's name, and its distance from the `centre` in standard deviations of an
+    estimate, whose true value has the standard deviation `tau`.
+    """
+    x, y = table["estimate"].to_numpy(), table["se"].to_numpy()
+    errors = np.linspace(0, 1.06 * y[np.isfinite(y)].max(), 101)
+    ends, sides = np.array([[centre.low], [centre.high]]), np.array([[-1], [1]])
+    curves = {name: ends + sides * z * np.hypot(errors, tau) for name, z in limits.items()}
+    corners = np.ravel([curve[:, [0, -1]] for curve in curves.values()])
+    frame = scale.set_axis(ax, "x", canvas.limits(np.append(x, corners[np.isfinite(corners)])))
+    label = "standard error" + " of the logarithm" * bool(scale.conversion)
+    ax.set(ylim=(errors[-1], 0), ylabel=label)
+    style = {"color": canvas.DARK_GREY, "linewidth": 0.9, "zorder": 1}
+    handles = []
+    for rank, (name, curve) in enumerate(curves.items()):
+        lines = ax.plot(scale(curve).T, errors, _DASHES[rank % len(_DASHES)], label=name, **style)
+        handles.append(lines[0])
+    inner = scale(ends + sides * min(limits.values()) * errors).clip(*frame)
+    shade = {"color": canvas.PALE_GREY, "alpha": 0.3, "linewidth": 0, "zorder": 0}
+    band = ax.fill_betweenx(errors, *inner, label="without heterogeneity", **shade)
+    ax.plot(scale(ends.T.repeat(2, axis=0)), errors[[0, -1]], ":", **style)
+    # A ratio of 0 is still an arrow at the edge.
+    points = np.where(np.isinf(x), x, scale(x)), y
+    scales = AxisScale(frame, logarithmic=scale.is_ratio), AxisScale((0, errors[-1]))
+    scatter(ax, table, points, scales, named, remark)
+    by_grade = [line for line in ax.lines if not len(line.get_xydata())]
+    canvas.legend(ax, by_grade + handles + [band] * (tau > 0))
