@@ -41,8 +41,9 @@ def draw_funnel(
     style = {"color": canvas.DARK_GREY, "linewidth": 0.9, "zorder": 1}
     handles = []
     for rank, (name, curve) in enumerate(curves.items()):
-        lines = ax.plot(scale(curve).T, errors, _DASHES[rank % len(_DASHES)], label=name, **style)
-        handles.append(lines[0])
+        lines = ax.plot(scale(curve).T, errors, _DASHES[rank % len(_DASHES)], **style)
+        lines[-1].set_label(name)
+        handles.append(lines[-1])
     inner = scale(ends + sides * min(limits.values()) * errors).clip(*frame)
     shade = {"color": canvas.PALE_GREY, "alpha": 0.3, "linewidth": 0, "zorder": 0}
     band = ax.fill_betweenx(errors, *inner, label="without heterogeneity", **shade)

@@ -30,7 +30,7 @@ from likelihoodist._evidence.pooling.pooled_model import PooledModel, StudyLikel
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._inputs.formula import caller_namespace
 from likelihoodist._likelihoods.strata import Strata
-from likelihoodist._results import plotting
+from likelihoodist._results import funnels, plotting
 from likelihoodist._results.evidence_results import MissingMember
 from likelihoodist._results.gathering import converted
 from likelihoodist._results.parameters import FINE_GRID, Parameters, Surface, Wording, error_rate
@@ -46,7 +46,7 @@ from likelihoodist._types import Floats, Ints
 
 # Bare p-values have no effects for these to work on.
 _NEED_VALUES = {"pool", "shrink", "enrichment", "profile", "with_null"}
-_NEED_VALUES |= {"plot_forest", "plot_volcano", "plot_contours"}
+_NEED_VALUES |= {"plot_forest", "plot_funnel", "plot_volcano", "plot_contours"}
 
 
 @dataclass(frozen=True)
@@ -259,7 +259,9 @@ class FeatureResults(SeparateResults):
         Parameters
         ----------
         moderators : str, optional
-            A one-sided formula for the mean of the true effects, such as ``"~ latitude"``.
+            A one-sided formula for the mean of the true effects, such as ``"~ latitude"``. With
+            several effects from each study, add ``(1 | study)``, as for a mixed model. The
+            standard deviation between studies is then ``tau_study``, and ``tau`` that within one.
         data : DataFrame, optional
             The moderators, with a row for each study, and its name in the index or in a column.
         heterogeneity : bool, default True
@@ -312,6 +314,49 @@ class FeatureResults(SeparateResults):
                 (result.params / result.bse)[result._layout.is_coefficient].to_dict()
             )
         return result
+
+    def plot_funnel(
+        self,
+        k: funnels.Levels = None,
+        *,
+        alpha: funnels.Levels = None,
+        labels: int | Mapping[Hashable, str] | None = None,
+        exponentiate: bool = False,
+        log2: bool = False,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Draw each estimate against its standard error, within limits about the null.
+
+        This is the fair picture of a league table: small units scatter widely by chance, and only
+        those beyond the limits stand out. They are named, and coloured by grade. After `fuse`, the
+        colours and names follow the fused grades. Set the target by `with_null`. For limits about
+        the units' own mean, which allow for their real spread, draw the funnel of `pool`.
+
+        Parameters
+        ----------
+        k : float or sequence of float, default (8, 32)
+            The limits are where a normal estimate has these weights.
+        alpha : float or sequence of float, optional
+            Draw them at these p-values instead, such as ``(0.05, 0.002)``.
+        labels : int or mapping, optional
+            How many of the largest weights to name, where there is room; by default, up to 30 that
+            are fairly strong or strong. A mapping gives your own words.
+        exponentiate, log2, ax
+            As in `plot_volcano`.
+
+        Examples
+        --------
+        >>> import matplotlib.pyplot as plt
+        >>> import likelihoodist as lk
+        >>> schools = lk.from_estimates({"small": 6.0, "large": 3.0}, [4.0, 1.0])
+        >>> figure = schools.plot_funnel()
+        >>> [text.get_text() for text in figure.axes[0].texts]
+        ['large']
+        >>> plt.close(figure)
+        """
+        options: dict[str, Any] = {"exponentiate": exponentiate, "log2": log2, "ax": ax}
+        features = self._fitted.features
+        return funnels.of_features(features, self, k, alpha=alpha, labels=labels, **options)
 
     @restartable
     @numerical

@@ -20,7 +20,7 @@ from likelihoodist._fusion.cells import count_columns
 from likelihoodist._fusion.count_fusion import CountFusion
 from likelihoodist._fusion.model_fusion import ModelFusion
 from likelihoodist._hypotheses.tree import any_of
-from likelihoodist._results import plotting
+from likelihoodist._results import funnels, plotting
 from likelihoodist._results.evidence_results import (
     STATSMODELS_MEMBERS,
     EvidenceResults,
@@ -52,6 +52,7 @@ _OF_THE_FIT |= STATSMODELS_MEMBERS
 _OF_THE_FIT |= {"imputations", "missing_information"}
 _OF_THE_FIT |= {"latent", "enrichment", "shrink", "plot_trend", "study_table"}
 _OF_THE_FIT |= {"coefs", "feature", "plot_feature"}
+_OF_THE_FIT |= {"cochran_q", "plot_funnel"}
 
 
 class AnyFusion(EvidenceResults, Generic[Before]):
@@ -80,6 +81,8 @@ class AnyFusion(EvidenceResults, Generic[Before]):
             return partial(plotting.ma, self._pure._fitted.features, self)
         if name == "plot_studies" and hasattr(self._pure, name):  # So does this.
             return partial(getattr(type(self._pure), name), self)
+        if name == "plot_funnel" and hasattr(self._pure, name) and not self._parameters.has_terms:
+            return partial(funnels.of_features, self._pure._fitted.features, self)
         if name in self._new_scans:
             raise MissingMember(
                 f"`{name}` scans again, so use it before fusing, as in "
