@@ -267,6 +267,10 @@ def of(kind, member, *arguments, **options):
     return lambda: getattr(result(kind), member)(*arguments, **options)
 
 
+REGRESSIONS |= {
+    f"one of {kind}": of(kind, "feature", "t")
+    for kind in ("moderated responses", "repeated responses", "moderated counts")
+}
 QUANTITIES = {
     "a derived ratio": of("OLS, HC3", "derive", {"t": "t / Intercept", "u": "t + x"}),
     "an odds ratio": of("Logit", "derive", {"t": "exp(t)"}),
