@@ -34,6 +34,9 @@ _NEGLIGIBLE = 2e-7
 ACCURACY = 1e-4  # Of the whole log-likelihood, however many groups there are.
 _MODE_TOLERANCE = 1e-11  # A mode is found when the next step would move the predictors less.
 _ROUGH_MODE = 1e-2  # In standard errors. The check on the quadrature covers this error too.
+# With a larger standard deviation the points can run out. The sum then depends on its centre, and
+# is smooth only if that is exact.
+_SURELY_EXACT = 5.0
 _MOST_MODE_STEPS = 100
 _FIRST_RADIUS = 2.0  # The quadratic model of a row holds over about this change in its predictor.
 _SURE_STEP = 0.01  # A shorter step is sure to gain, even if rounding hides that.
@@ -172,7 +175,8 @@ def integrate(
     no gradient. Given each predictor's columns as `designs`, quadrature at one point also returns
     the information in their coefficients and then in the one entry of L.
     """
-    modes = find_modes(effects, responses, eta, loadings, start, rough=n_points is None)
+    is_rough = n_points is None and np.abs(loadings).max() < _SURELY_EXACT
+    modes = find_modes(effects, responses, eta, loadings, start, rough=is_rough)
     centres, locations, value, slope, weight, information = modes
     row_modes, errors, observed = effects.of_rows(centres), np.zeros(len(eta)), None
     if n_points == 1:
