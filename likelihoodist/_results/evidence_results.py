@@ -591,8 +591,7 @@ class EvidenceResults(Portable):
         is_few = len(self._parameters.names[self._weighing.shown()]) <= FEW_FEATURES
         is_forest = is_few or self._parameters.has_terms
         draw: Callable[..., Figure] = self.plot_forest if is_forest else self.plot_volcano
-        wording = {} if labels is None else {"labels": labels}
-        return draw(exponentiate=exponentiate, log2=log2, ax=ax, **wording)
+        return draw(exponentiate=exponentiate, log2=log2, labels=labels, ax=ax)
 
     @restartable
     @numerical

@@ -44,18 +44,6 @@ _NAMED_POINTS = 5
 MOST_FOREST_ROWS = 500
 
 
-def weights_by_parameter(result: "EvidenceResults", rows: Ints) -> pd.DataFrame:
-    """Return some parameters' estimates and weights. A term's stand by its first coefficient."""
-    tests = result._weighing.tests()
-    columns = {"df": tests.features.df, "log_w": result._weighing.feature_weights()[0]}
-    if result._weighing.fused:
-        columns["log_w_pure"] = tests.log_w
-    table = pd.DataFrame(columns, result._parameters.firsts, copy=False).reindex(rows)
-    return table.assign(estimate=result._pure._estimates()[rows]).set_axis(
-        result._parameters.names[rows]
-    )
-
-
 def points_to_name(table: pd.DataFrame, count: int | None) -> Ints:
     """Choose the features whose names a scatter shows."""
     if count is None:
@@ -244,7 +232,7 @@ def _intervals(result: "EvidenceResults", found: Findings, top: int | None) -> I
     lines, _ = _forest_lines(result, None, top, found.wording)
     rows = parameters_of(lines)
     options = found.scale.options if result._parameters.is_coefficient[rows].all() else {}
-    options |= {} if found.wording is None else {"labels": found.wording}
+    options |= {"labels": found.wording}
     yield Picture(
         "Support intervals"
         + (" of the largest weights" if top and top < found.n_features else "")

@@ -67,6 +67,9 @@ class PooledResults(RegressionResults):
         is_i_squared = what == "i_squared" and what not in self._fitted.names
         return super()._profile(self._fitted.i_squared() if is_i_squared else what)
 
+    def _sizes(self) -> dict[str, Any]:
+        return {"effects pooled": self.nobs}  # A reader would take "n" for the participants.
+
     def _main_effects(
         self, is_fused: bool, is_ratio: bool
     ) -> tuple[pd.DataFrame | None, list[str]]:

@@ -118,6 +118,11 @@ def test_events_are_counted_however_the_data_come():
         assert table["events"].item() == DATA["case"].sum()
 
 
+def test_a_pool_counts_effects_and_not_rows():
+    table = lk.from_estimates([0.1, 0.5, 0.9], 0.1).pool().table(alpha=0.05)
+    assert (table.columns[0], table.iloc[0, 0]) == ("effects pooled", 3)
+
+
 def test_imputed_events_are_averaged():
     frames = [DATA.assign(case=[y, *DATA["case"][1:]]) for y in (0, 1)]
     table = lk.evidence("case ~ x", frames, model=sm.Logit).table(alpha=0.05)
