@@ -28,6 +28,7 @@ def study():
     i = np.arange(rows)
     data = pd.DataFrame({"g": i // 10, "t": 1.0 * (i % 3 == 0), "x": rng.normal(size=rows)})
     data["half"], data["period"], data["w"] = i // 30, i % 10, 1.0 + i % 4
+    data["pair"] = i % 30
     eta = 0.8 * data["t"] + 0.3 * data["x"] + 0.5 * rng.normal(size=6)[data["g"]]
     data["y"] = 3 + eta + (1 + data["t"]) * rng.normal(size=rows)
     data["case"] = 1 * (eta + rng.logistic(size=rows) > 1)
@@ -137,6 +138,10 @@ RANDOM_TERMS = {
     "Poisson, random intercept": fit("rare", sm.Poisson, MIXED),
     "NegativeBinomial, random intercept": fit("count", sm.NegativeBinomial, "t + (1 | g)"),
 }
+VISITS = {
+    "unstructured visits": fit("y", right="t + x + us(half | pair)"),
+    "autoregressive visits": fit("y", right="t + x + ar1(period | g)"),
+}
 STUDIES = pd.DataFrame(
     {"estimate": [0.5, 0.9, -0.2, 1.4, 0.7], "se": [0.2, 0.3, 0.2, 0.4, 0.1], "t": [1, 2, 0, 3, 2]}
 )
@@ -192,7 +197,7 @@ IMPUTED = {
     f"{kind}, imputed": imputed((CLASSES | COVARIANCES | RANDOM_TERMS)[kind])
     for kind in ("OLS, clustered", "Logit", "MixedLM")
 }
-REGRESSIONS = IMPUTED | CLASSES | COVARIANCES | RANDOM_TERMS | POOLS
+REGRESSIONS = IMPUTED | CLASSES | COVARIANCES | RANDOM_TERMS | VISITS | POOLS
 FORMULAS = {kind: make for kind, make in REGRESSIONS.items() if hasattr(make, "response")}
 
 

@@ -332,7 +332,9 @@ class Autoregressive(Structure):
             heights[i] = -here.log_det - len(self.data) * points[i, 0]
         sides = np.pad(heights, 1, constant_values=-np.inf)
         peaks = np.flatnonzero((heights > sides[:-2]) & (heights >= sides[2:]))
-        return list(points[peaks[np.argsort(-heights[peaks])]])
+        starts = list(points[peaks[np.argsort(-heights[peaks])]])
+        # The bound at 0 can be a maximum beside another, which is too near for the grid to show.
+        return starts if self._is_whole else [*starts, np.zeros(2)]
 
     def matrix(self, theta: Floats, times: Floats) -> Floats:
         lags = np.abs(np.subtract.outer(times, times)) / self.step

@@ -145,6 +145,14 @@ def test_at_the_bound_of_rho_the_information_is_the_expected_one():
     assert critical_t(res, 1) == pytest.approx(stats.t.isf(0.025, df), rel=1e-6)
 
 
+def test_a_maximum_at_the_bound_is_found_beside_another():
+    ids, days = np.repeat(np.arange(20), 4), np.tile([2, 4, 7, 12], 20)
+    y = np.random.default_rng(9).normal(size=80)
+    res = lk.evidence("y ~ 1 + ar1(day | id)", {"id": ids, "day": days, "y": y})
+    assert res.params["rho"] == 0
+    assert res.llf == pytest.approx(stats.norm.logpdf(y, y.mean(), y.std()).sum())
+
+
 def with_visits(values):
     return trial().assign(visit=values)
 
