@@ -184,6 +184,11 @@ class Likelihood(ABC):
         values, gradients = zip(*map(self.slope, points), strict=True)
         return np.array(values), np.array(gradients)
 
+    def many_derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the `derivatives` at each row of `points`."""
+        values, gradients, informations = zip(*map(self.derivatives, points), strict=True)
+        return np.array(values), np.array(gradients), np.array(informations)
+
     def domain(self) -> Region:
         """Return the parameter space, in u."""
         rows, values = [self.inequalities[0]], [self.inequalities[1]]

@@ -1,5 +1,6 @@
 """Exact derivatives of a user's NumPy expression, by running it on jets."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -76,7 +77,7 @@ def _limit(x: Any) -> Any:
     orders: list[Any] = [x.first, x.second or {}] if isinstance(x, Jet) else []
     for parts in orders:
         for key, part in parts.items():
-            if np.isnan(part).any():
+            if math.isnan(part if isinstance(part, float) else np.vdot(part, part)):
                 parts[key] = np.where(np.isnan(part), 0.0, part)
     return x
 

@@ -297,16 +297,32 @@ class NonlinearLikelihood(Likelihood):
         return -float(residuals @ residuals) / (2 * self.unit)
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
-        curve, parameters = self._curve, self._within_bounds(u)
-        jet = curve.jet(parameters, 2)
+        value, gradient, information = self._derivatives(u)
+        return float(value), gradient, information
+
+    def many_derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        if len(points) * self.nobs > CACHE_SIZE:
+            return super().many_derivatives(points)
+        return self._derivatives(points)
+
+    def _derivatives(self, u: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return them at a point, or at each row of several."""
+        curve, size = self._curve, len(self.names)
+        jet = curve.jet(self._within_bounds(u), 2)
         residuals = curve.y - curve.roots * jet.value
-        slopes = curve.jacobian(parameters, jet) @ self.matrix
-        bending, weighted = np.zeros((len(u), len(u))), residuals * curve.roots
+        jacobian = np.zeros((*u.shape, len(curve.y)))
+        for j, first in jet.first.items():
+            jacobian[..., j, :] = first * curve.roots
+        bending, weighted = np.zeros((*u.shape, size)), residuals * curve.roots
         for (i, j), second in (jet.second or {}).items():
-            bending[i, j] = bending[j, i] = (weighted * second).sum()
-        information = slopes.T @ slopes - self.matrix.T @ bending @ self.matrix
-        value = -float(residuals @ residuals) / 2
-        return value / self.unit, residuals @ slopes / self.unit, information / self.unit
+            bending[..., i, j] = bending[..., j, i] = (weighted * second).sum(axis=-1)
+        slopes = self.matrix.T @ jacobian
+        information = slopes @ slopes.mT - self.matrix.T @ bending @ self.matrix
+        value, gradient = (
+            -np.vecdot(residuals, residuals) / 2,
+            np.vecdot(slopes, residuals[..., None, :]),
+        )
+        return value / self.unit, gradient / self.unit, information / self.unit
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         return few_at_a_time(self._some_slopes, points, CACHE_SIZE / self.nobs)

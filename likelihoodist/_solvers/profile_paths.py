@@ -19,7 +19,7 @@ from likelihoodist._solvers.quadratic_steps import (
     quadratic_step,
     shortest_move,
 )
-from likelihoodist._solvers.quasi_newton import BatchMaximand
+from likelihoodist._solvers.quasi_newton import BatchMaximand, WhitenedObjective
 from likelihoodist._solvers.region import Region
 from likelihoodist._types import Bools, Floats
 
@@ -49,6 +49,11 @@ _BLOCKED = 1e-5  # After a shorter stage, the path has met a pole.
 _ARRIVED = (
     1e-3  # With less left to go, that pole is at the region's edge, and the value may settle.
 )
+# These are for `path_ends`. The first three are in the root of twice the drop, which is like a t.
+_STRAYED = 0.25  # A stage may miss the root that it aims for by this much,
+_OFF_PATH = 0.7  # and be this far from the maximum over the other parameters.
+_AT_END = 1e-5  # Newton's method leaves about the square of a last step this short.
+_MOST_STRIDES = 25
 
 
 class PathMaximand(BatchMaximand, Protocol):
@@ -57,6 +62,7 @@ class PathMaximand(BatchMaximand, Protocol):
     matrix: Floats
 
     def kinks(self, u: Floats) -> Floats: ...
+    def many_derivatives(self, points: Floats) -> tuple[Floats, Floats, Floats]: ...
 
 
 def climb(problem: PathMaximand, u: Floats, region: Region) -> tuple[Optimum, bool]:
@@ -210,3 +216,65 @@ def _across(problem: PathMaximand, u: Floats, region: Region) -> tuple[Optimum, 
     if move is None or not np.isfinite(problem.objective(u := u + inverse @ move)):
         return Optimum(u, -np.inf), False
     return climb(problem, u, region)
+
+
+def path_ends(
+    problem: PathMaximand, whitened: WhitenedObjective, directions: Floats, drops: Floats
+) -> Floats:
+    """Follow many smooth profiles at once, and return what `quasi_newton.profile_ends` does.
+
+    A curve's parameters bend so much that the information at the maximum is no guide at an end, so
+    each step uses that at its own point. It corrects the other parameters and strides along the
+    profile together. A stride that lands off the path, or off a maximum, is tried again at half the
+    length. A path that is not settled gets NaN, and is left to `stages`.
+    """
+    goal, out = np.sqrt(2 * drops), np.full(directions.shape, np.nan)
+    live = np.arange(len(goal))
+    # The last point on each path, its root, and the move that would raise that root by 1.
+    base, reached, ahead, stride = 0 * directions, 0 * goal, directions, goal
+    for _ in range(_MOST_STRIDES):
+        aim = np.minimum(reached + stride, goal)
+        v = base + (aim - reached)[:, None] * ahead
+        root, correction, gain, tangent = _near_path(problem, whitened, v, directions)
+        is_on = (np.abs(root - aim) < _STRAYED) & (2 * gain < _OFF_PATH**2)
+        base = np.where(is_on[:, None], v + correction, base)
+        ahead = np.where(is_on[:, None], tangent, ahead)
+        stride = np.where(
+            is_on, stride * np.where(2 * gain < _STRAYED**2, 2, 1), (aim - reached) / 2
+        )
+        reached = np.where(is_on, root, reached)
+        done = is_on & (2 * gain + (goal - root) ** 2 < (_AT_END * np.minimum(goal, 1)) ** 2)
+        out[live[done]] = (base + (goal - reached)[:, None] * ahead)[done]
+        if not (going := ~done & (stride > _STRAYED / 4 * np.minimum(goal, 1))).any():
+            break
+        live, goal, directions = live[going], goal[going], directions[going]
+        base, reached, ahead, stride = base[going], reached[going], ahead[going], stride[going]
+    return out
+
+
+def _near_path(
+    problem: PathMaximand, whitened: WhitenedObjective, v: Floats, directions: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Describe each profile by the quadratic at a point near it.
+
+    Returns the root of twice its drop, the step onto it, that step's gain, and the move along it
+    that raises the root by 1. The root is NaN unless the point is near a maximum that is falling.
+    """
+    points, size = whitened.points(v), v.shape[1]
+    values, gradients, informations = problem.many_derivatives(points)
+    is_good = whitened.domain.holds(points) & np.isfinite(values + informations.sum(axis=(1, 2)))
+    informations = np.where(is_good[:, None, None], informations, np.eye(size))
+    gradients, informations = (
+        gradients @ whitened.root,
+        whitened.root.T @ informations @ whitened.root,
+    )
+    along = directions[:, :, None] * directions[:, None]
+    across = np.eye(size) - along
+    curvatures, axes = np.linalg.eigh(across @ informations @ across + along)
+    inverse = across @ (axes / curvatures[:, None]) @ axes.mT @ across
+    correction = (inverse @ gradients[:, :, None])[:, :, 0]
+    tangent = directions - (inverse @ informations @ directions[:, :, None])[:, :, 0]
+    gain, slope = np.vecdot(gradients, correction) / 2, np.vecdot(gradients, tangent)
+    root = np.sqrt(2 * (whitened.value - values - gain))
+    root = np.where(is_good & (curvatures[:, 0] > 0) & (slope < 0), root, np.nan)
+    return root, correction, gain, tangent * (root / -slope)[:, None]

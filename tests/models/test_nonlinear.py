@@ -332,6 +332,28 @@ def test_a_broken_stick_is_as_on_a_grid_of_breaks(right, seed):
     assert_weights_agree_with_intervals(res)
 
 
+def test_a_small_curves_ends_are_all_followed_together(monkeypatch):
+    rng = np.random.default_rng(0)
+    dose = np.exp(rng.uniform(-3, 3, 60))
+    y = rng.normal(1 + 4 / (1 + (0.8 / dose) ** 1.3), 0.3)
+    start = {"low": 0.5, "rise": 3, "half": 1, "slope": 1}
+    res = fit("y ~ low + rise / (1 + (half / dose)^slope)", {"dose": dose, "y": y}, start=start)
+    monkeypatch.delattr("likelihoodist._evidence.regression.intervals._EndSearch")
+    ends = res.conf_int().to_numpy()
+
+    def least_squares(j, value):
+        def residuals(others):
+            low, rise, half, slope = np.insert(others, j, value)
+            return y - low - rise / (1 + (half / dose) ** slope)
+
+        others = np.delete(res.params.to_numpy(), j)
+        return 2 * optimize.least_squares(residuals, others, ftol=1e-14, xtol=1e-14).cost
+
+    sums = [least_squares(j, end) for j, pair in enumerate(ends) for end in pair]
+    at_ends = (res.resid**2).sum() * (1 + stats.t.isf(0.025, 56) ** 2 / 56)
+    assert_allclose(sums, at_ends, rtol=1e-9)
+
+
 def test_a_rival_curve_is_named():
     x = np.linspace(-10, 10, 41)
     y = np.exp(-((x - 3) ** 2)) + 0.99 * np.exp(-((x + 3) ** 2))

@@ -15,6 +15,7 @@ from likelihoodist._evidence.regression.log_ratios import Regression
 from likelihoodist._evidence.regression.profiles import ProfilePath, adjustment_of, z_values
 from likelihoodist._likelihoods.adjustment import Adjustment
 from likelihoodist._solvers.newton import Optimum
+from likelihoodist._solvers.profile_paths import path_ends
 from likelihoodist._solvers.quasi_newton import profile_ends
 from likelihoodist._solvers.region import Region
 from likelihoodist._solvers.root_finding import End, move_ends_out, sublevel_intervals
@@ -156,7 +157,10 @@ def _ends_together(
         return directions(problems, gradients), goals[problems]
 
     first = directions(np.arange(len(both)), np.array([q.gradient(whitened.centre) for q in both]))
-    found = profile_ends(whitened, first, goals, turn if both[0].curve else None)
+    if fit.likelihood.search.follows_profile and fit.whitened and not both[0].curve:
+        found = path_ends(fit.likelihood, whitened, first, goals)
+    else:
+        found = profile_ends(whitened, first, goals, turn if both[0].curve else None)
 
     def end(quantity: Quantity, u: Floats, drop: float) -> float:
         if not np.isfinite(u).all():
