@@ -87,16 +87,21 @@ def draw_forest(
     interval, and explains W, since readers expect a share of the weight in its place.
     """
     is_term = np.asarray(rows.get("is_term", np.zeros(len(rows), dtype=bool)))
-    estimates, null_ends = scale.to_draw(rows["estimate"]), scale.to_draw([null.low, null.high])
+    own_nulls = rows[list(null.columns)].to_numpy().T if null.columns else [null.low, null.high]
+    estimates, null_ends = scale.to_draw(rows["estimate"]), scale.to_draw(own_nulls)
     intervals, scale = {k: scale.to_draw(ends) for k, ends in intervals.items()}, scale.drawn
     # An intercept or a variance has no null to compare it with.
     has_null = rows["log_w"].notna().any() or len(rows) > 1
-    nulls = [end for end in null_ends if np.isfinite(end) and has_null]
+    nulls = [end for end in np.ravel(null_ends) if np.isfinite(end) and has_null]
     frame = canvas.limits(np.concatenate([estimates, nulls, *map(np.ravel, intervals.values())]))
     frame = scale.set_axis(ax, "x", frame)
     if not scale.is_ratio:  # Names and weights leave the axis narrow.
         ax.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
-    if has_null:
+    if null.columns:  # Each row has a null of its own.
+        lows, highs = np.clip(scale(null_ends), *frame)[[0, -1]]
+        style = {"color": canvas.PALE_GREY, "edgecolor": canvas.GREY, "alpha": 0.5, "label": "null"}
+        ax.barh(np.arange(len(rows)), highs - lows, 0.8, lows, **style)  # type: ignore[arg-type]
+    elif has_null:
         low, high = np.clip(scale(null_ends), *frame)
         if null.is_point:
             ax.axvline(low, color=canvas.GREY, linewidth=1)

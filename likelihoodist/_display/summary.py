@@ -280,9 +280,9 @@ def _feature_columns(found: Findings) -> list[Column]:
         columns += _interval(rows, found.k)
     if "lower_8" in rows and rows["lower_8"].notna().any():
         columns += _interval(rows, 8, "_8")
-    columns += [
-        figures(name.replace("_", " "), rows[name], "{:.4g}".format) for name in found.null.columns
-    ]
+    if own := list(found.null.columns):
+        nulls = (", ".join(f"{end:.4g}" for end in ends) for ends in rows[own].to_numpy())
+        columns.append(words("null", [f"[{text}]" if len(own) > 1 else text for text in nulls]))
     if "sign" in rows:  # The features are replications, which have no estimates to show it.
         columns.append(words("sign", rows["sign"].map({1: "up", -1: "down", 0: ""})))
     columns.append(_counts("df", rows["df"]))

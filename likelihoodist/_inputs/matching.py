@@ -152,15 +152,18 @@ def all_features(studies: Mapping[Hashable, pd.Index]) -> tuple[pd.Index, dict[H
         if own.nlevels > 1 and set(own.names) == set(names.names) and None not in own.names:
             own = own.reorder_levels(names.names)
         theirs, ours = _comparable(own, names)
-        found = np.arange(len(ours)) if theirs.equals(ours) else theirs.get_indexer(ours)
-        if (found < 0).all():
+        if theirs.equals(ours):
+            places[study] = np.arange(len(names))
+            continue
+        # Codes number the names as they first appear. With text, that is far quicker than a lookup.
+        codes = ours.append(theirs).factorize(use_na_sentinel=False)[0][len(ours) :]
+        if (is_new := codes >= len(ours)).all():
             raise InputError(
                 f"The study {study!r} shares no feature with those before it: it has "
                 f"{listed(own[:2])}, and they have {listed(names[:2])}. Name the features alike."
             )
-        is_new = np.ones(len(own), dtype=bool)
-        is_new[found[found >= 0]] = False
-        places[study] = np.append(found, np.flatnonzero(is_new))
+        places[study] = np.full(len(ours) + is_new.sum(), -1)
+        places[study][codes] = np.arange(len(own))
         if is_new.any():
             names = names.append(own[is_new]).set_names(names.names)
     return names, {

@@ -6,12 +6,10 @@ It prints tables for vignettes/error-rates.md. Effects are in standard errors of
 procedure is given Benjamini and Heller's partial conjunction p-values, worked out here with SciPy.
 """
 
-import argparse
-
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from error_rates import HIT, markdown, rejected
+from error_rates import HIT, markdown, print_tables, rejected
 from scipy import special, stats
 
 import likelihoodist as lk
@@ -153,15 +151,7 @@ def common_table(fraction: float) -> str:
     return pd.DataFrame(lines).T.round(2).to_string()
 
 
-def main() -> None:
-    tables = {"replication": replication_table, "common": common_table, "real": real_table}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tables", nargs="*", default=list(tables))
-    parser.add_argument("--fraction", type=float, default=1, help="of the usual number of studies")
-    arguments = parser.parse_args()
-    for name in arguments.tables:
-        print(tables[name](arguments.fraction), "\n", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    print_tables(
+        __doc__, {"replication": replication_table, "common": common_table, "real": real_table}
+    )

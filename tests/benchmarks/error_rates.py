@@ -336,6 +336,16 @@ def markdown(rows: pd.DataFrame, columns: Mapping[str, list[str]], heading: str 
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def print_tables(about: str, tables: Mapping[str, Callable[[float], str]]) -> None:
+    """Print those of another script's tables that its command line names, or all of them."""
+    parser = argparse.ArgumentParser(description=about.splitlines()[0])
+    parser.add_argument("tables", nargs="*", default=list(tables))
+    parser.add_argument("--fraction", type=float, default=1, help="of the usual number of studies")
+    arguments = parser.parse_args()
+    for name in arguments.tables:
+        print(tables[name](arguments.fraction), "\n", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--fraction", type=float, default=1, help="of the usual number of studies")

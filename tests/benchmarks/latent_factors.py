@@ -6,14 +6,13 @@ It prints tables for vignettes/error-rates.md, in under five minutes on one core
 those of real_nulls.py. The rows of sva need R, with the packages sva and limma.
 """
 
-import argparse
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from error_rates import HIT, markdown, rejected
+from error_rates import HIT, markdown, print_tables, rejected
 from real_nulls import DATA, SIZES, groups_of, rates, split
 from scipy import stats
 
@@ -171,15 +170,8 @@ def few_table(fraction: float) -> str:
     return markdown(pd.DataFrame(lines, keys).T, columns)
 
 
-def main() -> None:
-    tables = {"latent": latent_table, "sets": sets_table, "shrink": shrink_table, "few": few_table}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tables", nargs="*", default=list(tables))
-    parser.add_argument("--fraction", type=float, default=1, help="of the usual number of studies")
-    arguments = parser.parse_args()
-    for name in arguments.tables:
-        print(tables[name](arguments.fraction), "\n", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    print_tables(
+        __doc__,
+        {"latent": latent_table, "sets": sets_table, "shrink": shrink_table, "few": few_table},
+    )

@@ -208,6 +208,12 @@ class TestMatching:
         one, two = (lk.from_estimates(b, 1.0) for b in ({7: 1.0, 8: 2.0}, {"8": 4.0, "7": 1.0}))
         assert lk.combine({"one": one, "two": two}).params.to_dict() == {7: 1.0, 8: 3.0}
 
+    def test_names_in_parts(self):
+        names = pd.MultiIndex.from_tuples([(1, "A"), (1, "C"), (2, "A")], names=["site", "allele"])
+        one, two = pd.Series([1.0, 2.0], names[:2]), pd.Series([5.0, 4.0], names[:0:-1].swaplevel())
+        res = lk.combine({"one": lk.from_estimates(one, 1.0), "two": lk.from_estimates(two, 1.0)})
+        assert res.params.equals(pd.Series([1.0, 3.0, 5.0], names))
+
     def test_refusals(self):
         one, two = (lk.from_estimates({"a": b, "b": 1.0}, 1.0) for b in (1.0, 2.0))
         for other, message in [

@@ -77,9 +77,15 @@ def test_every_form_and_what_is_shown(tmp_path):
     moved = res.with_null(ends)
     assert_allclose(moved.feature_table(exponentiate=True)["null_upper"][:2], np.exp([5, 0.5]))
     header, first, *_ = moved.summary().tables[1].data
-    assert first[header.index("null lower")] == "-5"
+    assert first[header.index("null")] == "[-5, 5]"
     assert "its own interval" in moved.fuse().report(tmp_path / "page.html").read_text("utf-8")
     plt.close(moved.plot_volcano())
+    figure = moved.plot_forest(cols=["b", "a"])
+    assert [(bar.get_x(), bar.get_width()) for bar in figure.axes[0].patches] == [
+        (-0.5, 1),
+        (-5, 10),
+    ]
+    plt.close(figure)
 
 
 def test_a_row_of_intervals_is_still_one_null():

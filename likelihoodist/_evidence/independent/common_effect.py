@@ -119,7 +119,9 @@ class CommonEffects(CombinedFeatures):
         # These are Satterthwaite's degrees of freedom.
         inverse = sum((f.precision / precision) ** 2 * f.inverse_df for f in factors)
         self.score_df = np.where(finite, 1 / inverse, np.min([f.study.df for f in factors], axis=0))
-        self._find_maxima(sum(f.precision * f.centre for f in factors) / precision)
+        self.estimate = sum(f.precision * f.centre for f in factors) / precision
+        if not self.is_normal:
+            self._find_maxima(self.estimate)
         self.status[np.isinf(self.estimate)] = Status.SEPARATED
         self.status[np.isnan(self.estimate) & (self.status == Status.OK)] = Status.FAILED
         if len(opposed := np.flatnonzero(np.isfinite(self.estimate) & ~finite)):
