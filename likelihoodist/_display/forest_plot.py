@@ -99,8 +99,8 @@ def draw_forest(
         ax.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
     if null.columns:  # Each row has a null of its own.
         lows, highs = np.clip(scale(null_ends), *frame)[[0, -1]]
-        style = {"color": canvas.PALE_GREY, "edgecolor": canvas.GREY, "alpha": 0.5, "label": "null"}
-        ax.barh(np.arange(len(rows)), highs - lows, 0.8, lows, **style)  # type: ignore[arg-type]
+        band = {"color": canvas.PALE_GREY, "edgecolor": canvas.GREY, "alpha": 0.5, "label": "null"}
+        ax.barh(np.arange(len(rows)), highs - lows, 0.8, lows, **band)  # type: ignore[arg-type]
     elif has_null:
         low, high = np.clip(scale(null_ends), *frame)
         if null.is_point:
