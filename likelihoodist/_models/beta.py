@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from likelihoodist._errors import UnboundedLikelihood
+from likelihoodist._errors import InputError, UnboundedLikelihood
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods import links
@@ -15,7 +15,7 @@ from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.likelihood import UNIMODAL, DegreesOfFreedom
 from likelihoodist._likelihoods.links import Link
 from likelihoodist._likelihoods.row_likelihood import Predictor, RowLikelihood
-from likelihoodist._likelihoods.row_model import Rows
+from likelihoodist._likelihoods.row_model import RowModel, Rows
 from likelihoodist._likelihoods.special_functions import ROUNDING
 from likelihoodist._likelihoods.strata import StrataBias, find_strata
 from likelihoodist._models.adapter import Adapter, ModelSpec, prefixed_terms
@@ -34,6 +34,18 @@ def _log_gamma(x: Jet) -> Jet:
     value = np.where(x.value > 0, special.gammaln(x.value), np.nan)
     slope = special.digamma(x.value) if x.first else value
     return x.through((value, slope, value if x.second is None else special.zeta(2, x.value)))
+
+
+class _BetaLikelihood(RowLikelihood):
+    link: Link
+
+    def row_model(self) -> RowModel:
+        if self.link.name not in ("logit", "probit", "cloglog", "loglog"):
+            raise InputError(
+                f"BetaModel with the {self.link.name} link takes no random terms. Give it a logit, "
+                "probit, cloglog or log-log link."
+            )
+        return super().row_model()
 
 
 def beta_likelihood(y: Floats, mean: Submodel, precision: Submodel) -> RowLikelihood:
@@ -56,7 +68,7 @@ def beta_likelihood(y: Floats, mean: Submodel, precision: Submodel) -> RowLikeli
         raise UnboundedLikelihood
     guess = precision_link.predictor(max(size - 1, 0.5))
     spread = Predictor.of(precision_names, precision_design, guess)
-    likelihood = RowLikelihood(
+    likelihood = _BetaLikelihood(
         [location, spread],
         Rows(row_loglike, (np.log(y), np.log1p(-y))),
         len(y),
@@ -64,6 +76,7 @@ def beta_likelihood(y: Floats, mean: Submodel, precision: Submodel) -> RowLikeli
         df=DegreesOfFreedom.of(len(y), location.rank + spread.rank, 2),
         adjustment=DispersionAdjustment(len(y), location.rank),
     )
+    likelihood.link = link
     likelihood.noise = ROUNDING * np.sqrt(len(y)) * size * np.log1p(size)
     return likelihood
 

@@ -305,11 +305,6 @@ def _generalised_spec(
     facts: list[tuple[str, str]],
 ) -> ModelSpec:
     rows: RowModel = fixed.likelihood.row_model()  # type: ignore[attr-defined]
-    if fixed.link is not None and isinstance(fixed.link, links.Power | links.Foreign):
-        raise InputError(
-            f"The {fixed.link.name} link takes no random terms, since a normal effect could make "
-            "the mean impossible. Use the default link."
-        )
     dispersion = rows.dispersion.name if rows.dispersion else fixed.dispersion
     if dispersion in declaration.design.columns:
         raise InputError(f"The column {dispersion!r} has the name of a parameter. Rename it.")

@@ -18,6 +18,7 @@ import likelihoodist as lk
 
 FOLDER = Path(__file__).parents[1] / "r_values"
 DATA = pd.read_csv(FOLDER / "mixed_families.csv").assign(seen=lambda d: 1 * (d["z"] < 0.6))
+REAL = Path(__file__).parents[3] / "shared" / "reference" / "data"
 IN_R = json.loads((FOLDER / "mixed_families.json").read_text())["cases"]
 LOG = sm.families.links.Log()
 GAMMA = {"model": sm.GLM, "family": sm.families.Gamma(LOG)}
@@ -196,6 +197,7 @@ def test_a_gamma_models_units_move_only_its_intercept():
         ("np.exp(x + g) ~ x + (1 | g)", GAMMA, "fit every row exactly"),
         ("size ~ scale + (1 | g)", GAMMA, "Rename it"),
         ("g ~ x + (1 | g)", {"model": OrderedModel}, "two different outcomes"),
+        ("share ~ x + (1 | g)", {"model": BetaModel, "link": LOG}, "log link takes no"),
         ("count ~ x + (1 | g)", {"model": sm.GeneralizedPoisson}, "generalised Poisson"),
         ("zeros ~ x + (1 | g)", {"model": truncated.HurdleCountModel}, "Fit them apart"),
         ("size ~ (1 | g)", {"model": lk.models.Weibull, "entry": DATA["size"] / 2}, "late"),
@@ -206,3 +208,23 @@ def test_a_gamma_models_units_move_only_its_intercept():
 def test_what_cannot_be_fitted_is_explained(formula, options, message):
     with pytest.raises((lk.InputError, lk.FitError), match=message):
         lk.evidence(formula, DATA.assign(row=range(len(DATA)), scale=DATA["x"]), **options)
+
+
+@pytest.mark.skipif(not (REAL / "owls.csv").exists(), reason="GPL data stay outside the repository")
+def test_owls_and_wine():
+    # The files are glmmTMB's Owls and ordinal's wine. The values are those of glmmTMB with
+    # family=nbinom1 and ziformula=~1, and of clmm with nAGQ=25.
+    owls = lk.evidence(
+        "SiblingNegotiation ~ FoodTreatment * SexParent + (1 | Nest)",
+        pd.read_csv(REAL / "owls.csv"),
+        model=sm.ZeroInflatedNegativeBinomialP,
+        p=1,
+        offset="logBroodSize",
+        **LAPLACE,
+    )
+    assert owls.llf == pytest.approx(-1684.81883, abs=1e-4)
+    assert owls.params["FoodTreatment[T.Satiated]"] == pytest.approx(-0.85863, abs=1e-4)
+    data, formula = pd.read_csv(REAL / "wine_judges.csv"), "rating ~ temp + contact + (1 | judge)"
+    wine = lk.evidence(formula, data, model=OrderedModel, distr="logit")
+    assert wine.llf == pytest.approx(-81.53246, abs=1e-4)
+    assert_allclose(wine.params[:2], [3.061891, 1.833433], atol=1e-4)
