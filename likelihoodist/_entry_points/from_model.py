@@ -45,7 +45,8 @@ def evidence(
     Parameters
     ----------
     formula : str, or a statsmodels model or result
-        A patsy formula, which may have random terms such as ``(1 | g)``, as in lme4. A model or
+        A patsy formula, which may have random terms such as ``(1 | g)``, as in lme4, or
+        ``us(visit | id)`` or ``ar1(visit | id)`` for repeated visits, as in mmrm. A model or
         result brings its own rows, weights, offsets and covariance type. It is never changed, and
         is refitted if it is not at the maximum.
     data : DataFrame, Polars frame or dict of columns, or a list of them

@@ -82,7 +82,9 @@ class Declaration:
             )
         if self.per_row[name].ndim == 1:
             return pd.factorize(self.per_row[name], use_na_sentinel=False)[0]
-        table = pd.DataFrame(self.per_row[name])
+        if (values := self.per_row[name]).dtype.kind == "i" and values.size == len(values):
+            return pd.factorize(values.ravel())[0]  # The same, in a twentieth of the time.
+        table = pd.DataFrame(values)
         return table.groupby(list(table.columns), sort=False, dropna=False).ngroup().to_numpy()
 
     def absorbed(self) -> dict[str, Ints]:

@@ -149,8 +149,6 @@ class Likelihood(ABC):
         self.limits: list[Callable[[Floats], float]] = []  # And functions that are at most 0.
         # Quantities that can be profiled although they are not in `params`.
         self.extras: dict[str, Callable[[Floats], float]] = {}
-        # Parameters whose profiles `adjust` refuses, since they would mislead, each with the cause.
-        self.biased: dict[str, str] = {}
         self.search: Final = search
         self.df: Final = df or DegreesOfFreedom.of(nobs, dimension)
         self.adjustment: Final = adjustment or Adjustment(nobs, dimension)

@@ -1,7 +1,7 @@
 """The linear model for repeated visits (MMRM): ``us(visit | id)`` and ``ar1(visit | id)``.
 
 Subjects are independent, and each one's residuals have a covariance from `visit_covariances.py`.
-Small samples are treated as in `linear_mixed.py`: the covariance has its plain profile likelihood,
+Small samples are treated as in `linear_mixed.py`: the covariance has its profile likelihood,
 and the coefficients a quadratic one, with Kenward and Roger's (1997) covariance at REML's fit.
 Its variance parameters have their observed information, as they do in SAS and in R's mmrm. The
 expected information would be biased where dropout depends on earlier responses.
@@ -46,7 +46,6 @@ from likelihoodist._types import Floats, Ints
 
 # Within so many standard errors of a point, its quadratic expansion is exact to rounding.
 _SAME_POINT = 1e-6
-_MOST_BIAS = 0.5  # In standard errors. With this much, a 95% interval covers 92% of the time.
 _MOST_COMPOUNDED = 0.8  # An estimate of b can pass 1. This one makes an error five times as large.
 _MOST_SHOWN = 2_000  # The covariance matrix of more visits would be of no use to a reader.
 _LINEAR_ONLY = "us() and ar1() are for a linear model: sm.OLS, which is the default, or sm.WLS."
@@ -63,24 +62,27 @@ class CovarianceProfile(Likelihood):
     ) -> None:
         super().__init__([""] * len(centre), matrix, nobs)
         self.structure, self.origin, self._integrated = structure, centre, integrated
+        self._last: tuple[bytes, Whitening | None] = b"", None
         for _, position, lower, upper in structure.shown:
             self.lower[position], self.upper[position] = lower, upper
 
     def at(self, u: Floats) -> Whitening | None:
         """Whiten the data, unless the point is outside the domain."""
-        return self.structure.at(self.parameters(u))
+        if (last := self._last)[0] != u.tobytes():
+            last = self._last = u.tobytes(), self.structure.at(self.parameters(u))
+        return last[1]
 
     def _value(self, here: Whitening, design: Floats, residuals: Floats) -> float:
         volume = float(np.log(np.abs(np.diag(design))).sum())
         return here.value(residuals) + self._integrated * volume
 
     def objective(self, u: Floats) -> float:
-        return -np.inf if (here := self.at(u)) is None else self._value(here, *here.least_squares())
+        return -np.inf if (here := self.at(u)) is None else self._value(here, *here.least_squares)
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
         if (here := self.at(u)) is None:
             return _outside(u)
-        design, residuals = here.least_squares()
+        design, residuals = here.least_squares
         both = np.hstack([design, residuals])
         summed = both if self._integrated else residuals  # REML's trace is a sum over the design.
         changes = here.changes(both, summed)
@@ -95,8 +97,10 @@ class CovarianceProfile(Likelihood):
 
     def maximum(self, start: Floats) -> Optimum:
         """Return the local maximum to which a start leads."""
+        # The likelihood itself is 0 at a correlation of 1 or -1, and a free search is the quicker.
+        region = self.domain() if (self.lower == 0).any() else Region.whole(len(start))
         try:
-            optimum = maximise(self, start, self.domain())
+            optimum = maximise(self, start, region)
         except Unconverged as error:
             self.structure.refuse_singular(self.parameters(error.optimum.u))
             raise
@@ -141,7 +145,7 @@ class VisitData:
         starts = self.structure.starts()
         here = self.structure.at(starts[0])
         assert here is not None
-        self.to_columns = here.least_squares()[0]
+        self.to_columns = here.least_squares[0]
         lower = np.linalg.cholesky(here.expected_information())
         profile = partial(
             CovarianceProfile, self.structure, starts[0], np.linalg.inv(lower).T, len(y)
@@ -154,7 +158,7 @@ class VisitData:
         """Return the coefficients' coordinates that are best, given those of the covariance."""
         here = self.profile.at(u)
         assert here is not None
-        return np.linalg.solve(self.to_columns[:-1], -here.least_squares()[1][:-1, 0])
+        return np.linalg.solve(self.to_columns[:-1], -here.least_squares[1][:-1, 0])
 
     def residual_columns(self, coefficients: Floats) -> Floats:
         """Return the weights of the columns that give the residuals."""
@@ -168,9 +172,9 @@ class VisitData:
     @cached_property
     def covariance(self) -> FixedCovariance:
         """Kenward and Roger's covariance of the coefficients' coordinates."""
-        u, matrix, here = self.reml, self.profile.matrix, self.profile.at(self.reml)
+        u, matrix, here = self.reml, self.profile.matrix, self._reml.at(self.reml)
         assert here is not None
-        design = here.least_squares()[0]
+        design = here.least_squares[0]
         slopes = np.tensordot(matrix.T, here.changes(design, design), 1)
         known = matrix.T @ here.expected_information() @ matrix
         _, gradient, information = self._reml.derivatives(u)
@@ -204,20 +208,6 @@ def compounded(bias: Floats) -> Floats:
     values, vectors = np.linalg.eigh(bias)
     whole = ((1 - np.minimum(values, _MOST_COMPOUNDED)) ** -2 - 1) / 2
     return (vectors * np.maximum(whole, values)) @ vectors.T
-
-
-def _biased(data: VisitData) -> dict[str, str]:
-    """Say which of the structure's parameters are so far from REML's that a profile misleads."""
-    profile, top, causes = data.profile, data.maxima[0], {}
-    for name, position, *_ in data.structure.shown:
-        plain, reml = (profile.parameters(u)[position] for u in (top, data.reml))
-        if abs(plain - reml) > _MOST_BIAS * np.linalg.norm(profile.matrix[position]):
-            causes[name] = (
-                f"There is no interval or weight for {name!r}: the mean takes up so much of the "
-                f"data that maximum likelihood gives {plain:.3g} where REML gives {reml:.3g}. The "
-                "coefficients' intervals rest on the latter. Use fewer terms, or adjust=False."
-            )
-    return causes
 
 
 def _whole(times: Floats) -> pd.Index:
@@ -310,7 +300,6 @@ class RestrictedVisitsLikelihood(VisitsLikelihood, RestrictedLikelihood):
         super().__init__(data, coefficients)
         self.covariance = self.by_design = data.covariance
         self._information = np.linalg.inv(self.covariance.inflated)
-        self.biased = _biased(data)
         self._centre_on(data.maxima[0])
 
     def _centre_on(self, top: Floats) -> None:
@@ -342,6 +331,15 @@ class RestrictedVisitsLikelihood(VisitsLikelihood, RestrictedLikelihood):
         gap, information[:rank, :rank] = u[:rank] - self._centre, self._information
         pull = self._information @ gap
         return value - gap @ pull / 2, np.append(-pull, gradient), information
+
+    def bias(self) -> tuple[Floats, Floats]:
+        """Return a root of the covariance of u, and the way to REML's maximum in its units."""
+        profile, here = self.data.profile, self.data.profile.at(self._top)
+        assert here is not None
+        # Unlike the observed information, this is positive even at a bound.
+        lower = np.linalg.cholesky(profile.matrix.T @ here.expected_information() @ profile.matrix)
+        root = linalg.block_diag(np.linalg.cholesky(self.covariance.plain), np.linalg.inv(lower).T)
+        return root, np.append(np.zeros(self._rank), (self.data.reml - self._top) @ lower)
 
     def is_concave_for(self, region: Region) -> bool:
         return not region.curves and not region.rows[:, self._rank :].any()

@@ -46,8 +46,9 @@ class Whitening(ABC):
     whitened: Floats
     log_det: float
 
+    @cached_property
     def least_squares(self) -> tuple[Floats, Floats]:
-        """Return the columns that make the design orthonormal, and those of the residuals."""
+        """The columns that make the design orthonormal, and those of the residuals."""
         triangle = np.asarray(np.linalg.qr(self.whitened, mode="r"))
         root = np.linalg.inv(triangle[:-1, :-1])
         design = np.vstack([root, np.zeros(len(root))])
@@ -173,7 +174,7 @@ class Unstructured(Structure):
         for _ in range(_MOST_SCORINGS):
             assert here is not None
             self._refuse_exact(theta, here)
-            residuals = here.least_squares()[1]
+            residuals = here.least_squares[1]
             score = (here.changes(residuals, residuals)[:, 0, 0] - here.log_det_slopes()) / 2
             step, height = (
                 np.linalg.solve(here.expected_information(), score),
@@ -328,7 +329,7 @@ class Autoregressive(Structure):
         heights, points = np.zeros(len(grid)), np.column_stack([grid, grid])
         for i, rho in enumerate(grid):
             here = _Innovations(self, self.data, 0.0, rho)
-            points[i, 0] = np.log(np.mean((here.whitened @ here.least_squares()[1]) ** 2))
+            points[i, 0] = np.log(np.mean((here.whitened @ here.least_squares[1]) ** 2))
             heights[i] = -here.log_det - len(self.data) * points[i, 0]
         sides = np.pad(heights, 1, constant_values=-np.inf)
         peaks = np.flatnonzero((heights > sides[:-2]) & (heights >= sides[2:]))

@@ -193,6 +193,14 @@ def test_units_do_not_matter():
     np.testing.assert_allclose(seconds.conf_int(), fitted("ar1(day | id)").conf_int(), rtol=1e-6)
 
 
+def test_reversing_every_other_visit_reverses_rho():
+    mean, signs = "y ~ C(week) * arm", labels(1, -1, 1, -1)
+    res, usual = (fit(AR1, trial().assign(y=s * trial()["y"]), mean) for s in (signs, 1))
+    assert res.llf == pytest.approx(usual.llf, abs=1e-8)
+    np.testing.assert_allclose(res.conf_int().iloc[-1], -usual.conf_int().iloc[-1, ::-1], rtol=1e-6)
+    np.testing.assert_allclose(res.bse.iloc[:1], usual.bse.iloc[:1], rtol=1e-6)
+
+
 def test_a_visit_that_everyone_missed_is_still_a_step():
     data = trial().assign(y=trial()["y"].mask(trial()["week"] == 4), step=labels(1, 2, 3, 4))
     by_number = fit("ar1(step | id)", data.dropna())
@@ -226,14 +234,19 @@ def test_structures_can_be_compared():
     assert table["aic"].iloc[2:].tolist() == pytest.approx(
         [IN_R["gls"][t]["aic"] for t in (AR1, US)]
     )
-    assert fitted(AR1).weigh("rho != 0").log == pytest.approx(table["log_lr"].iloc[2])
+    assert fit(AR1, adjust=False).weigh("rho != 0").log == pytest.approx(table["log_lr"].iloc[2])
 
 
-def test_rho_has_no_interval_where_the_mean_biases_it():
-    res = fit(AR1, mean="y ~ C(id) + C(week)")
-    assert res.conf_int().loc["rho"].isna().all()
-    with pytest.raises(lk.InputError, match="where REML gives"):
-        res.weigh("rho > 0")
+def test_the_covariances_profiles_allow_for_the_bias_of_maximum_likelihood():
+    # From 10 subjects in 2 arms, REML gives 10 / 8 of the variance, whose error is sqrt(2 / 10).
+    data, _ = complete()
+    formula = "y ~ arm * C(week) + us(week | id)"
+    ours, plain = (lk.evidence(formula, data, adjust=a).profile("1 Var") for a in (True, False))
+    assert ours(2.0) == pytest.approx(plain(2.0) / (1 + 0.25**2 / 0.2), rel=1e-5)
+    # A level for each subject puts rho far too low.
+    res, plain = (fit(AR1, mean="y ~ C(id) + C(week)", adjust=a) for a in (True, False))
+    reml = res.residual_correlation(reml=True).iloc[0, 1]
+    assert plain.conf_int(cols=["rho"]).iloc[0, 1] < reml < res.conf_int().loc["rho", 1]
 
 
 def test_an_offset_and_a_pickle_change_nothing_else():

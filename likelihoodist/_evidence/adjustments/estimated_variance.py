@@ -15,6 +15,7 @@ from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._likelihoods.adjustment import Adjustment, TAdjustment
 from likelihoodist._likelihoods.likelihood import FixedCovariance, RestrictedLikelihood
 from likelihoodist._models.generalised_mixed import GeneralisedMixedLikelihood
+from likelihoodist._models.repeated_visits import RestrictedVisitsLikelihood
 from likelihoodist._types import Floats
 
 _KNOWN = 1e-15  # With 1 / df below this, the variance is known.
@@ -135,6 +136,32 @@ class MixedVariance(EstimatedVariance):
     def _of_errors(self, errors: Floats, covariance: FixedCovariance) -> TAdjustment:
         """Describe whitened contrasts, given the errors in their covariance."""
         return satterthwaite(errors)
+
+
+class VisitsVariance(MixedVariance):
+    """For repeated visits, where it also allows for the bias of the covariance's own estimates.
+
+    Maximum likelihood is some b standard errors from REML. Log ratios are divided by 1 + b**2, as
+    if they rested on the mean squared error. With a level for each subject, b for rho is several.
+    """
+
+    note = (
+        "This is the t likelihood for the fixed effects, from the REML variance of Kenward and "
+        "Roger (1997) and Satterthwaite's degrees of freedom. The covariance's own profiles are "
+        "widened for the bias of maximum likelihood."
+    )
+
+    def __init__(self, fit: Fit) -> None:
+        super().__init__(fit)
+        assert isinstance(fit.likelihood, RestrictedVisitsLikelihood)
+        self._likelihood = fit.likelihood
+
+    def _adjustment(self, normals: Floats) -> TAdjustment:
+        plain = super()._adjustment(normals)
+        if not normals[:, len(self._covariances[0].plain) :].any():
+            return plain
+        root, bias = self._likelihood.bias()
+        return plain.times(1 / (1 + np.mean((orthonormal_rows(normals @ root) @ bias) ** 2)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -161,7 +161,6 @@ class ImputedLikelihood(Likelihood):
         self.curved, self.lower, self.upper = first.curved, first.lower, first.upper
         self.aliased, self.aliases = first.aliased, first.aliases
         self.extras = {name: partial(self._extra, name) for name in first.extras}
-        self.biased = {name: cause for one in each for name, cause in one.biased.items()}
         self._share_limits()
         if not self.quadratic:
             starts = [one.shared(one.likelihood.start) for one in self.imputations]

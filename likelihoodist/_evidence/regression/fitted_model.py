@@ -11,7 +11,11 @@ import pandas as pd
 from likelihoodist._calls import ignoring_warnings
 from likelihoodist._errors import Aside, InputError, listed, warn
 from likelihoodist._evidence.adjustments.corrected_sandwich import CorrectedSandwich
-from likelihoodist._evidence.adjustments.estimated_variance import FewGroupsVariance, MixedVariance
+from likelihoodist._evidence.adjustments.estimated_variance import (
+    FewGroupsVariance,
+    MixedVariance,
+    VisitsVariance,
+)
 from likelihoodist._evidence.adjustments.sandwich import (
     PER_ROW_KEYWORDS,
     Sandwich,
@@ -34,6 +38,7 @@ from likelihoodist._likelihoods.strata import dispersion_bias
 from likelihoodist._models.adapter import Adapter
 from likelihoodist._models.fit_statistics import FitStatistics
 from likelihoodist._models.generalised_mixed import GeneralisedMixedLikelihood
+from likelihoodist._models.repeated_visits import VisitsLikelihood
 from likelihoodist._types import Floats, Ints
 
 # Covariance types that are estimates of the model's own information, or that fix its scale.
@@ -145,10 +150,7 @@ class FittedModel:
         )
         self.names = pd.Index(self.fit.likelihood.names)
         self.notes: list[str] = []
-        biased = dict(self.fit.likelihood.biased) if adjust else {}
         if (name := self.spec.dispersion) and (cause := self.dispersion_bias(name)):
-            biased[name] = cause
-        for name, cause in biased.items():
             self.regression.refused[self.names.get_loc(name)] = cause
             self.notes.append(cause)
         if self.sandwich:
@@ -167,7 +169,8 @@ class FittedModel:
                 corrected = partial(CorrectedSandwich, units)
                 return Regression(Fit(likelihood), adjust=True, robust=robust, variance=corrected)
         if adjust and (restricted := likelihood.restricted()) is not None:
-            return Regression(Fit(restricted), adjust=True, variance=MixedVariance)
+            variance = VisitsVariance if isinstance(likelihood, VisitsLikelihood) else MixedVariance
+            return Regression(Fit(restricted), adjust=True, variance=variance)
         if adjust and isinstance(likelihood, GeneralisedMixedLikelihood):
             return Regression(Fit(likelihood), adjust=True, variance=FewGroupsVariance)
         return Regression(
