@@ -19,6 +19,7 @@ from likelihoodist._fusion.tempering import (
     MOST_INDEPENDENT,
     Study,
     Tempering,
+    extended,
     floored,
     selection_level,
     selection_pvalue,
@@ -94,6 +95,8 @@ class _Stratum:
         tempering = replace(tempering, is_of_t=bool(np.isfinite(self.df)))
         log_g = tempering.apply(plain, self.scores, chances)
         if tempering.is_default:
+            if self.candidates is not None:
+                log_g = extended(log_g, self.scores)
             log_g = tempering.capped(log_g, self.scores, study, self.pvalue, self.inflation)
             correlated = study.design_effect or estimated or 1
             if self.candidates is not None:  # Real scores spread less than g supposes, too.

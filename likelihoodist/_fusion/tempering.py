@@ -28,6 +28,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelihoodist._distributions import pvalue, z_of_log_p
+from likelihoodist._evidence.common.grades import FAIRLY_STRONG
 from likelihoodist._evidence.common.multiplicity import qvalues
 from likelihoodist._evidence.common.patterns import Block
 from likelihoodist._types import Floats
@@ -41,6 +42,10 @@ _RANK_DIVISOR = 1.5
 # No hit has a larger q-value. This is a little above the usual 5%, so that the ceiling leaves alone
 # a list that ends about where BH's does.
 _LARGEST_Q = 0.06
+_USUAL_Q = 0.05
+# The count of replicated features may grow by this share. It is well inside the count's interval,
+# and by simulation brings the power within 3 points of BH's.
+_MOST_EXTENSION = 0.05
 _LOG_WEAK = np.log(7)  # The most that a feature with a larger q-value gets, clearly short of 8.
 _TILT = 1e-6  # Too little to show in a weight, and far above the rounding of log g.
 
@@ -134,6 +139,28 @@ def _lowered(log_g: Floats, ceiling: float) -> Floats:
     """Cut log g off at a ceiling. The plateau keeps a slight tilt, towards the best count."""
     fall = log_g.max() - log_g
     return np.where(log_g > ceiling, ceiling - _TILT * fall / (1 + fall), log_g)
+
+
+def extended(log_g: Floats, scores: Floats) -> Floats:
+    """Move the best count of replicated features up a little, if that keeps BH's hits from 8.
+
+    A hit must outweigh by 8 the best feature that the count leaves out. The score of a replication
+    is that of its weaker studies, so where effects are clear, the scores just beyond the count lie
+    close below the real ones. Past its peak, log g therefore rises as fast as those scores fall,
+    which leaves the support for each hit's null where it was.
+    """
+    best, rejected = int(log_g.argmax()), np.flatnonzero(_bh_ratios(scores) <= _USUAL_Q)
+    if not len(rejected):
+        return log_g
+    gains = np.append(scores**2 / 2, 0)
+    needed = np.count_nonzero(gains > gains[rejected[-1]] - FAIRLY_STRONG)
+    end = min(needed, int(best * (1 + _MOST_EXTENSION)), len(scores))
+    if end <= best:
+        return log_g
+    steps = np.diff(log_g[best:])
+    steps[: end - best] = -np.diff(gains[best : end + 1])
+    log_g = np.append(log_g[: best + 1], log_g[best] + np.cumsum(steps))
+    return log_g - log_g.max()
 
 
 def floored(log_g: Floats, tempered_by_d: Floats, block: Block) -> Floats:

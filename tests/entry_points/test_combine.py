@@ -265,3 +265,16 @@ def test_two_halves_of_a_real_study(needed):
     ]
     assert strong < (res.feature_table()["grade"] == "strong").sum()
     plt.close(figure)
+
+
+def test_clear_replications_are_found_about_as_often_as_by_bh():
+    rng, size, real = np.random.default_rng(0), 5000, 250
+    effects = np.zeros((4, size))
+    effects[:, :real] = effects[0, real:2250] = 3
+    studies = {
+        i: lk.from_estimates(row + rng.normal(size=size), 1) for i, row in enumerate(effects)
+    }
+    fused = lk.combine(studies, at_least=2).fuse()
+    table = fused.feature_table()[:real]
+    assert (table["log_w"] >= np.log(8)).mean() > (table["qvalue"] <= 0.05).mean() - 0.03
+    assert abs(fused.aggregate_table().loc["all", "count"] - real) < 0.1 * real
