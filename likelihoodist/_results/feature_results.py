@@ -187,6 +187,7 @@ class SeparateResults(PureResults):
             lambda alpha: as_set(features.confidence_ends(alpha, rows)),
             partial(tested, "z"),
             lambda: float(np.broadcast_to(features.score_df, len(self._layout.names))[row]),
+            is_costly=features.is_costly,
         )
 
     def _surface(self, pair: tuple[Any, Any], frames: list[Span], log_k: float) -> Surface:

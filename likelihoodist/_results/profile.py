@@ -178,7 +178,10 @@ class Profile(Portable):
         confidence_set: _Pieces,
         scores: Callable[[Floats], Floats] | None = None,
         df: Callable[[], float] = lambda: np.inf,
+        *,
+        is_costly: bool = False,
     ) -> None:
+        self._is_costly = is_costly  # Whether each value takes a search from several starts.
         # Without scores, twice a log ratio is referred to chi-square.
         self._scores, self._df = scores or (lambda x: np.sqrt(2 * log_ratios(x))), df
         self.name, self._mle, self._log_ratios = name, mle, log_ratios
@@ -256,7 +259,7 @@ class Profile(Portable):
         Parameters
         ----------
         values : array_like, optional
-            Where. By default, about 100 points that cover the 1/100 support set, and ever sparser
+            Where. By default, points that cover the 1/100 support set finely, and ever sparser
             ones far into the tails. That table is all that `from_profiles` needs of a study. It
             starts at 0 if the quantity cannot be negative.
 
@@ -279,7 +282,11 @@ class Profile(Portable):
         meaning = self._meaning() if values is None else {}
         if values is None:
             middle = Extent(self.support_set, self.mle).grid()
-            (table,) = tabulate(lambda x, _: self(x), [middle], _N_STAGES)
+            if self._is_costly:  # The table is refined wherever these are too few.
+                middle = np.unique(np.append(middle[::3], middle[-1]))
+            (table,) = tabulate(
+                lambda x, _: self(x), [middle], _N_STAGES, is_costly=self._is_costly
+            )
             values, logs = table.values, table.logs
             if values[0] > 0 and self._cannot_be_negative():
                 values, logs = np.append(0.0, values), np.append(self(0.0), logs)
@@ -381,6 +388,7 @@ def estimand_profile(regression: Regression, estimand: Estimand) -> Profile:
         lambda alpha: estimand.support_set(regression, Confidence(alpha)),
         partial(estimand.at_values, partial(profile_scores, regression, quantity)),
         lambda: float(adjustment_of(regression, quantity).df),
+        is_costly=not regression.likelihood.search.unimodal,
     )
 
 

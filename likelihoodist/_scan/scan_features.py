@@ -137,6 +137,7 @@ class RefittedFeatures(_Correlated):
         self._at_zero = np.array(at_zero)
         self.score_df = np.where(np.isnan(fits.score_df), np.inf, fits.score_df)
         self.share_samples = scanner.solver.shape.shares_samples
+        self.is_costly = not scanner.solver.batched
         self._correlation = Correlation(scanner, status)
         scanner.arguments.estimate = estimate
         self._remembered: dict[Any, Floats] = {}

@@ -5,6 +5,7 @@ It serves the model classes that have no batched solver, and any feature that a 
 not settle.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
@@ -14,7 +15,7 @@ import numpy as np
 
 from likelihoodist._calls import ignoring_warnings, numerical, run_with_restarts
 from likelihoodist._distributions import t_quantile
-from likelihoodist._errors import BadValue, InfiniteValue, InputError, UnboundedLikelihood
+from likelihoodist._errors import BadValue, FitError, InfiniteValue, InputError, UnboundedLikelihood
 from likelihoodist._evidence.common.features import Status
 from likelihoodist._evidence.fits.fit import per_optimum
 from likelihoodist._evidence.regression.estimands import Estimand, EstimandFeatures
@@ -44,6 +45,7 @@ from likelihoodist._types import Bools, Floats, Ints
 
 _UNKNOWN: Any = np.float64(np.nan)
 _OK: Any = np.int8(0)
+_MOST_TRACED = 1_000  # Following a profile takes memory as the square of the number of values.
 
 
 @dataclass
@@ -210,6 +212,13 @@ class Single:
         }[question.wants]
         return run_with_restarts(numerical(work))
 
+    @numerical
+    def trace(self, values: Floats) -> None:
+        """Prepare for tests at several values, by following the profile from each to the next."""
+        if 1 < len(values) <= _MOST_TRACED:
+            with suppress(FitError):  # Each is then tried by itself.
+                run_with_restarts(lambda: self._features().trace(0, values))
+
     def summary(self) -> Estimated:
         """Return the feature's line of the table, with its test at 0."""
         likelihood: Any = self.regression.likelihood
@@ -329,6 +338,8 @@ class Solver:
                 with ignoring_warnings():
                     if given.position != fitted:
                         fit, fitted = self.fit_one(model, given), given.position
+                        if isinstance(fit, Single) and question.wants is Tested:
+                            fit.trace(np.compress(arguments.position == fitted, arguments.value))
                     answer = self.ask_one(fit, question, given) if isinstance(fit, Single) else fit
                 placed(answers, answer, j, size)
             except BadValue as error:
@@ -416,13 +427,15 @@ class Scanner:
             self.names[unsettled].to_numpy(object),
             share(value, pending),
         )
-        # Small blocks spread over the cores evenly, but one feature is fitted only once.
-        width = (
-            len(unsettled)
-            if (unsettled == unsettled[0]).all()
-            else int(np.clip(len(unsettled) // 32, 1, 32))
-        )
-        job, plan = partial(self.solver.single_job, question), spans(len(unsettled), width)
+        # Small blocks spread over the cores evenly, but a feature that is asked at several values
+        # is fitted only once.
+        firsts = np.flatnonzero(np.diff(unsettled, prepend=-1, append=-1)).tolist()
+        count = len(firsts) - 1
+        plan = [
+            slice(firsts[span.start], firsts[min(span.stop, count)])
+            for span in spans(count, int(np.clip(count // 32, 1, 32)))
+        ]
+        job = partial(self.solver.single_job, question)
         singly = self.runner.run(job, self.source, unsettled, arguments, plan, "python")
         self.failure, singly.reason = next(filter(None, singly.reason), ""), None
         return placed(answers, singly, pending, len(features))

@@ -113,6 +113,42 @@ def meta_analyses(rng, large):
         ".from_profiles",
         lambda: lk.from_profiles({j: normal.profile(j) for j in range(count)}).pool().summary(),
     )
+    grouped = {"study": np.arange(count) // 2}
+    yield ".pool summary, with groups", lambda: normal.pool("(1 | study)", grouped).summary()
+    yield ".pool leave_one_out", lambda: normal.pool().leave_one_out()
+    yield ".pool plot_funnel", lambda: normal.pool().plot_funnel()
+    yield from costly_profiles(rng, large)
+
+
+def costly_profiles(rng, large):
+    """Three studies of 48 rows, or of 480, whose every refit is a search."""
+    size = 480 if large else 48
+    rows = pd.DataFrame({"study": np.arange(3 * size) // size, "x": np.arange(3 * size) % 2})
+    rows["g"] = np.arange(3 * size) // 6
+    mean = np.exp(1 + 0.5 * rows["x"] + rng.normal(0, 0.5, size // 2)[rows["g"]])
+    rows["y"] = rng.negative_binomial(3, 3 / (3 + mean))
+    rows["z"] = rows["y"] * (rng.random(3 * size) > 0.25)
+    mixed = "y ~ x + (1 | g)", sm.NegativeBinomial
+
+    def by_scan(formula, model):
+        return lk.scan(formula, rows, by="study", model=model).pool().summary()
+
+    def profiles(formula, model, name="x"):
+        return {
+            s: lk.evidence(formula, own, model=model).profile(name)
+            for s, own in rows.groupby("study")
+        }
+
+    for name, fit in {
+        "NB mixed": mixed,
+        "ZINB": ("z ~ x", sm.ZeroInflatedNegativeBinomialP),
+    }.items():
+        yield f".pool of a scan, {name}", lambda f=fit: by_scan(*f)
+        yield (
+            f".pool of profiles, {name}",
+            lambda f=fit: lk.from_profiles(profiles(*f)).pool().summary(),
+        )
+    yield ".to_frame of a variance", lambda: profiles(*mixed, "g Var")[0].to_frame()
 
 
 def scans(rng, large):

@@ -2,11 +2,13 @@
 
 Usage: python tests/benchmarks/few_studies.py [replicates] [part of a scenario's name]
 
-Each scenario has the tau, among several that were tried, at which its coverage was worst. The true
-effect is three of the standard errors that its estimate would have if tau were known.
+Most scenarios have a tau that is hard on coverage: large enough to matter, and small enough to
+be missed. The true effect is three of the standard errors that its estimate would have if tau
+were known.
 """
 
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -88,7 +90,8 @@ def multilevel(rng, sizes, errors, between, within):
     return found
 
 
-def main(replicates="1000", part=""):
+def main(replicates="600", part=""):
+    warnings.filterwarnings("ignore", "The support set of 'tau' has gaps")
     for replicate, scenarios in ((single, SINGLE), (multilevel, MULTILEVEL)):
         for name, design in scenarios.items():
             if part in name:

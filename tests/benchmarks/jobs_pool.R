@@ -8,3 +8,13 @@ jobs$meta_regression <- function() {
     c(coef(fit), sqrt(fit$tau2))
   }
 }
+
+jobs$multilevel_meta_analysis <- function() {
+  library(metafor)
+  d$effect <- seq_len(nrow(d))
+  function() {
+    fit <- rma.mv(y, se^2, mods = ~x, random = ~ 1 | study / effect, data = d, method = "ML")
+    ends <- confint(fit)
+    c(coef(fit), sqrt(fit$sigma2), ends[[1]]$random[2, 2:3], ends[[2]]$random[2, 2:3])
+  }
+}

@@ -43,6 +43,13 @@ def test_after_fusion_only_the_hits_are_named():
     assert "unit best" in drawn(UNITS.plot_funnel(labels={"unit 3": "unit best"}))[0]
 
 
+def test_outliers_that_coincide_are_all_named():
+    res = lk.from_estimates({f"unit {i}": 5 + i / 100 for i in range(4)}, 1.0)
+    figure = res.plot_funnel()
+    assert np.diff(sorted(text.get_position()[1] for text in figure.axes[0].texts)).min() > 0.04
+    assert drawn(figure)[0] == set(res.params.index)
+
+
 def test_a_unit_without_events_is_an_arrow_at_the_edge():
     data = pd.DataFrame({"unit": ["unit a", "unit b", "unit c"], "deaths": [0, 4, 25], "due": 5})
     res = lk.scan("deaths ~ 1", data, by="unit", model=sm.Poisson, exposure="due")

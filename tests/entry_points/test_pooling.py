@@ -284,6 +284,32 @@ def test_a_bad_table_is_refused(values, logs, message):
         lk.from_profiles({"a": pd.DataFrame({"value": values, "log_support": logs})})
 
 
+def test_a_stored_table_that_turns_back_far_out_is_cut_there():
+    values = np.linspace(-20, 12, 129)
+    logs = np.maximum(-(values**2) / 2, -15 - (values + 20) ** 2 / 2)  # The valley is at -58.
+    res = lk.from_profiles({"a": pd.DataFrame({"value": values, "log_support": logs})})
+    assert_allclose(res.support_int(np.exp(8)), [[-4, 4]], 1e-5)
+    with pytest.raises(lk.InputError, match="does not reach"):
+        res.weigh("a != -19")
+
+
+def test_costly_profiles_are_tabulated_briefly_and_as_exactly():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": np.arange(48) % 2, "study": "a"})
+    data["y"] = rng.negative_binomial(3, 3 / (6 + 2 * data["x"])) * (rng.random(48) > 0.25)
+    model = sm.ZeroInflatedNegativeBinomialP
+    study, scanned = (
+        lk.evidence("y ~ x", data, model=model),
+        lk.scan("y ~ x", data, by="study", model=model),
+    )
+    table = study.profile("x").to_frame()
+    assert table["log_support"].iloc[[0, -1]].between(-45, -8).all()
+    for one in (lk.from_profiles({"a": table}), scanned):
+        res = one.pool(heterogeneity=False)
+        assert_allclose(res.support_int(32), study.support_int(32, cols=["x"]), atol=1e-4)
+        assert_allclose(res.pvalues, study.pvalues["x"], 2e-3)
+
+
 def test_what_cannot_be_pooled_is_refused():
     wide = lk.scan("feature ~ x", {"x": [0, 1, 2, 3]}, features=[[1, 2], [3, 1], [2, 5], [6, 3]])
     for call, message in [

@@ -156,6 +156,7 @@ class IndependentFeatures(Features):
     """Features that each have data, and so a likelihood, of their own."""
 
     has_qvalues = True
+    is_costly = False  # If true, each value of a profile takes a search of its own.
     is_normal = False  # If true, each likelihood is the normal one of its `estimate` and `se`.
 
     @abstractmethod

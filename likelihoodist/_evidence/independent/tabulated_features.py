@@ -19,17 +19,31 @@ Evaluate = Callable[[Floats, Ints], Floats]
 _STAGE = 4.0 ** (np.arange(1, 7) / 6)
 # The most by which the spline may miss a profile, or its share of a log-likelihood below -1.
 _TOLERANCE = 2e-6
+_TAIL, _TAIL_TOLERANCE = -5.0, 1e-4  # Below the 1/100 support set, a costly profile may miss more.
 _MOST_HALVINGS, _MOST_STAGES = 7, 12
 # Refits are slow so far down. Below the second, a spline is within about 1e-4 of the value anyway.
 _LOWEST, _LOWEST_REFINED = -1000.0, -100.0
+# A costly tail that has stopped steepening ends below the first height, or after so many stages
+# below the second. Further out, a variance or an excess of zeros must explain all of the data, and
+# each fit can take seconds. Nothing that is so unlikely matters to an interval or a pool.
+_NEGLIGIBLE, _UNLIKELY, _STAGES_IF_UNLIKELY = -20.0, -8.0, 2
 _SAME_VALUE = 1e-4  # Closer than this share of a grid's width, two values would upset the spline.
 
 
-def tabulate(evaluate: Evaluate, grids: Sequence[Floats], n_stages: int) -> list[ProfileTable]:
+def _is_spent(logs: Floats, stage: int) -> bool:
+    """Tell whether a costly tail can end, given its last stage."""
+    is_slowing = logs[-1] / logs[-2] < _STAGE[0]
+    return is_slowing and logs[-1] < (_NEGLIGIBLE if stage < _STAGES_IF_UNLIKELY else _UNLIKELY)
+
+
+def tabulate(
+    evaluate: Evaluate, grids: Sequence[Floats], n_stages: int, *, is_costly: bool
+) -> list[ProfileTable]:
     """Refine a grid over the middle of each profile, and extend it 4 ** `n_stages` times as far.
 
     A tail ends early where it levels off, is impossible or is very low. But if it can, it goes on
-    past 0 and past the other profiles' middles, where the likelihood is sure to be asked for.
+    past 0 and past the other profiles' middles, where the likelihood is sure to be asked for. If
+    each value `is_costly`, as a search from several starts is, there are fewer.
     """
     grids = [grid[np.diff(grid, prepend=-np.inf) > _SAME_VALUE * np.ptp(grid)] for grid in grids]
     tables = [(np.zeros(0), np.zeros(0))] * len(grids)
@@ -62,7 +76,9 @@ def tabulate(evaluate: Evaluate, grids: Sequence[Floats], n_stages: int) -> list
             for i, logs in found.items():
                 add(i, wanted[i], np.where(np.isfinite(logs.cumsum()), logs, np.nan))
                 reaches[i] *= _STAGE[-1]
-                is_short = side * wanted[i][-1] < goal or (stage < n_stages and logs[-1] > _LOWEST)
+                is_short = stage < n_stages and logs[-1] > _LOWEST
+                is_short &= not (is_costly and _is_spent(logs, stage))
+                is_short |= side * wanted[i][-1] < goal
                 if not (is_short and np.isfinite(logs).all() and np.ptp(logs) > FLAT):
                     del reaches[i]
     wanted = {
@@ -74,7 +90,8 @@ def tabulate(evaluate: Evaluate, grids: Sequence[Floats], n_stages: int) -> list
         halves = {}
         for i, logs in evaluated(wanted).items():
             error = np.abs(spline(*tables[i])(wanted[i]) - logs)
-            missed = np.isfinite(logs) & (error > _TOLERANCE * np.maximum(np.abs(logs), 1))
+            tolerance = np.where(is_costly & (logs < _TAIL), _TAIL_TOLERANCE, _TOLERANCE)
+            missed = np.isfinite(logs) & (error > tolerance * np.maximum(np.abs(logs), 1))
             if missed.any():
                 add(i, new := wanted[i][missed], logs[missed])
                 places = np.searchsorted(tables[i][0], new)
@@ -88,8 +105,9 @@ _FEWEST_ROWS = 7  # Every other one of these still fixes a cubic.
 # log-likelihood below -1. The whole table's spline is then about 16 times as close.
 _COARSEST = 0.03
 _SECOND_PEAK = 0.01  # A smaller rise away from the maximum may be the rounding of a table.
-# A robust profile can turn back far out, as its variance changes. Below this it is just cut there.
-_NEGLIGIBLE = -20.0
+# A profile can turn back far out, as a robust variance changes or as an excess of zeros takes
+# over. If it stays below this, which is beyond any support set in use, it is just cut there.
+_LOW_PEAK = -10.0
 _CURVATURE_STEP = 0.25  # In standard errors. A shorter step would magnify a table's rounding.
 
 
@@ -98,7 +116,7 @@ def _count_falling(name: Hashable, side: Floats) -> int:
     rises = np.flatnonzero(side - np.minimum.accumulate(side) > _SECOND_PEAK)
     if not len(rises):
         return len(side)
-    if side[rises].max() > _NEGLIGIBLE:
+    if side[rises].max() > _LOW_PEAK:
         raise InputError(
             f"The profile of {name!r} has more than one peak. Profile a quantity that has one, "
             "such as a coefficient in place of a ratio of two."

@@ -99,6 +99,7 @@ class StudyLikelihoods:
             return given
         marks = np.vstack([features.support_ends(level, rows) for level in _LEVELS]).T
         size = max(_N_MIDDLE, _FEWEST_POINTS // len(rows) ** 2)
+        grids = [_middle(ends[np.isfinite(ends)], size) for ends in marks]
         scores: list[dict[float, float]] = [{} for _ in rows]
 
         def evaluate(values: Floats, which: Ints) -> Floats:
@@ -108,9 +109,7 @@ class StudyLikelihoods:
             return -test.log_ratio
 
         with ignoring_warnings():  # A refit that fails ends its table, and the fit checks for that.
-            tables = tabulate(
-                evaluate, [_middle(ends[np.isfinite(ends)], size) for ends in marks], _N_STAGES
-            )
+            tables = tabulate(evaluate, grids, _N_STAGES, is_costly=features.is_costly)
         return [
             ProfileTable(table.values, table.logs, np.array([z[x] for x in table.values]), df)
             for table, z, df in zip(tables, scores, self._df[rows], strict=True)

@@ -15,6 +15,7 @@ import pandas as pd
 
 from likelihoodist._errors import FitError, listed, warn
 from likelihoodist._evidence.common.features import ALL, Features, Status, Test
+from likelihoodist._evidence.fits.fit import on_subspaces
 from likelihoodist._evidence.fits.quantity import Monotone, Quantity, estimable, linear_quantity
 from likelihoodist._evidence.regression.intervals import Confidence, SupportSet, support_sets
 from likelihoodist._evidence.regression.log_ratios import Regression
@@ -277,6 +278,18 @@ class EstimandFeatures(Features):
         self._fits |= {(i, x): (0.0, u) for i, x in wanted if x == self.best_quantities[i]}
         if new := [pair for pair in dict.fromkeys(wanted) if pair not in self._fits]:
             self._fits.update(zip(new, despite_failures(work, new, failed), strict=True))
+
+    def trace(self, index: int, values: Floats) -> None:
+        """Fit a linear estimand at many values, each from its neighbour's fit, for later tests."""
+        estimand, fit = self.estimands[index], self.regression.fit
+        if not self.testable[index] or estimand.transform or (quantity := estimand.known).curve:
+            return
+        values = values[(quantity.bounds[0] < values) & (values < quantity.bounds[1])]
+        values = values[np.argsort(np.abs(values - quantity.value(fit.optimum.u)))]
+        rows, each = np.tile(quantity.row, (len(values), 1)), np.eye(len(values), dtype=bool)
+        drops, points = on_subspaces(fit, rows, values - quantity.shift, each, continuous=True)
+        for x, drop, u in zip(values.tolist(), drops.tolist(), points, strict=True):
+            self._fits[index, x] = drop, u
 
     def obstacle(self, index: int, x: float) -> Status:
         """Return why a value of an estimand's quantity has no likelihood, or else `Status.OK`.
