@@ -15,7 +15,7 @@ from likelihoodist._likelihoods.families import Binomial, Family
 from likelihoodist._likelihoods.free_scales import Scale
 from likelihoodist._likelihoods.jets import Jet
 from likelihoodist._likelihoods.links import Link, Log, WithDerivatives
-from likelihoodist._types import Floats, Ints
+from likelihoodist._types import Bools, Floats, Ints
 
 _LOG_STEP = 5e-3  # A difference at five points is then right to about twelve digits.
 
@@ -80,6 +80,9 @@ class RowModel:
     dispersion: Dispersion | None = None
     constant: float = 0.0  # It completes the log-likelihood.
     other_starts: list[Floats] = field(default_factory=list)  # Where other maxima may be found.
+    # Rows that have two explanations, such as zeros that may be extra, and the log-likelihood with
+    # only the one that effects of 0 do not lead to. A group of such rows can have two modes.
+    ambiguous: tuple[Bools, Rows] | None = None
     has_levels: bool = False  # If true, a whole number is one of a few outcomes that can be sure.
     weights: Floats | None = None  # Those by which `rows` multiplies each row's precision.
     # A binomial or count family, given any dispersion, and its responses. It knows how a row's

@@ -296,7 +296,14 @@ class InflatedLikelihood(CountLikelihood):
     location = 1
 
     def row_model(self) -> RowModel:
-        return replace(super().row_model(), other_starts=self.other_starts(self.start))
+        def never_extra(counts: Counts, _: Jet, *mean: Jet) -> Jet:
+            return self.distribution.log_probability(counts, *mean)
+
+        return replace(
+            super().row_model(),
+            other_starts=self.other_starts(self.start),
+            ambiguous=(self._y == 0, replace(self._rows, function=never_extra)),
+        )
 
     def draw_starts(self, best: Floats, free: Floats, rng: np.random.Generator) -> Floats:
         starts, inflation, zeros = super().draw_starts(best, free, rng), self.spans[0], self._y == 0

@@ -87,7 +87,11 @@ class GeneralisedMixedLikelihood(Likelihood):
         )
         self._model, self._rows, self.n_points = model, model.rows.take(order), n_points
         self._prior = np.ones(len(order)) if model.weights is None else model.weights[order]
-        self._has_dispersion, dispersion = has_dispersion, model.dispersion
+        self._has_dispersion, dispersion, self._guide = has_dispersion, model.dispersion, None
+        if model.ambiguous is not None:
+            is_ambiguous, guide = model.ambiguous
+            if not all(np.bincount(term.levels, ~is_ambiguous).all() for term in terms):
+                self._guide = guide.take(order)
 
         size = model.columns[0].shape[1]
         own = np.arange(size)[model.span]
@@ -163,7 +167,7 @@ class GeneralisedMixedLikelihood(Likelihood):
         """Return the rows' distribution at some points, and their locations without effects."""
         pairs = zip(self._columns, self._offsets, strict=True)
         eta, *others = (w @ columns.T + offset for columns, offset in pairs)
-        return Responses(self._rows, self._model.location, others), eta
+        return Responses(self._rows, self._model.location, others, self._guide), eta
 
     def _even_precisions(self, weights: Floats) -> Floats:
         """Share the rows' observed information among them, as their prior weights do."""
@@ -221,7 +225,9 @@ class GeneralisedMixedLikelihood(Likelihood):
         if index == self.variances.stop:
             link, unit = self._curves[self.n_coefficients]
             row, root = np.eye(1, len(self.start), self.n_coefficients), link.predictor(value)
-            return Region.subspace(row * unit, np.array([root])) if np.isfinite(root) else None
+            if not np.isfinite(root):  # No point has a scale of 0, or meets these two equations.
+                return Region.subspace(np.vstack([row, row]), np.array([0.0, 1.0]))
+            return Region.subspace(row * unit, np.array([root]))
         if (scale := factor.lone_scale(which)) is not None and value >= 0:
             row = np.eye(1, len(self.start), self._entries.start + which)
             return Region.subspace(row * self._effects.units[which] * scale, np.sqrt([value]))
@@ -255,7 +261,7 @@ class GeneralisedMixedLikelihood(Likelihood):
         in_entries = effects.entry_slopes(integral.in_loadings) * effects.units
         return values, np.hstack([in_w * stretch, in_entries]), integral
 
-    def slopes(self, points: Floats, start: Any = 0.0) -> tuple[Floats, Floats]:
+    def slopes(self, points: Floats, start: Floats | None = None) -> tuple[Floats, Floats]:
         most = 20_000 / self._effects.cost if self.n_points == 1 else 3_000 / len(self._order)
         return few_at_a_time(lambda some: self._integrate(some, start=start)[:2], points, most)
 
@@ -267,7 +273,7 @@ class GeneralisedMixedLikelihood(Likelihood):
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
         designs = self._columns if self.n_points is None else None
-        start = self._last_modes.get(u.tobytes(), 0.0)
+        start = self._last_modes.get(u.tobytes())
         values, gradients, integral = self._integrate(u[None], designs=designs, start=start)
         self._refuse_exact_fit(float(values[0]), integral.modes)
         information = integral.information

@@ -15,8 +15,8 @@ That keeps the value right far from the estimates too, where a variance can be m
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +54,7 @@ class Responses:
     rows: Rows
     location: int  # Its place among the arguments of `rows`.
     others: Sequence[Floats]
+    guide: Rows | None = None  # If the effects can have two modes, this one's leads to the second.
 
     def at(self, points: Ints, rows: Ints) -> "Responses":
         """Return some rows at some points."""
@@ -111,20 +112,48 @@ def _information(effects: RandomEffects, loadings: Floats, weight: Floats) -> Ef
     return information
 
 
+def _heights(effects: RandomEffects, value: Floats, modes: Floats) -> Floats:
+    """Return g for each cluster, given the rows' values."""
+    return add_up(value, effects.clusters, effects.n_clusters) - np.vecdot(modes, modes) / 2
+
+
 def find_modes(
     effects: RandomEffects,
     responses: Responses,
     eta: Floats,
     loadings: Floats,
-    start: Any = 0.0,
+    start: Floats | None = None,
     *,
     rough: bool = False,
 ) -> Modes:
-    """Find the effects' modes at several points.
+    """Find the effects' modes at several points. A `rough` one will only centre a quadrature.
 
-    Each cluster takes Newton's steps within a trust region of its own. One that does not
-    converge gets NaN. A `rough` mode is only good enough to centre a quadrature.
+    Of two modes, a cluster takes the one that holds more, unless a `start` says which it is near.
     """
+    climb = partial(_climb, effects, eta=eta, loadings=loadings, rough=rough)
+    if start is None and responses.guide is not None:
+        beside = climb(replace(responses, rows=responses.guide), start=0.0, rough=True).effects
+        first, second = climb(responses, start=0.0), climb(responses, start=beside)
+        one, other = (
+            np.nan_to_num(
+                _heights(effects, m.value, m.effects) - m.information.log_det / 2, nan=-np.inf
+            )
+            for m in (first, second)
+        )
+        start = np.where((other > one)[..., None], second.effects, first.effects)
+    return climb(responses, start=0.0 if start is None else start)
+
+
+def _climb(
+    effects: RandomEffects,
+    responses: Responses,
+    *,
+    eta: Floats,
+    loadings: Floats,
+    start: Floats | float,
+    rough: bool,
+) -> Modes:
+    """Take Newton's steps within a trust region for each cluster. One that fails gets NaN."""
     clusters, count = effects.clusters, effects.n_clusters
     sizes = np.bincount(clusters)
     modes, step = np.zeros((2, len(eta), count, effects.width))
@@ -137,7 +166,7 @@ def find_modes(
         rows = responses.jet(predictors, 2)
         slope, weight = rows.first[0], -(rows.second or {})[0, 0]
         information = _information(effects, loadings, weight)
-        reached = add_up(rows.value, clusters, count) - np.vecdot(trial, trial) / 2
+        reached = _heights(effects, rows.value, trial)
         gradient = effects.totals(loadings * slope[:, None]) - trial
         ahead = information.solve(gradient[..., None])[..., 0]
         moves = (loadings * effects.of_rows(ahead)).sum(axis=1)
@@ -165,7 +194,7 @@ def integrate(
     loadings: Floats,
     n_points: int | None,
     *,
-    start: Any = 0.0,
+    start: Floats | None = None,
     slopes: bool = True,
     designs: Sequence[Floats] | None = None,
 ) -> Integral:
@@ -181,7 +210,7 @@ def integrate(
     row_modes, errors, observed = effects.of_rows(centres), np.zeros(len(eta)), None
     if n_points == 1:
         sums = _Sums(
-            add_up(value, effects.clusters, effects.n_clusters) - np.vecdot(centres, centres) / 2,
+            _heights(effects, value, centres),
             np.zeros(centres.shape),
             np.ones(information.log_det.shape),
             slope[:, None] * row_modes,

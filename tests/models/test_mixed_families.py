@@ -228,3 +228,27 @@ def test_owls_and_wine():
     wine = lk.evidence(formula, data, model=OrderedModel, distr="logit")
     assert wine.llf == pytest.approx(-81.53246, abs=1e-4)
     assert_allclose(wine.params[:2], [3.061891, 1.833433], atol=1e-4)
+
+
+def test_a_group_of_zeros_is_integrated_about_its_higher_mode():
+    # Either all its zeros are extra, with an effect near 0, or its mean is low. That is likelier.
+    g = np.repeat(range(6), 8)
+    y = np.tile([0, 1, 1, 1, 1, 1, 1, 1], 6) * np.array([0, 60, 90, 150, 200, 400])[g]
+    data, options = pd.DataFrame({"g": g, "y": y}), {"model": sm.ZeroInflatedPoisson}
+    fits = [
+        lk.evidence("y ~ (1 | g)", data, adjust=False, n_quadrature=n, **options) for n in (None, 1)
+    ]
+    where = "inflate_const = -2 and Intercept = 5 and `g Var` = 4"
+    counted = special.expit(2) * stats.poisson.pmf(
+        y[:, None], np.exp(5 + 2 * (b := np.linspace(-8, 3, 11001)))
+    )
+    each = (counted + special.expit(-2) * (y == 0)[:, None]).reshape(6, 8, -1).prod(axis=1)
+    truth = np.log(each @ stats.norm.pdf(b) * 1e-3).sum()
+    assert fits[0].llf + fits[0].support(where) == pytest.approx(truth, abs=1e-4)
+    # About the other mode, Laplace's approximation would be far too low.
+    assert fits[1].llf + fits[1].support(where) == pytest.approx(truth, abs=0.1)
+    assert fits[0].fittedvalues[0] < 0.5
+
+
+def test_a_scale_of_zero_is_impossible():
+    assert exact("weighted Gamma").pvalues["scale"] == 0
