@@ -1,6 +1,6 @@
 """How often one small regression finds evidence for an effect that is not there.
 
-    python tests/benchmarks/null_rates.py [ROW ...] [--datasets 1000] [--jobs 2]
+    python tests/benchmarks/null_rates.py [ROW ...] [--datasets 1000] [--jobs 2] [--csv FILE]
 
 A ROW selects the rows whose names hold it, as in "cluster" or "PHReg, 2 groups". Each row draws
 data in which the term x has no effect, and calls `evidence` with default settings. A false alarm
@@ -12,6 +12,7 @@ gets more data sets. The whole table takes tens of minutes, so name the rows tha
 """
 
 import argparse
+import re
 import warnings
 import zlib
 from collections import Counter
@@ -22,6 +23,7 @@ from typing import Any
 
 import joblib
 import numpy as np
+import pandas as pd
 import statsmodels.api as sm
 from basic_nulls import BASIC
 from pooled_nulls import POOLED
@@ -611,15 +613,50 @@ def simulate(name: str, datasets: int | None, parallel: joblib.Parallel) -> Coun
     return counts
 
 
-def line(name: str, counts: Counter) -> str:
-    """Format a row of the table. A rate above the limit is bold."""
+# The first pattern that matches the start of a row's name gives its family.
+FAMILIES = {
+    "Linear": r"(OLS|WLS|GLS),|Nonlinear",
+    "Binary and binomial": r"Logit|Probit|GLM Binomial",
+    "Counts": r"(GLM )?(Poisson|quasi|Negative)|Generalized",
+    "Zero-inflated, truncated and hurdle": r"Zero|Truncated|Hurdle",
+    "Gamma, beta and other GLMs": r"GLM|Beta",
+    "Ordinal and multinomial": r"Ordered|MNLogit",
+    "Conditional": r"Conditional",
+    "Cox and lifetime models": r"PHReg|Weibull|LogNormal|LogLogistic|Cox",
+    "Kaplan-Meier": r"kaplan",
+    "Time series": r"ARIMA|SARIMAX|Unobserved",
+    "Your own likelihood": r"Own",
+    "Random terms": r"MixedLM|Random",
+    "Robust covariances": r"HC|cluster|HAC|hac",
+    "Pooled studies": r"pool",
+    "Means, contrasts and effects": r"contrasts|marginal|term_table|derive|effects",
+    "Proportions, means and correlations": r"proportion|two_|correlation",
+}
+
+
+def record(name: str, counts: Counter) -> dict[str, Any]:
+    """Return a row of the whole table. Its rates are percentages."""
     total, weighed = counts.total(), counts["alarm"] + counts["quiet"]
-    rate = "no weight"
-    if weighed:
-        share = counts["alarm"] / weighed
-        rate = f"**{share:.1%}**" if share > LIMIT else f"{share:.1%}"
-    others = (f"{counts[key] / total:.1%}" if counts[key] else "" for key in ("refused", "failed"))
-    return f"| {' | '.join([name, f'{total:,}', rate, *others])} |"
+    return {
+        "family": next(family for family, start in FAMILIES.items() if re.match(start, name)),
+        "model and design": name,
+        "data sets": total,
+        "false alarms": 100 * counts["alarm"] / weighed if weighed else np.nan,
+        "refused or no weight": 100 * counts["refused"] / total,
+        "fit failed": 100 * counts["failed"] / total,
+    }
+
+
+def by_family(table: pd.DataFrame) -> str:
+    """Lay out each family's range of false alarms, and its worst row."""
+    lines = ["| Family | Rows | False alarms | The worst |", "|---|--:|--:|---|"]
+    for family in FAMILIES:
+        rows = table[table["family"] == family]
+        if len(rates := rows["false alarms"].dropna()):
+            worst = rows.loc[rates.idxmax(), "model and design"]
+            span = f"{rates.min():.1f} to {rates.max():.1f}"
+            lines.append(f"| {family} | {len(rows)} | {span} | {worst} |")
+    return "\n".join(lines)
 
 
 def main() -> None:
@@ -627,16 +664,21 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help="parts of the names of rows; by default, all")
     parser.add_argument("--datasets", type=int, help="data sets in each row")
     parser.add_argument("--jobs", type=int, default=-1, help="processes; by default, one a core")
+    parser.add_argument("--csv", help="where to write the whole table")
     arguments = parser.parse_args()
     if unknown := [part for part in arguments.rows if not any(part in name for name in ROWS)]:
         parser.error(f"No row's name holds {unknown[0]!r}. The rows are:\n" + "\n".join(ROWS))
 
-    print("| Model and design | Data sets | False alarms | Refused, or no weight | Fit failed |")
-    print("|---|--:|--:|--:|--:|")
+    records = []
     with joblib.Parallel(arguments.jobs) as parallel:
         for name in ROWS:
             if any(part in name for part in arguments.rows or [""]):
-                print(line(name, simulate(name, arguments.datasets, parallel)), flush=True)
+                records.append(record(name, simulate(name, arguments.datasets, parallel)))
+                print(name, f"{records[-1]['false alarms']:.1f}", sep=": ", flush=True)
+    table = pd.DataFrame(records)
+    if arguments.csv:
+        table.to_csv(arguments.csv, index=False, float_format="%.1f")
+    print("", by_family(table), sep="\n")
 
 
 if __name__ == "__main__":
