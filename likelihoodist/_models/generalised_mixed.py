@@ -393,6 +393,7 @@ class GeneralisedMixedLikelihood(Likelihood):
         weights, columns = self._precisions(u), self._columns[0][:, : self._rank]
         # No response is needed, so any column stands for it.
         data = ReducedData(np.column_stack([columns, self._order]), self._effects, weights)
+        data.nobs = int(self.nobs)  # Each copy of a row with a frequency weight informs the scale.
         large = LARGE_EFFECTS / np.sqrt(weights.mean()) * self._effects.factor.is_variance
         estimated, by_design = (
             data.fixed_covariance(entries, free_scale=self._has_dispersion)

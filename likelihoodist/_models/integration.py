@@ -37,6 +37,9 @@ _ROUGH_MODE = 1e-2  # In standard errors. The check on the quadrature covers thi
 # With a larger standard deviation the points can run out. The sum then depends on its centre, and
 # is smooth only if that is exact.
 _SURELY_EXACT = 5.0
+# Where a mode is about to vanish, H tends to 0 and Laplace's approximation to infinity. So it has
+# no value if the data multiply the variance of an effect by more than this.
+_FLATTEST = 4.0
 _MOST_MODE_STEPS = 100
 _FIRST_RADIUS = 2.0  # The quadratic model of a row holds over about this change in its predictor.
 _SURE_STEP = 0.01  # A shorter step is sure to gain, even if rounding hides that.
@@ -221,6 +224,9 @@ def integrate(
         whole = _Quadrature(effects, responses, eta, loadings[:, 0], centres[..., 0], spreads)
         sums, errors, observed = whole.run(n_points, designs, slopes=slopes)
     values = (sums.values - information.log_det / 2).sum(axis=1)
+    if n_points == 1 and responses.guide is not None:
+        variances = np.einsum("pkki->pki", information.row_covariances())
+        values[variances.max(axis=(1, 2)) > _FLATTEST] = np.nan
     if not slopes:
         return Integral(values, modes, errors, [], sums.in_loadings, None)
 

@@ -252,3 +252,11 @@ def test_a_group_of_zeros_is_integrated_about_its_higher_mode():
 
 def test_a_scale_of_zero_is_impossible():
     assert exact("weighted Gamma").pvalues["scale"] == 0
+
+
+def test_frequency_weights_are_repeated_rows():
+    few = DATA[:30].assign(copies=lambda d: d["h"])
+    weighted = lk.evidence("size ~ x + (1 | g)", few, freq_weights="copies", **GAMMA)
+    repeated = few.loc[few.index.repeat(few["copies"])].reset_index()
+    table = lk.evidence("size ~ x + (1 | g)", repeated, **GAMMA).feature_table()
+    pd.testing.assert_frame_equal(weighted.feature_table(), table, rtol=1e-5)
