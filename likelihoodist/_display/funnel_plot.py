@@ -1,6 +1,7 @@
 """Estimates against their standard errors, inside limits that narrow towards the precise ones."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -67,14 +68,14 @@ def draw_funnel(
     frame = scale.set_axis(ax, "x", canvas.limits(np.append(x, corners[np.isfinite(corners)])))
     label = "standard error" + " of the logarithm" * bool(scale.conversion)
     ax.set(ylim=(errors[-1], 0), ylabel=label)
-    style = {"color": canvas.DARK_GREY, "linewidth": 0.9, "zorder": 1}
+    style: dict[str, Any] = {"color": canvas.DARK_GREY, "linewidth": 0.9, "zorder": 1}
     handles = []
     for rank, (name, curve) in enumerate(curves.items()):
         lines = ax.plot(scale(curve).T, errors, _DASHES[rank % len(_DASHES)], **style)
         lines[-1].set_label(name)
         handles.append(lines[-1])
     inner = scale(ends + sides * min(limits.values()) * errors).clip(*frame)
-    shade = {"color": canvas.PALE_GREY, "alpha": 0.3, "linewidth": 0, "zorder": 0}
+    shade: dict[str, Any] = {"color": canvas.PALE_GREY, "alpha": 0.3, "linewidth": 0, "zorder": 0}
     band = ax.fill_betweenx(errors, *inner, label="without heterogeneity", **shade)
     ax.plot(scale(ends.T.repeat(2, axis=0)), errors[[0, -1]], ":", **style)
     # A ratio of 0 is still an arrow at the edge.
@@ -84,5 +85,5 @@ def draw_funnel(
     named = named[~np.isnan(x + y)[named]]
     across, down = (one.fraction(part[named]) for one, part in zip(scales, points, strict=True))
     _name_all(ax, table.index[named], across, down)
-    by_grade = [line for line in ax.lines if not len(line.get_xydata())]
+    by_grade = [line for line in ax.lines if not np.size(line.get_xydata())]
     canvas.legend(ax, by_grade + handles + [band] * (tau > 0))

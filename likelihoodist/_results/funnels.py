@@ -1,6 +1,6 @@
 """Gathering what a funnel plot shows, for a league table and for a meta-analysis."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -52,8 +52,8 @@ def _errors(features: IndependentFeatures, rows: Ints) -> Floats:
     """
     se = features.se[rows].copy()
     if (is_open := np.isinf(features.estimate[rows])).any():
-        gaps = np.subtract(*(features.support_ends(fall, rows[is_open]) for fall in (2.0, 0.5)))
-        se[is_open] = np.fmin(*np.abs(gaps))
+        outer, inner = (features.support_ends(fall, rows[is_open]) for fall in (2.0, 0.5))
+        se[is_open] = np.fmin.reduce(np.abs(np.subtract(outer, inner)))
     return se
 
 
@@ -70,7 +70,7 @@ def _draw(
 ) -> Figure:
     if not np.isfinite(table["se"]).any():
         raise InputError("No feature has an estimate with a standard error. Use plot_along().")
-    if labels is None or not np.isscalar(labels):
+    if labels is None or isinstance(labels, Mapping | pd.Series):
         outlying = np.flatnonzero(table["grade"].isin(["fairly strong", "strong"]))
         named = outlying[points_to_name(table.iloc[outlying], min(len(outlying), FEW_FEATURES))]
         names = [*table.index] if labels is None else layout.labels([*table.index], labels)

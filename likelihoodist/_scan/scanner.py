@@ -339,7 +339,7 @@ class Solver:
                     if given.position != fitted:
                         fit, fitted = self.fit_one(model, given), given.position
                         if isinstance(fit, Single) and question.wants is Tested:
-                            fit.trace(np.compress(arguments.position == fitted, arguments.value))
+                            fit.trace(np.asarray(arguments.value)[arguments.position == fitted])
                     answer = self.ask_one(fit, question, given) if isinstance(fit, Single) else fit
                 placed(answers, answer, j, size)
             except BadValue as error:
