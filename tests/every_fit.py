@@ -137,6 +137,9 @@ RANDOM_TERMS = {
     "Logit, random intercept": fit("case", sm.Logit, MIXED),
     "Poisson, random intercept": fit("rare", sm.Poisson, MIXED),
     "NegativeBinomial, random intercept": fit("count", sm.NegativeBinomial, "t + (1 | g)"),
+    "OrderedModel, random intercept": fit("level", OrderedModel, "t + (1 | g)"),
+    "ZeroInflatedPoisson, random intercept": fit("zeros", sm.ZeroInflatedPoisson, "t + (1 | g)"),
+    "Gamma, random intercept": glm("time", sm.families.Gamma, links.Log, right="t + (1 | g)"),
 }
 VISITS = {
     "unstructured visits": fit("y", right="t + x + us(half | pair)"),

@@ -36,6 +36,7 @@ K, TEST = 6, ["log_w", "pvalue"]
 # In these, `t` has several coefficients, or there is no one mean.
 WITHOUT_ONE_EFFECT = {"MNLogit", "OrderedModel", "HurdleCountModel", "PHReg"}
 WITHOUT_ONE_EFFECT |= {"ConditionalLogit", "ConditionalPoisson", "PHReg, sampling weights"}
+WITHOUT_ONE_EFFECT |= {"OrderedModel, random intercept"}
 # These cannot be negative, so they are refused as studies.
 NOT_STUDIES = {"an odds ratio", "a clustered risk ratio", "a proportion", "two proportions"}
 NOT_STUDIES |= {"two proportions with a zero"}
