@@ -14,9 +14,15 @@ def _draw_effect(ax: Axes, rows: pd.DataFrame, grouping: str, effect: str) -> No
     rows, y = rows.sort_values("estimate", kind="stable"), np.arange(len(rows))
     is_named = len(rows) <= _MOST_NAMED
     ax.axvline(0, color=canvas.GREY, linewidth=0.8)
-    style = {"linewidth": 2 if is_named else 0.6, "rasterized": not is_named}
-    ax.hlines(y, rows["lower"], rows["upper"], color=canvas.PALE_BLUE, **style)
-    size = 4 if is_named else 1.5
+    width, size = (2.0, 4.0) if is_named else (0.6, 1.5)
+    ax.hlines(
+        y,
+        rows["lower"],
+        rows["upper"],
+        color=canvas.PALE_BLUE,
+        linewidth=width,
+        rasterized=not is_named,
+    )
     ax.plot(rows["estimate"], y, "o", color=canvas.BLUE, markersize=size, rasterized=not is_named)
     if is_named:
         ax.set_yticks(y, [canvas.literal(level, 24) for level in rows["level"]], fontsize="small")

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,8 @@ from likelihoodist._models.fit_statistics import FitStatistics
 from likelihoodist._types import Ints
 
 _RANDOM_PART = "the random part"
-_RESIDUALS = ("resid_response", "resid_pearson", "resid_deviance", "resid_dev", "resid_working")
-_RESIDUALS += ("resid_generalized", "resid_prob")
+_RESIDUALS = ["resid_response", "resid_pearson", "resid_deviance", "resid_dev", "resid_working"]
+_RESIDUALS += ["resid_generalized", "resid_prob"]
 
 
 class EffectLabels(NamedTuple):
@@ -110,7 +110,6 @@ class _ConditionalStatistics(GroupStatistics):
         return float(self._parameters[-1]) if self._spec.dispersion == "scale" else 1.0
 
 
-@cache
 def conditional_statistics(fixed: type[FitStatistics]) -> type[FitStatistics]:
     """Return the statistics under random terms, of a model that has `fixed` ones without them."""
 

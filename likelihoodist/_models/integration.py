@@ -176,9 +176,8 @@ def _climb(
         distance = np.sqrt(add_up(moves**2, clusters, count) / sizes + np.vecdot(ahead, ahead))
         better = ((reached >= heights) | (share * length < _SURE_STEP)) & np.isfinite(distance)
         radius = np.where(better, 2 * radius, np.maximum(share * length, _SURE_STEP) / 4)
-        modes, step = (
-            np.where(better[..., None], *pair) for pair in ((trial, modes), (ahead, step))
-        )
+        modes = np.where(better[..., None], trial, modes)
+        step = np.where(better[..., None], ahead, step)
         heights, length = np.where(better, reached, heights), np.where(better, distance, length)
         going = length > _MODE_TOLERANCE * (1 + np.abs(predictors).max(axis=1, keepdims=True))
         if rough:
@@ -286,7 +285,7 @@ class _Quadrature:
         groups: Any = slice(None)
         for number, size in enumerate(POINT_COUNTS if n_points is None else (n_points,)):
             if number:
-                points, is_left = np.flatnonzero(left.any(axis=1)), left.any(axis=0)
+                points, is_left = np.flatnonzero(left.any(axis=1)), left.sum(axis=0) > 0
                 groups, rows = np.flatnonzero(is_left), np.flatnonzero(is_left[clusters])
                 by_group, by_row = (..., points[:, None], groups), (..., points[:, None], rows)
                 owners = (np.cumsum(is_left) - 1)[clusters[rows]]
@@ -312,7 +311,7 @@ class _Quadrature:
             if not left.any():
                 break
         values, in_centre, in_spread = of_groups
-        sums = _Sums(values, in_centre[..., None], in_spread, of_rows[0][:, None], of_rows[1:])
+        sums = _Sums(values, in_centre[..., None], in_spread, of_rows[0][:, None], [*of_rows[1:]])
         return sums, errors.sum(axis=1), None if designs is None else information
 
 
