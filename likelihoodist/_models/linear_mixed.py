@@ -2,7 +2,7 @@
 
 The responses have covariance s**2 I + Z L L' Z' = s**2 V. `random_effects.py` describes L, and
 `mixed_covariance.py` how V is factorised. The log-likelihood needs only two sums, log |V| and the
-residuals' squares weighted by V^-1, and one factorisation gives their first two derivatives exactly.
+residuals' squares weighted by V^-1, and one factorisation gives two exact derivatives of each.
 
 Maximum likelihood understates the variances of few groups, and often puts them at 0. So for small
 samples the log-likelihood is the sum of two parts, with the same maximum as the plain one:
@@ -15,13 +15,14 @@ samples the log-likelihood is the sum of two parts, with the same maximum as the
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from likelihoodist._errors import InputError, UnboundedLikelihood
+from likelihoodist._errors import FitError, InputError, UnboundedLikelihood
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.design import Design
 from likelihoodist._likelihoods.adjustment import Adjustment, DispersionAdjustment
@@ -34,11 +35,12 @@ from likelihoodist._likelihoods.likelihood import (
     inverse_root,
 )
 from likelihoodist._likelihoods.links import Power
+from likelihoodist._likelihoods.special_functions import ROUNDING
 from likelihoodist._models.adapter import Adapter, ModelSpec
 from likelihoodist._models.fit_statistics import ResponseResiduals
 from likelihoodist._models.kenward_roger import Expansion, Scoring, kenward_roger
 from likelihoodist._models.linear_regression import PERFECT_FIT
-from likelihoodist._models.mixed_covariance import LARGE_EFFECTS, Covariance, ReducedData
+from likelihoodist._models.mixed_covariance import LARGE_EFFECTS, Covariance, Fitted, ReducedData
 from likelihoodist._models.random_effects import (
     ZERO_EFFECT,
     RandomDesign,
@@ -57,8 +59,10 @@ _SMALL_EFFECTS, _MODERATE_EFFECTS, _LEAST_START = 0.1, 0.7, 0.01
 # An expansion serves where V has changed by less than these shares. The first leaves a value right
 # to rounding error, and a gradient to ten digits. The second leaves a curvature eight.
 _NEAR, _SAME = 1e-5, 1e-8
+_MOST_NOISE = 1e-4  # A log-likelihood with more rounding error than this is refused.
 _N_REMEMBERED = 6  # The fit's expansion then outlasts the few steps to the REML estimates.
-_AGREEMENT = 1.25  # Estimates agree if the variances of a typical level's mean are in this ratio.
+_MANY_ROWS = 1000  # With fewer, searches are cheap and rival maxima can lie close, so all are made.
+_AGREEMENT = 1.5  # Estimates agree if the variances of a typical level's mean are in this ratio.
 _REFITTED = "The fit that was passed was by REML, so the model was refitted by maximum likelihood."
 _COMPONENT = "vc:"  # The prefix of a variance component among the declaration's designs.
 
@@ -68,6 +72,8 @@ class MixedData:
 
     Attributes
     ----------
+    within : float
+        The residual variance, if the random effects were fixed ones.
     large : ndarray
         The entries of G at which every random effect is large.
     by_design : Scoring
@@ -86,10 +92,29 @@ class MixedData:
         self.reduced = ReducedData(
             np.column_stack([basis.columns, residuals / self.spread]), random
         )
-        _refuse_no_residuals(self.reduced)
+        self.within = _variance_within(self.reduced)
+        self._last: Covariance | None = None
         self._known: list[tuple[Floats, Expansion]] = []
         self.large = LARGE_EFFECTS**2 * random.factor.is_variance
         self.by_design = self.scoring(self.large, 1.0)
+
+    @cached_property
+    def from_large(self) -> Floats:
+        """The entries of G to which a step of scoring leads, if all groups weigh alike."""
+        return _stepped(self.large, 1.0, self.by_design.step)[0]
+
+    @cached_property
+    def from_small(self) -> Floats:
+        """The same, if groups weigh by their sizes."""
+        small = _SMALL_EFFECTS**2 * self.reduced.random.factor.is_variance
+        return _stepped(small, 1.0, self.scoring(small, 1.0).step)[0]
+
+    def factorised(self, covariances: Floats) -> Covariance:
+        """Return V at some entries of G. A search asks for a value, and then for derivatives."""
+        last = self._last
+        if last is None or not np.array_equal(last.covariances[0], covariances):
+            self._last = last = Covariance(self.reduced, covariances[None])
+        return last
 
     def remembered(self, covariances: Floats, share: float) -> tuple[Floats, Expansion] | None:
         """Return a point with its expansion, whose V is within a share of that of each row."""
@@ -100,16 +125,16 @@ class MixedData:
                 return known
         return None
 
-    def expansion_near(self, covariances: Floats, share: float) -> tuple[Floats, Expansion]:
+    def expansion_near(self, covariances: Floats) -> tuple[Floats, Expansion]:
         """Return a point at or very near some entries of G, with its expansion."""
-        if (known := self.remembered(covariances, share)) is None:
-            known = covariances, self.reduced.expansion(covariances)
+        if (known := self.remembered(covariances, _SAME)) is None:
+            known, self._last = (covariances, self.factorised(covariances).expansion()), None
             self._known = [known, *self._known[: _N_REMEMBERED - 1]]
         return known
 
     def scoring(self, covariances: Floats, scale: float) -> Scoring:
         """Return the fixed effects' covariance, at some entries of G and a residual variance."""
-        return kenward_roger(self.expansion_near(covariances, _SAME)[1].with_scale(), scale)
+        return kenward_roger(self.expansion_near(covariances)[1].with_scale(), scale)
 
 
 def _stepped(covariances: Floats, scale: float, step: Floats) -> tuple[Floats, float]:
@@ -155,16 +180,26 @@ class MixedLikelihood(Likelihood):
         self._is_variance = random.factor.is_variance
         self.lower[n_fixed:][self._is_variance] = 0
         self.start = self._first_guess()
+        self.noise = data.factorised(self._covariances(self.start)[0]).rounding()
+        if not self.noise < _MOST_NOISE:
+            raise FitError(
+                "The residual variance is so small beside those of two crossed groupings that "
+                "rounding would spoil the likelihood. Make one of them a fixed factor, as C(g)."
+            )
+        # Residuals are differences of responses, which can be far larger than they are.
+        self.noise += ROUNDING * np.sqrt(nobs / data.within)
+        self.tolerance = max(self.tolerance, self.noise**2)
         self.constant = data.log_jacobian - nobs * np.log(self._spread * np.sqrt(2 * np.pi))
         self.extras["scale"] = self.residual_variance
 
     def _first_guess(self) -> Floats:
         """Return where a step of scoring leads from large effects, with its variances positive."""
-        covariances, scale = _stepped(self._whole.large, 1.0, self._whole.by_design.step)
-        if not scale > _NO_GAIN:  # The step leaves fewer than seven digits of such a scale.
-            return self._with_effects(self.start, _MODERATE_EFFECTS)
-        values, vectors = np.linalg.eigh(self._factor.matrices(covariances))
-        sizes = np.sqrt(np.maximum(np.abs(values), _LEAST_START**2) * scale)
+        whole, step = self._whole, self._whole.by_design.step
+        # The step is a difference, which leaves fewer than seven digits of a tiny scale.
+        scale = 1 + step[-1] if 1 + step[-1] > _NO_GAIN else whole.within
+        covariances = self._factor.matrices(whole.large * (1 + step[-1]) + step[:-1])
+        values, vectors = np.linalg.eigh(covariances)
+        sizes = np.sqrt(np.maximum(np.abs(values), _LEAST_START**2 * scale))
         root = np.linalg.qr((vectors * sizes).T, mode="r").T
         entries = (root * np.sign(np.diag(root)))[self._factor.rows, self._factor.columns]
         spread = np.log(scale) / 2 / self._log_unit
@@ -232,12 +267,20 @@ class MixedLikelihood(Likelihood):
         rows = np.pad(self._factor.zero_variance(which), [(0, 0), (self._rank, 1)])
         return Region.subspace(rows, np.zeros(len(rows)))
 
+    def _residual_weights(self, fitted: Fitted | Expansion, fixed: Floats) -> tuple[Floats, Floats]:
+        """Return the residuals' weights on the columns D, and minus their gradient."""
+        turn = np.linalg.inv(fitted.basis)[:, :-1]
+        return np.append(turn[:-1] @ (-fitted.basis[:-1, -1] - fixed), 1), turn
+
+    def _values(self, fitted: Fitted | Expansion, fixed: Floats) -> Floats:
+        """Return the two sums, at the variances of a fit and at some fixed effects."""
+        weights = self._residual_weights(fitted, fixed)[0]
+        return np.array([fitted.log_det, weights @ fitted.products @ weights])
+
     def _sums(self, expansion: Expansion, fixed: Floats) -> Sums:
-        """Return the sums at the variances of an expansion, and at some fixed effects."""
+        """Return the sums with their derivatives."""
         rank, size = self._rank, self._rank + len(self._units)
-        undone = np.linalg.inv(expansion.basis) if np.isfinite(expansion.basis).all() else np.nan
-        turn = np.broadcast_to(undone, expansion.basis.shape)[:, :-1]
-        weights = np.append(turn[:-1] @ (-expansion.basis[:-1, -1] - fixed), 1)
+        weights, turn = self._residual_weights(expansion, fixed)
         pull, moved = expansion.products @ weights, expansion.first @ weights
         gradients, curvatures = np.zeros((2, size)), np.zeros((2, size, size))
         gradients[0, rank:], curvatures[0, rank:, rank:] = (
@@ -249,7 +292,7 @@ class MixedLikelihood(Likelihood):
         curvatures[1, rank:, :rank] = between = 2 * moved @ turn
         curvatures[1, :rank, rank:] = between.T
         curvatures[1, rank:, rank:] = 2 * expansion.second @ weights @ weights
-        return Sums(np.array([expansion.log_det, pull @ weights]), gradients, curvatures)
+        return Sums(self._values(expansion, fixed), gradients, curvatures)
 
     def _shifted(self, sums: Sums, gaps: Floats) -> tuple[Floats, Floats]:
         """Return the sums and their gradients, after each row of tiny changes in G."""
@@ -299,17 +342,18 @@ class MixedLikelihood(Likelihood):
         return self._combined(points, at, *self._many_sums(at[0], points[:, : self._rank]))
 
     def objective(self, u: Floats) -> float:
-        # A search nearly always wants the derivatives at the point whose value it has just seen.
-        return self._derivatives(u, _NEAR)[0]
+        at, fixed = self._covariances(u[None]), u[: self._rank]
+        if (known := self._whole.remembered(at[0], _NEAR)) is not None:
+            sums = self._shifted(self._sums(known[1], fixed), at[0] - known[0])[0]
+        else:
+            sums = self._values(self._whole.factorised(at[0][0]).fitted(), fixed)[None]
+        return float(self._combined(u[None], at, sums, np.zeros((1, 2, len(u) - 1)))[0][0])
 
     def derivatives(self, u: Floats) -> tuple[float, Floats, Floats]:
-        return self._derivatives(u, _SAME)
-
-    def _derivatives(self, u: Floats, share: float) -> tuple[float, Floats, Floats]:
         rank, unit, precision = self._rank, self._log_unit, 1 / self._scale(u)
         at = self._covariances(u[None])
         covariances, jacobian = at[0][0], at[1][0]
-        centre, expansion = self._whole.expansion_near(covariances, share)
+        centre, expansion = self._whole.expansion_near(covariances)
         sums = self._sums(expansion, u[:rank])
         totals, slopes = self._shifted(sums, at[0] - centre)
         values, gradients = self._combined(u[None], at, totals, slopes)
@@ -339,29 +383,27 @@ class MixedLikelihood(Likelihood):
         return [self._with_effects(origin, size) for size in (_MODERATE_EFFECTS, LARGE_EFFECTS)]
 
     def other_starts(self, u: Floats) -> list[Floats]:
-        # Rival maxima arise where small and large groups disagree about a variance. Scoring from
-        # large effects weighs the groups alike, and from small effects by their sizes. If one step
-        # from each leads to this maximum, there is no other to look for.
-        whole, small = self._whole, _SMALL_EFFECTS**2 * self._is_variance
-        if self._leads_to(u, whole.large, whole.by_design) and self._leads_to(
-            u, small, whole.scoring(small, 1.0)
-        ):
+        # Rival maxima arise where small and large groups disagree about a variance. If one step of
+        # scoring leads to this maximum from either side, there is no other to look for.
+        whole, is_costly = self._whole, self.nobs >= _MANY_ROWS
+        if is_costly and self._agrees(u, whole.from_large) and self._agrees(u, whole.from_small):
             return []
         return [self._with_effects(u, size) for size in (_SMALL_EFFECTS, LARGE_EFFECTS)]
 
-    def _leads_to(self, u: Floats, start: Floats, scoring: Scoring) -> bool:
-        """Tell whether a step of scoring from some entries of G agrees with the variances at u."""
-        sampling = self._is_variance / (self.nobs * self._units**2)
-        stepped, here = (
-            self._factor.matrices(covariances + sampling)
-            for covariances in (_stepped(start, 1.0, scoring.step)[0], self._covariances(u)[0])
-        )
+    def _agrees(self, u: Floats, covariances: Floats) -> bool:
+        """Tell whether some entries of G, with no variance left negative, are near those at u."""
+        if not np.isfinite(covariances).all():
+            return False
+        sampling = self._factor.matrices(self._is_variance / (self.nobs * self._units**2))
+        values, vectors = np.linalg.eigh(self._factor.matrices(covariances))
+        stepped = vectors * values.clip(0) @ vectors.T + sampling
+        here = self._factor.matrices(self._covariances(u)[0]) + sampling
         gaps = np.array([_AGREEMENT * here - stepped, _AGREEMENT * stepped - here])
-        return bool(np.isfinite(gaps).all() and np.linalg.eigvalsh(gaps).min() > 0)
+        return bool(np.linalg.eigvalsh(gaps).min() > 0)
 
 
-def _refuse_no_residuals(data: ReducedData) -> None:
-    """Refuse data that leave nothing, after the fixed and random effects, to estimate a scale."""
+def _variance_within(data: ReducedData) -> float:
+    """Return the mean square that the fixed and random effects leave, or refuse if it is none."""
     if data.n_rest <= 0:
         raise InputError(
             "No group has more rows than random effects, so their variances cannot be told "
@@ -372,6 +414,7 @@ def _refuse_no_residuals(data: ReducedData) -> None:
         left = left - design @ linalg.lstsq(design, left, cond=1e-10)[0]
     if np.linalg.norm(left) < _NO_RESIDUAL * np.sqrt(data.nobs):
         raise UnboundedLikelihood
+    return float(left @ left) / data.n_rest
 
 
 class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
@@ -386,23 +429,25 @@ class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
         self._quadratic: tuple[Floats, Floats] | None = None  # Its centre and its information.
         self.by_design = plain._whole.by_design.covariance
 
-    def _sums(self, expansion: Expansion, fixed: Floats) -> Sums:
+    def _values(self, fitted: Fitted | Expansion, fixed: Floats) -> Floats:
         """Return the sums at the best fixed effects, whatever those of the point."""
+        of_design = -2 * np.log(np.diag(fitted.basis)).sum()  # REML adds this log |X' V^-1 X|.
+        return np.array([fitted.log_det + self._integrated * of_design, fitted.products[-1, -1]])
+
+    def _sums(self, expansion: Expansion, fixed: Floats) -> Sums:
         rank, size, first = self._rank, self._rank + len(self._units), expansion.first
-        values = np.array([expansion.log_det, expansion.products[-1, -1]])
         gradients, curvatures = np.zeros((2, size)), np.zeros((2, size, size))
         gradients[:, rank:] = expansion.traces, -first[:, -1, -1]
         curvatures[:, rank:, rank:] = (
             -expansion.trace_products,
             2 * (expansion.second[:, :, -1, -1] - first[:, -1, :-1] @ first[:, -1, :-1].T),
         )
-        if self._integrated:  # REML adds log |X' V^-1 X|.
+        if self._integrated:
             slopes, second = first[:, :-1, :-1], expansion.second[:, :, :-1, :-1]
-            values[0] -= 2 * np.log(np.diag(expansion.basis)).sum()
             gradients[0, rank:] -= np.einsum("kii->k", slopes)
             curvatures[0, rank:, rank:] += 2 * np.einsum("klii->kl", second)
             curvatures[0, rank:, rank:] -= np.einsum("kij,lij->kl", slopes, slopes)
-        return Sums(values, gradients, curvatures)
+        return Sums(self._values(expansion, fixed), gradients, curvatures)
 
     def _profiled_sums(self, covariances: Floats) -> tuple[Floats, Floats]:
         covariance = Covariance(self._data, covariances)
@@ -442,7 +487,7 @@ class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
 
     def rescale(self, u: Floats) -> bool:
         whole, covariances = self._whole, self._covariances(u)[0]
-        centre, expansion = whole.expansion_near(covariances, _SAME)
+        centre, expansion = whole.expansion_near(covariances)
         shift = (covariances - centre) @ expansion.first[:, :-1, -1]
         best = -expansion.basis[:-1, -1] - expansion.basis[:-1, :-1] @ shift
         if self._quadratic is not None and np.allclose(best, self._quadratic[0], 0, 1e-6):

@@ -15,12 +15,14 @@ V is linear in the entries g of G. They need not make G positive, so long as the
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
 from likelihoodist._errors import InputError
 from likelihoodist._likelihoods.likelihood import FixedCovariance
+from likelihoodist._likelihoods.special_functions import ROUNDING
 from likelihoodist._models.kenward_roger import Expansion, gls_basis, kenward_roger
 from likelihoodist._models.random_effects import (
     Effects,
@@ -39,6 +41,7 @@ _MOST_EFFECTS = 5_000
 # T must have an inverse, so a variance of 0 is raised to this. It changes no digit of V, and S is
 # scaled in its rows and columns alike, which costs a Cholesky factor no accuracy.
 _LEAST_VARIANCE = 1e-40
+_FILLED = 0.2  # A matrix with a larger share of its entries is quicker to multiply as a dense one.
 _NEARLY_SINGULAR = 1e-8  # Negative variances may bring an eigenvalue of V no nearer to 0.
 
 
@@ -47,8 +50,8 @@ def _times(small: Floats, sides: Floats) -> Floats:
     return small * sides if small.shape[-1] == 1 else small @ sides
 
 
-def _sparse_times(matrix: sparse.sparray, stack: Floats) -> Floats:
-    """Multiply each of a stack of matrices by a sparse one."""
+def _each_times(matrix: sparse.sparray | Floats, stack: Floats) -> Floats:
+    """Multiply each of a stack of matrices by one that may be sparse."""
     product = matrix @ stack.transpose(1, 0, 2).reshape(stack.shape[1], -1)
     return product.reshape(len(product), len(stack), -1).transpose(1, 0, 2)
 
@@ -132,13 +135,17 @@ class Links:
     def weighted(self, blocks: Floats) -> Floats:
         """Return each cluster's B' D B, for D of shape (points, levels, depth, depth)."""
         count, (n_clusters, width, _) = len(blocks), self._shape
-        sums = (self._reversed @ blocks.reshape(count, -1).T).T.reshape(count, *self._shape)
-        if len(self._levels):
-            padded = np.zeros((count, *self._dense.shape[:3], self._depth))
-            padded[:, self._places[0], self._places[1]] = blocks[:, self._levels]
-            sides = _times(padded, self._dense).reshape(count, n_clusters, -1, width)
-            return self._dense.reshape(n_clusters, -1, width).mT @ sides + sums
-        return np.ascontiguousarray(sums)
+        sums = np.zeros((1, 1, 1, 1))
+        if len(self._levels) < self._n_blocks:
+            sums = (self._reversed @ blocks.reshape(count, -1).T).T.reshape(count, *self._shape)
+        if not len(self._levels):
+            return np.ascontiguousarray(sums)
+        padded = np.zeros((count, *self._dense.shape[:3], self._depth))
+        padded[:, self._places[0], self._places[1]] = blocks[:, self._levels]
+        sides = _times(padded, self._dense).reshape(count, n_clusters, -1, width)
+        products = self._dense.reshape(n_clusters, -1, width).mT @ sides
+        products += sums
+        return products
 
     def blocks(self, matrices: Floats) -> Floats:
         """Return each level's block of B A B', for A of shape (points, clusters, width, width)."""
@@ -193,11 +200,12 @@ class OtherGroupings:
         values = np.hstack([term.columns for term in terms])
         places = np.hstack([p[term.levels] for p, term in zip(self.places, terms, strict=True)])
         self._matrix = _by_rows(values, places, self.n_clusters * self.width)
-        self._along = sparse.csr_array(axes.T @ self._matrix)
+        along = sparse.csr_array(axes.T @ self._matrix)
+        self._along = along.toarray() if along.nnz > _FILLED * np.prod(along.shape) else along
         self._along_transposed = self._along.T
         of_levels = np.zeros(levels.max() + 1, dtype=np.intp)
         of_levels[levels] = clusters
-        self.links = Links(self._along, depth, of_levels, self.width)
+        self.links = Links(along, depth, of_levels, self.width)
 
         cells = places[:, :, None] * self.width + places[:, None] % self.width
         products = values[:, :, None] * values[:, None]
@@ -238,7 +246,7 @@ class OtherGroupings:
         """Return Z' times reduced columns, with shape (points, clusters, width, columns)."""
         (count, _, n_columns), start = sides.shape, self._along.shape[0]
         n_clusters, depth, _ = self.roots.shape
-        totals = _sparse_times(self._along_transposed, sides[:, :start])
+        totals = _each_times(self._along_transposed, sides[:, :start])
         totals = totals.reshape(count, n_clusters, self.width, n_columns)
         if not depth:
             return totals
@@ -249,7 +257,7 @@ class OtherGroupings:
         """Return Z times some effects, as reduced columns with so many rows."""
         (count, *_, n_columns), start = effects.shape, self._along.shape[0]
         columns = np.zeros((count, n_rows, n_columns))
-        columns[:, :start] = _sparse_times(self._along, effects.reshape(count, -1, n_columns))
+        columns[:, :start] = _each_times(self._along, effects.reshape(count, -1, n_columns))
         if self.roots.size:
             own = (self.roots @ effects).reshape(count, -1, n_columns)
             columns[:, start : start + own.shape[1]] = own
@@ -325,16 +333,13 @@ class ReducedData:
         self.rest, self.n_rest = np.asarray(np.linalg.qr(rest, mode="r")), self.nobs - rank
         self.columns = np.vstack([*parts, self.rest])
 
-    def expansion(self, covariances: Floats) -> Expansion:
-        """Return the traces and cross-products at some entries of G."""
-        return Covariance(self, covariances[None]).expansion()
-
     def fixed_covariance(self, entries: Floats, *, free_scale: bool) -> FixedCovariance:
         """Return the fixed effects' covariance at some entries of L, and a residual variance of 1.
 
         Without a `free_scale`, that variance counts as known.
         """
-        expansion = self.expansion(self.random.factor.curvatures @ entries @ entries / 2)
+        covariances = self.random.factor.curvatures @ entries @ entries / 2
+        expansion = Covariance(self, covariances[None]).expansion()
         return kenward_roger(expansion.with_scale() if free_scale else expansion).covariance
 
 
@@ -348,6 +353,14 @@ def _signed_inverses(matrices: Floats, n_negative: int) -> tuple[Floats, Floats]
     return vectors / values[..., None, :] @ vectors.mT, np.log(np.abs(values)).sum(axis=-1)
 
 
+class Fitted(NamedTuple):
+    """The part of an `Expansion` that has no derivatives."""
+
+    log_det: float
+    basis: Floats
+    products: Floats
+
+
 class Covariance:
     """V at several points, each a row of entries of G, factorised.
 
@@ -356,7 +369,7 @@ class Covariance:
     """
 
     def __init__(self, data: ReducedData, covariances: Floats, *, signed: bool = False) -> None:
-        self._data, self._others, self._covariances = data, data.others, covariances
+        self._data, self._others, self.covariances = data, data.others, covariances
         n_entries, n_levels, depth, _ = data.changes.shape
         self._n_first = n_levels * depth
         blocks = covariances[:, data.of_first] @ data.changes.reshape(n_entries, -1)
@@ -383,7 +396,7 @@ class Covariance:
     def _find_root(self, others: OtherGroupings, signed: bool) -> None:
         """Find T, its inverse and J, from each term's principal axes."""
         patterns = self._data.other_patterns
-        flat = self._covariances[:, self._data.of_others] @ patterns.reshape(len(patterns), -1)
+        flat = self.covariances[:, self._data.of_others] @ patterns.reshape(len(patterns), -1)
         axes = flat.reshape(-1, *patterns.shape[1:])
         variances = np.einsum("pii->pi", axes).copy()
         for own, _ in others.spans:
@@ -436,7 +449,7 @@ class Covariance:
 
     def square_slopes(self, weighted: Floats) -> Floats:
         """Return r'V^-1 V_k V^-1 r, given what `solve` made of one column r at each point."""
-        data, slopes = self._data, np.empty(self._covariances.shape)
+        data, slopes = self._data, np.empty(self.covariances.shape)
         first = self._by_level(weighted)
         slopes[:, data.of_first] = _inner(first * first.mT, data.changes)
         if (others := self._others) is not None:
@@ -458,14 +471,14 @@ class Covariance:
         """J - S^-1, which is T'Z'V^-1 Z T but for signs."""
         explained = -self._dense
         # Where a variance is small, the difference on the diagonal would lose its digits.
-        summed = self._signs * np.einsum("pcij,pcij->pci", self._dense, self._scaled)
+        summed = self._signs * np.vecdot(self._dense, self._scaled)
         diagonal = np.einsum("pcii->pci", explained)
         diagonal[:] = np.where(np.abs(self._diagonal) < 1, summed, diagonal + self._signs)
         return explained
 
     def traces(self) -> Floats:
         """Return tr(V^-1 V_k), which is the gradient of `log_det`."""
-        data, small, traces = self._data, self._small, np.empty(self._covariances.shape)
+        data, small, traces = self._data, self._small, np.empty(self.covariances.shape)
         if (others := self._others) is not None:
             small = small - _times(_times(small, self._shared), small)
             unscale = self._signed_unscale
@@ -483,24 +496,42 @@ class Covariance:
         inner = _times(moved, small)
         passed = self._dense @ others.sandwich(self._root.mT, others.links.weighted(inner))
         first = _inner(moved, (moved - 2 * _times(inner, self._shared)).mT)
-        first += np.einsum("kcij,lcji->kl", passed, passed)
+        first += _inner(passed, passed.mT)
         patterns = self._signed_unscale @ data.other_patterns @ self._signed_unscale.mT
         between = _inner(others.times(patterns, self._dense), passed)
         own = others.times(patterns, self._explained)
-        products = np.empty((self._covariances.size,) * 2)
+        products = np.empty((self.covariances.size,) * 2)
         products[data.of_first[:, None], data.of_first] = first
         products[data.of_others[:, None], data.of_first] = between
         products[data.of_first[:, None], data.of_others] = between.T
-        products[data.of_others[:, None], data.of_others] = np.einsum("kcij,lcji->kl", own, own)
+        products[data.of_others[:, None], data.of_others] = _inner(own, own.mT)
         return products
+
+    def rounding(self) -> float:
+        """Return the error in `log_det`, at a single point.
+
+        Crossed factors can trade a constant between their effects. Only the variances limit that,
+        so where both are huge, S has an eigenvalue that is far smaller than its entries.
+        """
+        if self._others is None:
+            return 0.0
+        return ROUNDING * float(np.vdot(self._diagonal, np.einsum("pcii->pci", self._dense)))
+
+    @cached_property
+    def _solved(self) -> tuple[Fitted, Floats]:
+        left, weighted = (part[0] for part in self.solve(self._data.columns[None]))
+        basis = gls_basis(left.T @ weighted)
+        weighted = weighted @ basis
+        return Fitted(float(self.log_det[0]), basis, (left @ basis).T @ weighted), weighted[None]
+
+    def fitted(self) -> Fitted:
+        """Return the fit by generalised least squares, at a single point."""
+        return self._solved[0]
 
     def expansion(self) -> Expansion:
         """Return the traces and the cross-products, at a single point."""
-        data, count = self._data, self._covariances.size
-        n_rows, size = data.columns.shape
-        left, weighted = self.solve(data.columns[None])
-        basis = gls_basis(left[0].T @ weighted[0])
-        left, weighted = left @ basis, weighted @ basis
+        data, count = self._data, self.covariances.size
+        (n_rows, size), (fitted, weighted) = data.columns.shape, self._solved
         moved, first = np.zeros((count, n_rows, size)), np.empty((count, size, size))
         shifts = _times(data.changes, self._by_level(weighted)).reshape(-1, self._n_first, size)
         moved[data.of_first, : self._n_first] = shifts
@@ -514,11 +545,11 @@ class Covariance:
         second = (one[0].T @ other[0]).reshape(count, size, count, size).swapaxes(1, 2)
         return Expansion(
             data.nobs,
-            float(self.log_det[0]),
-            basis,
+            fitted.log_det,
+            fitted.basis,
             self.traces()[0],
             self._trace_products(),
-            left[0].T @ weighted[0],
+            fitted.products,
             first,
             second,
         )
@@ -531,7 +562,7 @@ class Covariance:
         """
         data, found = self._data, {}
         left, weighted = self.solve(residuals[None, :, None])
-        covariance = np.tensordot(self._covariances[0, data.of_first], data.first_patterns, 1)
+        covariance = np.tensordot(self.covariances[0, data.of_first], data.first_patterns, 1)
         values, vectors = np.linalg.eigh(covariance)
         root = vectors * np.sqrt(values.clip(0))
         loadings = data.roots @ root

@@ -254,10 +254,12 @@ class Fit:
         if self.likelihood.search.follows_profile:
             return self._followed(region, ())
         search = MultiStart(self.likelihood, self.domain, region, [best])
-        if self.whitened is None:  # The point may be a saddle, as where a variance stays at 0.
+        # The point may be a saddle, as where a variance stays at 0.
+        if self.whitened is None and not self.likelihood.is_concave_for(region):
             search.maximise_from(best.u)
-            for start in self.likelihood.fresh_starts():
-                search.maximise_from(start, rough=True)
+            if self.likelihood.other_starts(self.optimum.u):  # It suspects other maxima.
+                for start in self.likelihood.fresh_starts():
+                    search.maximise_from(start, rough=True)
         for mode in self.other_maxima(self.optimum.value - best.value):
             search.maximise_from(mode.u)
         return self._supremum(search)

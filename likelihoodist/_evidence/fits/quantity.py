@@ -221,7 +221,9 @@ def of_variances(
         if np.isinf(bound) or at(1.0 * ~vanishing) != bound or is_met_early:
             continue
         zeros = [linear_quantity(likelihood, row).region(0.0) for row in rows]
-        if any(zero.curves for zero in zeros):  # A scale comes near 0, and never reaches it.
+        if not all(
+            zero.rows.any() for zero in zeros
+        ):  # A scale comes near 0, and never reaches it.
             bounds[side] = float(np.nextafter(bound, bounds[1 - side]))
         else:
             edges[bound] = reduce(Region.__and__, zeros)
@@ -254,7 +256,10 @@ class WithExtras(Likelihood):
         return np.append(self._plain.parameters(u), extras)
 
     def level_set(self, index: int, value: float) -> Region | None:
-        return self._plain.level_set(index, value) if index < len(self._plain.names) else None
+        if index < len(self._plain.names):
+            return self._plain.level_set(index, value)
+        # The extras are residual variances, which no point makes 0.
+        return None if value else Region.subspace(np.zeros((1, len(self.start))), np.ones(1))
 
 
 def _curve(

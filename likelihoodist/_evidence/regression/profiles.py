@@ -136,15 +136,17 @@ def _fits_at(regression: Regression, quantity: Quantity, values: Floats) -> tupl
         path = ProfilePath(regression, quantity)
         for i, x in zip(inside, values[inside].tolist(), strict=True):
             drops[i], points[i] = path(x), path.found.get(x, fit.optimum).u
-    elif quantity.curve is not None:
-        regions = [quantity.region(x) for x in values[inside]]
+        return drops, points
+    regions = [quantity.region(x) for x in values[inside]]
+    # A lone variance is a curve too, but its level sets are planes.
+    if any(region.curves or len(region.rows) > 1 for region in regions):
         drops[inside], points[inside] = over_regions(fit, regions, continuous=True)
-    else:
-        for batch in np.array_split(inside, len(inside) // _BATCH + 1):
-            rows, each = np.tile(quantity.row, (len(batch), 1)), np.eye(len(batch), dtype=bool)
-            drops[batch], points[batch] = on_subspaces(
-                fit, rows, values[batch] - quantity.shift, each, continuous=True
-            )
+        return drops, points
+    for first in range(0, len(inside), _BATCH):
+        batch, planes = inside[first : first + _BATCH], regions[first : first + _BATCH]
+        rows, gaps = np.vstack([p.rows for p in planes]), np.hstack([p.values for p in planes])
+        each = np.eye(len(batch), dtype=bool)
+        drops[batch], points[batch] = on_subspaces(fit, rows, gaps, each, continuous=True)
     return drops, points
 
 
