@@ -24,7 +24,7 @@ from likelihoodist._models.integration import (
     find_modes,
     integrate,
 )
-from likelihoodist._models.mixed_covariance import LARGE_EFFECTS, ReducedData
+from likelihoodist._models.mixed_covariance import ReducedData, large_effects
 from likelihoodist._models.random_effects import (
     ZERO_EFFECT,
     EffectInformation,
@@ -394,7 +394,7 @@ class GeneralisedMixedLikelihood(Likelihood):
         # No response is needed, so any column stands for it.
         data = ReducedData(np.column_stack([columns, self._order]), self._effects, weights)
         data.nobs = int(self.nobs)  # Each copy of a row with a frequency weight informs the scale.
-        large = LARGE_EFFECTS / np.sqrt(weights.mean()) * self._effects.factor.is_variance
+        large = large_effects(self._effects, columns) / np.sqrt(weights.mean())
         estimated, by_design = (
             data.fixed_covariance(entries, free_scale=self._has_dispersion)
             for entries in (self._roots(u), large)

@@ -40,7 +40,13 @@ from likelihoodist._models.adapter import Adapter, ModelSpec
 from likelihoodist._models.fit_statistics import ResponseResiduals
 from likelihoodist._models.kenward_roger import Expansion, Scoring, kenward_roger
 from likelihoodist._models.linear_regression import PERFECT_FIT
-from likelihoodist._models.mixed_covariance import LARGE_EFFECTS, Covariance, Fitted, ReducedData
+from likelihoodist._models.mixed_covariance import (
+    LARGE_EFFECTS,
+    Covariance,
+    Fitted,
+    ReducedData,
+    large_effects,
+)
 from likelihoodist._models.random_effects import (
     ZERO_EFFECT,
     RandomDesign,
@@ -59,7 +65,8 @@ _SMALL_EFFECTS, _MODERATE_EFFECTS, _LEAST_START = 0.1, 0.7, 0.01
 # An expansion serves where V has changed by less than these shares. The first leaves a value right
 # to rounding error, and a gradient to ten digits. The second leaves a curvature eight.
 _NEAR, _SAME = 1e-5, 1e-8
-_MOST_NOISE = 1e-4  # A log-likelihood with more rounding error than this is refused.
+_NEAR_ENTRIES = 1e-3  # Such a change in V seldom moves an entry of G by a larger share.
+_MOST_NOISE = 2e-6  # A log-likelihood with more rounding error than this is refused.
 _N_REMEMBERED = 6  # The fit's expansion then outlasts the few steps to the REML estimates.
 _MANY_ROWS = 1000  # With fewer, searches are cheap and rival maxima can lie close, so all are made.
 _AGREEMENT = 1.5  # Estimates agree if the variances of a typical level's mean are in this ratio.
@@ -78,6 +85,12 @@ class MixedData:
         The entries of G at which every random effect is large.
     by_design : Scoring
         The fixed effects' covariance there, and the step from there towards the estimates.
+    guess, scale : ndarray, float
+        First estimates of the entries of L, and of the residual variance.
+    sampling : ndarray
+        What the residuals add to the entries of G, in the mean of a level of typical size.
+    units : ndarray
+        A rough standard error of each entry of L, given those.
     """
 
     def __init__(
@@ -95,8 +108,23 @@ class MixedData:
         self.within = _variance_within(self.reduced)
         self._last: Covariance | None = None
         self._known: list[tuple[Floats, Expansion]] = []
-        self.large = LARGE_EFFECTS**2 * random.factor.is_variance
+        self.large = large_effects(random, basis.columns) ** 2
         self.by_design = self.scoring(self.large, 1.0)
+        self.guess, self.scale = self._first_guess()
+        self.sampling = random.factor.is_variance / (len(y) * random.units**2)
+        variances = (random.factor.matrices(self.guess) ** 2).sum(axis=1)
+        of_means = variances + self.scale * self.sampling[random.factor.is_variance]
+        self.units = random.units * np.sqrt(of_means[random.factor.rows])
+
+    def _first_guess(self) -> tuple[Floats, float]:
+        """Return where a step of scoring leads from large effects, with its variances positive."""
+        factor, step = self.reduced.random.factor, self.by_design.step
+        # The step is a difference, which leaves fewer than seven digits of a tiny scale.
+        scale = 1 + step[-1] if 1 + step[-1] > _NO_GAIN else self.within
+        values, vectors = np.linalg.eigh(factor.matrices(self.large * (1 + step[-1]) + step[:-1]))
+        sizes = np.sqrt(np.maximum(np.abs(values), _LEAST_START**2 * scale))
+        root = np.linalg.qr((vectors * sizes).T, mode="r").T
+        return (root * np.sign(np.diag(root)))[factor.rows, factor.columns], scale
 
     @cached_property
     def from_large(self) -> Floats:
@@ -120,7 +148,10 @@ class MixedData:
         """Return a point with its expansion, whose V is within a share of that of each row."""
         for known in self._known:
             gaps = covariances - known[0]
-            if np.all(np.abs(np.vecdot(gaps @ known[1].trace_products, gaps)) <= share**2):
+            # Far out the traces underflow, so the entries must be near one another too.
+            if (np.abs(gaps) <= _NEAR_ENTRIES * (1 + np.abs(covariances))).all() and (
+                np.abs(np.vecdot(gaps @ known[1].trace_products, gaps)) <= share**2
+            ).all():
                 self._known = [known, *(other for other in self._known if other is not known)]
                 return known
         return None
@@ -165,7 +196,7 @@ class MixedLikelihood(Likelihood):
         nobs, rank = basis.columns.shape
         self._factor, n_random = random.factor, len(random.units)
         self._rank, self._random, self._count = rank, slice(rank, rank + n_random), nobs
-        self._units, self._log_unit = random.units, 1 / np.sqrt(nobs)
+        self._units, self._log_unit = data.units, 1 / np.sqrt(nobs)
         self._curvatures = random.factor.curvatures * np.outer(self._units, self._units)
 
         matrix = linalg.block_diag(
@@ -179,7 +210,7 @@ class MixedLikelihood(Likelihood):
         self.curved[n_fixed:] = True
         self._is_variance = random.factor.is_variance
         self.lower[n_fixed:][self._is_variance] = 0
-        self.start = self._first_guess()
+        self.start[rank:] = [*data.guess / self._units, np.log(data.scale) / 2 / self._log_unit]
         self.noise = data.factorised(self._covariances(self.start)[0]).rounding()
         if not self.noise < _MOST_NOISE:
             raise FitError(
@@ -191,19 +222,6 @@ class MixedLikelihood(Likelihood):
         self.tolerance = max(self.tolerance, self.noise**2)
         self.constant = data.log_jacobian - nobs * np.log(self._spread * np.sqrt(2 * np.pi))
         self.extras["scale"] = self.residual_variance
-
-    def _first_guess(self) -> Floats:
-        """Return where a step of scoring leads from large effects, with its variances positive."""
-        whole, step = self._whole, self._whole.by_design.step
-        # The step is a difference, which leaves fewer than seven digits of a tiny scale.
-        scale = 1 + step[-1] if 1 + step[-1] > _NO_GAIN else whole.within
-        covariances = self._factor.matrices(whole.large * (1 + step[-1]) + step[:-1])
-        values, vectors = np.linalg.eigh(covariances)
-        sizes = np.sqrt(np.maximum(np.abs(values), _LEAST_START**2 * scale))
-        root = np.linalg.qr((vectors * sizes).T, mode="r").T
-        entries = (root * np.sign(np.diag(root)))[self._factor.rows, self._factor.columns]
-        spread = np.log(scale) / 2 / self._log_unit
-        return np.concatenate([np.zeros(self._rank), entries / self._units, [spread]])
 
     def _with_effects(self, u: Floats, size: float) -> Floats:
         """Make each random effect a multiple of a row's standard deviation."""
@@ -375,12 +393,14 @@ class MixedLikelihood(Likelihood):
 
     def is_ordinary(self, u: Floats) -> bool:
         # A zero in L is stationary by symmetry, and stays so when it stops being a maximum.
-        smallest = np.abs(u[self._random][self._is_variance]).min()
-        return bool(smallest > ZERO_EFFECT * np.sqrt(self._scale(u)))
+        return bool(np.abs(u[self._random][self._is_variance]).min() > ZERO_EFFECT)
 
     def fresh_starts(self) -> list[Floats]:
-        origin = np.zeros(len(self.start))
-        return [self._with_effects(origin, size) for size in (_MODERATE_EFFECTS, LARGE_EFFECTS)]
+        # Effects that are far larger than the residuals would take too many steps to grow back.
+        own = np.maximum(self._units / self._data.random.units, np.sqrt(self._whole.scale))
+        entries, fixed = own * self._is_variance / self._units, self.start[: self._rank]
+        sizes = _MODERATE_EFFECTS, LARGE_EFFECTS
+        return [np.concatenate([fixed, size * entries, self.start[-1:]]) for size in sizes]
 
     def other_starts(self, u: Floats) -> list[Floats]:
         # Rival maxima arise where small and large groups disagree about a variance. If one step of
@@ -394,7 +414,7 @@ class MixedLikelihood(Likelihood):
         """Tell whether some entries of G, with no variance left negative, are near those at u."""
         if not np.isfinite(covariances).all():
             return False
-        sampling = self._factor.matrices(self._is_variance / (self.nobs * self._units**2))
+        sampling = self._factor.matrices(self._whole.sampling)
         values, vectors = np.linalg.eigh(self._factor.matrices(covariances))
         stepped = vectors * values.clip(0) @ vectors.T + sampling
         here = self._factor.matrices(self._covariances(u)[0]) + sampling

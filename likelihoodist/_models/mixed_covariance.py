@@ -35,6 +35,7 @@ from likelihoodist._types import Floats, Ints
 
 # In a row's standard deviations. With effects this large, groups of any size weigh about alike.
 LARGE_EFFECTS = 5.0
+_DOMINANCE = 10.0  # Effects this many times smaller than others add a hundredth to their variance.
 _RANK = 1e-12  # A smaller share of the largest singular value, or eigenvalue, is rounding error.
 # The small-sample variances need about ten dense matrices of this width, which is 2 GB in all.
 _MOST_EFFECTS = 5_000
@@ -43,6 +44,28 @@ _MOST_EFFECTS = 5_000
 _LEAST_VARIANCE = 1e-40
 _FILLED = 0.2  # A matrix with a larger share of its entries is quicker to multiply as a dense one.
 _NEARLY_SINGULAR = 1e-8  # Negative variances may bring an eigenvalue of V no nearer to 0.
+
+
+def large_effects(random: RandomDesign, design: Floats) -> Floats:
+    """Return entries of L at which the degrees of freedom are those that the design assures.
+
+    Every effect is large, and a grouping with fewer degrees of freedom has far larger ones. A mean
+    over crossed factors then has those of the smaller factor. With equal variances it would have
+    up to the sum of both, which is too many if in truth only one factor varies.
+    """
+    axes, counts = np.linalg.qr(design)[0], {}
+    for group in random.groupings:
+        levels = random.terms[group[0]].levels
+        rows = np.bincount(levels)
+        used = sum(np.bincount(levels, axis) ** 2 @ (1 / rows) for axis in axes.T)
+        for i, term in ((i, random.terms[i]) for i in group):
+            # Effects that are alike are as many levels as they have columns in each group.
+            key = i if term.alike else -1 - group[0]
+            counts[i] = used - len(rows) * (term.columns.shape[1] if term.alike else 1), key
+    order = sorted(set(counts.values()))
+    steps = np.geomspace(1, _DOMINANCE ** min(len(order) - 1, 2), len(order))
+    sizes = LARGE_EFFECTS * steps[[order.index(counts[i]) for i in range(len(counts))]]
+    return sizes[random.owners] * random.factor.is_variance
 
 
 def _times(small: Floats, sides: Floats) -> Floats:

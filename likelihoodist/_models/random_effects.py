@@ -116,6 +116,8 @@ class RandomDesign:
         The terms that have the same levels. The grouping with the most effects comes first.
     first, others : list of int
         The terms of that grouping, and the rest.
+    owners : ndarray
+        The term of each entry of L.
     units : ndarray
         A rough standard error of each entry of L.
     """
@@ -139,15 +141,15 @@ class RandomDesign:
         self.groupings = sorted(groupings.values(), key=lambda group: -counts[group].sum())
         self.first = self.groupings[0]
         self.others = [i for i in range(len(terms)) if i not in self.first]
-        self._owners = np.repeat(np.arange(len(terms)), self.factor.widths)[self.factor.rows]
-        self.units = 1 / np.sqrt(n_levels[self._owners])
+        self.owners = np.repeat(np.arange(len(terms)), self.factor.widths)[self.factor.rows]
+        self.units = 1 / np.sqrt(n_levels[self.owners])
 
     def patterns(self, chosen: Sequence[int]) -> tuple[Ints, Floats]:
         """Return the entries of L L' that some terms have, and a matrix for each entry.
 
         That is the derivative of the covariance of those terms' effects, at one level.
         """
-        entries = np.flatnonzero(np.isin(self._owners, chosen))
+        entries = np.flatnonzero(np.isin(self.owners, chosen))
         size = sum(self.terms[i].columns.shape[1] for i in chosen)
         patterns, start, k = np.zeros((len(entries), size, size)), 0, 0
         for term in (self.terms[i] for i in chosen):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import likelihoodist as lk
 from likelihoodist._models.linear_mixed import MixedData, MixedLikelihood
@@ -171,3 +172,103 @@ def test_two_huge_crossed_factors_are_refused_quickly():
     data = {"y": np.sin(rows), "a": rows // 2, "b": (rows + 1) // 2}
     with pytest.raises(lk.InputError, match=r"link 6,000 effects .* limit is 5,000"):
         lk.evidence("y ~ 1 + (1 | a) + (1 | b)", data)
+
+
+def two_way(first, second, shape=(12, 20, 2)):
+    """A balanced table, with effects of these standard deviations in its rows and columns."""
+    rng, (a, b, _) = np.random.default_rng(6), np.indices(shape)
+    y = rng.normal(size=shape) + first * rng.normal(size=shape[0])[a]
+    y += second * rng.normal(size=shape[1])[b]
+    return y, {"y": y.ravel(), "a": a.ravel(), "b": b.ravel()}
+
+
+@pytest.mark.parametrize("size", [1, 1e3])
+def test_crossed_factors_give_the_standard_error_of_the_analysis_of_variance(size):
+    y, data = two_way(size, size)
+    rows, columns = y.mean(axis=(1, 2)), y.mean(axis=(0, 2))
+    left = y - rows[:, None, None] - columns[:, None] + y.mean()
+    df = np.array([11, 19, y.size - 31])
+    parts = np.array([rows.var() / 11, columns.var() / 19, -(left**2).mean() / df[2]])
+    reach = stats.t.ppf(0.975, parts.sum() ** 2 / (parts**2 / df).sum()) * np.sqrt(parts.sum())
+    res = lk.evidence("y ~ 1 + (1 | a) + (1 | b)", data)
+    assert_allclose(
+        res.conf_int().loc["Intercept"], y.mean() + reach * np.array([-1, 1]), rtol=1e-6
+    )
+
+
+def test_huge_groups_beside_tiny_residuals_give_the_test_of_their_means():
+    y, data = two_way(1e6, 0)
+    res, means = lk.evidence("y ~ 1 + (1 | a/b)", data), y.mean(axis=(1, 2))
+    expected = lk.evidence("y ~ 1", {"y": means}).weigh("Intercept > 0").log
+    assert res.weigh("Intercept > 0").log == pytest.approx(expected, rel=1e-6)
+
+
+def test_crossed_variances_that_rounding_would_spoil_are_refused():
+    with pytest.raises(lk.FitError, match="rounding would spoil"):
+        lk.evidence("y ~ 1 + (1 | a) + (1 | b)", two_way(1e6, 1e6)[1])
+
+
+def test_an_expansion_whose_traces_underflow_serves_no_other_point():
+    data = MixedData(COLUMNS[:, 2], COLUMNS[:, :2], RandomDesign(DESIGNS["nested"]), 0.0)
+    with np.errstate(all="ignore"):
+        assert not data.expansion_near(np.array([1e-3, 1e170]))[1].trace_products.any()
+        assert data.remembered(np.array([1e-3, 1e100]), 1e-5) is None
+
+
+def test_large_data_keep_both_maxima_where_small_and_large_groups_disagree():
+    rng, sizes = np.random.default_rng(7), np.array([1000] * 20 + [1] * 4)
+    g = np.repeat(np.arange(24), sizes)
+    y = rng.normal(size=len(g))
+    y += np.append(np.zeros(20), [9, -9, 9, -9])[g] - np.bincount(g, y)[g] / sizes[g]
+    means, within = np.bincount(g, y) / sizes, (y[:-4] ** 2).sum()
+
+    def loglike(ratio):  # The mean is 0 by symmetry.
+        squares = within + (means**2 / (ratio + 1 / sizes)).sum()
+        return (
+            -(len(y) * np.log(2 * np.pi * np.e * squares / len(y)) + np.log1p(ratio * sizes).sum())
+            / 2
+        )
+
+    heights = np.array([loglike(ratio) for ratio in np.append(0, np.logspace(-4, 2, 3000))])
+    assert heights[0] > heights[1]
+    res = lk.evidence("y ~ 1 + (1 | g)", {"y": y, "g": g})
+    assert res.llf == pytest.approx(heights.max(), abs=1e-4)
+    assert "2 known local maxima" in " ".join(str(res.summary()).split())
+
+
+def test_profiles_of_variances_are_those_of_the_analysis_of_variance():
+    y, data = two_way(1, 0, (6, 5, 1))
+    res = lk.evidence("y ~ 1 + (1 | a)", data)
+    within, between = 30 * y.var(axis=1).mean(), 30 * y.mean(axis=1).var()
+
+    def loglike(variance, scale):
+        total = scale + 5 * variance
+        return -(24 * np.log(scale) + within / scale + 6 * np.log(total) + between / total) / 2
+
+    values, grid = np.array([0, 0.1, 1, 30]), np.logspace(-2, 2, 40_000)[:, None]
+    top = loglike(between / 30 - within / 120, within / 24)
+    assert_allclose(
+        res.profile("a Var")(values), loglike(values, grid).max(axis=0) - top, atol=1e-6
+    )
+    expected = loglike(np.vstack([[0], grid]), values[1:]).max(axis=0) - top
+    assert_allclose(res.profile("scale")(values), [-np.inf, *expected], atol=1e-6)
+
+
+def test_a_mean_over_crossed_factors_of_which_one_varies_has_its_degrees_of_freedom():
+    y, data = two_way(1e3, 0, (6, 6, 2))
+    means = lk.evidence("y ~ 1", {"y": y.mean(axis=(1, 2))}).conf_int()
+    for terms in ("(1 | a) + (1 | b)", "(1 | b) + (1 | a)"):
+        # The floor on the degrees of freedom is 5.1, where equal variances would give 10.
+        assert_allclose(
+            np.diff(lk.evidence(f"y ~ {terms}", data).conf_int()[:1]), np.diff(means), 0.01
+        )
+
+
+def test_the_order_of_crossed_terms_does_not_matter():
+    _, data = two_way(0, 0, (6, 6, 2))
+    data = pd.DataFrame(data).drop([0, 5, 40]).assign(x=lambda rows: rows["a"] % 2)
+    first, second = (
+        lk.evidence(f"y ~ x + (1 | {one}) + (1 | {other})", data).pvalues[:2]
+        for one, other in ("ab", "ba")
+    )
+    assert_allclose(first, second, rtol=1e-6)

@@ -303,14 +303,14 @@ def _false_ends(
     path: ProfilePath, found: SupportSet, known: list[float | None], level: float, unit: float
 ) -> list[float]:
     """Return the supported values at or just past ends, which a search from all starts finds."""
-    missed = []
+    missed, lower = [], level - SAME_HEIGHT - path.fit.likelihood.noise
     for piece in found:
         for side, end in zip((-1, 1), piece, strict=True):
             if np.isfinite(end.value) and end.value not in (*path.quantity.bounds, *known):
                 # A jump is the edge of the domain, or else where a local maximum was lost.
                 step = _NEAR * unit + _ROUNDING * abs(end.value)
                 past = step if end.status == "at_bound" else 0
-                if path(x := end.value + side * past, level - SAME_HEIGHT) < level - SAME_HEIGHT:
+                if path(x := end.value + side * past, lower) < lower:
                     missed.append(x)
     return missed
 
