@@ -137,8 +137,7 @@ class TestTheSameNullInOtherWords:
             for h in (lk.any_of(), "a + b != 0", "a + b > 0"):
                 assert_same(weighed(rows, h), expected)
             assert_same(rows.weigh("a > 0 or b > 0").log, fall)
-        with pytest.raises(lk.InputError, match="no likelihood"):
-            res.derive({"sum": f"sqrt({a}) + sqrt({b})"}).weigh("sum > 0")
+        assert_same(res.derive({"sum": f"sqrt({a}) + sqrt({b})"}).weigh("sum > 0").log, fall)
 
     @on(["pool", "pool of trials"])
     def test_a_narrow_range_of_tau_and_a_point(self, kind):
