@@ -58,7 +58,7 @@ class Weight:
     given: str
     best_for: str
     best_against: str
-    is_one_sided: bool = False
+    is_one_sided: bool
 
     @property
     def ratio(self) -> float:
