@@ -105,7 +105,9 @@ class ModelFrame:
         frame = as_frame(data, None if needs_ids else wanted)
         refuse_habits_of_r(codes, frame.columns, namespace)
         self.data, self.labels = data, frame.index
-        self.factors = {code: Factor(code, frame, namespace) for code in codes}
+        # A factor that the namespace holds under its code keeps what it has learnt from other rows.
+        trained = {c: found for c in codes if isinstance(found := namespace.get(c), Factor)}
+        self.factors = {code: trained.get(code) or Factor(code, frame, namespace) for code in codes}
         self.options = {name: row_option(name, value, frame) for name, value in options.items()}
         self.units: dict[str, TimeKind | None] = {}
         for name, given in self.options.items():
@@ -136,7 +138,8 @@ class ModelFrame:
             if factor.stateful:
                 # One infinite value would spoil all that is learnt, and so every row.
                 _refuse_infinite(code, _infinite_inputs(factor, frame), frame.index)
-                factor.train(frame)
+                if code not in trained:
+                    factor.train(frame)
                 values[code] = factor.evaluate(frame)
         responses = factor_codes(term for formula in parsed for term in formula.lhs_termlist)
         values = {c: v if c in responses else _with_a_reference(v) for c, v in values.items()}

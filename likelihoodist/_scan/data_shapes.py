@@ -26,7 +26,7 @@ from likelihoodist._scan.batched_algebra import (
     product,
     total,
 )
-from likelihoodist._scan.feature_columns import FeatureFactors, Layout, depends_on_rows
+from likelihoodist._scan.feature_columns import FeatureFactors, Layout
 from likelihoodist._scan.feature_matrix import as_floats, checksums, refuse_changed
 from likelihoodist._scan.feature_model import FEATURE, Model
 from likelihoodist._scan.parallel_blocks import even_spans
@@ -259,11 +259,6 @@ class Wide(Shape):
         """The orthonormal design of features that are only responses, with the target last."""
         return self._shared_design[0]
 
-    @cached_property
-    def depends_on_rows(self) -> bool:
-        """Whether a feature with missing values has a design of its own."""
-        return depends_on_rows(self.model, self.target.terms(self.template.design))
-
     def _variables(self, found: dict[str, Floats]) -> tuple[Floats, Floats | None, Any]:
         """Return the response, its trials, and the design's columns that vary."""
         parts = [fixed[:, None] for fixed in self.response]
@@ -296,7 +291,6 @@ class Wide(Shape):
             present = None
         else:
             mask = present.astype(float)
-            pending |= self.depends_on_rows & ~present.all(axis=0)
             if self.factors.stateful:  # It has learnt from rows that another factor drops.
                 pending |= (~present & ~np.isnan(used)).any(axis=0)
             y, varying = filled(y, present, mask), [filled(v, present, mask) for v in varying]

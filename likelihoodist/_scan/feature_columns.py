@@ -11,7 +11,6 @@ import pandas as pd
 from likelihoodist._errors import InputError
 from likelihoodist._inputs.design import Coding, Design
 from likelihoodist._inputs.factors import Factor, Levels
-from likelihoodist._inputs.formula import ModelFrame, factor_codes, parse
 from likelihoodist._likelihoods.basis import orthonormal_basis
 from likelihoodist._scan.feature_model import FEATURE, Model, mentions_feature
 from likelihoodist._scan.targets import Target
@@ -47,28 +46,6 @@ def is_elementwise(factor: Factor) -> bool:
     return check(ast.parse(factor.code.strip(), mode="eval"))
 
 
-def depends_on_rows(model: Model, tested: set[str]) -> bool:
-    """Tell whether dropping rows would change the model, as it moves a spline's knots."""
-    terms = parse(model.formula).rhs_termlist
-    for code in model.codes:
-        if (
-            mentions_feature(code)
-            or not (factor := Factor(code, model.data, model.namespace)).stateful
-        ):
-            continue
-        # Beside an intercept, centring or scaling a covariate changes nothing else.
-        harmless = (
-            code.partition("(")[0] in ("center", "standardize", "scale")
-            and len(factor.mentions.called) == 1
-            and tested.isdisjoint((code, "Intercept"))
-            and any(not term.factors for term in terms)
-            and [term.name() for term in terms if code in factor_codes([term])] == [code]
-        )
-        if not harmless:
-            return True
-    return False
-
-
 class FeatureFactors:
     """Evaluates the factors that involve the feature, on the `rows` that all features share."""
 
@@ -86,9 +63,7 @@ class FeatureFactors:
         partners = {c for b in coding.blocks if any(c in self.factors for c, _ in b) for c, _ in b}
         self.values: Mapping[str, Any] = {}
         if partners - {FEATURE}:
-            frame = ModelFrame(
-                self.data, model.formulas, self.namespace, model.per_row | model.cov_rows
-            )
+            frame = model.frame()
             used = frame.index.get_indexer(self.data.index[rows])
             self.values = {code: _on_rows(frame.values[code], used) for code in partners}
         self.widths = {

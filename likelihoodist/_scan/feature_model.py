@@ -17,7 +17,7 @@ from likelihoodist._evidence.regression.fitted_model import declare
 from likelihoodist._inputs.containers import as_frame, as_pandas, counts_rows, has_labels
 from likelihoodist._inputs.declaration import Declaration
 from likelihoodist._inputs.factors import Factor, Levels
-from likelihoodist._inputs.formula import factor_codes, parse
+from likelihoodist._inputs.formula import ModelFrame, factor_codes, parse
 from likelihoodist._inputs.matching import AMOUNTS, align, per_row, row_option
 from likelihoodist._inputs.syntax import mentions, refuse_habits_of_r
 from likelihoodist._models.adapter import ModelSpec
@@ -149,6 +149,23 @@ class Model:
         other.data = self.data.assign(**{FEATURE: values})
         return other
 
+    def frame(self) -> ModelFrame:
+        """Read the model's variables."""
+        return ModelFrame(self.data, self.formulas, self.namespace, self.per_row | self.cov_rows)
+
+    def with_shared_transforms(self) -> Self:
+        """Return the model whose covariates keep the knots, centres and scales of these rows.
+
+        If each feature learnt its own from the rows where it has values, one coefficient or
+        contrast would mean something else for each.
+        """
+        codes = [code for code in self.codes if not mentions_feature(code)]
+        if not (learnt := [c for c in codes if Factor(c, self.data, self.namespace).stateful]):
+            return self
+        other, factors = copy.copy(self), self.frame().factors
+        other.namespace = self.namespace | {code: factors[code] for code in learnt}
+        return other
+
     def with_amounts(self, amounts: Mapping[str, Floats]) -> Self:
         """Return the model with one feature's own weights, offset or exposure."""
         other = copy.copy(self)
@@ -219,7 +236,7 @@ def template_feature(
             if all(_is_complete(code, candidate) for code in codes if code != FEATURE):
                 template, spec = candidate.template()
                 target = Target.read(term, spec, model.terms_with_feature(), template)
-                return candidate, template, spec, target
+                return candidate.with_shared_transforms(), template, spec, target
         except (InputError, FitError) as error:
             errors.append(error)
     if errors:

@@ -72,7 +72,7 @@ class Sums:
     totals : ndarray
         The sums of the columns of `per_row`, over the rows that each feature has.
     usable : ndarray
-        False for a feature whose gaps change the model, or are too many to list.
+        False for a feature whose gaps are too many to list.
     """
 
     def __init__(self, reader: "Reader", block: Any, checksum: Floats | None) -> None:
@@ -88,7 +88,7 @@ class Sums:
             for j in np.flatnonzero(doubtful):
                 shape.read(block[:, j : j + 1], checksum[j : j + 1])
         self.block, self.totals = whole.rows(shape.rows), reader.totals - lost[2:]
-        self.usable = lost[1] <= (0 if shape.depends_on_rows else MOST_LISTED * len(shape.rows))
+        self.usable = lost[1] <= MOST_LISTED * len(shape.rows)
 
 
 class Reader:

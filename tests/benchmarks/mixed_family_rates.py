@@ -95,7 +95,9 @@ def main():
         )
         shares = [*(null < 0.05).mean(axis=0), *(real > 0.05).mean(axis=0)]
         cells = [f"{share:.1%}" for share in [*shares, np.isnan([null, real]).mean()]]
-        print("|", " | ".join([family, *cells, f"{time.process_time() - start:.0f}"]), "|", flush=True)
+        print(
+            "|", " | ".join([family, *cells, f"{time.process_time() - start:.0f}"]), "|", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -246,7 +246,7 @@ def test_an_undetermined_target_has_no_robust_weight(term):
         ("y ~ g + feature", "g"),
         ("y ~ I(feature * (g == 'a'))", "I(feature * (g == 'a'))"),
         ("y ~ 0 + feature", "feature"),
-        ("y ~ feature + bs(x, df=3)", "feature"),
+        ("y ~ feature + bs(x, df=3)", "feature"),  # A cubic, whichever rows it learns from.
         ("y ~ feature + center(x)", "feature"),
     ],
 )
@@ -257,6 +257,25 @@ def test_transforms_and_interactions(formula, term, model):
     values = rng.binomial(2, [0.4, 0.5, 0.3, 0.5], (60, 4)).astype(float)
     values[:, 3] = np.minimum(values[:, 3], 1) * (1 if "C(" in formula else values[:, 3])
     check_wide(formula, data, with_gaps(values, rng), term, model=model)
+
+
+@pytest.mark.parametrize("code", ["bs(x, df=4)", "cr(x, df=3, constraints='center')", "center(x)"])
+@pytest.mark.parametrize("form", ["feature ~ g * {}", "standardize(w) ~ feature + g * {}"])
+def test_features_with_gaps_share_what_a_transform_learns(form, code, singly):
+    rng = np.random.default_rng(6)
+    data, values = people(rng), rng.normal(size=(N, 2))
+    values[data["x"] > 0.7, 1] = np.nan
+    res = lk.scan(form.format(code), data, features=values, term="g[T.b]")
+    (pair,) = res.contrasts("g", at={"x": 0.2}).values()
+    assert not singly
+
+    # statsmodels lets a transform learn before it drops rows.
+    fit = sm.OLS.from_formula(form.format(code), data.assign(feature=values[:, 1])).fit()
+    means = fit.predict(pd.DataFrame({"g": ["a", "b"], "x": 0.2, "feature": 0.0}))
+    assert_allclose(res.coefs.loc[1], fit.params[res.coefs.columns], atol=1e-7)
+    assert_allclose(res.pvalues[1], fit.pvalues["g[T.b]"])
+    assert_allclose(pair.params[1], means[1] - means[0])
+    assert_allclose(res.feature(1).contrasts("g", at={"x": 0.2}).params, means[1] - means[0])
 
 
 def test_transformed_and_two_column_responses(singly):
@@ -482,10 +501,10 @@ def test_a_unit_without_events_takes_the_dispersion_of_the_others():
 
 
 @pytest.mark.parametrize("spelling", ["standardize(x, ddof=1)", "standardize(x,ddof=1)"])
-def test_a_standardised_target_follows_the_rows_that_a_feature_has(spelling):
+def test_a_standardised_target_has_one_unit_for_all_the_features(spelling):
     rng = np.random.default_rng(0)
     data, values = people(rng), rng.normal(size=(N, 2))
     values[:12, 0] = np.nan
     res = lk.scan("feature ~ standardize(x, ddof=1)", data, features=values, term=f"2 * {spelling}")
     x, y = data["x"].iloc[12:], values[12:, 0]
-    assert_allclose(res.params[0], 2 * np.polyfit(x, y, 1)[0] * x.std())
+    assert_allclose(res.params[0], 2 * np.polyfit(x, y, 1)[0] * data["x"].std())
