@@ -127,6 +127,13 @@ class StatsmodelsMembers(PureResults):
         """With ``us()`` or ``ar1()``, each residual given its subject's earlier ones, standardised.
 
         They are independent standard normals if the model is right, as nlme's of that name are.
+
+        Examples
+        --------
+        >>> import likelihoodist as lk
+        >>> data = {"id": [1, 1, 2, 2, 3, 3], "week": [2, 6] * 3, "y": [1, 1, 2, 5, 3, 3]}
+        >>> float(lk.evidence("y ~ C(week) + us(week | id)", data).resid_normalized[0])
+        -1.225
         """
         return self._of_rows("resid_normalized")
 
@@ -272,8 +279,8 @@ class StatsmodelsMembers(PureResults):
         >>> import likelihoodist as lk
         >>> data = {"id": [1, 1, 2, 2, 3, 3], "week": [2, 6] * 3, "y": [1, 1, 2, 5, 3, 3]}
         >>> res = lk.evidence("y ~ C(week) + us(week | id)", data)
-        >>> res.residual_covariance(reml=True).loc[6].tolist(), float(res.resid_normalized[0])
-        ([1.0, 4.0], -1.225)
+        >>> res.residual_covariance(reml=True).loc[6].tolist()
+        [1.0, 4.0]
         """
         return self._statistic("residual_covariance")(reml)
 

@@ -159,7 +159,9 @@ def test_the_summary_and_the_report_give_the_tally_and_the_margin(tmp_path):
     assert dict(summary.tables[0].data)["Margin"] == "1.5"
     assert "with_null" not in str(summary)
     fused.report(tmp_path / "report.html")
-    assert line in (tmp_path / "report.html").read_text().split("<h2>")[0]
+    opening = (tmp_path / "report.html").read_text().split("<figure>")[0]
+    assert "finds 5 hits" in opening
+    assert f"{against} with evidence for the null, and {295 - against} undecided." in opening
     assert "with_null((-1.5, 1.5))" in res.fuse(design_effect=100).summary().notes[1]
 
 
