@@ -96,7 +96,7 @@ def draw_forest(
     frame = canvas.limits(np.concatenate([estimates, nulls, *map(np.ravel, intervals.values())]))
     frame = scale.set_axis(ax, "x", frame)
     if not scale.is_ratio:  # Names and weights leave the axis narrow.
-        ax.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
+        ax.locator_params("x", nbins=5, min_n_ticks=3, steps=[1, 2, 5, 10])
     if null.columns:  # Each row has a null of its own.
         lows, highs = np.clip(scale(null_ends), *frame)[[0, -1]]
         band = {"color": canvas.PALE_GREY, "edgecolor": canvas.GREY, "alpha": 0.5, "label": "null"}

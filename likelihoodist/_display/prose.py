@@ -174,6 +174,11 @@ def notes(found: Findings) -> list[str]:
         )
     if found.folded:
         texts.append(Aside("summary(full=True) lists the levels of a factor that has over ten."))
+    if found.are_plain_means:
+        advice = (
+            "To compare the means, use contrasts(). To weigh each, give a value to with_null()."
+        )
+        return [*texts, advice, *found.description.notes]
     if found.features["log_w"].notna().any():
         texts += _weight_notes(found)
     texts += _lowered_note(found)

@@ -228,7 +228,8 @@ def _feature_grades(rows: pd.DataFrame) -> list[Column]:
 def _facts(found: Findings) -> Facts:
     facts = list(found.description.facts)
     if found.margin is not None:
-        facts.append(("Margin", f"{found.margin:.3g}"))
+        unit = " (natural log)" * bool(found.scale.conversion)
+        facts.append(("Margin", f"{found.margin:.3g}{unit}"))
     if (checks := found.checks) is not None:
         if checks.inflation is not None:
             facts.append(("Inflation", f"{checks.inflation:.2f}"))
@@ -278,6 +279,8 @@ def _feature_columns(found: Findings) -> list[Column]:
     if found.parameters is None and has_intervals(found):
         columns.append(_estimates(rows, "estimate", found.converted_name or "estimate"))
         columns += _interval(rows, found.k)
+    if found.are_plain_means:
+        return columns
     if "lower_8" in rows and rows["lower_8"].notna().any():
         columns += _interval(rows, 8, "_8")
     if own := list(found.null.columns):
@@ -297,6 +300,7 @@ def _feature_columns(found: Findings) -> list[Column]:
 def _feature_table(found: Findings) -> Table:
     rows, columns = found.features, _feature_columns(found)
     title = f"Evidence that each {found.noun} is not null"
+    title = "Marginal means" if found.are_plain_means else title
     if found.ranked:
         title += f": the {len(rows):,} largest weights of {found.n_features:,}"
     return Table(title, columns)

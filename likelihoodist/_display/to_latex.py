@@ -80,6 +80,11 @@ def _text(text: str) -> str:
     return re.sub("-(?=-)", "-{}", written)  # Two hyphens would make a dash.
 
 
+def caption(text: str) -> str:
+    """Leave a caption as LaTeX, but for signs that could only stop it, as that of "95% CI" does."""
+    return re.sub(r"(?<!\\)[%&#]|[^\x00-\x7f]+", lambda found: _text(found[0]), text)
+
+
 def _number(text: str) -> str:
     """Write a number as mathematics. What a user's format puts around it, such as %, is text."""
     if not (found := _NUMBER.search(text)):

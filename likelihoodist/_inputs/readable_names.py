@@ -19,6 +19,9 @@ from likelihoodist._types import Floats
 
 _TIMES = " \N{MULTIPLICATION SIGN} "
 
+_NUMBER = r"-?\d[\d.e+-]*"
+_VALUES = re.compile(rf"(.+)\[({_NUMBER})(?: - ({_NUMBER}))?\]")
+
 _Block = Sequence[tuple[str, Floats | None]]
 
 
@@ -32,9 +35,35 @@ def variable_name(code: str) -> str:
     return (ast.get_source_segment(code, node) or code).removeprefix("np.")
 
 
-def level_name(value: Any) -> str:
-    """Write a level, which may be a whole number that is stored as a float."""
+def level_name(value: Any, wording: Mapping[Hashable, str] | None = None) -> str:
+    """Write a level, which may be a whole number that is stored as a float.
+
+    Only text is reworded, since a code such as 1 means something else in each factor.
+    """
+    if wording and isinstance(value, str):
+        return str(wording.get(value, value))
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def reworded(title: str, wording: Mapping[Hashable, str] | None) -> str:
+    """Put the user's word for the response into a title such as ``change in y``."""
+    response = response_in(title)
+    word = response if wording is None else wording.get(response, response)
+    return f"{title.removesuffix(response)}{word}"
+
+
+def response_in(title: str) -> str:
+    """Return what a title such as ``mean of y`` is about."""
+    return re.split(" in | of ", title, maxsplit=1)[-1]
+
+
+def relative_to(label: str, others: Sequence[str], *, is_difference: bool) -> str:
+    """Label a coefficient whose value holds only because some aliased `others` are taken as 0."""
+    if not is_difference or " vs " in label:
+        which = others[0] if len(others) == 1 else f"{len(others):,} aliased coefficients"
+        return f"{label} (taking {which} as 0)"
+    shared = "".join(label.rpartition(" = ")[:2]) or "".join(label.rpartition(": ")[:2])
+    return f"{label} vs {others[0].removeprefix(shared)}"
 
 
 def _is_full(contrast: Floats | None) -> bool:
@@ -42,16 +71,18 @@ def _is_full(contrast: Floats | None) -> bool:
     return contrast is not None and contrast.shape[0] == contrast.shape[1]
 
 
-def _columns(code: str, levels: list[Any], contrast: Floats) -> dict[str, str]:
+def _columns(
+    code: str, levels: list[Any], contrast: Floats, wording: Mapping[Hashable, str]
+) -> dict[str, str]:
     """Say what each of a factor's columns marks, by patsy's names, if each marks one level."""
     suffixes = patsy.Treatment().code_with_intercept(levels).column_suffixes
     marked, references = contrast.argmax(axis=0), np.flatnonzero(~contrast.any(axis=1))
     if len(references) > 1 or not np.array_equal(contrast, np.eye(len(levels))[:, marked]):
         return {}
+    words = [level_name(level, wording) for level in levels]
     if not len(references):
-        return {code + suffixes[i]: level_name(levels[i]) for i in marked}
-    against = level_name(levels[references[0]])
-    return {f"{code}[T.{suffixes[i][1:]}": f"{level_name(levels[i])} vs {against}" for i in marked}
+        return {code + suffixes[i]: words[i] for i in marked}
+    return {f"{code}[T.{suffixes[i][1:]}": f"{words[i]} vs {words[references[0]]}" for i in marked}
 
 
 def _has_factor(column: str, code: str) -> bool:
@@ -59,14 +90,14 @@ def _has_factor(column: str, code: str) -> bool:
 
 
 class ReadableNames:
-    """The labels of some designs' columns and terms. `wording` replaces variables' names.
+    """The labels of some designs' columns and terms. `wording` renames variables and levels.
 
     Only the `coefficients` say where they hold. An average effect has its coefficient's name, but
     does not hold just there.
 
     Attributes
     ----------
-    variables : set of str
+    variables, levels : set of str
         The names that `wording` can replace.
     """
 
@@ -76,7 +107,7 @@ class ReadableNames:
         wording: Mapping[Hashable, str],
         coefficients: Collection[str] = (),
     ) -> None:
-        self.variables: set[str] = set()
+        self.variables, self.levels = set[str](), set[str]()
         self._wording, self._labels = wording, dict[str, str]()
         self._levels: dict[tuple[str, str], tuple[str, str]] = {}
         self._where: dict[str, str] = {}
@@ -93,9 +124,10 @@ class ReadableNames:
             with suppress(SyntaxError):  # A level may hold brackets of its own.
                 if pairs := re.findall(r"(.+?)\[(.*?)\](?::|$)", name):
                     self._labels[name] = ", ".join(
-                        f"{self._word(c)}: {level}" for c, level in pairs
+                        f"{self._word(c)}: {level_name(level, self._wording)}" for c, level in pairs
                     )
                     self.variables.update(variable_name(code) for code, _ in pairs)
+                    self.levels.update(level for _, level in pairs)
 
     def _word(self, code: str) -> str:
         return str(self._wording.get(name := variable_name(code), name))
@@ -103,15 +135,18 @@ class ReadableNames:
     def _read(self, coding: Coding) -> None:
         for code, levels in coding.levels.items():
             word = self._word(code)
+            self.levels.update(level for level in levels if isinstance(level, str))
             for level in levels:
-                self._levels[code, str(level)] = word, level_name(level)
-                self._labels.setdefault(f"{code}[{level}]", f"{word}: {level_name(level)}")
+                self._levels[code, str(level)] = word, (mark := level_name(level, self._wording))
+                self._labels.setdefault(f"{code}[{level}]", f"{word}: {mark}")
         for block in filter(None, coding.blocks):
             words = {code: self._word(code) for code, _ in block}
             self.variables.update(map(variable_name, words))
             self._labels[":".join(words)] = _TIMES.join(words.values())
             parts = [
-                {code: ""} if contrast is None else _columns(code, coding.levels[code], contrast)
+                {code: ""}
+                if contrast is None
+                else _columns(code, coding.levels[code], contrast, self._wording)
                 for code, contrast in block
             ]
             for word, part in zip(words.values(), parts, strict=True):  # An effect has such a name.
@@ -150,7 +185,8 @@ class ReadableNames:
             if contrast is None:
                 places[code] = f"{word} = 0"
             elif (is_reference := ~contrast.any(axis=1)).any():
-                places[code] = f"{word} = {level_name(coding.levels[code][is_reference.argmax()])}"
+                reference = coding.levels[code][is_reference.argmax()]
+                places[code] = f"{word} = {level_name(reference, self._wording)}"
             elif np.allclose(contrast.sum(axis=0), 0):
                 averages[code] = word
             else:
@@ -165,18 +201,30 @@ class ReadableNames:
         first, second = self._levels.get((code, later)), self._levels.get((code, earlier))
         return first and second and f"{first[0]}: {first[1]} vs {second[1]}"
 
+    def _values(self, name: str) -> str | None:
+        """Label a value of a numeric variable, or a difference such as ``treated[1 - 0]``."""
+        if not (found := _VALUES.fullmatch(name)) or found[1] not in self.variables:
+            return None
+        values = (re.sub(r"\.0$", "", value) for value in found.groups()[1:] if value)
+        return f"{self._wording.get(found[1], found[1])}: {' vs '.join(values)}"
+
     def _plain(self, name: str) -> str:
-        if label := self._labels.get(name) or self._contrast(name):
+        if label := self._labels.get(name) or self._contrast(name) or self._values(name):
             return label
         for i, character in enumerate(name):
             rest = name[i + 1 :]
             has_outcome = character == ":" and name in self._where and rest in self._labels
-            if has_outcome or (character in ":_-" and self._labels.get(rest, rest) != rest):
-                return f"{self._plain(name[:i])}, {self._labels[rest]}"
+            label = self._labels.get(rest) or self._values(rest) or rest
+            if has_outcome or (character in ":_-" and label != rest):
+                return f"{self._plain(name[:i])}, {label}"
         return name
+
+    def is_given(self, name: str) -> bool:
+        """Tell whether the user has worded a whole row, and not just the variable of that name."""
+        return name in self._wording and not (name in self.variables and name in self._labels)
 
     def __call__(self, name: str) -> str:
         """Label a parameter, term or quantity. It may have a prefix, such as an outcome's level."""
-        if name in self._wording and not (name in self.variables and name in self._labels):
+        if self.is_given(name):
             return self._wording[name]
         return self._plain(name) + self._where.get(name, "")

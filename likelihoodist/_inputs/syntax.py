@@ -156,7 +156,8 @@ def mentions(code: str) -> Mentions:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr) and node is nodes[1]:
             raise InputError(
                 f"{code!r} looks like a random term. Add it to the main formula in parentheses of "
-                f"its own, as in 'y ~ x + (1 | g)', or write I({code}) for a logical or."
+                f"its own, as in 'y ~ x + (1 | g)', or write I({code}) for a logical or. For "
+                "fixed effects, pass absorb=['unit', 'year']."
             )
         if (
             isinstance(node, ast.BinOp)

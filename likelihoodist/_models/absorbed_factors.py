@@ -124,6 +124,7 @@ class AbsorbedLikelihood(LinearLikelihood):
         noise = np.maximum(_EXPLAINED_COLUMN * np.linalg.norm(raw, axis=1), PERFECT_FIT * sizes)
         left = np.ascontiguousarray(within.remove(np.ascontiguousarray(raw.T)).T)
         left[1:][(np.linalg.norm(left, axis=1) <= noise)[1:]] = 0
+        self.within_squares = float(left[0] @ left[0])
         super().__init__(
             left[0],
             left[1:].T,
@@ -266,7 +267,10 @@ class AbsorbingAdapter(OLSAdapter):
         spec = super().build(declaration)
         assert isinstance(spec.likelihood, AbsorbedLikelihood)
         levels = (f"{name} ({count:,})" for name, count in spec.likelihood.n_levels.items())
-        return replace(spec, facts=[("Absorbed", ", ".join(levels))], is_least_squares=False)
+        facts = [("Absorbed", ", ".join(levels))]
+        if total := spec.likelihood.within_squares:
+            facts.append(("Within R-squared", f"{1 - spec.likelihood.rss / total:z.4f}"))
+        return replace(spec, facts=facts, is_least_squares=False)
 
     def why_no_model(self, declaration: Declaration) -> str | None:
         return "statsmodels has no model that absorbs factors"

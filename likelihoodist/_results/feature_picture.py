@@ -11,7 +11,9 @@ from likelihoodist._errors import InputError
 from likelihoodist._evidence.quantities.reference_grid import ReferenceGrid
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.formula import variables as names_in
+from likelihoodist._inputs.readable_names import level_name
 from likelihoodist._inputs.variables import Variables
+from likelihoodist._results.parameters import Wording
 from likelihoodist._results.regression_results import RegressionResults
 from likelihoodist._scan.data_shapes import proportions, response_columns
 from likelihoodist._scan.feature_model import FEATURE
@@ -29,6 +31,7 @@ def feature_picture(
     x: str | None,
     by: str | None,
     k: float,
+    wording: Wording,
 ) -> FeaturePicture:
     """Lay out a feature's regression. By default, by the variables of the `tested` terms."""
     fitted = result._fitted
@@ -38,8 +41,9 @@ def feature_picture(
             f"{fitted.declaration.model_class.__name__} has no mean to draw through its data. Use "
             "feature(name).plot(), or its get_prediction()."
         )
-    name = name if isinstance(name, str) else f"feature {name}"
-    y, y_label = _observed(fitted, name)
+    name = wording.get(name, name if isinstance(name, str) else f"feature {name}")
+    response = fitted.declaration.response.name
+    y, y_label = _observed(fitted, name if response == FEATURE else wording.get(response, response))
     x, by = _axes(variables, tested, x, by)
     along = variables.factor(x)
     if along is None and (column := variables.frame[x]).dtype.kind not in "fiu":
@@ -68,10 +72,14 @@ def feature_picture(
         data,
         fit,
         title="" if x == FEATURE or y_label.startswith(name) else name,
-        x_label=name if x == FEATURE else x,
+        x_label=name if x == FEATURE else wording.get(x, x),
         y_label=y_label,
-        levels=across.levels if along else None,
-        groups=[f"{by} = {level}" for level in grid.by[0].levels] if by else [],
+        levels=[level_name(level, wording) for level in across.levels] if along else None,
+        groups=[
+            f"{wording.get(by, by)} = {level_name(level, wording)}" for level in grid.by[0].levels
+        ]
+        if by
+        else [],
         k=k,
     )
     is_binary = link is not None and link.name != "log" and np.isin(y, (0, 1)).all()
@@ -93,11 +101,10 @@ def _sizes(fitted: FittedModel) -> Floats:
     return np.prod([np.ones(len(declaration.index)), *(w for w in given if w is not None)], axis=0)
 
 
-def _observed(fitted: FittedModel, name: str) -> tuple[Floats, str]:
+def _observed(fitted: FittedModel, label: str) -> tuple[Floats, str]:
     """Return the response as it would be with no offset, and its label."""
     declaration, link = fitted.declaration, fitted.spec.link
     y, offset = proportions(response_columns(declaration))[0], declaration.offset()
-    label = name if declaration.response.name == FEATURE else declaration.response.name
     if offset is None or link is None or not offset.any():
         return y, label
     # A response at the end of its range, such as a count of 0, stays there.

@@ -167,7 +167,7 @@ def _sets(weighing: Weighing, top: int | None) -> tuple[pd.DataFrame, int, list[
 
 def are_plain_means(result: "EvidenceResults") -> bool:
     """Tell whether the rows are marginal means, to which the user has given no null."""
-    is_asked = result._weighing.fused or result._weighing.null != result._pure._no_effect
+    is_asked = result._weighing.fused or result._pure._has_given_null
     return result._parameters.cells is not None and not is_asked
 
 
@@ -252,7 +252,9 @@ def _gathered(
     if parameters is not None:
         parameters = converted(parameters, scale, parameters["in_term"])
     stages.begin("Joint weights")
-    sets, n_sets, refusals = _sets(result._weighing, top)
+    sets, n_sets, refusals = (
+        (pd.DataFrame(), 0, []) if are_plain_means(result) else _sets(result._weighing, top)
+    )
     description = result._describe()
     main_effects, remarks = result._pure._main_effects(result._weighing.fused, scale.is_ratio)
     notes += remarks

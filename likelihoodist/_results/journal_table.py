@@ -8,6 +8,7 @@ import pandas as pd
 
 from likelihoodist._display.paper_table import PaperTable
 from likelihoodist._evidence.regression.intervals import Confidence
+from likelihoodist._results.gathering import are_plain_means
 from likelihoodist._results.listing import line_ends, listing, parameters_of
 from likelihoodist._results.parameters import Wording, error_rate, log_level
 
@@ -62,7 +63,7 @@ def paper_table(
     levels, lines = _levels(k, alpha), listing(result, cols, top, labels)
     if (exponentiate or log2) and cols is None:  # A variance would not be what the heading says.
         lines = lines[lines["is_term"] | result._parameters.is_coefficient[lines["parameter"]]]
-    scale = result._parameters.common_scale(exponentiate, log2, parameters_of(lines))
+    scale = result._parameters.common_scale(exponentiate, log2, parameters_of(lines), labels)
     columns = {} if alpha is None else _sizes(result, lines)
     if result._pure._has_estimates():
         columns[scale.label] = scale(lines["estimate"])
@@ -70,6 +71,9 @@ def paper_table(
             columns[f"{name} lower"], columns[f"{name} upper"] = scale(
                 line_ends(result, lines, level)
             )
+    index = lines.index.rename("term" if result._parameters.has_terms else "feature")
+    if are_plain_means(result):
+        return PaperTable(columns, index)
     if alpha is not None:
         columns |= _tests(result, lines)
     log_w = lines["log_w"].to_numpy()
@@ -82,6 +86,4 @@ def paper_table(
         "log W": log_w,
         "grade": np.where(lines["is_feature"], grades, ""),
     }
-    return PaperTable(
-        columns, lines.index.rename("term" if result._parameters.has_terms else "feature")
-    )
+    return PaperTable(columns, index)

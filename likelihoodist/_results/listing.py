@@ -10,7 +10,12 @@ import pandas as pd
 from likelihoodist._errors import InputError, warn
 from likelihoodist._evidence.common.weighing import feature_table
 from likelihoodist._evidence.regression.intervals import Confidence
-from likelihoodist._results.gathering import interval_ends, rows_to_list, shown_positions
+from likelihoodist._results.gathering import (
+    are_plain_means,
+    interval_ends,
+    rows_to_list,
+    shown_positions,
+)
 from likelihoodist._results.parameters import Wording
 from likelihoodist._types import Floats, Ints
 
@@ -40,7 +45,8 @@ def _chosen(result: "EvidenceResults", features: pd.DataFrame, top: int | None) 
 def _of_terms(result: "EvidenceResults", chosen: Ints, is_brief: bool) -> list[_Line]:
     """List some of a regression's parameters, below a line for each term of several columns.
 
-    In a brief list, that line is all that a factor of many levels has.
+    In a brief list, that line is all that a factor of many levels has, and an aliased column is
+    left out unless its line carries a term's status.
     """
     parameters, weighing = result._parameters, result._weighing
     rows = {name: row for row, name in enumerate(weighing.tests().features.names[weighing.shown()])}
@@ -48,6 +54,9 @@ def _of_terms(result: "EvidenceResults", chosen: Ints, is_brief: bool) -> list[_
     folded = parameters.long_terms() if is_brief else {}
     if all(term_of.get(j) in folded for j in chosen.tolist()):  # No estimate would be left.
         folded = {}
+    is_aliased = np.broadcast_to(parameters.is_aliased, len(parameters.names))[chosen]
+    if is_brief and not is_aliased.all():
+        chosen = chosen[~is_aliased | np.isin(chosen, parameters.firsts)]
     lines: list[_Line] = []
     for term, members in groupby(chosen.tolist(), term_of.get):
         row, size = rows.get(term, NONE), len(parameters.all_terms.get(term or "", ()))
@@ -86,6 +95,8 @@ def listing(
             {"name": names[chosen].tolist(), "parameter": chosen, "row": rows, "is_level": False}
         )
     parameters, rows = lines[["parameter", "row"]].to_numpy(int).T
+    if are_plain_means(result):  # Whether a mean is 0 is seldom in question.
+        features = features.assign(log_w=np.nan)
     table = features.reset_index(drop=True).reindex(rows)
     return table.assign(
         estimate=np.where(parameters == NONE, np.nan, result._pure._estimates()[parameters]),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -17,7 +18,7 @@ from likelihoodist._evidence.common.weighing import (
 )
 from likelihoodist._hypotheses.tree import as_names
 from likelihoodist._inputs.design import Coding, Design
-from likelihoodist._inputs.readable_names import ReadableNames
+from likelihoodist._inputs.readable_names import ReadableNames, relative_to, response_in, reworded
 from likelihoodist._types import Bools, Floats, Ints
 
 
@@ -43,7 +44,7 @@ FINE_GRID, COARSE_GRID = 41, 17
 # A factor with more levels is nearly always there to be adjusted for, as units and years are.
 _MOST_LEVELS = 10
 
-Wording: TypeAlias = Mapping[Hashable, str]  # A user's own words for variables, or for whole rows.
+Wording: TypeAlias = Mapping[Hashable, str]  # A user's own words for variables, levels or rows.
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,10 @@ class Parameters:
         Marks those that are ratios already, which are drawn on a logarithmic axis.
     is_other, is_intercept : bool or ndarray
         Mark those that are no coefficients, such as variances and thresholds, and the intercepts.
+    is_aliased : bool or ndarray
+        Marks those that other columns explain, and that are therefore taken as 0.
+    aliases : ndarray or None
+        A column for each of those, with the multiple of it that each estimate falls short by.
     terms : sequence or None
         The parameters of each feature, if features are the terms of a regression. A summary then
         lists the parameters too. Otherwise each feature is one parameter.
@@ -84,6 +89,8 @@ class Parameters:
     is_ratio: bool | Bools = False
     is_other: bool | Bools = False
     is_intercept: bool | Bools = False
+    is_aliased: bool | Bools = False
+    aliases: Floats | None = None
     terms: Sequence[Sequence[int]] | None = None
     all_terms: Mapping[str, Sequence[int]] = field(default_factory=dict)
     designs: Sequence[Design] = ()
@@ -174,14 +181,29 @@ class Parameters:
         wording = {} if wording is None else dict(wording)
         readable = ReadableNames(self.designs, wording, self.names if self.has_terms else ())
         readable.read_cells(self.names if self.are_groups else ())
-        known = {*readable.variables, *names, *self.names, *self.all_terms} if wording else set()
-        if unknown := [name for name in wording if name not in known]:
+        words = [*sorted(readable.variables), response_in(self.estimate_name or ""), *names]
+        # One mapping serves all the models of a paper, so only some of it need apply to this one.
+        known = chain(words, readable.levels, self.names, self.all_terms)
+        if wording and wording.keys().isdisjoint(known):
             raise InputError(
-                f"`labels` has {unknown[0]!r}, which is no variable or row. "
-                + suggestion(unknown[0], [*sorted(readable.variables), *names])
+                f"`labels` has {(first := next(iter(wording)))!r}, which is no variable or row. "
+                + suggestion(first, [*sorted(readable.variables), *names])
             )
-        is_ours = self.designs or self.are_groups
-        return [readable(str(n)) if is_ours else wording.get(n, n) for n in names]
+        if not (self.designs or self.are_groups):
+            return [wording.get(name, name) for name in names]
+        return [self._with_aliases(name, readable) for name in names]
+
+    def _with_aliases(self, name: Hashable, readable: ReadableNames) -> str:
+        """Say in a label what an estimate is measured from, if that is an aliased coefficient."""
+        label = readable(str(name))
+        if self.aliases is None or name not in self.names:
+            return label
+        multiples = self.aliases[self.names.get_loc(name)]
+        if not multiples.any() or readable.is_given(str(name)):
+            return label
+        others = [readable(other) for other in self.names[self.is_aliased][multiples != 0]]
+        is_difference = len(others) == 1 and bool(np.isclose(multiples.sum(), 1))
+        return relative_to(label, others, is_difference=is_difference)
 
     def exponentiated_name(self) -> str:
         """Say what an exponentiated estimate is."""
@@ -194,14 +216,18 @@ class Parameters:
         return None if self.ratio_name in (None, UNNAMED_RATIO) else f"log {self.ratio_name}"
 
     def scale(
-        self, exponentiate: bool = False, log2: bool = False, chosen: Ints | None = None
+        self,
+        exponentiate: bool = False,
+        log2: bool = False,
+        chosen: Ints | None = None,
+        labels: Wording | None = None,
     ) -> EstimateScale:
         """Return the scale that a user asks for, named for some parameters or else the slopes."""
         if exponentiate and log2:
             raise InputError("`exponentiate` and `log2` are different scales. Give one of them.")
         are_slopes = chosen is None or np.isin(chosen, self.slopes).all()
         if not (exponentiate or log2):
-            name = self._log_ratio_name or self.estimate_name or "estimate"
+            name = self._log_ratio_name or reworded(self.estimate_name or "estimate", labels)
             is_ratio = np.broadcast_to(self.is_ratio, len(self.names))[
                 ALL if chosen is None else chosen
             ]
@@ -219,14 +245,16 @@ class Parameters:
             )
         return EstimateScale(f"log2 {ratio}" if are_slopes else "estimate, in base 2", "in base 2")
 
-    def common_scale(self, exponentiate: bool, log2: bool, chosen: Ints) -> EstimateScale:
+    def common_scale(
+        self, exponentiate: bool, log2: bool, chosen: Ints, labels: Wording | None = None
+    ) -> EstimateScale:
         """Return the one scale of some parameters that share a column or an axis."""
         if (exponentiate or log2) and len(others := chosen[~self.is_coefficient[chosen]]):
             raise InputError(
                 f"{listed(self.names[others])} is no coefficient, so it has no ratio. Leave it out "
                 "with `cols`, or show it on its own scale."
             )
-        return self.scale(exponentiate, log2, chosen)
+        return self.scale(exponentiate, log2, chosen, labels)
 
     def profile_scale(
         self,
@@ -240,7 +268,7 @@ class Parameters:
         if not isinstance(what, Hashable) or callable(what) or what not in self.names:
             return plain_scale(str(self.labels([name], labels)[0]), exponentiate, log2)
         name = one_line(self.labels([what], labels)[0])
-        scale = self.scale(exponentiate, log2, np.asarray(self.find([what])))
+        scale = self.scale(exponentiate, log2, np.asarray(self.find([what])), labels)
         if scale.label in ("estimate", UNNAMED_RATIO):
             return replace(scale, label=plain_scale(name, exponentiate, log2).label)
         return replace(scale, label=f"{name} ({scale.label})")

@@ -61,10 +61,14 @@ def named_points(
 ) -> tuple[pd.DataFrame, Ints]:
     """Label some rows of the feature table for readers, and choose those that a scatter names."""
     count, wording = (None, labels) if isinstance(labels, Mapping | pd.Series) else (labels, None)
+    named = points_to_name(table, count)
+    worded = np.flatnonzero(table.index.isin([] if wording is None else [*wording.keys()]))
+    if 0 < len(worded) <= FEW_FEATURES < len(table):  # Who words a few of many wants to see those.
+        named = worded
     if wording is not None or result._parameters.designs:
         names = result._parameters.labels(table.index.tolist(), wording)
         table = table.set_axis(pd.Index(names, tupleize_cols=False))
-    return table, points_to_name(table, count)
+    return table, named
 
 
 def _per_feature(name: str, values: Any, weighing: Weighing) -> pd.Series:
@@ -139,7 +143,7 @@ def forest(
         )
     if not result._pure._has_estimates():
         raise InputError("These features have no estimates to draw. Use plot_along().")
-    scale = result._parameters.common_scale(exponentiate, log2, parameters_of(lines))
+    scale = result._parameters.common_scale(exponentiate, log2, parameters_of(lines), labels)
     intervals = {level: line_ends(result, lines, level) for level in plotted_levels(k)}
     ax = canvas.axes(ax, forest_height(len(lines)), forest_width(lines.index))
     draw_forest(ax, lines, intervals, result._weighing.null, scale, remark)
@@ -160,8 +164,10 @@ def means(
     # Visits and doses belong on the axis, whichever of the two variables was named first.
     counts = cells.select_dtypes("number").nunique()
     across = counts.index[counts > 2][0] if (counts > 2).any() else cells.columns[0]
-    cells = cells[[across, *cells.columns.drop(across)]].rename(columns=dict(labels or {}))
-    scale = result._parameters.scale(exponentiate, log2)
+    wording = {} if labels is None else dict(labels)
+    cells = cells[[across, *cells.columns.drop(across)]].rename(columns=wording)
+    cells = cells.map(lambda level: wording.get(level, level) if isinstance(level, str) else level)
+    scale = result._parameters.scale(exponentiate, log2, labels=wording)
     values = np.vstack([lines["estimate"], line_ends(result, lines, k)]).T
     draw_means(ax := canvas.axes(ax), cells, values, scale, k)
     return canvas.figure_of(ax)

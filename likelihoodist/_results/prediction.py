@@ -14,7 +14,8 @@ from likelihoodist._errors import InputError, plural
 from likelihoodist._evidence.quantities.predicted_means import PredictedMeans
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._inputs.containers import numbers
-from likelihoodist._results.parameters import error_rate, log_level
+from likelihoodist._inputs.readable_names import reworded
+from likelihoodist._results.parameters import Wording, error_rate, log_level
 from likelihoodist._results.portable import Portable
 
 
@@ -94,7 +95,9 @@ class Prediction(Portable):
 
     @restartable
     @numerical
-    def plot(self, x: Any = None, *, k: float = 8, ax: Axes | None = None) -> Figure:
+    def plot(
+        self, x: Any = None, *, k: float = 8, labels: Wording | None = None, ax: Axes | None = None
+    ) -> Figure:
         """Draw the predictions as curves, each with a band of its 1/k support intervals.
 
         Parameters
@@ -104,6 +107,8 @@ class Prediction(Portable):
             times, to draw each row's survival curve.
         k : float, default 8
             The level of support.
+        labels : mapping, optional
+            Your own words for the name of `x`, the response, and the rows or outcomes.
         ax : matplotlib Axes, optional
             Where to draw. By default, in a new figure.
 
@@ -115,20 +120,19 @@ class Prediction(Portable):
         'mean of y'
         """
         best = pd.DataFrame(self.predicted_mean)
-        name = self._predicted.label
-        if x is None and best.columns.name is None:
-            raise TypeError("Give `x`, the place of each row along the horizontal axis.")
+        if isinstance(x, str) or (x is None and best.columns.name is None):
+            raise TypeError(
+                "Give `x`, the place of each row along the horizontal axis, such as rows['dose']."
+            )
         places = best.columns if x is None else pd.Series(x)
         if x is not None and len(places) != len(best):
             raise InputError(f"`x` has {len(places):,} values, for {plural(len(best), 'row')}.")
         values = np.dstack([best, self.support_int(k).to_numpy().reshape(*best.shape, 2)])
-        labels, curves = (
-            (best.index, values) if x is None else (best.columns, values.swapaxes(0, 1))
-        )
-        ax = canvas.axes(ax)
-        draw_bands(
-            ax, numbers("x", places), zip(labels, curves, strict=True), (places.name or "", name), k
-        )
+        names, curves = (best.index, values) if x is None else (best.columns, values.swapaxes(0, 1))
+        wording = {} if labels is None else dict(labels)
+        across, *words = (wording.get(name, name) for name in [places.name or "", *names])
+        titles, ax = (across, reworded(self._predicted.label, wording)), canvas.axes(ax)
+        draw_bands(ax, numbers("x", places), zip(words, curves, strict=True), titles, k)
         return canvas.figure_of(ax)
 
     def __repr__(self) -> str:

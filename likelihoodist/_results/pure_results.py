@@ -42,7 +42,7 @@ class PureResults(EvidenceResults):
 
     def __init__(self, fitted: Any, null: Null | None = None) -> None:
         """Each kind of result wraps what was `fitted`, and answers the questions below from it."""
-        self._fitted = fitted
+        self._fitted, self._has_given_null = fitted, null is not None
         self._weighing = self._weighing_for(self._no_effect if null is None else null)
 
     @property

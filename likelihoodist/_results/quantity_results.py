@@ -80,7 +80,8 @@ class QuantityResults(PureResults):
         return self._fitted.features().se
 
     def _sizes(self) -> dict[str, Any]:
-        return self._fitted.fitted.spec.sizes
+        # Beside a subgroup or a cell, a bare "n" would be taken for its own.
+        return {f"total {name}": size for name, size in self._fitted.fitted.spec.sizes.items()}
 
     def _wald_df(self) -> float:
         return self._fitted.fitted.wald_df()

@@ -87,12 +87,18 @@ class RegressionResults(StatsmodelsMembers):
             )
         is_linear = spec.link is not None and spec.link.name == "identity"
         estimate_name = f"change in {response.name}" if is_linear else "coefficient"
+        aliased, aliases = spec.likelihood.aliased, None
+        if aliased.any():  # A term that others can replace has a status that says so instead.
+            aliases = spec.likelihood.aliases / spec.likelihood.aliases[aliased].diagonal()
+            aliases *= fitted.terms.has_profile[:, None]
         return Parameters(
             fitted.names,
             spec.ratio_name,
             estimate_name if spec.ratio_name is None else None,
             is_other=is_other,
             is_intercept=is_intercept,
+            is_aliased=aliased,
+            aliases=aliases,
             terms=[fitted.terms.all_terms[name] for name in fitted.terms.names],
             all_terms=fitted.terms.all_terms,
             designs=fitted.designs,

@@ -15,6 +15,7 @@ from likelihoodist._evidence.common.weighing import positions
 from likelihoodist._evidence.quantities.reference_grid import ReferenceGrid
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._results.feature_picture import feature_picture
+from likelihoodist._results.parameters import Wording
 from likelihoodist._results.pure_results import PureResults
 from likelihoodist._results.regression_results import RegressionResults
 from likelihoodist._scan.coefficients import coefficient_table
@@ -135,6 +136,7 @@ class ScanMembers(PureResults):
         *,
         by: str | None = None,
         k: float = 8,
+        labels: Wording | None = None,
         ax: Axes | None = None,
     ) -> Figure:
         """Draw one feature's data, and its fitted means with their 1/k support intervals.
@@ -152,6 +154,8 @@ class ScanMembers(PureResults):
             terms that were weighed, and from any interaction with those.
         k : float, default 8
             The level of support.
+        labels : mapping, optional
+            Your own words for the feature, the variables and their levels.
         ax : Axes, optional
             Where to draw; by default, on a new figure.
 
@@ -168,6 +172,10 @@ class ScanMembers(PureResults):
         """
         shape = self._fitted.scanner.solver.shape
         tested = shape.target.terms(shape.template.design)
-        picture = feature_picture(RegressionResults(self._fit_of(name)), name, tested, x, by, k)
+        result, wording = (
+            RegressionResults(self._fit_of(name)),
+            {} if labels is None else dict(labels),
+        )
+        picture = feature_picture(result, name, tested, x, by, k, wording)
         draw_feature(ax := canvas.axes(ax), picture)
         return canvas.figure_of(ax)

@@ -110,9 +110,10 @@ def test_events_are_counted_however_the_data_come():
         lk.evidence("s + f ~ t", cells, **glm),
         lk.evidence("I(s / n) ~ t", cells, var_weights="n", **glm),
         lk.evidence("y ~ t", long, freq_weights="w", **glm),
-        lk.evidence("y ~ t", long, freq_weights="w", **glm).effects("t"),
     ):
         assert res.table(alpha=0.05)[["n", "events"]].to_numpy().tolist() == [[22, 11]]
+    derived = res.effects("t").table(alpha=0.05)
+    assert derived[["total n", "total events"]].to_numpy().tolist() == [[22, 11]]
     for model in (sm.PHReg, lk.models.Weibull):
         table = lk.evidence("t ~ x", DATA, model=model, status="case").table(alpha=0.05)
         assert table["events"].item() == DATA["case"].sum()
@@ -281,3 +282,35 @@ def test_axes_name_the_quantity(logit):
     assert label(logit.profile("Intercept").plot, exponentiate=True) == "exp(Intercept)"
     assert label(logit.plot_contours, "x", "Intercept", exponentiate=True) == "x (odds ratio)"
     assert label(lk.evidence("y ~ x", DATA).plot) == "change in y"
+
+
+def test_one_wording_serves_the_models_of_a_paper():
+    words = {"y": "weight", "f": "site", "a": "Oslo", "b": "Rome", "t": "time"}
+    table = lk.evidence("y ~ f * x", DATA).table(labels=words)
+    assert table.columns[0] == "change in weight"
+    assert {"site: Rome vs Oslo, at x = 0", "x, at site = Oslo"} < set(table.index)
+    res = lk.evidence("y ~ d", DATA.assign(d=1.0 * DATA["flag"]))
+    assert list(res.contrasts("d").table(labels={"d": "drug"}).index) == ["drug: 1 vs 0"]
+
+
+def test_an_estimate_that_rests_on_an_aliased_one_says_so():
+    data = pd.DataFrame({"unit": np.arange(10).repeat(3), "t": np.tile([1, 2, 3], 10)})
+    data = data.assign(d=data["unit"] % 2, y=DATA["y"].to_numpy()[:30])
+    table = lk.evidence("y ~ d:C(t)", data, absorb=["unit", "t"]).table()
+    gaps = data.groupby(["t", "d"])["y"].mean().unstack().diff(axis=1)[1]
+    assert list(table.index[1:]) == ["d, at t = 1 vs 3", "d, at t = 2 vs 3"]
+    assert_allclose(table.iloc[1:, 0], gaps[:2] - gaps[3])
+    assert "t: 2 vs 1 (taking t as 0)" in lk.evidence("y ~ C(t) + t", data).table().index
+
+
+def test_means_are_weighed_only_against_a_null_that_was_given():
+    means = lk.evidence("y ~ f", DATA).marginal_means("f")
+    assert list(means.table(alpha=0.05).columns[-2:]) == ["95% lower", "95% upper"]
+    assert "log W" not in means.summary().as_text()
+    assert_allclose(means.with_null(0).table()["log W"], means.feature_table()["log_w"])
+    assert "log W" in means.with_null(0).summary().as_text()
+
+
+def test_a_caption_is_latex_but_for_signs_that_would_stop_it(logit):
+    text = logit.table().to_latex(caption=r"95% CI & $\beta$, 5\%")
+    assert r"\caption{95\% CI \& $\beta$, 5\%}" in text

@@ -304,3 +304,23 @@ def test_without_matplotlib_the_error_says_what_to_install(few, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match="pip install matplotlib"):
         few.plot()
+
+
+def test_predictions_and_features_take_labels():
+    data = pd.DataFrame({"x": np.arange(12.0), "f": list("ab") * 6, "y": np.sin(np.arange(12))})
+    words = {"x": "dose", "y": "weight", "f": "arm", "a": "placebo"}
+    prediction = lk.evidence("y ~ x", data).get_prediction(data)
+    ax = prediction.plot(data["x"], labels=words).axes[0]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("dose", "mean of weight")
+    with pytest.raises(TypeError, match="place of each row"):
+        prediction.plot("x")
+    scan = lk.scan("feature ~ f", data, features=data[["x", "y"]])
+    ax = scan.plot_feature("y", labels=words).axes[0]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("arm", "weight")
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["placebo", "b"]
+
+
+def test_a_scatter_names_the_few_features_that_were_worded():
+    res = lk.from_estimates({f"g{i}": i / 10 for i in range(40)}, 1.0)
+    ax = res.plot_volcano(labels={"g3": "DUSP1"}).axes[0]
+    assert [text.get_text() for text in ax.texts] == ["DUSP1"]

@@ -158,3 +158,12 @@ def test_clusters_of_slight_leverage_need_no_eigenvectors(monkeypatch):
 def test_refusals(formula, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         lk.evidence(formula, **{"data": panel(), "absorb": ["unit"]} | options)
+
+
+def test_the_summary_counts_clusters_and_gives_the_within_r_squared():
+    data = panel()
+    res = lk.evidence("y ~ x", data, absorb="unit", **robust("cluster", groups="state"))
+    within = data[["x", "y"]] - data.groupby("unit")[["x", "y"]].transform("mean")
+    words = " ".join(res.summary().as_text().split())
+    assert f"Within R-squared: {within.corr().iloc[0, 1] ** 2:.4f}" in words
+    assert "Clusters: 8" in words

@@ -179,8 +179,9 @@ class CorrectedSandwich(EstimatedVariance):
     status = Status.NO_ROBUST_VARIANCE
     cause = (
         "The estimate rests on a single row or cluster, whose residual is then 0, or it is "
-        "separated, or there are too few clusters to test so many contrasts together. Use more "
-        "rows or clusters, or leave out `cov_type` and rely on the model's own variance."
+        "separated, or there are too few clusters to test so many contrasts together. A factor "
+        "that is only adjusted for, such as a panel's units, needs no weight, and a linear model "
+        "can take it in `absorb`. Any other effect needs more rows or clusters."
     )
 
     def __init__(self, units: Units, fit: Fit) -> None:

@@ -277,7 +277,6 @@ def marginal_means(grid: ReferenceGrid, scale: str, options: Mapping[str, Any]) 
         notes.append("They have no offset, so a rate is that of one unit of exposure.")
     if fitted.adapter.absorbs_intercept and not on_response_scale:
         notes.append("The linear predictor has no intercept, so only their differences matter.")
-    notes.append("Each is weighed against a fixed value. To compare them, use contrasts().")
     response, link = fitted.declaration.response.name, fitted.spec.link
     is_plain = link is not None and link.name == "identity" and undo is None
     description = Description(

@@ -320,6 +320,9 @@ class FittedModel:
         notes = [Aside(note) if note == spec.scale_note else note for note in notes]
         if self.sandwich:
             facts.append(("Covariance", self.sandwich.name))
+        if self.sandwich and self.sandwich.kind == "cluster":
+            counts = self.sandwich.groups(unit_labels(declaration)).max(axis=0) + 1
+            facts.append(("Clusters", " and ".join(f"{count:,}" for count in counts)))
         if self.sandwich and "freq_weights" in declaration.per_row:
             notes.append("Each of `freq_weights` is read as a number of identical rows.")
         if self.sandwich and declaration.per_row.keys() & {"var_weights", "weights"}:
@@ -334,8 +337,9 @@ class FittedModel:
                 notes.append(f"There is no weight for {listed(self.terms.names[lacking])}. {cause}")
         estimates = self.estimates()
         if (aliased := likelihood.aliased).any():
+            others = "earlier columns" + " or absorbed factors" * bool(likelihood.n_absorbed)
             notes.append(
-                "Not identifiable, since empty or explained by earlier columns, and left out: "
+                f"Not identifiable, since empty or explained by {others}, and left out: "
                 f"{listed(self.names[aliased])}. The other coefficients are as if those were 0."
             )
         notes += [
