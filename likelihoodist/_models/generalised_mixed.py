@@ -41,12 +41,14 @@ _LARGE = 2.5  # A second maximum, if there is one, is reached from here or from 
 _DIVERGED = 100.0  # Nearly every group is then certain of its outcomes.
 _LONGEST_STEP = 2.0  # The quadratic model of a row holds over about this change in its location.
 _STEP = 1e-5  # In standard errors. A difference of the gradient is then right to about six digits.
+_LEAST_CURVATURE = 1e-7  # A fit still counts a direction with so little as flat.
 # Louis's information is a difference, which loses its digits if groups are more precise than this.
 _MOST_PRECISION = 1e5
 _EXACT_FIT = 1e10  # With rows that are more precise than this, rounding swamps the likelihood.
 # If Laplace's maximum is further than this below a nested model's, its error is a likelihood ratio
 # of e or more, and larger than all that the further effects explain.
 _MOST_SHORTFALL = 1.0
+_OVERSHOOT = 100.0  # In log-likelihood. It is far beyond any support set.
 _NEGLIGIBLE_ERROR = 0.1  # In log-likelihood. It changes a likelihood ratio by a tenth.
 
 
@@ -225,8 +227,8 @@ class GeneralisedMixedLikelihood(Likelihood):
         if index == self.variances.stop:
             link, unit = self._curves[self.n_coefficients]
             row, root = np.eye(1, len(self.start), self.n_coefficients), link.predictor(value)
-            if not np.isfinite(root):  # No point has a scale of 0, or meets these two equations.
-                return Region.subspace(np.vstack([row, row]), np.array([0.0, 1.0]))
+            if not np.isfinite(root):  # No point has a scale of 0.
+                return Region.empty(len(self.start))
             return Region.subspace(row * unit, np.array([root]))
         if (scale := factor.lone_scale(which)) is not None and value >= 0:
             row = np.eye(1, len(self.start), self._entries.start + which)
@@ -277,15 +279,17 @@ class GeneralisedMixedLikelihood(Likelihood):
         values, gradients, integral = self._integrate(u[None], designs=designs, start=start)
         self._refuse_exact_fit(float(values[0]), integral.modes)
         information = integral.information
+        # A search will reject a full step that falls so far, so a rough information will do.
+        is_overshoot = start is None and values[0] < self._record - _OVERSHOOT
         if (
             information is None
-            or not integral.errors[0] < ACCURACY
+            or not (integral.errors[0] < ACCURACY or is_overshoot)
             or integral.modes.information.log_det.max() > np.log(_MOST_PRECISION)
         ):
             information = np.zeros((len(u), len(u)))
             if np.isfinite(values[0]):  # The gradient is exact, so differences of it lose little.
                 ahead = self.slopes(u + _STEP * np.eye(len(u)), integral.modes.effects)[1]
-                information = (gradients - ahead) / _STEP
+                information = _without_noise((gradients - ahead) / _STEP)
         information = np.tril(information)
         return float(values[0]), gradients[0], information + np.tril(information, -1).T
 
@@ -400,6 +404,18 @@ class GeneralisedMixedLikelihood(Likelihood):
             for entries in (self._roots(u), large)
         )
         return estimated, by_design
+
+
+def _without_noise(information: Floats) -> Floats:
+    """Give a least curvature to the directions in which differences cannot tell it from 0.
+
+    Under separation, its inverse would otherwise magnify their noise into every standard error.
+    """
+    if not np.isfinite(information).all():
+        return information
+    values, vectors = np.linalg.eigh(information)
+    is_noise = (values > -_STEP) & (values < _LEAST_CURVATURE)
+    return information + (vectors * is_noise * (_LEAST_CURVATURE - values)) @ vectors.T
 
 
 def _highest(likelihood: Likelihood) -> float:

@@ -13,7 +13,7 @@ samples the log-likelihood is the sum of two parts, with the same maximum as the
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -38,6 +38,7 @@ from likelihoodist._likelihoods.links import Power
 from likelihoodist._likelihoods.special_functions import ROUNDING
 from likelihoodist._models.adapter import Adapter, ModelSpec
 from likelihoodist._models.fit_statistics import ResponseResiduals
+from likelihoodist._models.group_effects import EffectLabels, GroupStatistics, sorted_levels
 from likelihoodist._models.kenward_roger import Expansion, Scoring, kenward_roger
 from likelihoodist._models.linear_regression import PERFECT_FIT
 from likelihoodist._models.mixed_covariance import (
@@ -535,7 +536,7 @@ class RestrictedMixedLikelihood(MixedLikelihood, RestrictedLikelihood):
         return inverse_root(np.nan_to_num(self._plain.derivatives(u)[2]))
 
 
-class LinearMixedStatistics(ResponseResiduals):
+class LinearMixedStatistics(ResponseResiduals, GroupStatistics):
     """Fitted values add the predicted random effects. statsmodels cannot at a variance of 0."""
 
     _likelihood: MixedLikelihood
@@ -547,6 +548,10 @@ class LinearMixedStatistics(ResponseResiduals):
     @property
     def fittedvalues(self) -> Floats:
         return self._means + self._likelihood.random_part(self._u) / root_weights(self._declaration)
+
+    @property
+    def resid_pearson(self) -> Floats:
+        return self.resid * root_weights(self._declaration) / np.sqrt(self.scale)
 
 
 class MixedLMAdapter(Adapter):
@@ -629,6 +634,26 @@ class MixedLMAdapter(Adapter):
         random = component_design(groups, effects.to_numpy(dtype=float), list(components.values()))
         names = [*covariance_names(list(effects.columns)), *(f"{name} Var" for name in components)]
         return linear_mixed_spec(declaration, random, names, [("Groups", f"{groups.max() + 1:,}")])
+
+    def effect_labels(self, declaration: Declaration) -> Iterator[EffectLabels]:
+        """Name the correlated effects, and then each column that a component has in each group."""
+        groups, labels = declaration.labels("groups"), declaration.per_row["groups"]
+        grouping = declaration.column_names.get("groups", "Group")
+        effects, components = self.random_columns(declaration)
+        levels, places = sorted_levels(labels, groups)
+        for j, (name, column) in enumerate(effects.items()):
+            effect = "Intercept" if (column == 1).all() else str(name)
+            yield EffectLabels(grouping, levels, effect, str(name), 0, places, j)
+        random = component_design(groups, effects.to_numpy(dtype=float), list(components.values()))
+        for i, name in enumerate(components, len(random.terms) - len(components)):
+            design, term = declaration.designs[_COMPONENT + name], random.terms[i]
+            packed = np.zeros(groups.max() + 1, dtype=np.intp)  # Where each group's next column is.
+            for text, column in zip(design.columns, design.matrix.T, strict=True):
+                rows = np.flatnonzero(column)
+                levels, rows = sorted_levels(labels[rows], rows)
+                effect, columns = f"{name}[{text}]", packed[groups[rows]] * term.alike
+                yield EffectLabels(grouping, levels, effect, effect, i, term.levels[rows], columns)
+                packed[groups[rows]] += 1
 
     def fitted_parameters(self, results: Any) -> Floats:
         covariance = np.asarray(results.cov_re)

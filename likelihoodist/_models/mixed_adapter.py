@@ -27,7 +27,6 @@ from likelihoodist._models.fit_statistics import FitStatistics
 from likelihoodist._models.generalised_mixed import GeneralisedMixedLikelihood
 from likelihoodist._models.group_effects import (
     EffectLabels,
-    GroupStatistics,
     conditional_statistics,
 )
 from likelihoodist._models.integration import POINT_COUNTS, hermite_rule
@@ -44,12 +43,6 @@ from likelihoodist._types import Floats
 AVERAGE = "average_over_groups"  # The option of predictions.
 _LEVELS = "levels of groups"  # The option of a declaration that has the labels of its codes.
 _AVERAGING_POINTS = 201  # A mean probability is then right to 1e-5 up to a variance of 50.
-
-
-class _LinearStatistics(LinearMixedStatistics, GroupStatistics):
-    @property
-    def resid_pearson(self) -> Floats:
-        return self.resid * root_weights(self._declaration) / np.sqrt(self.scale)
 
 
 class _Block(NamedTuple):
@@ -191,7 +184,7 @@ class RandomTermsAdapter(Adapter):
 
     def statistics_of(self, spec: ModelSpec) -> type[FitStatistics]:
         if spec.likelihood.has_linear_mean:
-            return _LinearStatistics
+            return LinearMixedStatistics
         return conditional_statistics(self.fixed.statistics_of(spec))
 
     def effect_labels(self, declaration: Declaration) -> Iterator[EffectLabels]:

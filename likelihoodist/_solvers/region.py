@@ -53,6 +53,11 @@ class Region:
         """Make the region with no constraints."""
         return cls.subspace(np.zeros((0, size)), np.zeros(0))
 
+    @classmethod
+    def empty(cls, size: int) -> "Region":
+        """Make a region with no points."""
+        return cls.subspace(np.zeros((1, size)), np.ones(1))
+
     def __and__(self, other: "Region") -> "Region":
         mine, theirs = len(self.rows), len(other.rows)
 

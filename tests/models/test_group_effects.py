@@ -82,6 +82,19 @@ def test_residuals_have_each_distributions_variance():
     assert_allclose(res.resid_prob[lowest], res.fittedvalues[0][lowest] - 1)
 
 
+@pytest.mark.filterwarnings("ignore")  # statsmodels warns of its own search.
+@pytest.mark.parametrize("component", ["0 + C(side)", "0 + z + I(z * (h > 4))"])
+def test_random_effects_are_those_of_statsmodels(component):
+    data = DATA.assign(g=DATA["g"].map("ward {}".format), side=DATA["h"] % 3)
+    data["y"] += np.sin(7 * DATA["g"] + 2 * data["side"])  # statsmodels stops short of a 0.
+    options = {"groups": "g", "re_formula": "1", "vc_formula": {"part": component}}
+    ours = lk.evidence("y ~ x", data, model=sm.MixedLM, **options).random_effects
+    theirs = sm.MixedLM.from_formula("y ~ x", data, **options).fit(reml=False, gtol=1e-9)
+    assert list(ours) == list(theirs.random_effects)
+    for label, effects in theirs.random_effects.items():
+        pd.testing.assert_series_equal(ours[label], effects[effects != 0], atol=2e-4)
+
+
 def test_labels_follow_their_groups_past_shuffled_and_missing_rows():
     formula, options = "count ~ x + (1 | g/h)", {"model": sm.Poisson}
     rest = lk.evidence(formula, DATA[DATA["g"] != 2], **options)
@@ -147,6 +160,9 @@ def test_the_intraclass_correlation_has_its_profile():
     assert res.derive({"whole": lambda p: p.sum()}).params.iloc[0] == pytest.approx(
         res.params.sum()
     )
+    spreads = res.derive({"total": "`site Var` + scale", "sd": "sqrt(`site Var` + scale)"})
+    assert spreads.feature_table()["status"].tolist() == ["ok", "null not reached"]
+    assert spreads.pvalues["total"] == 0
     cut = stats.chi2.isf(0.05, 1) / 2
     assert_allclose(loglike(best) - loglike(found.conf_int().loc["icc"]), cut, rtol=1e-5)
 

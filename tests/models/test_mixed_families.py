@@ -260,3 +260,14 @@ def test_frequency_weights_are_repeated_rows():
     repeated = few.loc[few.index.repeat(few["copies"])].reset_index()
     table = lk.evidence("size ~ x + (1 | g)", repeated, **GAMMA).feature_table()
     pd.testing.assert_frame_equal(weighted.feature_table(), table, rtol=1e-5)
+
+
+def test_separated_inflation_leaves_the_other_standard_errors():
+    # Rows with h = 1 have no zeros, so they have no inflation, and two coefficients are infinite.
+    data = DATA.assign(zeros=DATA["zeros"] + (DATA["h"] == 1), others=DATA["h"] != 1)
+    options = {"model": sm.ZeroInflatedPoisson, "exog_infl": "others"}
+    rough, exactly = (
+        lk.evidence("zeros ~ x + (1 | g)", data, n_quadrature=n, **options) for n in (1, None)
+    )
+    assert np.isinf(rough.params[:2]).all()
+    assert_allclose(rough.bse, exactly.bse, rtol=0.02)

@@ -125,11 +125,17 @@ def linear_quantity(likelihood: Likelihood, weights: Floats, constant: float = 0
     curve = _curve(likelihood, lambda u: constant + float(weights @ likelihood.parameters(u)))
 
     def level_set(value: float) -> Region | None:
-        return likelihood.level_set(int(used[0]), (value - constant) / weights[used[0]])
+        if len(used) == 1:
+            return likelihood.level_set(int(used[0]), (value - constant) / weights[used[0]])
+        if value not in bounds or np.isinf(value):
+            return None
+        # A sum, such as a total variance, is at a bound only where each of its parts is.
+        limits = ends[bounds.index(value)] / weights[used]
+        parts = [likelihood.level_set(*pair) for pair in zip(used.tolist(), limits, strict=True)]
+        return reduce(Region.__and__, filter(None, parts)) if all(parts) else None
 
-    return Quantity(
-        row, curve=curve, bounds=bounds, level_set=level_set if len(used) == 1 else None
-    )
+    is_simple = len(used) == 1 or (likelihood.curved[used].all() and np.isfinite(bounds).any())
+    return Quantity(row, curve=curve, bounds=bounds, level_set=level_set if is_simple else None)
 
 
 def used_parameters(
@@ -209,25 +215,19 @@ def of_variances(
         return None
     ends = np.array([[at(size * side) for side in (falls, rises)] for size in _HUGE])
     # A value that still moves so far out is on its way to infinity.
-    is_limit = np.isclose(*ends, rtol=1e-12, atol=1e-30)
+    is_limit = np.isclose(ends[0], ends[1], rtol=1e-12, atol=1e-30)
     low, high = np.where(is_limit, ends[1].round(30), [-np.inf, np.inf]).tolist()
     if not low <= values.min() <= values.max() <= high:
         return None
-    bounds, edges = [low, high], {}
-    for side, vanishing in enumerate((rises, falls)):
-        bound, rows = bounds[side], np.eye(len(ordinary))[used[vanishing]]
+    edges = {}
+    for bound, vanishing in ((low, rises), (high, falls)):
         # A bound has a simple form if it is reached just where all of those are 0.
         is_met_early = any(at(1.0 * (~vanishing | (used == j))) == bound for j in used[vanishing])
-        if np.isinf(bound) or at(1.0 * ~vanishing) != bound or is_met_early:
-            continue
-        zeros = [linear_quantity(likelihood, row).region(0.0) for row in rows]
-        if not all(
-            zero.rows.any() for zero in zeros
-        ):  # A scale comes near 0, and never reaches it.
-            bounds[side] = float(np.nextafter(bound, bounds[1 - side]))
-        else:
+        if np.isfinite(bound) and at(1.0 * ~vanishing) == bound and not is_met_early:
+            rows = np.eye(len(ordinary))[used[vanishing]]
+            zeros = (linear_quantity(likelihood, row).region(0.0) for row in rows)
             edges[bound] = reduce(Region.__and__, zeros)
-    quantity = smooth_quantity(likelihood, function, interior_point, (bounds[0], bounds[1]))
+    quantity = smooth_quantity(likelihood, function, interior_point, (low, high))
     return replace(quantity, level_set=edges.get)
 
 
@@ -259,7 +259,7 @@ class WithExtras(Likelihood):
         if index < len(self._plain.names):
             return self._plain.level_set(index, value)
         # The extras are residual variances, which no point makes 0.
-        return None if value else Region.subspace(np.zeros((1, len(self.start))), np.ones(1))
+        return None if value else Region.empty(len(self.start))
 
 
 def _curve(
