@@ -63,7 +63,11 @@ def literal(label: object, most: int = 60) -> str:
 
 
 def legend(
-    ax: Axes, handles: Sequence[Any] | None = None, columns: int = 3, right: bool = False
+    ax: Axes,
+    handles: Sequence[Any] | None = None,
+    columns: int = 3,
+    right: bool = False,
+    title: str | None = None,
 ) -> None:
     """Put the legend above the axes, where it hides no data."""
     ax.legend(
@@ -71,6 +75,9 @@ def legend(
         loc="lower right" if right else "lower left",
         bbox_to_anchor=(int(right), 1),
         ncols=columns,
+        title=title,
+        title_fontsize="small",
+        alignment="left",
         frameon=False,
         fontsize="small",
         borderaxespad=0.2,

@@ -97,10 +97,10 @@ class Findings:
         The statuses of the features that have no weight.
     are_plain_means : bool
         Whether the features are marginal means, to which the user has given no null.
-    labels : mapping
-        What a report calls the listed features.
+    are_unweighed : bool
+        Whether no feature has a null, as with those or with the medians of survival curves.
     wording : mapping or None
-        The user's own words, from which those and the plots' labels are made.
+        The user's own words, from which a report's labels are made.
     """
 
     description: Description
@@ -123,7 +123,7 @@ class Findings:
     folded: Mapping[str, int] = field(default_factory=dict)
     causes: list[str] = field(default_factory=list)
     are_plain_means: bool = False
-    labels: Mapping[Any, Any] = field(default_factory=dict)
+    are_unweighed: bool = False
     wording: Mapping[Any, str] | None = None
 
     @property

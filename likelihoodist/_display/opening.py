@@ -12,8 +12,8 @@ from likelihoodist._evidence.common.nulls import Null
 _MOST_NAMES = 4
 
 
-def _name(found: Findings, name: object) -> str:
-    return f"\u201c{shortened(one_line(found.labels.get(name, name)), 60)}\u201d"
+def _name(name: object) -> str:
+    return f"\u201c{shortened(one_line(name), 60)}\u201d"
 
 
 def _joined(parts: list[str], last: str = " and ") -> str:
@@ -25,7 +25,7 @@ def _those_graded(found: Findings, grade: str) -> str:
     count = found.grade_counts[grade]
     names = found.features.index[found.features["grade"] == grade]
     if len(names) == count <= _MOST_NAMES:
-        return _joined([_name(found, name) for name in names])
+        return _joined([_name(name) for name in names])
     return plural(count, found.noun)
 
 
@@ -54,7 +54,7 @@ def _grades(found: Findings) -> str:
 
 def _hits(found: Findings) -> str:
     counts, term = found.grade_counts, dict(found.description.facts).get("Term")
-    tested = f" of {_name(found, term)}" if term and found.null == Null() else ""
+    tested = f" of {_name(term)}" if term and found.null == Null() else ""
     size = plural(found.n_features - counts["ungraded"], f"weighed {found.noun}")
     return (
         f"Among {size}, fusion finds {plural(found.n_hits, 'hit')} (weights of 8 or more against "
@@ -80,7 +80,7 @@ def _headline(found: Findings) -> str:
     if rows.empty:
         return ""
     rows = rows.iloc[strongest(rows, 1)]
-    row, name = rows.iloc[0], _name(found, rows.index[0])
+    row, name = rows.iloc[0], _name(rows.index[0])
     n_weighed = found.n_features - found.grade_counts["ungraded"]
     is_largest = n_weighed > 1 and row["log_w"] == found.features["log_w"].max()
     sentence = f"The largest weight, for {name}, is" if is_largest else f"The weight for {name} is"
@@ -109,21 +109,22 @@ def _multiplicity(found: Findings) -> str:
     return ", and ".join(clauses) + "." * bool(clauses)
 
 
-def _means(found: Findings) -> str:
+def _range(found: Findings) -> str:
     rows = found.features.dropna(subset="estimate").sort_values("estimate")
     if rows.empty:
-        return "No marginal mean could be estimated."
-    low, high = (
-        f"{_interval(found, rows.iloc[i])} for {_name(found, rows.index[i])}" for i in (0, -1)
-    )
+        return "Nothing could be estimated."
+    low, high = (f"{_interval(found, rows.iloc[i])} for {_name(rows.index[i])}" for i in (0, -1))
+    if len(rows) == 1:
+        return f"The best supported {found.scale.label} is {low}."
     which = "that are listed " * found.ranked
-    return f"The marginal means {which}range from {low} to {high}. No difference is weighed here."
+    noun = "marginal means" if found.are_plain_means else f"estimates of the {found.scale.label}"
+    return f"The {noun} {which}range from {low} to {high}. No difference is weighed here."
 
 
 def opening(found: Findings) -> str:
     """Say what was found."""
-    if found.are_plain_means:
-        return _means(found)
+    if found.are_unweighed:
+        return _range(found)
     if not found.n_features:
         assert found.parameters is not None
         first = found.parameters.iloc[0]
@@ -131,7 +132,7 @@ def opening(found: Findings) -> str:
         scale = f", {conversion}," if conversion else ""
         return (
             "This model has no term with a null hypothesis to weigh. The best supported value of "
-            f"{_name(found, first.name)}{scale} is {_interval(found, first)}."
+            f"{_name(first.name)}{scale} is {_interval(found, first)}."
         )
     first = _grades(found)
     if found.is_counted and found.ranked:

@@ -148,8 +148,7 @@ def _set_note(found: Findings) -> str:
             f"The count is the best supported number of {found.noun}s that are not null. "
             "P-values test for no effect, and are not fused."
         ) + (found.n_sets > 2) * " Each group pays for being tried, so its count runs low."
-    note = '"Any" grows with the size of the set by chance, so it has no grade: see its p-value.'
-    return _needed_if(found.sets["size"].max() > 1, note)
+    return '"Any" grows with the size of the set by chance, so it has no grade: see its p-value.'
 
 
 def notes(found: Findings) -> list[str]:

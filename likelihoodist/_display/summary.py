@@ -279,7 +279,7 @@ def _feature_columns(found: Findings) -> list[Column]:
     if found.parameters is None and has_intervals(found):
         columns.append(_estimates(rows, "estimate", found.converted_name or "estimate"))
         columns += _interval(rows, found.k)
-    if found.are_plain_means:
+    if found.are_unweighed:
         return columns
     if "lower_8" in rows and rows["lower_8"].notna().any():
         columns += _interval(rows, 8, "_8")
@@ -300,8 +300,9 @@ def _feature_columns(found: Findings) -> list[Column]:
 def _feature_table(found: Findings) -> Table:
     rows, columns = found.features, _feature_columns(found)
     title = f"Evidence that each {found.noun} is not null"
-    title = "Marginal means" if found.are_plain_means else title
-    if found.ranked:
+    if found.are_unweighed:
+        title = "Estimates" + f": {len(rows):,} of {found.n_features:,}" * found.ranked
+    elif found.ranked:
         title += f": the {len(rows):,} largest weights of {found.n_features:,}"
     return Table(title, columns)
 

@@ -13,6 +13,7 @@ from likelihoodist._types import Floats
 _LINE = 13  # The height of a row of numbers at risk, in points.
 _MOST_MARKS = 300  # More marks of censoring than this would only thicken the curve.
 _PANEL = 2.3  # In inches.
+_MOST_IN_A_COLUMN = 3
 
 
 class Steps(NamedTuple):
@@ -41,13 +42,17 @@ def draw_survival(ax: Axes, curves: Sequence[Steps], time_name: str, k: float) -
         style |= {"xycoords": (along, "axes fraction"), "textcoords": "offset points"}
         ax.annotate(text, (x, 0), place, fontsize="small", **style)  # type: ignore[arg-type]
 
+    # The variable is named once, so that the groups' names have the room.
+    variable = curves[0].label.partition(": ")[0]
+    is_shared = len(curves) > 1 and all(c.label.startswith(f"{variable}: ") for c in curves)
+    shared = f"{variable}: " * (is_shared and all(c.label.count(": ") == 1 for c in curves))
     write("At risk", 0, 0, "axes fraction", ha="right", color=canvas.INK, fontweight="bold")
     for i, curve in enumerate(curves):
         colour, dashes = canvas.curve_style(i)
         x = np.concatenate([[start], curve.times, [curve.last_time]])
         values = np.vstack([np.ones(3), curve.values])
         best, lower, upper = np.vstack([values, values[-1]]).T
-        label = canvas.literal(curve.label, 24)
+        label = canvas.literal(curve.label.removeprefix(shared), 32)
         ax.fill_between(x, lower, upper, step="post", color=colour, alpha=0.18, linewidth=0)
         ax.step(x, best, dashes, where="post", color=colour, label=label)
         if len(curve.censored) <= _MOST_MARKS:
@@ -61,7 +66,9 @@ def draw_survival(ax: Axes, curves: Sequence[Steps], time_name: str, k: float) -
         for tick, count in zip(ticks, counts, strict=True):
             write(f"{count:,.0f}", tick, i + 1, "data", ha="center", color=colour)
     if len(curves) > 1:
-        canvas.legend(ax)
+        longest = max(len(curve.label) - len(shared) for curve in curves)
+        columns = 3 if longest < 15 else 2 if longest < 22 else 1
+        canvas.legend(ax, columns=columns, title=canvas.literal(variable) if shared else None)
     remark = f"A band joins the 1/{k:g} support intervals. A tick marks censoring."
     ax.annotate(
         remark,
@@ -88,14 +95,19 @@ def draw_slopes(
     reach: float,
 ) -> Figure:
     """Draw a panel for each slope. `events` has their times, and their places along the axis."""
-    panels = [canvas.axes(ax, max(canvas.HEIGHT, _PANEL * len(slopes)))]
+    across = 1 if len(slopes) <= _MOST_IN_A_COLUMN else 2
+    down = -(-len(slopes) // across)
+    panels = [canvas.axes(ax, max(canvas.HEIGHT, _PANEL * down), canvas.WIDTH * (1 + across) / 2)]
     figure = canvas.figure_of(panels[0])
     if len(slopes) > 1:
         figure.clear()
-        panels = list(figure.subplots(len(slopes), sharex=True))
+        panels = [figure.add_subplot(down, across, i + 1) for i in range(len(slopes))]
     order = np.argsort(events[0])
     times, x = (values[order] for values in events)
-    ticks = np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], 7)))
+    ticks = times[np.searchsorted(x, np.linspace(x[0], x[-1], 6))]
+    # Round times read better, unless they would merge, as dates far from their origin do.
+    rounded = np.array([float(f"{time:.2g}") for time in ticks])
+    ticks = np.unique(rounded if np.abs(rounded - ticks).max() < np.ptp(ticks) / 20 else ticks)
     for panel, slope in zip(panels, slopes, strict=True):
         trend, errors = slope.trend[order].T
         panel.plot(x, slope.residuals[order], ".", color=canvas.GREY, markersize=3, rasterized=True)
@@ -109,10 +121,12 @@ def draw_slopes(
             linewidth=0,
         )
         panel.plot(x, trend, color=canvas.BLUE)
-        panel.set_ylabel(f"log hazard ratio:\n{canvas.literal(slope.name, 28)}")
-        panel.set_xticks(x[ticks], [f"{time:.4g}" for time in times[ticks]])
+        panel.set_title(canvas.literal(slope.name), fontsize="medium", loc="left")
+        panel.set_ylabel("log hazard ratio")
+        panel.set_xticks(np.interp(ticks, times, x), [f"{time:.5g}" for time in ticks])
         panel.spines[["top", "right"]].set_visible(False)
-    panels[-1].set_xlabel(f"{canvas.literal(time_name)}, spaced by the Kaplan-Meier curve")
+    for panel in panels[-across:]:
+        panel.set_xlabel(f"{canvas.literal(time_name)}, spaced by the Kaplan-Meier curve")
     canvas.remark(
         panels[-1],
         "Dots are scaled Schoenfeld residuals. Under proportional hazards their cubic trend stays "

@@ -1,12 +1,15 @@
 """LaTeX that needs only the booktabs package, with every piece of text escaped."""
 
 import re
+import textwrap
 import unicodedata
 from collections.abc import Sequence
 
 from likelihoodist._display.formatting import Column, spans
 
 _CHARACTERS_IN_A_LINE = 100
+_SMALL = r"\footnotesize\setlength{\tabcolsep}{4pt}"
+_ALWAYS_FITS = 64  # So many characters, with three for each gap, fit a line at the usual size.
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho "
     "varsigma sigma tau upsilon phi chi psi omega"
@@ -108,7 +111,7 @@ def _tabular(alignment: str, blocks: Sequence[Sequence[Sequence[str]]]) -> str:
 
 def _titled(title: str, tabular: str) -> str:
     return (
-        "\\begin{center}\\footnotesize\\setlength{\\tabcolsep}{4pt}\n"
+        f"\\begin{{center}}{_SMALL}\n"
         f"\\textbf{{{_text(title)}}}\\par\\nopagebreak\\smallskip\n"
         # The box centres a wide table over both margins.
         f"\\makebox[\\linewidth]{{{tabular}}}\n"
@@ -124,16 +127,43 @@ def _left(cells: Sequence[str], share: float) -> str:
 
 def table(title: str, columns: Sequence[Column]) -> str:
     """Write a table under its title."""
-    return _titled(title, bare_table(columns))
+    return _titled(title, _bare(columns, [_text(column.heading) for column in columns]))
 
 
-def bare_table(columns: Sequence[Column]) -> str:
-    """Write just the ``tabular``."""
+def fitted_table(columns: Sequence[Column]) -> str:
+    """Write a ``tabular``. A wide one is set small, and shrinks if the document has graphicx."""
+    size = sum(max(map(len, [column.heading, *column.cells])) + 3 for column in columns)
+    if size <= _ALWAYS_FITS:
+        return _bare(columns, [_text(column.heading) for column in columns])
+    return "\n".join(
+        [
+            rf"{{\noindent{_SMALL}\sbox0{{%",
+            _bare(columns, list(map(_stacked, columns))) + "}%",
+            r"\ifdim\wd0>\linewidth\ifdefined\resizebox",
+            r"\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
+            r"\makebox[\linewidth]{\usebox0}\par}",
+        ]
+    )
+
+
+def _stacked(column: Column) -> str:
+    """Break a heading that is wider than the numbers below it."""
+    longest = max([*map(len, column.cells), len(column.heading) // 2 + 1, len("log W")])
+    lines = textwrap.wrap(column.heading, longest, break_long_words=False, break_on_hyphens=False)
+    if len(lines) < 2 or not column.is_numeric:
+        return _text(column.heading)
+    return r"\shortstack[r]{" + r"\\".join(rf"{_text(line)}\strut" for line in lines) + "}"
+
+
+def _bare(columns: Sequence[Column], head: Sequence[str]) -> str:
     cells = [list(map(_number if c.is_numeric else _text, c.cells)) for c in columns]
-    head = [_text(column.heading) for column in columns]
-    alignment = "".join("r" if c.is_numeric else _left(c.cells, 0.3) for c in columns)
+    kinds = ["r" if c.is_numeric else _left(c.cells, 0.3) for c in columns]
+    for j, kind in enumerate(kinds[:-1]):  # In the last column this would undo the row's break.
+        if kind.startswith("p"):
+            cells[j] = [rf"\raggedright\hangindent1em {cell}" for cell in cells[j]]
     upper = [f"\\multicolumn{{{size}}}{{c}}{{{_text(group)}}}" for group, size in spans(columns)]
-    return _tabular(alignment, [[upper, head] if upper else [head], list(zip(*cells, strict=True))])
+    blocks = [[upper, head] if upper else [head], list(zip(*cells, strict=True))]
+    return _tabular("".join(kinds), blocks)
 
 
 def facts(title: str, entries: Sequence[tuple[str, str]]) -> str:

@@ -132,6 +132,7 @@ class Adapter(ABC):
     has_predictions = True
     predicts = "mean"  # The noun for what `means` describes.
     statistics: type[FitStatistics] = FitStatistics  # Its residuals and measures of fit.
+    qualifier = ""  # What a summary adds to the name of the class.
     takes_random_terms = False  # Whether a formula for this class may have any.
     mishandles_exposure = False  # If true, statsmodels is given the offset that it stands for.
     has_fixed_parameters = False  # If true, they are the same whatever the response's values.

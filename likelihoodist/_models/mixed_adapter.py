@@ -62,6 +62,7 @@ class RandomTermsAdapter(Adapter):
     def __init__(self, fixed: Adapter, formula: MixedFormula) -> None:
         self.fixed, self._terms, self._text = fixed, formula.random, formula.text
         self._is_mixed_lm = isinstance(fixed, MixedLMAdapter)
+        self.qualifier = "" if self._is_mixed_lm else ", mixed"
         if not fixed.takes_random_terms:
             raise InputError(
                 "This model class takes no random terms. They work with linear models, GLMs, "

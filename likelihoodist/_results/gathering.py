@@ -12,6 +12,7 @@ import pandas as pd
 from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.findings import Checks, Findings, largest, strongest
 from likelihoodist._errors import FitError, InputError, listed, plural
+from likelihoodist._evidence.common.features import Status
 from likelihoodist._evidence.common.grades import levels
 from likelihoodist._evidence.common.multiplicity import inflation, minus_log10_p, null_band
 from likelihoodist._evidence.common.weighing import Weighing, aggregate_table, feature_table
@@ -150,9 +151,11 @@ def intervals(
     return ends
 
 
-def _sets(weighing: Weighing, top: int | None) -> tuple[pd.DataFrame, int, list[str]]:
+def _sets(result: "EvidenceResults", top: int | None) -> tuple[pd.DataFrame, int, list[str]]:
     """Return the aggregate rows to list, how many there are in all, and a note if it is refused."""
-    if not len(weighing.counted()):
+    weighing = result._weighing
+    # The row of a lone feature would only repeat its weight.
+    if len(weighing.counted()) < (1 if weighing.fused else 2) or are_plain_means(result):
         return pd.DataFrame(), 0, []
     try:
         whole = aggregate_table(weighing, None)
@@ -169,6 +172,12 @@ def are_plain_means(result: "EvidenceResults") -> bool:
     """Tell whether the rows are marginal means, to which the user has given no null."""
     is_asked = result._weighing.fused or result._pure._has_given_null
     return result._parameters.cells is not None and not is_asked
+
+
+def are_unweighed(result: "EvidenceResults") -> bool:
+    """Tell whether no row has a null, so that columns for the weights would say nothing."""
+    status = result._weighing.tests().status if result._parameters.are_groups else [Status.OK]
+    return are_plain_means(result) or bool(np.equal(status, Status.NO_NULL).all())
 
 
 def _coefficients(
@@ -207,14 +216,25 @@ def with_every_level(result: "EvidenceResults", found: Findings) -> Findings:
 
 
 def with_labels(result: "EvidenceResults", found: Findings, wording: Wording | None) -> Findings:
-    """Label the listed features for readers. A term of one column takes its coefficient's label."""
-    layout, names = result._parameters, found.features.index.tolist()
-    columns = [layout.all_terms.get(name, ()) for name in names]
-    own = [
-        layout.names[j[0]] if len(j) == 1 else name for name, j in zip(names, columns, strict=True)
-    ]
-    labels = dict(zip(names, layout.labels(own, wording), strict=True))
-    return replace(found, labels=labels, wording=wording)
+    """Label the listed rows for readers. A term of one column takes its coefficient's label."""
+    layout = result._parameters
+    own = {term: layout.names[j[0]] for term, j in layout.all_terms.items() if len(j) == 1}
+
+    def labelled(table: pd.DataFrame, by: Parameters = layout) -> pd.DataFrame:
+        labels = by.labels([own.get(name, name) for name in table.index], wording)
+        return table.set_axis(pd.Index(labels, tupleize_cols=False))
+
+    # A main effect is weighed at all the levels of the other variables, unlike its coefficient.
+    overall, mains = replace(layout, terms=None, aliases=None), found.main_effects
+    folded = layout.labels(list(found.folded), wording)
+    return replace(
+        found,
+        features=labelled(found.features),
+        parameters=None if found.parameters is None else labelled(found.parameters),
+        main_effects=None if mains is None else labelled(mains, overall),
+        folded=dict(zip(folded, found.folded.values(), strict=True)),
+        wording=wording,
+    )
 
 
 def gather(result: "EvidenceResults", k: float, scale: EstimateScale, top: int | None) -> Findings:
@@ -252,9 +272,7 @@ def _gathered(
     if parameters is not None:
         parameters = converted(parameters, scale, parameters["in_term"])
     stages.begin("Joint weights")
-    sets, n_sets, refusals = (
-        (pd.DataFrame(), 0, []) if are_plain_means(result) else _sets(result._weighing, top)
-    )
+    sets, n_sets, refusals = _sets(result, top)
     description = result._describe()
     main_effects, remarks = result._pure._main_effects(result._weighing.fused, scale.is_ratio)
     notes += remarks
@@ -275,4 +293,5 @@ def _gathered(
         folded={term: len(columns) for term, columns in folded.items()},
         causes=table["status"][table["log_w"].isna()].unique().tolist(),
         are_plain_means=are_plain_means(result),
+        are_unweighed=are_unweighed(result),
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from likelihoodist._display.paper_table import PaperTable
 from likelihoodist._evidence.regression.intervals import Confidence
-from likelihoodist._results.gathering import are_plain_means
+from likelihoodist._results.gathering import are_unweighed
 from likelihoodist._results.listing import line_ends, listing, parameters_of
 from likelihoodist._results.parameters import Wording, error_rate, log_level
 
@@ -46,7 +46,10 @@ def _tests(result: "EvidenceResults", lines: pd.DataFrame) -> dict[str, Any]:
     is_left = is_left.to_numpy() & result._parameters.is_coefficient[lines["parameter"]]
     pvalues[is_left] = result._pure._profile_pvalues(lines["parameter"].to_numpy()[is_left])
     has_qvalues = "qvalue" in lines and len(result._parameters.names) > 1
-    return {"p-value": pvalues} | ({"q-value": lines["qvalue"].to_numpy()} if has_qvalues else {})
+    # A weight on many degrees of freedom is large by chance, which a reader cannot otherwise see.
+    columns = {"df": pd.array(lines["df"], dtype="Int64")} if (lines["df"] > 1).any() else {}
+    columns |= {"p-value": pvalues}
+    return columns | ({"q-value": lines["qvalue"].to_numpy()} if has_qvalues else {})
 
 
 def paper_table(
@@ -72,7 +75,7 @@ def paper_table(
                 line_ends(result, lines, level)
             )
     index = lines.index.rename("term" if result._parameters.has_terms else "feature")
-    if are_plain_means(result):
+    if are_unweighed(result):
         return PaperTable(columns, index)
     if alpha is not None:
         columns |= _tests(result, lines)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, warn
+from likelihoodist._evidence.common.features import LABELS, Status
 from likelihoodist._evidence.common.weighing import feature_table
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._results.gathering import (
@@ -98,8 +99,10 @@ def listing(
     if are_plain_means(result):  # Whether a mean is 0 is seldom in question.
         features = features.assign(log_w=np.nan)
     table = features.reset_index(drop=True).reindex(rows)
+    # The estimate of a term that others can replace depends only on the order of the formula.
+    is_blank = (parameters == NONE) | (table["status"] == LABELS[Status.NOT_IDENTIFIABLE])
     return table.assign(
-        estimate=np.where(parameters == NONE, np.nan, result._pure._estimates()[parameters]),
+        estimate=np.where(is_blank, np.nan, result._pure._estimates()[parameters]),
         parameter=parameters,
         is_term=parameters == NONE,
         is_level=lines["is_level"].to_numpy(bool),

@@ -151,11 +151,14 @@ class Parameters:
         )
 
     def joinable(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Add the name of each term's one coefficient to a table of terms: ``g[T.b]`` for ``g``."""
-        if not self.has_terms:
+        """Add the name of each term's one coefficient to a table of terms: ``g[T.b]`` for ``g``.
+
+        A main effect inside an interaction has none, since its row is about another quantity.
+        """
+        if self.terms is None:
             return table
-        columns = (self.all_terms[term] for term in table.index)
-        names = [self.names[j[0]] if len(j) == 1 else None for j in columns]
+        own = {j[0]: self.names[j[0]] for j in self.terms if len(j) == 1}
+        names = [own.get(self.all_terms[term][0]) for term in table.index]
         return table.assign(parameter=pd.Series(names, table.index, dtype=self.names.dtype))
 
     def long_terms(self) -> dict[str, Sequence[int]]:

@@ -57,6 +57,9 @@ class CurveResults(BasicResults):
     def _weighing_for(self, null: Null) -> PureWeighing:
         return CurveWeighing(self._fitted.features, super()._weighing_for(null).null)
 
+    def _sizes(self) -> dict[str, Any]:
+        return {name: self._fitted.statistics[name] for name in ("n", "events")}
+
     def _can_answer(self, name: str) -> bool:
         return name not in ("plot_contours", "fuse", "fuse_sets")
 
@@ -118,7 +121,11 @@ class SurvivalCurves:
         description = Description(
             f"Evidence about the {noun}", about.facts + facts, notes + about.notes, None, noun
         )
-        return CurveResults(FittedFeatures(features, description, null=CurveNulls.of_rows(names)))
+        sizes = np.array([(t.exits[1][-1], t.events.sum()) for t in self._tables.values()])
+        n, events = np.vstack([sizes, sizes.sum(axis=0)])[: len(names)].T.astype(int)
+        counts = {"n": n, "events": events, "df_resid": np.inf}
+        null = CurveNulls.of_rows(names)
+        return CurveResults(FittedFeatures(features, description, statistics=counts, null=null))
 
     def _areas(self, time: Any, noun: str, *, is_mean: bool) -> CurveResults:
         if np.ndim(time):

@@ -155,11 +155,17 @@ def awkward_tables(logit):
 
 def test_tables_survive_pandas(logit):
     tables = awkward_tables(logit)
-    rows = {name: table.to_latex().splitlines()[-3] for name, table in tables.items()}
+    bodies = {
+        name: table.to_latex().partition("\n\\bottomrule")[0] for name, table in tables.items()
+    }
+    rows = {name: body.splitlines()[-1] for name, body in bodies.items()}
     assert tables["nullable"].to_latex() == tables["plain"].to_latex()
     assert rows["beside"] == rows["named"]
     assert rows["beside"].startswith(rows["plain"].removesuffix("\\\\"))
-    assert r"\multicolumn{9}{c}{=crude \& co}" in tables["named"].to_latex()
+    assert (
+        r"\multicolumn{10}{c}{adjusted} & \multicolumn{9}{c}{=crude \& co}"
+        in tables["named"].to_latex()
+    )
     assert 'colspan="9" style="text-align: center">=crude &amp; co<' in tables["named"].to_html()
     assert '"\'=crude & co"' in tables["named"].to_csv()
     assert all(f",{len(DATA)}," in tables[name].to_csv() for name in tables if name != "odd")
@@ -170,15 +176,17 @@ def test_tables_survive_pandas(logit):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_latex_compiles(logit, tmp_path):
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_latex_compiles_and_fits_the_line(logit, tmp_path, packages):
     tables = awkward_tables(logit).values()
     parts = [table.to_latex(float_format=style) for table in tables for style in (None, "%.1f%%")]
     parts += [logit.fuse().summary().as_latex()]
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
     (tmp_path / "t.tex").write_text("\n\n".join([start, *parts, r"\end{document}"]), "utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120, check=False)
     assert run.returncode == 0, run.stdout.decode(errors="replace")[-1500:]
+    assert b"Overfull \\hbox" not in run.stdout
     assert r"\ensuremath{\geq} 65, \ensuremath{-} CO\textsubscript{2}" in parts[0]
 
 
@@ -314,3 +322,25 @@ def test_means_are_weighed_only_against_a_null_that_was_given():
 def test_a_caption_is_latex_but_for_signs_that_would_stop_it(logit):
     text = logit.table().to_latex(caption=r"95% CI & $\beta$, 5\%")
     assert r"\caption{95\% CI \& $\beta$, 5\%}" in text
+
+
+def test_a_term_is_joined_only_to_the_coefficient_that_it_is_about():
+    res = lk.evidence("y ~ flag * x", DATA)
+    joined = res.term_table().join(res.params.rename("own"), on="parameter")
+    assert joined["own"].isna().tolist() == [True, True, False]
+    assert joined.loc["flag:x", "own"] == joined.loc["flag:x", "estimate"]
+
+
+def test_a_term_that_others_replace_has_no_estimate():
+    table = lk.evidence("y ~ x + I(2 * x) + t", DATA).table()
+    assert table["change in y"].isna().tolist() == [True, True, False]
+
+
+def test_survival_curves_are_listed_with_their_own_counts():
+    medians = lk.kaplan_meier("t ~ f", DATA, status="case").median()
+    table = medians.table(alpha=0.05)
+    assert_allclose(table[["n", "events"]], DATA.groupby("f")["case"].agg(["size", "sum"]))
+    assert list(table.columns[-2:]) == ["95% lower", "95% upper"]
+    assert "W" in medians.with_null(1).table()
+    two = lk.kaplan_meier("t ~ flag", DATA, status="case").at(DATA["t"].median())
+    assert two.table(alpha=0.05).loc["difference", "n"] == len(DATA)

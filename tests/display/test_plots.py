@@ -156,7 +156,7 @@ def test_survival_plots_take_labels():
     ax = drawn(lk.kaplan_meier("t ~ f", data, status="case").plot(labels=labels))
     assert (ax.get_xlabel(), ax.get_legend_handles_labels()[1][0]) == ("days", "arm: a")
     cox = lk.evidence("t ~ f", data, model=sm.PHReg, status="case")
-    assert drawn(cox.plot_ph("f[T.b]", labels={"f": "arm"})).get_ylabel().endswith("arm: b vs a")
+    assert drawn(cox.plot_ph("f[T.b]", labels={"f": "arm"})).get_title("left") == "arm: b vs a"
 
 
 def test_marginal_means_are_lines_over_the_levels():
@@ -324,3 +324,14 @@ def test_a_scatter_names_the_few_features_that_were_worded():
     res = lk.from_estimates({f"g{i}": i / 10 for i in range(40)}, 1.0)
     ax = res.plot_volcano(labels={"g3": "DUSP1"}).axes[0]
     assert [text.get_text() for text in ax.texts] == ["DUSP1"]
+
+
+def test_the_legend_of_three_long_arms_stays_in_the_figure():
+    words = {"f": "Treatment", "a": "Observation", "b": "Levamisole", "c": "Levamisole and 5-FU"}
+    figure = lk.kaplan_meier("t ~ f", outcomes(), status="case").plot(labels=words)
+    figure.draw_without_rendering()
+    legend = figure.axes[0].get_legend()
+    assert [legend.get_title().get_text(), *(t.get_text() for t in legend.texts)] == [
+        *words.values()
+    ]
+    assert legend.get_window_extent().x1 <= figure.bbox.x1

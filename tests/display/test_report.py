@@ -216,3 +216,13 @@ def test_without_matplotlib_the_tables_are_still_written(path, monkeypatch):
         page = Page(lk.from_estimates({"a": 4.0}, 1.0).report(path))
     assert "2981" in page.text["td"]
     assert "img" not in page.attributes
+
+
+def test_the_tables_have_the_labels_of_the_opening(tmp_path, monkeypatch):
+    monkeypatch.setattr(lk.EvidenceResults, "_pictures", lambda *_: iter(()))
+    data = {"g": list("aaaabbbb"), "x": [0, 1, 2, 3] * 2, "y": [1, 2, 2, 4, 6, 7, 9, 8]}
+    path = lk.evidence("y ~ g * x", data).report(tmp_path / "r.html", labels={"g": "arm"})
+    text = path.read_text("utf-8")
+    assert "[T.b]" not in text
+    # The coefficient holds at one place, and the main effect does not.
+    assert text.count(">arm: b vs a, at x = 0</th>") == text.count(">arm: b vs a</th>") == 1

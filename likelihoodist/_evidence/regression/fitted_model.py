@@ -302,7 +302,7 @@ class FittedModel:
         """Return what a summary says of the fit."""
         declaration, spec, likelihood = self.declaration, self.spec, self.fit.likelihood
         facts = [
-            ("Model", declaration.model_class.__name__),
+            ("Model", declaration.model_class.__name__ + self.adapter.qualifier),
             *spec.facts,
             ("Response", declaration.response.name),
         ]
