@@ -102,7 +102,7 @@ class Declaration:
         return (
             pd.DataFrame(design.matrix, self.index, design.columns)
             if data is None
-            else design.new_rows(data)
+            else design.rows_to_predict(data)
         )
 
     def offset(self) -> Floats | None:

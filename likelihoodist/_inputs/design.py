@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,18 @@ from likelihoodist._inputs.containers import (
 from likelihoodist._inputs.factors import Factor, Levels, recode
 from likelihoodist._inputs.matching import match
 from likelihoodist._types import Floats, Ints
+
+_SAME = 1e-9  # Two codings of a row that differ by a smaller share of a column are the same.
+LOOKS_AT_OTHER_ROWS = (
+    "The formula codes each row by looking at the others, as x - x.mean() does, so it cannot be "
+    "set to other values. Use center(x) or standardize(x), or make a column of the result."
+)
+
+
+def agree(one: Floats, other: Floats) -> bool:
+    """Tell whether two codings of some rows are the same."""
+    slack = _SAME * np.nanmax(np.abs(other), axis=0, initial=0)
+    return bool(((np.abs(one - other) <= slack) | (np.isnan(one) & np.isnan(other))).all())
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,12 @@ class Coding:
         infos = {factor.name(): about for factor, about in info.factor_infos.items()}
         levels = {k: list(v.categories) for k, v in infos.items() if v.type == "categorical"}
         return cls({code: factors[code] for code in infos}, levels, blocks, info.column_names)
+
+    @property
+    def has_functions(self) -> bool:
+        """Whether it may look at other rows, as ``I(x - x.mean())`` and a lag do."""
+        mentions = (factor.mentions for factor in self.factors.values())
+        return any(one.attributes or one.called - {"C"} for one in mentions)
 
     def matrix(self, values: Mapping[str, Floats | Levels], n_rows: int) -> Floats:
         """Build the matrix, with contiguous columns, from the value of each factor."""
@@ -172,13 +191,17 @@ class Design:
         units = None if self.units is None else self.units[rows]
         return replace(self, matrix=self.matrix[rows], variables=variables, units=units)
 
-    def new_rows(self, data: Any) -> pd.DataFrame:
-        """Return the design's columns for new data, or for a ready matrix."""
+    def _as_rows(self, data: Any) -> Any:
         data = collected(data)
         if isinstance(data, pd.Series) and (self.coding is not None or len(self.columns) > 1):
             data = data.to_dict()  # One row.
         if isinstance(data, Mapping) and not is_table(data):
-            data = {name: [value] for name, value in data.items()}
+            return {name: [value] for name, value in data.items()}
+        return data
+
+    def new_rows(self, data: Any) -> pd.DataFrame:
+        """Return the design's columns for new data, or for a ready matrix."""
+        data = self._as_rows(data)
         if self.coding is not None and (is_table(data) or not isinstance(data, np.ndarray | list)):
             return self.coding(data)[self.columns]
         if isinstance(data := as_pandas(data), pd.DataFrame):
@@ -192,6 +215,35 @@ class Design:
             )
         index = data.index if isinstance(data, pd.DataFrame) else None
         return pd.DataFrame(matrix, index=index, columns=self.columns)
+
+    def codes_rows_alone(self, matrix: Floats) -> bool:
+        """Tell whether the first and last rows, each by itself, are coded as in a `matrix`."""
+        alone = matrix.copy()
+        for i in (0, len(matrix) - 1):
+            row = pd.DataFrame({name: values[i : i + 1] for name, values in self.variables.items()})
+            try:
+                alone[i] = self.new_rows(row).to_numpy()[0]
+            except InputError:
+                return False
+        return agree(alone, matrix)
+
+    @cached_property
+    def _looks_at_other_rows(self) -> bool:
+        has_functions = isinstance(self.coding, Coding) and self.coding.has_functions
+        return bool(has_functions and self.variables) and not self.codes_rows_alone(self.matrix)
+
+    def rows_to_predict(self, data: Any) -> pd.DataFrame:
+        """Return `new_rows`, unless they would be coded differently beside the design's own."""
+        rows = self.new_rows(data)
+        if self._looks_at_other_rows and is_table(data := self._as_rows(data)):
+            own, new = pd.DataFrame(self.variables), as_frame(data)
+            if own.columns.isin(new.columns).all():
+                together = self.new_rows(pd.concat([own, new[own.columns]], ignore_index=True))
+                # A lag leaves the first of the new rows missing, which is not wrong.
+                beside = np.where(rows.isna(), np.nan, together.to_numpy()[len(own) :])
+                if not agree(beside, rows.to_numpy()):
+                    raise InputError(LOOKS_AT_OTHER_ROWS)
+        return rows
 
     def _by_name(self, table: pd.DataFrame) -> pd.DataFrame:
         """Put a table's columns in the design's order, if both have names for them."""

@@ -44,6 +44,8 @@ from likelihoodist._inputs.syntax import mentions, refuse_output_arguments
 from likelihoodist._types import Bools, Floats, Ints
 
 _PATSY_NAMES = frozenset(patsy.builtins.__all__)
+# A hyphen that joins a number to a word, as in "week-2", is no minus sign.
+_NUMBER = re.compile(r"((?:(?<!\w)-)?\d+(?:\.\d+)?)")
 
 
 def spelling(name: str) -> str:
@@ -461,3 +463,8 @@ def recode(name: str, values: Any, levels: list[Any]) -> pd.Categorical:
 def _categorical(codes: Ints, places: Ints, levels: pd.Index) -> pd.Categorical:
     """Move each code to its place among some levels. A missing value keeps the code -1."""
     return pd.Categorical.from_codes(np.append(places, -1)[codes], levels)
+
+
+def natural_order(label: object) -> list[Any]:
+    """Split a label into words and numbers, as a key that puts "Week 2" before "Week 12"."""
+    return [float(part) if i % 2 else part for i, part in enumerate(_NUMBER.split(str(label)))]

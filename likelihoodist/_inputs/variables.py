@@ -10,11 +10,9 @@ import pandas as pd
 
 from likelihoodist._errors import InputError, listed, suggestion
 from likelihoodist._inputs.declaration import Declaration
-from likelihoodist._inputs.design import Coding, Design
-from likelihoodist._inputs.factors import Levels, recode
+from likelihoodist._inputs.design import LOOKS_AT_OTHER_ROWS, Coding, Design, agree
+from likelihoodist._inputs.factors import Levels, natural_order, recode
 from likelihoodist._types import Floats, Ints
-
-_SAME = 1e-9  # Two codings of a row that differ by a smaller share of a column are the same.
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ class _MatrixColumns:
         for name, values, combination in zip(
             design.columns, design.matrix.T, self._combinations.T, strict=True
         ):
-            if _agree(basis @ combination, values):
+            if agree(basis @ combination, values):
                 continue
             if name in frame and np.array_equal(frame[name], values):
                 self._variables.append(name)
@@ -135,25 +133,18 @@ class Variables:
     def check_rows(self, new: pd.DataFrame) -> None:
         """Refuse a formula that would code some new rows differently beside the model's own."""
         for design, coding in zip(self._designs, self._codings, strict=True):
-            # A bare variable is coded row by row. ``I(x - x.mean())`` and a lag are not.
-            if any(
-                factor.mentions.attributes or factor.mentions.called - {"C"}
-                for factor in coding.factors.values()
-            ):
+            if coding.has_functions:
                 together = _coded(design, pd.concat([self.frame, new], ignore_index=True))
-                if not _agree(together, np.vstack([design.matrix, _coded(design, new)])):
-                    self._check_fitted_rows(design)
-                    raise InputError(
-                        "The formula codes each row by looking at the others, as x - x.mean() "
-                        "does, so it cannot be set to other values. Use center(x) or "
-                        "standardize(x), or make a column of the result."
-                    )
+                if not agree(together, np.vstack([design.matrix, _coded(design, new)])):
+                    if design.codes_rows_alone(_coded(design, self.frame)):
+                        self._check_fitted_rows(design)
+                    raise InputError(LOOKS_AT_OTHER_ROWS)
             elif not self._are_rows_checked:
                 self._check_fitted_rows(design)
         self._are_rows_checked = True
 
     def _check_fitted_rows(self, design: Design) -> None:
-        if not _agree(_coded(design, self.frame), design.matrix):
+        if not agree(_coded(design, self.frame), design.matrix):
             raise _changed()
 
     @cached_property
@@ -205,6 +196,15 @@ class Variables:
             return None
         levels = [_short(value) for value in distinct.tolist()]
         return Variable(name, name, distinct.tolist(), levels, codes)
+
+    def listed(self, name: str) -> Variable | None:
+        """Do the same, with levels in the order for a table, where "Week 2" precedes "Week 12"."""
+        factor = self.factor(name)
+        if factor is None or factor.reference is None:
+            return factor
+        levels = factor.levels
+        is_alphabetical = all(isinstance(x, str) for x in levels) and levels == sorted(levels)
+        return self.at(name, sorted(levels, key=natural_order)) if is_alphabetical else factor
 
     def products(self, variable: str) -> list[set[str]]:
         """Name the variables of each term of the main formula that uses one."""
@@ -272,11 +272,6 @@ def _short(value: Any) -> Any:
 
 def _coded(design: Design, frame: pd.DataFrame) -> Floats:
     return design.new_rows(frame).to_numpy()
-
-
-def _agree(one: Floats, other: Floats) -> bool:
-    slack = _SAME * np.nanmax(np.abs(other), axis=0, initial=0)
-    return bool(((np.abs(one - other) <= slack) | (np.isnan(one) & np.isnan(other))).all())
 
 
 def _reference(coding: Coding, code: str) -> int:

@@ -4,21 +4,17 @@ Numbers and dates are times. Labels are a step apart, in their order. A label ke
 nobody's response was seen there, so that the visits on either side of it stay two steps apart.
 """
 
-import re
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from likelihoodist._errors import InputError, listed
 from likelihoodist._inputs.containers import as_frame
-from likelihoodist._inputs.factors import Levels
+from likelihoodist._inputs.factors import Levels, natural_order
 from likelihoodist._inputs.formula import ModelFrame
 from likelihoodist._types import Floats
-
-# A hyphen that joins a number to a word, as in "week-2", is no minus sign.
-_NUMBER = re.compile(r"((?:(?<!\w)-)?\d+(?:\.\d+)?)")
 
 
 class Visits(NamedTuple):
@@ -43,8 +39,8 @@ def read_visits(frame: ModelFrame, code: str, *, needs_order: bool) -> Visits:
     labels = _in_order(every.values)
     if labels is None and needs_order:
         raise InputError(
-            f"ar1() needs the order of the visits, and {listed(every.values.categories)} are "
-            f"merely in that of the alphabet. Give {code!r} as numbers, or as "
+            f"ar1() needs the order of the visits, and that of {listed(every.values.categories)} "
+            f"may not be the order of time. Give {code!r} as numbers, or as "
             "pandas.Categorical(values, categories, ordered=True)."
         )
     labels = every.values.categories if labels is None else labels
@@ -53,20 +49,27 @@ def read_visits(frame: ModelFrame, code: str, *, needs_order: bool) -> Visits:
 
 
 def _in_order(visits: pd.Categorical) -> pd.Index | None:
-    """Return the labels in the order of time, or None if nothing says what that is."""
+    """Return the labels in the order of time, or None if nothing says what that is.
+
+    Unordered categories may only put a reference level first, so their numbers outrank that. And
+    text is sorted as "Week 12", "Week 2", even by ``pandas.Categorical(text, ordered=True)``.
+    """
     labels = visits.categories
-    if labels.inferred_type != "string" or list(labels) != sorted(labels):
+    if labels.inferred_type != "string":
+        is_time = labels.dtype.kind in "fiumM" and not visits.ordered
+        return labels.sort_values() if is_time else labels
+    is_alphabetical = list(labels) == sorted(labels)
+    if visits.ordered and not is_alphabetical:
         return labels
-    # Text is sorted as "Week 12", "Week 2", even by pandas.Categorical(text, ordered=True).
-    pieces = [_NUMBER.split(label, maxsplit=1) for label in labels]
-    if len({tuple(piece[::2]) for piece in pieces}) == 1 and len(pieces[0]) > 1:
-        return labels[np.argsort([float(piece[1]) for piece in pieces], kind="stable")]
-    return labels if len(labels) < 3 or (visits.ordered and not _goes_back(pieces)) else None
+    pieces = [natural_order(label) for label in labels]
+    if len({tuple(piece[::2]) for piece in pieces}) == 1:
+        numbers = np.array([piece[1::2] for piece in pieces])
+        if np.count_nonzero(np.ptp(numbers, axis=0)) == 1:
+            return pd.Index(sorted(labels, key=natural_order))
+    is_doubtful = _goes_back(pieces) or (is_alphabetical and not visits.ordered)
+    return None if is_doubtful and len(labels) > 2 else labels
 
 
-def _goes_back(pieces: list[list[str]]) -> bool:
-    """Tell whether a number falls from one label to the next, with the same words around it."""
-    return any(
-        len(one) > 1 and one[::2] == other[::2] and float(one[1]) > float(other[1])
-        for one, other in pairwise(pieces)
-    )
+def _goes_back(pieces: list[list[Any]]) -> bool:
+    """Tell whether a number falls from one label to a later one with the same words."""
+    return any(one[::2] == other[::2] and one > other for one, other in combinations(pieces, 2))

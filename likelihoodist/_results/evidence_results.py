@@ -599,6 +599,7 @@ class EvidenceResults(Portable):
         self,
         k: float | Sequence[float] = (8, 32),
         *,
+        alpha: float | None = None,
         cols: Iterable[Hashable] | None = None,
         top: int | None = None,
         exponentiate: bool = False,
@@ -614,6 +615,8 @@ class EvidenceResults(Portable):
         ----------
         k : float or sequence of float, default (8, 32)
             The intervals are at 1/k.
+        alpha : float, optional
+            Draw confidence intervals instead, such as 0.05 for 95%.
         cols : iterable, optional
             The terms, parameters or features to show, in order. By default, a regression's
             coefficients without the intercept; or all of up to 30 features, and of more the top 15.
@@ -637,7 +640,8 @@ class EvidenceResults(Portable):
         ['b', 'c']
         >>> plt.close(figure)
         """
-        return plotting.forest(self, k, cols, top, exponentiate, log2, ax, labels)
+        levels = plotting.forest_levels(k, alpha)
+        return plotting.forest(self, levels, cols, top, exponentiate, log2, ax, labels)
 
     @restartable
     @numerical

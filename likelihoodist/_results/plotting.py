@@ -1,6 +1,5 @@
 """Gathering what a result's plots show, and choosing those of its report."""
 
-import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,7 +22,9 @@ from likelihoodist._errors import FitError, InputError, warn
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.weighing import Weighing, feature_table
 from likelihoodist._evidence.independent.shrinkage import shrunken
+from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._inputs.containers import numbers
+from likelihoodist._inputs.factors import natural_order
 from likelihoodist._inputs.matching import per_feature
 from likelihoodist._progress import in_stages
 from likelihoodist._results.gathering import (
@@ -32,7 +33,7 @@ from likelihoodist._results.gathering import (
     shown_positions,
 )
 from likelihoodist._results.listing import line_ends, listing, parameters_of
-from likelihoodist._results.parameters import Wording
+from likelihoodist._results.parameters import Wording, error_rate
 from likelihoodist._results.profile import Extent, plotted_levels
 from likelihoodist._types import Ints
 
@@ -77,12 +78,6 @@ def _per_feature(name: str, values: Any, weighing: Weighing) -> pd.Series:
     return values if isinstance(values.name, str) else values.rename(name.removesuffix("s"))
 
 
-def _natural_order(label: Hashable) -> list[Any]:
-    """Put chr2 before chr10."""
-    parts = re.split(r"(\d+)", str(label))
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
-
-
 def ordering(weighing: Weighing, position: Any, groups: Any) -> tuple[pd.Series, pd.Series | None]:
     """Return each listed feature's position, and its group, which by default is the fused one."""
     if groups is None and (fused := weighing.groups_of_features()):
@@ -91,14 +86,14 @@ def ordering(weighing: Weighing, position: Any, groups: Any) -> tuple[pd.Series,
             codes[members] = code
         labels = pd.Index(list(fused), tupleize_cols=False)
         groups = pd.Series(pd.Categorical.from_codes(codes[weighing.shown()], labels), name="group")
-        groups = groups.cat.reorder_categories(sorted(labels, key=_natural_order))
+        groups = groups.cat.reorder_categories(sorted(labels, key=natural_order))
     elif groups is not None:
         groups = _per_feature("groups", groups, weighing)
         if not isinstance(groups.dtype, pd.CategoricalDtype):
             groups = groups.astype("category")
             if groups.cat.categories.dtype.kind not in "fiu":
                 groups = groups.cat.reorder_categories(
-                    sorted(groups.cat.categories, key=_natural_order)
+                    sorted(groups.cat.categories, key=natural_order)
                 )
         groups = groups.cat.remove_unused_categories()
     if position is not None:
@@ -124,9 +119,16 @@ def _forest_lines(
     return lines, f"The {top:,} largest weights of {size:,}" if top and top < size else ""
 
 
+def forest_levels(k: float | Sequence[float], alpha: float | None) -> dict[Any, float | Confidence]:
+    """Return each k, or else one confidence level, by what a forest plot's legend calls it."""
+    if alpha is None:
+        return {level: level for level in plotted_levels(k)}
+    return {f"{100 * (1 - error_rate(alpha)):g}% interval": Confidence(alpha)}
+
+
 def forest(
     result: "EvidenceResults",
-    k: float | Sequence[float],
+    levels: Mapping[Any, float | Confidence],
     cols: Iterable[Hashable] | None,
     top: int | None,
     exponentiate: bool,
@@ -144,7 +146,7 @@ def forest(
     if not result._pure._has_estimates():
         raise InputError("These features have no estimates to draw. Use plot_along().")
     scale = result._parameters.common_scale(exponentiate, log2, parameters_of(lines), labels)
-    intervals = {level: line_ends(result, lines, level) for level in plotted_levels(k)}
+    intervals = {name: line_ends(result, lines, level) for name, level in levels.items()}
     ax = canvas.axes(ax, forest_height(len(lines)), forest_width(lines.index))
     draw_forest(ax, lines, intervals, result._weighing.null, scale, remark)
     return canvas.figure_of(ax)
@@ -162,8 +164,9 @@ def means(
     lines, cells = listing(result, None, None, labels), result._parameters.cells
     assert cells is not None
     # Visits and doses belong on the axis, whichever of the two variables was named first.
-    counts = cells.select_dtypes("number").nunique()
-    across = counts.index[counts > 2][0] if (counts > 2).any() else cells.columns[0]
+    several = cells.loc[:, cells.nunique() > 2]
+    numbered = [k for k, v in several.items() if v.astype(str).str.contains(r"\d").mean() > 0.5]
+    across = [*several.select_dtypes("number"), *numbered, *cells][0]
     wording = {} if labels is None else dict(labels)
     cells = cells[[across, *cells.columns.drop(across)]].rename(columns=wording)
     cells = cells.map(lambda level: wording.get(level, level) if isinstance(level, str) else level)

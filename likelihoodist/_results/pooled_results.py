@@ -35,8 +35,8 @@ from likelihoodist._results import funnels
 from likelihoodist._results.evidence_results import MissingMember
 from likelihoodist._results.gathering import converted
 from likelihoodist._results.parameters import Parameters, Wording, error_rate, log_level
-from likelihoodist._results.plotting import MOST_FOREST_ROWS
-from likelihoodist._results.profile import Profile, plotted_levels
+from likelihoodist._results.plotting import MOST_FOREST_ROWS, forest, forest_levels
+from likelihoodist._results.profile import Profile
 from likelihoodist._results.regression_results import RegressionResults
 
 _MOST_STUDIES_IN_REPORT = 100  # A longer forest plot would not fit on a page.
@@ -264,17 +264,10 @@ class PooledResults(RegressionResults):
         ['a', 'b', 'c', 'Pooled', 'New study']
         >>> plt.close(figure)
         """
+        levels = forest_levels(k, alpha)
         if cols is None and top is None:
-            levels: dict[Any, float | Confidence] = {x: log_level(x) for x in plotted_levels(k)}
-            if alpha is not None:
-                levels = {f"{100 * (1 - error_rate(alpha)):g}% interval": Confidence(alpha)}
-            scale = self._studies_layout.scale(exponentiate, log2)
-            return _forest(self, levels, scale, labels, ax)
-        if alpha is not None:
-            raise InputError("`alpha` is for the plot of the studies. For coefficients, use `k`.")
-        return super().plot_forest(
-            k, cols=cols, top=top, exponentiate=exponentiate, log2=log2, labels=labels, ax=ax
-        )
+            return _forest(self, levels, self._studies_layout.scale(exponentiate, log2), labels, ax)
+        return forest(self, levels, cols, top, exponentiate, log2, ax, labels)
 
     def _pictures(self, found: Findings, top: int | None) -> Iterator[Picture]:
         model, levels = self._fitted, (found.k, 8, 32)
@@ -319,9 +312,17 @@ def _forest(
             f"A forest plot has at most {MOST_FOREST_ROWS} rows; got {len(rows):,} studies. Draw "
             "the coefficients, by naming them in `cols`."
         )
+    levels = {name: x if isinstance(x, Confidence) else log_level(x) for name, x in levels.items()}
     null = Null() if model.has_moderators else weighing.null  # A moderator's null is no effect's.
     tables = [feature_table(FeatureWeighing(studies, null)).iloc[rows]]
     names = result._studies_layout.labels(tables[0].index.tolist(), labels)
+    if model.is_multilevel and isinstance(studies.names, pd.RangeIndex):
+        # A row's number tells a reader nothing, and its group does.
+        groups = model.units()
+        names = [
+            f"{groups.name} {group}: {name}" if name == row else name
+            for group, name, row in zip(groups, names, studies.names[rows], strict=True)
+        ]
     ends = {
         name: [
             np.array(

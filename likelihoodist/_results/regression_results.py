@@ -567,8 +567,8 @@ class RegressionResults(StatsmodelsMembers):
         """
         if not self._can_answer("group_effects"):
             raise MissingMember(
-                "This model has no random effects. Add a random term to its formula, as in "
-                "'y ~ x + (1 | group)'."
+                "This result has no random effects to predict. They are those of evidence() with "
+                "a random term, as in 'y ~ x + (1 | group)'."
             )
         table = self._statistic("group_effects")
         reach = np.sqrt(2 * log_level(k)) * table["se"]

@@ -277,6 +277,14 @@ class TestRefusals:
         with pytest.warns(lk.EvidenceWarning, match="may not be imputations"):
             lk.evidence("y ~ x", study()[["y", "x", "half"]].groupby("half"))
 
+    def test_a_model_with_no_coefficients_has_a_summary(self):
+        for data in (FRAMES, FRAMES[0]):
+            assert "y ~ 0" in str(lk.evidence("y ~ 0", data).summary())
+
+    def test_a_formula_that_looks_at_other_rows_is_named_as_the_cause(self):
+        with pytest.raises(lk.InputError, match=r"Use center\(x\)"):
+            lk.evidence("y ~ arm + I(x - x.mean())", FRAMES).marginal_means("arm")
+
     def test_what_belongs_to_one_data_set(self):
         for res in (linear(), linear().fuse()):
             for name in ("llf", "aic", "bic", "resid", "rsquared", "model", "t_test", "check_ph"):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
@@ -28,6 +29,13 @@ def test_the_plain_fit_is_rma_mvs(formula):
     assert_allclose(res.bse[:rank], expected["bse"], atol=1e-5)
     assert_allclose([res.llf, res.cochran_q()["statistic"]], [expected["llf"], expected["q"]])
     assert_allclose(res.conf_int()[rank:], expected["tau_ends"], atol=1e-4)
+
+
+def test_a_forest_plot_names_the_group_of_each_unnamed_effect():
+    axes = Figure().subplots()
+    EFFECTS.pool("~ 1 + (1 | study)", DATA, adjust=False).plot_forest(alpha=0.05, ax=axes)
+    names = [f"study {study}: {row}" for row, study in DATA["study"].items()]
+    assert [tick.get_text() for tick in axes.get_yticklabels()][:-2] == names
 
 
 def test_a_balanced_design_gives_the_t_tests_of_each_level():

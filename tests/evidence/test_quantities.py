@@ -349,6 +349,14 @@ def test_a_model_with_several_outcomes_has_a_row_for_each(trial):
     assert res.contrasts("trt").params.item() == pytest.approx(res.params["trt"])
 
 
+def test_rows_that_are_coded_as_the_models_own_can_be_predicted(trial):
+    centred = lk.evidence("score ~ I(age - age.mean())", trial)
+    np.testing.assert_allclose(centred.predict(trial), centred.predict())
+    lagged = lk.evidence("score ~ age.shift()", trial)
+    expected = [np.nan, lagged.params @ [1, 2]]
+    np.testing.assert_allclose(lagged.predict({"age": [2, 9]}), expected)
+
+
 def test_an_effect_follows_the_reference_level_and_the_values(trial):
     res = lk.evidence("score ~ C(site, Treatment('b')) + bs(age, df=4)", trial)
     assert res.effects("site").params.to_dict() == pytest.approx(res.params.iloc[1:3].to_dict())
@@ -360,6 +368,8 @@ def test_an_effect_follows_the_reference_level_and_the_values(trial):
     ("formula", "call", "message"),
     [
         ("I(age - age.mean())", lambda r: r.effects("age", values=(2, 4)), "looking at the others"),
+        ("I(age - age.mean())", lambda r: r.predict({"age": [2, 9]}), "looking at the others"),
+        ("I(age / age.max())", lambda r: r.get_prediction({"age": 2}), "looking at the others"),
         ("age + I(age > 3)", lambda r: r.effects("age"), "jump"),
         ("age", lambda r: r.marginal_means("age"), "is a covariate"),
         ("site", lambda r: r.contrasts("sit"), "Did you mean 'site'"),

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from matplotlib.figure import Figure
 from scipy import stats
 
 import likelihoodist as lk
@@ -167,6 +168,13 @@ SAME_TRIAL = {
     "no rows for missed visits": lambda: trial().dropna(),
     "categories in the order of the alphabet": lambda: trial().astype({"visit": "category"}),
     "ordered categories": lambda: with_visits(pd.Categorical(labels(*IN_ORDER), IN_ORDER, True)),
+    "the last visit as the reference": lambda: with_visits(
+        pd.Categorical(trial()["visit"], ["Week 12", "Week 8", "Week 2", "Week 4"])
+    ),
+    "numbers with a reference": lambda: with_visits(pd.Categorical(trial()["week"], [8, 2, 4, 12])),
+    "hours past midnight": lambda: with_visits(
+        pd.Categorical(labels(22, 23, 0, 1), [22, 23, 0, 1], ordered=True)
+    ),
     "a day before the start": lambda: with_visits(labels("Day -7", "Day -1", "Day 2", "Day 10")),
     "evenly spaced numbers": lambda: with_visits(labels(0.1, 0.2, 0.3, 0.4)),
     "dates": lambda: with_visits(labels(*pd.date_range("2020-01-06", periods=4, freq="7D"))),
@@ -182,6 +190,29 @@ def test_the_same_trial_in_another_form_gives_the_same_result(form, term):
     np.testing.assert_allclose(res.bse, usual.bse, rtol=1e-6)
     np.testing.assert_allclose(res.residual_covariance(), usual.residual_covariance(), rtol=1e-6)
     np.testing.assert_allclose(res.resid_normalized.sort_index(), usual.resid_normalized, atol=1e-6)
+
+
+def test_tables_and_plots_list_visits_in_the_order_of_their_numbers():
+    text, numbers = (fit(US, mean=f"y ~ arm * {visit}") for visit in ("visit", "C(week)"))
+    for ask in (
+        lambda res, visit: res.contrasts("arm", by=visit),
+        lambda res, visit: res.marginal_means(visit, by="arm"),
+        lambda res, visit: res.effects("arm", by=visit),
+    ):
+        np.testing.assert_allclose(ask(text, "visit").params, ask(numbers, "week").params, 1e-6)
+    axes = Figure().subplots()
+    text.marginal_means("arm", by="visit").plot(ax=axes)
+    assert [tick.get_text() for tick in axes.get_xticklabels()] == [
+        f"Week {week}" for week in (2, 4, 8, 12)
+    ]
+
+
+def test_forest_plot_draws_confidence_intervals():
+    contrasts, axes = fitted(US).contrasts("arm", by="week"), Figure().subplots()
+    contrasts.plot_forest(alpha=0.05, ax=axes)
+    drawn = [list(line.get_xdata()) for line in axes.lines]
+    for ends in contrasts.conf_int().to_numpy():
+        assert pytest.approx(ends) in drawn
 
 
 def test_units_do_not_matter():
@@ -291,6 +322,13 @@ def contradictory():
         (
             AR1,
             lambda: with_visits(pd.Categorical(labels("Base", "W 2", "W 8", "W 12"), ordered=True)),
+            "needs the order of the visits",
+        ),
+        (
+            AR1,
+            lambda: with_visits(
+                pd.Categorical(labels("Base", "W 2", "W 8", "W 12"), ["W 12", "Base", "W 2", "W 8"])
+            ),
             "needs the order of the visits",
         ),
         (f"rho + {AR1}", lambda: trial().assign(rho=trial()["w"]), "Rename the column"),

@@ -197,7 +197,7 @@ class BetweenImputations(EstimatedVariance):
             steps = steps + _steps(fit, _supported_point(fit, self.separated))
         steps = (steps - steps.mean(axis=0)) * np.sqrt((1 + 1 / m) / (m - 1))
         increases = (steps**2).sum(axis=0) / (fit.root**2).sum(axis=1)
-        usual = float(np.nan_to_num(increases, posinf=0).mean())
+        usual = float(np.nan_to_num(increases, posinf=0).sum() / max(len(increases), 1))
         parts = [(steps * ~is_variance).T]
         if is_variance.any():
             increase = max(self._increase_of_variances(steps), usual * (fit.whitened is None))

@@ -263,7 +263,8 @@ class PooledModel(FittedModel):
         self.likelihood, self.heterogeneity = likelihood, likelihood.heterogeneity
         self.tau_names = likelihood.names[len(likelihood.names) - likelihood.n_taus :]
         fit = PooledFit(likelihood, self.declaration.index)
-        if isinstance(likelihood, MultilevelLikelihood):
+        self.is_multilevel = isinstance(likelihood, MultilevelLikelihood)
+        if self.is_multilevel:
             return MultilevelRegression(fit, adjust=adjust)
         return PooledRegression(fit, adjust=adjust)
 
@@ -279,7 +280,7 @@ class PooledModel(FittedModel):
 
     def units(self) -> pd.Index:
         """Label each study by its group in the grouping with the fewest, or else by its name."""
-        if not isinstance(self.likelihood, MultilevelLikelihood):
+        if not self.is_multilevel:
             return self.declaration.index
         return min(self._groups.values(), key=pd.Index.nunique)
 
@@ -339,10 +340,9 @@ class PooledModel(FittedModel):
 
     def describe(self) -> Description:
         base, likelihood = super().describe(), self.fit.likelihood
-        is_multilevel = isinstance(likelihood, MultilevelLikelihood)
         facts = [
             *self.spec.facts,
-            ("Estimates" if is_multilevel else "Studies", f"{likelihood.nobs:,}"),
+            ("Estimates" if self.is_multilevel else "Studies", f"{likelihood.nobs:,}"),
         ]
         if self.has_moderators:
             facts.append(("Moderators", str(self.declaration.formula)))
@@ -353,7 +353,7 @@ class PooledModel(FittedModel):
             with suppress(FitError):  # A short table may not reach the common effect.
                 q = self.cochran_q()
                 facts.append(("Cochran's Q", f"{q['statistic']:.2f} on {q['df']:,.0f} df"))
-            notes += [_MEANING_OF_TAU] * (not is_multilevel)
+            notes += [_MEANING_OF_TAU] * (not self.is_multilevel)
             notes += [_PLAIN] * (not self.regression.adjust)
         else:
             notes.append("The studies' true effects are taken to follow the model exactly.")

@@ -85,7 +85,10 @@ class ReferenceGrid:
             )
         )
         for name in variables.frame:
-            found = variables.at(name, given[name]) if name in given else variables.factor(name)
+            # The levels of a contrast keep the order of the coefficients, and so their signs.
+            is_listed = name in groups or (name in compared and not for_contrasts)
+            describe = variables.listed if is_listed else variables.factor
+            found = variables.at(name, given[name]) if name in given else describe(name)
             if found is None and name in compared + groups:
                 raise InputError(
                     f"{name!r} is a covariate, so it has no levels. Give it some, as in "

@@ -91,7 +91,7 @@ class _Effects:
         )
 
     def _grouping(self, name: str) -> Variable:
-        if (factor := self.variables.factor(name)) is None:
+        if (factor := self.variables.listed(name)) is None:
             raise InputError(
                 f"{name!r} is a covariate, so it has no subgroups. Cut it into a factor, and put "
                 "that in the formula."

@@ -148,7 +148,8 @@ class Terms:
         """Marks the parameters that are not aliased, refused, or in a term that others replace."""
         aliased = self.regression.likelihood.aliased.copy()
         aliased[list(self.regression.refused)] = True
-        return ~aliased & [self.term_of.get(j) not in self.replaced for j in range(len(aliased))]
+        is_kept = [self.term_of.get(j) not in self.replaced for j in range(len(aliased))]
+        return ~aliased & np.array(is_kept, dtype=bool)
 
     def refuse_unidentified(self, weights: Iterable[tuple[int, Any]]) -> None:
         """Refuse a combination that is not estimable because a whole term can be replaced."""
