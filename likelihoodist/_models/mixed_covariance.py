@@ -2,7 +2,8 @@
 
 The grouping with the most effects is eliminated first. For each of its levels Z = Q R, so only the
 few residuals Q'r meet its effects, through the small matrix W = I + R G R'. A level costs that one
-matrix, whatever its size. With one grouping, that is all.
+matrix, whatever its size. With one grouping, that is all. Where it saves work, a grouping that holds
+that one is eliminated in its place: a household's effects are then its own and its members'.
 
 The other groupings' columns are B along those Q, and what is left of them has the cross-products C.
 Their effects then have the information M = C + B' W^-1 B, which has a dense block for each cluster:
@@ -44,6 +45,9 @@ _MOST_EFFECTS = 5_000
 _LEAST_VARIANCE = 1e-40
 _FILLED = 0.2  # A matrix with a larger share of its entries is quicker to multiply as a dense one.
 _NEARLY_SINGULAR = 1e-8  # Negative variances may bring an eigenvalue of V no nearer to 0.
+_LITTLE_WORK = 1e7  # A dense product takes so many steps in about a millisecond.
+_SLOW_STEP = 30  # A step in a stack of small matrices takes as long as so many in a large one.
+_LISTED_PAIR = 64  # So does a pair of links in a list.
 
 
 def large_effects(random: RandomDesign, design: Floats) -> Floats:
@@ -84,6 +88,62 @@ def _inner(one: Floats, other: Floats) -> Floats:
     return one.reshape(len(one), -1) @ other.reshape(len(other), -1).T
 
 
+def _counts_in(clusters: Ints, terms: Sequence[Effects]) -> tuple[list[Ints], list[int]]:
+    """Number each term's levels within some clusters, and give the edges of the terms' effects."""
+    ranks = [ranks_in_clusters(term.levels, clusters) for term in terms]
+    sizes = [(r.max() + 1) * term.columns.shape[1] for r, term in zip(ranks, terms, strict=True)]
+    return ranks, [0, *np.cumsum(sizes).tolist()]
+
+
+def _of_levels(values: Ints, levels: Ints) -> Ints:
+    """Return the value in one row of each level."""
+    found = np.zeros(levels.max() + 1, dtype=np.intp)
+    found[levels] = values
+    return found
+
+
+def _work(terms: Sequence[Effects], levels: Ints, held: list[int]) -> float:
+    """Estimate the steps of a factorisation that begins with some levels and the terms in them."""
+    count, depth = int(levels.max()) + 1, _counts_in(levels, [terms[i] for i in held])[1][-1]
+    others = [term for i, term in enumerate(terms) if i not in held]
+    if not others or count * depth**2 > _MOST_EFFECTS**2:
+        return np.inf
+    clusters = linked_clusters([levels, *(term.levels for term in others)], pads_first=False)
+    width = _counts_in(clusters, others)[1][-1]
+    links = min(depth * width**2, _LISTED_PAIR * (depth * len(levels) / count) ** 2)
+    return count * (_SLOW_STEP * depth**3 + links) + (int(clusters.max()) + 1.0) * width**3
+
+
+def _first_levels(random: RandomDesign) -> tuple[Ints, list[int]]:
+    """Return the levels that are best eliminated first, and the terms whose effects they hold."""
+    terms, largest = random.terms, random.groupings[0]
+    plans = [(terms[largest[0]].levels, largest)]
+    if len(random.groupings) < 3 or _work(terms, *plans[0]) < _LITTLE_WORK:
+        return plans[0]
+    for outer in (terms[group[0]].levels for group in random.groupings[1:]):
+        held = [i for i, t in enumerate(terms) if (_of_levels(outer, t.levels)[t.levels] == outer).all()]
+        if largest[0] in held:
+            plans.append((outer, held))
+    return min(plans, key=lambda plan: _work(terms, *plan))
+
+
+def _side_by_side(terms: Sequence[Effects], levels: Ints) -> tuple[Floats, list[Ints], Ints, Ints]:
+    """Give a column to each effect of some terms that one of the `levels` can hold.
+
+    Return the columns, and for each term the places of its levels' effects among them. Then, for
+    each column, return which of the terms' own it is, and which of a term's levels.
+    """
+    ranks, edges = _counts_in(levels, terms)
+    columns, places, start = np.zeros((len(levels), edges[-1])), [], 0
+    sources, copies = np.zeros((2, edges[-1]), dtype=np.intp)
+    for term, rank, edge in zip(terms, ranks, edges[:-1], strict=True):
+        own, number = np.arange(term.columns.shape[1]), _of_levels(rank, term.levels)[:, None]
+        places.append(edge + number * len(own) + own)
+        np.put_along_axis(columns, places[-1][term.levels], term.columns, axis=1)
+        sources[places[-1]], copies[places[-1]], start = start + own, number, start + len(own)
+    return columns, places, sources, copies
+
+
 def _level_axes(columns: Floats, levels: Ints) -> tuple[sparse.csr_array, Floats, int]:
     """Return Q for all the levels, each level's R, and the rank. Unused axes are zero."""
     order, sizes = np.argsort(levels, kind="stable"), np.bincount(levels)
@@ -122,9 +182,9 @@ class Links:
         """Take B, the rows of each level, each level's cluster, and the columns of each cluster."""
         self._shape, self._depth = (matrix.shape[1] // width, width, width), depth
         counts = np.diff(matrix.indptr).reshape(-1, depth).sum(axis=1)
-        # A listed pair takes as long as about 64 steps of a dense product. The second bound keeps
-        # the list from outgrowing the dense rows by much, and the last lists a tiny cluster's.
-        is_dense = counts**2 > depth * max(min(width**2 / 64, 16 * width), 64)
+        # The second bound keeps the list from outgrowing the dense rows by much, and the last lists
+        # a tiny cluster's.
+        is_dense = counts**2 > depth * max(min(width**2 / _LISTED_PAIR, 16 * width), 64)
         self._levels = np.flatnonzero(is_dense)
         self._n_blocks = len(counts)
         owners = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
@@ -202,10 +262,9 @@ class OtherGroupings:
     ) -> None:
         """Take the other terms, and the first grouping's levels and Q."""
         clusters = linked_clusters([levels, *(term.levels for term in terms)], pads_first=False)
-        ranks = [ranks_in_clusters(term.levels, clusters) for term in terms]
+        ranks, edges = _counts_in(clusters, terms)
         widths = np.array([term.columns.shape[1] for term in terms])
-        counts = np.array([rank.max() + 1 for rank in ranks])
-        edges = [0, *np.cumsum(widths * counts).tolist()]
+        counts = np.diff(edges) // widths
         self.n_clusters, self.width = int(clusters.max()) + 1, edges[-1]
         if self.width > _MOST_EFFECTS:
             raise InputError(
@@ -217,8 +276,7 @@ class OtherGroupings:
         self.spans = [(slice(*a), slice(*b)) for a, b in zip(own, pairwise(edges), strict=True)]
         self.repeats, self.places = np.repeat(counts, widths), []
         for term, rank, edge, count in zip(terms, ranks, edges[:-1], counts, strict=True):
-            first = np.zeros(term.levels.max() + 1, dtype=np.intp)
-            first[term.levels] = clusters * self.width + edge + rank
+            first = _of_levels(clusters * self.width + edge + rank, term.levels)
             self.places.append(first[:, None] + count * np.arange(term.columns.shape[1]))
         values = np.hstack([term.columns for term in terms])
         places = np.hstack([p[term.levels] for p, term in zip(self.places, terms, strict=True)])
@@ -226,8 +284,7 @@ class OtherGroupings:
         along = sparse.csr_array(axes.T @ self._matrix)
         self._along = along.toarray() if along.nnz > _FILLED * np.prod(along.shape) else along
         self._along_transposed = self._along.T
-        of_levels = np.zeros(levels.max() + 1, dtype=np.intp)
-        of_levels[levels] = clusters
+        of_levels = _of_levels(clusters, levels)
         self.links = Links(along, depth, of_levels, self.width)
 
         cells = places[:, :, None] * self.width + places[:, None] % self.width
@@ -320,6 +377,8 @@ class ReducedData:
 
     Attributes
     ----------
+    levels : ndarray
+        Each row's level of the first grouping, which holds the `first_terms`.
     roots, changes : ndarray
         Each level's R, and for each of the first grouping's entries of G, the change in its W.
     columns : ndarray
@@ -337,18 +396,22 @@ class ReducedData:
     ) -> None:
         self.random, self.nobs = random, len(columns)
         scaling = 1.0 if weights is None else np.sqrt(weights)[:, None]
+        self.levels, self.first_terms = levels, held = _first_levels(random)
+        self.other_terms = [i for i in range(len(random.terms)) if i not in held]
         first, others = (
             [Effects(random.terms[i].columns * scaling, random.terms[i].levels) for i in chosen]
-            for chosen in (random.first, random.others)
+            for chosen in (held, self.other_terms)
         )
-        levels, columns = first[0].levels, columns * scaling
-        axes, self.roots, rank = _level_axes(np.hstack([term.columns for term in first]), levels)
-        self.of_first, self.first_patterns = random.patterns(random.first)
+        side_by_side, self.first_places, sources, copies = _side_by_side(first, levels)
+        axes, self.roots, rank = _level_axes(side_by_side, levels)
+        self.of_first, patterns = random.patterns(held)
+        self.first_patterns = patterns[:, sources[:, None], sources] * (copies[:, None] == copies)
+        columns = columns * scaling
         self.changes = self.roots @ self.first_patterns[:, None] @ self.roots.mT
         parts = [axes.T @ columns]
         rest, self.others, self.cost = columns - axes @ parts[0], None, self.changes[0].size
         if others:
-            self.of_others, self.other_patterns = random.patterns(random.others)
+            self.of_others, self.other_patterns = random.patterns(self.other_terms)
             self.others = OtherGroupings(others, levels, axes, self.roots.shape[1])
             along, rest, further = self.others.split(rest, axes)
             parts, rank = [*parts, along], rank + further
@@ -598,14 +661,15 @@ class Covariance:
             effects = left[:, len(residuals) :].reshape(1, others.n_clusters, others.width, 1)
             effects = others.times(self._root, effects).ravel()
             whole = others.sandwich(self._root, self._dense).reshape(-1, others.width)
-            for i, places in zip(data.random.others, others.places, strict=True):
+            for i, places in zip(data.other_terms, others.places, strict=True):
                 found[i] = (
                     effects[places],
                     whole[places[:, :, None], places[:, None] % others.width],
                 )
-        widths = [data.random.terms[i].columns.shape[1] for i in data.random.first]
-        for i, (start, end) in zip(
-            data.random.first, pairwise(np.cumsum([0, *widths])), strict=True
-        ):
-            found[i] = modes[:, start:end], spreads[:, start:end, start:end]
+        for i, places in zip(data.first_terms, data.first_places, strict=True):
+            owners = _of_levels(data.levels, data.random.terms[i].levels)[:, None]
+            found[i] = (
+                modes[owners, places],
+                spreads[owners[:, None], places[:, :, None], places[:, None]],
+            )
         return [found[i] for i in sorted(found)]

@@ -114,8 +114,6 @@ class RandomDesign:
         For each term, the matrix that turns effects of those into effects of its own columns.
     groupings : list of list of int
         The terms that have the same levels. The grouping with the most effects comes first.
-    first, others : list of int
-        The terms of that grouping, and the rest.
     owners : ndarray
         The term of each entry of L.
     units : ndarray
@@ -139,8 +137,6 @@ class RandomDesign:
         n_levels = np.array([term.levels.max() + 1 for term in terms])
         counts = n_levels * [term.columns.shape[1] for term in terms]
         self.groupings = sorted(groupings.values(), key=lambda group: -counts[group].sum())
-        self.first = self.groupings[0]
-        self.others = [i for i in range(len(terms)) if i not in self.first]
         self.owners = np.repeat(np.arange(len(terms)), self.factor.widths)[self.factor.rows]
         self.units = 1 / np.sqrt(n_levels[self.owners])
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import likelihoodist as lk
+from likelihoodist._models import mixed_covariance
 from likelihoodist._models.linear_mixed import MixedData, MixedLikelihood
 from likelihoodist._models.mixed_covariance import Covariance, ReducedData
 from likelihoodist._models.random_effects import Effects, RandomDesign
@@ -44,11 +45,26 @@ def designs():
         "crossed": [Effects(one, b), Effects(one, many)],
         "crossed slopes": [Effects(slope, b), Effects(slope, many), Effects(one, a)],
         "independent slope": [Effects(one, many), Effects(one, a), Effects(slope[:, 1:], many)],
+        "households": [Effects(one, a), Effects(one, b), Effects(one, within(b, 3))],
+        "households with slopes": [
+            Effects(slope, within(b, 3)),
+            Effects(slope, a),
+            Effects(slope, b),
+            Effects(one, within(b, 2)),
+        ],
     }
 
 
 DESIGNS = designs()
 COLUMNS = np.column_stack([np.ones(N), np.random.default_rng(1).normal(size=(N, 2))])
+
+
+@pytest.fixture(autouse=True)
+def households_go_first(request, monkeypatch):
+    """So small a design would not otherwise repay the elimination of whole households."""
+    if "households" in request.node.name and "[" in request.node.name:
+        monkeypatch.setattr(mixed_covariance, "_LITTLE_WORK", 0)
+        monkeypatch.setattr(mixed_covariance, "_work", lambda terms, levels, held: 1 / len(held))
 
 
 def changes_in_full(random):
@@ -165,6 +181,22 @@ def test_nested_subgroups_have_no_limit_and_give_the_analysis_of_variance():
     assert res.params["a Var"] == pytest.approx(groups.var() - between / 6000, rel=1e-7)
     means = lk.evidence("y ~ 1", {"y": groups})
     assert_allclose(res.conf_int().loc["Intercept"], means.conf_int().loc["Intercept"], rtol=1e-6)
+
+
+def test_many_households_crossed_with_waves_give_the_analysis_of_variance():
+    rng, shape = np.random.default_rng(5), (6000, 2, 3)
+    y = sum(rng.normal(size=size) for size in (shape, (6000, 2, 1), (6000, 1, 1), 3))
+    home, person, wave = np.indices(shape).reshape(3, -1)
+    data = {"y": y.ravel(), "home": home, "person": person, "wave": wave}
+    res = lk.evidence("y ~ 1 + (1 | home/person) + (1 | wave)", data)
+    people, homes, waves = y.mean(axis=2), y.mean(axis=(1, 2)), y.mean(axis=(0, 1))
+    left = y - people[..., None] - waves + y.mean()
+    df = np.array([5999, 2, 11_999 * 2])
+    parts = np.array([homes.var() / 5999, waves.var() / 2, -(left**2).mean() / df[2]])
+    reach = stats.t.ppf(0.975, parts.sum() ** 2 / (parts**2 / df).sum()) * np.sqrt(parts.sum())
+    assert_allclose(res.conf_int().loc["Intercept"], y.mean() + np.array([-reach, reach]), 1e-6)
+    between = people.var(axis=1, ddof=1).mean()
+    assert res.params["home:person Var"] == pytest.approx(between - res.scale / 3, rel=1e-6)
 
 
 def test_two_huge_crossed_factors_are_refused_quickly():
