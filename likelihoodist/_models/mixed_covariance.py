@@ -2,8 +2,8 @@
 
 The grouping with the most effects is eliminated first. For each of its levels Z = Q R, so only the
 few residuals Q'r meet its effects, through the small matrix W = I + R G R'. A level costs that one
-matrix, whatever its size. With one grouping, that is all. Where it saves work, a grouping that holds
-that one is eliminated in its place: a household's effects are then its own and its members'.
+matrix, whatever its size. With one grouping, that is all. Where it saves work, a grouping that
+holds that one is eliminated in its place: a household's effects are then its own and its members'.
 
 The other groupings' columns are B along those Q, and what is left of them has the cross-products C.
 Their effects then have the information M = C + B' W^-1 B, which has a dense block for each cluster:
@@ -121,7 +121,9 @@ def _first_levels(random: RandomDesign) -> tuple[Ints, list[int]]:
     if len(random.groupings) < 3 or _work(terms, *plans[0]) < _LITTLE_WORK:
         return plans[0]
     for outer in (terms[group[0]].levels for group in random.groupings[1:]):
-        held = [i for i, t in enumerate(terms) if (_of_levels(outer, t.levels)[t.levels] == outer).all()]
+        held = [
+            i for i, t in enumerate(terms) if (_of_levels(outer, t.levels)[t.levels] == outer).all()
+        ]
         if largest[0] in held:
             plans.append((outer, held))
     return min(plans, key=lambda plan: _work(terms, *plan))
