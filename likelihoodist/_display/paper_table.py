@@ -122,14 +122,15 @@ class PaperTable(pd.DataFrame):
     ) -> str | None:
         """Return a ``tabular``, which needs the booktabs package, or write it to a file.
 
-        A wide one is set small, and shrinks to the line if the document loads graphicx.
         With a `caption` or a `label`, which are LaTeX as in pandas, it is inside a ``table``.
+        There a wide one is set small, and shrinks to the line if the document loads graphicx.
         A bare ``%``, ``&`` or ``#`` in the caption is escaped.
         Numbers have three digits, or more where an interval is narrow, unless `float_format` is
         given, such as ``"%.2f"``. Weights and p-values keep their own form.
         With ``index=False`` the rows' labels are left out.
         """
-        text = to_latex.fitted_table(self._as_columns(index, float_format))
+        write = to_latex.fitted_table if caption or label else to_latex.bare_table
+        text = write(self._as_columns(index, float_format))
         caption = caption and to_latex.caption(caption)
         if heads := [f"\\{k}{{{v}}}" for k, v in (("caption", caption), ("label", label)) if v]:
             text = "\n".join([r"\begin{table}", r"\centering", *heads, text, r"\end{table}"])

@@ -127,14 +127,19 @@ def _left(cells: Sequence[str], share: float) -> str:
 
 def table(title: str, columns: Sequence[Column]) -> str:
     """Write a table under its title."""
-    return _titled(title, _bare(columns, [_text(column.heading) for column in columns]))
+    return _titled(title, bare_table(columns))
+
+
+def bare_table(columns: Sequence[Column]) -> str:
+    """Write a ``tabular`` alone."""
+    return _bare(columns, [_text(column.heading) for column in columns])
 
 
 def fitted_table(columns: Sequence[Column]) -> str:
     """Write a ``tabular``. A wide one is set small, and shrinks if the document has graphicx."""
     size = sum(max(map(len, [column.heading, *column.cells])) + 3 for column in columns)
     if size <= _ALWAYS_FITS:
-        return _bare(columns, [_text(column.heading) for column in columns])
+        return bare_table(columns)
     return "\n".join(
         [
             rf"{{\noindent{_SMALL}\sbox0{{%",
@@ -162,8 +167,8 @@ def _bare(columns: Sequence[Column], head: Sequence[str]) -> str:
         if kind.startswith("p"):
             cells[j] = [rf"\raggedright\hangindent1em {cell}" for cell in cells[j]]
     upper = [f"\\multicolumn{{{size}}}{{c}}{{{_text(group)}}}" for group, size in spans(columns)]
-    blocks = [[upper, head] if upper else [head], list(zip(*cells, strict=True))]
-    return _tabular("".join(kinds), blocks)
+    heads = [upper, head] if upper else [head]
+    return _tabular("".join(kinds), [heads, list(zip(*cells, strict=True))])
 
 
 def facts(title: str, entries: Sequence[tuple[str, str]]) -> str:

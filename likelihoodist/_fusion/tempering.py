@@ -153,7 +153,7 @@ def extended(log_g: Floats, scores: Floats) -> Floats:
     if not len(rejected):
         return log_g
     gains = np.append(scores**2 / 2, 0)
-    needed = np.count_nonzero(gains > gains[rejected[-1]] - FAIRLY_STRONG)
+    needed = int(np.count_nonzero(gains > gains[rejected[-1]] - FAIRLY_STRONG))
     end = min(needed, int(best * (1 + _MOST_EXTENSION)), len(scores))
     if end <= best:
         return log_g

@@ -124,7 +124,7 @@ class MixedData:
         scale = 1 + step[-1] if 1 + step[-1] > _NO_GAIN else self.within
         values, vectors = np.linalg.eigh(factor.matrices(self.large * (1 + step[-1]) + step[:-1]))
         sizes = np.sqrt(np.maximum(np.abs(values), _LEAST_START**2 * scale))
-        root = np.linalg.qr((vectors * sizes).T, mode="r").T
+        root = np.linalg.qr((vectors * sizes).T).R.T
         return (root * np.sign(np.diag(root)))[factor.rows, factor.columns], scale
 
     @cached_property

@@ -660,8 +660,8 @@ class Covariance:
         if (others := self._others) is not None:
             reach = reach @ self._small[0]
             spreads += reach @ self._shared[0] @ reach.mT
-            effects = left[:, len(residuals) :].reshape(1, others.n_clusters, others.width, 1)
-            effects = others.times(self._root, effects).ravel()
+            scaled = left[:, len(residuals) :].reshape(1, others.n_clusters, others.width, 1)
+            effects = others.times(self._root, scaled).ravel()
             whole = others.sandwich(self._root, self._dense).reshape(-1, others.width)
             for i, places in zip(data.other_terms, others.places, strict=True):
                 found[i] = (

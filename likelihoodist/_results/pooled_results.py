@@ -316,7 +316,7 @@ def _forest(
     null = Null() if model.has_moderators else weighing.null  # A moderator's null is no effect's.
     tables = [feature_table(FeatureWeighing(studies, null)).iloc[rows]]
     names = result._studies_layout.labels(tables[0].index.tolist(), labels)
-    if model.is_multilevel and isinstance(studies.names, pd.RangeIndex):
+    if model.is_multilevel and pd.api.types.is_integer_dtype(studies.names):
         # A row's number tells a reader nothing, and its group does.
         groups = model.units()
         names = [

@@ -179,7 +179,11 @@ def test_tables_survive_pandas(logit):
 @pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
 def test_latex_compiles_and_fits_the_line(logit, tmp_path, packages):
     tables = awkward_tables(logit).values()
-    parts = [table.to_latex(float_format=style) for table in tables for style in (None, "%.1f%%")]
+    parts = [
+        table.to_latex(float_format=style, caption="A table") + r"\clearpage"
+        for table in tables
+        for style in (None, "%.1f%%")
+    ]
     parts += [logit.fuse().summary().as_latex()]
     start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
     (tmp_path / "t.tex").write_text("\n\n".join([start, *parts, r"\end{document}"]), "utf-8")
@@ -339,7 +343,8 @@ def test_a_term_that_others_replace_has_no_estimate():
 def test_survival_curves_are_listed_with_their_own_counts():
     medians = lk.kaplan_meier("t ~ f", DATA, status="case").median()
     table = medians.table(alpha=0.05)
-    assert_allclose(table[["n", "events"]], DATA.groupby("f")["case"].agg(["size", "sum"]))
+    counts = DATA.groupby("f")["case"].agg(["size", "sum"])
+    assert_allclose(table[["n", "events"]].astype(float), counts)
     assert list(table.columns[-2:]) == ["95% lower", "95% upper"]
     assert "W" in medians.with_null(1).table()
     two = lk.kaplan_meier("t ~ flag", DATA, status="case").at(DATA["t"].median())

@@ -154,7 +154,7 @@ def test_a_factors_weight_has_its_own_row():
 def test_survival_plots_take_labels():
     data, labels = outcomes(), {"f": "arm", "t": "days"}
     ax = drawn(lk.kaplan_meier("t ~ f", data, status="case").plot(labels=labels))
-    assert (ax.get_xlabel(), ax.get_legend_handles_labels()[1][0]) == ("days", "arm: a")
+    assert (ax.get_xlabel(), ax.get_legend().get_title().get_text()) == ("days", "arm")
     cox = lk.evidence("t ~ f", data, model=sm.PHReg, status="case")
     assert drawn(cox.plot_ph("f[T.b]", labels={"f": "arm"})).get_title("left") == "arm: b vs a"
 

@@ -243,7 +243,7 @@ def test_the_plot_counts_those_at_risk():
     ticks = figure.axes[0].get_xticks()
     plt.close(figure)
     days = VETERAN.query("arm == 'test'")["days"]
-    assert texts[texts.index("arm: test") + 1 : -1] == [str((days >= t).sum()) for t in ticks]
+    assert texts[texts.index("test") + 1 : -1] == [str((days >= t).sum()) for t in ticks]
 
 
 @pytest.mark.parametrize(
