@@ -40,7 +40,8 @@ def are_in_conflict(column: str, first: str, second: str) -> bool:
     if column == "scale":
         return not {first, second} <= _RATIOS_OF_RATES
     # Pairs with no label in common may be two sites' words for the same things.
-    return not set(first.split(" against ")).isdisjoint(second.split(" against "))
+    labels, others = (text.casefold().split(" against ") for text in (first, second))
+    return labels != others and not set(labels).isdisjoint(others)
 
 
 def _frame(name: Hashable, profile: Any) -> pd.DataFrame:

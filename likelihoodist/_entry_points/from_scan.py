@@ -201,7 +201,7 @@ def scan(
 
 @dataclass(frozen=True)
 class _LatentScan:
-    """A scan with latent factors. They depend on the target, so each target gets its own."""
+    """A scan with latent factors. They depend on the target, so a new target gets its own."""
 
     source: Blocks
     without_factors: Wide
@@ -211,20 +211,30 @@ class _LatentScan:
     count: FactorCount
     rows: pd.Index
 
-    def run(self, shape: Wide, spec: ModelSpec) -> FittedScan:
+    def _adjusted(self, shape: Wide, spec: ModelSpec) -> tuple[FittedScan, pd.DataFrame, str]:
         factors, note = estimated_factors(self.source, shape, spec, self.runner, self.count)
         model = shape.model.with_covariates(factors)
         template, spec = model.template()
         shape = self.new_shape(model, template, spec, shape.target)
         found = _fitted_scan(self.source, shape, spec, self.moderation, self.runner)
+        return found, factors.set_axis(self.rows), note
+
+    def _described(self, found: FittedScan, latent: pd.DataFrame, note: str) -> FittedScan:
         about = found.description
-        facts = [*about.facts, ("Latent factors", str(factors.shape[1]))]
+        facts = [*about.facts, ("Latent factors", str(latent.shape[1]))]
         about = replace(about, facts=facts, notes=[*about.notes, note])
-        latent = factors.set_axis(self.rows)
-        return replace(found, description=about, with_term=self.with_term, latent=latent)
+        found = replace(found, description=about, latent=latent)
+        return replace(found, with_term=self.with_term, one_model=self.one_model)
+
+    def run(self, shape: Wide, spec: ModelSpec) -> FittedScan:
+        return self._described(*self._adjusted(shape, spec))
 
     def with_term(self, term: Weighed) -> FittedScan:
         return self.run(*_retargeted(self.without_factors, term))
+
+    def one_model(self, terms: Weighed) -> Callable[[Weighed], FittedScan]:
+        found, latent, note = self._adjusted(*_retargeted(self.without_factors, terms))
+        return lambda term: self._described(found.with_term(term), latent, note)
 
 
 def _retargeted(shape: AnyShape, term: Weighed) -> tuple[AnyShape, ModelSpec]:

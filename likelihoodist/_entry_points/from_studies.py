@@ -1,6 +1,7 @@
 """The entry point for several studies of the same features."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from itertools import combinations
 from numbers import Integral
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 
 from likelihoodist._calls import numerical
 from likelihoodist._entry_points.from_profiles import are_in_conflict
-from likelihoodist._errors import InputError, listed
+from likelihoodist._errors import InputError, listed, warn
 from likelihoodist._evidence.common.features import IndependentFeatures
 from likelihoodist._evidence.common.nulls import Null
 from likelihoodist._evidence.common.weighing import Description
@@ -20,9 +21,12 @@ from likelihoodist._evidence.independent.replication import Replications
 from likelihoodist._inputs.matching import all_features
 from likelihoodist._results.combined_results import CombinedResults
 from likelihoodist._results.evidence_results import EvidenceResults
-from likelihoodist._results.feature_results import FeatureResults, FittedFeatures
+from likelihoodist._results.feature_results import FeatureResults, FittedFeatures, FittedScan
 
 _OF_A_VARIANT = ("chromosome", "position", "allele", "other_allele")
+# Null features have scores beyond the first in both studies about once in 10,000. If the second
+# share of at least the third number have opposite signs, one study is probably the other way round.
+_CLEAR_SCORE, _MOSTLY_OPPOSED, _FEWEST_CLEAR = 2.6, 0.9, 10
 
 
 def _check_study(name: Hashable, result: Any) -> None:
@@ -56,9 +60,15 @@ def _sources(features: IndependentFeatures) -> set[IndependentFeatures]:
     return set().union(*(_sources(study.features) for study in features.studies.values()))
 
 
+def _meaning(result: FeatureResults) -> dict[str, str]:
+    """Say what a study's effects are. A scan knows its scale even where that is no ratio."""
+    known = {"scale": "the units of the data"} if isinstance(result._fitted, FittedScan) else {}
+    return known | result._layout.meaning(result._layout.names[0])
+
+
 def _check_pairs(results: Mapping[Hashable, FeatureResults], needs_one_scale: bool) -> None:
     """Refuse studies that are plainly not independent, or that measure different things."""
-    meanings = {name: res._layout.meaning(res._layout.names[0]) for name, res in results.items()}
+    meanings = {name: _meaning(res) for name, res in results.items()}
     for pair in combinations(results, 2):
         if set.intersection(*(_sources(results[name]._fitted.features) for name in pair)):
             raise InputError(
@@ -69,11 +79,35 @@ def _check_pairs(results: Mapping[Hashable, FeatureResults], needs_one_scale: bo
         for what in sorted(first.keys() & second.keys()):
             matters = (needs_one_scale or what != "scale") and first[what] != second[what]
             if matters and are_in_conflict(what, first[what], second[what]):
+                remedy = (
+                    "c converts its units, as np.log(2) does from log2 to natural logarithms. "
+                    "Replication, with `at_least`, needs no common scale."
+                    if what == "scale"
+                    else "c is -1 if it is the other way round, and 1 if only its labels differ."
+                )
                 raise InputError(
                     f"The studies {listed(pair)} do not measure one effect: their {what}s are "
-                    f"{first[what]} and {second[what]}. Scan them alike. If they do measure the "
-                    "same, give one as from_estimates(res.params, res.bse)."
+                    f"{first[what]} and {second[what]}. Scan them alike, or give one as "
+                    f"from_estimates(c * res.params, abs(c) * res.bse), where {remedy}"
                 )
+
+
+def _opposed(studies: Mapping[Hashable, Study]) -> list[str]:
+    """Name the studies whose clear effects are opposed, as a coding that no label shows can be."""
+    signs = {
+        name: np.where(np.abs(s.estimate) > _CLEAR_SCORE * s.se, np.sign(s.estimate), 0)
+        for name, s in studies.items()
+    }
+    notes = []
+    for pair in combinations(studies, 2):
+        products = signs[pair[0]] * signs[pair[1]]
+        clear, opposed = np.count_nonzero(products), np.count_nonzero(products < 0)
+        if clear >= _FEWEST_CLEAR and opposed >= _MOSTLY_OPPOSED * clear:
+            notes.append(
+                f"Of {clear:,} features with a clear effect in both of {listed(pair)}, {opposed:,} "
+                "have opposite signs. Check that they compare their groups the same way round."
+            )
+    return notes
 
 
 def _variants(studies: Mapping[Hashable, Study], names: pd.Index) -> dict[str, np.ndarray]:
@@ -173,4 +207,7 @@ def combine(
     )
     found.columns |= _variants(matched, names)
     about = _described(studies, found)
+    for note in _opposed(matched):
+        warn(note)
+        about = replace(about, notes=[note, *about.notes])
     return CombinedResults(FittedFeatures(found, about, {"df_resid": found.score_df}))

@@ -80,9 +80,14 @@ class FittedFeatures:
 
 @dataclass(frozen=True, kw_only=True)
 class FittedScan(FittedFeatures):
-    """Features that can be fitted again. `with_term` gives the same scan of another term."""
+    """Features that can be fitted again.
+
+    `with_term` gives the same scan of another term. Where that would be another model, as with
+    latent factors, `one_model` takes several terms, and returns a `with_term` that suits them all.
+    """
 
     with_term: Callable[[Weighed], "FittedScan"]
+    one_model: Callable[[Weighed], Callable[[Weighed], "FittedScan"]] | None = None
     scanner: Scanner
     latent: pd.DataFrame | None = None
 

@@ -21,7 +21,7 @@ from likelihoodist._results.regression_results import RegressionResults
 from likelihoodist._scan.coefficients import coefficient_table
 from likelihoodist._scan.feature_fits import feature_fit
 from likelihoodist._scan.feature_model import FEATURE
-from likelihoodist._scan.targets import contrast_targets
+from likelihoodist._scan.targets import Target, contrast_targets
 
 if TYPE_CHECKING:
     from likelihoodist._results.feature_results import FittedScan
@@ -43,7 +43,8 @@ class ScanMembers(PureResults):
         """Every coefficient, with a row for each feature.
 
         A column holds the estimates of `with_term` for that coefficient. So it is NaN where a
-        feature's own rows cannot estimate it, and infinite under separation.
+        feature's own rows cannot estimate it, and infinite under separation. Any latent factors are
+        this scan's own.
 
         Examples
         --------
@@ -70,7 +71,8 @@ class ScanMembers(PureResults):
 
         Each is `with_term` of that contrast, so they share what moderation has learnt. The
         arguments and names are those of `RegressionResults.contrasts`. A contrast is the same for
-        every feature: any covariate in it is at its mean over all the samples.
+        every feature: any covariate in it is at its mean over all the samples. Any latent factors
+        are estimated once, for all the contrasts together.
 
         Examples
         --------
@@ -98,10 +100,12 @@ class ScanMembers(PureResults):
                 "for all. Give with_term() a contrast of coefficients, or ask one feature: "
                 "feature(name).contrasts(...)."
             )
-        return {
-            name: type(self)(self._fitted.with_term(target), self._weighing.null)
-            for name, target in contrast_targets(grid, ref).items()
-        }
+        targets, with_term = contrast_targets(grid, ref), self._fitted.with_term
+        if self._fitted.one_model is not None:
+            together = Target.spanning(", ".join(targets), targets.values(), template.spec)
+            with_term = self._fitted.one_model(together)
+        null = self._weighing.null
+        return {name: type(self)(with_term(target), null) for name, target in targets.items()}
 
     def _fit_of(self, name: Hashable) -> FittedModel:
         (position,) = positions(self._weighing, [name])
@@ -114,7 +118,7 @@ class ScanMembers(PureResults):
 
         It has the feature's own rows, weights and offset, any latent factors, and any null from
         `with_null`. In a moderated scan it has the moderated variance or dispersion too, so that
-        it agrees with the feature's row.
+        it agrees with the feature's row. To predict, give new rows the columns of `latent` too.
 
         Examples
         --------

@@ -21,6 +21,7 @@ _MOST_KEPT = 2**24  # Residuals that are kept for later sets of features.
 _SUBSAMPLE, _MOST_PRODUCTS = 2000, 4e9  # A subsample has this many features, or this much work.
 _FEW_SAMPLES = 500  # Up to this, each block can return a matrix of samples by samples.
 _ENOUGH_TO_CHOOSE = 100  # Among so many counts, the well expressed ones can speak for the rest.
+_CAUTIOUS_SQUARE = 0.1  # This mean squared correlation is more than real studies of genes have.
 _MANY = 2000  # Residuals are kept in single precision, and longer sums than this need double.
 
 
@@ -57,8 +58,10 @@ class Correlation:
         members = features[self.has_residuals[features]]
         if self.scanner.totals is not None and len(members) >= _ENOUGH_TO_CHOOSE:
             members = _well_expressed(members, self.scanner.totals[members])
-        if self.df < 2 or len(members) < 2:
+        if self.df < 1 or len(members) < 2:
             return 1.0
+        if self.df == 1:  # Any two residuals are then parallel, whatever the correlation.
+            return max(1.0, _CAUTIOUS_SQUARE * len(features))
         if self._latest is None or not np.array_equal(self._latest[0], members):
             self._latest = members, mean_squared_correlation(self._gram(members))
         return design_effect(len(features), self._latest[1], self.df)

@@ -7,7 +7,8 @@ If most effects are 0, a robust regression across the features gives a. The fact
 
     Z = U + (tested directions) a'.
 
-Their parts along the other columns of X change no test of the target, and are left at 0.
+Their parts along the other columns of X change no test of the target. They are found in the same
+way, since a feature's other coefficients would otherwise be unadjusted, with adjusted errors.
 
 Where effects are widespread, the regression mistakes them for a: the genes that a disease moves
 also move together among its patients. Two signs show that. The effects stay well above their noise
@@ -43,7 +44,8 @@ FEWEST_FEATURES = 100
 _MARGIN = 1.25  # "auto" keeps a factor whose eigenvalue is this far above the largest of noise.
 _MOST_FACTORS = 10  # Later ones each explain little, and every factor slows the scan.
 _DF_PER_FACTOR = 3  # "auto" leaves at least two thirds of the residual degrees of freedom.
-_BISQUARE = 4.685  # Tukey's constant, which keeps 95% of the efficiency for normal errors.
+# The share of normal errors beyond Tukey's constant, which keeps 95% of the efficiency.
+_REJECTED = special.chdtrc(1, 4.685**2)
 _SLOPE_TOLERANCE = 1e-4  # About a hundredth of a slope's standard error among 10,000 features.
 _MOST_REWEIGHTINGS = 50  # About ten are usual.
 _IMPUTATIONS = 4  # Rounds of filling in missing values. Later ones hardly move the factors.
@@ -54,7 +56,14 @@ _WIDESPREAD = 1.35
 # Some factor must have a p-value below the first. Leaving out one that follows the term by chance
 # brings back the false alarms that it causes, which can be hundreds. Any other below the second is
 # then left out too. The regression understates a, so fewer than 1 in 10 factors of null splits are.
-_BEYOND_CHANCE, _FOLLOWS_TERM = 0.01, 0.15
+_BEYOND_CHANCE, _FOLLOWS_TERM = 0.05, 0.15
+# Factors that follow the term very closely take up most of an effect, so less of it need be left
+# where together they have a p-value below the second. Tumours against normal tissue leave from 1.2,
+# and a simulated confounder leaves up to about 1.1.
+_LEFT_BY_CLOSE_FACTORS, _FAR_BEYOND_CHANCE = 1.15, 0.005
+# Before the regression, the median effect is this many times its null size in about 1 in 100 null
+# splits. Factors that explain so much are worth a note, since a batch and an effect look alike.
+_WIDESPREAD_BEFORE = 2.0
 
 
 class Factors(NamedTuple):
@@ -62,14 +71,20 @@ class Factors(NamedTuple):
 
     values: Floats  # Samples by factors.
     may_be_effect: Bools
+    spread_before: float = 1.0  # The median effect over its null size, with no factor.
 
 
-def latent_factors(values: Floats, basis: Floats, n_tested: int, count: FactorCount) -> Factors:
+def latent_factors(
+    values: Floats, basis: Floats, n_tested: int, count: FactorCount, constant: Floats
+) -> Factors:
     """Return the factors, and which of them may be the effect itself.
 
     `values` are samples by features, and NaN where missing. `basis` holds the design's columns
-    made orthonormal, of which the last `n_tested` are the target's.
+    made orthonormal, of which the last `n_tested` are the target's. `constant` is a column of
+    ones, weighted as they are.
     """
+    # The features' own levels are no effects, and tell nothing of the factors.
+    others = basis[:, :-n_tested] @ linalg.null_space(constant.T @ basis[:, :-n_tested])
     df = len(basis) - basis.shape[1]
     most = min(df // _DF_PER_FACTOR, _MOST_FACTORS) if count == "auto" else count
     if most == 0:
@@ -94,11 +109,11 @@ def latent_factors(values: Floats, basis: Floats, n_tested: int, count: FactorCo
         )
     if not useful.all():
         values, present, lost = values[:, useful], present[:, useful], lost[useful]
-    factors = _factors(values, basis, n_tested, df - lost, most, choose=count == "auto")
+    factors = _factors(values, basis, n_tested, others, df - lost, most, choose=count == "auto")
     found = factors.values.shape[1]
     for _ in range(_IMPUTATIONS if lost.any() and found else 0):
         values = _imputed(values, present, np.linalg.qr(np.hstack([basis, factors.values]))[0])
-        factors = _factors(values, basis, n_tested, df - lost, found, choose=False)
+        factors = _factors(values, basis, n_tested, others, df - lost, found, choose=False)
     return factors
 
 
@@ -116,13 +131,21 @@ def _imputed(values: Floats, present: Bools, basis: Floats) -> Floats:
 
 
 def _factors(
-    values: Floats, basis: Floats, n_tested: int, df: Ints, most: int, *, choose: bool
+    values: Floats,
+    basis: Floats,
+    n_tested: int,
+    others: Floats,
+    df: Ints,
+    most: int,
+    *,
+    choose: bool,
 ) -> Factors:
     """Estimate the factors of complete values, whose residuals have `df` degrees of freedom."""
     coordinates = basis.T @ values
     residuals = values - basis @ coordinates
     rss = dot(residuals, residuals)
-    scaled = residuals / _moderated_sd(rss, df)
+    sd = _moderated_sd(rss, df)
+    scaled = residuals / sd
     roots, directions = _principal_components(scaled, most)
     dimensions = len(basis) - basis.shape[1]
     if choose:
@@ -134,16 +157,24 @@ def _factors(
     loadings = directions.T @ residuals
     left = _moderated_sd(np.maximum(rss - dot(loadings, loadings), 1e-16 * rss), df - len(loadings))
     loadings, effects = loadings / left, coordinates[-n_tested:] / left
-    slopes = np.array([_bisquare_slopes(loadings, own) for own in effects])
+    slopes = _bisquare_slopes(loadings, effects)
     errors = effects - slopes @ loadings
     # The loadings' own noise adds to the errors, the more so the closer a factor follows the term.
     squares = dot(errors, np.linalg.solve(np.eye(n_tested) + slopes @ slopes.T, errors))
-    spread = np.sqrt(np.median(squares) / special.chdtri(n_tested, 0.5))
+    plain = coordinates[-n_tested:] / sd
+    present = 1 - (dimensions - df) / len(basis)  # Values that were filled in add no precision.
+    medians = np.median(present * [squares, dot(plain, plain)], axis=1)
+    spread, before = np.sqrt(medians / special.chdtri(n_tested, 0.5))
     # A factor's residual part has length 1, so this is the F test of the factor on the term.
     chances = special.fdtrc(n_tested, dimensions, dot(slopes, slopes) / n_tested * dimensions)
-    factors = directions + basis[:, -n_tested:] @ slopes
+    together = special.fdtrc(slopes.size, dimensions, (slopes**2).mean() * dimensions)
     is_doubtful = spread > _WIDESPREAD and chances.min() < _BEYOND_CHANCE
-    return Factors(factors, (chances < _FOLLOWS_TERM) & is_doubtful)
+    least = spread - len(rss) ** -0.5  # That is about one of its standard errors less.
+    is_doubtful |= least > _LEFT_BY_CLOSE_FACTORS and together < _FAR_BEYOND_CHANCE
+    factors = directions + basis[:, -n_tested:] @ slopes
+    if others.size:
+        factors += others @ _bisquare_slopes(loadings, others.T @ values / left)
+    return Factors(factors, (chances < _FOLLOWS_TERM) & is_doubtful, before)
 
 
 def _moderated_sd(rss: Floats, df: Ints) -> Floats:
@@ -164,17 +195,21 @@ def _principal_components(values: Floats, count: int) -> tuple[Floats, Floats]:
 
 
 def _bisquare_slopes(loadings: Floats, effects: Floats) -> Floats:
-    """Regress the effects on the loadings, through the origin, by Tukey's bisquare."""
-    slopes: Floats = np.zeros(len(loadings))
-    weights = np.ones(len(effects))
+    """Regress rows of effects on the loadings, through the origin, by Tukey's bisquare.
+
+    A feature has one weight for all the rows, so that the coding of a factor does not matter.
+    """
+    slopes: Floats = np.zeros((len(effects), len(loadings)))
+    weights = np.ones(effects.shape[1])
+    reach = special.chdtri(len(effects), _REJECTED) / special.chdtri(len(effects), 0.5)
     for _ in range(_MOST_REWEIGHTINGS):
         weighted = loadings * weights
-        previous, slopes = slopes, np.linalg.lstsq(weighted @ loadings.T, weighted @ effects)[0]
-        errors = np.abs(effects - slopes @ loadings)
-        spread = np.median(errors) / special.ndtri(0.75)
-        if spread == 0 or np.abs(slopes - previous).max() < _SLOPE_TOLERANCE:
+        previous, slopes = slopes, np.linalg.lstsq(weighted @ loadings.T, weighted @ effects.T)[0].T
+        errors = effects - slopes @ loadings
+        usual = np.median(squares := dot(errors, errors))
+        if usual == 0 or np.linalg.norm(slopes - previous, axis=0).max() < _SLOPE_TOLERANCE:
             break
-        weights = np.maximum(1 - (errors / (_BISQUARE * spread)) ** 2, 0) ** 2
+        weights = np.maximum(1 - squares / (reach * usual), 0) ** 2
     return slopes
 
 
@@ -219,19 +254,26 @@ def estimated_factors(
     weights = product(shape.per_row["repeats"], shape.per_row["precision"])
     roots = np.ones((seen.sum(), 1)) if weights is None else np.sqrt(weights[seen])
     basis = np.linalg.qr(shape.shared_columns.shared[seen] * roots)[0]
-    every = latent_factors(values[seen] * roots, basis, len(shape.layout.tested), count)
+    every = latent_factors(values[seen] * roots, basis, len(shape.layout.tested), count, roots)
     found = every.values[:, ~(every.may_be_effect & (count == "auto"))] / roots
 
     factors = np.full((len(shape.model.data), found.shape[1]), np.nan)
     factors[shape.rows] = 0
     factors[shape.rows[seen]] = found / np.sqrt((found**2).mean(axis=0))
     names = [f"latent{j + 1}" for j in range(found.shape[1])]
-    return pd.DataFrame(factors, shape.model.data.index, names), _note(every.may_be_effect, count)
+    return pd.DataFrame(factors, shape.model.data.index, names), _note(every, count)
 
 
-def _note(may_be_effect: Bools, count: FactorCount) -> str:
-    if not may_be_effect.any():
-        return "Latent factors assume that most features are null."
+def _note(factors: Factors, count: FactorCount) -> str:
+    if not (may_be_effect := factors.may_be_effect).any():
+        note = "Latent factors assume that most features are null."
+        if factors.spread_before > _WIDESPREAD_BEFORE:
+            note += (
+                f" Without them the median score is {factors.spread_before:.1f} times its null "
+                "size, and what they explain of that is taken for a batch. If it is the effect "
+                "itself, they remove real hits: compare a scan without `latent`."
+            )
+        return note
     cause = (
         "Effects are widespread, and the term is followed more closely than chance allows by "
         f"{may_be_effect.sum()} of {plural(len(may_be_effect), 'latent factor')}. Such a factor "

@@ -1,6 +1,6 @@
 """The part of a model that a scan weighs: a term or a contrast, or several of them jointly."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -115,6 +115,12 @@ class Target:
                 f"Contrasts that are weighed jointly cannot have a constant, as in {label!r}. "
                 "Leave it out, or put it in an `offset`."
             )
+        return cls.spanning(label, parts, spec)
+
+    @classmethod
+    def spanning(cls, label: str, parts: Iterable["Target"], spec: ModelSpec) -> "Target":
+        """Join some targets, as the fewest contrasts that say as much."""
+        names = spec.likelihood.names
         rows: list[Floats] = []
         for part in parts:
             is_whole = part.weights is None

@@ -243,6 +243,25 @@ class TestMatching:
         }
         with pytest.raises(lk.InputError, match="'b' against 'a' and 'a' against 'b'"):
             lk.combine(scans, at_least=2)
+        upper = {"g": pd.Categorical(list("AB") * 3, list("BA"))}
+        with pytest.raises(lk.InputError, match="-1 if it is the other way round"):
+            lk.combine({"ab": scans["ab"], "BA": lk.scan("feature ~ g", upper, features=y)})
+
+    def test_a_reversal_that_no_label_shows_is_named(self):
+        effects = np.arange(10) + 5.0
+        with pytest.warns(lk.EvidenceWarning, match="Of 10 features .* 10 have opposite signs"):
+            res = lk.combine(studies_of([effects, -effects]), at_least=2)
+        assert any("opposite signs" in note for note in res.summary().notes)
+
+    def test_log_rate_ratios_are_not_pooled_with_other_units(self):
+        y, arms = np.random.default_rng(0).poisson(50, (12, 3)), {"g": [0, 1] * 3}
+        scans = {
+            "counts": lk.scan("feature ~ g", arms, features=y[:6], model=sm.Poisson, exposure=1),
+            "array": lk.scan("feature ~ g", arms, features=np.log2(y[6:])),
+        }
+        with pytest.raises(lk.InputError, match="log rate ratio and the units of the data"):
+            lk.combine(scans)
+        assert lk.combine(scans, at_least=2).feature_table()["studies"].tolist() == [2] * 3
 
 
 @pytest.mark.parametrize("needed", [None, 2])

@@ -113,6 +113,40 @@ def test_another_term_gets_its_own_factors():
     assert_allclose(other.tvalues, direct.tvalues)
 
 
+def test_contrasts_come_from_one_model():
+    samples, values, *_ = study(24)
+    samples["three"] = list("abc") * 8
+    res = scan(samples, values, "feature ~ three")
+    ba, ca, cb = (one.params for one in res.contrasts("three").values())
+    assert_allclose(ca - ba, cb, atol=1e-10)
+    assert_allclose(res.feature(7).contrasts("three").params, [ba[7], ca[7], cb[7]], atol=1e-8)
+    assert_allclose(res.coefs["three[T.b]"], ba, atol=1e-8)
+
+
+def test_the_other_coefficients_are_adjusted_too():
+    samples, values, *_ = study()
+    of_age = scan(samples, values, "feature ~ g + age", term="age", latent=2)
+    # The confounder moves a typical estimate by 2, and a standard error is 0.8.
+    assert_allclose(of_age.coefs["g"], of_age.with_term("g").params, atol=0.05)
+
+
+def test_an_effect_that_factors_follow_closely_is_kept():
+    """The factor takes up most of the effect, as between tumours and normal tissue."""
+    rng, samples = np.random.default_rng(0), pd.DataFrame({"g": np.arange(40) % 2})
+    hidden = rng.normal(size=40) + 2.5 * samples["g"]
+    values = np.outer(hidden, rng.normal(size=600)) + rng.normal(size=(40, 600))
+    values += np.outer(samples["g"], rng.normal(0, 0.4, 600))
+    res = scan(samples, values)
+    assert res.latent.shape[1] == 0
+    assert any("latent=1 adjusts for all" in note for note in res.summary().notes)
+
+
+def test_one_residual_degree_of_freedom_is_not_taken_for_independence():
+    pairs = pd.DataFrame({"g": [0, 1, 0, 1], "pair": list("aabb")})
+    res = scan(pairs, study(4, 300)[1], "feature ~ g + pair", term="g", latent=None)
+    assert dict(res.fuse().summary().tables[0].data)["Design effect"] == "30"
+
+
 def test_an_offset_for_each_value():
     samples, values, *_ = study()
     offsets = np.random.default_rng(1).normal(0, 5, values.shape)
