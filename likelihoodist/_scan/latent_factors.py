@@ -56,7 +56,7 @@ _WIDESPREAD = 1.35
 # Some factor must have a p-value below the first. Leaving out one that follows the term by chance
 # brings back the false alarms that it causes, which can be hundreds. Any other below the second is
 # then left out too. The regression understates a, so fewer than 1 in 10 factors of null splits are.
-_BEYOND_CHANCE, _FOLLOWS_TERM = 0.05, 0.15
+_BEYOND_CHANCE, _FOLLOWS_TERM = 0.01, 0.15
 # Factors that follow the term very closely take up most of an effect, so less of it need be left
 # where together they have a p-value below the second. Tumours against normal tissue leave from 1.2,
 # and a simulated confounder leaves up to about 1.1.
