@@ -1,5 +1,6 @@
 """The scale on which estimates are shown: their own, as ratios, or as logarithms to base 2."""
 
+import textwrap
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from likelihoodist._display import canvas
 from likelihoodist._display.canvas import Axes, Span
+from likelihoodist._display.formatting import one_line, shortened
 from likelihoodist._errors import InputError
 from likelihoodist._types import Floats
 
@@ -21,6 +23,12 @@ class EstimateScale:
     label: str = "estimate"
     conversion: Literal["exponentiated", "in base 2"] | None = None
     of_ratios: bool = False  # Whether the estimates are ratios before any conversion.
+    qualifier: str = ""  # Which levels a scan's ratios compare, and where they hold.
+
+    @property
+    def heading(self) -> str:
+        """The label in full, for a table or an axis that has no summary's header above it."""
+        return f"{self.label} ({self.qualifier})" if self.qualifier else self.label
 
     def to_draw(self, values: Any) -> Floats:
         """Return values as a plot takes them. It frames ratios by their logarithms."""
@@ -58,7 +66,10 @@ class EstimateScale:
         low, high = self(frame).tolist()
         if self.is_ratio:
             _ratio_ticks(ax, name, low, high)
-        label = canvas.literal(self.label, 70 if name == "x" else 45)
+        # A long heading is wrapped, since cutting it could lose the reference level.
+        room = 70 if name == "x" else 45
+        lines = textwrap.wrap(shortened(one_line(self.heading), 2 * room), room)
+        label = "\n".join(canvas.literal(line, room) for line in lines)
         ax.set(**{f"{name}lim": (low, high), f"{name}label": label})
         return low, high
 

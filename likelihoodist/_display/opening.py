@@ -89,7 +89,7 @@ def _headline(found: Findings) -> str:
     if row["df"] > 1:
         sentence += f", on {row['df']} degrees of freedom"
     if row[["estimate", "lower", "upper"]].notna().all():
-        sentence += f", and the best supported {found.scale.label} is {_interval(found, row)}"
+        sentence += f", and the best supported {found.scale.heading} is {_interval(found, row)}"
     if is_lowered(rows["grade"], rows["log_w"]).any():
         sentence += "; its grade is weaker than that weight suggests, for the reason in the notes"
     return f"{sentence}."

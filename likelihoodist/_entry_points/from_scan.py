@@ -33,6 +33,7 @@ from likelihoodist._scan.long_data import Groups, Long, check_studies
 from likelihoodist._scan.parallel_blocks import Blocks, Runner
 from likelihoodist._scan.scan_fitting import ScanOutput, Shared, fit_study
 from likelihoodist._scan.scanner import Scanner
+from likelihoodist._scan.target_labels import TargetLabel
 from likelihoodist._scan.targets import Target, Weighed
 from likelihoodist._scan.variance_moderation import Moderation
 from likelihoodist._scan.weight_matrices import (
@@ -303,12 +304,13 @@ def _fitted_scan(
         fitted.features.columns |= matrix.columns
     if isinstance(source, Groups) and (lost := int((source.codes < 0).sum())):
         notes.append(f"Dropped {plural(lost, 'row')} with a missing value in `by`.")
+    label = TargetLabel(shape, spec, _tested(shape, spec))
     description = Description(
         "Evidence from a scan",
-        _facts(shape, spec, fitted),
+        _facts(shape, spec, fitted, label({})),
         notes,
-        spec.ratio_name,
-        f"coefficient of {_tested(shape, spec)}",
+        label.ratio_name,
+        label.estimate_name({}),
     )
     with_term = partial(_with_term, fitted.scanner, moderation, fitted.shared)
     return FittedScan(
@@ -320,7 +322,8 @@ def _fitted_scan(
         with_term=with_term,
         scanner=fitted.scanner,
         trend=fitted.shared.trend,
-        comparison=partial(_comparison, shape, _tested(shape, spec), fitted.features.names),
+        comparison=partial(_comparison, shape, label.name, fitted.features.names),
+        target=label,
     )
 
 
@@ -346,12 +349,12 @@ def _tested(shape: Shape, spec: ModelSpec) -> str:
     return spec.likelihood.names[columns[0]] if len(columns) == 1 else label
 
 
-def _facts(shape: Shape, spec: ModelSpec, fitted: ScanOutput) -> list[tuple[str, str]]:
+def _facts(shape: Shape, spec: ModelSpec, fitted: ScanOutput, term: str) -> list[tuple[str, str]]:
     return [
         ("Model", shape.model.model_class.__name__),
         *spec.facts,
         ("Formula", shape.model.written_formula),
-        ("Term", _tested(shape, spec)),
+        ("Term", term),
         ("Samples" if isinstance(shape, Wide) else "Observations", f"{len(shape.rows):,}"),
         *fitted.facts,
     ]

@@ -162,6 +162,13 @@ class Design:
         features = [name for j, name in enumerate(columns) if j not in constant[:1]]
         return cls(matrix, columns, {name: [j] for j, name in enumerate(columns)}, features)
 
+    def baseline_columns(self) -> list[str]:
+        """Name the columns that make up the constant: the intercept, or the cells of ``0 + g``."""
+        for columns in self.terms.values():
+            if agree(self.matrix[:, columns].sum(axis=1), np.ones(len(self.matrix))):
+                return [self.columns[j] for j in columns]
+        return []
+
     def compared_levels(self, column: Any) -> tuple[Any, Any] | None:
         """Return the level whose coefficient a column has, and the reference level, if any."""
         if not isinstance(self.coding, Coding) or column not in self.columns:

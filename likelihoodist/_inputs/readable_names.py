@@ -194,6 +194,17 @@ class ReadableNames:
         parts = {", at ": places, ", averaged over ": averages}
         return "".join(start + " and ".join(some.values()) for start, some in parts.items() if some)
 
+    def baseline(self, coding: Coding, column: str) -> str:
+        """Label an intercept or a cell mean, which holds where every other term adds nothing."""
+        own = {code for code in coding.levels if _has_factor(column, code)}
+        label = self._plain(column) * bool(own) + self._conditions(coding, coding.blocks, own)
+        return label.removeprefix(", ")
+
+    def shared_place(self, coefficients: Iterable[str]) -> str:
+        """Say where some coefficients hold, if that is the same for all."""
+        places = {self._where.get(name, "") for name in coefficients}
+        return places.pop() if len(places) == 1 else ""
+
     def _contrast(self, name: str) -> str | None:
         """Label the difference of two levels, which is named as in ``C(sex)[female - male]``."""
         code, _, pair = name.removesuffix("]").rpartition("[")

@@ -721,7 +721,7 @@ class EvidenceResults(Portable):
         if table["estimate"].isna().all():
             raise InputError("No feature has a single estimate to draw. Use plot_along().")
         table, named = plotting.named_points(self, table, labels)
-        scale = self._parameters.scale(exponentiate, log2)
+        scale = self._parameters.scale(exponentiate, log2, labels=labels)
         draw_volcano(ax := canvas.axes(ax), table, self._weighing.null, scale, named)
         return canvas.figure_of(ax)
 

@@ -39,6 +39,7 @@ from likelihoodist._results.profile import Profile
 from likelihoodist._results.pure_results import PureResults
 from likelihoodist._results.scan_members import ScanMembers
 from likelihoodist._scan.scanner import Scanner
+from likelihoodist._scan.target_labels import TargetLabel
 from likelihoodist._scan.targets import Weighed
 from likelihoodist._scan.variance_moderation import Trend
 from likelihoodist._solvers.root_finding import End
@@ -66,6 +67,8 @@ class FittedFeatures:
         The prior of the variances or dispersions, if they are moderated.
     comparison : callable
         Given a feature's name, it says which levels its effect compares, and what the event is.
+    target : TargetLabel or None
+        The words for what a scan estimates.
     """
 
     features: IndependentFeatures
@@ -76,6 +79,7 @@ class FittedFeatures:
     adjust: bool = True
     trend: Trend | None = None
     comparison: Callable[[Any], dict[str, str]] = lambda name: {}
+    target: TargetLabel | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +108,7 @@ class SeparateResults(PureResults):
             about.ratio_name,
             about.estimate_name,
             comparison=fitted.comparison,
+            target=fitted.target,
         )
 
     def _weighing_for(self, null: Null) -> PureWeighing:

@@ -107,7 +107,7 @@ def of_features(
             "The limits are for one unit alone. The colours are fused grades, which allow for how "
             "many there are. "
         )
-    scale, limits = layout.scale(exponentiate, log2), _limits(k, alpha)
+    scale, limits = layout.scale(exponentiate, log2, labels=labels), _limits(k, alpha)
     return _draw(table, layout, labels, weighing.null, 0.0, limits, scale, remark, ax)
 
 

@@ -69,7 +69,7 @@ def paper_table(
     scale = result._parameters.common_scale(exponentiate, log2, parameters_of(lines), labels)
     columns = {} if alpha is None else _sizes(result, lines)
     if result._pure._has_estimates():
-        columns[scale.label] = scale(lines["estimate"])
+        columns[scale.heading] = scale(lines["estimate"])
         for name, level in levels.items():
             columns[f"{name} lower"], columns[f"{name} upper"] = scale(
                 line_ends(result, lines, level)

@@ -19,6 +19,7 @@ from likelihoodist._evidence.common.weighing import (
 from likelihoodist._hypotheses.tree import as_names
 from likelihoodist._inputs.design import Coding, Design
 from likelihoodist._inputs.readable_names import ReadableNames, relative_to, response_in, reworded
+from likelihoodist._scan.target_labels import TargetLabel
 from likelihoodist._types import Bools, Floats, Ints
 
 
@@ -80,6 +81,10 @@ class Parameters:
         For marginal means, the level of each variable on each row.
     are_groups : bool
         Whether the names are of groups, as in ``arm[test]``, though there is no design.
+    is_cell_mean : bool or ndarray
+        Marks the coefficients that stand in for an intercept, as those of ``0 + g`` do.
+    target : TargetLabel or None
+        The words for what a scan estimates.
     """
 
     names: pd.Index
@@ -97,6 +102,8 @@ class Parameters:
     comparison: Callable[[Any], dict[str, str]] = lambda name: {}
     cells: pd.DataFrame | None = None
     are_groups: bool = False
+    is_cell_mean: bool | Bools = False
+    target: TargetLabel | None = None
 
     @property
     def has_terms(self) -> bool:
@@ -187,6 +194,7 @@ class Parameters:
         words = [*sorted(readable.variables), response_in(self.estimate_name or ""), *names]
         # One mapping serves all the models of a paper, so only some of it need apply to this one.
         known = chain(words, readable.levels, self.names, self.all_terms)
+        known = chain(self.target.words if wording and self.target else (), known)
         if wording and wording.keys().isdisjoint(known):
             raise InputError(
                 f"`labels` has {(first := next(iter(wording)))!r}, which is no variable or row. "
@@ -223,30 +231,39 @@ class Parameters:
         exponentiate: bool = False,
         log2: bool = False,
         chosen: Ints | None = None,
-        labels: Wording | None = None,
+        labels: Wording | int | None = None,
     ) -> EstimateScale:
         """Return the scale that a user asks for, named for some parameters or else the slopes."""
         if exponentiate and log2:
             raise InputError("`exponentiate` and `log2` are different scales. Give one of them.")
         are_slopes = chosen is None or np.isin(chosen, self.slopes).all()
+        is_cell_mean = np.broadcast_to(self.is_cell_mean, len(self.names))
+        are_slopes = are_slopes and not is_cell_mean[ALL if chosen is None else chosen].any()
+        wording = dict(labels) if isinstance(labels, Mapping | pd.Series) else {}
+        qualifier = self.target.qualifier(wording) if self.target else ""
         if not (exponentiate or log2):
-            name = self._log_ratio_name or reworded(self.estimate_name or "estimate", labels)
+            name = self._log_ratio_name or reworded(self.estimate_name or "estimate", wording)
+            if self.target and not self._log_ratio_name:
+                name, qualifier = self.target.estimate_name(wording), ""
             is_ratio = np.broadcast_to(self.is_ratio, len(self.names))[
                 ALL if chosen is None else chosen
             ]
             return EstimateScale(
                 name if are_slopes else "estimate",
                 of_ratios=bool(is_ratio.any() and is_ratio.all()),
+                qualifier=qualifier,
             )
         ratio = self.exponentiated_name()
         if exponentiate:
-            return EstimateScale(ratio if are_slopes else UNNAMED_RATIO, "exponentiated")
+            name = ratio if are_slopes else UNNAMED_RATIO
+            return EstimateScale(name, "exponentiated", qualifier=qualifier)
         if ratio == UNNAMED_RATIO:
             raise InputError(
                 "`log2` converts natural logarithms of ratios, but these estimates are in the "
                 "units of the data. If those are base-2 logarithms, so are the estimates."
             )
-        return EstimateScale(f"log2 {ratio}" if are_slopes else "estimate, in base 2", "in base 2")
+        name = f"log2 {ratio}" if are_slopes else "estimate, in base 2"
+        return EstimateScale(name, "in base 2", qualifier=qualifier)
 
     def common_scale(
         self, exponentiate: bool, log2: bool, chosen: Ints, labels: Wording | None = None
@@ -274,7 +291,7 @@ class Parameters:
         scale = self.scale(exponentiate, log2, np.asarray(self.find([what])), labels)
         if scale.label in ("estimate", UNNAMED_RATIO):
             return replace(scale, label=plain_scale(name, exponentiate, log2).label)
-        return replace(scale, label=f"{name} ({scale.label})")
+        return replace(scale, label=f"{name} ({scale.heading})", qualifier="")
 
     def meaning(self, what: Any) -> dict[str, str]:
         """Say what is known of a parameter's scale, and of the two levels that it compares."""

@@ -190,7 +190,8 @@ def ma(
     """Draw `ScanResults.plot_ma`."""
     if "mean" not in features.columns:
         raise InputError("Only a scan of responses has their means to draw. Use plot_volcano().")
-    table, scale = feature_table(result._weighing), result._parameters.scale(log2=log2)
+    table = feature_table(result._weighing)
+    scale = result._parameters.scale(log2=log2, labels=labels)
     if table["estimate"].isna().all():
         raise InputError("No feature has a single estimate to draw. Use plot_along().")
     if shrink:

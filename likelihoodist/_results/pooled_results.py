@@ -58,6 +58,7 @@ class PooledResults(RegressionResults):
     """
 
     _belongs_to = "a meta-analysis, from pool()"
+    _models_responses = False
     _fitted: PooledModel
 
     def _can_answer(self, name: str) -> bool:

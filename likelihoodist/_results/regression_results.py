@@ -74,6 +74,7 @@ class RegressionResults(StatsmodelsMembers):
     """
 
     _belongs_to = "one regression, from lk.evidence()"
+    _models_responses = True  # If it models effects instead, even its cell means are ratios.
 
     @cached_property
     def _layout(self) -> Parameters:
@@ -91,6 +92,7 @@ class RegressionResults(StatsmodelsMembers):
         if aliased.any():  # A term that others can replace has a status that says so instead.
             aliases = spec.likelihood.aliases / spec.likelihood.aliases[aliased].diagonal()
             aliases *= fitted.terms.has_profile[:, None]
+        cells = fitted.declaration.design.baseline_columns() if self._models_responses else []
         return Parameters(
             fitted.names,
             spec.ratio_name,
@@ -103,6 +105,7 @@ class RegressionResults(StatsmodelsMembers):
             all_terms=fitted.terms.all_terms,
             designs=fitted.designs,
             comparison=fitted.declaration.comparison_of,
+            is_cell_mean=fitted.names.isin(cells) & ~is_intercept,
         )
 
     def _can_answer(self, name: str) -> bool:

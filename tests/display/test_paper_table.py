@@ -252,12 +252,13 @@ def test_base_2_is_for_logarithms_only():
     res = lk.scan("feature ~ flag", DATA, features=counts, model=sm.Poisson)
     means = counts.groupby(DATA["flag"]).mean()
     folds = np.log2(means.loc[True] / means.loc[False])
-    assert_allclose(res.table(log2=True)["log2 rate ratio"], folds, atol=1e-7)
+    heading = "log2 rate ratio (flag: True vs False)"
+    assert_allclose(res.table(log2=True)[heading], folds, atol=1e-7)
     assert_allclose(res.feature_table(log2=True)["se"], res.bse / np.log(2))
     assert_allclose(2 ** res.support_int(log2=True), res.support_int(exponentiate=True))
     assert res.fuse().summary(log2=True).tables[1].data[1][1] == f"{folds['count']:.4f}"
     ax = res.plot_volcano(log2=True, ax=Figure().add_subplot()).axes[0]
-    assert ax.get_xlabel() == "log2 rate ratio"
+    assert ax.get_xlabel() == heading
     assert_allclose(sorted(text.xy[0] for text in ax.texts), sorted(folds), atol=1e-7)
     with pytest.raises(lk.InputError, match="units of the data"):
         lk.evidence("y ~ x", DATA).table(log2=True)
@@ -349,3 +350,49 @@ def test_survival_curves_are_listed_with_their_own_counts():
     assert "W" in medians.with_null(1).table()
     two = lk.kaplan_meier("t ~ flag", DATA, status="case").at(DATA["t"].median())
     assert two.table(alpha=0.05).loc["difference", "n"] == len(DATA)
+
+
+UNITS = DATA.assign(unit=np.arange(len(DATA)) % 2)
+
+
+@pytest.mark.parametrize(
+    ("right", "term", "heading"),
+    [
+        ("1", None, "odds"),
+        ("f + x", "Intercept", "odds (at f = a and x = 0)"),
+        ("0 + f", "f[b]", "odds (f: b)"),
+        ("f", "Intercept + f[T.b]", "odds (Intercept + f[T.b])"),
+        ("0 + f", "f[b] - f[a]", "odds ratio (f[b] - f[a])"),
+        ("0 + f", "f[b] + f[a]", "exp(estimate) (f[b] + f[a])"),
+        ("x", None, "odds ratio"),
+        ("f + x", "f[T.b]", "odds ratio (f: b vs a)"),
+        ("f * x", "f[T.b]", "odds ratio (f: b vs a, at x = 0)"),
+        ("f * x", "f[T.c] - f[T.b]", "odds ratio (f[T.c] - f[T.b], at x = 0)"),
+    ],
+)
+def test_a_scans_heading_says_what_its_numbers_are(right, term, heading):
+    res = lk.scan(f"case ~ {right}", UNITS, by="unit", term=term, model=sm.Logit)
+    assert res.table(exponentiate=True).columns[0] == heading
+
+
+def test_a_league_table_has_no_ratios_but_its_moderators_do():
+    counts = pd.DataFrame({"unit": list("pqrs"), "k": [30, 45, 38, 52], "z": [0, 1, 2, 4]})
+    rates = lk.scan("k ~ 1", counts, by="unit", model=sm.Poisson, exposure=10)
+    assert rates.summary(exponentiate=True).tables[1].data[0][1] == "rate"
+    assert rates.plot_funnel(ax=Figure().add_subplot()).axes[0].get_xlabel() == "log rate"
+    pooled = [rates.pool(f, counts if f else None, heterogeneity=False) for f in (None, "~ z")]
+    assert [one.table(exponentiate=True).columns[0] for one in pooled] == ["rate", "rate ratio"]
+    assert lk.scan("y ~ 1", UNITS, by="unit").table().columns[0] == "mean of y"
+    cells = lk.evidence("case ~ 0 + f", DATA, model=sm.Logit)
+    assert cells.table(exponentiate=True).columns[0] == "exp(estimate)"
+
+
+def test_a_scans_target_is_worded_alike_everywhere():
+    res = lk.scan("feature ~ f * x", DATA, features=DATA[["y"]], term="x")
+    assert ("Term", "x, at f = a") in res.summary().tables[0].data
+    words = {"x": "the dose in milligrams", "f": "site"}
+    heading = "coefficient of the dose in milligrams, at site = a"
+    assert res.table(labels=words).columns[0] == heading
+    assert res.plot_volcano(labels=words, ax=Figure().add_subplot()).axes[0].get_xlabel() == heading
+    ax = res.plot_ma(labels=words, ax=Figure().add_subplot()).axes[0]
+    assert ax.get_ylabel().replace("\n", " ") == heading

@@ -47,6 +47,16 @@ class Best:
 
 NOWHERE = Best(-np.inf)
 UNNAMED_RATIO = "exp(estimate)"
+# What an exponentiated intercept or cell mean is, where a slope is one of these ratios.
+BASELINE_NAMES = {
+    "odds ratio": "odds",
+    "risk ratio": "risk",
+    "rate ratio": "rate",
+    "ratio of means": "mean",
+    "hazard ratio": "cumulative hazard",
+    "time ratio": "time scale",
+    "rate or odds ratio": "rate or odds",
+}
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from likelihoodist._calls import ignoring_warnings
 from likelihoodist._errors import FitError, InputError, listed, plural, warn
 from likelihoodist._evidence.adjustments.few_studies import typical_variance
 from likelihoodist._evidence.common.features import LABELS, IndependentFeatures, Status
-from likelihoodist._evidence.common.weighing import UNNAMED_RATIO, Description
+from likelihoodist._evidence.common.weighing import BASELINE_NAMES, UNNAMED_RATIO, Description
 from likelihoodist._evidence.fits.quantity import estimable, linear_quantity
 from likelihoodist._evidence.independent.tabulated_features import tabulate
 from likelihoodist._evidence.pooling.new_study import new_study_ends
@@ -239,10 +239,13 @@ class PooledModel(FittedModel):
         self._groups = {term.group_name: _labels(term, frame) for term in random}
         self.studies, self.studies_description = studies, description
         self.study_rows = likelihoods.rows[frame.kept]
+        name = description.ratio_name or UNNAMED_RATIO
+        if design.columns != design.baseline_columns():  # A moderator of odds has an odds ratio.
+            name = next((ratio for ratio, own in BASELINE_NAMES.items() if own == name), name)
         options = {
             "studies": likelihoods.of(self.study_rows),
             "heterogeneity": heterogeneity,
-            "ratio_name": description.ratio_name or UNNAMED_RATIO,
+            "ratio_name": name,
         }
         declaration = Declaration(
             MetaAnalysis,
