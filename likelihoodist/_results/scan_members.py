@@ -112,9 +112,11 @@ class ScanMembers(PureResults):
     def feature(self, name: Hashable) -> RegressionResults:
         """Return one feature's regression, as `evidence` gives it.
 
-        It has the feature's own rows, weights and offset, any latent factors, and any null from
-        `with_null`. In a moderated scan it has the moderated variance or dispersion too, so that
-        it agrees with the feature's row.
+        It has the feature's own rows, weights and offset, any latent factors, and any moderated
+        variance or dispersion, so that it agrees with the feature's row.
+
+        Its terms are weighed against 0, since a null from `with_null` is about the scan's term
+        alone. For another null, use its `weigh`, as in ``weigh("abs(dose) > 0.5")``.
 
         Examples
         --------
@@ -124,8 +126,7 @@ class ScanMembers(PureResults):
         >>> res.feature("M27891_at").feature_table()["log_w"].round(1).to_dict()
         {'leukemia': 28.2}
         """
-        (row,) = positions(self._weighing, [name])
-        return RegressionResults(self._fit_of(name), self._weighing.null.of_feature(row))
+        return RegressionResults(self._fit_of(name))
 
     @restartable
     @numerical

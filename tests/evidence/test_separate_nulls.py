@@ -94,10 +94,10 @@ def test_a_row_of_intervals_is_still_one_null():
         assert res.with_null(row).pvalues.equals(res.with_null(tuple(row)).pvalues)
 
 
-def test_a_feature_of_a_scan_keeps_its_own():
+def test_a_feature_of_a_scan_is_its_plain_regression():
     res = result("linear responses")
     moved = res.with_null((-res.bse, res.bse))
-    assert_allclose(moved.feature(3).pvalues["t"], moved.pvalues[3])
+    assert_allclose(moved.feature(3).pvalues["t"], res.pvalues[3])
 
 
 def test_refusals():

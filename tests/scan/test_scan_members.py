@@ -204,11 +204,17 @@ def test_a_moderated_feature_is_a_whole_regression(kind):
         lk.compare(one, one)
 
 
+def test_a_scans_null_is_not_given_to_the_terms_of_a_feature():
+    plain = scanned("moderated").with_term("x")
+    res = plain.with_null((-0.1, 0.1))
+    pd.testing.assert_frame_equal(res.feature(0).feature_table(), plain.feature(0).feature_table())
+    assert_allclose(res.feature(0).weigh("abs(x) > 0.1").log, res.feature_table().loc[0, "log_w"])
+    league = lk.scan("x ~ 1", SAMPLES, by="strain").with_null(12)
+    assert_allclose(league.feature("wt").params, league.params["wt"])
+
+
 def test_a_null_is_kept():
     res = scanned("moderated").with_term("x").with_null((-0.1, 0.1))
-    assert_allclose(
-        res.feature(0).feature_table().loc["x", "log_w"], res.feature_table().loc[0, "log_w"]
-    )
     pair = res.contrasts("time", ref=15)["C(time)[0 - 15]"]
     expected = scanned("moderated").contrasts("time")["C(time)[15 - 0]"].with_null((-0.1, 0.1))
     assert_allclose(pair.feature_table()["log_w"], expected.feature_table()["log_w"])
