@@ -24,6 +24,7 @@ from likelihoodist._types import Floats
 
 _Target = str | PathLike[str] | IO[str] | None
 _Format = str | Callable[[float], str] | None
+_FUSED = {"W": "fused W", "log W": "log fused W"}
 
 
 def _written(text: str, buf: _Target) -> str | None:
@@ -49,7 +50,7 @@ def _floats(values: pd.Series) -> Floats:
 
 def _widths(headings: list[str], values: list[pd.Series], j: int) -> Floats:
     """Return the widths of the intervals that a column is an end of, or stands just before."""
-    for i in (j + 1, j, j - 1):
+    for i in (j, j - 1, j + 1):
         ends = [heading.rpartition(" ")[2] for heading in headings[max(i, 0) : i + 2]]
         if ends == ["lower", "upper"]:
             return _floats(values[i + 1]) - _floats(values[i])
@@ -106,10 +107,13 @@ class PaperTable(pd.DataFrame):
         names = [name if isinstance(name, tuple) else (name,) for name in self.columns]
         headings = [one_line(name[-1]) for name in names]
         values = [column for _, column in self.items()]
-        return [words(level.name or "", level) for level in levels] + [
+        columns = [
             replace(_column(headings, values, j, float_format), group=one_line(name[:-1]))
             for j, name in enumerate(names)
         ]
+        if self.attrs.get("fused"):  # The keys stay the same, so that code serves both kinds.
+            columns = [replace(c, heading=_FUSED.get(c.heading, c.heading)) for c in columns]
+        return [words(level.name or "", level) for level in levels] + columns
 
     def to_latex(
         self,

@@ -382,7 +382,8 @@ class EvidenceResults(Portable):
         Rows are labelled for readers, as in ``sex: female vs male``, and intercepts are left out.
         A coefficient inside an interaction says where it holds. A term of several columns has one
         row for its weight, above those of its estimates. A factor of more than ten levels has only
-        that row, unless it is in `cols` or the model has nothing else.
+        that row, unless it is in `cols` or the model has nothing else. A null from `with_null` has
+        a column, or two for an interval. In LaTeX and HTML a fused weight is headed ``fused W``.
 
         Parameters
         ----------

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from likelihoodist._display.estimate_scale import EstimateScale
 from likelihoodist._display.paper_table import PaperTable
 from likelihoodist._evidence.regression.intervals import Confidence
 from likelihoodist._results.gathering import are_unweighed
@@ -36,6 +37,20 @@ def _sizes(result: "EvidenceResults", lines: pd.DataFrame) -> dict[str, Any]:
         is_fractional = (counts % 1 > 0).any()
         columns[name] = counts if is_fractional else pd.array(counts, dtype="Int64")
     return columns
+
+
+def _nulls(result: "EvidenceResults", lines: pd.DataFrame, scale: EstimateScale) -> dict[str, Any]:
+    """Show a null that the user has set, since the weights and p-values are against it."""
+    null, parameters = result._weighing.null, result._parameters
+    if null == result._pure._no_effect:
+        return {}
+    positions = lines["parameter"].to_numpy()
+    has_null = (lines["is_feature"] & ~lines["is_term"]) | np.isin(positions, parameters.slopes)
+    low, high = (
+        scale(np.where(has_null, np.broadcast_to(end, len(parameters.names))[positions], np.nan))
+        for end in null.ends
+    )
+    return {"null": low} if null.is_point else {"null lower": low, "null upper": high}
 
 
 def _tests(result: "EvidenceResults", lines: pd.DataFrame) -> dict[str, Any]:
@@ -77,6 +92,7 @@ def paper_table(
     index = lines.index.rename("term" if result._parameters.has_terms else "feature")
     if are_unweighed(result):
         return PaperTable(columns, index)
+    columns |= _nulls(result, lines, scale)
     if alpha is not None:
         columns |= _tests(result, lines)
     log_w = lines["log_w"].to_numpy()
@@ -89,4 +105,7 @@ def paper_table(
         "log W": log_w,
         "grade": np.where(lines["is_feature"], grades, ""),
     }
-    return PaperTable(columns, index)
+    table = PaperTable(columns, index)
+    if result._weighing.fused:
+        table.attrs["fused"] = True
+    return table

@@ -396,3 +396,23 @@ def test_a_scans_target_is_worded_alike_everywhere():
     assert res.plot_volcano(labels=words, ax=Figure().add_subplot()).axes[0].get_xlabel() == heading
     ax = res.plot_ma(labels=words, ax=Figure().add_subplot()).axes[0]
     assert ax.get_ylabel().replace("\n", " ") == heading
+
+
+def test_a_null_that_was_set_is_shown_on_the_tables_scale(logit):
+    assert "null" not in logit.table()
+    table = logit.with_null(np.log(2)).table(cols=["Intercept", "C(f)", "x"], exponentiate=True)
+    assert_allclose(table["null"], [np.nan, np.nan, 2, 2, 2])
+    res = lk.from_estimates({"a": 4.0, "b": 0.5}, 1.0).with_null({"a": (-1, 1), "b": (0, np.inf)})
+    table = res.table(cols=["b", "a"])
+    assert_allclose(table[["null lower", "null upper"]], [[0, np.inf], [-1, 1]])
+    narrow = lk.from_estimates({"a": 100.0}, 0.01).with_null((0, 50)).table()
+    assert "100.02" in narrow.to_latex()
+
+
+def test_exports_say_that_a_weight_is_fused():
+    res = lk.from_estimates({"a": 4.0, "b": 0.5}, 1.0)
+    pure, fused = res.table(), res.fuse().table()
+    assert "fused W" in fused.nlargest(1, "W")[["W"]].to_latex()
+    assert "log fused W" in fused.to_html()
+    for table in (pure, pd.concat([fused, pure]), fused.join(pure, lsuffix=" again")):
+        assert "fused" not in table.to_html()
