@@ -144,10 +144,10 @@ def _check_notes(checks: Checks) -> list[str]:
 
 def _set_note(found: Findings) -> str:
     if "count" in found.sets:
-        return (
-            f"The count is the best supported number of {found.noun}s that are not null. "
-            "P-values test for no effect, and are not fused."
-        ) + (found.n_sets > 2) * " Each group pays for being tried, so its count runs low."
+        note = f"The count is the best supported number of {found.noun}s that are not null."
+        if found.n_sets > 2:
+            return f"{note} Each group pays for being tried, so its count runs low."
+        return Aside(note)
     return '"Any" grows with the size of the set by chance, so it has no grade: see its p-value.'
 
 

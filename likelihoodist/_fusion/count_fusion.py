@@ -313,7 +313,7 @@ def _described(pure: Description, groups: Groups, options: FusionOptions) -> Des
             else ", ".join(map(str, [0, *(k for k in options.partition if k)]))
         )
         facts.append(("Cells start at", cells))
-    notes = ["Fused weights allow for how many features were tried, and can favour a null."]
+    notes = ["Fused weights allow for how many features were tried. P-values do not."]
     if all(fused.starts is not None and len(fused.starts) == 1 for fused in blocks):
         notes = ["The partition has one cell, so no allowance is made for how many were tried."]
     if sparse := sum(len(b.block.members) for strata in groups.values() for b in strata[1:]):

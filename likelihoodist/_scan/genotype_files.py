@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from likelihoodist._errors import InputError, listed
+from likelihoodist._errors import Aside, InputError, listed
 from likelihoodist._inputs.formula import Response
 from likelihoodist._types import Floats, Ints
 
@@ -94,7 +94,7 @@ class Genotypes:
                 "as 0 or 2. For such people, carrying the allele has twice the estimated effect."
             )
         n_used, n_people = len(self._people), self._bed.iid_count
-        subset = f"The data have {n_used:,} of the file's {n_people:,} people."
+        subset = Aside(f"The data have {n_used:,} of the file's {n_people:,} people.")
         return (subset, note) if n_used < n_people else (note,)
 
 

@@ -40,6 +40,8 @@ from likelihoodist._scan.scanner import Arguments, Estimated, Scanner, Solver
 from likelihoodist._scan.variance_moderation import Moderation, Trend, VariancePrior, variance_prior
 from likelihoodist._types import Bools, Floats
 
+_MOST_SAMPLES = 0.9  # A share of them.
+
 
 @dataclass
 class Shared:
@@ -225,9 +227,10 @@ def _describe(output: ScanOutput, scanner: Scanner, fits: Estimated, spec: Model
         output.notes.append(Aside("An outlier has one wild count, and is weighed without it."))
     short = int(((fits.nobs + outliers)[~unfitted] < most * (1 - 1e-12)).sum())  # For rounding.
     if shape.shares_samples and short:
-        output.notes.append(
-            f"For {plural(short, 'feature')}, further rows were missing or of no use: see `nobs`."
-        )
+        note = f"For {plural(short, 'feature')}, further rows were missing or of no use: see `nobs`."
+        # While every feature keeps most of the samples, the header's count gives the right idea.
+        is_slight = fits.nobs[~unfitted].min() >= _MOST_SAMPLES * most
+        output.notes.append(Aside(note) if is_slight else note)
     if shape.sandwich:
         output.facts.append(("Covariance", shape.sandwich.kind))
     output.notes += _likelihood_notes(scanner.solver, spec, moderated)

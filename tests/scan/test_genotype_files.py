@@ -48,7 +48,9 @@ def test_the_table_describes_the_variants_in_the_people_who_are_used(path, size)
     assert_allclose(res.support_int(), expected.support_int(), rtol=1e-6)
     assert_allclose(res.feature("rs7").params, expected.coefs.loc["rs7"])
     assert_allclose(res.with_term("age").feature_table()["frequency"], table["frequency"])
-    assert ("250 of the file's 300 people" in " ".join(str(res.summary()).split())) == (size == 250)
+    summary = res.fuse().summary()
+    assert ("250 of the file's 300 people" in " ".join(summary.notes)) == (size == 250)
+    assert "[7]" not in str(summary)
 
 
 def test_the_counted_allele_follows_the_reader(path):
