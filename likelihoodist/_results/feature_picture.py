@@ -9,11 +9,13 @@ import pandas as pd
 from likelihoodist._display.feature_plot import FeaturePicture
 from likelihoodist._errors import InputError
 from likelihoodist._evidence.quantities.reference_grid import ReferenceGrid
+from likelihoodist._evidence.quantities.standardised_effects import standardised_means
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.formula import variables as names_in
 from likelihoodist._inputs.readable_names import level_name
 from likelihoodist._inputs.variables import Variables
 from likelihoodist._results.parameters import Wording
+from likelihoodist._results.quantity_results import QuantityResults
 from likelihoodist._results.regression_results import RegressionResults
 from likelihoodist._scan.data_shapes import proportions, response_columns
 from likelihoodist._scan.feature_model import FEATURE
@@ -51,14 +53,12 @@ def feature_picture(
             f"{x!r} is neither a number nor a factor. Convert it, or give another `x`."
         )
     at = {} if along else {x: np.linspace(column.min(), column.max(), _POINTS_ON_A_CURVE)}
-    # On the response's scale, a transform such as np.log(y) would be undone.
-    means = result.marginal_means(x, by=by, at=at, scale="response" if link is None else "link")
+    grid, sizes = ReferenceGrid(fitted, x, by, at, "equal"), _sizes(fitted)
+    if link is None:
+        means = result.marginal_means(x, by=by, at=at, scale="response")
+    else:
+        means = QuantityResults(standardised_means(grid, sizes))
     fit = means.support_int(k).assign(mean=means.params)[["mean", "lower", "upper"]]
-    if link is not None:
-        fit[:] = link.mean(fit.to_numpy())[0]
-        fit[["lower", "upper"]] = np.sort(fit[["lower", "upper"]])  # A link can be decreasing.
-
-    grid = ReferenceGrid(fitted, x, by, at, "equal")
     (across,), cells = grid.factors, np.flatnonzero(grid.exists)
     groups, places = np.divmod(cells, len(across.values))
     fit = fit.assign(x=places if along else at[x][places], group=groups)
@@ -87,7 +87,6 @@ def feature_picture(
         return picture
     is_cut = along is None and data["x"].nunique() > _MOST_PROPORTIONS
     bins = pd.qcut(data["x"], _MOST_PROPORTIONS, False, duplicates="drop") if is_cut else data["x"]
-    sizes = _sizes(fitted)
     sums = (data[["x", "y"]].mul(sizes, axis=0).assign(size=sizes)).groupby([data["group"], bins])
     totals = sums.sum().reset_index(level=0).reset_index(drop=True)
     totals[["x", "y"]] = totals[["x", "y"]].div(totals["size"], axis=0)

@@ -142,9 +142,10 @@ class ScanMembers(PureResults):
     ) -> Figure:
         """Draw one feature's data, and its fitted means with their 1/k support intervals.
 
-        The means are the `RegressionResults.marginal_means` of `feature`. The data are adjusted
-        for an offset or exposure, and not for other covariates. A binary response is shown as
-        proportions.
+        Each mean is the prediction of `feature`, averaged over the other variables' values in the
+        data, with any random effects at 0. A model without a link, such as a zero-inflated one, has
+        its `RegressionResults.marginal_means` instead. The data are adjusted for an offset or
+        exposure, and not for other covariates. A binary response is shown as proportions.
 
         Parameters
         ----------

@@ -227,7 +227,9 @@ def _describe(output: ScanOutput, scanner: Scanner, fits: Estimated, spec: Model
         output.notes.append(Aside("An outlier has one wild count, and is weighed without it."))
     short = int(((fits.nobs + outliers)[~unfitted] < most * (1 - 1e-12)).sum())  # For rounding.
     if shape.shares_samples and short:
-        note = f"For {plural(short, 'feature')}, further rows were missing or of no use: see `nobs`."
+        note = (
+            f"For {plural(short, 'feature')}, further rows were missing or of no use: see `nobs`."
+        )
         # While every feature keeps most of the samples, the header's count gives the right idea.
         is_slight = fits.nobs[~unfitted].min() >= _MOST_SAMPLES * most
         output.notes.append(Aside(note) if is_slight else note)

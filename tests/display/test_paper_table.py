@@ -414,5 +414,5 @@ def test_exports_say_that_a_weight_is_fused():
     pure, fused = res.table(), res.fuse().table()
     assert "fused W" in fused.nlargest(1, "W")[["W"]].to_latex()
     assert "log fused W" in fused.to_html()
-    for table in (pure, pd.concat([fused, pure]), fused.join(pure, lsuffix=" again")):
+    for table in (pure, pd.concat([fused, pure]), fused[["grade"]].join(pure[["W"]])):
         assert "fused" not in table.to_html()

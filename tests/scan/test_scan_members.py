@@ -244,9 +244,22 @@ def test_the_plot_of_a_feature_has_its_data_and_its_means():
     ax = res.fuse().plot_feature(0).axes[0]
     assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "15", "30"]
     assert_allclose(ax.lines[1].get_ydata(), (COUNTS[:, 0] / SAMPLES["depth"])[12:])
-    means = res.feature(0).marginal_means("time", by="strain", scale="response")
-    bars = [segment[:, 1] for segment in ax.collections[-1].get_segments()]
-    assert_allclose(bars, means.support_int(8)[3:], rtol=1e-6)
+    rows = SAMPLES.assign(strain="wt", depth=1.0)
+    means = [res.feature(0).predict(rows.assign(time=time)).mean() for time in (0, 15, 30)]
+    assert_allclose([line[0, 1] for line in ax.collections[-2].get_segments()], means, rtol=1e-6)
     curve = scanned("moderated").plot_feature(0, "x").axes[0].lines[1].get_xydata()
     assert_allclose(np.polyfit(*curve.T, 1)[0], scanned("moderated").coefs.loc[0, "x"])
     plt.close("all")
+
+
+def test_a_donor_without_counts_does_not_pull_the_drawn_means_to_zero():
+    pairs = {"donor": list("ppqq"), "treated": [0, 1, 0, 1]}
+    options = {"features": [[0], [0], [20], [90]], "model": sm.Poisson, "exposure": 1}
+    res = lk.scan("feature ~ donor + treated", pairs, term="treated", **options)
+    means, bars = (part.get_segments() for part in res.plot_feature(0).axes[0].collections)
+    plt.close("all")
+    assert_allclose([line[0, 1] for line in means], [10, 45], rtol=1e-6)
+    # The total of a level is Poisson, so its likelihood has fallen to 1/8 at each end.
+    for total, bar in zip((20, 90), bars, strict=True):
+        ends = 2 * bar[:, 1]
+        assert_allclose(total * np.log(total / ends) + ends - total, np.log(8), rtol=1e-4)

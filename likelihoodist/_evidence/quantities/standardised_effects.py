@@ -31,6 +31,7 @@ from likelihoodist._evidence.quantities.mean_derivatives import (
 )
 from likelihoodist._evidence.quantities.predicted_means import (
     EXP,
+    EXPIT,
     Means,
     are_probabilities,
     back_transformed,
@@ -45,7 +46,11 @@ from likelihoodist._evidence.quantities.predicted_means import (
     sample_sizes,
 )
 from likelihoodist._evidence.quantities.quantity_weighing import Quantities
-from likelihoodist._evidence.quantities.reference_grid import combinations
+from likelihoodist._evidence.quantities.reference_grid import (
+    ReferenceGrid,
+    cell_names,
+    combinations,
+)
 from likelihoodist._evidence.regression.estimands import Estimand
 from likelihoodist._evidence.regression.fitted_model import FittedModel
 from likelihoodist._inputs.variables import Variable, Variables
@@ -552,3 +557,46 @@ def effects(
         estimate_name=found.kind,
     )
     return Quantities(fitted, estimands, description, found.compared)
+
+
+def standardised_means(grid: ReferenceGrid, sizes: Floats) -> Quantities:
+    """Make the mean prediction over the observed rows, set to each of a grid's cells in turn.
+
+    An average of linear predictors would be infinite if just one level of another factor had no
+    events, so rates and chances are averaged on their own scale. There is no offset. A row is left
+    out where the design cannot estimate it, as when a nested factor is moved to another level.
+    """
+    fitted, variables, named = grid.fitted, grid.variables, grid.factors + grid.by
+    fit, others = fitted.fit, [one.name for one in grid.averaged + grid.held]
+    frame = variables.frame
+    kinds = frame.groupby(others, observed=True).ngroup() if others else np.zeros(len(frame), int)
+    _, firsts, kinds = np.unique(kinds, return_index=True, return_inverse=True)
+    frame, sizes = frame.iloc[firsts], np.bincount(kinds, sizes)
+    estimands, rows = [], None
+    for cell, (place, names) in enumerate(zip(combinations(named), cell_names(named), strict=True)):
+        if not grid.exists[cell]:
+            continue
+        name, values = ":".join(names), zip(named, place, strict=True)
+        moved = frame.assign(
+            **{one.name: variables.column(one, np.full(len(frame), i)) for one, i in values}
+        )
+        means = means_at(fitted, variables, moved, {}, are_observed=False)
+        assert isinstance(means, LinearMeans)
+        if not (kept := is_estimable_at(fitted, moved) & (sizes > 0)).any():
+            estimands.append(Estimand(name, None))
+            continue
+        link, shares = means.link, sizes[kept] / sizes[kept].sum()
+        weights, shift = means.weights[kept], means.shift[kept]
+        if len(shares) == 1 or not (isinstance(link, Log) or keeps_within_one(link)):
+            average, constant = shares @ weights, float(shares @ shift)
+            eta = average @ fit.likelihood.parameters(fit.optimum.u) + constant
+            transform = link_transform(link, is_negative=eta < 0)
+            estimands.append(Estimand.linear(name, fit.likelihood, average, constant, transform))
+            continue
+        rows = Predictors.of(weights, fit.likelihood.matrix, shift, shares, like=rows)
+        function, transform = log_mean_of((link.log_mean, rows)), EXP
+        if keeps_within_one(link):
+            function = signed_sum([function], [log_mean_of((link.log_complement, rows))])
+            transform = EXPIT
+        estimands.append(Estimand(name, exact_quantity(fit, function, [rows]), transform))
+    return Quantities(fitted, estimands, Description("Evidence about standardised means"))
