@@ -236,7 +236,7 @@ class Parameters:
         """Return the scale that a user asks for, named for some parameters or else the slopes."""
         if exponentiate and log2:
             raise InputError("`exponentiate` and `log2` are different scales. Give one of them.")
-        are_slopes = chosen is None or np.isin(chosen, self.slopes).all()
+        are_slopes = bool(chosen is None or np.isin(chosen, self.slopes).all())
         is_cell_mean = np.broadcast_to(self.is_cell_mean, len(self.names))
         are_slopes = are_slopes and not is_cell_mean[ALL if chosen is None else chosen].any()
         wording = dict(labels) if isinstance(labels, Mapping | pd.Series) else {}

@@ -252,14 +252,24 @@ def test_the_plot_of_a_feature_has_its_data_and_its_means():
     plt.close("all")
 
 
-def test_a_donor_without_counts_does_not_pull_the_drawn_means_to_zero():
+def paired_plot(counts):
     pairs = {"donor": list("ppqq"), "treated": [0, 1, 0, 1]}
-    options = {"features": [[0], [0], [20], [90]], "model": sm.Poisson, "exposure": 1}
+    options = {"features": np.c_[counts], "model": sm.Poisson, "exposure": 1}
     res = lk.scan("feature ~ donor + treated", pairs, term="treated", **options)
-    means, bars = (part.get_segments() for part in res.plot_feature(0).axes[0].collections)
+    drawn = [part.get_segments() for part in res.plot_feature(0).axes[0].collections]
     plt.close("all")
+    return drawn
+
+
+def test_a_donor_without_counts_does_not_pull_the_drawn_means_to_zero(monkeypatch):
+    # Intervals are slow under separation, and the next test checks them.
+    monkeypatch.setattr(lk.QuantityResults, "_ends", lambda *_: np.zeros((2, 2)))
+    means, _ = paired_plot([0, 0, 20, 90])
     assert_allclose([line[0, 1] for line in means], [10, 45], rtol=1e-6)
+
+
+def test_the_drawn_intervals_are_those_of_the_averaged_means():
     # The total of a level is Poisson, so its likelihood has fallen to 1/8 at each end.
-    for total, bar in zip((20, 90), bars, strict=True):
+    for total, bar in zip((20, 90), paired_plot([3, 10, 17, 80])[1], strict=True):
         ends = 2 * bar[:, 1]
         assert_allclose(total * np.log(total / ends) + ends - total, np.log(8), rtol=1e-4)
