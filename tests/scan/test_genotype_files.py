@@ -50,7 +50,7 @@ def test_the_table_describes_the_variants_in_the_people_who_are_used(path, size)
     assert_allclose(res.with_term("age").feature_table()["frequency"], table["frequency"])
     summary = res.fuse().summary()
     assert ("250 of the file's 300 people" in " ".join(summary.notes)) == (size == 250)
-    assert "[7]" not in str(summary)
+    assert str(summary).count("\n[") <= 7  # One of those notes counts the dropped rows.
 
 
 def test_the_counted_allele_follows_the_reader(path):
