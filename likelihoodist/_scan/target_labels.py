@@ -6,7 +6,7 @@ import numpy as np
 
 from likelihoodist._evidence.common.weighing import BASELINE_NAMES
 from likelihoodist._inputs.design import Coding
-from likelihoodist._inputs.readable_names import ReadableNames
+from likelihoodist._inputs.readable_names import ReadableNames, relative_to
 from likelihoodist._models.adapter import ModelSpec
 from likelihoodist._scan.data_shapes import Shape
 from likelihoodist._scan.feature_model import FEATURE
@@ -26,6 +26,13 @@ class TargetLabel:
         self.name, self._design, self._names = name, design, names
         is_typed = name not in names and target.levels is None
         self._expression_in = target.parameters if is_typed else set()
+        # A coefficient that is confounded with aliased ones is measured from those.
+        aliased, aliases = spec.likelihood.aliased, spec.likelihood.aliases
+        self._aliases: dict[str, float] = {}
+        if aliased.any() and name in names:
+            multiples = aliases[names.index(name)] / aliases[aliased].diagonal()
+            others = zip(np.array(names)[aliased].tolist(), multiples, strict=True)
+            self._aliases = {other: multiple for other, multiple in others if multiple}
         self._response = shape.template.response.name
         baselines = [] if shape.model.adapter.absorbs_intercept else design.baseline_columns()
         # Each outcome has a baseline of its own, and so has the second formula of a model.
@@ -46,9 +53,16 @@ class TargetLabel:
         return ReadableNames([self._design], wording, self._names)
 
     def _label(self, readable: ReadableNames) -> str:
-        if self._expression_in and not readable.is_given(self.name):
+        label = readable(self.name)
+        if readable.is_given(self.name):
+            return label
+        if self._aliases:
+            others = [readable(other) for other in self._aliases]
+            is_difference = len(others) == 1 and bool(np.isclose(sum(self._aliases.values()), 1))
+            return relative_to(label, others, is_difference=is_difference)
+        if self._expression_in:
             return self.name + readable.shared_place(self._expression_in)
-        return readable(self.name)
+        return label
 
     @property
     def words(self) -> list[str]:

@@ -416,3 +416,9 @@ def test_exports_say_that_a_weight_is_fused():
     assert "log fused W" in fused.to_html()
     for table in (pure, pd.concat([fused, pure]), fused[["grade"]].join(pure[["W"]])):
         assert "fused" not in table.to_html()
+
+
+def test_a_scans_heading_says_if_its_reference_level_is_confounded():
+    data = DATA.assign(batch=DATA["f"] == "a")
+    res = lk.scan("feature ~ batch + f", data, features=DATA[["y"]], term="f")
+    assert res.table().columns[0] == "coefficient of f: b vs a (taking f: c vs a as 0)"

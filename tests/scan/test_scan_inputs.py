@@ -306,7 +306,7 @@ def test_the_first_level_that_occurs_is_the_reference(model):
         ),
     ]
     assert [res.params.iloc[0] for res in scans] == pytest.approx([expected] * 3)
-    assert "g[T.c]" in str(scans[0].summary())
+    assert "g: c vs b" in str(scans[0].summary())
 
 
 def test_a_term_confounded_with_another_is_refused_in_either_order():
