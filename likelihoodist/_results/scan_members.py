@@ -116,9 +116,12 @@ class ScanMembers(PureResults):
     def feature(self, name: Hashable) -> RegressionResults:
         """Return one feature's regression, as `evidence` gives it.
 
-        It has the feature's own rows, weights and offset, any latent factors, and any null from
-        `with_null`. In a moderated scan it has the moderated variance or dispersion too, so that
-        it agrees with the feature's row. To predict, give new rows the columns of `latent` too.
+        It has the feature's own rows, weights and offset, any latent factors, and any moderated
+        variance or dispersion, so that it agrees with the feature's row. To predict, give new rows
+        the columns of `latent` too.
+
+        Its terms are weighed against 0, since a null from `with_null` is about the scan's term
+        alone. For another null, use its `weigh`, as in ``weigh("abs(dose) > 0.5")``.
 
         Examples
         --------
@@ -128,8 +131,7 @@ class ScanMembers(PureResults):
         >>> res.feature("M27891_at").feature_table()["log_w"].round(1).to_dict()
         {'leukemia': 28.2}
         """
-        (row,) = positions(self._weighing, [name])
-        return RegressionResults(self._fit_of(name), self._weighing.null.of_feature(row))
+        return RegressionResults(self._fit_of(name))
 
     @restartable
     @numerical
@@ -145,9 +147,10 @@ class ScanMembers(PureResults):
     ) -> Figure:
         """Draw one feature's data, and its fitted means with their 1/k support intervals.
 
-        The means are the `RegressionResults.marginal_means` of `feature`. The data are adjusted
-        for an offset or exposure, and not for other covariates. A binary response is shown as
-        proportions.
+        Each mean is the prediction of `feature`, averaged over the other variables' values in the
+        data, with any random effects at 0. A model without a link, such as a zero-inflated one, has
+        its `RegressionResults.marginal_means` instead. The data are adjusted for an offset or
+        exposure, and not for other covariates. A binary response is shown as proportions.
 
         Parameters
         ----------
