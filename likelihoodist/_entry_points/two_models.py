@@ -113,7 +113,9 @@ def compare(*models: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     refuse_unlike_integrals([(fitted.fit.likelihood, fitted.fit.optimum.u) for fitted in fits])
     llf = np.array([fitted.llf + fitted.spec.llf_shift for fitted in fits])
     likelihoods = [fitted.fit.likelihood for fitted in fits]
-    size = np.array([len(one.start) + (one.scale is not None) for one in likelihoods])
+    size = np.array(
+        [len(one.start) + one.n_absorbed + (one.scale is not None) for one in likelihoods]
+    )
     table = {"llf": llf, "n_params": size, "log_lr": llf - llf[0]}
     for name, price in (("aic", 2), ("bic", np.log(likelihoods[0].nobs))):
         table[name] = price * size - 2 * llf

@@ -76,6 +76,20 @@ def test_two_way_clusters_give_the_weights_and_intervals_of_the_factors():
     assert_allclose(ours.weigh("arm != 0").log, theirs.weigh("arm != 0").log, rtol=1e-7)
 
 
+def test_compare_counts_the_absorbed_levels_and_fused_models_are_those_of_the_factors():
+    ours, theirs = both(["unit", "year"])
+    table = lk.compare(ours, theirs)
+    # There are 24 + 5 - 1 levels, four slopes and the scale.
+    assert table["n_params"].tolist() == [33, 33]
+    assert_allclose(table[["aic_weight", "bic_weight"]], 0.5)
+    published = lk.from_estimates({"total": 0.9}, 0.3)
+    fused = [
+        lk.fuse_models(one, published, phi={"total": "t + x"}, partition=[0])
+        for one in (ours, theirs)
+    ]
+    assert_allclose(*(one.weigh("t > 0").log for one in fused))
+
+
 def test_a_paired_difference_by_hand():
     # The differences 1, 2 and 6 have mean 3 and sum of squares 14, so t**2 = 27 / 7 on 2 df.
     data = {"y": [0, 1, 5, 7, 2, 8], "t": [0, 1] * 3, "pair": list("aabbcc")}
