@@ -40,8 +40,8 @@ _EXPLAINED_COLUMN = 1e-9  # The same share of a column's spread as aliases it in
 _MOST_NUMBERS = 50_000_000
 NO_MEANS = (
     "The absorbed factors hold the level of the response, so this model has no predicted mean. "
-    "Use contrasts(), effects() for a difference, or `fittedvalues`. For means, put the factors "
-    "in the formula."
+    "Use contrasts() or `fittedvalues`. For means, ratios, or the effects() of a transformed "
+    "response such as np.log(y), put the factors in the formula."
 )
 
 

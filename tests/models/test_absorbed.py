@@ -129,6 +129,14 @@ def test_quantities_that_need_no_level_are_the_same_and_others_are_refused():
         both(["unit"])[0].profile("scale")
 
 
+def test_a_logged_response_is_pointed_to_contrasts():
+    data = panel().assign(size=lambda d: np.exp(d["y"]))
+    res = lk.evidence("np.log(size) ~ t + x + arm", data, absorb="unit")
+    with pytest.raises(ValueError, match=r"Use contrasts\(\) or .* transformed response"):
+        res.effects("arm")
+    assert_allclose(res.contrasts("arm").params, both(["unit"])[1].contrasts("arm").params)
+
+
 def test_scans_looks_and_other_containers():
     data, options = panel(), {"absorb": ["unit", "year"]}
     data.loc[data.index[5], "year"] = np.nan
