@@ -80,9 +80,10 @@ class Vocabulary:
 
     def unknown(self, text: Hashable) -> str:
         """Say that there is no such name."""
+        hint = " derive() knows a linear model's `scale` only if it has a random term."
         return (
             f"No parameter or feature {text!r}. "
-            f"{suggestion(text, [*self.terms, *self.names[:50_000]])}"
+            f"{suggestion(text, [*self.terms, *self.names[:50_000]])}{hint * (text == 'scale')}"
         )
 
 

@@ -164,6 +164,11 @@ def test_two_spellings_of_one_binomial_model_have_one_likelihood():
         )
 
 
+def test_derive_says_when_it_knows_the_scale(data):
+    with pytest.raises(lk.InputError, match="`scale` only if it has a random term"):
+        lk.evidence("y ~ x", data).derive({"d": "x / sqrt(scale)"})
+
+
 def test_compare_refuses_different_data(data):
     first = lk.evidence("t ~ x", data)
     others = {
