@@ -283,7 +283,7 @@ class MixedLikelihood(Likelihood):
             return Region.subspace(row, np.sqrt([value]) / (scale * self._spread))
         if value != 0 or not self._is_variance[which]:
             return None
-        rows = np.pad(self._factor.zero_variance(which), [(0, 0), (self._rank, 1)])
+        rows = np.pad(self._factor.zero_variance(which) * self._units, [(0, 0), (self._rank, 1)])
         return Region.subspace(rows, np.zeros(len(rows)))
 
     def _residual_weights(self, fitted: Fitted | Expansion, fixed: Floats) -> tuple[Floats, Floats]:

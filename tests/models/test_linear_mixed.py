@@ -76,6 +76,12 @@ def test_random_slope_profiles(data):
     )
 
 
+def test_no_variance_of_the_intercept_beside_an_uncentred_slope(data):
+    data = data.assign(z=data["z"] + 2)
+    full, slope = (lk.evidence(f"y ~ x + ({e} | g)", data, adjust=False) for e in ("z", "0 + z"))
+    assert full.weigh("g Var > 0").log == pytest.approx(full.llf - slope.llf, abs=1e-6)
+
+
 def test_variance_components(data):
     options = {"groups": "g", "re_formula": "1", "vc_formula": {"cell": "0 + C(f)"}}
     res = lk.evidence("y ~ x", data, adjust=False, model=sm.MixedLM, **options)
