@@ -35,6 +35,13 @@ class Declaration:
     column_names: dict[str, str] = field(default_factory=dict)  # Per-row options given by name.
     formula: str | None = None
     notes: list[str] = field(default_factory=list)
+    # The first imputation's `designs`, by which all of them orient their random effects.
+    first_designs: dict[str, Design] = field(default_factory=dict)
+
+    def reference(self, design: str, columns: list[int] | slice = slice(None)) -> Floats | None:
+        """Return some columns of a further design in the first imputation, if there is one."""
+        first = self.first_designs.get(design)
+        return None if first is None else first.matrix[:, columns]
 
     def on_rows(self, rows: Bools, note: str) -> "Declaration":
         """Keep some rows, and say why."""

@@ -149,6 +149,8 @@ class Likelihood(ABC):
         self.limits: list[Callable[[Floats], float]] = []  # And functions that are at most 0.
         # Quantities that can be profiled although they are not in `params`.
         self.extras: dict[str, Callable[[Floats], float]] = {}
+        # A coordinate of random terms' covariances is worth so much in the units of the data.
+        self.random_units: Floats = np.ones(dimension)
         self.search: Final = search
         self.df: Final = df or DegreesOfFreedom.of(nobs, dimension)
         self.adjustment: Final = adjustment or Adjustment(nobs, dimension)

@@ -1,6 +1,7 @@
 """The likelihood of any model of independent rows, with random effects in its location."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ class GeneralisedMixedLikelihood(Likelihood):
         # Quadrature needs the groups in runs.
         self._order = order = np.argsort(terms[0].levels, kind="stable")
         self._effects = effects = RandomEffects(
-            [Effects(t.columns[order], t.levels[order]) for t in terms]
+            [replace(t, columns=t.columns[order], levels=t.levels[order]) for t in terms]
         )
         self._model, self._rows, self.n_points = model, model.rows.take(order), n_points
         self._prior = np.ones(len(order)) if model.weights is None else model.weights[order]
@@ -147,6 +148,7 @@ class GeneralisedMixedLikelihood(Likelihood):
         self.curved[:] = True
         self.curved[places] = False
         self.lower[self.variances][effects.factor.is_variance] = 0
+        self.random_units[self._entries] = effects.units * effects.factor.entry_sizes
         if dispersion is not None:
             self.lower[-1] = 0
         self.start = self._with_spread(start, _FIRST_GUESS)

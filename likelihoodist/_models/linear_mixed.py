@@ -211,6 +211,7 @@ class MixedLikelihood(Likelihood):
         self.curved[n_fixed:] = True
         self._is_variance = random.factor.is_variance
         self.lower[n_fixed:][self._is_variance] = 0
+        self.random_units[self._random] = self._spread * self._units * random.factor.entry_sizes
         self.start[rank:] = [*data.guess / self._units, np.log(data.scale) / 2 / self._log_unit]
         self.noise = data.factorised(self._covariances(self.start)[0]).rounding()
         if not self.noise < _MOST_NOISE:
@@ -631,7 +632,8 @@ class MixedLMAdapter(Adapter):
             declaration.labels("groups"),
             self.random_columns(declaration),
         )
-        random = component_design(groups, effects.to_numpy(dtype=float), list(components.values()))
+        columns, reference = effects.to_numpy(dtype=float), declaration.reference("exog_re")
+        random = component_design(groups, columns, list(components.values()), reference)
         names = [*covariance_names(list(effects.columns)), *(f"{name} Var" for name in components)]
         return linear_mixed_spec(declaration, random, names, [("Groups", f"{groups.max() + 1:,}")])
 

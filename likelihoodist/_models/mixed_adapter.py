@@ -147,7 +147,8 @@ class RandomTermsAdapter(Adapter):
             names = [term.group_name if c == "Intercept" else c + suffix for c in design.columns]
             every = list(range(len(names)))
             for together in [every] if term.correlated else [[j] for j in every]:
-                effects = Effects(design.matrix[:, together], levels)
+                reference = declaration.reference(f"effects {i}", together)
+                effects = Effects(design.matrix[:, together], levels, reference=reference)
                 blocks.append(
                     _Block(
                         effects,

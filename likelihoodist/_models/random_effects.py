@@ -41,12 +41,14 @@ _LARGE_PRODUCT, _FEW_LINKS = 3_000_000, 0.08
 class Effects:
     """The columns of one random term, and each row's level.
 
-    Its effects are correlated, unless they are `alike`: independent, with one variance.
+    Its effects are correlated, unless they are `alike`: independent, with one variance. Given
+    `reference` columns, its own are combined in the way that makes those orthogonal.
     """
 
     columns: Floats
     levels: Ints
     alike: bool = False
+    reference: Floats | None = None
 
 
 class CovarianceFactor:
@@ -63,6 +65,7 @@ class CovarianceFactor:
             linalg.block_diag(*(np.tri(width) for width in self.widths))
         )
         self.is_variance = self.rows == self.columns
+        self.entry_sizes = np.abs(self._to_effects.diagonal())[self.rows]  # In the effects' units.
         # The second derivatives of each entry of L L', in the entries of L.
         half = (self.rows[:, None, None] == self.rows[:, None]) & (
             (self.columns[:, None, None] == self.rows) & (self.columns[:, None] == self.columns)
@@ -95,12 +98,16 @@ class CovarianceFactor:
         return rows[rows.any(axis=1)]
 
 
-def scaled_columns(columns: Floats) -> tuple[Floats, Floats]:
+def scaled_columns(columns: Floats, reference: Floats | None) -> tuple[Floats, Floats]:
     """Return a term's columns made orthogonal with a mean square of 1, and its `to_effects`."""
     basis, size = orthonormal_basis(columns), np.sqrt(len(columns))
     if basis.aliased.any():
         raise InputError(_EMPTY_EFFECT)
-    return basis.columns * size, basis.to_coefficients * size
+    if reference is None:
+        return basis.columns * size, basis.to_coefficients * size
+    turn = scaled_columns(reference, None)[1]
+    turn *= size / np.linalg.norm(columns @ turn, axis=0)
+    return columns @ turn, turn
 
 
 class RandomDesign:
@@ -129,7 +136,7 @@ class RandomDesign:
                 size = np.sqrt((term.columns**2).sum() / len(term.columns))
                 columns, to_effects = term.columns / size, np.array([[1 / size]])
             else:
-                columns, to_effects = scaled_columns(term.columns)
+                columns, to_effects = scaled_columns(term.columns, term.reference)
             self.terms.append(replace(term, columns=columns))
             self.to_effects.append(to_effects)
             groupings.setdefault(term.levels.astype(np.intp).tobytes(), []).append(i)
@@ -159,12 +166,12 @@ class RandomDesign:
 
 
 def component_design(
-    groups: Ints, correlated: Floats, components: Sequence[Floats]
+    groups: Ints, correlated: Floats, components: Sequence[Floats], reference: Floats | None = None
 ) -> RandomDesign:
     """Make the design of correlated effects, and of components whose columns share a variance."""
     if not all(component.any() for component in components):
         raise InputError(_EMPTY_EFFECT)
-    terms = [Effects(correlated, groups)] if correlated.size else []
+    terms = [Effects(correlated, groups, reference=reference)] if correlated.size else []
     if any(np.count_nonzero(component, axis=1).max() > 1 for component in components):
         return RandomDesign([*terms, *(Effects(one, groups, alike=True) for one in components)])
     for component in components:  # Each is a grouping of its own, within the groups.

@@ -171,6 +171,22 @@ class TestOtherModels:
         assert_allclose(found.conf_int(), means.conf_int()[1:], 1e-6)
 
 
+class TestRandomTerms:
+    @pytest.mark.parametrize("variance", [0, 0.5])
+    @pytest.mark.parametrize("effects", ["1", "x"])
+    def test_a_variance_is_held_at_one_value_in_every_imputation(self, effects, variance):
+        frames = [frame.assign(x=frame["x"] + 2) for frame in imputations()]
+        fitted = lk.evidence(f"y ~ t + ({effects} | g)", frames, adjust=False)._fitted
+        region = fitted.regression.quantity([(fitted.names.get_loc("g Var"), 1)]).region(variance)
+        u = fitted.fit.within(region, local=True).u
+        for one in fitted.fit.likelihood.imputations:
+            assert one.likelihood.parameters(one.own(u))[2] == pytest.approx(variance, abs=1e-9)
+
+    def test_the_weight_of_a_variance_is_the_same_in_any_order(self):
+        both = (FORMULAS["MixedLM"](imputations()[::step]) for step in (1, -1))
+        assert_allclose(*(res.weigh("g Var != 2").log for res in both), 1e-6)
+
+
 class TestTheSameData:
     @pytest.mark.parametrize(
         "kind",

@@ -117,8 +117,8 @@ class ImputedLikelihood(Likelihood):
     imputations : list of Imputation
         Each fit's likelihood, with the way to its coordinates.
     is_variance : ndarray
-        Marks the coordinates of the covariances of random terms or of repeated visits. Most of
-        them are in units that each imputation has chosen for itself.
+        Marks the coordinates of the covariances of random terms or of repeated visits. Those
+        of residuals are in units that each imputation has chosen for itself.
     moves : ndarray
         A row for each imputation: how far its coefficients' peak was from the shared one.
     """
@@ -137,6 +137,9 @@ class ImputedLikelihood(Likelihood):
         gaps = (centres - [one.origin for one in each])[:, rows, None]
         changes = _shortest(matrices, np.concatenate([gaps, matrices[0] - matrices], axis=2))
         shifts, turns = changes[..., 0], changes[..., 1:] + np.eye(len(first.start))
+        # Random terms have one covariance in them all, so a variance is 0 in all or in none.
+        units = np.array([one.random_units for one in each])
+        turns *= (units.mean(axis=0) / units)[:, None]
         # A unit is then one standard error on average. A triangular root keeps zeros exact.
         whiten = np.linalg.inv(np.linalg.cholesky((turns.mT @ turns).mean(axis=0)).T)
         super().__init__(

@@ -91,9 +91,9 @@ class ImputedModel(FittedModel):
         """Fit a model to each table. `read` is `read_frame`, given all else that it takes."""
         frames, declarers = zip(*for_each_imputation(read, tables), strict=True)
         share_coding(frames)
-        return cls(
-            for_each_imputation(lambda make: FittedModel(adapter, make(), adjust=adjust), declarers)
-        )
+        each = for_each_imputation(lambda make: make(), declarers)
+        each = [replace(one, first_designs=each[0].designs) for one in each]
+        return cls(for_each_imputation(partial(FittedModel, adapter, adjust=adjust), each))
 
     def _regression(self, adjust: bool) -> ImputedRegression:
         return ImputedRegression([one.regression for one in self.each], self._as_strata())
