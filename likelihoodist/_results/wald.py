@@ -9,7 +9,7 @@ import patsy
 
 from likelihoodist._calls import ignoring_warnings
 from likelihoodist._errors import InputError, listed, warn
-from likelihoodist._evidence.common.numerics import covariance_root
+from likelihoodist._evidence.common.numerics import covariance_root, deficit_root
 from likelihoodist._evidence.fits.quantity import estimable
 from likelihoodist._evidence.quantities.predicted_means import sample_sizes
 from likelihoodist._evidence.regression.fitted_model import FittedModel
@@ -41,7 +41,8 @@ def _constraints(fitted: FittedModel, r_matrix: Any) -> tuple[Floats, Floats]:
             f"{listed(fitted.names[used & likelihood.aliased])} is not identifiable, so it cannot "
             "be tested. Its column is empty, or earlier columns explain it."
         )
-    if (irregular := used & ~np.isfinite(fitted.errors()) & ~likelihood.aliased).any():
+    variances = np.diag(fitted.regression.parameter_covariance())
+    if (irregular := used & ~np.isfinite(variances) & ~likelihood.aliased).any():
         raise InputError(
             f"The estimate of {listed(fitted.names[irregular])} is infinite or at a bound, so it "
             "has no Wald test. Use weigh(), which is exact."
@@ -73,9 +74,17 @@ def wald_test(fitted: FittedModel, r_matrix: Any, use_f: bool | None, scalar: bo
     """Test the constraints together."""
     (rows, constants), results = _constraints(fitted, r_matrix), _results(fitted)
     # In standard errors, the rank that statsmodels finds does not depend on the predictors' units.
-    errors = np.sqrt(np.diag(results.cov_params(r_matrix=rows)))[:, None]
+    errors = np.sqrt(np.abs(np.diag(results.cov_params(r_matrix=rows))))[:, None]
     errors[errors == 0] = 1.0
     rows, constants = rows / errors, constants / errors
+    if (
+        fitted.regression.wald_deficit().size
+        and deficit_root(results.cov_params(r_matrix=rows)).size
+    ):
+        raise InputError(
+            "The robust variance of these constraints, or of a combination of them, is negative, "
+            "so they have no Wald test. Use weigh()."
+        )
     if (rank := np.linalg.matrix_rank(results.cov_params(r_matrix=rows))) < len(rows):
         warn(f"The covariance of these {len(rows)} constraints has rank {rank}, which is used.")
     with ignoring_warnings():
@@ -115,9 +124,13 @@ def marginal_effects(fitted: FittedModel, at_parameters: Callable[..., Any], *op
             shares @ at_parameters(parameters, covariance, ("all", method, atexog, *kinds)).margeff
         )
 
-    slopes = gradient(average, best, _STEP * covariance_root(covariance).T) / _STEP
-    margins.margeff, margins.margeff_cov = average(best), slopes.T @ slopes
-    margins.margeff_se = np.linalg.norm(slopes, axis=0)
+    roots = [covariance_root(covariance)]
+    if fitted.regression.wald_deficit().size:
+        roots.append(covariance_root(-covariance))
+    slopes = gradient(average, best, _STEP * np.hstack(roots).T) / _STEP
+    plus, minus = np.split(slopes, [roots[0].shape[1]])
+    margins.margeff, margins.margeff_cov = average(best), plus.T @ plus - minus.T @ minus
+    margins.margeff_se = np.sqrt(np.diag(margins.margeff_cov))
     return margins
 
 

@@ -68,12 +68,41 @@ def test_the_answers_are_those_of_the_factors(factors, options):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9, err_msg=name)
 
 
-def test_two_way_clusters_give_the_weights_and_intervals_of_the_factors():
-    # Wald's two-way covariance has negative eigenvalues here. Setting those to 0 depends on which
-    # coefficients it covers, so its standard errors have no one right value.
-    ours, theirs = both(["unit", "year"], **robust("cluster", groups=["unit", "year"]))
-    assert_allclose(ours.conf_int(), theirs.conf_int().loc[ours.params.index], rtol=1e-7)
-    assert_allclose(ours.weigh("arm != 0").log, theirs.weigh("arm != 0").log, rtol=1e-7)
+TWO_WAY = robust("cluster", groups=["unit", "year"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [TWO_WAY, TWO_WAY | {"adjust": False}, robust("HAC", maxlags=4, kernel="uniform")],
+)
+def test_a_covariance_with_negative_eigenvalues_gives_the_answers_of_the_factors(options):
+    ours, theirs = both(["unit", "year"], **options)
+    assert np.linalg.eigvalsh(theirs.cov_params()).min() < -1e-4
+    assert_same(ours, theirs)
+
+
+def test_imputations_of_such_a_covariance_do_too():
+    frames = [panel().assign(y=lambda d, i=i: d["y"] + (d.index % 9 == i)) for i in range(2)]
+    ours, theirs = both(["unit", "year"], frames, "t + x", adjust=False, **TWO_WAY)
+    assert_same(ours, theirs)
+    estimates, errors = np.array([[one.params, one.bse] for one in ours.imputations]).swapaxes(0, 1)
+    total = (errors**2).mean(axis=0) + 1.5 * estimates.var(axis=0, ddof=1)
+    assert_allclose(theirs.bse[["t", "x"]], np.sqrt(total))
+
+
+def test_a_negative_variance_is_statsmodels_and_gives_no_weight():
+    data, formula = panel(), "y ~ C(unit) + C(year) + t + x"
+    groups = {"groups": data[["unit", "year"]].to_numpy()}
+    truth = sm.OLS.from_formula(formula, data).fit(cov_type="cluster", cov_kwds=groups).cov_params()
+    res = lk.evidence(formula, data, adjust=False, **TWO_WAY)
+    assert_allclose(res.cov_params(), truth, atol=1e-12)
+    negative = truth.index[np.diag(truth) < 0]
+    assert res.bse.index[res.bse.isna()].equals(negative)
+    row = res.derive({"d": f"`{negative[0]}`"}).feature_table().loc["d"]
+    assert row["status"] == "no robust variance"
+    assert row[["se", "log_w", "pvalue"]].isna().all()
+    with pytest.raises(lk.InputError, match="negative"):
+        res.wald_test(f"{negative[0]} = 0")
 
 
 def test_compare_counts_the_absorbed_levels_and_fused_models_are_those_of_the_factors():

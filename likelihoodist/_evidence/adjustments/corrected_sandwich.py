@@ -15,7 +15,7 @@ from likelihoodist._evidence.adjustments.clusters import Clusters, row_products
 from likelihoodist._evidence.adjustments.estimated_variance import NO_VARIANCE, EstimatedVariance
 from likelihoodist._evidence.adjustments.sandwich import Lags, Units
 from likelihoodist._evidence.common.features import Status
-from likelihoodist._evidence.common.numerics import covariance_root, orthonormal_rows
+from likelihoodist._evidence.common.numerics import covariance_root, deficit_root, orthonormal_rows
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._likelihoods.adjustment import TAdjustment
 from likelihoodist._types import Floats
@@ -201,7 +201,10 @@ class CorrectedSandwich(EstimatedVariance):
         self._whiten = (root @ (vectors / lengths))[: len(fit.root)]
         self._bread = (root @ (vectors * lengths))[: len(fit.root)]
         meat = units.sandwich.scaling * self._corrected.meat
-        self.root = covariance_root(self._bread @ meat @ self._bread.T)
+        covariance = self._bread @ meat @ self._bread.T
+        self.root, self.deficit = covariance_root(covariance), deficit_root(covariance)
+        if self.deficit.size:
+            self.cause += " The kernel can also make a variance negative, as Bartlett's cannot."
         self.note = (
             "This is the t likelihood for a robust covariance. Weights, intervals and the table's "
             f"p-values rest on {self._corrected.name}, with degrees of freedom for each contrast "

@@ -36,6 +36,7 @@ class EstimatedVariance(ABC):
 
     # A square root of the covariance, or None if it is the likelihood's own inverse information.
     root: Floats | None = None
+    deficit: Floats | None = None  # A root of any negative part, which `root` leaves out.
     note: str  # The summary's sentence on it.
     status: Status  # Of a term for which it has no variance,
     cause: str  # and why that happens, with the next step.

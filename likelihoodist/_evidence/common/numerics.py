@@ -7,6 +7,7 @@ from likelihoodist._types import Floats
 
 # Relative to the largest, an eigenvalue or a singular value below these is rounding error.
 _NEGLIGIBLE_EIGENVALUE, _NEGLIGIBLE_SINGULAR_VALUE = 1e-12, 1e-10
+_NEGATIVE = 1e-8  # Relative to the largest, an eigenvalue further below 0 is not rounding error.
 
 
 def covariance_root(covariance: Floats) -> Floats:
@@ -14,6 +15,27 @@ def covariance_root(covariance: Floats) -> Floats:
     values, vectors = np.linalg.eigh(covariance)
     kept = values > _NEGLIGIBLE_EIGENVALUE * values.max(initial=0)
     return vectors[:, kept] * np.sqrt(values[kept])
+
+
+def deficit_root(covariance: Floats) -> Floats:
+    """Return a root of the negative part of a covariance. Most have none, and so no columns.
+
+    A two-way sandwich often has one. Leaving it out would enlarge the variance of every contrast,
+    by an amount that depends on what other coefficients there are.
+    """
+    values = np.linalg.eigvalsh(covariance)
+    is_negative = values.min(initial=0) < -_NEGATIVE * values.max(initial=0)
+    return covariance_root(-covariance) if is_negative else covariance[:, :0]
+
+
+def net_root(root: Floats, deficit: Floats) -> Floats:
+    """Return a root of one covariance less another; NaN if any combination is left negative."""
+    if not deficit.size:
+        return root
+    sizes = np.linalg.norm(np.hstack([root, deficit]), axis=1, keepdims=True)
+    root, deficit = (part / np.where(sizes > 0, sizes, 1) for part in (root, deficit))
+    values, vectors = np.linalg.eigh(root @ root.T - deficit @ deficit.T)
+    return sizes * vectors * np.sqrt(np.where(values < -_NEGATIVE, np.nan, values.clip(0)))
 
 
 def orthonormal_rows(rows: Floats) -> Floats:

@@ -20,7 +20,7 @@ from likelihoodist._evidence.adjustments.estimated_variance import (
     EstimatedVariance,
     matched_wishart,
 )
-from likelihoodist._evidence.common.numerics import orthonormal_rows
+from likelihoodist._evidence.common.numerics import net_root, orthonormal_rows
 from likelihoodist._evidence.fits.fit import Fit
 from likelihoodist._evidence.imputation.imputed_likelihood import ImputedLikelihood, mean_root
 from likelihoodist._evidence.regression.log_ratios import Regression
@@ -185,6 +185,11 @@ class BetweenImputations(EstimatedVariance):
         share = 1.0 if self._first else float(self._shared.statistic(self._shared.fall(_ONE_ERROR)))
         self._n_within = within.shape[1]
         self.root: Floats = np.hstack([within, np.sqrt(share) * self.between])
+        self.deficit: Floats = self.mean_of([one.robust_deficit() for one in each])
+
+    def mean_of(self, roots: Sequence[Floats]) -> Floats:
+        """Return a root of the mean of covariances that are in each imputation's coordinates."""
+        return mean_root(self._in_shared_coordinates(roots))
 
     def _in_shared_coordinates(self, roots: Sequence[Floats]) -> list[Floats]:
         each = zip(self._likelihood.imputations, roots, strict=True)
@@ -228,7 +233,7 @@ class BetweenImputations(EstimatedVariance):
             return combined
         own = [one.fit.root if r is None else r for one, r in zip(self._each, roots, strict=True)]
         if self._is_robust:
-            return mean_root(self._in_shared_coordinates(own))
+            return self.mean_of(own)
         is_linear, root = ~self._likelihood.is_variance, combined.copy()
         mean = mean_root([one[is_linear] for one in self._in_shared_coordinates(own)])
         # The coefficients get that covariance, and keep their correlations with any variances.
@@ -263,6 +268,8 @@ class BetweenImputations(EstimatedVariance):
             if regression.fit.weak.size:  # A separated contrast has no robust variance.
                 plane = Region.subspace(own, np.ones(len(own)))
                 is_lost |= bool(np.isnan(regression.robust_factor(plane)))
+            if regression.robust_deficit().size:
+                is_lost |= bool(np.isnan(regression.spread(own)).any())
         complete = self._shared
         if each:
             df, factor = 1 / (1 / np.array([(one.df, one.factor) for one in each])).mean(axis=0)
@@ -278,6 +285,10 @@ class BetweenImputations(EstimatedVariance):
     def _adjustment(self, normals: Floats) -> ImputedAdjustment:  # type: ignore[override]
         complete, m = self._complete(normals), len(self._each)
         between = orthonormal_rows(normals @ self.root)[:, self._n_within :]
+        if self.deficit.size and not np.isnan(complete.factor):
+            rows = orthonormal_rows(normals)
+            whole = net_root(rows @ self.root, rows @ self.deficit)
+            between = np.linalg.pinv(whole) @ rows @ self.root[:, self._n_within :]
         shares = np.linalg.eigvalsh(between @ between.T) if len(between) else np.zeros(1)
         shares[shares < _NOTHING_MISSING] = 0
         # The complete data's factor corrects W, and so must not apply to B.

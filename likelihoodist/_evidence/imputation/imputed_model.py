@@ -38,7 +38,7 @@ class ImputedRegression(Regression):
             robust=self._wald_covariance,
             variance=partial(BetweenImputations, each),
         )
-        self._first, self._is_robust = each[0], each[0].robust is not None
+        self._each, self._is_robust = each, each[0].robust is not None
 
     @property
     def between(self) -> BetweenImputations:
@@ -57,6 +57,10 @@ class ImputedRegression(Regression):
             root = fit.likelihood.wald_root(fit.optimum.u, root)
         return self.between.wald_root(root)
 
+    @per_optimum
+    def wald_deficit(self) -> Floats:
+        return self.between.mean_of([one.wald_deficit() for one in self._each])
+
     def uncorrectable(self) -> Floats:
         return self.fit.weak[:, : None if self._is_robust else 0]
 
@@ -67,7 +71,7 @@ class ImputedRegression(Regression):
         return 1 / (1 + self.between.usual_increase) if is_at_bound else factor
 
     def notes(self) -> list[str]:
-        return [] if self.adjust else self._first.notes()
+        return [] if self.adjust else self._each[0].notes()
 
 
 class ImputedModel(FittedModel):

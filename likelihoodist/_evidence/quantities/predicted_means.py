@@ -346,7 +346,7 @@ class PredictedMeans:
             steps = _STEP * np.eye(len(u))
             slopes = gradient(lambda at: means.values(likelihood.parameters(at)).ravel(), u, steps)
             slopes = slopes.T / _STEP
-        errors = np.linalg.norm(slopes @ self.fitted.regression.wald_root(), axis=1)
+        errors = self.fitted.regression.wald_errors(slopes)
         return np.where(self._is_separated(slopes), np.nan, errors)
 
     def wald_table(self, quantile: float) -> pd.DataFrame:

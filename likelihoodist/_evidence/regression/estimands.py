@@ -249,7 +249,7 @@ class EstimandFeatures(Features):
                 regression, np.isfinite(best), best in quantity.bounds, self.testable[i]
             )
         estimate = np.array([*map(Estimand.shown, estimands, self.best_quantities)])
-        errors = np.linalg.norm(self.gradients @ regression.wald_root(), axis=1)
+        errors = regression.wald_errors(self.gradients)
         se = np.array([*map(_error, estimands, self.best_quantities, errors)])
         se[(status == Status.NOT_IDENTIFIABLE) | (status == Status.AT_BOUND)] = np.nan
         names = pd.Index([one.name for one in estimands], dtype=object, name="feature")
@@ -358,8 +358,11 @@ class EstimandFeatures(Features):
 
     def correlation_root(self, members: Ints) -> Floats:
         """Return a row for each of some estimates. Their inner products are the correlations."""
-        root = self.regression.robust_root()
-        spread = self.gradients[members] @ (self.regression.fit.root if root is None else root)
+        regression, gradients = self.regression, self.gradients[members]
+        spread, root = regression.spread(gradients), regression.robust_root()
+        # The positive part serves if the estimates have no joint covariance.
+        if root is not None and np.isnan(spread).any():
+            spread = gradients @ root
         return np.nan_to_num(spread / np.linalg.norm(spread, axis=1, keepdims=True))
 
 

@@ -245,7 +245,10 @@ class FittedModel:
         Wald's standard error.
         """
         errors, df = self.errors()[chosen], np.full(len(chosen), np.nan)
-        for i in np.flatnonzero(np.isfinite(errors)):
+        # Wald's variance can be negative where the corrected one is not.
+        for i in np.flatnonzero(
+            np.isfinite(np.diag(self.regression.parameter_covariance())[chosen])
+        ):
             quantity = self.regression.quantity([(chosen[i], 1)])
             adjustment = adjustment_of(self.regression, quantity)
             spread = np.linalg.norm(quantity.gradient(self.fit.optimum.u) @ self.fit.root)

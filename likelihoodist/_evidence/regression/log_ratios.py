@@ -12,7 +12,12 @@ from scipy import linalg
 from likelihoodist._errors import Aside, FitError, InputError
 from likelihoodist._evidence.adjustments.estimated_variance import EstimatedVariance
 from likelihoodist._evidence.common.features import LABELS, Status, beyond, settle_estimate
-from likelihoodist._evidence.common.numerics import covariance_root, orthonormal_rows
+from likelihoodist._evidence.common.numerics import (
+    covariance_root,
+    deficit_root,
+    net_root,
+    orthonormal_rows,
+)
 from likelihoodist._evidence.fits.fit import Fit, per_optimum
 from likelihoodist._evidence.fits.quantity import Quantity, linear_quantity
 from likelihoodist._evidence.regression.level_profiles import LevelProfiles, levels_of
@@ -26,7 +31,6 @@ from likelihoodist._solvers.quadratic_steps import squared_distance
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._types import Bools, Floats
 
-_NEGATIVE = 1e-8  # Relative to the largest, an eigenvalue further below 0 is not rounding error.
 _SEPARATED_SHARE = 1e-6  # A contrast with more than this along a separated direction is separated.
 _NO_VARIANCE = 1e10  # A robust variance so many times below the model's is 0, but for rounding.
 _ON_LIMIT = 1e-6  # In standard errors: a constrained fit this near an inequality meets it.
@@ -80,16 +84,13 @@ class Regression:
         return self.fit.likelihood
 
     @per_optimum
-    def _sandwich(self) -> tuple[Floats, bool]:
-        """Return a root of the sandwich, and whether it had negative eigenvalues."""
+    def _sandwich(self) -> tuple[Floats, Floats]:
+        """Return roots of the sandwich's positive and negative parts."""
         assert self.robust is not None
         covariance = self.robust(self.fit)
         if not np.isfinite(covariance).all():
-            return covariance * np.nan, False
-        values = np.linalg.eigvalsh(covariance)
-        return covariance_root(covariance), values.min(initial=0) < -_NEGATIVE * values.max(
-            initial=0
-        )
+            return covariance * np.nan, covariance[:, :0]
+        return covariance_root(covariance), deficit_root(covariance)
 
     @per_optimum
     def variance(self) -> EstimatedVariance | None:
@@ -109,6 +110,30 @@ class Regression:
             )
         return root
 
+    def robust_deficit(self) -> Floats:
+        """Return a root of the negative part of that covariance, which `robust_root` lacks."""
+        variance = self.variance()
+        deficit = self.wald_deficit() if variance is None else variance.deficit
+        return self.fit.root[:, :0] if deficit is None else deficit
+
+    def spread(self, normals: Floats) -> Floats:
+        """Return a root of the covariance of some contrasts; NaN if it is negative along any."""
+        root = self.robust_root()
+        root = self.fit.root if root is None else root
+        return net_root(normals @ root, normals @ self.robust_deficit())
+
+    def wald_deficit(self) -> Floats:
+        """Return a root of the negative part of Wald's covariance, which `wald_root` lacks."""
+        return self.fit.root[:, :0] if self.robust is None else self._sandwich()[1]
+
+    def wald_errors(self, gradients: Floats) -> Floats:
+        """Return Wald's standard error along each row; NaN where the variance is negative."""
+        plus, minus = (
+            np.linalg.norm(gradients @ root, axis=-1)
+            for root in (self.wald_root(), self.wald_deficit())
+        )
+        return np.where(minus > 0, np.sqrt(plus**2 - minus**2), plus)
+
     @per_optimum
     def wald_root(self) -> Floats:
         """Return a root of the covariance of u from which Wald's standard errors come."""
@@ -125,8 +150,8 @@ class Regression:
         if (variance := self.variance()) is not None:
             return variance.status, variance.cause
         return Status.NO_ROBUST_VARIANCE, (
-            "The estimate is separated, or there are fewer clusters than contrasts. Leave out "
-            "`cov_type`."
+            "The estimate is separated, or there are fewer clusters than contrasts: leave out "
+            "`cov_type`. Or its robust variance is negative: leave out adjust=False."
         )
 
     def no_weight(self) -> InputError:
@@ -136,15 +161,18 @@ class Regression:
 
     def notes(self) -> list[str]:
         """Name the likelihood, where there is a choice."""
+        negative = [
+            "statsmodels' robust covariance has negative eigenvalues here, so a contrast may have "
+            "a negative variance. Its standard error is then NaN."
+        ] * bool(self.wald_deficit().size)
         if (variance := self.variance()) is not None:
-            return [Aside(variance.note)]
+            return [Aside(variance.note), *map(Aside, negative)]
         if self.robust is not None:
-            clipped = "The robust covariance had negative eigenvalues, which were set to 0."
             return [
                 "This is the large-sample likelihood for a robust covariance, which overstates "
                 "with few rows or clusters: Royall and Tsou (2003) for one parameter, and "
                 "Chandler and Bate (2007) for several.",
-                *([clipped] if self._sandwich()[1] else []),
+                *negative,
             ]
         if not (note := self.adjustment().note()):
             return []
@@ -159,9 +187,10 @@ class Regression:
 
         For one combination this is the model variance over the robust variance (Royall and Tsou,
         2003), and for several it is the vertical scaling of Chandler and Bate (2007). It is NaN
-        where there is no robust variance: under separation, or with too few clusters.
+        where there is no robust variance: under separation, with too few clusters, or where it
+        is negative.
         """
-        if (robust_root := self.robust_root()) is None or not len(region.values):
+        if self.robust_root() is None or not len(region.values):
             return 1.0
         fit = self.fit
         normals, gaps = region.normals(fit.optimum.u), region.gaps(fit.optimum.u)
@@ -172,11 +201,13 @@ class Regression:
             return np.nan
         if len(gaps) == 1 and not normals.any():
             return 1.0
+        if np.isnan(spread := self.spread(normals)).any():
+            return np.nan
         model, robust = (
-            squared_distance(Region(normals @ root, gaps, region.equal))
+            squared_distance(Region(rows, gaps, region.equal))
             if len(gaps) > 1
-            else 1 / ((normals @ root) ** 2).sum()
-            for root in (fit.root, robust_root)
+            else 1 / (rows**2).sum()
+            for rows in (normals @ fit.root, spread)
         )
         return 1.0 if model == 0 else robust / model if robust < _NO_VARIANCE * model else np.nan
 
@@ -439,6 +470,8 @@ class Regression:
             jacobian[j] = self._parameter(j).gradient(self.fit.optimum.u)
         root = jacobian @ self.wald_root()
         covariance = root @ root.T
+        if (deficit := jacobian @ self.wald_deficit()).size:
+            covariance -= deficit @ deficit.T
         irregular = ~np.isfinite(estimates) | self.at_bound()
         covariance[irregular, :] = covariance[:, irregular] = np.nan
         infinite = np.flatnonzero(np.isinf(estimates))

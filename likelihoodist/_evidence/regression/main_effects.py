@@ -77,7 +77,7 @@ def _estimate(regression: Regression, outer: Region, column: int) -> tuple[float
     """Return a coefficient, with its standard error, in a model that lacks some others."""
     likelihood, fit = regression.likelihood, regression.fit
     column_null = Region.subspace(likelihood.matrix[[column]], -likelihood.origin[[column]])
-    u, root, wald_root = fit.optimum.u, fit.root, regression.wald_root()
+    u, root, wald_root = fit.optimum.u, fit.root, None
     is_refitted = not (regression.is_corrected and likelihood.has_linear_mean)
     if is_refitted:
         u = fit.within(outer).u
@@ -88,7 +88,8 @@ def _estimate(regression: Regression, outer: Region, column: int) -> tuple[float
     estimate, row = -float(contrast.gaps(u)[0]), contrast.rows[0]
     if np.linalg.norm(row @ root) > _SEPARATED * np.linalg.norm(column_null.rows):
         return np.copysign(np.inf, estimate), np.inf
-    return estimate, float(np.linalg.norm(row @ wald_root))
+    error = regression.wald_errors(row) if wald_root is None else np.linalg.norm(row @ wald_root)
+    return estimate, float(error)
 
 
 def _row(weighing: RegressionWeighing, name: str) -> dict[str, Any]:

@@ -115,9 +115,10 @@ def _falls(
                 drops[subsets], points = on_subspaces(fit, rows, values, chosen)
                 seen[:, subsets] = watched @ points.T
                 bar.update(len(subsets))
-    if (robust_root := regression.robust_root()) is None:
+    if regression.robust_root() is None:
         return drops, np.broadcast_to(1.0, len(drops)), seen
-    robust, model = swept(robust_root)[0], swept(fit.root)[0]
+    robust = _sweep(means[: len(rows)], regression.spread(rows), n_held, widths)[0]
+    model = swept(fit.root)[0]
     return drops, np.where(model > 0, robust / model, 1.0), seen
 
 
