@@ -22,6 +22,8 @@ class NonlinearFunction:
     function: Callable[[Floats], float]
     directions: Floats
     unit: float  # Its change over about one standard error.
+    # Beside these sets it takes every value, as a correlation does where a variance vanishes.
+    singular: tuple["Region", ...] = ()
 
     def gradient(self, u: Floats) -> Floats:
         """Return the gradient."""
@@ -70,6 +72,12 @@ class Region:
             joined(self.equal, other.equal),
             self.curves + other.curves,
         )
+
+    def without_curve(self, position: int) -> "Region":
+        """Leave out the constraint on one curve."""
+        kept = np.arange(len(self.values)) != len(self.rows) + position
+        curves = self.curves[:position] + self.curves[position + 1 :]
+        return Region(self.rows, self.values[kept], self.equal[kept], curves)
 
     def gaps(self, u: Floats) -> Floats:
         """Return each value minus what u gives: zero on an equality, and positive inside."""

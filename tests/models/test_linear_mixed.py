@@ -82,6 +82,19 @@ def test_no_variance_of_the_intercept_beside_an_uncentred_slope(data):
     assert full.weigh("g Var > 0").log == pytest.approx(full.llf - slope.llf, abs=1e-6)
 
 
+def test_no_correlation_is_less_supported_than_no_slope():
+    rng, g = np.random.default_rng(10), np.arange(48) // 4
+    y = 2 * rng.normal(size=12)[g] + rng.normal(size=48)
+    data = {"g": g, "z": np.tile([8, 10, 12, 14], 12), "y": y}
+    full, plain = (lk.evidence(f"y ~ z + ({e} | g)", data, adjust=False) for e in ("z", "1"))
+    correlation = full.derive({"r": "`g x z Cov` / sqrt(`g Var` * `z Var`)"})
+    assert correlation.support_int(8).iloc[0].tolist() == [-1, 1]
+    # As the slope's variance vanishes, any correlation gives the model without that slope.
+    weight = correlation.weigh("r > -0.95")
+    assert weight.log == pytest.approx(full.llf - plain.llf, abs=1e-6)
+    assert weight.best_against == "best supported at r = -0.95"
+
+
 def test_variance_components(data):
     options = {"groups": "g", "re_formula": "1", "vc_formula": {"cell": "0 + C(f)"}}
     res = lk.evidence("y ~ x", data, adjust=False, model=sm.MixedLM, **options)

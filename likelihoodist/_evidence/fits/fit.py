@@ -399,6 +399,12 @@ class Fit:
         )
         if can_stall:
             hints, enough = (*hints, self.interior_point()), False
+        # Every level set of a curve comes as near as one likes to where it is singular.
+        limits = [
+            self.within(region.without_curve(i) & singular)
+            for i, curve in enumerate(region.curves)
+            for singular in curve.singular
+        ]
         search = MultiStart(likelihood, self.domain, region)
         for start in [*hints, *(mode.u for mode in self.modes), *likelihood.fresh_starts()]:
             search.maximise_from(start, rough=True)  # Most starts lead to the same place.
@@ -409,6 +415,7 @@ class Fit:
         if can_stall and search.height > -np.inf:  # So the best is tried with those brought back.
             u = highest(search.found).u
             search.maximise_from(u - self.weak @ (self.weak.T @ (u - likelihood.start)))
+        search.found += limits
         return self._supremum(search, widely=not enough)
 
 

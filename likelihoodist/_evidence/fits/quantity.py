@@ -16,9 +16,10 @@ from scipy import linalg, optimize
 
 from likelihoodist._errors import InputError, listed
 from likelihoodist._likelihoods.likelihood import CANCELLED, Likelihood, estimable
+from likelihoodist._models.linear_mixed import covariance_names
 from likelihoodist._solvers.region import NonlinearFunction, Region
 from likelihoodist._solvers.root_finding import End, bisect
-from likelihoodist._types import Bools, Floats
+from likelihoodist._types import Bools, Floats, Ints
 
 # Arbitrary steps, in standard errors. They are not round, so they miss a function's special points.
 _GENERAL, _FURTHER, _REACHES = 0.37, 2.3, (0.61, -5.5)
@@ -184,15 +185,37 @@ def smooth_quantity(
     )
 
 
+def _is_correlation(
+    likelihood: Likelihood, function: Callable[[Floats], float], used: Ints
+) -> bool:
+    """Tell whether a function of the `used` parameters is the correlation of two random effects."""
+    names = [likelihood.names[j] for j in used]
+    effects = [name.removesuffix(" Var") for name in names[::2]]
+    if len(effects) != 2 or names != covariance_names(effects):
+        return False
+    probes = np.tile(likelihood.parameters(likelihood.start), (_N_PROBES, 1))
+    rng = np.random.default_rng(0)
+    one, two = np.exp(4 * rng.normal(size=(2, _N_PROBES)))
+    correlations = np.linspace(-1, 1, _N_PROBES)
+    probes[:, used] = np.column_stack([one**2, correlations * one * two, two**2])
+    return np.allclose([*map(function, probes)], correlations, rtol=1e-12, atol=0)
+
+
 def of_variances(
     likelihood: Likelihood, function: Callable[[Floats], float], interior_point: Floats
 ) -> Quantity | None:
     """Express a function of variances that is monotone in each, as an intraclass correlation is.
 
     Its bounds are then at corners of their range, and it has no poles. A search for a value
-    beyond an unknown bound would fail only slowly. Return None for any other function.
+    beyond an unknown bound would fail only slowly. A correlation of random effects has known
+    bounds too. Return None for any other function.
     """
     used = np.flatnonzero(used_parameters(likelihood, function, interior_point))
+    if _is_correlation(likelihood, function, used):
+        quantity = smooth_quantity(likelihood, function, interior_point, (-1.0, 1.0))
+        assert quantity.curve is not None
+        singular = tuple(filter(None, (likelihood.level_set(int(j), 0.0) for j in used[::2])))
+        return replace(quantity, curve=replace(quantity.curve, singular=singular))
     if (likelihood.lower[used] != 0).any() or np.isfinite(likelihood.upper[used]).any():
         return None
     ordinary = likelihood.parameters(likelihood.start)

@@ -250,14 +250,18 @@ class QuantityWeighing(RefitWeighing):
         if (chosen := self.best_piece(h, refit)) is None:
             return NOWHERE
         piece, best = chosen
-        values = {index: self._value_at(index, best) for index in piece.parameters}
+        values = {index: self._value_at(index, best, piece) for index in piece.parameters}
         return Best(0.0 - best.log_ratio, values, detail=(best, active[piece]))
 
-    def _value_at(self, index: int, best: Restricted) -> float:
+    def _value_at(self, index: int, best: Restricted, piece: Piece) -> float:
         estimand = self.estimands[index]
         if np.array_equal(best.u, self.fit.optimum.u):
             return float(self.quantities.features().estimate[index])
-        x = estimand.known.value(best.u)
+        x, curve = estimand.known.value(best.u), estimand.known.curve
+        if curve and any(np.allclose(region.gaps(best.u), 0) for region in curve.singular):
+            # All values are as good there, so the one that the hypothesis states is shown.
+            own = (c for c in piece.constraints if [j for j, _ in c.weights] == [index])
+            return next((float(c.constant / c.weights[0][1]) for c in own), np.nan)
         size = estimand.known.unit * (1 + np.linalg.norm(best.u)) + abs(estimand.known.shift)
         return estimand.shown(x if abs(x) > 100 * ROUNDS_TO_ZERO * size else 0.0)
 

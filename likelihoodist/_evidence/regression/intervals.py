@@ -77,6 +77,9 @@ def support_sets(
     def support_set(quantity: Quantity, drop: float, known: list[float]) -> SupportSet:
         if np.isnan(drop):
             return []
+        fit, singular = regression.fit, quantity.curve.singular if quantity.curve else ()
+        if any(fit.optimum.value - fit.within(region).value <= drop for region in singular):
+            return [(End(quantity.bounds[0], "at_bound"), End(quantity.bounds[1], "at_bound"))]
         if quantity.unit == 0:
             known = [quantity.shift] * 2
         if np.isnan(known).any():
