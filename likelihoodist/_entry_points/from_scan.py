@@ -33,6 +33,7 @@ from likelihoodist._scan.long_data import Groups, Long, check_studies
 from likelihoodist._scan.parallel_blocks import Blocks, Runner
 from likelihoodist._scan.scan_fitting import ScanOutput, Shared, fit_study
 from likelihoodist._scan.scanner import Scanner
+from likelihoodist._scan.target_labels import TargetLabel
 from likelihoodist._scan.targets import Target, Weighed
 from likelihoodist._scan.variance_moderation import Moderation
 from likelihoodist._scan.weight_matrices import (
@@ -201,7 +202,7 @@ def scan(
 
 @dataclass(frozen=True)
 class _LatentScan:
-    """A scan with latent factors. They depend on the target, so each target gets its own."""
+    """A scan with latent factors. They depend on the target, so a new target gets its own."""
 
     source: Blocks
     without_factors: Wide
@@ -211,20 +212,30 @@ class _LatentScan:
     count: FactorCount
     rows: pd.Index
 
-    def run(self, shape: Wide, spec: ModelSpec) -> FittedScan:
+    def _adjusted(self, shape: Wide, spec: ModelSpec) -> tuple[FittedScan, pd.DataFrame, str]:
         factors, note = estimated_factors(self.source, shape, spec, self.runner, self.count)
         model = shape.model.with_covariates(factors)
         template, spec = model.template()
         shape = self.new_shape(model, template, spec, shape.target)
         found = _fitted_scan(self.source, shape, spec, self.moderation, self.runner)
+        return found, factors.set_axis(self.rows), note
+
+    def _described(self, found: FittedScan, latent: pd.DataFrame, note: str) -> FittedScan:
         about = found.description
-        facts = [*about.facts, ("Latent factors", str(factors.shape[1]))]
+        facts = [*about.facts, ("Latent factors", str(latent.shape[1]))]
         about = replace(about, facts=facts, notes=[*about.notes, note])
-        latent = factors.set_axis(self.rows)
-        return replace(found, description=about, with_term=self.with_term, latent=latent)
+        found = replace(found, description=about, latent=latent)
+        return replace(found, with_term=self.with_term, one_model=self.one_model)
+
+    def run(self, shape: Wide, spec: ModelSpec) -> FittedScan:
+        return self._described(*self._adjusted(shape, spec))
 
     def with_term(self, term: Weighed) -> FittedScan:
         return self.run(*_retargeted(self.without_factors, term))
+
+    def one_model(self, terms: Weighed) -> Callable[[Weighed], FittedScan]:
+        found, latent, note = self._adjusted(*_retargeted(self.without_factors, terms))
+        return lambda term: self._described(found.with_term(term), latent, note)
 
 
 def _retargeted(shape: AnyShape, term: Weighed) -> tuple[AnyShape, ModelSpec]:
@@ -303,12 +314,13 @@ def _fitted_scan(
         fitted.features.columns |= matrix.columns
     if isinstance(source, Groups) and (lost := int((source.codes < 0).sum())):
         notes.append(f"Dropped {plural(lost, 'row')} with a missing value in `by`.")
+    label = TargetLabel(shape, spec, _tested(shape, spec))
     description = Description(
         "Evidence from a scan",
-        _facts(shape, spec, fitted),
+        _facts(shape, spec, fitted, label({})),
         notes,
-        spec.ratio_name,
-        f"coefficient of {_tested(shape, spec)}",
+        label.ratio_name,
+        label.estimate_name({}),
     )
     with_term = partial(_with_term, fitted.scanner, moderation, fitted.shared)
     return FittedScan(
@@ -320,7 +332,8 @@ def _fitted_scan(
         with_term=with_term,
         scanner=fitted.scanner,
         trend=fitted.shared.trend,
-        comparison=partial(_comparison, shape, _tested(shape, spec), fitted.features.names),
+        comparison=partial(_comparison, shape, label.name, fitted.features.names),
+        target=label,
     )
 
 
@@ -346,12 +359,12 @@ def _tested(shape: Shape, spec: ModelSpec) -> str:
     return spec.likelihood.names[columns[0]] if len(columns) == 1 else label
 
 
-def _facts(shape: Shape, spec: ModelSpec, fitted: ScanOutput) -> list[tuple[str, str]]:
+def _facts(shape: Shape, spec: ModelSpec, fitted: ScanOutput, term: str) -> list[tuple[str, str]]:
     return [
         ("Model", shape.model.model_class.__name__),
         *spec.facts,
         ("Formula", shape.model.written_formula),
-        ("Term", _tested(shape, spec)),
+        ("Term", term),
         ("Samples" if isinstance(shape, Wide) else "Observations", f"{len(shape.rows):,}"),
         *fitted.facts,
     ]

@@ -382,7 +382,8 @@ class EvidenceResults(Portable):
         Rows are labelled for readers, as in ``sex: female vs male``, and intercepts are left out.
         A coefficient inside an interaction says where it holds. A term of several columns has one
         row for its weight, above those of its estimates. A factor of more than ten levels has only
-        that row, unless it is in `cols` or the model has nothing else.
+        that row, unless it is in `cols` or the model has nothing else. A null from `with_null` has
+        a column, or two for an interval. In LaTeX and HTML a fused weight is headed ``fused W``.
 
         Parameters
         ----------
@@ -721,7 +722,7 @@ class EvidenceResults(Portable):
         if table["estimate"].isna().all():
             raise InputError("No feature has a single estimate to draw. Use plot_along().")
         table, named = plotting.named_points(self, table, labels)
-        scale = self._parameters.scale(exponentiate, log2)
+        scale = self._parameters.scale(exponentiate, log2, labels=labels)
         draw_volcano(ax := canvas.axes(ax), table, self._weighing.null, scale, named)
         return canvas.figure_of(ax)
 

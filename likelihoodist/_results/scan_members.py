@@ -21,7 +21,7 @@ from likelihoodist._results.regression_results import RegressionResults
 from likelihoodist._scan.coefficients import coefficient_table
 from likelihoodist._scan.feature_fits import feature_fit
 from likelihoodist._scan.feature_model import FEATURE
-from likelihoodist._scan.targets import contrast_targets
+from likelihoodist._scan.targets import Target, contrast_targets
 
 if TYPE_CHECKING:
     from likelihoodist._results.feature_results import FittedScan
@@ -43,7 +43,8 @@ class ScanMembers(PureResults):
         """Every coefficient, with a row for each feature.
 
         A column holds the estimates of `with_term` for that coefficient. So it is NaN where a
-        feature's own rows cannot estimate it, and infinite under separation.
+        feature's own rows cannot estimate it, and infinite under separation. Any latent factors are
+        this scan's own.
 
         Examples
         --------
@@ -70,7 +71,8 @@ class ScanMembers(PureResults):
 
         Each is `with_term` of that contrast, so they share what moderation has learnt. The
         arguments and names are those of `RegressionResults.contrasts`. A contrast is the same for
-        every feature: any covariate in it is at its mean over all the samples.
+        every feature: any covariate in it is at its mean over all the samples. Any latent factors
+        are estimated once, for all the contrasts together.
 
         Examples
         --------
@@ -98,10 +100,12 @@ class ScanMembers(PureResults):
                 "for all. Give with_term() a contrast of coefficients, or ask one feature: "
                 "feature(name).contrasts(...)."
             )
-        return {
-            name: type(self)(self._fitted.with_term(target), self._weighing.null)
-            for name, target in contrast_targets(grid, ref).items()
-        }
+        targets, with_term = contrast_targets(grid, ref), self._fitted.with_term
+        if self._fitted.one_model is not None:
+            together = Target.spanning(", ".join(targets), targets.values(), template.spec)
+            with_term = self._fitted.one_model(together)
+        null = self._weighing.null
+        return {name: type(self)(with_term(target), null) for name, target in targets.items()}
 
     def _fit_of(self, name: Hashable) -> FittedModel:
         (position,) = positions(self._weighing, [name])
@@ -112,9 +116,12 @@ class ScanMembers(PureResults):
     def feature(self, name: Hashable) -> RegressionResults:
         """Return one feature's regression, as `evidence` gives it.
 
-        It has the feature's own rows, weights and offset, any latent factors, and any null from
-        `with_null`. In a moderated scan it has the moderated variance or dispersion too, so that
-        it agrees with the feature's row.
+        It has the feature's own rows, weights and offset, any latent factors, and any moderated
+        variance or dispersion, so that it agrees with the feature's row. To predict, give new rows
+        the columns of `latent` too.
+
+        Its terms are weighed against 0, since a null from `with_null` is about the scan's term
+        alone. For another null, use its `weigh`, as in ``weigh("abs(dose) > 0.5")``.
 
         Examples
         --------
@@ -124,8 +131,7 @@ class ScanMembers(PureResults):
         >>> res.feature("M27891_at").feature_table()["log_w"].round(1).to_dict()
         {'leukemia': 28.2}
         """
-        (row,) = positions(self._weighing, [name])
-        return RegressionResults(self._fit_of(name), self._weighing.null.of_feature(row))
+        return RegressionResults(self._fit_of(name))
 
     @restartable
     @numerical
@@ -141,9 +147,10 @@ class ScanMembers(PureResults):
     ) -> Figure:
         """Draw one feature's data, and its fitted means with their 1/k support intervals.
 
-        The means are the `RegressionResults.marginal_means` of `feature`. The data are adjusted
-        for an offset or exposure, and not for other covariates. A binary response is shown as
-        proportions.
+        Each mean is the prediction of `feature`, averaged over the other variables' values in the
+        data, with any random effects at 0. A model without a link, such as a zero-inflated one, has
+        its `RegressionResults.marginal_means` instead. The data are adjusted for an offset or
+        exposure, and not for other covariates. A binary response is shown as proportions.
 
         Parameters
         ----------

@@ -204,11 +204,17 @@ def test_a_moderated_feature_is_a_whole_regression(kind):
         lk.compare(one, one)
 
 
+def test_a_scans_null_is_not_given_to_the_terms_of_a_feature():
+    plain = scanned("moderated").with_term("x")
+    res = plain.with_null((-0.1, 0.1))
+    pd.testing.assert_frame_equal(res.feature(0).feature_table(), plain.feature(0).feature_table())
+    assert_allclose(res.feature(0).weigh("abs(x) > 0.1").log, res.feature_table().loc[0, "log_w"])
+    league = lk.scan("x ~ 1", SAMPLES, by="strain").with_null(12)
+    assert_allclose(league.feature("wt").params, league.params["wt"])
+
+
 def test_a_null_is_kept():
     res = scanned("moderated").with_term("x").with_null((-0.1, 0.1))
-    assert_allclose(
-        res.feature(0).feature_table().loc["x", "log_w"], res.feature_table().loc[0, "log_w"]
-    )
     pair = res.contrasts("time", ref=15)["C(time)[0 - 15]"]
     expected = scanned("moderated").contrasts("time")["C(time)[15 - 0]"].with_null((-0.1, 0.1))
     assert_allclose(pair.feature_table()["log_w"], expected.feature_table()["log_w"])
@@ -238,9 +244,32 @@ def test_the_plot_of_a_feature_has_its_data_and_its_means():
     ax = res.fuse().plot_feature(0).axes[0]
     assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "15", "30"]
     assert_allclose(ax.lines[1].get_ydata(), (COUNTS[:, 0] / SAMPLES["depth"])[12:])
-    means = res.feature(0).marginal_means("time", by="strain", scale="response")
-    bars = [segment[:, 1] for segment in ax.collections[-1].get_segments()]
-    assert_allclose(bars, means.support_int(8)[3:], rtol=1e-6)
+    rows = SAMPLES.assign(strain="wt", depth=1.0)
+    means = [res.feature(0).predict(rows.assign(time=time)).mean() for time in (0, 15, 30)]
+    assert_allclose([line[0, 1] for line in ax.collections[-2].get_segments()], means, rtol=1e-6)
     curve = scanned("moderated").plot_feature(0, "x").axes[0].lines[1].get_xydata()
     assert_allclose(np.polyfit(*curve.T, 1)[0], scanned("moderated").coefs.loc[0, "x"])
     plt.close("all")
+
+
+def paired_plot(counts):
+    pairs = {"donor": list("ppqq"), "treated": [0, 1, 0, 1]}
+    options = {"features": np.c_[counts], "model": sm.Poisson, "exposure": 1}
+    res = lk.scan("feature ~ donor + treated", pairs, term="treated", **options)
+    drawn = [part.get_segments() for part in res.plot_feature(0).axes[0].collections]
+    plt.close("all")
+    return drawn
+
+
+def test_a_donor_without_counts_does_not_pull_the_drawn_means_to_zero(monkeypatch):
+    # Intervals are slow under separation, and the next test checks them.
+    monkeypatch.setattr(lk.QuantityResults, "_ends", lambda *_: np.zeros((2, 2)))
+    means, _ = paired_plot([0, 0, 20, 90])
+    assert_allclose([line[0, 1] for line in means], [10, 45], rtol=1e-6)
+
+
+def test_the_drawn_intervals_are_those_of_the_averaged_means():
+    # The total of a level is Poisson, so its likelihood has fallen to 1/8 at each end.
+    for total, bar in zip((20, 90), paired_plot([3, 10, 17, 80])[1], strict=True):
+        ends = 2 * bar[:, 1]
+        assert_allclose(total * np.log(total / ends) + ends - total, np.log(8), rtol=1e-4)
