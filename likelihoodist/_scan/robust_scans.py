@@ -80,42 +80,39 @@ class Sandwiches:
         root = inverse @ design
         self._bread = root.mT @ inverse @ expected
         self._model = root[..., tested].mT @ root[..., tested]
+        self._least = _LEAST_SHARE * self._scale * np.einsum("fjj->f", self._model)
         self._estimate = design[:, tested, tested].mT @ by_feature(inputs.u[tested])[..., None]
         self._unit = 1 / (design[:, -1, -1] * pick(batch.columns.length, features))
 
     def variance(self, units: Units, *, adjust: bool) -> RobustVariance:
         """Return the robust variances, with the small-sample corrections if `adjust`."""
         leverage = row_products(self._roots, self._roots) if units.uses_leverage else None
-        covariance = self._covariance(
-            units, units.meat(self._scores, self._used, self._rank, leverage)
-        )
+        covariance = self._covariance(units.meat(self._scores, self._used, self._rank, leverage))
         se = np.sqrt(covariance[:, -1, -1]) * self._unit
         t = KNOWN_VARIANCE
         if adjust:
             corrected = corrected_meat(units, self._roots[:, :, None], self._scores)
             contrasts = np.eye(self._bread.shape[-1])[None, self._tested]
             t = corrected.adjustment(contrasts, self._bread[:, self._tested])
-            covariance = self._covariance(units, units.sandwich.scaling * corrected.meat)
+            covariance = self._covariance(units.sandwich.scaling * corrected.meat)
+        lowest = np.linalg.eigvalsh(np.nan_to_num(covariance, posinf=0, neginf=0))[:, 0]
+        df = np.where(lowest < -self._least, np.nan, t.df)  # A negative variance is none.
         # Without a variance the factor has no use, but the feature is settled.
-        factor = np.where(np.isnan(t.df), 1.0, self._wald_ratio(covariance) * t.factor)
+        factor = np.where(np.isnan(df), 1.0, self._wald_ratio(covariance) * t.factor)
         if units.sandwich.kind == "cluster":
             for grouping in units.groupings:
                 factor = np.where(grouping.count_used(self._used) > 1, factor, np.nan)
-        return RobustVariance(*np.broadcast_arrays(se, factor, t.df, t.hotelling_df))
+        hotelling_df = np.where(np.isnan(df), np.nan, t.hotelling_df)
+        return RobustVariance(*np.broadcast_arrays(se, factor, df, hotelling_df))
 
-    def _covariance(self, units: Units, meat: Floats) -> Floats:
-        """Return the target's covariance, once negative eigenvalues have been set to 0."""
-        if not units.may_be_indefinite:
-            return self._bread[:, self._tested] @ meat @ self._bread[:, self._tested].mT
-        whole = np.nan_to_num(self._bread @ meat @ self._bread.mT, posinf=0, neginf=0)
-        values, vectors = np.linalg.eigh(whole)
-        return vectors[:, self._tested] * values.clip(0)[:, None] @ vectors[:, self._tested].mT
+    def _covariance(self, meat: Floats) -> Floats:
+        """Return the target's covariance, which two clusterings or a kernel can make negative."""
+        return self._bread[:, self._tested] @ meat @ self._bread[:, self._tested].mT
 
     def _wald_ratio(self, covariance: Floats) -> Floats:
         """Return the robust Wald statistic over the model's, at unit scale."""
         size, covariance = covariance.shape[-1], np.nan_to_num(covariance, posinf=0, neginf=0)
-        least = _LEAST_SHARE * self._scale * np.einsum("fjj->f", self._model)
-        sound = np.linalg.eigvalsh(covariance)[:, 0] > least
+        sound = np.linalg.eigvalsh(covariance)[:, 0] > self._least
         covariance[~sound] = np.eye(size)
         # For one contrast the ratio is the same at any distance.
         gap = self._estimate if size > 1 else np.ones(self._estimate.shape)
@@ -206,7 +203,9 @@ class RobustSolver(Solver):
                 variance_df=variance.df, hotelling_df=variance.hotelling_df, factor=variance.factor
             )
         plain = fits.adjustment
-        factor = plain.factor * fits.scale * variance.factor
+        factor = np.where(
+            np.isnan(variance.df), np.nan, plain.factor * fits.scale * variance.factor
+        )
         return Adjustment(adjust=False, factor=factor, free_scale=plain.free_scale)
 
     def _variances(self, fits: GLMMaxima | LeastSquares, positions: Ints) -> RobustVariance:

@@ -65,7 +65,9 @@ def assert_rows_equal(res, alone, term, *, value=0.3):
     shifted = res.with_null(value).feature_table()
     for name, one in alone.items():
         row, expected = table.loc[name], one.feature_table().loc[term]
-        assert (row["status"], row["df"]) == (expected["status"], expected["df"]), name
+        # A scan counts no degrees of freedom for a feature that it cannot weigh.
+        df = 0 if expected["status"] == "no robust variance" else expected["df"]
+        assert (row["status"], row["df"]) == (expected["status"], df), name
         for column in ("estimate", "se", "log_w", "pvalue"):
             assert_allclose(row[column], expected[column], 2e-5, 2e-6, err_msg=f"{name} {column}")
         if row["df"] == 0:

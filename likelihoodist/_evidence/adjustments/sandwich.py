@@ -269,11 +269,6 @@ class Units:
         """Whether `meat` needs the leverages."""
         return self.sandwich.name in ("HC2", "HC3")
 
-    @property
-    def may_be_indefinite(self) -> bool:
-        """Whether the covariance can have negative eigenvalues."""
-        return self.lags is not None or len(self.groupings) > 1
-
     def meat(self, scores: Floats, used: Bools, rank: Any, leverage: Floats | None) -> Floats:
         """Return the covariance of the total score, by statsmodels' estimators and conventions.
 
