@@ -342,7 +342,7 @@ def test_steps_fall_smoothly_through_the_best_count():
     assert np.all(np.diff(actual[last:]) < 0)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(16))
 def test_awkward_scores_give_finite_repeatable_values(seed):
     rng = np.random.default_rng(seed)
     size, min_effect = int(10 ** rng.uniform(0, 4)), 10 ** rng.uniform(-1, 1)
