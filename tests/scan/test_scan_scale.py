@@ -114,9 +114,7 @@ def test_threads_give_the_same_table_with_one_blas_thread_each(monkeypatch):
     monkeypatch.setattr(least_squares, "BLOCK", 75)
     values, data = np.random.default_rng(3).normal(size=(30, 45)), {"x": np.arange(30)}
     expected = lk.scan("feature ~ x", data, features=values, n_jobs=1).feature_table()
-    before, during, solve = threadpool_info(), [], LinearSolver.solve
-
-    threads = set()
+    during, threads, solve = [], set(), LinearSolver.solve
 
     def watched(*arguments):
         threads.add(threading.get_ident())
@@ -124,12 +122,13 @@ def test_threads_give_the_same_table_with_one_blas_thread_each(monkeypatch):
         return solve(*arguments)
 
     monkeypatch.setattr(LinearSolver, "solve", watched)
-    assert_frame_equal(
-        lk.scan("feature ~ x", data, features=values, n_jobs=2).feature_table(), expected
-    )
+    with threadpool_limits(2):
+        before = threadpool_info()
+        found = lk.scan("feature ~ x", data, features=values, n_jobs=2).feature_table()
+        assert threadpool_info() == before
+    assert_frame_equal(found, expected)
     assert len(threads) > 1
     assert set(during) <= {1}
-    assert threadpool_info() == before
 
 
 def test_processes_give_the_same_table(monkeypatch):
