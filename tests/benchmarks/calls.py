@@ -11,8 +11,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from matplotlib.figure import Figure
 from peers import best_time
 from scipy.special import expit
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import likelihoodist as lk
 
@@ -199,8 +201,64 @@ def monitored(rng, large):
         yield f"monitor, {name}", lambda run=monitor: run().summary()
 
 
+def dependent_data(rng, large):
+    """120 or 6,000 rows, with four visits for each patient."""
+    data = patients(rng, n := 6000 if large else 120)
+    data["id"], data["visit"] = np.divmod(np.arange(n), 4)
+    data["trt"], data["grade"] = data["id"] % 2, np.digitize(data["y"], [-0.5, 0.5, 1.5])
+    seen = data[rng.random(n) > 0.15]
+    gaps = rng.random(n) < 0.2
+    imputed = [data.assign(age=data["age"].mask(gaps, rng.normal(size=n))) for _ in range(10)]
+    for term in ("us", "ar1"):
+        fit = partial(lk.evidence, f"y ~ trt * C(visit) + {term}(visit | id)", seen)
+        yield f"visits, {term}", lambda f=fit: f().summary()
+        yield f"visits, {term} contrasts", lambda f=fit: f().contrasts("trt", by="visit").summary()
+    for name, formula, options in [
+        ("linear", "y ~ trt + arm + age", {}),
+        ("logit", "case ~ trt + arm + age", LOGIT),
+        ("mixed", "y ~ trt + arm + age + (1 | site)", {}),
+    ]:
+        fit = partial(lk.evidence, formula, imputed, **options)
+        yield f"imputations, {name}", lambda f=fit: f().summary()
+        yield f"imputations, {name} effects", lambda f=fit: f().effects("trt").summary()
+    for name, response, options in [
+        ("linear", "y", {}),
+        ("ordinal", "grade", {"model": OrderedModel}),
+        ("zero-inflated", "count", {"model": sm.ZeroInflatedPoisson}),
+        ("Weibull", "time", {"model": lk.models.Weibull, "status": "died"}),
+    ]:
+        fit = partial(lk.evidence, f"{response} ~ trt + age + (1 | site)", data, **options)
+        yield f"family, {name} table", lambda f=fit: f().table(alpha=0.05)
+        yield f"family, {name} group_effects", lambda f=fit: f().group_effects()
+    icc = {"icc": "`site Var` / (`site Var` + scale)"}
+    yield "family, ICC", lambda: lk.evidence("y ~ age + (1 | site)", data).derive(icc).summary()
+    panel = partial(lk.evidence, "y ~ age + dose", seen, absorb=["id", "visit"], **CLUSTERED)
+    yield "absorb", lambda: panel().summary()
+
+
+def scan_members(rng, large):
+    """12 samples and 500 features, or 60 and 20,000."""
+    n, count = (60, 20_000) if large else (12, 500)
+    data = {"arm": np.resize(list("abc"), n), "age": rng.normal(size=n)}
+    for name, options in [("linear", {}), ("counts", NEGBIN | {"exposure": 1})]:
+        one, two = (
+            lk.scan("feature ~ arm + age", data, features=values, term="age", **options)
+            for values in rng.negative_binomial(8, rng.uniform(0.02, 0.6, count), (2, n, count))
+        )
+        yield f".member contrasts, {name}", lambda r=one: r.contrasts("arm")
+        yield f".member joint coefs, {name}", lambda r=one: r.with_term(["arm", "age"]).coefs
+        yield f".member feature, {name}", lambda r=one: r.feature(7).summary()
+        yield f".member plot_feature, {name}", lambda r=one: r.plot_feature(7, ax=Figure().gca())
+        for needed in (None, 2):
+            combined = partial(lk.combine, {"one": one, "two": two}, at_least=needed)
+            yield f".combine {needed}, {name}", lambda c=combined: c().fuse().summary()
+
+
+KINDS = regressions, mixed_models, meta_analyses, scans, monitored, dependent_data, scan_members
+
+
 def calls(large):
-    for kind in (regressions, mixed_models, meta_analyses, scans, monitored):
+    for kind in KINDS:
         yield from kind(np.random.default_rng(large), large)
 
 
