@@ -193,6 +193,7 @@ def test_the_surface_is_the_joint_profile(options):
         assert logs[i] == pytest.approx(res.support(f"GPA = {x[i]:.17g} and TUCE = {y[i]:.17g}"))
 
 
+@pytest.mark.slow
 def test_a_regions_shadows_are_the_intervals(logit, few):
     shifted = lk.evidence("GRADE ~ GPA", SPECTOR.assign(GPA=SPECTOR["GPA"] + 1e4))
     counts = {"x": np.arange(12) % 3, "y": [0, 2, 9, 1, 0, 3, 5, 7, 1, 0, 4, 14]}

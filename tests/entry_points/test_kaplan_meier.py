@@ -59,6 +59,7 @@ def by_definition(data, time, is_mean, signs, value):
     return fit.fun
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # From older SciPy's SLSQP.
 @pytest.mark.parametrize("is_mean", [False, True])
 @pytest.mark.parametrize(

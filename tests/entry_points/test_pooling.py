@@ -441,6 +441,7 @@ def test_an_earlier_null_is_heeded(null):
         TRIALS.with_null(null).pool("latitude", BCG)
 
 
+@pytest.mark.slow
 def test_matched_pairs_need_the_conditional_likelihood():
     data = pd.DataFrame({"t": [0, 1] * 6, "y": [0, 1] * 4 + [1, 0] * 2})
     data["pair"] = data.index // 2

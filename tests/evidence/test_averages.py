@@ -318,6 +318,7 @@ def test_marginal_means_take_the_options_of_predictions():
     assert_allclose(chances.support_int(), res.get_prediction({"t": [0, 1]}, time=1).support_int())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "options"),
     [

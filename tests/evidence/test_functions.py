@@ -22,6 +22,7 @@ def data():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_a_ratio_has_fiellers_support_set(seed):
     data, _, rng = study(25, seed)
@@ -56,6 +57,7 @@ def test_median_effective_dose(data):
         assert res.llf - through.llf == pytest.approx(np.log(8), abs=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wins", [(3, 9), (0, 4), (2, 12)])
 def test_risk_difference(wins):
     rows = pd.DataFrame({"wins": wins, "losses": 12 - np.array(wins), "x": [0, 1]})
@@ -85,6 +87,7 @@ def test_a_monotone_function_maps_the_interval(data):
     assert res.profile(lambda b: np.exp(b["x"]))(-1) == -np.inf
 
 
+@pytest.mark.slow
 def test_a_square_ends_at_its_bound(data):
     res = lk.evidence("y ~ x + z", data)
     low, high = res.support_int(8).loc["z"]
@@ -185,6 +188,7 @@ def test_compare_refuses_different_data(data):
         lk.compare(lk.evidence("t ~ x", data[1:]), lk.evidence("t ~ x", data[:-1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [2, 10])
 def test_ratios_under_separation(size):
     rows = {"y": [0, 1] * size + [1, 1] * size, "x": np.repeat([0, 1], 2 * size)}
@@ -208,6 +212,7 @@ def test_ratios_under_separation(size):
         assert res.llf - best == pytest.approx(np.log(8), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_functions_with_an_edge(data):
     counts = lk.evidence("y ~ 1", {"y": [4, 5, 5, 5, 6, 5, 4, 6]}, model=sm.NegativeBinomial)
     theta = counts.profile(lambda b: 1 / b["alpha"])

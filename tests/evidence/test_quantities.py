@@ -85,6 +85,7 @@ def test_an_effect_has_the_profile_of_a_constrained_fit(trial, response, measure
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("measure", "events"),
     [
@@ -421,6 +422,7 @@ def test_one_of_several_zero_cells_can_become_finite():
     assert res.effects("trt").support("trt = 0") == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_tiny_arm_beside_a_huge_one_decides_the_difference():
     table = {"trt": [1, 0], "yes": [0, 3], "no": [100_000, 0]}
     res = lk.evidence("yes + no ~ trt", table, model=sm.GLM, family=sm.families.Binomial())

@@ -68,6 +68,7 @@ def test_correlation_widens_the_interval_below_and_changes_no_weight(monkeypatch
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["", "; 10 groups"])
 def test_the_interval_covers_in_correlated_blocks(option):
     assert rates("200 of 2,000 at 4, in blocks, 20 samples" + option, 12)["covered"] >= 0.85

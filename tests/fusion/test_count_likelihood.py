@@ -202,6 +202,7 @@ def test_every_count_and_weight_in_small_studies(scores, min_effect):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "effects", "min_effect"),
     [

@@ -7,6 +7,8 @@ from error_rates import rates
 
 import likelihoodist as lk
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("scenario", "studies"),

@@ -209,6 +209,7 @@ def test_models_from_arrays_have_a_feature_for_each_column(data):
         lk.evidence(sm.OLS(data["y"].mask(data.index == 3), design))
 
 
+@pytest.mark.slow
 def test_results_travel_to_another_process(data):
     def curvature(values):
         return np.tanh(values / width)

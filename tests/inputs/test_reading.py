@@ -387,6 +387,7 @@ for call in (
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="The cap on memory is Linux's")
 def test_designs_that_are_too_large_are_refused_within_little_memory():
     run = subprocess.run([sys.executable, "-c", _TOO_LARGE], capture_output=True, text=True)

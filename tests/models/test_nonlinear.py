@@ -361,6 +361,7 @@ def test_a_rival_curve_is_named():
         fit("y ~ a * exp(-(x - m)^2)", {"x": x, "y": y}, start={"a": 1, "m": -3})
 
 
+@pytest.mark.slow
 def test_a_plateau_that_the_doses_never_reach_has_no_end():
     dose = DOSE[3:]
     y = 5 + 95 / (1 + (dose / 0.4) ** 1.2) + 12 * np.random.default_rng(4).normal(size=21)
@@ -437,6 +438,7 @@ def test_bounds_give_no_weight_to_a_null_that_the_curve_cannot_have(bounds, stat
         assert row["estimate"] == pytest.approx(0.31597, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_profile_of_a_five_parameter_curve_agrees_with_its_weights():
     data, options = inhibition(1), {"start": HILL_START | {"g": 1}, "adjust": False}
     res, values = fit(f"y ~ {HILL}^g", data, **options), [-1, 0.5, 1]

@@ -34,6 +34,7 @@ def arma_density(y, ar, ma, variance):
     )
 
 
+@pytest.mark.slow
 def test_regression_with_arma_errors_and_gaps():
     x = np.random.default_rng(5).normal(size=60)
     y = 2 + x + series([0.6], [0.3])
@@ -167,6 +168,7 @@ def test_aliased_regressors_are_left_out():
     assert list(lk.evidence(plain.model).feature_table().index) == ["construction", "ar.L1"]
 
 
+@pytest.mark.slow
 def test_a_trend_whose_variances_are_near_zero():
     output = np.log(sm.datasets.macrodata.load_pandas().data["realgdp"])
     profile = lk.evidence(sm.tsa.UnobservedComponents(output, "lltrend")).profile("sigma2.level")

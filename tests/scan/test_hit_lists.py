@@ -104,6 +104,7 @@ def test_long_counts_have_the_strata_of_wide_ones(unfiltered):
     assert_allclose(fused.feature_table()["log_w"], expected, 1e-3, 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not real_nulls.DATA.is_dir(), reason="airway is kept outside the repository")
 def test_unfiltered_airway():
     counts = pd.read_csv(real_nulls.DATA / "airway_counts.csv.gz", index_col=0)

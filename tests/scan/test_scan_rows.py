@@ -310,6 +310,7 @@ def test_a_row_without_trials_is_lost_by_that_feature_alone():
     check_wide("feature + failures ~ g + x", data, values, "g", **glm(families.Binomial()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [sm.Logit, sm.Probit, sm.Poisson, sm.NegativeBinomial])
 def test_separated_responses_stay_batched(model, singly):
     rng = np.random.default_rng(6)

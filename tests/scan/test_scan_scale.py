@@ -243,6 +243,7 @@ def test_a_configured_scheduler_comes_before_an_open_client(client):
     assert sum(read_here) >= genotypes.size
 
 
+@pytest.mark.slow
 def test_a_worker_restarts_in_mid_scan(client):
     import dask.array as da
     from distributed import Event, get_worker
@@ -301,6 +302,7 @@ def test_the_series_is_the_same_in_any_units():
     assert_allclose(scaled["se"] * units, plain["se"], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_more_products_of_covariates_than_samples():
     rng = np.random.default_rng(0)
     people = pd.DataFrame(rng.normal(size=(200, 11))).add_prefix("z")

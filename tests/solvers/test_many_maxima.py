@@ -13,6 +13,8 @@ from statsmodels.tsa.arima.model import ARIMA
 
 import likelihoodist as lk
 
+pytestmark = pytest.mark.slow
+
 FAMILIES, LINKS = sm.families, sm.families.links
 
 

@@ -11,6 +11,8 @@ from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFNe
 import likelihoodist as lk
 from likelihoodist._solvers.root_finding import sublevel_intervals
 
+pytestmark = pytest.mark.slow
+
 
 def best_over_dispersions(y, design, offset=0.0, *, truncated=False):
     """Fit the means at each dispersion of a grid, and then refine the best dispersion."""
